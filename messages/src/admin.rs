@@ -1,0 +1,163 @@
+//! Requests to admin, the cluster's front door, and their replies. A page's `next` is the following request's `from`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EventSeq, Indices, JobId, JobRef, JobSpec, LinePage, Millis, NodeName, State, TaskIndex, Timestamp, Token,
+    event::Event,
+    logs::Cursor,
+    view::{JobView, NodeView, TaskView},
+};
+
+/// Answered once a scheduler leads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ping {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pong {
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submit {
+    /// Give one to make the request safe to repeat.
+    #[serde(default)]
+    pub request: Option<Token>,
+    #[serde(flatten)]
+    pub job: JobSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobId,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// Stores one page of the lines that a job will refer to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    pub upload: Token,
+    pub page: LinePage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cancel {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub job: JobRef,
+    /// All of them, if none are named.
+    #[serde(default)]
+    pub tasks: Option<Indices>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cancelled {
+    pub id: JobId,
+    /// How many of the tasks had not finished.
+    pub tasks: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Jobs {
+    /// Include finished jobs.
+    pub all: bool,
+    pub from: JobId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobPage {
+    pub jobs: Vec<JobView>,
+    pub next: Option<JobId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub job: JobRef,
+    #[serde(flatten)]
+    pub filter: TaskFilter,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskFilter {
+    pub tasks: Option<Indices>,
+    pub except: Indices,
+    pub state: Option<State>,
+    /// Only tasks that have been started at least once.
+    pub attempted: bool,
+    pub from: TaskIndex,
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskPage {
+    pub job: JobView,
+    pub tasks: Vec<TaskView>,
+    pub next: Option<TaskIndex>,
+}
+
+/// The longest that admin holds a request that waits. Ask again to wait longer.
+pub const LONGEST_WAIT: Millis = Millis::secs(1);
+
+/// Answered when the job has ended, or else after `wait_ms`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wait {
+    pub job: JobRef,
+    #[serde(default, rename = "wait_ms")]
+    pub wait: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Logs {
+    pub job: JobRef,
+    #[serde(default)]
+    pub index: TaskIndex,
+    /// The latest, if none is named.
+    #[serde(default)]
+    pub attempt: Option<u32>,
+    #[serde(flatten)]
+    pub cursor: Cursor,
+}
+
+/// Sent every few seconds by the reader of an attached job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Follow {
+    pub job: JobId,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Nodes {
+    pub from: Option<NodeName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodePage {
+    pub nodes: Vec<NodeView>,
+    pub next: Option<NodeName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Events {
+    pub from: EventSeq,
+    /// Leave out what happened before this.
+    pub since: Option<Timestamp>,
+    pub job: Option<JobRef>,
+    pub node: Option<NodeName>,
+    /// How long to wait if there is no event at `from` yet.
+    #[serde(rename = "wait_ms")]
+    pub wait: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventPage {
+    pub events: Vec<Event>,
+    pub next: EventSeq,
+    /// The newest event in the cluster.
+    pub latest: EventSeq,
+    /// How many events from `from` on are no longer kept.
+    pub missed: u64,
+}

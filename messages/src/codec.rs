@@ -1,0 +1,77 @@
+//! Bytes on the wire: MessagePack with named fields, or JSON for people and their tools.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{limits, shorten};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    MessagePack,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct DecodeError(String);
+
+impl DecodeError {
+    // serde quotes the offending value, which may be most of the message.
+    fn new(format: &str, cause: impl ToString) -> Self {
+        Self(format!("bad {format}: {}", shorten(&cause.to_string(), limits::NOTE_BYTES)))
+    }
+}
+
+impl Format {
+    /// The format that `Content-Type` names. Without the header, a body that starts with `{` is JSON.
+    pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
+        let json = content_type.map_or(body.trim_ascii_start().starts_with(b"{"), |name| name.contains("json"));
+        if json { Self::Json } else { Self::MessagePack }
+    }
+
+    pub fn encode<T: Serialize + ?Sized>(self, value: &T) -> Vec<u8> {
+        match self {
+            Self::MessagePack => encode(value),
+            Self::Json => serde_json::to_vec(value).expect("messages have only text as keys"),
+        }
+    }
+
+    pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, DecodeError> {
+        match self {
+            Self::MessagePack => decode(bytes),
+            Self::Json => serde_json::from_slice(bytes).map_err(|error| DecodeError::new("JSON", error)),
+        }
+    }
+}
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    append(&mut bytes, value);
+    bytes
+}
+
+pub fn append<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) {
+    rmp_serde::encode::write_named(bytes, value).expect("writing to memory cannot fail");
+}
+
+/// Leaves out field names. Only for rows stored by the million: their fields can be added to, but never reordered.
+pub fn append_row<T: Serialize>(bytes: &mut Vec<u8>, value: &T) {
+    rmp_serde::encode::write(bytes, value).expect("writing to memory cannot fail");
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
+    deserializer.set_max_depth(limits::DEPTH);
+    T::deserialize(&mut deserializer).map_err(|error| DecodeError::new("MessagePack", error))
+}
+
+/// Decodes the value at the front of `bytes`, and moves past it.
+pub fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
+    let mut deserializer = rmp_serde::Deserializer::new(bytes);
+    deserializer.set_max_depth(limits::DEPTH);
+    T::deserialize(&mut deserializer).map_err(|error| DecodeError::new("MessagePack", error))
+}
+
+/// Decodes values that were appended one after another.
+pub fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = Result<T, DecodeError>> {
+    std::iter::from_fn(move || (!bytes.is_empty()).then(|| take(&mut bytes).inspect_err(|_| bytes = &[])))
+}

@@ -1,0 +1,53 @@
+//! What admin asks the scheduler to change, on a user's behalf.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Indices, JobId, JobSpec, Refusal, Token, UserName};
+
+/// Who is asking, as admin read it from the subject.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub name: UserName,
+    pub operator: bool,
+}
+
+impl Caller {
+    pub fn owns(&self, owner: &UserName) -> bool {
+        self.operator || self.name == *owner
+    }
+
+    pub fn must_own(&self, job: JobId, owner: &UserName) -> Result<(), Refusal> {
+        self.owns(owner).then_some(()).ok_or_else(|| Code::Denied.because(format!("job {job} belongs to {owner}")))
+    }
+}
+
+/// Takes effect once, however often it is sent with the same `request`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub request: Token,
+    pub caller: Caller,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Action {
+    /// Changes nothing. An answer proves that a scheduler leads.
+    Ping,
+    Submit {
+        job: JobSpec,
+    },
+    Cancel {
+        job: JobId,
+        /// All of them, if none are named.
+        tasks: Option<Indices>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Receipt {
+    pub job: Option<JobId>,
+    /// How many tasks the command affected.
+    pub tasks: u64,
+}

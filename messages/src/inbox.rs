@@ -1,0 +1,154 @@
+//! Every message that each service takes: its verb, who may send it, and what the reply holds.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Code, LinePage, Memory, Refusal, admin,
+    codec::Format,
+    command, limits, logs, master, node, planner, shorten,
+    subject::{
+        Role::{self, Admin, Master, Node, Operator, Planner, Scheduler, User},
+        Sender,
+    },
+};
+
+/// All that one kind of service can be sent.
+pub trait Inbox: Sized + 'static {
+    const OWNER: Role;
+    /// Each verb, with the roles that may send it.
+    const ROUTES: &'static [(&'static str, &'static [Role])];
+
+    fn verb(&self) -> &'static str;
+
+    fn encode(&self, format: Format) -> Vec<u8>;
+
+    /// Checks that a message is known, allowed for its sender, within the size limit and well formed.
+    fn decode(verb: &str, sender: Role, format: Format, body: &[u8]) -> Result<Self, Refusal>;
+}
+
+/// A message that is answered on its reply subject.
+pub trait Request: Into<Self::Inbox> {
+    type Inbox: Inbox;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+/// A message as it arrives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Envelope<I> {
+    pub from: Sender,
+    pub reply: Option<ReplyTo>,
+    pub message: I,
+}
+
+/// Where a reply goes, and in which format: that of the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReplyTo {
+    pub subject: String,
+    pub format: Format,
+}
+
+pub fn check_size(bytes: usize) -> Result<(), Refusal> {
+    if bytes <= limits::MESSAGE_BYTES {
+        return Ok(());
+    }
+    let (size, limit) = (Memory(bytes as u64), Memory(limits::MESSAGE_BYTES as u64));
+    Err(Code::TooLarge.because(format!("the message takes {size}, and the limit is {limit}")))
+}
+
+fn open<T: DeserializeOwned>(verb: &str, format: Format, body: &[u8]) -> Result<T, Refusal> {
+    check_size(body.len())?;
+    format.decode(body).map_err(|error| Code::Invalid.because(format!("cannot read the {verb} message: {error}")))
+}
+
+macro_rules! inbox {
+    ($inbox:ident for $owner:ident {
+        $($verb:literal from $($sender:ident)|+ => $variant:ident($message:ty) $(-> $reply:ty)?,)*
+    }) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum $inbox {
+            $($variant($message),)*
+        }
+
+        impl Inbox for $inbox {
+            const OWNER: Role = $owner;
+            const ROUTES: &'static [(&'static str, &'static [Role])] = &[$(($verb, &[$($sender),+])),*];
+
+            fn verb(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $verb,)*
+                }
+            }
+
+            fn encode(&self, format: Format) -> Vec<u8> {
+                match self {
+                    $(Self::$variant(message) => format.encode(message),)*
+                }
+            }
+
+            fn decode(verb: &str, sender: Role, format: Format, body: &[u8]) -> Result<Self, Refusal> {
+                match (verb, sender) {
+                    $(
+                        ($verb, $($sender)|+) => open(verb, format, body).map(Self::$variant),
+                        ($verb, _) => Err(Code::Denied.because(format!("the role {sender} may not send {verb}"))),
+                    )*
+                    _ => Err(Code::NotFound.because(format!("{} takes no {:?}", $owner, shorten(verb, 80)))),
+                }
+            }
+        }
+
+        $(
+            impl From<$message> for $inbox {
+                fn from(message: $message) -> Self {
+                    Self::$variant(message)
+                }
+            }
+
+            $(impl Request for $message {
+                type Inbox = $inbox;
+                type Reply = $reply;
+            })?
+        )*
+    };
+}
+
+inbox!(ToAdmin for Admin {
+    "ping" from User | Operator => Ping(admin::Ping) -> admin::Pong,
+    "submit" from User | Operator => Submit(admin::Submit) -> admin::Submitted,
+    "upload" from User | Operator => Upload(admin::Upload) -> (),
+    "cancel" from User | Operator => Cancel(admin::Cancel) -> admin::Cancelled,
+    "jobs" from User | Operator => Jobs(admin::Jobs) -> admin::JobPage,
+    "status" from User | Operator => Status(admin::Status) -> admin::TaskPage,
+    "wait" from User | Operator => Wait(admin::Wait) -> crate::view::JobView,
+    "logs" from User | Operator => Logs(admin::Logs) -> logs::Output,
+    "follow" from User | Operator => Follow(admin::Follow) -> (),
+    "nodes" from User | Operator => Nodes(admin::Nodes) -> admin::NodePage,
+    "events" from User | Operator => Events(admin::Events) -> admin::EventPage,
+    "lines" from Node => Lines(node::FetchLines) -> LinePage,
+});
+
+inbox!(ToScheduler for Scheduler {
+    "command" from Admin => Command(command::Command) -> command::Receipt,
+    "propose" from Planner => Propose(planner::Proposals),
+    "order" from Master => Order(master::Orders),
+    "register" from Node => Register(node::Register),
+    "report" from Node => Report(node::Report),
+    "heartbeat" from Node => Heartbeat(node::Heartbeat),
+});
+
+inbox!(ToPlanner for Planner {
+    "answer" from Scheduler => Answer(planner::Answer),
+});
+
+inbox!(ToMaster for Master {
+    "brief" from Scheduler => Brief(master::Brief),
+    "refuse" from Scheduler => Refuse(master::Refused),
+});
+
+inbox!(ToNode for Node {
+    "welcome" from Scheduler => Welcome(node::Welcome),
+    "rejoin" from Scheduler => Rejoin(node::Rejoin),
+    "assign" from Scheduler => Assign(node::Assignments),
+    "confirm" from Scheduler => Confirm(node::Confirm),
+    "logs" from Admin => Logs(logs::Read) -> logs::Output,
+    "follow" from Admin => Follow(logs::Following),
+});

@@ -1,0 +1,278 @@
+//! What a user submits, and what a master asks for.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Code, Cpu, Indices, JobName, Memory, Millis, NodeName, QueueName, Refusal, Resources, TaskIndex, Token, codec,
+    limits, shorten,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    #[serde(default)]
+    pub name: Option<JobName>,
+    #[serde(default)]
+    pub queue: QueueName,
+    /// Higher goes first.
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(flatten)]
+    pub recovery: Recovery,
+    #[serde(flatten)]
+    pub work: Ask,
+}
+
+impl JobSpec {
+    /// One task of the default size.
+    pub fn new(launch: Launch) -> Self {
+        let work = Ask {
+            tasks: Ask::default_tasks(),
+            max_parallel: None,
+            size: Ask::default_size(),
+            node: None,
+            launch: Arc::new(launch),
+        };
+        Self { name: None, queue: QueueName::default(), priority: 0, recovery: Recovery::default(), work }
+    }
+}
+
+/// What the built-in master does about an attempt that did not succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recovery {
+    /// How often a task runs again after it failed.
+    pub retries: u32,
+    /// Whether it runs again after an interruption that was not its fault. That spends no retry.
+    pub requeue: bool,
+}
+
+impl Default for Recovery {
+    fn default() -> Self {
+        Self { retries: 0, requeue: true }
+    }
+}
+
+/// A standing request for one container for each of `tasks`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ask {
+    #[serde(default = "Ask::default_tasks")]
+    pub tasks: Indices,
+    #[serde(default)]
+    pub max_parallel: Option<NonZeroU32>,
+    #[serde(default = "Ask::default_size")]
+    pub size: Resources,
+    /// The only node that may run it.
+    #[serde(default)]
+    pub node: Option<NodeName>,
+    #[serde(flatten)]
+    pub launch: Arc<Launch>,
+}
+
+impl Ask {
+    pub const SMALLEST: Resources = Resources::new(Cpu(1), Memory::mib(1));
+
+    fn default_tasks() -> Indices {
+        Indices::single(TaskIndex(0))
+    }
+
+    pub fn default_size() -> Resources {
+        Resources::new(Cpu::cores(1), Memory::mib(256))
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let bytes = codec::encode(self).len();
+        if bytes > limits::JOB_BYTES {
+            return Err(Code::TooLarge.because(format!(
+                "the job's command, environment and task list take {}, and the limit is {}: pass large input in a file",
+                Memory(bytes as u64),
+                Memory(limits::JOB_BYTES as u64)
+            )));
+        }
+        if self.tasks.is_empty() {
+            return Err(Code::Invalid.because("the job has no tasks"));
+        }
+        self.size.validate()?;
+        if !Self::SMALLEST.fits_in(&self.size) {
+            return Err(Code::Invalid.because(format!("a task needs at least {}, not {}", Self::SMALLEST, self.size)));
+        }
+        let mut files = [&self.launch.stdout, &self.launch.stderr].into_iter().flatten();
+        if let Some(path) = files.find(|path| self.tasks.len() > 1 && !path.contains("{index}") && *path != "/dev/null")
+        {
+            let path = shorten(path, 200);
+            return Err(
+                Code::Invalid.because(format!("every task would overwrite {path:?}: put {{index}} in its name"))
+            );
+        }
+        self.launch.validate().map_err(|problem| Code::Invalid.because(problem))
+    }
+}
+
+/// How to start a task's process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The program and its arguments. No shell is involved.
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// The default is the home of the account that runs the task.
+    #[serde(default)]
+    pub cwd: Option<String>,
+    /// A file to write instead of the capped log. `{job}`, `{index}` and `{attempt}` expand.
+    #[serde(default)]
+    pub stdout: Option<String>,
+    #[serde(default)]
+    pub stderr: Option<String>,
+    #[serde(default)]
+    pub lines: Option<Lines>,
+    #[serde(default, rename = "time_limit_ms")]
+    pub time_limit: Option<Millis>,
+    /// The time between SIGTERM and SIGKILL.
+    #[serde(default = "Launch::default_stop_timeout", rename = "stop_timeout_ms")]
+    pub stop_timeout: Millis,
+    /// Whether the CPU size is a ceiling as well as a share.
+    #[serde(default)]
+    pub cpu_cap: bool,
+    /// Someone reads the output as it comes, so a task that fills its log waits for them instead of losing any.
+    #[serde(default)]
+    pub attached: bool,
+}
+
+impl Launch {
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+            cwd: None,
+            stdout: None,
+            stderr: None,
+            lines: None,
+            time_limit: None,
+            stop_timeout: Self::default_stop_timeout(),
+            cpu_cap: false,
+            attached: false,
+        }
+    }
+
+    pub fn default_stop_timeout() -> Millis {
+        Millis::secs(10)
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let quoted = |text: &str| format!("{:?}", shorten(text, 80));
+        if self.command.first().is_none_or(String::is_empty) {
+            return Err("the job names no program to run".into());
+        }
+        let paths = || [&self.cwd, &self.stdout, &self.stderr].into_iter().flatten();
+        let mut texts = self.command.iter().chain(self.env.keys()).chain(self.env.values()).chain(paths());
+        if let Some(text) = texts.find(|text| text.contains('\0')) {
+            return Err(format!("{} holds a NUL byte, which cannot be passed to a process", quoted(text)));
+        }
+        if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains('=')) {
+            return Err(format!("{} cannot be the name of an environment variable", quoted(key)));
+        }
+        if let Some(path) = paths().find(|path| !path.starts_with('/')) {
+            return Err(format!("the path {} is not absolute", quoted(path)));
+        }
+        if self.time_limit == Some(Millis(0)) {
+            return Err("a time limit of 0 would stop the task as it starts: leave it out for no limit".into());
+        }
+        Ok(())
+    }
+}
+
+/// Refers to uploaded text of which each task gets the line with its index, as `NEAP_LINE`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lines {
+    pub upload: Token,
+    /// The number of the first line on each page, rising.
+    pub pages: Vec<TaskIndex>,
+}
+
+impl Lines {
+    /// The first line of the page that holds `index`.
+    pub fn page_of(&self, index: TaskIndex) -> Option<TaskIndex> {
+        self.pages[..self.pages.partition_point(|first| *first <= index)].last().copied()
+    }
+}
+
+/// A run of consecutive lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinePage {
+    pub first: TaskIndex,
+    pub lines: Vec<String>,
+}
+
+impl LinePage {
+    pub fn line(&self, index: TaskIndex) -> Option<&String> {
+        self.lines.get(index.0.checked_sub(self.first.0)? as usize)
+    }
+}
+
+/// Whether a container is charged to its node and queue, or runs on unused room and may be taken back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    #[default]
+    Guaranteed,
+    Opportunistic,
+}
+
+/// The state of a job or of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub const ALL: [Self; 5] = [Self::Pending, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
+
+    pub fn is_final(self) -> bool {
+        match self {
+            Self::Pending | Self::Running => false,
+            Self::Succeeded | Self::Failed | Self::Cancelled => true,
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How many of a job's tasks are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub pending: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+impl Counts {
+    pub fn of(&self, state: State) -> u64 {
+        match state {
+            State::Pending => self.pending,
+            State::Running => self.running,
+            State::Succeeded => self.succeeded,
+            State::Failed => self.failed,
+            State::Cancelled => self.cancelled,
+        }
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled
+    }
+
+    pub fn total(&self) -> u64 {
+        self.pending + self.running + self.finished()
+    }
+}

@@ -1,0 +1,37 @@
+//! The contract between neap's services, and between neap and other people's programs.
+//!
+//! Everything that crosses the bus is defined here, and nothing here does I/O. [`inbox`] lists who may send what to
+//! whom, [`subject`] says on which NATS subject, and [`codec`] in which bytes.
+
+pub mod admin;
+pub mod codec;
+pub mod command;
+pub mod event;
+pub mod inbox;
+pub mod journal;
+pub mod limits;
+pub mod logs;
+pub mod master;
+pub mod node;
+pub mod planner;
+pub mod subject;
+pub mod text;
+pub mod view;
+
+mod ids;
+mod indices;
+mod job;
+mod names;
+mod outcome;
+mod refusal;
+mod resources;
+mod time;
+
+pub use ids::*;
+pub use indices::*;
+pub use job::*;
+pub use names::*;
+pub use outcome::*;
+pub use refusal::*;
+pub use resources::*;
+pub use time::*;

@@ -1,0 +1,22 @@
+//! The limits that senders must keep to. Input past one is refused, with the limit named.
+
+/// One message to a service. NATS allows twice this, which leaves room for what a service adds when it passes it on.
+pub const MESSAGE_BYTES: usize = 512 * 1024;
+/// One encoded job or ask: command, environment and task indices together.
+pub const JOB_BYTES: usize = 256 * 1024;
+pub const TASKS_PER_JOB: u64 = 2_000_000;
+pub const ASKS_PER_JOB: usize = 1_000;
+/// Entries in one list: a page of a reply, a batch of proposals, a node's report.
+pub const PAGE_ITEMS: usize = 500;
+/// The text in one page of lines or of logs.
+pub const PAGE_BYTES: usize = 128 * 1024;
+/// One line of an `--each-line` file.
+pub const LINE_BYTES: usize = 64 * 1024;
+/// A whole `--each-line` file.
+pub const LINES_BYTES: usize = 128 * 1024 * 1024;
+/// An explanation that is kept with an exit.
+pub const NOTE_BYTES: usize = 400;
+/// Kinds of counted resource in one amount.
+pub const RESOURCE_KINDS: usize = 8;
+/// How deeply a message may nest.
+pub const DEPTH: usize = 32;

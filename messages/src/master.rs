@@ -1,0 +1,78 @@
+//! Between a job's master and the scheduler.
+//!
+//! The scheduler sends a [`Brief`] whenever a job needs a decision, and repeats it until it has one. Orders can be
+//! repeated too, so a master has nothing to remember and nothing to recover.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, TaskIndex, Token};
+
+/// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenure {
+    pub generation: Generation,
+    pub instance: Token,
+}
+
+impl Tenure {
+    /// The tenure under which `instance` can give orders.
+    pub fn claim(current: Option<Self>, instance: Token) -> Self {
+        match current {
+            Some(tenure) if tenure.instance == instance => tenure,
+            _ => Self { generation: current.map_or(Generation(0), |tenure| tenure.generation).next(), instance },
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Brief {
+    pub job: JobId,
+    pub tenure: Option<Tenure>,
+    pub recovery: Recovery,
+    /// The work that was submitted, for as long as the master has not sealed the job.
+    pub unasked: Option<Ask>,
+    /// The first page of tasks whose attempt did not succeed, and that wait for a verdict.
+    pub setbacks: Vec<Setback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub index: TaskIndex,
+    pub attempt: u32,
+    pub reason: Reason,
+    /// The task's attempts so far, this one included, that ended through its own fault.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orders {
+    pub job: JobId,
+    pub tenure: Tenure,
+    pub orders: Vec<Order>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Order {
+    Ask {
+        id: AskId,
+        ask: Ask,
+    },
+    /// No more asks will come, so the job ends when its tasks have.
+    Seal,
+    Retry {
+        index: TaskIndex,
+        attempt: u32,
+    },
+    GiveUp {
+        index: TaskIndex,
+        attempt: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refused {
+    pub job: JobId,
+    pub tenure: Tenure,
+    pub refusal: Refusal,
+}

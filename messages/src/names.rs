@@ -1,0 +1,136 @@
+//! Validated names. Holding one proves that it is safe as a subject token or a file name.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::BadValue;
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $kind:literal, $check:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(Arc<str>);
+
+        impl $type {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = BadValue;
+
+            fn from_str(text: &str) -> Result<Self, BadValue> {
+                $check(text).map(|()| Self(text.into())).map_err(|advice| BadValue::new(text, $kind, advice))
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = BadValue;
+
+            fn try_from(text: String) -> Result<Self, BadValue> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+name!(ClusterName, "a cluster name", word);
+name!(QueueName, "a queue name", word);
+name!(
+    /// A counted resource other than CPU and memory, such as `gpu`.
+    ResourceName, "a resource name", word
+);
+name!(NodeName, "a node name", account);
+name!(UserName, "a user name", account);
+name!(
+    /// The name in a subject, of whatever role: a user, a node or a service.
+    PeerName, "a name", account
+);
+name!(
+    /// Free text, as long as it cannot be mistaken for an id or a task.
+    JobName, "a job name", label
+);
+
+impl Default for ClusterName {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl Default for QueueName {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+macro_rules! peer {
+    ($($type:ident),*) => {$(
+        impl From<$type> for PeerName {
+            fn from(name: $type) -> Self {
+                Self(name.0)
+            }
+        }
+
+        impl From<PeerName> for $type {
+            fn from(name: PeerName) -> Self {
+                Self(name.0)
+            }
+        }
+    )*};
+}
+
+peer!(NodeName, UserName);
+
+impl PeerName {
+    /// The master that looks after every job that brings none of its own.
+    pub fn builtin() -> Self {
+        Self("builtin".into())
+    }
+}
+
+fn word(text: &str) -> Result<(), &'static str> {
+    token(text, "_-").then_some(()).ok_or("use 1 to 64 ASCII letters, digits, '_' or '-', and do not start with '-'")
+}
+
+/// Host and account names may hold dots, which a subject writes as `~`.
+fn account(text: &str) -> Result<(), &'static str> {
+    let advice = "use 1 to 64 ASCII letters, digits, '_', '-', '.' or '@', and do not start with '-' or '.'";
+    token(text, "_-.@").then_some(()).ok_or(advice)
+}
+
+fn token(text: &str, punctuation: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && !text.starts_with(['-', '.'])
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn label(text: &str) -> Result<(), &'static str> {
+    if text.trim().is_empty() || text.len() > 200 {
+        Err("use 1 to 200 bytes of text")
+    } else if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        Err("it would be taken for a job id, so add a letter")
+    } else if text == "self" {
+        Err("that is how a task refers to itself, so choose another")
+    } else if text.contains('/') {
+        Err("'/' separates a job from a task's index, so leave it out")
+    } else if text.chars().any(char::is_control) {
+        Err("leave out control characters")
+    } else {
+        Ok(())
+    }
+}

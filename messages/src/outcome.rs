@@ -1,0 +1,89 @@
+//! How an attempt began and how it ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Resources, Timestamp, limits, shorten};
+
+// Finished tasks are stored as rows without field names: add fields to these structs only at the end, with defaults.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    pub pid: u32,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub reason: Reason,
+    pub time: Timestamp,
+    #[serde(default)]
+    pub code: Option<i32>,
+    #[serde(default)]
+    pub signal: Option<i32>,
+    /// What the reason leaves out, such as which program was not found.
+    #[serde(default)]
+    pub note: Option<String>,
+    #[serde(default)]
+    pub peak: Option<Resources>,
+    /// What it wrote to its logs, both streams together, including what the cap dropped.
+    #[serde(default)]
+    pub log_bytes: Option<u64>,
+}
+
+impl Exit {
+    /// An end of which nothing but the reason is known.
+    pub fn new(reason: Reason, time: Timestamp) -> Self {
+        Self { reason, time, code: None, signal: None, note: None, peak: None, log_bytes: None }
+    }
+
+    #[must_use]
+    pub fn noting(self, note: &str) -> Self {
+        Self { note: Some(shorten(note, limits::NOTE_BYTES)), ..self }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.reason == Reason::Exited && self.code == Some(0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exited,
+    Signalled,
+    /// It passed its own memory limit.
+    Oom,
+    /// It was within its limit, but the machine needed the memory.
+    Evicted,
+    Preempted,
+    TimeLimit,
+    LaunchFailed,
+    NodeLost,
+    Cancelled,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    /// Whether the task was stopped through no fault of its own.
+    pub fn is_interruption(self) -> bool {
+        match self {
+            Self::Evicted | Self::Preempted | Self::NodeLost => true,
+            Self::Exited
+            | Self::Signalled
+            | Self::Oom
+            | Self::TimeLimit
+            | Self::LaunchFailed
+            | Self::Cancelled
+            | Self::Unknown => false,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

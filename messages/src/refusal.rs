@@ -1,0 +1,78 @@
+//! How a service says no.
+
+use serde::{Deserialize, Serialize};
+
+/// An ordinary reply that turns a request down. Programs read the code, and people the message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: Code,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Invalid,
+    TooLarge,
+    NotFound,
+    Ambiguous,
+    Denied,
+    Conflict,
+    /// The service could not answer now. The same request may be sent again.
+    Unavailable,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { code: self, message: message.into() }
+    }
+}
+
+/// The body of every reply: `{"ok": …}` or `{"error": {"code": …, "message": …}}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Ok(T),
+    Error(Refusal),
+}
+
+impl<T> From<Result<T, Refusal>> for Reply<T> {
+    fn from(result: Result<T, Refusal>) -> Self {
+        result.map_or_else(Self::Error, Self::Ok)
+    }
+}
+
+impl<T> From<Reply<T>> for Result<T, Refusal> {
+    fn from(reply: Reply<T>) -> Self {
+        match reply {
+            Reply::Ok(value) => Ok(value),
+            Reply::Error(refusal) => Err(refusal),
+        }
+    }
+}
+
+/// Text that does not spell a value of the wanted kind.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {kind}: {advice}")]
+pub struct BadValue {
+    text: String,
+    kind: &'static str,
+    advice: String,
+}
+
+impl BadValue {
+    pub fn new(text: &str, kind: &'static str, advice: impl Into<String>) -> Self {
+        Self { text: shorten(text, 80), kind, advice: advice.into() }
+    }
+}
+
+/// At most `bytes` of `text`, with an ellipsis where it was cut.
+pub fn shorten(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))])
+}

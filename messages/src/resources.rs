@@ -1,0 +1,222 @@
+//! Amounts of CPU, memory and other counted things. All are integers.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::{AddAssign, SubAssign},
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BadValue, Code, Refusal, ResourceName, limits};
+
+/// Thousandths of a CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Cpu(pub u64);
+
+impl Cpu {
+    pub const MAX: Self = Self::cores(1_000_000);
+
+    pub const fn cores(cores: u64) -> Self {
+        Self(cores * 1000)
+    }
+}
+
+impl FromStr for Cpu {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad = |advice| BadValue::new(text, "an amount of CPU", advice);
+        let (number, scale) = text.trim().strip_suffix('m').map_or((text.trim(), 1000.0), |number| (number, 1.0));
+        let millis = number.parse::<f64>().map_err(|_| bad("write it like 2, 0.5 or 500m"))? * scale;
+        if millis != 0.0 && !(1.0..=Self::MAX.0 as f64).contains(&millis) {
+            return Err(bad("it must be between 0.001 and a million"));
+        }
+        Ok(Self(millis.round() as u64))
+    }
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.0 as f64 / 1000.0).fmt(f)
+    }
+}
+
+/// Bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Memory(pub u64);
+
+impl Memory {
+    pub const MAX: Self = Self(1 << 48);
+
+    pub const fn mib(mib: u64) -> Self {
+        Self(mib << 20)
+    }
+
+    pub const fn gib(gib: u64) -> Self {
+        Self(gib << 30)
+    }
+
+    /// Like `Display`, but never rounded, so that it parses back to the same amount.
+    pub fn exact(self) -> String {
+        let rounded = self.to_string();
+        if rounded.parse() == Ok(self) { rounded } else { format!("{}B", self.0) }
+    }
+}
+
+impl FromStr for Memory {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad = |advice: &str| BadValue::new(text, "an amount of memory", advice);
+        let trimmed = text.trim();
+        let number = trimmed.trim_end_matches(char::is_alphabetic).trim_end();
+        let size = parse_size::Config::new().with_binary().parse_size(trimmed);
+        match size {
+            _ if !number.chars().all(|c| c.is_ascii_digit() || c == '.') => Err(bad("write it like 512M or 1.5G")),
+            Err(_) => Err(bad("write it like 512M or 1.5G")),
+            Ok(1..) if number == trimmed => Err(bad(&format!("add a unit, as in {number}M or {number}G"))),
+            Ok(bytes) if bytes > Self::MAX.0 => Err(bad(&format!("it must be at most {}", Self::MAX))),
+            Ok(bytes) => Ok(Self(bytes)),
+        }
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("B", 0)];
+        match units.into_iter().find(|(_, shift)| self.0 >> shift > 0) {
+            Some((unit, shift)) => {
+                write!(f, "{}{unit}", (self.0 as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0)
+            }
+            None => f.write_str("0"),
+        }
+    }
+}
+
+/// One axis of [`Resources`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Cpu,
+    Memory,
+    Counted(ResourceName),
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Memory => f.write_str("memory"),
+            Self::Counted(name) => name.fmt(f),
+        }
+    }
+}
+
+/// A vector of resources. Arithmetic is per axis, and stops at zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(rename = "cpu_millis")]
+    pub cpu: Cpu,
+    #[serde(rename = "mem_bytes")]
+    pub mem: Memory,
+    #[serde(rename = "resources")]
+    pub counted: BTreeMap<ResourceName, u64>,
+}
+
+impl Resources {
+    pub const fn new(cpu: Cpu, mem: Memory) -> Self {
+        Self { cpu, mem, counted: BTreeMap::new() }
+    }
+
+    fn count(&self, name: &ResourceName) -> u64 {
+        self.counted.get(name).copied().unwrap_or(0)
+    }
+
+    /// The first resource of which this needs more than `room` has.
+    pub fn exceeds(&self, room: &Self) -> Option<Resource> {
+        if self.cpu > room.cpu {
+            Some(Resource::Cpu)
+        } else if self.mem > room.mem {
+            Some(Resource::Memory)
+        } else {
+            let (name, _) = self.counted.iter().find(|(name, need)| **need > room.count(name))?;
+            Some(Resource::Counted(name.clone()))
+        }
+    }
+
+    pub fn fits_in(&self, room: &Self) -> bool {
+        self.exceeds(room).is_none()
+    }
+
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    #[must_use]
+    pub fn minus(&self, other: &Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
+    /// The larger amount on each axis.
+    #[must_use]
+    pub fn join(&self, other: &Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(&self, other: &Self, op: fn(u64, u64) -> u64) -> Self {
+        let names = self.counted.keys().chain(other.counted.keys());
+        let counts = names.map(|name| (name.clone(), op(self.count(name), other.count(name))));
+        Self {
+            cpu: Cpu(op(self.cpu.0, other.cpu.0)),
+            mem: Memory(op(self.mem.0, other.mem.0)),
+            counted: counts.filter(|(_, count)| *count > 0).collect(),
+        }
+    }
+
+    /// Refuses an amount from outside that is large enough for sums of it to overflow.
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let counts_fit = self.counted.values().all(|count| u32::try_from(*count).is_ok());
+        if self.cpu <= Cpu::MAX && self.mem <= Memory::MAX && counts_fit && self.counted.len() <= limits::RESOURCE_KINDS
+        {
+            return Ok(());
+        }
+        Err(Code::TooLarge.because(format!(
+            "an amount is limited to {} CPUs, {} of memory, and {} other resources of up to {} each",
+            Cpu::MAX,
+            Memory::MAX,
+            limits::RESOURCE_KINDS,
+            u32::MAX
+        )))
+    }
+}
+
+impl AddAssign<&Self> for Resources {
+    fn add_assign(&mut self, other: &Self) {
+        *self = self.plus(other);
+    }
+}
+
+impl SubAssign<&Self> for Resources {
+    fn sub_assign(&mut self, other: &Self) {
+        *self = self.minus(other);
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Resources {
+    fn sum<I: Iterator<Item = &'a Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), |total, amount| total.plus(amount))
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.cpu == Cpu::cores(1) { "" } else { "s" };
+        write!(f, "{} CPU{plural}, {}", self.cpu, self.mem)?;
+        self.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+    }
+}

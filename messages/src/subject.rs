@@ -1,0 +1,102 @@
+//! NATS subjects.
+//!
+//! A message travels on `neap.<cluster>.<role>.<name>.<to>.<verb>`, followed by the recipient's name where there are
+//! several to choose from. The sender comes first, so one publish permission pins a connection to its identity, and
+//! nothing in a payload has to be believed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+
+use crate::{ClusterName, JobId, NodeName, PeerName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// A person or script that runs jobs.
+    User,
+    /// A user who may also act on other people's jobs.
+    Operator,
+    Admin,
+    Scheduler,
+    Planner,
+    Master,
+    Node,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Sender {
+    pub role: Role,
+    pub name: PeerName,
+}
+
+impl fmt::Display for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.role, self.name)
+    }
+}
+
+/// The subjects of one cluster.
+#[derive(Clone, Debug)]
+pub struct Subjects {
+    prefix: String,
+}
+
+impl Subjects {
+    pub fn new(cluster: &ClusterName) -> Self {
+        Self { prefix: format!("neap.{cluster}.") }
+    }
+
+    pub fn message(&self, from: &Sender, to: Role, verb: &str, recipient: Option<&PeerName>) -> String {
+        format!("{}{}.{}.{to}.{verb}{}", self.prefix, from.role, token(from.name.as_str()), suffix(recipient))
+    }
+
+    /// What a recipient subscribes to. `verb` may be `*`.
+    pub fn pattern(&self, to: Role, verb: &str, recipient: Option<&PeerName>) -> String {
+        format!("{}*.*.{to}.{verb}{}", self.prefix, suffix(recipient))
+    }
+
+    /// The sender and verb of a subject made by [`Self::message`].
+    pub fn parse<'a>(&self, subject: &'a str) -> Option<(Sender, &'a str)> {
+        let mut tokens = subject.strip_prefix(&self.prefix)?.split('.');
+        let role: Result<Role, serde::de::value::Error> = Role::deserialize(tokens.next()?.into_deserializer());
+        let name = tokens.next()?.replace('~', ".").parse().ok()?;
+        Some((Sender { role: role.ok()?, name }, tokens.nth(1)?))
+    }
+
+    /// The prefix of every subject on which `sender` can get a reply.
+    pub fn inbox(&self, sender: &Sender) -> String {
+        format!("{}inbox.{}.{}", self.prefix, sender.role, token(sender.name.as_str()))
+    }
+
+    /// NATS does not check reply subjects, so a service that answered any would publish with its own rights wherever
+    /// a sender pointed it.
+    pub fn may_reply(&self, sender: &Sender, reply: &str) -> bool {
+        reply.strip_prefix(&self.inbox(sender)).is_some_and(|rest| rest.starts_with('.'))
+    }
+
+    /// Live events. `_` stands for no job or no node.
+    pub fn event(&self, kind: &str, job: Option<JobId>, node: Option<&NodeName>) -> String {
+        let job = job.map_or("_".into(), |job| job.to_string());
+        format!("{}events.{kind}.{job}.{}", self.prefix, node.map_or("_".into(), |node| token(node.as_str())))
+    }
+
+    /// Subjects that only control services may use.
+    pub fn store(&self, name: &str) -> String {
+        format!("{}store.{name}", self.prefix)
+    }
+}
+
+fn token(name: &str) -> String {
+    name.replace('.', "~")
+}
+
+fn suffix(recipient: Option<&PeerName>) -> String {
+    recipient.map_or(String::new(), |name| format!(".{}", token(name.as_str())))
+}

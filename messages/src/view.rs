@@ -1,0 +1,162 @@
+//! Jobs, tasks and nodes as users see them. `--json` prints these.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Class, Counts, JobId, JobName, NodeName, QueueName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
+    node::{Isolation, NodeState},
+    planner::Misfit,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub name: Option<JobName>,
+    pub owner: UserName,
+    pub queue: QueueName,
+    pub priority: i32,
+    pub state: State,
+    pub counts: Counts,
+    /// Of each task.
+    pub size: Resources,
+    /// The start of the command line, for the job's owner.
+    pub command: Option<String>,
+    pub submitted: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// Why its pending tasks are not running.
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskView {
+    pub index: TaskIndex,
+    pub line: Option<String>,
+    pub state: State,
+    /// How often it has been started.
+    pub attempt: u32,
+    pub node: Option<NodeName>,
+    pub pid: Option<u32>,
+    pub class: Class,
+    /// The size that is in force on the node.
+    pub size: Resources,
+    pub wanted: Resources,
+    #[serde(rename = "use")]
+    pub used: Option<Resources>,
+    pub peak: Option<Resources>,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    // These describe the latest attempt that has finished.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reason: Option<Reason>,
+    pub note: Option<String>,
+    pub log_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeView {
+    pub name: NodeName,
+    pub state: NodeState,
+    pub version: String,
+    pub isolation: Isolation,
+    pub physical: Resources,
+    pub offered: Resources,
+    pub held: Resources,
+    pub capacity: Resources,
+    /// Guaranteed work.
+    pub allocated: Resources,
+    pub reserved: Resources,
+    pub opportunistic: Resources,
+    /// What its containers use.
+    #[serde(rename = "use")]
+    pub used: Option<Resources>,
+    pub foreign: Option<Resources>,
+    pub containers: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Waiting {
+    /// Its master has not asked for containers yet.
+    Master,
+    /// There is room, and a planner has yet to use it.
+    Planner,
+    /// Its tasks are placed, and their nodes have yet to start them.
+    Starting,
+    ParallelLimit {
+        limit: u32,
+    },
+    NoNodes,
+    NoSuchNode {
+        node: NodeName,
+    },
+    NoRoom {
+        size: Resources,
+        /// The nodes that it may use, counted by why it does not fit there.
+        nodes: Vec<MisfitCount>,
+        /// The most that any of them has of each resource.
+        most_free: Resources,
+        largest: Resources,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MisfitCount {
+    pub misfit: Misfit,
+    pub count: usize,
+}
+
+impl Waiting {
+    /// Whether it will wait until someone adds or changes a node.
+    pub fn is_stuck(&self) -> bool {
+        match self {
+            Self::Master | Self::Planner | Self::Starting | Self::ParallelLimit { .. } | Self::Unknown => false,
+            Self::NoNodes | Self::NoSuchNode { .. } => true,
+            Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| matches!(nodes.misfit, Misfit::Full { .. })),
+        }
+    }
+}
+
+/// A few words. The alternate form, `{:#}`, adds the numbers behind them.
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Master => f.write_str("its master has not asked for containers yet"),
+            Self::Planner => f.write_str("about to be placed"),
+            Self::Starting => f.write_str("starting"),
+            Self::ParallelLimit { limit } => write!(f, "at its limit of {limit} in parallel"),
+            Self::NoNodes => f.write_str("the cluster has no nodes"),
+            Self::NoSuchNode { node } => write!(f, "there is no node named {node}"),
+            Self::Unknown => f.write_str("for a reason that this release of neap does not know"),
+            Self::NoRoom { size, nodes, most_free, largest } => {
+                let counted: Vec<String> = nodes.iter().map(MisfitCount::to_string).collect();
+                write!(f, "needs {size}: {}", counted.join(", "))?;
+                if !f.alternate() || *largest == Resources::default() {
+                    Ok(())
+                } else if self.is_stuck() {
+                    write!(f, "; the most that a node offers is {largest}")
+                } else {
+                    write!(f, "; the most that a node has free is {most_free}")
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for MisfitCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (nodes, is, has) = if self.count == 1 { ("node", "is", "has") } else { ("nodes", "are", "have") };
+        write!(f, "{} {nodes} ", self.count)?;
+        match &self.misfit {
+            Misfit::Excluded => write!(f, "{is} not allowed"),
+            Misfit::NotReady => write!(f, "{is} not ready"),
+            Misfit::TooSmall { resource } => write!(f, "{is} too small in {resource}"),
+            Misfit::Full { resource } => write!(f, "{has} too little {resource} free"),
+            Misfit::Unknown => write!(f, "{is} unsuitable"),
+        }
+    }
+}

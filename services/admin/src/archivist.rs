@@ -1,0 +1,92 @@
+//! Stores events, sends them live, and saves snapshots, strictly in that order.
+//!
+//! Every admin derives the same events. Writes are fenced, so each is stored and sent by only one of them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use neap_bus::{Bus, Fault, Snapshots};
+use neap_messages::{
+    EventSeq,
+    codec::Format,
+    event::{Event, Topic},
+    limits,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
+use tracing::warn;
+
+use crate::{
+    Filing,
+    event_log::{EventLog, Tail},
+};
+
+/// The pause after each write, in which the events of a busy cluster gather into one message.
+const GATHER: Duration = Duration::from_millis(10);
+
+pub struct Archivist {
+    pub bus: Bus,
+    pub log: EventLog,
+    pub snapshots: Snapshots,
+    /// The last event that is known to be stored.
+    pub stored: watch::Sender<EventSeq>,
+}
+
+impl Archivist {
+    pub async fn run(self, mut filings: mpsc::Receiver<Filing>) {
+        let mut gathered = Vec::new();
+        let mut tail = None;
+        self.store(&[], &mut tail).await;
+        while filings.recv_many(&mut gathered, filings.max_capacity()).await > 0 {
+            let snapshot = gathered.iter_mut().rev().find_map(|filing| filing.snapshot.take());
+            let events: Vec<Event> = gathered.drain(..).flat_map(|filing| filing.events).collect();
+            self.store(&events, &mut tail).await;
+            if let Some((revision, bytes)) = snapshot
+                && let Err(fault) = self.snapshots.save(revision, &bytes).await
+            {
+                warn!("{fault}; the journal will be trimmed with the next snapshot");
+            }
+            sleep(GATHER).await;
+        }
+    }
+
+    async fn store(&self, events: &[Event], tail: &mut Option<Tail>) {
+        while let Err(fault) = self.try_store(events, tail).await {
+            warn!("{fault}; trying again");
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn try_store(&self, events: &[Event], tail: &mut Option<Tail>) -> Result<(), Fault> {
+        loop {
+            let known = match tail.take() {
+                Some(known) => known,
+                None => self.log.tail().await?,
+            };
+            self.stored.send_replace(known.last_event);
+            let unstored = &events[events.partition_point(|event| event.seq <= known.last_event)..];
+            let Some(run) = unstored.chunks(limits::PAGE_ITEMS).next() else {
+                *tail = Some(known);
+                return Ok(());
+            };
+            *tail = self.log.append(known, run).await?;
+            if tail.is_some() {
+                self.send_live(run);
+            }
+        }
+    }
+
+    /// One message for each subject, with one JSON object on each line.
+    fn send_live(&self, events: &[Event]) {
+        let mut bodies = BTreeMap::<Topic<'_>, Vec<u8>>::new();
+        for event in events {
+            let body = bodies.entry(event.what.topic()).or_default();
+            body.extend(Format::Json.encode(event));
+            body.push(b'\n');
+        }
+        for (Topic { kind, job, node }, body) in bodies {
+            self.bus.publish(self.bus.subjects().event(kind, job, node), body);
+        }
+    }
+}

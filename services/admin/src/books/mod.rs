@@ -1,0 +1,105 @@
+//! Admin's core: a replica of the ledger, the latest measurements, and the views made from them.
+
+mod jobs;
+mod nodes;
+mod tasks;
+
+use std::collections::BTreeMap;
+
+use neap_ledger::{Ledger, Replica, StoreError};
+use neap_messages::{
+    ContainerId, NodeName, Resources, Revision,
+    event::Event,
+    journal::Entry,
+    node::{Heartbeat, Session, Usage},
+};
+
+use crate::Settings;
+
+pub struct Books {
+    settings: Settings,
+    replica: Replica,
+    caught_up: bool,
+    /// Measurements are soft state: they come from heartbeats, and are never journaled.
+    node_use: BTreeMap<NodeName, (Session, Resources)>,
+    container_use: BTreeMap<ContainerId, Usage>,
+    last_snapshot: Mark,
+    bytes_since_snapshot: usize,
+}
+
+#[derive(Default)]
+struct Mark {
+    revision: Revision,
+    bytes: usize,
+}
+
+/// What one journal entry adds to the archive.
+///
+/// The events must be stored first. A restart replays from the snapshot, and could not derive earlier ones again.
+#[derive(Debug, Default)]
+pub struct Filing {
+    pub events: Vec<Event>,
+    pub snapshot: Option<(Revision, Vec<u8>)>,
+}
+
+impl Books {
+    pub fn new(settings: Settings) -> Self {
+        let (replica, node_use, container_use, last_snapshot) = Default::default();
+        Self { settings, replica, caught_up: false, node_use, container_use, last_snapshot, bytes_since_snapshot: 0 }
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.replica.ledger()
+    }
+
+    pub fn follow(&mut self, entry: &Entry) -> Result<Filing, StoreError> {
+        let changes = self.replica.absorb(entry)?;
+        changes.ended.iter().for_each(|id| _ = self.container_use.remove(id));
+        match entry {
+            Entry::Reset(snapshot) => {
+                self.caught_up = false;
+                self.container_use.clear();
+                self.mark(snapshot.as_ref().map_or(0, Vec::len));
+            }
+            Entry::Batch(_, bytes) => self.bytes_since_snapshot += bytes.len(),
+            Entry::CaughtUp => self.caught_up = true,
+        }
+        let snapshot = self.snapshot_is_due().then(|| {
+            let bytes = self.replica.snapshot();
+            self.mark(bytes.len());
+            (self.replica.revision(), bytes)
+        });
+        Ok(Filing { events: changes.events, snapshot })
+    }
+
+    pub fn measure(&mut self, name: NodeName, Heartbeat { session, used, containers }: Heartbeat) {
+        let ledger = self.replica.ledger();
+        if ledger.nodes().get(&name).is_some_and(|node| node.is_in(session)) {
+            let is_there = |usage: &Usage| ledger.containers().get(&usage.id).is_some_and(|found| found.node == name);
+            self.container_use.extend(containers.into_iter().filter(is_there).map(|usage| (usage.id, usage)));
+            self.node_use.insert(name, (session, used));
+        }
+    }
+
+    fn mark(&mut self, bytes: usize) {
+        self.last_snapshot = Mark { revision: self.replica.revision(), bytes };
+        self.bytes_since_snapshot = 0;
+    }
+
+    /// A large ledger waits until the journal has grown by half its size, so that snapshots take a bounded share of
+    /// the work. Replay stays short, because that wait has a limit too.
+    fn snapshot_is_due(&self) -> bool {
+        let batches = self.replica.revision().0 - self.last_snapshot.revision.0;
+        let worthwhile = self.bytes_since_snapshot >= self.last_snapshot.bytes / 2;
+        self.caught_up && batches >= self.settings.snapshot_every.saturating_mul(if worthwhile { 1 } else { 5 })
+    }
+}
+
+/// Takes up to `limit` items, and the one after them.
+fn page<T>(mut items: impl Iterator<Item = T>, limit: usize) -> (Vec<T>, Option<T>) {
+    (items.by_ref().take(limit).collect(), items.next())
+}

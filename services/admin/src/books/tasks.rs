@@ -1,0 +1,94 @@
+//! Describing tasks, and finding their logs.
+
+use neap_ledger::{Container, Job};
+use neap_messages::{
+    Attempt, Class, Code, Indices, NodeName, Refusal, State, TaskIndex,
+    admin::{TaskFilter, TaskPage},
+    command::Caller,
+    limits,
+    view::TaskView,
+};
+
+use super::{Books, page};
+
+impl Books {
+    /// The tasks' lines are left for the caller to fill in, since they are not in the ledger.
+    pub fn tasks(&self, caller: &Caller, job: &Job, filter: &TaskFilter) -> TaskPage {
+        let limit = filter.limit.unwrap_or(usize::MAX).min(limits::PAGE_ITEMS);
+        let (indices, next) = page(select(job, filter).iter_from(filter.from), limit);
+        let tasks = indices.into_iter().map(|index| self.task_view(job, index)).collect();
+        TaskPage { job: self.job_view(caller, job), tasks, next }
+    }
+
+    pub fn task_view(&self, job: &Job, index: TaskIndex) -> TaskView {
+        let (state, history, asked) = (job.state_of(index), job.history(index), &job.spec.work.size);
+        let exit = history.last.as_ref().map(|last| &last.exit);
+        let mut view = TaskView {
+            index,
+            line: None,
+            state,
+            attempt: history.attempts,
+            node: None,
+            pid: None,
+            class: Class::Guaranteed,
+            size: asked.clone(),
+            wanted: asked.clone(),
+            used: None,
+            peak: None,
+            started: None,
+            ended: None,
+            exit_code: exit.and_then(|exit| exit.code),
+            signal: exit.and_then(|exit| exit.signal),
+            reason: exit.map(|exit| exit.reason),
+            note: exit.and_then(|exit| exit.note.clone()),
+            log_bytes: exit.and_then(|exit| exit.log_bytes),
+        };
+        if let Some(container) = self.started(job, index) {
+            let usage = self.container_use.get(&container.id);
+            (view.attempt, view.node) = (container.attempt.number, Some(container.node.clone()));
+            (view.pid, view.started) = container.start.map(|start| (start.pid, start.time)).unzip();
+            (view.used, view.peak) = usage.map(|usage| (usage.used.clone(), usage.peak.clone())).unzip();
+            (view.size, view.wanted) = (container.sizes.applied.clone(), container.sizes.wanted.clone());
+            view.class = container.class;
+        } else if let Some(last) = history.last.as_ref().filter(|_| state != State::Pending) {
+            view.node = history.node_of(history.attempts).cloned();
+            (view.pid, view.started) = last.start.map(|start| (start.pid, start.time)).unzip();
+            (view.class, view.size) = (last.class, last.size.clone());
+            (view.peak, view.ended) = (last.exit.peak.clone(), Some(last.exit.time));
+        }
+        view
+    }
+
+    fn started(&self, job: &Job, index: TaskIndex) -> Option<&Container> {
+        self.ledger().containers().get(&job.container_of(index)?).filter(|container| container.start.is_some())
+    }
+
+    /// The node that has the logs of an attempt, by default the latest. `None` if the task has not run yet.
+    pub fn locate(
+        &self,
+        job: &Job,
+        index: TaskIndex,
+        attempt: Option<u32>,
+    ) -> Result<Option<(NodeName, Attempt)>, Refusal> {
+        if !job.indices().contains(index) {
+            return Err(Code::NotFound.because(format!("job {} has no task {index}", job.id)));
+        }
+        let (running, history) = (self.started(job, index), job.history(index));
+        let number = attempt.unwrap_or(running.map_or(history.attempts, |container| container.attempt.number));
+        let node = running.filter(|container| container.attempt.number == number).map(|container| &container.node);
+        match node.or(history.node_of(number)) {
+            Some(node) => Ok(Some((node.clone(), Attempt { job: job.id, index, number }))),
+            None if attempt.is_none() => Ok(None),
+            None => Err(Code::NotFound.because(format!("no logs are known of attempt {number} of {}/{index}", job.id))),
+        }
+    }
+}
+
+fn select(job: &Job, filter: &TaskFilter) -> Indices {
+    let mut selected = filter.state.map_or_else(|| job.indices().clone(), |state| job.in_state(state).into_owned());
+    for only in [filter.tasks.as_ref(), filter.attempted.then_some(&job.attempted)].into_iter().flatten() {
+        selected = selected.common(only);
+    }
+    selected.remove_all(&filter.except);
+    selected
+}

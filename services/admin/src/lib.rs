@@ -1,0 +1,26 @@
+//! The cluster's front door. It passes commands to the scheduler, and answers queries from a replica of its own, so
+//! that no amount of looking slows the scheduling down. It also keeps the archive: events and snapshots.
+
+mod actor;
+mod archivist;
+mod books;
+mod desk;
+mod event_log;
+mod uploads;
+
+pub use crate::{
+    actor::AdminActor,
+    books::{Books, Filing},
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The fewest batches between two snapshots.
+    pub snapshot_every: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { snapshot_every: 2_000 }
+    }
+}

@@ -1,0 +1,98 @@
+//! The lines of `--each-line` jobs. They are kept in the object store a page at a time, outside the journal.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, VecDeque},
+    rc::Rc,
+    time::Duration,
+};
+
+use neap_bus::{Fault, Shelf, wall};
+use neap_ledger::{Job, Ledger};
+use neap_messages::{Code, LinePage, Lines, Memory, Refusal, TaskIndex, Token, UserName, admin::Upload, codec, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::desk::unavailable;
+
+const FORMAT: u16 = 1;
+const PAGES_CACHED: usize = 8;
+/// An upload that no job refers to is left alone for this long, since its job may be on the way.
+const UNCLAIMED: Duration = Duration::from_secs(3600);
+
+pub struct Uploads {
+    shelf: Shelf,
+    cache: RefCell<VecDeque<(String, Rc<LinePage>)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u16,
+    page: LinePage,
+}
+
+/// A job's lines. The owner is part of each object's name, so nobody can read or replace those of another user.
+pub struct Source {
+    owner: UserName,
+    lines: Lines,
+}
+
+impl Source {
+    pub fn of(job: &Job) -> Option<Self> {
+        Some(Self { owner: job.owner.clone(), lines: job.spec.work.launch.lines.clone()? })
+    }
+}
+
+fn folder(owner: &UserName, upload: Token) -> String {
+    // '@' is the one character of a user's name that the object store refuses.
+    format!("{}/{upload}", owner.as_str().replace('@', "="))
+}
+
+impl Uploads {
+    pub fn new(shelf: Shelf) -> Self {
+        Self { shelf, cache: RefCell::default() }
+    }
+
+    pub async fn put(&self, owner: &UserName, Upload { upload, page }: Upload) -> Result<(), Refusal> {
+        let bytes: usize = page.lines.iter().map(|line| line.len() + 1).sum();
+        if bytes > limits::PAGE_BYTES {
+            let limit = Memory(limits::PAGE_BYTES as u64);
+            return Err(Code::TooLarge.because(format!("a page of lines is limited to {limit}")));
+        }
+        let name = format!("{}/{}", folder(owner, upload), page.first);
+        self.shelf.put(&name, &codec::encode(&Stored { format: FORMAT, page })).await.map_err(unavailable)
+    }
+
+    /// The page that holds the line of task `index`.
+    pub async fn page(&self, source: &Source, index: TaskIndex) -> Result<Rc<LinePage>, Refusal> {
+        let missing = || Code::NotFound.because(format!("line {index} of the job's input is not in the store"));
+        let first = source.lines.page_of(index).ok_or_else(missing)?;
+        let name = format!("{}/{first}", folder(&source.owner, source.lines.upload));
+        if let Some((_, page)) = self.cache.borrow().iter().find(|(cached, _)| *cached == name) {
+            return Ok(page.clone());
+        }
+        let bytes = self.shelf.get(&name).await.map_err(unavailable)?.ok_or_else(missing)?;
+        let stored = codec::decode::<Stored>(&bytes).ok().filter(|stored| stored.format == FORMAT);
+        let unreadable = || Code::Invalid.because("the job's input is damaged, or was stored by a newer neap");
+        let page = Rc::new(stored.ok_or_else(unreadable)?.page);
+        let mut cache = self.cache.borrow_mut();
+        cache.push_front((name, page.clone()));
+        cache.truncate(PAGES_CACHED);
+        Ok(page)
+    }
+
+    /// The folders that jobs in the ledger refer to.
+    pub fn claimed(ledger: &Ledger) -> BTreeSet<String> {
+        let sources = ledger.jobs().values().filter_map(Source::of);
+        sources.map(|source| folder(&source.owner, source.lines.upload)).collect()
+    }
+
+    pub async fn sweep(&self, claimed: &BTreeSet<String>) -> Result<(), Fault> {
+        for (name, written) in self.shelf.list().await? {
+            let is_claimed = name.rsplit_once('/').is_some_and(|(folder, _)| claimed.contains(folder));
+            if !is_claimed && wall().since(written) > UNCLAIMED {
+                self.shelf.delete(&name).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! NATS for neap's actors: typed messages, and the stores on JetStream. It moves bytes, and decides nothing.
+
+mod access;
+mod clock;
+mod connection;
+mod journal;
+mod shelf;
+mod snapshots;
+mod store;
+
+pub use access::{Access, AccessError};
+pub use clock::{now, wall};
+pub use connection::{Bus, ConnectError};
+pub use journal::{Appended, Journal};
+pub use shelf::Shelf;
+pub use snapshots::Snapshots;
+pub use store::{Fault, Log, Store};
+
+/// Ends the process over a fault that retrying cannot mend, such as a journal written by a newer release.
+pub fn fatal(fault: impl std::fmt::Display) -> ! {
+    tracing::error!("{fault}");
+    std::process::exit(125)
+}

@@ -1,0 +1,67 @@
+//! Named objects that are too large for a message.
+
+use std::time::Duration;
+
+use async_nats::jetstream::{
+    Context,
+    object_store::{self, GetErrorKind, ObjectStore},
+};
+use futures_util::TryStreamExt;
+use neap_messages::Timestamp;
+use tokio::{io::AsyncReadExt, time::timeout};
+
+use crate::{Fault, Log};
+
+/// A read stalls for good if the object is deleted under it, so every read has a deadline.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Shelf {
+    objects: ObjectStore,
+    /// The stream beneath the bucket.
+    pub(crate) log: Log,
+}
+
+impl Shelf {
+    pub(crate) async fn open(context: &Context, bucket: String, replicas: usize) -> Result<Self, Fault> {
+        let config = object_store::Config { bucket: bucket.clone(), num_replicas: replicas, ..Default::default() };
+        let objects = match context.get_object_store(&bucket).await {
+            Ok(objects) => objects,
+            Err(_) => {
+                context.create_object_store(config).await.map_err(|error| Fault::new("create", &bucket, error))?
+            }
+        };
+        Ok(Self { objects, log: Log::existing(context, format!("OBJ_{bucket}"), String::new()).await? })
+    }
+
+    pub async fn put(&self, name: &str, mut bytes: &[u8]) -> Result<(), Fault> {
+        self.objects.put(name, &mut bytes).await.map(drop).map_err(|error| self.log.fault("write to", error))
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
+        let mut object = match self.objects.get(name).await {
+            Ok(object) => object,
+            Err(error) if error.kind() == GetErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(self.log.fault("read", error)),
+        };
+        let mut bytes = Vec::with_capacity(object.info().size);
+        let read = timeout(TIMEOUT, object.read_to_end(&mut bytes)).await;
+        read.unwrap_or_else(|late| Err(late.into())).map_err(|error| self.log.fault("read", error))?;
+        Ok(Some(bytes))
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), Fault> {
+        self.objects.delete(name).await.map_err(|error| self.log.fault("delete from", error))
+    }
+
+    /// Each object's name, and when it was written.
+    pub async fn list(&self) -> Result<Vec<(String, Timestamp)>, Fault> {
+        let objects = self.objects.list().await.map_err(|error| self.log.fault("list", error))?;
+        let entries = objects.map_ok(|object| {
+            let written = object.modified.and_then(|time| Timestamp::from_micros(time.unix_timestamp() * 1_000_000));
+            (object.name, written.unwrap_or_default())
+        });
+        let listed = timeout(TIMEOUT, entries.try_collect()).await.map_err(|late| self.log.fault("list", late))?;
+        listed.map_err(|error| self.log.fault("list", error))
+    }
+}

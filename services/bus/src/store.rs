@@ -1,0 +1,140 @@
+//! A cluster's streams on JetStream, and the few operations that neap trusts them with.
+
+use std::{ops::Range, time::Duration};
+
+use async_nats::jetstream::{
+    self, Context,
+    context::PublishErrorKind,
+    message::PublishMessage,
+    stream::{self, RawMessageErrorKind},
+};
+use bytes::Bytes;
+use tracing::warn;
+
+use crate::{Bus, Journal, Shelf, Snapshots};
+
+/// The events stream drops its oldest messages past either limit.
+const EVENTS_BYTES: i64 = 256 << 20;
+const EVENTS_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The store did not do what was asked, or did not say so. Trying again is safe.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {stream}: {cause}")]
+pub struct Fault {
+    action: &'static str,
+    stream: String,
+    cause: String,
+}
+
+impl Fault {
+    pub(crate) fn new(action: &'static str, stream: &str, cause: impl ToString) -> Self {
+        Self { action, stream: stream.into(), cause: cause.to_string() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub journal: Journal,
+    pub snapshots: Snapshots,
+    pub events: Log,
+    pub uploads: Shelf,
+}
+
+impl Store {
+    /// Creates what is missing, and waits for as long as JetStream takes to answer.
+    pub async fn open(bus: &Bus, replicas: usize) -> Self {
+        loop {
+            match Self::try_open(bus, replicas).await {
+                Ok(store) => return store,
+                Err(fault) => warn!("{fault}; is JetStream enabled? Trying again"),
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    async fn try_open(bus: &Bus, replicas: usize) -> Result<Self, Fault> {
+        let mut context = jetstream::new(bus.client.clone());
+        context.set_timeout(TIMEOUT);
+        let name = |part: &str| format!("neap-{}-{part}", bus.cluster);
+        let config = |part: &str| stream::Config {
+            name: name(part),
+            subjects: vec![bus.subjects().store(part)],
+            num_replicas: replicas,
+            ..stream::Config::default()
+        };
+        let events = stream::Config { max_bytes: EVENTS_BYTES, max_age: EVENTS_AGE, ..config("events") };
+        let (batches, events, snapshots, uploads) = tokio::try_join!(
+            Log::open(&context, config("journal")),
+            Log::open(&context, events),
+            Shelf::open(&context, name("snapshots"), replicas),
+            Shelf::open(&context, name("uploads"), replicas),
+        )?;
+        let snapshots = Snapshots::new(snapshots, batches.clone());
+        Ok(Self { journal: Journal::new(bus.clone(), batches, snapshots.clone()), snapshots, events, uploads })
+    }
+}
+
+/// A stream of numbered messages. It is read by number, not through a consumer, because a consumer that asks for a
+/// trimmed message is silently given a later one.
+#[derive(Clone)]
+pub struct Log {
+    context: Context,
+    stream: stream::Stream<()>,
+    name: String,
+    subject: String,
+}
+
+impl Log {
+    async fn open(context: &Context, config: stream::Config) -> Result<Self, Fault> {
+        let (name, subject) = (config.name.clone(), config.subjects.concat());
+        context.get_or_create_stream(config).await.map_err(|error| Fault::new("create", &name, error))?;
+        Self::existing(context, name, subject).await
+    }
+
+    pub(crate) async fn existing(context: &Context, name: String, subject: String) -> Result<Self, Fault> {
+        let stream = context.get_stream_no_info(&name).await.map_err(|error| Fault::new("open", &name, error))?;
+        Ok(Self { context: context.clone(), stream, name, subject })
+    }
+
+    pub(crate) fn fault(&self, action: &'static str, cause: impl ToString) -> Fault {
+        Fault::new(action, &self.name, cause)
+    }
+
+    /// The numbers of the messages that it holds. The end is the number that the next one will get.
+    pub async fn span(&self) -> Result<Range<u64>, Fault> {
+        let state = self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state;
+        let end = state.last_sequence + 1;
+        Ok(if state.messages == 0 { end..end } else { state.first_sequence..end })
+    }
+
+    pub async fn get(&self, number: u64) -> Result<Option<Bytes>, Fault> {
+        match self.stream.get_raw_message(number).await {
+            Ok(message) => Ok(Some(message.payload)),
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(self.fault("read", error)),
+        }
+    }
+
+    /// Stores `body` if it would get `number`. `false` means that this call did not store it; an earlier one may have.
+    ///
+    /// The fence holds only while a writer has one write in flight.
+    pub async fn put(&self, number: u64, body: Bytes) -> Result<bool, Fault> {
+        let message = PublishMessage::build().payload(body).expected_last_sequence(number - 1);
+        let acknowledged = async { self.context.send_publish(self.subject.clone(), message).await?.await };
+        match acknowledged.await {
+            // Some servers acknowledge, with the sequence 0, a write that they did not store.
+            Ok(ack) => Ok(ack.sequence == number),
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
+            Err(error) => Err(self.fault("write to", error)),
+        }
+    }
+
+    pub(crate) async fn trim_before(&self, number: u64) -> Result<(), Fault> {
+        // To the server, a purge up to 0 or 1 is a purge of everything.
+        if number > 1 {
+            self.stream.purge().sequence(number).await.map_err(|error| self.fault("trim", error))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The commands. Each one's own arguments stand beside its code.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use neap_messages::ClusterName;
+
+use crate::{jobs, local, serve, show};
+
+/// Runs jobs in what is really free on your machines.
+#[derive(Parser)]
+#[command(name = "neap", version, after_help = "Start with:  neap up  &&  neap run -- echo hello")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Global {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The NATS servers of a cluster other than the local one in NEAP_DIR
+    #[arg(long, global = true, env = "NEAP_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// A credentials file for that cluster
+    #[arg(long, global = true, env = "NEAP_CREDS", value_name = "FILE")]
+    pub creds: Option<PathBuf>,
+    /// The cluster's name, if the credentials do not give it
+    #[arg(long, global = true, env = "NEAP_CLUSTER", value_name = "NAME")]
+    pub cluster: Option<ClusterName>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a private cluster on this machine
+    Up(local::UpArgs),
+    /// Stop the local cluster and its containers; its history and queue are kept
+    Down,
+    /// Run a command, stream its output, and exit as it did
+    Run(jobs::JobArgs),
+    /// Submit a job, and print its id
+    Submit(jobs::JobArgs),
+    /// Wait for jobs to end; succeed if they all did
+    Wait(jobs::WaitArgs),
+    /// List jobs, and why they wait
+    Ps(show::PsArgs),
+    /// Show a job and its tasks
+    Status(show::StatusArgs),
+    /// Print a task's output
+    Logs(jobs::LogsArgs),
+    /// Cancel jobs or single tasks
+    Cancel(jobs::CancelArgs),
+    /// Explain why a job waits, or why it ended
+    Why(show::WhyArgs),
+    /// List the nodes, with what they offer and use
+    Nodes,
+    /// Print what has happened in the cluster
+    Events(show::EventsArgs),
+    /// Run one service against any NATS
+    Serve(serve::ServeArgs),
+}

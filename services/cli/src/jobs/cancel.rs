@@ -1,0 +1,44 @@
+//! `neap cancel`.
+
+use clap::Args;
+use neap_messages::{Code, Refusal, Token, admin::Cancel};
+use serde_json::json;
+
+use super::TaskRef;
+use crate::{
+    client::Client,
+    failure::{Outcome, exit},
+    show,
+};
+
+#[derive(Args)]
+pub struct CancelArgs {
+    /// JOB/INDEX, or JOB for all its tasks
+    #[arg(required = true, value_name = "TASK")]
+    tasks: Vec<TaskRef>,
+}
+
+/// A mistake in one argument does not spare the others.
+pub async fn cancel(client: &Client, args: &CancelArgs) -> Outcome {
+    let (mut cancelled, mut refusals) = (Vec::new(), Vec::<Refusal>::new());
+    for task in &args.tasks {
+        match client.ask(Cancel { request: Some(Token::random()), job: task.job.clone(), tasks: task.tasks() }).await {
+            Ok(done) => cancelled.push(done),
+            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal.into()),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    for done in cancelled.iter().filter(|_| !client.json) {
+        show::line(&match done.tasks {
+            0 => format!("job {}: nothing was left to cancel", done.id),
+            tasks => format!("job {}: cancelled {}", done.id, show::count(tasks, "task")),
+        });
+    }
+    if let Some(first) = refusals.first() {
+        return Err(first.code.because(refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join("; ")).into());
+    }
+    if client.json {
+        show::json(&json!({ "cancelled": cancelled }));
+    }
+    Ok(exit::DONE)
+}

@@ -1,0 +1,142 @@
+//! `neap run`: a job that behaves like a local command.
+
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use neap_messages::{
+    JobId, Reason, Refusal, State, Token,
+    admin::{Cancel, Follow, TaskFilter},
+    view::{JobView, TaskView},
+};
+use tokio::{select, time::sleep};
+
+use super::{
+    JobArgs,
+    relay::{Mode, Pass, Relay, Sink, Stopped},
+    send, wait,
+};
+use crate::{
+    args::Global,
+    client::Client,
+    failure::{Outcome, exit},
+    serve::Signals,
+    show,
+};
+
+/// When to tell the user why nothing is happening.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+const FAILURES_SHOWN: usize = 10;
+
+pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
+    let prepared = args.prepare(global, true)?;
+    let tasks = prepared.spec.work.tasks.len();
+    let client = &Client::connect(global).await?;
+    // From here on a signal is held until there is a job to cancel.
+    let mut signals = Signals::new()?;
+    let job = send(client, prepared).await?;
+
+    let bar = if args.is_array() { progress_bar(tasks) } else { ProgressBar::hidden() };
+    let sink = Sink::Terminal { bar: bar.clone(), all_to_stderr: global.json };
+    let mode = Mode::Attached;
+    let relay = Relay { client, job, tasks: None, mode, whole_lines: tasks > 1, sink, progress: Default::default() };
+    let mut interrupted = None;
+    let followed = select! {
+        followed = follow(relay, &bar, args.is_array()) => followed,
+        cancelled = cancel_on_signal(client, job, &mut signals, &mut interrupted) => cancelled.map_err(Stopped::from),
+        never = keep_tasks_waiting(client, job) => match never {},
+    };
+    if let Err(Stopped::CannotWrite(_)) = followed {
+        cancel(client, job).await?;
+    }
+    let code = followed.or_else(Stopped::into_outcome)?;
+    if global.json {
+        show::json(&show::job_with_tasks(client, job.into(), TaskFilter::default(), show::TASKS_SHOWN).await?);
+    }
+    Ok(interrupted.map_or(code, |signal| 128 + signal))
+}
+
+fn progress_bar(tasks: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} in {elapsed}, {eta} left {wide_msg}");
+    ProgressBar::new(tasks).with_style(style.expect("the template is valid"))
+}
+
+async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Result<u8, Stopped> {
+    let began = Instant::now();
+    let (mut explained, mut failures, mut code) = (false, 0, exit::FAILED);
+    loop {
+        let Pass { job, finished, complete } = relay.pass().await?;
+        for task in &finished {
+            code = exit_code(task);
+            // A lone task's own exit code speaks for itself.
+            let is_news = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
+            failures += usize::from(is_news);
+            if is_news && failures <= FAILURES_SHOWN {
+                relay.note(&show::ending(job.id, task));
+            }
+        }
+        if complete {
+            bar.finish_and_clear();
+            return Ok(conclude(&job, is_array, code));
+        }
+        bar.set_position(job.counts.finished());
+        bar.set_message(format!("({} running, {} failed)", job.counts.running, job.counts.failed));
+        explained |= job.counts.pending < job.counts.total();
+        if let Some(why) = job.waiting.filter(|_| !explained && began.elapsed() > EXPLAIN_AFTER) {
+            relay.note(&format!("job {} is waiting: {why:#}", job.id));
+            explained = true;
+        }
+        relay.rest().await?;
+    }
+}
+
+fn conclude(job: &JobView, is_array: bool, last_code: u8) -> u8 {
+    if is_array || job.state == State::Cancelled {
+        show::note(&show::verdict(job));
+    }
+    match job.state {
+        State::Succeeded => exit::DONE,
+        _ if is_array => exit::FAILED,
+        _ => last_code,
+    }
+}
+
+fn exit_code(task: &TaskView) -> u8 {
+    match (task.exit_code, task.signal) {
+        (_, Some(signal)) => 128u8.saturating_add(signal as u8),
+        // It was stopped, and took that well. It has not succeeded for all that.
+        (Some(0), _) if task.state != State::Succeeded => exit::FAILED,
+        (Some(code), _) => code as u8,
+        (None, None) => exit::BROKEN,
+    }
+}
+
+/// Returns only if `follow` does not see the cancelled job out: a second signal came, or nobody reads the output.
+async fn cancel_on_signal(
+    client: &Client,
+    job: JobId,
+    signals: &mut Signals,
+    signal: &mut Option<u8>,
+) -> Result<u8, Refusal> {
+    *signal = Some(signals.next().await);
+    cancel(client, job).await?;
+    select! {
+        _ = signals.next() => {}
+        _ = async { (wait::until_ended(client, job).await, sleep(Duration::from_secs(2)).await) } => {}
+    }
+    Ok(exit::FAILED)
+}
+
+async fn cancel(client: &Client, job: JobId) -> Result<(), Refusal> {
+    let cancelled = client.ask(Cancel { request: Some(Token::random()), job: job.into(), tasks: None }).await;
+    cancelled.map(drop).map_err(|refusal| refusal.code.because(format!("job {job} could not be cancelled: {refusal}")))
+}
+
+async fn keep_tasks_waiting(client: &Client, job: JobId) -> Infallible {
+    loop {
+        sleep(Duration::from_secs(5)).await;
+        _ = client.ask_once(Follow { job }).await;
+    }
+}

@@ -1,0 +1,103 @@
+//! `NEAP_DIR`: a local cluster's data, address and credentials. Only its owner can read any of it.
+
+use std::{
+    env, fmt,
+    fs::{self, DirBuilder, File},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use neap_messages::NodeName;
+use neap_node::NodeDir;
+
+use super::{Shape, stop};
+use crate::failure::Failure;
+
+/// A service's log is begun anew when the service starts and finds it larger than this.
+const LOG_BYTES: u64 = 8 << 20;
+
+#[derive(Clone)]
+pub struct LocalDir(PathBuf);
+
+impl LocalDir {
+    pub fn find() -> Result<Self, Failure> {
+        let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let state = || set("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
+        let root = set("NEAP_DIR").or_else(|| Some(state()?.join("neap")));
+        let root = root.ok_or_else(|| Failure::broken("there is no home folder: set NEAP_DIR"))?;
+        root.canonicalize().or_else(|_| std::path::absolute(&root)).map(Self).map_err(Failure::io("find", &root))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn create(&self) -> Result<(), Failure> {
+        ["run", "logs", "store", "nodes"].iter().try_for_each(|name| make_private(&self.0.join(name)))
+    }
+
+    pub fn is_up(&self) -> bool {
+        stop::holder(&self.pid_file("up")).is_some()
+    }
+
+    pub(super) fn credentials(&self) -> PathBuf {
+        self.run_file("local.creds")
+    }
+
+    pub fn running_credentials(&self) -> Result<PathBuf, Failure> {
+        let none =
+            || Failure::broken(format!("no cluster is running in {self}: start one with `neap up`, or give --url"));
+        Some(self.credentials()).filter(|path| path.exists()).ok_or_else(none)
+    }
+
+    pub(super) fn run_file(&self, name: &str) -> PathBuf {
+        self.0.join("run").join(name)
+    }
+
+    pub(super) fn pid_file(&self, process: &str) -> PathBuf {
+        self.run_file(&format!("{process}.pid"))
+    }
+
+    pub(super) fn shape(&self) -> Option<Shape> {
+        serde_json::from_slice(&fs::read(self.run_file("options.json")).ok()?).ok()
+    }
+
+    pub fn node(&self, name: &NodeName) -> NodeDir {
+        NodeDir(self.0.join("nodes").join(name.as_str()))
+    }
+
+    pub(super) fn nodes(&self) -> Vec<NodeDir> {
+        fs::read_dir(self.0.join("nodes")).into_iter().flatten().flatten().map(|entry| NodeDir(entry.path())).collect()
+    }
+
+    pub(super) fn log(&self, process: &str) -> PathBuf {
+        self.0.join("logs").join(format!("{process}.log"))
+    }
+
+    pub(super) fn open_log(&self, process: &str) -> Result<File, Failure> {
+        let path = self.log(process);
+        if path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+            _ = fs::rename(&path, path.with_extension("old"));
+        }
+        File::options().create(true).append(true).mode(0o600).open(&path).map_err(Failure::io("open", &path))
+    }
+}
+
+impl fmt::Display for LocalDir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+pub(super) fn make_private(folder: &Path) -> Result<(), Failure> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Failure::io("create", folder))
+}
+
+/// Nobody else can read the file, and nobody sees half of it.
+pub(super) fn write_private(path: &Path, text: &str) -> Result<(), Failure> {
+    let draft = path.with_extension("new");
+    let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft);
+    let written = file.and_then(|mut file| file.write_all(text.as_bytes())).and_then(|()| fs::rename(&draft, path));
+    written.map_err(Failure::io("write", path))
+}

@@ -1,0 +1,180 @@
+//! Starting the local cluster's processes, and starting again any that dies.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use neap_messages::{Cpu, Memory, NodeName, admin::Ping, node::NodeState, text::Typed, view::NodeView};
+use neap_node::{isolation, machine};
+use tokio::{process::Command, select, sync::mpsc, task::JoinSet, time::sleep};
+
+use super::{
+    LocalDir, Shape, Started,
+    dir::{make_private, write_private},
+    nats::Nats,
+    stop,
+};
+use crate::{
+    args::Global,
+    client::Client,
+    failure::{Failure, Outcome, exit},
+    serve::{self, Config, NodeConfig, Signals},
+    show,
+};
+
+const START_WITHIN: Duration = Duration::from_secs(120);
+
+/// Returns when it is told to stop, and has stopped everything.
+pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started)) -> Outcome {
+    dir.create()?;
+    let mut signals = Signals::new()?;
+    let Some(_lock) = lock(&dir.pid_file("up")).await? else {
+        announce(Started::AlreadyRunning);
+        return Ok(exit::FAILED);
+    };
+    isolation::make_way();
+    stop::services(dir).await;
+
+    let (report_death, mut deaths) = mpsc::channel(1);
+    let mut supervisor = Supervisor { dir, children: JoinSet::new(), report_death };
+    let started = select! {
+        nodes = supervisor.start(shape) => nodes,
+        Some(failure) = deaths.recv() => Err(failure),
+        () = sleep(START_WITHIN) => Err(Failure::broken(format!("the cluster did not start: see {dir}/logs"))),
+        _ = signals.next() => Err(Failure::broken("the cluster was stopped while it started")),
+    };
+    let outcome = started.map(|nodes| announce(Started::Ready(nodes)));
+    if outcome.is_ok() {
+        signals.next().await;
+    }
+    supervisor.children.shutdown().await;
+    stop::everything(dir).await;
+    outcome.map(|()| exit::DONE)
+}
+
+/// `None` if another supervisor has it. A command that only checks for one holds it for an instant, hence the retries.
+async fn lock(path: &Path) -> Result<Option<File>, Failure> {
+    let mut file = File::options().create(true).append(true).open(path).map_err(Failure::io("open", path))?;
+    for _ in 0..10 {
+        if file.try_lock().is_ok() {
+            file.set_len(0)
+                .and_then(|()| writeln!(file, "{}", std::process::id()))
+                .map_err(Failure::io("write", path))?;
+            return Ok(Some(file));
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+    Ok(None)
+}
+
+struct Supervisor<'a> {
+    dir: &'a LocalDir,
+    children: JoinSet<()>,
+    /// Heeded only during the start, when a death is more likely a mistake than an accident.
+    report_death: mpsc::Sender<Failure>,
+}
+
+impl Supervisor<'_> {
+    async fn start(&mut self, shape: &Shape) -> Result<Vec<NodeView>, Failure> {
+        write_private(&self.dir.run_file("options.json"), &serde_json::json!(shape).to_string())?;
+        let nats = Nats::configure(self.dir)?;
+        self.keep("nats", nats.program.clone(), nats.args());
+        nats.publish().await?;
+
+        self.serve("control", "control", &self.dir.run_file("control.toml"), None)?;
+        let count = shape.nodes.map_or(1, |count| count.get().into());
+        let machine = machine::default_offer(&machine::physical()?);
+        let mut names = Vec::new();
+        for number in 1..=count {
+            let name: NodeName = format!("node-{number}").parse().map_err(Failure::broken)?;
+            let folder = self.dir.node(&name).0;
+            let node = NodeConfig {
+                dir: Some(".".into()),
+                cpu: Some(Typed(shape.cpu.unwrap_or(Cpu(machine.cpu.0 / count)))),
+                mem: Some(Typed(serve::Exact(shape.mem.unwrap_or(Memory::mib((machine.mem.0 / count) >> 20))))),
+                heartbeat: shape.heartbeat.map(Typed),
+                cgroups: shape.no_cgroups.then_some(false),
+                ..NodeConfig::default()
+            };
+            make_private(&folder)?;
+            self.serve("node", name.as_str(), &folder.join("node.toml"), Some(node))?;
+            names.push(name);
+        }
+        ready(&names).await
+    }
+
+    fn serve(&mut self, service: &str, name: &str, file: &Path, node: Option<NodeConfig>) -> Result<(), Failure> {
+        let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), node, ..Config::default() };
+        write_private(file, &toml::to_string(&config).map_err(Failure::broken)?)?;
+        self.keep(name, serve::this_program()?, vec!["serve".into(), service.into(), "--config".into(), file.into()]);
+        Ok(())
+    }
+
+    fn keep(&mut self, name: &str, program: PathBuf, args: Vec<OsString>) {
+        let child = Child { dir: self.dir.clone(), name: name.into(), program, args };
+        let report_death = self.report_death.clone();
+        self.children.spawn(async move {
+            let mut pause = Duration::ZERO;
+            loop {
+                let began = Instant::now();
+                let death = child.live().await.unwrap_or_else(|failure| failure);
+                show::note(&death.message);
+                _ = report_death.try_send(death);
+                let soon = began.elapsed() < Duration::from_secs(1);
+                pause = if soon {
+                    (2 * pause).clamp(Duration::from_millis(20), Duration::from_secs(2))
+                } else {
+                    Duration::ZERO
+                };
+                sleep(pause).await;
+            }
+        });
+    }
+}
+
+struct Child {
+    dir: LocalDir,
+    name: String,
+    program: PathBuf,
+    args: Vec<OsString>,
+}
+
+impl Child {
+    /// Runs it once, and says how it died.
+    async fn live(&self) -> Result<Failure, Failure> {
+        let mut command = Command::new(&self.program);
+        // In a group of its own, it does not get the terminal's Ctrl-C before its turn.
+        command.args(&self.args).current_dir("/").process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
+        command.env_remove("NEAP_URL").env_remove("NEAP_CREDS").env_remove("NEAP_CLUSTER");
+        let mut child =
+            command.stderr(self.dir.open_log(&self.name)?).spawn().map_err(Failure::io("run", &self.program))?;
+        if let Err(failure) = write_private(&self.dir.pid_file(&self.name), &format!("{}\n", child.id().unwrap_or(0))) {
+            _ = child.kill().await;
+            return Err(failure);
+        }
+        let status = child.wait().await.map_err(Failure::io("wait for", &self.program))?;
+        let log = fs::read_to_string(self.dir.log(&self.name)).unwrap_or_default();
+        Ok(Failure::broken(format!(
+            "{} ended with {status}; its last words: {}",
+            self.name,
+            log.lines().last().unwrap_or("none")
+        )))
+    }
+}
+
+async fn ready(names: &[NodeName]) -> Result<Vec<NodeView>, Failure> {
+    let client = Client::connect(&Global::default()).await?;
+    client.keep_asking(Ping {}).await?;
+    loop {
+        let nodes = show::all_nodes(&client).await.unwrap_or_default();
+        if names.iter().all(|name| nodes.iter().any(|node| node.name == *name && node.state == NodeState::Ready)) {
+            return Ok(nodes);
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+}

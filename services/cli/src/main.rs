@@ -1,0 +1,75 @@
+//! The `neap` binary: the command line, the local cluster, and every service.
+
+mod args;
+mod client;
+mod failure;
+mod jobs;
+mod local;
+mod serve;
+mod show;
+mod text_file;
+
+use std::{env, process};
+
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    args::{Cli, Command, Global},
+    client::Client,
+    failure::{Failure, Outcome, exit},
+};
+
+fn main() {
+    let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
+    let passes_code_on = matches!(command, Command::Run(_));
+    let code = dispatch(&global, command).unwrap_or_else(|failure| {
+        failure.report(global.json);
+        if passes_code_on { exit::BROKEN } else { failure.exit }
+    });
+    // Does not wait for a thread that is blocked on a full pipe.
+    process::exit(code.into())
+}
+
+fn dispatch(global: &Global, command: Command) -> Outcome {
+    match command {
+        Command::Serve(args) => serve::serve(global, &args),
+        Command::Up(args) => block_on(local::up(global, &args)),
+        Command::Down => block_on(local::down(global)),
+        Command::Run(args) => block_on(jobs::run(global, &args)),
+        Command::Submit(args) => block_on(jobs::submit(global, &args)),
+        Command::Wait(args) => connected(global, async |client| jobs::wait(client, &args).await),
+        Command::Cancel(args) => connected(global, async |client| jobs::cancel(client, &args).await),
+        Command::Logs(args) => connected(global, async |client| jobs::logs(client, &args).await),
+        Command::Ps(args) => connected(global, async |client| show::ps(client, &args).await),
+        Command::Status(args) => connected(global, async |client| show::status(client, &args).await),
+        Command::Why(args) => connected(global, async |client| show::why(client, &args).await),
+        Command::Nodes => connected(global, show::nodes),
+        Command::Events(args) => connected(global, async |client| show::events(client, &args).await),
+    }
+}
+
+fn connected(global: &Global, command: impl AsyncFnOnce(&Client) -> Outcome) -> Outcome {
+    block_on(async { command(&Client::connect(global).await?).await })
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let system = actix::System::new();
+    let outcome = system.block_on(command);
+    std::mem::forget(system);
+    outcome
+}
+
+fn wrong_usage(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    _ = error.print();
+    let flags: Vec<_> = env::args_os().take_while(|arg| arg != "--").collect();
+    if flags.iter().any(|flag| flag == "--json") {
+        let text = error.to_string();
+        let problem = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        show::json(&Failure::usage(problem).as_json());
+    }
+    let command = flags.iter().find(|flag| Cli::command().find_subcommand(flag).is_some());
+    process::exit(if command.is_some_and(|command| command == "run") { exit::BROKEN } else { exit::USAGE }.into())
+}

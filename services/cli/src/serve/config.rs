@@ -1,0 +1,128 @@
+//! A service's settings file.
+
+use std::{
+    fmt,
+    num::{NonZeroU64, NonZeroUsize},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use neap_messages::{BadValue, ClusterName, Code, Cpu, Memory, Millis, NodeName, PeerName, text::Typed};
+use neap_node::NodeDir;
+use serde::{Deserialize, Serialize};
+
+use crate::{failure::Failure, local::LocalDir, text_file};
+
+const FILE_BYTES: usize = 1 << 20;
+const SHORTEST_HEARTBEAT: Millis = Millis(100);
+const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    pub url: Option<String>,
+    pub creds: Option<PathBuf>,
+    pub cluster: Option<ClusterName>,
+    pub name: Option<PeerName>,
+    pub control: Option<ControlConfig>,
+    pub node: Option<NodeConfig>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ControlConfig {
+    pub replicas: Option<NonZeroUsize>,
+    pub node_timeout: Option<Typed<Millis>>,
+    pub history_jobs: Option<NonZeroUsize>,
+    pub snapshot_every: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct NodeConfig {
+    pub dir: Option<PathBuf>,
+    pub cpu: Option<Typed<Cpu>>,
+    pub mem: Option<Typed<Exact>>,
+    pub heartbeat: Option<Typed<Millis>>,
+    pub cgroups: Option<bool>,
+    pub start_keeper: Option<bool>,
+    pub log_cap: Option<Typed<Exact>>,
+    pub log_total: Option<Typed<Exact>>,
+}
+
+/// Memory that is written without rounding.
+#[derive(Clone, Copy)]
+pub struct Exact(pub Memory);
+
+impl FromStr for Exact {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for Exact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.exact())
+    }
+}
+
+pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
+    let too_short = || BadValue::new(text, "a time between heartbeats", format!("give at least {SHORTEST_HEARTBEAT}"));
+    Some(text.parse()?).filter(|interval| *interval >= SHORTEST_HEARTBEAT).ok_or_else(too_short)
+}
+
+impl Config {
+    /// Paths in the file are relative to it.
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        let parsed = toml::from_str::<Self>(&text_file::read(path, FILE_BYTES)?);
+        let mut config = parsed.map_err(|error| Code::Invalid.because(format!("{}: {error}", path.display())))?;
+        let file = std::path::absolute(path).map_err(Failure::io("find", path))?;
+        for relative in config.creds.iter_mut().chain(config.node.iter_mut().flat_map(|node| &mut node.dir)) {
+            *relative = file.with_file_name(&relative).components().collect();
+        }
+        Ok(config)
+    }
+}
+
+impl ControlConfig {
+    pub fn scheduler(&self) -> neap_scheduler::Settings {
+        let default = neap_scheduler::Settings::default();
+        neap_scheduler::Settings {
+            node_timeout: self.node_timeout.map_or(default.node_timeout, |timeout| timeout.0.duration()),
+            history_jobs: self.history_jobs.map_or(default.history_jobs, NonZeroUsize::get),
+        }
+    }
+
+    pub fn admin(&self) -> neap_admin::Settings {
+        let settings = |every: NonZeroU64| neap_admin::Settings { snapshot_every: every.get() };
+        self.snapshot_every.map(settings).unwrap_or_default()
+    }
+}
+
+impl NodeConfig {
+    pub fn settings(&self, name: NodeName) -> Result<neap_node::Settings, Failure> {
+        let memory = |value: Option<Typed<Exact>>| value.map(|Typed(Exact(memory))| memory);
+        let interval = self.heartbeat.map_or(Millis::secs(1), |interval| interval.0);
+        let log_cap = memory(self.log_cap).unwrap_or(Memory::mib(16));
+        if log_cap < SMALLEST_LOG_CAP {
+            return Err(Code::Invalid
+                .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
+                .into());
+        }
+        Ok(neap_node::Settings {
+            dir: self
+                .dir
+                .clone()
+                .map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?,
+            name,
+            cpu: self.cpu.map(|cpu| cpu.0),
+            mem: memory(self.mem),
+            heartbeat: heartbeat(&interval.to_string()).map_err(|bad| Code::Invalid.because(bad.to_string()))?,
+            cgroups: self.cgroups.unwrap_or(true),
+            log_cap,
+            log_total: memory(self.log_total).unwrap_or(Memory::gib(2)),
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! `neap serve`: the services, each with a connection of its own, also when they share a process.
+
+mod config;
+mod signals;
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    path::PathBuf,
+    sync::LazyLock,
+    time::Duration,
+};
+
+use clap::{Args, ValueEnum};
+use neap_admin::AdminActor;
+use neap_bus::{Access, Bus, Store};
+use neap_master::MasterActor;
+use neap_messages::{
+    PeerName,
+    subject::{Role, Sender},
+};
+use neap_node::{
+    agent::{self, KeeperCommand},
+    isolation, keeper,
+};
+use neap_planner::PlannerActor;
+use neap_scheduler::{Resign, SchedulerActor};
+use tokio::{
+    select,
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use self::config::ControlConfig;
+pub use self::{
+    config::{Config, Exact, NodeConfig, heartbeat},
+    signals::Signals,
+};
+use crate::{
+    args::Global,
+    block_on,
+    failure::{Failure, Outcome, exit},
+};
+
+#[derive(Args)]
+pub struct ServeArgs {
+    service: Service,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// This node's or service's name [default: the host's]
+    #[arg(long)]
+    name: Option<PeerName>,
+    /// For a keeper: exit when there has been no agent and no container for a while
+    #[arg(long, hide = true)]
+    until_idle: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Service {
+    /// Scheduler, planner, master and admin together
+    Control,
+    Scheduler,
+    Planner,
+    Master,
+    Admin,
+    /// A node's agent, which starts a keeper if there is none
+    Node,
+    /// The parent of a node's containers
+    Keeper,
+}
+
+pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
+    let config = args.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let name = args.name.clone().or(config.name).map_or_else(host_name, Ok)?;
+    let cluster = Global {
+        json: false,
+        url: global.url.clone().or(config.url),
+        creds: global.creds.clone().or(config.creds),
+        cluster: global.cluster.clone().or(config.cluster),
+    };
+    start_logging(global.json)?;
+    let node = config.node.unwrap_or_default();
+    match args.service {
+        Service::Keeper => Ok(keeper::run(node.settings(name.into())?, args.until_idle).map(|()| exit::DONE)?),
+        Service::Node => block_on(run_agent(&cluster.access()?, args, &node, name)),
+        service => block_on(run_control(&cluster.access()?, service, &config.control.unwrap_or_default(), name)),
+    }
+}
+
+/// Remembered from the start, because the answer changes once an upgrade has replaced the file.
+pub fn this_program() -> Result<PathBuf, Failure> {
+    static PROGRAM: LazyLock<io::Result<PathBuf>> = LazyLock::new(env::current_exe);
+    PROGRAM.as_ref().cloned().map_err(|error| Failure::broken(format!("cannot find neap's own program: {error}")))
+}
+
+fn host_name() -> Result<PeerName, Failure> {
+    let name = rustix::system::uname().nodename().to_string_lossy().parse();
+    name.map_err(|bad| Failure::usage(format!("give --name, since the host's will not do: {bad}")))
+}
+
+fn start_logging(json: bool) -> Result<(), Failure> {
+    let filter = env::var("NEAP_LOG").unwrap_or("neap=info".into());
+    let filter: Targets = filter.parse().map_err(|error| Failure::usage(format!("NEAP_LOG is {filter:?}: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    tracing_subscriber::registry().with(if json { lines.json().boxed() } else { lines.boxed() }).with(filter).init();
+    Ok(())
+}
+
+/// A service may well be started before its NATS server.
+async fn connect(access: &Access, role: Role, name: &PeerName) -> Result<Bus, Failure> {
+    loop {
+        match Bus::connect(access, Sender { role, name: name.clone() }).await {
+            Err(error) if error.is_transient() => warn!("{error}; trying again"),
+            connected => return connected.map_err(Failure::broken),
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+async fn run_agent(access: &Access, args: &ServeArgs, config: &NodeConfig, name: PeerName) -> Outcome {
+    let settings = config.settings(name.clone().into())?;
+    let mut keeper_args = ["serve", "keeper", "--until-idle", "--name", name.as_str()].map(Into::into).to_vec();
+    keeper_args.extend(args.config.iter().flat_map(|file| ["--config".into(), file.into()]));
+    let keeper = Some(KeeperCommand { program: this_program()?, args: keeper_args })
+        .filter(|_| config.start_keeper != Some(false));
+    if keeper.is_some() {
+        isolation::make_way();
+    }
+    let (mut signals, keeper_pid) = (Signals::new()?, settings.dir.pid_file("keeper"));
+    select! {
+        ran = async { Ok::<_, Failure>(agent::run(connect(access, Role::Node, &name).await?, settings, keeper).await?) } => ran?,
+        _ = signals.next() => info!("containers run on; to stop them, terminate the keeper ({})", keeper_pid.display()),
+    }
+    Ok(exit::DONE)
+}
+
+async fn run_control(access: &Access, service: Service, config: &ControlConfig, name: PeerName) -> Outcome {
+    let runs = |wanted| service == wanted || service == Service::Control;
+    let open = async |role| {
+        let bus = connect(access, role, &name).await?;
+        Ok::<_, Failure>((Store::open(&bus, config.replicas.map_or(1, Into::into)).await, bus))
+    };
+    let mut scheduler = None;
+    let start = async {
+        if runs(Service::Master) {
+            MasterActor::launch(connect(access, Role::Master, &PeerName::builtin()).await?).await;
+        }
+        if runs(Service::Scheduler) {
+            let (store, bus) = open(Role::Scheduler).await?;
+            scheduler = Some(SchedulerActor::launch(bus, store.journal, config.scheduler()).await);
+        }
+        if runs(Service::Planner) {
+            let (store, bus) = open(Role::Planner).await?;
+            PlannerActor::launch(bus, &store.journal).await;
+        }
+        if runs(Service::Admin) {
+            let (store, bus) = open(Role::Admin).await?;
+            AdminActor::launch(bus, store, config.admin()).await;
+        }
+        std::future::pending::<Result<(), Failure>>().await
+    };
+    let mut signals = Signals::new()?;
+    select! {
+        failed = start => failed?,
+        _ = signals.next() => {}
+    }
+    if let Some(scheduler) = scheduler {
+        let (retired, resignation) = oneshot::channel();
+        scheduler.do_send(Resign(retired));
+        _ = timeout(Duration::from_secs(1), resignation).await;
+    }
+    Ok(exit::DONE)
+}

@@ -1,0 +1,108 @@
+//! `neap events`.
+
+use std::str::FromStr;
+
+use clap::Args;
+use neap_messages::{
+    BadValue, EventSeq, JobRef, Millis, NodeName, Timestamp,
+    admin::{Events, LONGEST_WAIT, Wait},
+    event::{Event, What},
+};
+
+use super::{
+    terminal::{json, line, note, plain},
+    words::{count, signal_name, tally},
+};
+use crate::{
+    client::Client,
+    failure::{Outcome, exit},
+};
+
+#[derive(Args)]
+pub struct EventsArgs {
+    /// Only what came after this event number, in this last stretch of time (10m), or since this RFC 3339 time
+    #[arg(long, value_name = "SEQ|T")]
+    since: Option<Since>,
+    /// Only events of this job
+    #[arg(long)]
+    job: Option<JobRef>,
+    /// Only events of this node
+    #[arg(long)]
+    node: Option<NodeName>,
+    /// Go on printing new events
+    #[arg(short, long)]
+    follow: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Since {
+    Event(EventSeq),
+    Time(Timestamp),
+}
+
+impl FromStr for Since {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let ago = || neap_bus::wall().0.checked_sub(text.parse::<Millis>().ok()?.duration()).ok();
+        let time = || text.parse().ok().or_else(ago).map(|time| Self::Time(Timestamp(time)));
+        let advice = "give an event's number, a length of time like 10m, or a time like 2030-01-31T12:00:00Z";
+        text.parse()
+            .ok()
+            .map(|seq| Self::Event(EventSeq(seq)))
+            .or_else(time)
+            .ok_or_else(|| BadValue::new(text, "a start", advice))
+    }
+}
+
+pub async fn events(client: &Client, args: &EventsArgs) -> Outcome {
+    let mut query = Events { node: args.node.clone(), ..Events::default() };
+    if let Some(job) = &args.job {
+        let job = client.ask(Wait { job: job.clone(), wait: Millis(0) }).await?;
+        query.job = Some(job.id.into());
+    }
+    match args.since {
+        Some(Since::Event(seq)) => query.from = seq.next(),
+        Some(Since::Time(time)) => query.since = Some(time),
+        None => {}
+    }
+    let mut last = None;
+    loop {
+        let page =
+            if last.is_some() { client.keep_asking(query.clone()).await? } else { client.ask(query.clone()).await? };
+        if page.missed > 0 && query.from > EventSeq(0) {
+            note(&format!("{} are no longer kept", count(page.missed, "event")));
+        }
+        page.events.iter().for_each(|event| if client.json { json(event) } else { line(&plain(&describe(event))) });
+        if page.next > *last.get_or_insert(page.latest) && !args.follow {
+            return Ok(exit::DONE);
+        }
+        (query.from, query.wait) = (page.next, LONGEST_WAIT);
+    }
+}
+
+fn describe(Event { seq, time, what }: &Event) -> String {
+    let details = match what {
+        What::LeaderElected { leader } => leader.to_string(),
+        What::NodeJoined { node, capacity, isolation } => format!("{node} with {capacity}, isolation {isolation}"),
+        What::NodeStopped { node } | What::NodeLost { node } => node.to_string(),
+        What::JobSubmitted { job, name, owner, queue, tasks } => {
+            let name = name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
+            format!("{job}{name} by {owner} to queue {queue}, {}", count(*tasks, "task"))
+        }
+        What::CancelRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "task")),
+        What::JobEnded { job, state, counts } => format!("{job} {state} ({})", tally(counts)),
+        What::TaskStarted { job, index, attempt, node, pid } => {
+            format!("{job}/{index} attempt {attempt} on {node}, pid {pid}")
+        }
+        What::TaskEnded { job, index, attempt, node, reason, exit_code, signal } => {
+            let status = exit_code
+                .map(|code| format!(", code {code}"))
+                .or(signal.map(|signal| format!(", {}", signal_name(signal))));
+            format!("{job}/{index} attempt {attempt} on {node}: {reason}{}", status.unwrap_or_default())
+        }
+        What::TaskRequeued { job, index } => format!("{job}/{index}"),
+        What::Unknown => String::new(),
+    };
+    format!("{seq:>6}  {:.3}  {:<16}  {details}", time.0, what.topic().kind)
+}

@@ -1,0 +1,17 @@
+//! Commands that only look, and how everything is put into words.
+
+mod events;
+mod jobs;
+mod nodes;
+mod terminal;
+mod why;
+mod words;
+
+pub use self::{
+    events::{EventsArgs, events},
+    jobs::{PsArgs, StatusArgs, TASKS_SHOWN, job_with_tasks, ps, status},
+    nodes::{all_nodes, nodes},
+    terminal::{cannot_write, json, line, note, try_line},
+    why::{WhyArgs, why},
+    words::{count, ending, verdict},
+};

@@ -1,0 +1,69 @@
+//! Phrases that several commands share.
+
+use neap_messages::{
+    Counts, JobId, Millis, Reason, State, Timestamp, shorten,
+    view::{JobView, TaskView},
+};
+use nix::sys::signal::Signal;
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// For a table's cell: empty if unknown.
+pub fn cell(value: Option<impl ToString>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// "3 running, 7 succeeded".
+pub fn tally(counts: &Counts) -> String {
+    let present = State::ALL.into_iter().filter(|state| counts.of(*state) > 0);
+    present.map(|state| format!("{} {state}", counts.of(state))).collect::<Vec<_>>().join(", ")
+}
+
+/// From `began` until `ended` or now, with no more precision than is of interest.
+pub fn span(began: Timestamp, ended: Option<Timestamp>) -> String {
+    let Millis(millis) = ended.unwrap_or_else(neap_bus::wall).since(began).into();
+    let unit =
+        [(86_400_000, 3_600_000), (3_600_000, 60_000), (1000, 1000)].into_iter().find(|(from, _)| millis >= *from);
+    Millis(millis - millis % unit.map_or(1, |(_, unit)| unit)).to_string()
+}
+
+/// How a job that has ended did.
+pub fn verdict(job: &JobView) -> String {
+    let (id, tally) = (job.id, tally(&job.counts));
+    match job.state {
+        State::Failed => format!("job {id} failed ({tally}); `neap why {id}` says more"),
+        State::Cancelled => format!("job {id} was cancelled ({tally})"),
+        State::Succeeded => {
+            format!("job {id} succeeded: {} in {}", count(job.counts.total(), "task"), span(job.submitted, job.ended))
+        }
+        State::Pending | State::Running => format!("job {id} is {} ({tally})", job.state),
+    }
+}
+
+/// A sentence on how a task's latest finished attempt ended.
+pub fn ending(job: JobId, task: &TaskView) -> String {
+    let line = task.line.as_ref().map_or(String::new(), |line| format!(" ({:?})", shorten(line, 60)));
+    let what = match task.reason {
+        None => "was never started".into(),
+        Some(Reason::Exited) => format!("exited with code {}", cell(task.exit_code)),
+        Some(Reason::Signalled) => format!("was killed by {}", cell(task.signal.map(signal_name))),
+        Some(Reason::Oom) => {
+            format!("ran out of memory (oom) at its limit of {}: give it more with --mem", task.size.mem)
+        }
+        Some(Reason::Evicted) => "was evicted, because its machine ran short of memory".into(),
+        Some(Reason::Preempted) => "was preempted".into(),
+        Some(Reason::TimeLimit) => "was stopped at its time limit".into(),
+        Some(Reason::LaunchFailed) => "could not be started".into(),
+        Some(Reason::NodeLost) => "was lost with its node".into(),
+        Some(Reason::Cancelled) => "was cancelled".into(),
+        Some(Reason::Unknown) => "ended for a reason that this release of neap does not know".into(),
+    };
+    let note = task.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
+    format!("task {job}/{}{line} {what}{note}", task.index)
+}
+
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
+}

@@ -1,0 +1,217 @@
+//! What each record does to the ledger.
+
+use neap_messages::{
+    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, NodeName, Reason, Start, State,
+    TaskIndex, Token, UserName, Version,
+    command::Receipt,
+    event::{Event, What},
+    node::{NodeState, Profile, Session},
+};
+
+use crate::{Changes, Container, Job, Ledger, Node, Outcome, Record, Sizes};
+
+/// A command is recognised as a repeat until this many others have taken effect.
+const RECEIPTS_KEPT: usize = 20_000;
+
+impl Ledger {
+    /// # Panics
+    /// If the record was not checked against this very state.
+    pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes) {
+        Fold { ledger: self, changes }.apply(record);
+    }
+}
+
+struct Fold<'a> {
+    ledger: &'a mut Ledger,
+    changes: &'a mut Changes,
+}
+
+impl Fold<'_> {
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::TookOver { leader, instance } => {
+                self.ledger.leader = Some(instance);
+                self.emit(What::LeaderElected { leader });
+            }
+            Record::Resigned => self.ledger.leader = None,
+            Record::Answered { request, receipt } => self.answer(request, receipt),
+            Record::NodeJoined { node, request, profile } => self.join(node, request, profile),
+            Record::NodeStopped { node } => {
+                self.node(&node).state = NodeState::Stopped;
+                self.emit(What::NodeStopped { node });
+            }
+            Record::NodeLost { node } => self.lose(&node),
+            Record::Submitted { owner, spec } => self.submit(owner, spec),
+            Record::Cancelled { job, tasks, by } => self.cancel(job, tasks, by),
+            Record::ForgotOldest => self.forget_oldest(),
+            Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
+            Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, ask)),
+            Record::Sealed { job } => self.update(job, |job| job.sealed = true),
+            Record::Retried { job, index } => {
+                self.emit(What::TaskRequeued { job, index });
+                self.update(job, |job| job.requeue(index));
+            }
+            Record::GaveUp { job, index } => self.update(job, |job| job.finish(index, State::Failed)),
+            Record::Placed { job, ask, index, node } => self.place(job, ask, index, &node),
+            Record::Started { container, start } => self.start(container, start),
+            Record::Ended { container, exit } => self.end(container, exit),
+            Record::Declined { container } => self.decline(container),
+        }
+    }
+
+    fn emit(&mut self, what: What) {
+        self.ledger.last_event = self.ledger.last_event.next();
+        self.changes.events.push(Event { seq: self.ledger.last_event, time: self.changes.time, what });
+    }
+
+    fn node(&mut self, name: &NodeName) -> &mut Node {
+        self.changes.nodes.insert(name.clone());
+        self.ledger.nodes.get_mut(name).expect("a record's node is in the ledger")
+    }
+
+    /// Every change to a job goes through here, so that the indexes follow and the job ends with its last task.
+    fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> T {
+        let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
+        let result = change(job);
+        let concluded = job.conclude(self.changes.time);
+        self.ledger.index.file(job);
+        self.changes.jobs.insert(id);
+        if concluded {
+            let (state, counts) = (job.state(), job.counts());
+            self.ledger.finished.push_back(id);
+            self.ledger.index.finished_tasks += counts.total();
+            self.emit(What::JobEnded { job: id, state, counts });
+        }
+        result
+    }
+
+    fn answer(&mut self, request: Token, receipt: Receipt) {
+        let Ledger { receipts, index, .. } = self.ledger;
+        receipts.push_back((request, receipt));
+        index.receipts.insert(request, receipt);
+        for (oldest, _) in receipts.drain(..receipts.len().saturating_sub(RECEIPTS_KEPT)) {
+            index.receipts.remove(&oldest);
+        }
+    }
+
+    fn join(&mut self, name: NodeName, request: Token, profile: Profile) {
+        let known = self.ledger.nodes.remove(&name);
+        let generation = known.as_ref().map_or(Generation(0), |node| node.generation).next();
+        let (allocated, containers) = known.map(|node| (node.allocated, node.containers)).unwrap_or_default();
+        let (state, session) = (NodeState::Ready, Session(generation));
+        let node = Node { name: name.clone(), state, profile, request, session, generation, allocated, containers };
+        let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
+        self.ledger.nodes.insert(name.clone(), node);
+        self.changes.nodes.insert(name.clone());
+        self.emit(What::NodeJoined { node: name, capacity, isolation });
+    }
+
+    fn lose(&mut self, name: &NodeName) {
+        let node = self.node(name);
+        node.state = NodeState::Lost;
+        let containers: Vec<ContainerId> = node.containers.values().copied().collect();
+        self.emit(What::NodeLost { node: name.clone() });
+        for id in containers {
+            self.end(id, Exit::new(Reason::NodeLost, self.changes.time));
+        }
+    }
+
+    fn submit(&mut self, owner: UserName, spec: JobSpec) {
+        let id = self.ledger.last_job.next();
+        self.ledger.last_job = id;
+        let (name, queue, tasks) = (spec.name.clone(), spec.queue.clone(), spec.work.tasks.len());
+        self.emit(What::JobSubmitted { job: id, name, owner: owner.clone(), queue, tasks });
+        self.ledger.jobs.insert(id, Job::new(id, owner, spec, self.changes.time));
+        self.update(id, |_| ());
+    }
+
+    fn cancel(&mut self, id: JobId, tasks: Option<Indices>, by: UserName) {
+        let unfinished = self.ledger.jobs[&id].unfinished();
+        let tasks = tasks.map(|tasks| tasks.common(&unfinished)).unwrap_or(unfinished);
+        self.emit(What::CancelRequested { job: id, by, tasks: tasks.len() });
+        for container in self.update(id, |job| job.cancel(&tasks)) {
+            self.amend(container, |container| container.stop = Some(Reason::Cancelled));
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let id = self.ledger.finished.pop_front().expect("only a finished job is forgotten");
+        let job = self.ledger.jobs.remove(&id).expect("a finished job is in the ledger");
+        self.ledger.index.finished_tasks -= job.counts().total();
+        self.changes.jobs.insert(id);
+    }
+
+    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName) {
+        let id = self.ledger.last_container.next();
+        self.ledger.last_container = id;
+        let (number, sizes) = self.update(job, |job| (job.place(ask, index, id), Sizes::all(&job.asks[&ask].ask.size)));
+        let node = self.node(node);
+        let container = Container {
+            id,
+            attempt: Attempt { job, index, number },
+            ask,
+            node: node.name.clone(),
+            generation: node.next_generation(),
+            class: Class::Guaranteed,
+            version: Version(0),
+            sizes,
+            start: None,
+            stop: None,
+        };
+        node.host(&container);
+        self.ledger.containers.insert(id, container);
+    }
+
+    /// Changes a container in a way that its node must hear of.
+    fn amend(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
+        let mut container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
+        let node = self.node(&container.node);
+        node.release(&container);
+        change(&mut container);
+        container.generation = node.next_generation();
+        node.host(&container);
+        self.ledger.containers.insert(id, container);
+    }
+
+    fn start(&mut self, id: ContainerId, start: Start) {
+        let container = self.ledger.containers.get_mut(&id).expect("a record's container is in the ledger");
+        container.start = Some(start);
+        let (Attempt { job, index, number }, node) = (container.attempt, container.node.clone());
+        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid });
+        self.update(job, |job| job.start(index));
+    }
+
+    /// Takes a container off the books, which frees its room.
+    fn remove(&mut self, id: ContainerId) -> Container {
+        let container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
+        self.node(&container.node).release(&container);
+        self.update(container.attempt.job, |job| job.standing(container.ask).placed -= 1);
+        self.changes.ended.push(id);
+        container
+    }
+
+    fn end(&mut self, id: ContainerId, exit: Exit) {
+        let Container { attempt: Attempt { job, index, number }, node, class, sizes, start, stop, .. } =
+            self.remove(id);
+        let Exit { reason, code: exit_code, signal, .. } = exit;
+        self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
+        self.update(job, |job| {
+            let succeeded = exit.succeeded();
+            job.record(index, &node, Outcome { class, size: sizes.applied, start, exit });
+            if succeeded {
+                job.finish(index, State::Succeeded);
+            } else if stop == Some(Reason::Cancelled) {
+                job.finish(index, State::Cancelled);
+            } else {
+                job.await_verdict(index);
+            }
+        });
+    }
+
+    fn decline(&mut self, id: ContainerId) {
+        let Container { attempt: Attempt { job, index, .. }, stop, .. } = self.remove(id);
+        self.update(job, |job| {
+            if stop == Some(Reason::Cancelled) { job.finish(index, State::Cancelled) } else { job.requeue(index) }
+        });
+    }
+}

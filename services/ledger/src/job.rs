@@ -1,0 +1,272 @@
+//! A job's books: where each of its tasks stands.
+//!
+//! A task that has never been placed is only a member of a set, so a million of them cost next to nothing.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use neap_messages::{
+    Ask, AskId, ContainerId, Counts, Generation, Indices, JobId, JobSpec, NodeName, State, TaskIndex, Timestamp,
+    UserName, master::Tenure,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::archive::{Archive, History, Outcome};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: UserName,
+    pub spec: JobSpec,
+    pub submitted: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub tenure: Option<Tenure>,
+    /// Its master will make no more asks.
+    pub sealed: bool,
+    /// Submitted tasks that no ask covers yet.
+    pub unasked: Indices,
+    pub asks: BTreeMap<AskId, Standing>,
+    /// Unfinished tasks that have been placed at least once.
+    pub tasks: BTreeMap<TaskIndex, Task>,
+    /// Those of them that wait for their master's verdict.
+    pub undecided: Indices,
+    /// Tasks that have been started, or have failed to start, at least once.
+    pub attempted: Indices,
+    running: Indices,
+    succeeded: Indices,
+    failed: Indices,
+    cancelled: Indices,
+    archive: Archive,
+}
+
+/// An ask, and how far it has been met.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub ask: Ask,
+    pub waiting: Indices,
+    /// How many containers it has.
+    pub placed: u32,
+}
+
+impl Standing {
+    /// How many more containers it may have at this moment.
+    pub fn placeable(&self) -> u64 {
+        let slots = self.ask.max_parallel.map_or(u64::MAX, |limit| limit.get().saturating_sub(self.placed).into());
+        slots.min(self.waiting.len())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub ask: AskId,
+    pub stage: Stage,
+    pub history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Waiting,
+    Placed(ContainerId),
+    /// Its attempt did not succeed, and its master has yet to say whether it runs again.
+    Undecided,
+}
+
+impl Job {
+    pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, submitted: Timestamp) -> Self {
+        Self {
+            id,
+            owner,
+            unasked: spec.work.tasks.clone(),
+            spec,
+            submitted,
+            ended: None,
+            tenure: None,
+            sealed: false,
+            asks: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            undecided: Indices::default(),
+            attempted: Indices::default(),
+            running: Indices::default(),
+            succeeded: Indices::default(),
+            failed: Indices::default(),
+            cancelled: Indices::default(),
+            archive: Archive::default(),
+        }
+    }
+
+    pub fn indices(&self) -> &Indices {
+        &self.spec.work.tasks
+    }
+
+    pub fn master_generation(&self) -> Generation {
+        self.tenure.map_or(Generation(0), |tenure| tenure.generation)
+    }
+
+    pub fn needs_master(&self) -> bool {
+        self.ended.is_none() && !(self.sealed && self.undecided.is_empty())
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts {
+            pending: 0,
+            running: self.running.len(),
+            succeeded: self.succeeded.len(),
+            failed: self.failed.len(),
+            cancelled: self.cancelled.len(),
+        };
+        counts.pending = self.indices().len() - counts.total();
+        counts
+    }
+
+    pub fn state(&self) -> State {
+        match self.ended {
+            None if self.running.is_empty() => State::Pending,
+            None => State::Running,
+            Some(_) if !self.cancelled.is_empty() => State::Cancelled,
+            Some(_) if !self.failed.is_empty() => State::Failed,
+            Some(_) => State::Succeeded,
+        }
+    }
+
+    /// A task is running from its node's report of the start, so that it has a pid, until its fate is decided.
+    pub fn in_state(&self, state: State) -> Cow<'_, Indices> {
+        Cow::Borrowed(match state {
+            State::Running => &self.running,
+            State::Succeeded => &self.succeeded,
+            State::Failed => &self.failed,
+            State::Cancelled => &self.cancelled,
+            State::Pending => {
+                let mut pending = self.unfinished();
+                pending.remove_all(&self.running);
+                return Cow::Owned(pending);
+            }
+        })
+    }
+
+    pub fn state_of(&self, index: TaskIndex) -> State {
+        let others = [State::Running, State::Succeeded, State::Failed, State::Cancelled];
+        others.into_iter().find(|state| self.in_state(*state).contains(index)).unwrap_or(State::Pending)
+    }
+
+    pub fn unfinished(&self) -> Indices {
+        let mut unfinished = self.indices().clone();
+        [&self.succeeded, &self.failed, &self.cancelled].into_iter().for_each(|set| unfinished.remove_all(set));
+        unfinished
+    }
+
+    pub fn history(&self, index: TaskIndex) -> Cow<'_, History> {
+        match self.tasks.get(&index) {
+            Some(task) => Cow::Borrowed(&task.history),
+            None => Cow::Owned(self.archive.get(index).unwrap_or_default()),
+        }
+    }
+
+    /// How often an unfinished task has been placed.
+    pub fn turn(&self, index: TaskIndex) -> u32 {
+        self.tasks.get(&index).map_or(0, |task| task.history.turns)
+    }
+
+    /// Whether the task waits in `ask` for the placement that is its `turn`.
+    pub fn awaits(&self, ask: AskId, index: TaskIndex, turn: u32) -> bool {
+        self.asks.get(&ask).is_some_and(|standing| standing.waiting.contains(index)) && self.turn(index) == turn
+    }
+
+    pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {
+        match self.tasks.get(&index)?.stage {
+            Stage::Placed(container) => Some(container),
+            Stage::Waiting | Stage::Undecided => None,
+        }
+    }
+
+    pub(crate) fn standing(&mut self, ask: AskId) -> &mut Standing {
+        self.asks.get_mut(&ask).expect("a task's ask is in the ledger")
+    }
+
+    pub(crate) fn task(&mut self, index: TaskIndex) -> &mut Task {
+        self.tasks.get_mut(&index).expect("a task that has been placed is in the ledger")
+    }
+
+    pub(crate) fn ask(&mut self, id: AskId, ask: Ask) {
+        // Some may have been cancelled while the ask was on its way.
+        let waiting = ask.tasks.common(&self.unasked);
+        self.unasked.remove_all(&waiting);
+        self.asks.insert(id, Standing { ask, waiting, placed: 0 });
+    }
+
+    /// Returns the number of the attempt.
+    pub(crate) fn place(&mut self, ask: AskId, index: TaskIndex, container: ContainerId) -> u32 {
+        let standing = self.standing(ask);
+        assert!(standing.waiting.remove(index), "only a waiting task is placed");
+        standing.placed += 1;
+        let task = self.tasks.entry(index).or_insert(Task { ask, stage: Stage::Waiting, history: History::default() });
+        task.stage = Stage::Placed(container);
+        task.history.turns += 1;
+        task.history.attempts + 1
+    }
+
+    pub(crate) fn start(&mut self, index: TaskIndex) {
+        self.attempted.insert(index);
+        self.running.insert(index);
+    }
+
+    pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome) {
+        self.attempted.insert(index);
+        self.task(index).history.record(node, outcome);
+    }
+
+    pub(crate) fn await_verdict(&mut self, index: TaskIndex) {
+        self.task(index).stage = Stage::Undecided;
+        self.undecided.insert(index);
+    }
+
+    pub(crate) fn requeue(&mut self, index: TaskIndex) {
+        self.undecided.remove(index);
+        self.running.remove(index);
+        let task = self.task(index);
+        task.stage = Stage::Waiting;
+        let ask = task.ask;
+        self.standing(ask).waiting.insert(index);
+    }
+
+    /// Finishes a task that has been placed before, and has no container now.
+    pub(crate) fn finish(&mut self, index: TaskIndex, state: State) {
+        let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
+        self.archive.put(index, &task.history);
+        self.undecided.remove(index);
+        self.running.remove(index);
+        match state {
+            State::Succeeded => self.succeeded.insert(index),
+            State::Failed => self.failed.insert(index),
+            State::Cancelled => self.cancelled.insert(index),
+            State::Pending | State::Running => unreachable!("{state} is no way to finish"),
+        };
+    }
+
+    /// Cancels those of `tasks` that have no container, and returns the containers of the others.
+    pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<ContainerId> {
+        let queues = self.asks.values_mut().map(|standing| &mut standing.waiting).chain([&mut self.unasked]);
+        for queue in queues {
+            self.cancelled.add_all(&queue.common(tasks));
+            queue.remove_all(tasks);
+        }
+        let placed_before: Vec<TaskIndex> = self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect();
+        let mut containers = Vec::new();
+        for index in placed_before {
+            match self.container_of(index) {
+                Some(container) => containers.push(container),
+                None => self.finish(index, State::Cancelled),
+            }
+        }
+        containers
+    }
+
+    /// Ends the job if its last task has finished, and says whether it did.
+    pub(crate) fn conclude(&mut self, time: Timestamp) -> bool {
+        let concluded = self.ended.is_none() && self.counts().finished() == self.indices().len();
+        if concluded {
+            self.ended = Some(time);
+            self.asks.clear();
+        }
+        concluded
+    }
+}

@@ -1,0 +1,166 @@
+//! The state of a cluster, as a fold over the journal.
+//!
+//! The scheduler decides which [`Record`]s to write; [`Ledger::apply`] is what they mean. Every replica that applies the
+//! same records has the same ledger and derives the same events. Nothing here reads a clock or does I/O.
+
+mod archive;
+mod container;
+mod explain;
+mod fit;
+mod fold;
+mod job;
+mod node;
+mod record;
+mod replica;
+mod stored;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+};
+
+use neap_messages::{
+    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token, command::Receipt, event::Event,
+};
+use serde::{Deserialize, Serialize};
+
+pub use crate::{
+    archive::{History, Outcome},
+    container::{Container, Sizes},
+    fit::fit,
+    job::{Job, Stage, Standing, Task},
+    node::Node,
+    record::Record,
+    replica::{Draft, Replica},
+    stored::{FORMAT, StoreError},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The instance of the scheduler that leads, unless it has resigned.
+    leader: Option<Token>,
+    nodes: BTreeMap<NodeName, Node>,
+    jobs: BTreeMap<JobId, Job>,
+    containers: BTreeMap<ContainerId, Container>,
+    /// Finished jobs, in the order in which they finished.
+    finished: VecDeque<JobId>,
+    /// The most recent commands, oldest first.
+    receipts: VecDeque<(Token, Receipt)>,
+    last_job: JobId,
+    last_container: ContainerId,
+    last_event: EventSeq,
+    #[serde(skip)]
+    index: Index,
+}
+
+/// Derived from the rest of the ledger, and not stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Index {
+    /// Jobs with a task that could be placed if there were room: highest priority first, then oldest.
+    placeable: BTreeSet<(Reverse<i32>, JobId)>,
+    need_master: BTreeSet<JobId>,
+    receipts: BTreeMap<Token, Receipt>,
+    finished_tasks: u64,
+}
+
+/// What some records touched, so that a reader need not look at anything else.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// The ledger was replaced, and anything may differ.
+    pub reset: bool,
+    pub nodes: BTreeSet<NodeName>,
+    pub jobs: BTreeSet<JobId>,
+    pub ended: Vec<ContainerId>,
+    pub events: Vec<Event>,
+    time: Timestamp,
+}
+
+impl Ledger {
+    pub fn leader(&self) -> Option<Token> {
+        self.leader
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<NodeName, Node> {
+        &self.nodes
+    }
+
+    pub fn node(&self, name: &NodeName) -> Result<&Node, Refusal> {
+        let unknown = || Code::NotFound.because(format!("there is no node named {name}: `neap nodes` lists them"));
+        self.nodes.get(name).ok_or_else(unknown)
+    }
+
+    pub fn jobs(&self) -> &BTreeMap<JobId, Job> {
+        &self.jobs
+    }
+
+    pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {
+        self.jobs.get(&id).ok_or_else(|| {
+            let gone = id > JobId(0) && id <= self.last_job;
+            let problem = if gone { "is too old to be in the history" } else { "does not exist" };
+            Code::NotFound.because(format!("job {id} {problem}: `neap ps --all` lists the jobs"))
+        })
+    }
+
+    pub fn containers(&self) -> &BTreeMap<ContainerId, Container> {
+        &self.containers
+    }
+
+    /// The jobs that have a task to place: highest priority first, then oldest.
+    pub fn placeable(&self) -> impl Iterator<Item = &Job> {
+        self.index.placeable.iter().map(|(_, id)| &self.jobs[id])
+    }
+
+    /// The jobs that wait for a decision from their master.
+    pub fn need_master(&self) -> &BTreeSet<JobId> {
+        &self.index.need_master
+    }
+
+    /// The answer that a command got, if it has taken effect already.
+    pub fn receipt(&self, request: Token) -> Option<Receipt> {
+        self.index.receipts.get(&request).copied()
+    }
+
+    pub fn last_job(&self) -> JobId {
+        self.last_job
+    }
+
+    pub fn last_event(&self) -> EventSeq {
+        self.last_event
+    }
+
+    /// Finished jobs, in the order in which they finished.
+    pub fn finished(&self) -> &VecDeque<JobId> {
+        &self.finished
+    }
+
+    /// How many tasks the finished jobs have together.
+    pub fn finished_tasks(&self) -> u64 {
+        self.index.finished_tasks
+    }
+
+    /// Rebuilds everything that is not stored.
+    fn reindex(&mut self) {
+        self.index = Index {
+            receipts: self.receipts.iter().copied().collect(),
+            finished_tasks: self.finished.iter().map(|id| self.jobs[id].counts().total()).sum(),
+            ..Index::default()
+        };
+        for job in self.jobs.values() {
+            self.index.file(job);
+        }
+        for container in self.containers.values() {
+            self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(container);
+        }
+    }
+}
+
+impl Index {
+    fn file(&mut self, job: &Job) {
+        fn include<T: Ord>(set: &mut BTreeSet<T>, member: T, included: bool) {
+            _ = if included { set.insert(member) } else { set.remove(&member) };
+        }
+        let placeable = job.asks.values().any(|standing| standing.placeable() > 0);
+        include(&mut self.placeable, (Reverse(job.spec.priority), job.id), placeable);
+        include(&mut self.need_master, job.id, job.needs_master());
+    }
+}

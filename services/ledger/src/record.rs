@@ -1,0 +1,91 @@
+//! The journal's vocabulary. A record states a decision that has been checked; applying one cannot fail.
+
+use neap_messages::{
+    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Start, TaskIndex, Token, UserName,
+    command::Receipt, master::Tenure, node::Profile,
+};
+use serde::{Deserialize, Serialize};
+
+/// Unlike a message, a record of an unknown kind is an error: a reader that skipped it would have another ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    TookOver {
+        leader: PeerName,
+        instance: Token,
+    },
+    /// A standby need not wait for silence.
+    Resigned,
+    /// A command has taken effect, and a repeat of it gets this answer.
+    Answered {
+        request: Token,
+        receipt: Receipt,
+    },
+
+    NodeJoined {
+        node: NodeName,
+        request: Token,
+        profile: Profile,
+    },
+    NodeStopped {
+        node: NodeName,
+    },
+    /// Ends all its containers.
+    NodeLost {
+        node: NodeName,
+    },
+
+    /// The job gets the next id.
+    Submitted {
+        owner: UserName,
+        spec: JobSpec,
+    },
+    Cancelled {
+        job: JobId,
+        tasks: Option<Indices>,
+        by: UserName,
+    },
+    /// Drops the job that finished longest ago.
+    ForgotOldest,
+
+    MasterChanged {
+        job: JobId,
+        tenure: Tenure,
+    },
+    Asked {
+        job: JobId,
+        id: AskId,
+        ask: Ask,
+    },
+    Sealed {
+        job: JobId,
+    },
+    Retried {
+        job: JobId,
+        index: TaskIndex,
+    },
+    GaveUp {
+        job: JobId,
+        index: TaskIndex,
+    },
+
+    /// The container gets the next id.
+    Placed {
+        job: JobId,
+        ask: AskId,
+        index: TaskIndex,
+        node: NodeName,
+    },
+    Started {
+        container: ContainerId,
+        start: Start,
+    },
+    Ended {
+        container: ContainerId,
+        exit: Exit,
+    },
+    /// The node would not start it. The task waits again, as if it had not been placed.
+    Declined {
+        container: ContainerId,
+    },
+}

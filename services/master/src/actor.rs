@@ -1,0 +1,40 @@
+//! The built-in master on the bus.
+
+use actix::prelude::*;
+use neap_bus::Bus;
+use neap_messages::{
+    Token,
+    inbox::{Envelope, ToMaster, ToScheduler},
+};
+use tracing::info;
+
+use crate::Master;
+
+pub struct MasterActor {
+    core: Master,
+    bus: Bus,
+}
+
+impl MasterActor {
+    pub async fn launch(bus: Bus) -> Addr<Self> {
+        let inbox = bus.listen::<ToMaster>(Some(&bus.me().name)).await;
+        Self::create(|ctx| {
+            ctx.add_stream(inbox);
+            Self { core: Master::new(Token::random()), bus }
+        })
+    }
+}
+
+impl Actor for MasterActor {
+    type Context = Context<Self>;
+}
+
+impl StreamHandler<Envelope<ToMaster>> for MasterActor {
+    fn handle(&mut self, envelope: Envelope<ToMaster>, _: &mut Context<Self>) {
+        match envelope.message {
+            ToMaster::Brief(brief) => self.bus.send(None, &ToScheduler::from(self.core.handle(brief))),
+            // The next brief says how things stand, if the job still needs anything.
+            ToMaster::Refuse(refused) => info!("orders for job {} were refused: {}", refused.job, refused.refusal),
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! The agent's core.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use neap_messages::{
+    Attempt, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Token,
+    inbox::{ToNode, ToScheduler},
+    node::{Assignment, Assignments, Profile, Register, Session, Status, Welcome},
+};
+
+use super::{
+    Effect,
+    containers::{Containers, Local, Phase},
+    pulse::Pulse,
+    reports::{Reports, blank},
+};
+use crate::protocol::{FromKeeper, Kept, Order, ToKeeper};
+
+/// The first wait for an answer to a registration. It doubles, up to the longest.
+const REGISTER_AGAIN: Duration = Duration::from_millis(50);
+const REGISTER_AGAIN_LONGEST: Duration = Duration::from_secs(1);
+
+pub struct Agent {
+    profile: Profile,
+    token: Token,
+    now: Now,
+    membership: Membership,
+    containers: Containers,
+    reports: Reports,
+    pulse: Pulse,
+    closing: bool,
+    effects: Vec<Effect>,
+}
+
+#[derive(Clone, Copy)]
+enum Membership {
+    /// Without a keeper, the agent does not know what runs here, and keeps silent.
+    Detached,
+    Joining {
+        next_try: Moment,
+        wait: Duration,
+    },
+    Member {
+        session: Session,
+        generation: Generation,
+        swept: bool,
+    },
+}
+
+impl Agent {
+    /// The profile's isolation is replaced by what the keeper says.
+    pub fn new(profile: Profile, seed: Token) -> Self {
+        let (now, containers, reports, pulse, effects) = Default::default();
+        let membership = Membership::Detached;
+        Self { profile, token: seed, now, membership, containers, reports, pulse, closing: false, effects }
+    }
+
+    /// The attempts that may still write to their logs.
+    pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
+        self.containers.all().values().map(|local| local.attempt)
+    }
+
+    pub fn handle(&mut self, message: ToNode, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| match message {
+            ToNode::Welcome(welcome) => agent.welcome(welcome),
+            ToNode::Rejoin(rejoin) if agent.is_in(rejoin.session) => agent.join(),
+            ToNode::Assign(assignments) => agent.assign(assignments),
+            ToNode::Confirm(confirm) if agent.is_in(confirm.session) => agent.reports.confirm(&confirm),
+            ToNode::Rejoin(_) | ToNode::Confirm(_) => {}
+            ToNode::Logs(read) if read.cursor.consume => {
+                agent.order(ToKeeper::Consumed { attempt: read.attempt, offsets: read.cursor.from });
+            }
+            ToNode::Logs(_) => {}
+            ToNode::Follow(following) => agent.order(ToKeeper::Following { job: following.job }),
+        })
+    }
+
+    pub fn hear_keeper(&mut self, message: FromKeeper, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| match message {
+            FromKeeper::Hello { isolation, containers } => {
+                agent.profile.isolation = isolation;
+                agent.adopt(containers);
+            }
+            FromKeeper::Changed { id, status } => agent.settle(id, status),
+            FromKeeper::Measured { containers } => agent.pulse.measured(containers),
+            FromKeeper::Closing => {
+                agent.closing = true;
+                agent.containers.held().clone().into_iter().for_each(|id| agent.settle(id, Status::Declined));
+            }
+        })
+    }
+
+    pub fn keeper_gone(&mut self, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| {
+            if !agent.closing {
+                agent.membership = Membership::Detached;
+            }
+        })
+    }
+
+    pub fn line(&mut self, id: ContainerId, line: Result<String, Refusal>, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| match line {
+            _ if !agent.containers.held().contains(&id) => {}
+            Ok(line) => {
+                agent.containers.edit(id, |local| {
+                    if let Phase::Held(order) = &mut local.phase {
+                        order.line = Some(line);
+                    }
+                });
+            }
+            Err(refusal) => {
+                let exit = Exit::new(Reason::LaunchFailed, now.wall).noting(&refusal.message);
+                agent.settle(id, Status::Ended { start: None, exit });
+            }
+        })
+    }
+
+    pub fn tick(&mut self, now: Now) -> Vec<Effect> {
+        self.step(now, |_| ())
+    }
+
+    /// Runs one handler, then does whatever has become due.
+    fn step(&mut self, now: Now, act: impl FnOnce(&mut Self)) -> Vec<Effect> {
+        self.now = now;
+        act(self);
+        match self.membership {
+            Membership::Detached => {}
+            Membership::Joining { next_try, wait } if now.mono >= next_try => {
+                self.send(Register { request: self.token, profile: self.profile.clone() });
+                self.membership =
+                    Membership::Joining { next_try: now.mono + wait, wait: REGISTER_AGAIN_LONGEST.min(2 * wait) };
+            }
+            Membership::Joining { .. } => {}
+            Membership::Member { session, generation, .. } => self.keep_up(session, generation),
+        }
+        mem::take(&mut self.effects)
+    }
+
+    fn keep_up(&mut self, session: Session, generation: Generation) {
+        self.start_held();
+        for id in self.reports.forgettable(generation) {
+            self.containers.remove(id);
+            self.order(ToKeeper::Forget { id });
+        }
+        if let Some(report) =
+            self.reports.due(blank(session, generation, self.closing), &self.containers, self.now.mono)
+        {
+            self.send(report);
+        }
+        if self.pulse.should_measure(self.now.mono) {
+            self.order(ToKeeper::Measure);
+        }
+        self.pulse
+            .due(session, self.profile.heartbeat.duration(), self.now.mono)
+            .into_iter()
+            .for_each(|beat| self.send(beat));
+        if self.reports.all_confirmed() && self.containers.all().values().all(Local::is_over) {
+            self.effects.push(Effect::Done);
+        }
+    }
+
+    fn send(&mut self, message: impl Into<ToScheduler>) {
+        self.effects.push(Effect::ToScheduler(message.into()));
+    }
+
+    fn order(&mut self, message: ToKeeper) {
+        self.effects.push(Effect::ToKeeper(message));
+    }
+
+    fn is_in(&self, named: Session) -> bool {
+        matches!(self.membership, Membership::Member { session, .. } if session == named)
+    }
+
+    fn adopt(&mut self, kept: Vec<Kept>) {
+        (self.containers, self.pulse, self.closing) = Default::default();
+        for Kept { id, attempt, size, status } in kept {
+            let phase = status.map_or(Phase::Starting, Phase::Known);
+            self.containers.insert(id, Local { attempt, size, phase, wanted: false });
+        }
+        self.join();
+    }
+
+    /// Begins a new session, in which both sides say everything again.
+    fn join(&mut self) {
+        self.token.advance();
+        self.membership = Membership::Joining { next_try: self.now.mono, wait: REGISTER_AGAIN };
+        self.reports = Reports::default();
+        self.containers.held().clone().into_iter().for_each(|id| _ = self.containers.remove(id));
+        for id in self.containers.all().keys().copied().collect::<Vec<_>>() {
+            self.containers.edit(id, |local| local.wanted = false);
+            self.reports.changed(id);
+        }
+    }
+
+    fn welcome(&mut self, Welcome { request, session }: Welcome) {
+        if request == self.token && matches!(self.membership, Membership::Joining { .. }) {
+            let joined = Result::from(session).map(|session| {
+                self.membership = Membership::Member { session, generation: Generation(0), swept: false };
+                self.pulse.beat_now();
+            });
+            self.effects.push(Effect::Welcomed(joined));
+        }
+    }
+
+    fn assign(&mut self, page: Assignments) {
+        let Membership::Member { session, generation: reached, swept } = self.membership else { return };
+        if page.session != session {
+            return;
+        }
+        if page.base > reached || page.generation <= reached {
+            // A gap or a repeat. Either way, the scheduler does not know where this node is.
+            return self.send(blank(session, reached, false));
+        }
+        let mut news: Vec<(Assignment, Arc<Launch>)> = Vec::new();
+        for group in page.groups {
+            let unseen = group.containers.into_iter().filter(|assignment| assignment.generation > reached);
+            news.extend(unseen.map(|assignment| (assignment, group.launch.clone())));
+        }
+        news.sort_by_key(|(assignment, _)| assignment.id);
+        news.into_iter().for_each(|(assignment, launch)| self.ensure(assignment, launch));
+        self.membership = Membership::Member { session, generation: page.generation, swept: swept || page.complete };
+        if !page.complete {
+            self.send(blank(session, page.generation, false));
+        } else if !swept {
+            self.stop_stale();
+        }
+    }
+
+    fn ensure(&mut self, Assignment { id, attempt, size, started, stop, .. }: Assignment, launch: Arc<Launch>) {
+        if self.containers.edit(id, |local| local.wanted = true).is_some() {
+            return stop.into_iter().for_each(|reason| self.stop(id, reason));
+        }
+        let fits = self.containers.promised().plus(&size).fits_in(&self.profile.offered);
+        let order = Order { id, attempt, size: size.clone(), launch: launch.clone(), line: None };
+        self.containers.insert(id, Local { attempt, size, phase: Phase::Held(order), wanted: true });
+        if started {
+            let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
+            self.settle(id, Status::Ended { start: None, exit });
+        } else if stop.is_some() || self.closing || !fits {
+            self.settle(id, Status::Declined);
+        } else if let Some(lines) = &launch.lines {
+            self.effects.push(Effect::FetchLine(id, attempt, lines.clone()));
+        }
+    }
+
+    /// The scheduler gave these up while the node was away, and their tasks may be running elsewhere.
+    fn stop_stale(&mut self) {
+        let stale = self.containers.all().iter().filter(|(_, local)| !local.wanted && !local.is_over());
+        let orders = stale.map(|(id, _)| Effect::ToKeeper(ToKeeper::Stop { id: *id, reason: Reason::NodeLost }));
+        self.effects.extend(orders);
+    }
+
+    fn stop(&mut self, id: ContainerId, reason: Reason) {
+        if self.containers.held().contains(&id) {
+            self.settle(id, Status::Declined);
+        } else {
+            self.order(ToKeeper::Stop { id, reason });
+        }
+    }
+
+    fn settle(&mut self, id: ContainerId, status: Status) {
+        self.containers.edit(id, |local| local.phase = Phase::Known(status));
+        self.reports.changed(id);
+    }
+
+    fn start_held(&mut self) {
+        for id in self.containers.held().clone() {
+            let Local { size, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
+            let has_line = order.line.is_some() || order.launch.lines.is_none();
+            if has_line && self.containers.occupied().plus(size).fits_in(&self.profile.offered) {
+                self.order(ToKeeper::Start(order.clone()));
+                self.containers.edit(id, |local| local.phase = Phase::Starting);
+            }
+        }
+    }
+}

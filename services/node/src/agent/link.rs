@@ -1,0 +1,56 @@
+//! Reaching the keeper, and starting one if there is none.
+
+use std::{ffi::OsString, fs::File, os::unix::net, path::PathBuf, process::Stdio, time::Duration};
+
+use tokio::{net::UnixStream, process::Command, time::sleep};
+use tracing::warn;
+
+use crate::{
+    NodeDir,
+    fault::{Doing, Fault},
+};
+
+/// How to start a keeper. Without one, the agent waits for something else to, such as systemd.
+#[derive(Clone, Debug)]
+pub struct KeeperCommand {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+}
+
+/// Tries until it succeeds.
+pub async fn connect(dir: &NodeDir, command: Option<&KeeperCommand>) -> UnixStream {
+    let mut keeper: Option<tokio::process::Child> = None;
+    let mut pause = Duration::from_millis(1);
+    loop {
+        let attempt = dir.with_socket(|path| {
+            let socket = net::UnixStream::connect(path)?;
+            socket.set_nonblocking(true)?;
+            UnixStream::from_std(socket)
+        });
+        match attempt {
+            Ok(socket) => {
+                keeper.map(|mut keeper| tokio::spawn(async move { keeper.wait().await }));
+                return socket;
+            }
+            Err(fault) if pause >= Duration::from_secs(1) => {
+                warn!("waiting for the keeper, whose log is {}: {fault}", dir.keeper_log().display());
+            }
+            Err(_) => {}
+        }
+        if let Some(command) = command
+            && keeper.as_mut().is_none_or(|keeper| !matches!(keeper.try_wait(), Ok(None)))
+        {
+            keeper = start(dir, command).inspect_err(|fault| warn!("{fault}")).ok();
+        }
+        sleep(pause).await;
+        pause = pause.mul_f32(1.3).min(Duration::from_secs(2));
+    }
+}
+
+fn start(dir: &NodeDir, KeeperCommand { program, args }: &KeeperCommand) -> Result<tokio::process::Child, Fault> {
+    let log = File::options().create(true).append(true).open(dir.keeper_log()).at("open", &dir.keeper_log())?;
+    // A process group of its own keeps a Ctrl-C that is meant for the agent away from it.
+    let mut command = Command::new(program);
+    command.args(args).process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    command.spawn().at("run", program)
+}

@@ -1,0 +1,78 @@
+//! Telling the scheduler of changes until it confirms them. One report is in flight, and the next gathers behind it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use neap_messages::{
+    ContainerId, Generation, Moment, limits,
+    node::{Confirm, ContainerReport, Report, Session},
+};
+
+use super::containers::Containers;
+
+const RESEND_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Reports {
+    number: u64,
+    unsent: BTreeSet<ContainerId>,
+    in_flight: Option<InFlight>,
+    closing_confirmed: bool,
+    /// Ends that are in the journal. Each is remembered until the node has reached a generation, because an earlier
+    /// assignment may still mention the container, and would start it again.
+    confirmed: Vec<(Generation, ContainerId)>,
+}
+
+struct InFlight {
+    sent: Moment,
+    report: Report,
+}
+
+impl Reports {
+    pub fn changed(&mut self, id: ContainerId) {
+        self.unsent.insert(id);
+    }
+
+    pub fn all_confirmed(&self) -> bool {
+        self.closing_confirmed && self.unsent.is_empty() && self.in_flight.is_none()
+    }
+
+    /// The report to send now, if any. It is `blank` with the containers filled in.
+    pub fn due(&mut self, blank: Report, containers: &Containers, now: Moment) -> Option<Report> {
+        if let Some(InFlight { sent, report }) = &mut self.in_flight {
+            // The same number again, so that a confirmation counts however late it is.
+            return (now.since(*sent) >= RESEND_AFTER).then(|| {
+                (*sent, report.generation) = (now, blank.generation);
+                report.clone()
+            });
+        }
+        let ids = std::iter::from_fn(|| self.unsent.pop_first());
+        let changes =
+            ids.filter_map(|id| Some(ContainerReport { id, status: containers.all().get(&id)?.status()?.clone() }));
+        let containers: Vec<ContainerReport> = changes.take(limits::PAGE_ITEMS).collect();
+        if containers.is_empty() && (self.closing_confirmed || !blank.closing) {
+            return None;
+        }
+        self.number += 1;
+        let report = Report { number: self.number, containers, ..blank };
+        self.in_flight = Some(InFlight { sent: now, report: report.clone() });
+        Some(report)
+    }
+
+    pub fn confirm(&mut self, confirm: &Confirm) {
+        if let Some(InFlight { report, .. }) = self.in_flight.take_if(|flight| flight.report.number == confirm.number) {
+            self.closing_confirmed |= report.closing;
+            let ended = report.containers.iter().filter(|container| container.status.is_over());
+            self.confirmed.extend(ended.map(|container| (confirm.generation, container.id)));
+        }
+    }
+
+    /// The containers that nothing can bring back, now that the node is at `generation`.
+    pub fn forgettable(&mut self, generation: Generation) -> Vec<ContainerId> {
+        self.confirmed.extract_if(.., |(needed, _)| *needed <= generation).map(|(_, id)| id).collect()
+    }
+}
+
+/// A report that only says how far the node has got.
+pub fn blank(session: Session, generation: Generation, closing: bool) -> Report {
+    Report { session, number: 0, generation, closing, containers: Vec::new() }
+}

@@ -1,0 +1,117 @@
+//! Holding a container's processes together, limiting them and measuring them: cgroup v2, cgroup v1, or process trees.
+
+mod files;
+mod home;
+mod tree;
+mod v1;
+mod v2;
+
+use std::{fs, os::fd::OwnedFd, path::PathBuf, time::Duration};
+
+use neap_messages::{ContainerId, Memory, Reason, Resources, node::Isolation};
+use rustix::process::Pid;
+use tracing::warn;
+
+pub use self::home::Home;
+use crate::{
+    Settings,
+    fault::{Doing, Fault},
+};
+
+/// The period of a CPU quota, in microseconds, and the smallest quota that the kernel takes.
+const PERIOD: u64 = 100_000;
+const SMALLEST_QUOTA: u64 = 1_000;
+
+/// Makes the groups of one node.
+pub(crate) trait Isolator {
+    fn kind(&self) -> Isolation;
+
+    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault>;
+
+    /// The cgroups below which it works.
+    fn tops(&self) -> Vec<PathBuf>;
+}
+
+pub(crate) struct Limits {
+    pub size: Resources,
+    pub cpu_cap: bool,
+}
+
+impl Limits {
+    fn quota(&self) -> Option<u64> {
+        self.cpu_cap.then(|| (self.size.cpu.0 * PERIOD / 1000).max(SMALLEST_QUOTA))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sample {
+    pub cpu_time: Duration,
+    /// Leaves out page cache that can be reclaimed, and includes tmpfs.
+    pub mem: Memory,
+}
+
+/// One container's processes. Dropping it removes the group, which must be empty by then.
+pub(crate) trait Group {
+    /// Moves the calling process in. Called between fork and exec.
+    fn enter(&self) -> Result<(), Fault>;
+
+    /// The container's first process has been forked, or with `None`, has been reaped.
+    fn lead(&self, _first: Option<Pid>) {}
+
+    fn members(&self) -> Vec<Pid>;
+
+    fn sample(&self) -> Sample;
+
+    /// How often to sample.
+    fn pace(&self) -> Duration {
+        Duration::from_millis(500)
+    }
+
+    /// The most memory that it has held, page cache included, where the kernel says.
+    fn high_water(&self) -> Option<Memory> {
+        None
+    }
+
+    /// Whether it has run out of memory: `Oom` at its own limit, `Evicted` at someone else's.
+    fn starved(&self) -> Option<Reason>;
+
+    /// An eventfd that fires when [`Self::starved`] may be about to change.
+    fn alarm(&self) -> Option<OwnedFd> {
+        None
+    }
+}
+
+/// The best isolation that this process is allowed.
+pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
+    let list = settings.dir.cgroups_file();
+    // A keeper that was killed has left its groups behind, and perhaps processes in them.
+    fs::read_to_string(&list).unwrap_or_default().lines().for_each(|top| files::demolish(top.as_ref()));
+
+    let name = format!("neap-{}-{:.8}", settings.name, settings.dir.identity()?.to_string());
+    let isolator = match settings.cgroups.then(|| in_cgroups(&name)) {
+        Some(Ok(isolator)) => isolator,
+        Some(Err(fault)) => {
+            warn!("running without cgroups: {fault}");
+            Box::new(tree::Trees::default())
+        }
+        None => Box::new(tree::Trees::default()),
+    };
+    let tops: String = isolator.tops().iter().map(|top| format!("{}\n", top.display())).collect();
+    fs::write(&list, tops).at("write", &list)?;
+    Ok(isolator)
+}
+
+fn in_cgroups(name: &str) -> Result<Box<dyn Isolator>, Fault> {
+    Ok(match Home::find()? {
+        Home::V1(home) => Box::new(v1::Top::new(&home, name)?),
+        Home::V2(home) => Box::new(v2::Top::new(&home, name)?),
+    })
+}
+
+/// On cgroup v2, a group that holds processes cannot limit its children. If this process is alone in its group, it
+/// moves one level down, and so do all that it starts from now on. Call it before starting any.
+pub fn make_way() {
+    if let Ok(Home::V2(home)) = Home::find() {
+        _ = v2::vacate(&home);
+    }
+}

@@ -1,0 +1,117 @@
+//! Without cgroups: a container is the tree below its first process, and its memory limit is polled.
+//!
+//! The first process is made a subreaper, so nothing can leave the tree by forking twice or starting a session. When it
+//! ends, its orphans pass to the keeper, where any child that is not a first process can only be such a leftover.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    fs,
+    path::PathBuf,
+    rc::Rc,
+    time::Duration,
+};
+
+use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
+use procfs::process::Process;
+use rustix::process::{Pid, getpid, set_child_subreaper};
+
+use super::{Group, Isolator, Limits, Sample};
+use crate::fault::{Doing, Fault};
+
+#[derive(Default)]
+pub struct Trees {
+    firsts: Rc<RefCell<HashSet<Pid>>>,
+}
+
+struct Tree {
+    firsts: Rc<RefCell<HashSet<Pid>>>,
+    first: Cell<Option<Pid>>,
+    limit: Memory,
+    /// Samples in a row that were over the limit. One is not enough: a `vfork` makes memory count twice for a moment.
+    over: Cell<u32>,
+}
+
+impl Isolator for Trees {
+    fn kind(&self) -> Isolation {
+        Isolation::None
+    }
+
+    fn create(&self, _: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+        Ok(Box::new(Tree {
+            firsts: self.firsts.clone(),
+            first: Cell::new(None),
+            limit: limits.size.mem,
+            over: Cell::new(0),
+        }))
+    }
+
+    fn tops(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+impl Group for Tree {
+    fn enter(&self) -> Result<(), Fault> {
+        set_child_subreaper(Some(getpid())).doing("become a subreaper")
+    }
+
+    fn lead(&self, first: Option<Pid>) {
+        let mut firsts = self.firsts.borrow_mut();
+        self.first.replace(first).map(|earlier| firsts.remove(&earlier));
+        firsts.extend(first);
+    }
+
+    fn members(&self) -> Vec<Pid> {
+        let leftovers = || children(getpid()).into_iter().filter(|pid| !self.firsts.borrow().contains(pid)).collect();
+        let mut members: Vec<Pid> = self.first.get().map_or_else(leftovers, |first| vec![first]);
+        let mut visited = 0;
+        while let Some(parent) = members.get(visited) {
+            members.extend(children(*parent));
+            visited += 1;
+        }
+        members
+    }
+
+    fn sample(&self) -> Sample {
+        let processes: Vec<Process> =
+            self.members().iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()).collect();
+        let stats = processes.iter().filter_map(|process| process.stat().ok());
+        let ticks: u64 = stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()).sum();
+        let mut mem = Memory(processes.iter().filter_map(resident).sum());
+        if mem > self.limit {
+            mem = Memory(
+                processes.iter().filter_map(|process| proportional(process).or_else(|| resident(process))).sum(),
+            );
+        }
+        self.over.set(if mem > self.limit { self.over.get() + 1 } else { 0 });
+        Sample { cpu_time: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()), mem }
+    }
+
+    fn pace(&self) -> Duration {
+        Duration::from_millis(if self.over.get() > 0 { 10 } else { 100 })
+    }
+
+    fn starved(&self) -> Option<Reason> {
+        (self.over.get() > 1).then_some(Reason::Oom)
+    }
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+/// Cheap, but counts a page once for each process that shares it.
+fn resident(process: &Process) -> Option<u64> {
+    let status = process.status().ok()?;
+    Some((status.rssanon? + status.rssshmem?) * 1024)
+}
+
+/// Exact, but walks the page tables.
+fn proportional(process: &Process) -> Option<u64> {
+    let rollup = process.smaps_rollup().ok()?;
+    let fields = &rollup.memory_map_rollup.0.first()?.extension.map;
+    Some(fields.get("Pss_Anon")? + fields.get("Pss_Shmem")?)
+}

@@ -1,0 +1,114 @@
+//! cgroup v1: a group in each of up to three hierarchies.
+
+use std::{
+    fs::File,
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
+use rustix::{
+    event::{EventfdFlags, eventfd},
+    process::Pid,
+};
+
+use super::{
+    Group, Isolator, Limits, Sample,
+    files::{self, Cgroup},
+    home::Controllers,
+};
+use crate::fault::Fault;
+
+/// Groups of one name, side by side in the hierarchies.
+struct Groups {
+    paths: Controllers<PathBuf>,
+    /// Each of `paths` once.
+    owned: Vec<Cgroup>,
+}
+
+impl Groups {
+    fn create(parents: &Controllers<PathBuf>, name: &str) -> Result<Self, Fault> {
+        let [memory, cpu, cpuacct] = [&parents.memory, &parents.cpu, &parents.cpuacct].map(|parent| parent.join(name));
+        let mut owned: Vec<Cgroup> = Vec::new();
+        for path in [&memory, &cpu, &cpuacct] {
+            if !owned.iter().any(|group| group.0 == *path) {
+                owned.push(Cgroup::create(path.clone())?);
+            }
+        }
+        Ok(Self { paths: Controllers { memory, cpu, cpuacct }, owned })
+    }
+
+    fn memory(&self) -> &Path {
+        &self.paths.memory
+    }
+}
+
+pub struct Top(Groups);
+
+impl Top {
+    pub fn new(home: &Controllers<PathBuf>, name: &str) -> Result<Self, Fault> {
+        Groups::create(home, name).map(Self)
+    }
+}
+
+impl Isolator for Top {
+    fn kind(&self) -> Isolation {
+        Isolation::Cgroup1
+    }
+
+    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+        let groups = Groups::create(&self.0.paths, &format!("container-{id}"))?;
+        files::write(groups.memory(), "memory.limit_in_bytes", limits.size.mem.0)?;
+        files::write_if_present(groups.memory(), "memory.memsw.limit_in_bytes", limits.size.mem.0)?;
+        files::write(&groups.paths.cpu, "cpu.shares", (limits.size.cpu.0 * 1024 / 1000).clamp(2, 262_144))?;
+        if let Some(quota) = limits.quota() {
+            files::write(&groups.paths.cpu, "cpu.cfs_quota_us", quota)?;
+        }
+        Ok(Box::new(groups))
+    }
+
+    fn tops(&self) -> Vec<PathBuf> {
+        self.0.owned.iter().map(|group| group.0.clone()).collect()
+    }
+}
+
+impl Group for Groups {
+    fn enter(&self) -> Result<(), Fault> {
+        // A thread that moves only itself avoids the kernel's global lock. Before exec, there is just this one.
+        self.owned.iter().try_for_each(|group| files::write(&group.0, "tasks", 0))
+    }
+
+    fn members(&self) -> Vec<Pid> {
+        files::members(self.memory())
+    }
+
+    fn sample(&self) -> Sample {
+        Sample {
+            cpu_time: Duration::from_nanos(files::number(&self.paths.cpuacct, "cpuacct.usage").unwrap_or(0)),
+            mem: Memory(files::fields(self.memory(), "memory.stat", &["total_rss", "total_shmem"])),
+        }
+    }
+
+    fn high_water(&self) -> Option<Memory> {
+        files::number(self.memory(), "memory.max_usage_in_bytes").map(Memory)
+    }
+
+    fn starved(&self) -> Option<Reason> {
+        let killed = files::fields(self.memory(), "memory.oom_control", &["oom_kill"]) > 0;
+        killed.then(|| {
+            // A charge fails a little short of the limit, and not every kernel counts those failures.
+            let limit = files::number(self.memory(), "memory.limit_in_bytes").unwrap_or(u64::MAX);
+            let at_limit = self.high_water().is_some_and(|peak| peak.0 + Memory::mib(2).0 >= limit);
+            if at_limit { Reason::Oom } else { Reason::Evicted }
+        })
+    }
+
+    /// The kernel kills only the largest process, and the rest of the task would carry on without it.
+    fn alarm(&self) -> Option<OwnedFd> {
+        let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
+        let control = File::open(self.memory().join("memory.oom_control")).ok()?;
+        let wiring = format!("{} {}", alarm.as_raw_fd(), control.as_raw_fd());
+        files::write(self.memory(), "cgroup.event_control", wiring).ok().map(|()| alarm)
+    }
+}

@@ -1,0 +1,99 @@
+//! cgroup v2.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
+use rustix::process::Pid;
+
+use super::{
+    Group, Isolator, Limits, PERIOD, Sample,
+    files::{self, Cgroup},
+};
+use crate::fault::{Doing, Fault};
+
+/// The leaf to which neap's own processes move, so that the group they came from can have limited children.
+const SERVICES: &str = "neap-services";
+const CONTROLLERS: &str = "+cpu +memory";
+
+/// The group that `group` was made to vacate, if it was.
+pub fn vacated(group: &Path) -> Option<&Path> {
+    group.parent().filter(|_| group.ends_with(SERVICES))
+}
+
+pub fn vacate(home: &Path) -> Result<(), Fault> {
+    // The root of the hierarchy, which alone has no type, may hold processes and limited children at once.
+    let residents = files::read(home, "cgroup.procs");
+    if residents.is_empty() || !home.join("cgroup.type").exists() {
+        return Ok(());
+    }
+    if residents.trim() != std::process::id().to_string() {
+        return Err(io::Error::other("other programs are in it")).at("take over the cgroup", home);
+    }
+    let leaf = home.join(SERVICES);
+    fs::create_dir_all(&leaf).at("create the cgroup", &leaf)?;
+    files::write(&leaf, "cgroup.procs", 0)
+}
+
+pub struct Top(Cgroup);
+
+impl Top {
+    pub fn new(home: &Path, name: &str) -> Result<Self, Fault> {
+        vacate(home)?;
+        files::write(home, "cgroup.subtree_control", CONTROLLERS)?;
+        let top = Cgroup::create(home.join(name))?;
+        files::write(&top.0, "cgroup.subtree_control", CONTROLLERS)?;
+        Ok(Self(top))
+    }
+}
+
+impl Isolator for Top {
+    fn kind(&self) -> Isolation {
+        Isolation::Cgroup2
+    }
+
+    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+        let group = Cgroup::create(self.0.0.join(format!("container-{id}")))?;
+        files::write(&group.0, "memory.max", limits.size.mem.0)?;
+        files::write_if_present(&group.0, "memory.swap.max", 0)?;
+        files::write(&group.0, "memory.oom.group", 1)?;
+        files::write(&group.0, "cpu.weight", (limits.size.cpu.0 / 10).clamp(1, 10_000))?;
+        if let Some(quota) = limits.quota() {
+            files::write(&group.0, "cpu.max", format!("{quota} {PERIOD}"))?;
+        }
+        Ok(Box::new(group))
+    }
+
+    fn tops(&self) -> Vec<PathBuf> {
+        vec![self.0.0.clone()]
+    }
+}
+
+impl Group for Cgroup {
+    fn enter(&self) -> Result<(), Fault> {
+        files::write(&self.0, "cgroup.procs", 0)
+    }
+
+    fn members(&self) -> Vec<Pid> {
+        files::members(&self.0)
+    }
+
+    fn sample(&self) -> Sample {
+        Sample {
+            cpu_time: Duration::from_micros(files::fields(&self.0, "cpu.stat", &["usage_usec"])),
+            mem: Memory(files::fields(&self.0, "memory.stat", &["anon", "shmem"])),
+        }
+    }
+
+    fn high_water(&self) -> Option<Memory> {
+        files::number(&self.0, "memory.peak").map(Memory)
+    }
+
+    fn starved(&self) -> Option<Reason> {
+        let happened = |event| files::fields(&self.0, "memory.events", &[event]) > 0;
+        happened("oom_kill").then(|| if happened("oom") { Reason::Oom } else { Reason::Evicted })
+    }
+}

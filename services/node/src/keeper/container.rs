@@ -1,0 +1,221 @@
+//! One container's life, from its group's creation to its removal.
+
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    fs,
+    future::pending,
+    io::PipeReader,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    time::Duration,
+};
+
+use neap_bus::wall;
+use neap_messages::{
+    Attempt, Exit, Reason, Start,
+    codec::{self, Format},
+    logs::Streams,
+    node::{Status, Usage},
+};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::{AsyncReadExt, unix::AsyncFd},
+    net::unix::pipe,
+    select,
+    sync::watch,
+    time::sleep,
+};
+
+use super::{
+    Keeper,
+    meter::Meter,
+    output::{Capture, Reader},
+    reaper::Remains,
+    spawn::{Failure, Forked},
+};
+use crate::{
+    fault::{Doing, Fault},
+    isolation::{Group, Limits},
+    logs::LogWriter,
+    protocol::Order,
+};
+
+/// The time that the kernel gets to act after an out-of-memory alarm, and the wait for the first sample.
+const MOMENT: Duration = Duration::from_millis(20);
+
+/// The keeper's hold on a container that has not ended.
+pub struct Controls {
+    pub attempt: Attempt,
+    pub reader: watch::Sender<Reader>,
+    pub usage: RefCell<Option<Usage>>,
+    stop: watch::Sender<Option<Reason>>,
+}
+
+impl Controls {
+    pub fn new(attempt: Attempt) -> Self {
+        Self {
+            attempt,
+            reader: watch::Sender::new(Reader::new()),
+            usage: RefCell::default(),
+            stop: watch::Sender::new(None),
+        }
+    }
+
+    /// SIGTERM now, and SIGKILL after the stop timeout. The first reason stands.
+    pub fn stop(&self, reason: Reason) {
+        self.stop.send_modify(|stop| _ = stop.get_or_insert(reason));
+    }
+}
+
+/// Returns once nothing of the container is left.
+pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status {
+    let size_file = keeper.settings.dir.size_file(order.id);
+    let life = async {
+        fs::write(&size_file, Format::Json.encode(&order.size)).at("write", &size_file)?;
+        let limits = Limits { size: order.size.clone(), cpu_cap: order.launch.cpu_cap };
+        let group = keeper.isolator.create(order.id, &limits)?;
+        let forked = keeper.spawner.fork(order, &size_file, &*group)?;
+        Life { keeper, order, controls, group: &*group, first: forked.pid }.live(forked).await
+    };
+    let status = life.await.unwrap_or_else(|fault| launch_failed(fault.into()));
+    _ = fs::remove_file(&size_file);
+    status
+}
+
+fn launch_failed(Failure { code, note }: Failure) -> Status {
+    Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
+}
+
+struct Life<'a> {
+    keeper: &'a Keeper,
+    order: &'a Order,
+    controls: &'a Controls,
+    group: &'a dyn Group,
+    first: Pid,
+}
+
+impl Life<'_> {
+    async fn live(&self, Forked { verdict, output, .. }: Forked) -> Result<Status, Fault> {
+        let start = Start { pid: self.first.as_raw_pid().unsigned_abs(), time: wall() };
+        let reaped = self.keeper.reaper.watch(self.first);
+        self.group.lead(Some(self.first));
+        let captures = self
+            .capture(output.stdout, "stdout", |offsets| offsets.stdout)
+            .and_then(|stdout| Ok((stdout, self.capture(output.stderr, "stderr", |offsets| offsets.stderr)?)));
+        let (mut stdout, mut stderr) = captures.inspect_err(|_| self.signal(Signal::KILL))?;
+
+        let lived = async { tokio::join!(self.launch(verdict, start), self.supervise(reaped)) };
+        let (launched, exit) = select! {
+            ended = lived => ended,
+            never = stdout.pump() => match never {},
+            never = stderr.pump() => match never {},
+        };
+        let exit = Exit { log_bytes: Some(stdout.finish() + stderr.finish()), ..exit };
+        Ok(launched.map_or_else(launch_failed, |()| Status::Ended { start: Some(start), exit }))
+    }
+
+    fn capture(
+        &self,
+        pipe: PipeReader,
+        stream: &'static str,
+        offset: fn(&Streams<u64>) -> u64,
+    ) -> Result<Capture, Fault> {
+        let settings = &self.keeper.settings;
+        let log = LogWriter::new(settings.dir.logs(self.order.attempt), stream, settings.log_cap);
+        let reader = self.order.launch.attached.then(|| self.controls.reader.subscribe());
+        Capture::new(pipe, log, reader, offset).doing("watch a pipe")
+    }
+
+    async fn launch(&self, verdict: PipeReader, start: Start) -> Result<(), Failure> {
+        let mut said = Vec::new();
+        if let Ok(mut verdict) = pipe::Receiver::from_owned_fd(verdict.into()) {
+            _ = verdict.read_to_end(&mut said).await;
+        }
+        if let Ok(failure) = codec::decode(&said) {
+            return Err(failure);
+        }
+        self.keeper.update(self.order.id, Status::Running { start });
+        Ok(())
+    }
+
+    /// A task ends when its first process does. Whatever that leaves behind is killed.
+    async fn supervise(&self, reaped: impl Future<Output = Remains>) -> Exit {
+        let mut meter = Meter::new();
+        let remains = select! {
+            biased;
+            remains = reaped => remains,
+            never = self.stop_when_told() => match never {},
+            never = self.watch_use(&mut meter) => match never {},
+        };
+        let (time, stopped) = (wall(), *self.controls.stop.borrow());
+        self.group.lead(None);
+        let mut pause = Duration::from_millis(1);
+        while signal_each(self.group.members(), Signal::KILL) {
+            sleep(pause).await;
+            pause = (2 * pause).min(Duration::from_secs(1));
+        }
+        let (code, signal) = (remains.status.code(), remains.status.signal());
+        let by_itself = if signal.is_some() { Reason::Signalled } else { Reason::Exited };
+        let exit = Exit::new(stopped.or_else(|| self.group.starved()).unwrap_or(by_itself), time);
+        Exit { code, signal, peak: Some(meter.conclude(&remains, self.group.high_water())), ..exit }
+    }
+
+    async fn stop_when_told(&self) -> Infallible {
+        let launch = &self.order.launch;
+        let mut stop = self.controls.stop.subscribe();
+        select! {
+            _ = stop.wait_for(Option::is_some) => {}
+            () = sleep(launch.time_limit.map_or(Duration::MAX, |limit| limit.duration())) => {
+                self.controls.stop(Reason::TimeLimit);
+            }
+        }
+        self.signal(Signal::TERM);
+        // A stopped process would not see the SIGTERM.
+        self.signal(Signal::CONT);
+        sleep(launch.stop_timeout.duration()).await;
+        self.signal(Signal::KILL);
+        pending().await
+    }
+
+    async fn watch_use(&self, meter: &mut Meter) -> Infallible {
+        // Most very short tasks are over by now, and cost no sample and no alarm.
+        sleep(MOMENT).await;
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
+        let alarm = self.group.alarm().and_then(|alarm| unsafe { AsyncFd::register(alarm) }.ok());
+        loop {
+            meter.add(self.group.sample());
+            self.controls.usage.replace(Some(Usage {
+                id: self.order.id,
+                used: meter.used.clone(),
+                peak: meter.peak.clone(),
+            }));
+            if let Some(reason) = self.group.starved() {
+                self.controls.stop(reason);
+                self.signal(Signal::KILL);
+            }
+            select! {
+                () = sleep(self.group.pace()) => {}
+                () = ringing(alarm.as_ref()) => sleep(MOMENT).await,
+            }
+        }
+    }
+
+    /// The first process may not have entered the group yet.
+    fn signal(&self, signal: Signal) {
+        let mut members = self.group.members();
+        members.extend((!members.contains(&self.first)).then_some(self.first));
+        signal_each(members, signal);
+    }
+}
+
+/// Says whether there was anyone to signal.
+fn signal_each(processes: Vec<Pid>, signal: Signal) -> bool {
+    processes.into_iter().filter(|pid| kill_process(*pid, signal).is_ok()).count() > 0
+}
+
+async fn ringing(alarm: Option<&AsyncFd<OwnedFd>>) {
+    match alarm {
+        Some(alarm) => _ = alarm.readable().await.map(|mut ready| ready.clear_ready()),
+        None => pending().await,
+    }
+}

@@ -1,0 +1,188 @@
+//! The keeper: the parent of every container. It starts, limits, stops and reaps them, caps their logs, and writes their
+//! exits to disk. It knows nothing of the cluster, and does all this whether or not an agent is connected.
+//!
+//! It has one thread and must keep to one, because it forks.
+
+mod container;
+mod meter;
+mod output;
+mod reaper;
+mod records;
+mod spawn;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fs,
+    rc::Rc,
+    time::Duration,
+};
+
+use neap_messages::{ContainerId, Reason, node::Status};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    select,
+    signal::unix::{SignalKind, signal},
+    sync::mpsc::UnboundedSender,
+    task::{JoinHandle, LocalSet, spawn_local},
+    time::{sleep, timeout},
+};
+use tracing::info;
+
+use self::{container::Controls, reaper::Reaper, spawn::Spawner};
+use crate::{
+    Settings,
+    fault::{Doing, Fault},
+    isolation::{self, Isolator},
+    protocol::{self, FromKeeper, Kept, Order, ToKeeper},
+};
+
+/// How long a keeper that its agent started stays without agent or containers.
+const IDLE: Duration = Duration::from_secs(10);
+
+struct Keeper {
+    settings: Settings,
+    isolator: Box<dyn Isolator>,
+    spawner: Spawner,
+    reaper: Reaper,
+    /// Every container, until the agent says that its end is in the journal.
+    kept: RefCell<BTreeMap<ContainerId, Kept>>,
+    /// Those of them that have not ended.
+    live: RefCell<BTreeMap<ContainerId, Rc<Controls>>>,
+    agent: RefCell<Option<UnboundedSender<FromKeeper>>>,
+    closing: Cell<bool>,
+}
+
+/// Runs until SIGTERM or SIGINT, which stop every container, or with `until_idle` until nothing needs it.
+pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
+    let _lock = settings.dir.lock("keeper")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start a runtime")?;
+    LocalSet::new().block_on(&runtime, async {
+        let keeper = Keeper {
+            isolator: isolation::choose(&settings)?,
+            spawner: Spawner::new(&settings),
+            reaper: Reaper::start()?,
+            kept: RefCell::new(records::recover(&settings.dir)?),
+            live: RefCell::default(),
+            agent: RefCell::default(),
+            closing: false.into(),
+            settings,
+        };
+        Rc::new(keeper).serve(until_idle).await
+    })
+}
+
+impl Keeper {
+    async fn serve(self: Rc<Self>, until_idle: bool) -> Result<(), Fault> {
+        let mut terminate = signal(SignalKind::terminate()).doing("handle signals")?;
+        let mut interrupt = signal(SignalKind::interrupt()).doing("handle signals")?;
+        let listener = self.settings.dir.with_socket(|path| {
+            _ = fs::remove_file(path);
+            UnixListener::bind(path)
+        })?;
+        info!("keeping containers with isolation {}", self.isolator.kind());
+        let mut conversation: Option<JoinHandle<()>> = None;
+        loop {
+            select! {
+                Ok((socket, _)) = listener.accept() => {
+                    conversation.take().inspect(JoinHandle::abort);
+                    conversation = Some(spawn_local(self.clone().converse(socket)));
+                }
+                () = sleep(IDLE), if until_idle => {
+                    if self.agent.borrow().is_none() && self.live.borrow().is_empty() {
+                        break;
+                    }
+                }
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+        self.close().await;
+        // The agent hangs up once it has read all that was sent.
+        self.agent.take();
+        if let Some(conversation) = conversation {
+            _ = timeout(Duration::from_secs(1), conversation).await;
+        }
+        Ok(())
+    }
+
+    async fn close(&self) {
+        self.closing.set(true);
+        self.tell(FromKeeper::Closing);
+        self.live.borrow().values().for_each(|controls| controls.stop(Reason::NodeLost));
+        while !self.live.borrow().is_empty() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    async fn converse(self: Rc<Self>, socket: UnixStream) {
+        let (agent, mut incoming) = protocol::open(socket);
+        self.agent.replace(Some(agent));
+        let containers = self.kept.borrow().values().cloned().collect();
+        self.tell(FromKeeper::Hello { isolation: self.isolator.kind(), containers });
+        while let Some(message) = incoming.next().await {
+            self.obey(message);
+        }
+        self.agent.take();
+    }
+
+    fn obey(self: &Rc<Self>, message: ToKeeper) {
+        let each_live = |act: &dyn Fn(&Controls)| self.live.borrow().values().for_each(|controls| act(controls));
+        match message {
+            ToKeeper::Start(order) => self.start(order),
+            ToKeeper::Stop { id, reason } => _ = self.live.borrow().get(&id).inspect(|controls| controls.stop(reason)),
+            ToKeeper::Forget { id } => {
+                if !self.live.borrow().contains_key(&id) && self.kept.borrow_mut().remove(&id).is_some() {
+                    records::forget(&self.settings.dir, id);
+                }
+            }
+            ToKeeper::Measure => {
+                let containers =
+                    self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();
+                self.tell(FromKeeper::Measured { containers });
+            }
+            ToKeeper::Consumed { attempt, offsets } => each_live(&|controls| {
+                if controls.attempt == attempt {
+                    controls.reader.send_modify(|reader| reader.advance(offsets));
+                }
+            }),
+            ToKeeper::Following { job } => each_live(&|controls| {
+                if controls.attempt.job == job {
+                    controls.reader.send_modify(output::Reader::renew);
+                }
+            }),
+        }
+    }
+
+    fn start(self: &Rc<Self>, order: Order) {
+        let id = order.id;
+        if self.kept.borrow().contains_key(&id) {
+            return;
+        }
+        if self.closing.get() {
+            return self.tell(FromKeeper::Changed { id, status: Status::Declined });
+        }
+        let controls = Rc::new(Controls::new(order.attempt));
+        self.kept.borrow_mut().insert(id, Kept { id, attempt: order.attempt, size: order.size.clone(), status: None });
+        self.live.borrow_mut().insert(id, controls.clone());
+        let keeper = self.clone();
+        spawn_local(async move {
+            let ended = container::run(&keeper, &order, &controls).await;
+            keeper.live.borrow_mut().remove(&id);
+            keeper.update(id, ended);
+        });
+    }
+
+    fn update(&self, id: ContainerId, status: Status) {
+        if let Some(kept) = self.kept.borrow_mut().get_mut(&id) {
+            kept.status = Some(status.clone());
+            records::save(&self.settings.dir, kept);
+        }
+        self.tell(FromKeeper::Changed { id, status });
+    }
+
+    /// An agent that is not there learns everything from the next `Hello`.
+    fn tell(&self, message: FromKeeper) {
+        self.agent.borrow().as_ref().map(|agent| agent.send(message));
+    }
+}

@@ -1,0 +1,155 @@
+//! Starting a task's first process.
+//!
+//! Whatever can block, such as a folder on a dead file server or a FIFO as `--stdout`, happens in the child. The keeper
+//! does not wait for it: the child reports a failure through a pipe that a successful exec closes.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, PipeReader, PipeWriter, Write},
+    os::{
+        fd::OwnedFd,
+        unix::{fs::OpenOptionsExt, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use neap_messages::{Attempt, NodeName, codec, logs::Streams};
+use nix::unistd::{Uid, User};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit, setsid};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Settings,
+    fault::{Doing, Fault},
+    isolation::Group,
+    protocol::Order,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub struct Spawner {
+    node: NodeName,
+    account: Option<User>,
+    /// The limit on open files before the keeper raised its own.
+    open_files: Rlimit,
+}
+
+pub struct Forked {
+    pub pid: Pid,
+    /// Holds a [`Failure`], or nothing once the program runs.
+    pub verdict: PipeReader,
+    pub output: Streams<PipeReader>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    /// As a shell would report it: 127 for a program that is not found, 126 for one that cannot be run.
+    pub code: Option<i32>,
+    pub note: String,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { code: None, note: fault.to_string() }
+    }
+}
+
+impl Spawner {
+    pub fn new(settings: &Settings) -> Self {
+        let open_files = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+        Self { node: settings.name.clone(), account: User::from_uid(Uid::effective()).ok().flatten(), open_files }
+    }
+
+    pub fn fork(&self, order: &Order, size_file: &Path, group: &dyn Group) -> Result<Forked, Fault> {
+        let pipe = || io::pipe().doing("create a pipe");
+        let ((verdict, mut report), (stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?, pipe()?);
+        // Until the child has dropped the keeper's handlers, a signal meant for it would be swallowed.
+        mask_signals(libc::SIG_BLOCK);
+        // SAFETY: the keeper has one thread, so no lock is held in the child, which may do anything that the parent may.
+        let pid = unsafe { libc::fork() };
+        let forked = if pid < 0 { Err(io::Error::last_os_error()) } else { Ok(Pid::from_raw(pid)) };
+        if let Ok(None) = forked {
+            default_signals();
+        }
+        mask_signals(libc::SIG_UNBLOCK);
+        if let Some(pid) = forked.doing("fork")? {
+            return Ok(Forked { pid, verdict, output: Streams { stdout, stderr } });
+        }
+        let failure = match self.prepare(order, size_file, group, Streams { stdout: to_stdout, stderr: to_stderr }) {
+            Ok(mut command) => cannot_run(&order.launch.command[0], &command.exec()),
+            Err(fault) => fault.into(),
+        };
+        _ = report.write_all(&codec::encode(&failure));
+        // SAFETY: always safe to call. Unlike `exit`, it runs none of the keeper's clean-up.
+        unsafe { libc::_exit(127) }
+    }
+
+    /// Runs in the child.
+    fn prepare(
+        &self,
+        order: &Order,
+        size_file: &Path,
+        group: &dyn Group,
+        pipes: Streams<PipeWriter>,
+    ) -> Result<Command, Fault> {
+        let Order { attempt, launch, line, .. } = order;
+        setsid().doing("start a session")?;
+        set_parent_process_death_signal(Some(Signal::KILL)).doing("tie the task to its keeper")?;
+        let home = self.account.as_ref().map_or(Path::new("/"), |account| &account.dir);
+        let folder = launch.cwd.as_ref().map_or(home, Path::new);
+        env::set_current_dir(folder).at("enter the folder", folder)?;
+
+        let mut command = Command::new(&launch.command[0]);
+        command.args(&launch.command[1..]).stdin(File::open("/dev/null").doing("open /dev/null")?);
+        command.stdout(sink(launch.stdout.as_deref(), *attempt, pipes.stdout)?);
+        command.stderr(sink(launch.stderr.as_deref(), *attempt, pipes.stderr)?);
+        command.env_clear().env("PATH", DEFAULT_PATH).env("HOME", home);
+        command.envs(self.account.iter().map(|account| ("USER", &account.name))).envs(&launch.env);
+        command.env("NEAP_JOB", attempt.job.to_string()).env("NEAP_INDEX", attempt.index.to_string());
+        command.env("NEAP_ATTEMPT", attempt.number.to_string()).env("NEAP_NODE", self.node.as_str());
+        command
+            .env("NEAP_SIZE_FILE", size_file)
+            .env_remove("NEAP_LINE")
+            .envs(line.iter().map(|line| ("NEAP_LINE", line)));
+
+        group.enter()?;
+        setrlimit(Resource::Nofile, self.open_files).doing("restore the limit on open files")?;
+        Ok(command)
+    }
+}
+
+fn cannot_run(program: &str, error: &io::Error) -> Failure {
+    let missing = error.kind() == io::ErrorKind::NotFound;
+    let cause = if missing && !program.contains('/') { "no such program is on PATH".into() } else { error.to_string() };
+    Failure { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {program:?}: {cause}") }
+}
+
+/// A first attempt replaces the file, and later ones add to it. Appending also lets both streams share one file.
+fn sink(pattern: Option<&str>, attempt: Attempt, log: PipeWriter) -> Result<Stdio, Fault> {
+    let Some(pattern) = pattern else { return Ok(OwnedFd::from(log).into()) };
+    let path = pattern.replace("{job}", &attempt.job.to_string()).replace("{index}", &attempt.index.to_string());
+    let path = PathBuf::from(path.replace("{attempt}", &attempt.number.to_string()));
+    let fresh = attempt.number == 1 || pattern.contains("{attempt}");
+    let file = File::options().create(true).write(true).truncate(fresh).custom_flags(libc::O_APPEND).open(&path);
+    Ok(file.at("write to", &path)?.into())
+}
+
+fn mask_signals(how: libc::c_int) {
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set before `sigprocmask` reads it.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::sigprocmask(how, all.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// A signal that the keeper was started ignoring, by `nohup` say, would stay ignored across exec.
+fn default_signals() {
+    for signal in 1..=libc::SIGSYS {
+        // SAFETY: the default action involves no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}

@@ -1,0 +1,121 @@
+//! Between agent and keeper. An upgraded agent may meet an older keeper, so these change only as wire messages do.
+
+use std::{io, sync::Arc};
+
+use neap_messages::{
+    Attempt, ContainerId, JobId, Launch, Reason, Resources, codec,
+    logs::Streams,
+    node::{Isolation, Status, Usage},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    sync::mpsc,
+};
+
+const FRAME_BYTES: u32 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ToKeeper {
+    Start(Order),
+    Stop {
+        id: ContainerId,
+        reason: Reason,
+    },
+    /// Its end is in the journal.
+    Forget {
+        id: ContainerId,
+    },
+    Measure,
+    /// The reader of an attached task is done with everything before these offsets.
+    Consumed {
+        attempt: Attempt,
+        offsets: Streams<u64>,
+    },
+    Following {
+        job: JobId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub id: ContainerId,
+    pub attempt: Attempt,
+    pub size: Resources,
+    pub launch: Arc<Launch>,
+    pub line: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum FromKeeper {
+    /// The first message on every connection.
+    Hello {
+        isolation: Isolation,
+        containers: Vec<Kept>,
+    },
+    Changed {
+        id: ContainerId,
+        status: Status,
+    },
+    Measured {
+        containers: Vec<Usage>,
+    },
+    /// It is stopping every container, and will then exit.
+    Closing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    pub id: ContainerId,
+    pub attempt: Attempt,
+    pub size: Resources,
+    /// `None` while it is starting.
+    pub status: Option<Status>,
+}
+
+pub(crate) struct Incoming(BufReader<OwnedReadHalf>);
+
+/// Sending never blocks. What can wait in the channel is bounded by the number of containers.
+pub(crate) fn open<T: Serialize + Send + 'static>(socket: UnixStream) -> (mpsc::UnboundedSender<T>, Incoming) {
+    let (read, write) = socket.into_split();
+    let (sender, outgoing) = mpsc::unbounded_channel();
+    tokio::spawn(write_frames(write, outgoing));
+    (sender, Incoming(BufReader::new(read)))
+}
+
+async fn write_frames<T: Serialize>(
+    mut socket: OwnedWriteHalf,
+    mut outgoing: mpsc::UnboundedReceiver<T>,
+) -> io::Result<()> {
+    let mut messages = Vec::new();
+    while outgoing.recv_many(&mut messages, 256).await > 0 {
+        let mut frames = Vec::new();
+        for body in messages.drain(..).map(|message| codec::encode(&message)) {
+            frames.extend((body.len() as u32).to_be_bytes());
+            frames.extend(body);
+        }
+        socket.write_all(&frames).await?;
+    }
+    Ok(())
+}
+
+impl Incoming {
+    /// `None` when the other side has gone. A message from a newer release is skipped.
+    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        loop {
+            let length = self.0.read_u32().await.ok().filter(|length| *length <= FRAME_BYTES)?;
+            let mut body = vec![0; length as usize];
+            self.0.read_exact(&mut body).await.ok()?;
+            match codec::decode(&body) {
+                Ok(message) => return Some(message),
+                Err(error) => tracing::warn!("skipped a message between agent and keeper: {error}"),
+            }
+        }
+    }
+}

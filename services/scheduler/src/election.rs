@@ -1,0 +1,95 @@
+//! The scheduler's core, and who leads. The journal is the election: whoever's batch is stored next is the leader.
+
+use std::{mem, time::Duration};
+
+use neap_ledger::{Replica, StoreError};
+use neap_messages::{
+    Moment, Now, PeerName, Token,
+    inbox::{Envelope, ToScheduler},
+    journal::Entry,
+};
+
+use crate::{Effect, Settings, leader::Leader};
+
+/// A leader writes about twice a second, so this much silence means that it is gone.
+const TAKEOVER_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Scheduler {
+    name: PeerName,
+    instance: Token,
+    settings: Settings,
+    role: Role,
+}
+
+enum Role {
+    Standby { replica: Box<Replica>, last_batch: Moment },
+    Leader(Box<Leader>),
+}
+
+impl Role {
+    fn standby() -> Self {
+        Self::Standby { replica: Box::default(), last_batch: Moment::default() }
+    }
+}
+
+impl Scheduler {
+    pub fn new(name: PeerName, instance: Token, settings: Settings) -> Self {
+        Self { name, instance, settings, role: Role::standby() }
+    }
+
+    /// A leader's replica is ahead of the journal by the batches that it has yet to store.
+    pub fn replica(&self) -> &Replica {
+        match &self.role {
+            Role::Standby { replica, .. } => replica,
+            Role::Leader(leader) => leader.replica(),
+        }
+    }
+
+    pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Effect>, StoreError> {
+        let Role::Standby { replica, last_batch } = &mut self.role else { return Ok(Vec::new()) };
+        replica.absorb(entry)?;
+        // Only `CaughtUp` tells a silent leader from a store that is out of reach.
+        if *entry != Entry::CaughtUp {
+            *last_batch = now.mono;
+        } else if replica.ledger().leader().is_none() || now.mono.since(*last_batch) >= TAKEOVER_AFTER {
+            let leader = Leader::new(mem::take(replica), self.instance.advance(), self.settings.clone(), now);
+            self.role = Role::Leader(Box::new(leader));
+            let name = self.name.clone();
+            return Ok([vec![Effect::Lead], self.lead(now, |leader| leader.take_over(name))].concat());
+        }
+        Ok(Vec::new())
+    }
+
+    /// A standby ignores every message: all senders repeat themselves.
+    pub fn handle(&mut self, envelope: Envelope<ToScheduler>, now: Now) -> Vec<Effect> {
+        self.lead(now, |leader| leader.receive(envelope))
+    }
+
+    pub fn tick(&mut self, now: Now) -> Vec<Effect> {
+        self.lead(now, |_| ())
+    }
+
+    pub fn stored(&mut self, now: Now) -> Vec<Effect> {
+        self.lead(now, Leader::stored)
+    }
+
+    /// Nothing of the lost batches was told to anyone, so dropping the whole state undoes them.
+    pub fn fenced(&mut self) -> Vec<Effect> {
+        self.role = Role::standby();
+        vec![Effect::Follow]
+    }
+
+    pub fn resign(&mut self, now: Now) -> Vec<Effect> {
+        match self.role {
+            Role::Standby { .. } => vec![Effect::Retire],
+            Role::Leader(_) => self.lead(now, Leader::resign),
+        }
+    }
+
+    fn lead(&mut self, now: Now, act: impl FnOnce(&mut Leader)) -> Vec<Effect> {
+        match &mut self.role {
+            Role::Standby { .. } => Vec::new(),
+            Role::Leader(leader) => leader.step(now, act),
+        }
+    }
+}

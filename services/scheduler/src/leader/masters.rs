@@ -1,0 +1,91 @@
+//! Briefing a job's master, and carrying out its orders.
+
+use neap_ledger::{Job, Record};
+use neap_messages::{
+    Ask, AskId, Code, JobId, PeerName, Refusal, TaskIndex, limits,
+    master::{Brief, Order, Orders, Refused, Setback, Tenure},
+};
+
+use super::Leader;
+use crate::Effect;
+
+impl Leader {
+    pub(super) fn remind_masters(&mut self) {
+        self.due_jobs.extend(self.replica.ledger().need_master().iter().take(limits::PAGE_ITEMS));
+    }
+
+    pub(super) fn brief(&self, id: JobId) -> Option<Effect> {
+        let job = self.ledger().jobs().get(&id).filter(|job| job.needs_master())?;
+        let brief = Brief {
+            job: id,
+            tenure: job.tenure,
+            recovery: job.spec.recovery,
+            unasked: (!job.sealed).then(|| job.spec.work.clone()),
+            setbacks: job.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect(),
+        };
+        Some(Effect::ToMaster(PeerName::builtin(), brief.into()))
+    }
+
+    pub(super) fn obey(&mut self, master: PeerName, Orders { job, tenure, orders }: Orders) {
+        // A brief can cross with the job's end, and there is nothing to say about that.
+        if self.ledger().jobs().get(&job).is_none_or(|job| job.ended.is_some()) {
+            return;
+        }
+        let obeyed = self.admit(&master, job, tenure);
+        let obeyed = obeyed.and_then(|()| orders.into_iter().try_for_each(|order| self.order(job, order)));
+        if let Err(refusal) = obeyed {
+            self.tell(Effect::ToMaster(master, Refused { job, tenure, refusal }.into()));
+        }
+    }
+
+    fn admit(&mut self, master: &PeerName, id: JobId, tenure: Tenure) -> Result<(), Refusal> {
+        let job = self.ledger().job(id)?;
+        if *master != PeerName::builtin() {
+            return Err(Code::Denied.because(format!("job {id} is run by the built-in master")));
+        }
+        if tenure.generation == job.master_generation().next() {
+            self.write(Record::MasterChanged { job: id, tenure });
+        } else if job.tenure != Some(tenure) {
+            return Err(Code::Conflict.because(format!("another master has taken job {id} over")));
+        }
+        Ok(())
+    }
+
+    /// An order that has been carried out already, or that events have overtaken, does nothing.
+    fn order(&mut self, id: JobId, order: Order) -> Result<(), Refusal> {
+        let job = self.ledger().job(id)?;
+        let awaits = |index, attempt| job.undecided.contains(index) && job.history(index).attempts == attempt;
+        let record = match order {
+            _ if job.ended.is_some() => None,
+            Order::Ask { id: ask_id, ask } => new_ask(job, ask_id, ask)?,
+            Order::Seal if !job.unasked.is_empty() => {
+                return Err(Code::Invalid.because(format!("job {id} cannot be sealed while tasks have no ask")));
+            }
+            Order::Seal => (!job.sealed).then_some(Record::Sealed { job: id }),
+            Order::Retry { index, attempt } => awaits(index, attempt).then_some(Record::Retried { job: id, index }),
+            Order::GiveUp { index, attempt } => awaits(index, attempt).then_some(Record::GaveUp { job: id, index }),
+        };
+        record.into_iter().for_each(|record| self.write(record));
+        Ok(())
+    }
+}
+
+fn new_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {
+    if job.asks.contains_key(&id) {
+        return Ok(None);
+    }
+    ask.validate()?;
+    if job.sealed || !ask.tasks.is_subset(job.indices()) {
+        return Err(Code::Invalid.because(format!("job {} is sealed, or lacks the tasks of ask {id}", job.id)));
+    }
+    if job.asks.len() >= limits::ASKS_PER_JOB {
+        return Err(Code::TooLarge.because(format!("a job is limited to {} asks", limits::ASKS_PER_JOB)));
+    }
+    Ok(Some(Record::Asked { job: job.id, id, ask }))
+}
+
+fn setback(job: &Job, index: TaskIndex) -> Option<Setback> {
+    let history = job.history(index);
+    let reason = history.last.as_ref()?.exit.reason;
+    Some(Setback { index, attempt: history.attempts, reason, failures: history.failures })
+}

@@ -1,0 +1,196 @@
+//! The leading scheduler: group commit.
+//!
+//! Handlers call [`Leader::write`] and [`Leader::tell`]. A record changes the ledger at once, so the next check sees it,
+//! but what is told is held until the batch is stored. That goes for refusals too: they rest on state that a deposed
+//! leader only believes in.
+
+mod commands;
+mod masters;
+mod nodes;
+mod proposals;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+    time::Duration,
+};
+
+use neap_ledger::{Draft, Ledger, Record, Replica};
+use neap_messages::{
+    JobId, Moment, NodeName, Now, PeerName, Revision, Token,
+    inbox::{Envelope, ToScheduler},
+    limits,
+};
+
+use self::nodes::Link;
+use crate::{Effect, Settings};
+
+/// The pace of housekeeping, and of the batches by which an idle leader shows that it is alive.
+const PULSE: Duration = Duration::from_millis(450);
+/// A draft is sealed once past either size. One more input then still fits in a NATS message.
+const BATCH_BYTES: usize = 128 * 1024;
+const BATCH_EFFECTS: usize = 4096;
+/// With this many batches waiting for the store, input is dropped. Its senders will repeat it.
+const BACKLOG: usize = 32;
+/// The history also gives up old jobs while it holds more tasks than one job may have, but keeps this many.
+const HISTORY_FLOOR: usize = 20;
+
+pub struct Leader {
+    settings: Settings,
+    instance: Token,
+    replica: Replica,
+    now: Now,
+    draft: Option<Draft>,
+    held: Vec<Effect>,
+    /// The first is being written.
+    sealed: VecDeque<Sealed>,
+    writing: bool,
+    released: Vec<Effect>,
+    resigned: bool,
+    last_pulse: Moment,
+    last_stored: Moment,
+    /// Since when the journal has answered without a break. Silence from a node counts only from then.
+    connected_since: Moment,
+    links: BTreeMap<NodeName, Link>,
+    /// Those to be sent their state with the next batch, whether or not it changes.
+    due_nodes: BTreeSet<NodeName>,
+    due_jobs: BTreeSet<JobId>,
+}
+
+struct Sealed {
+    revision: Revision,
+    bytes: Vec<u8>,
+    effects: Vec<Effect>,
+}
+
+impl Leader {
+    pub fn new(replica: Replica, instance: Token, settings: Settings, now: Now) -> Self {
+        let links = replica.ledger().nodes().values().map(|node| (node.name.clone(), Link::inherited(node, now.mono)));
+        Self {
+            settings,
+            instance,
+            links: links.collect(),
+            replica,
+            now,
+            draft: None,
+            held: Vec::new(),
+            sealed: VecDeque::new(),
+            writing: false,
+            released: Vec::new(),
+            resigned: false,
+            last_pulse: now.mono,
+            last_stored: now.mono,
+            connected_since: now.mono,
+            due_nodes: BTreeSet::new(),
+            due_jobs: BTreeSet::new(),
+        }
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    /// Runs one handler, then moves the journal on.
+    pub fn step(&mut self, now: Now, act: impl FnOnce(&mut Self)) -> Vec<Effect> {
+        self.now = now;
+        act(self);
+        // Checked at every input, not only at ticks, which a full mailbox would delay.
+        if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_pulse) >= PULSE {
+            self.pulse();
+        }
+        if let Some(draft) = &self.draft
+            && (self.sealed.is_empty() || draft.bytes() >= BATCH_BYTES || self.held.len() >= BATCH_EFFECTS)
+        {
+            self.seal();
+        }
+        if let Some(next) = self.sealed.front_mut().filter(|_| !self.writing) {
+            self.writing = true;
+            self.released.push(Effect::Append(next.revision, mem::take(&mut next.bytes)));
+        }
+        mem::take(&mut self.released)
+    }
+
+    pub fn take_over(&mut self, name: PeerName) {
+        self.write(Record::TookOver { leader: name, instance: self.instance });
+        self.remind_masters();
+    }
+
+    pub fn resign(&mut self) {
+        self.write(Record::Resigned);
+        self.tell(Effect::Retire);
+        self.resigned = true;
+    }
+
+    pub fn receive(&mut self, Envelope { from, reply, message }: Envelope<ToScheduler>) {
+        if self.resigned || self.sealed.len() >= BACKLOG {
+            return;
+        }
+        match message {
+            ToScheduler::Command(command) => self.command(command, reply),
+            ToScheduler::Propose(proposals) => self.consider(from.name, proposals),
+            ToScheduler::Order(orders) => self.obey(from.name, orders),
+            ToScheduler::Register(register) => self.register(from.name.into(), register),
+            ToScheduler::Report(report) => self.report(&from.name.into(), report),
+            ToScheduler::Heartbeat(heartbeat) => _ = self.hear(&from.name.into(), heartbeat.session),
+        }
+    }
+
+    pub fn stored(&mut self) {
+        let batch = self.sealed.pop_front().expect("only a batch that was being written is stored");
+        self.writing = false;
+        self.released.extend(batch.effects);
+        if self.now.mono.since(self.last_stored) > 4 * PULSE {
+            self.connected_since = self.now.mono;
+        }
+        self.last_stored = self.now.mono;
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.replica.ledger()
+    }
+
+    /// Makes sure that there is a next batch.
+    fn begin(&mut self) {
+        self.draft.get_or_insert_with(|| self.replica.draft(self.instance, self.now.wall));
+    }
+
+    fn write(&mut self, record: Record) {
+        let draft = self.draft.get_or_insert_with(|| self.replica.draft(self.instance, self.now.wall));
+        self.replica.write(draft, record);
+    }
+
+    fn tell(&mut self, effect: Effect) {
+        self.begin();
+        self.held.push(effect);
+    }
+
+    fn seal(&mut self) {
+        let Some(mut draft) = self.draft.take() else { return };
+        let bytes = self.replica.seal(&draft);
+        let mut effects = mem::take(&mut self.held);
+        draft.changes.nodes.append(&mut self.due_nodes);
+        draft.changes.jobs.append(&mut self.due_jobs);
+        effects.extend(draft.changes.nodes.iter().filter_map(|node| self.assignments(node)));
+        effects.extend(draft.changes.jobs.iter().filter_map(|job| self.brief(*job)));
+        self.sealed.push_back(Sealed { revision: self.replica.revision(), bytes, effects });
+    }
+
+    fn pulse(&mut self) {
+        self.last_pulse = self.now.mono;
+        self.begin();
+        self.check_nodes();
+        self.remind_masters();
+        self.trim_history();
+    }
+
+    fn trim_history(&mut self) {
+        for _ in 0..BATCH_EFFECTS {
+            let jobs = self.ledger().finished().len();
+            let too_many_tasks = jobs > HISTORY_FLOOR && self.ledger().finished_tasks() > limits::TASKS_PER_JOB;
+            if jobs <= self.settings.history_jobs && !too_many_tasks {
+                break;
+            }
+            self.write(Record::ForgotOldest);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Keeping each node in step with the ledger, and noticing when one is gone.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use neap_ledger::{Container, Ledger, Node, Record};
+use neap_messages::{
+    Code, ContainerId, Exit, Generation, Moment, NodeName, Reason, Refusal, Resources, Start, codec, limits,
+    node::{
+        Assignment, Assignments, Confirm, ContainerReport, Group, NodeState, Register, Rejoin, Report, Session, Status,
+        Welcome,
+    },
+    shorten,
+};
+
+use super::Leader;
+use crate::Effect;
+
+/// Assignments are sent again when a node has made no progress for this long.
+const RESEND_AFTER: Duration = Duration::from_millis(400);
+/// More than one encoded assignment takes, and more than each counted resource adds to it.
+const ASSIGNMENT_BYTES: usize = 200;
+
+/// What is known of a node beyond the ledger. A new leader starts without it.
+pub(super) struct Link {
+    heard: Moment,
+    /// The generation that the node last said it had reached.
+    reached: Option<Generation>,
+    sent: Generation,
+    /// Since when `reached` has been behind without moving.
+    stalled_since: Moment,
+    /// The next page goes out even if it is empty.
+    asking: bool,
+}
+
+impl Link {
+    pub(super) fn inherited(node: &Node, now: Moment) -> Self {
+        Self { heard: now, reached: None, sent: node.generation, stalled_since: now, asking: false }
+    }
+
+    fn fresh(now: Moment) -> Self {
+        Self { heard: now, reached: Some(Generation(0)), sent: Generation(0), stalled_since: now, asking: false }
+    }
+}
+
+impl Leader {
+    pub(super) fn register(&mut self, name: NodeName, register: Register) {
+        let request = register.request;
+        let session = self.join(&name, register).into();
+        self.tell(Effect::ToNode(name, Welcome { request, session }.into()));
+    }
+
+    fn join(&mut self, name: &NodeName, Register { request, mut profile }: Register) -> Result<Session, Refusal> {
+        profile.offered.validate()?;
+        profile.physical.validate()?;
+        profile.version = shorten(&profile.version, 64);
+        match self.ledger().nodes().get(name).filter(|node| node.state == NodeState::Ready) {
+            Some(node) if node.request == request => return Ok(node.session),
+            Some(node) if node.profile.identity != profile.identity => {
+                return Err(Code::Conflict.because(format!("another agent is running as {name}: choose another name")));
+            }
+            Some(_) | None => {}
+        }
+        self.write(Record::NodeJoined { node: name.clone(), request, profile });
+        self.links.insert(name.clone(), Link::fresh(self.now.mono));
+        Ok(self.ledger().nodes()[name].session)
+    }
+
+    /// Notes a sign of life. If the session is over, tells the node so.
+    pub(super) fn hear(&mut self, name: &NodeName, session: Session) -> Option<&mut Link> {
+        if !self.ledger().nodes().get(name).is_some_and(|node| node.is_in(session)) {
+            self.tell(Effect::ToNode(name.clone(), Rejoin { session }.into()));
+            return None;
+        }
+        let link = self.links.get_mut(name)?;
+        link.heard = self.now.mono;
+        Some(link)
+    }
+
+    pub(super) fn report(&mut self, name: &NodeName, report: Report) {
+        let now = self.now.mono;
+        let Some(link) = self.hear(name, report.session) else { return };
+        if Some(report.generation) > link.reached && report.generation <= link.sent {
+            (link.reached, link.stalled_since) = (Some(report.generation), now);
+        }
+        let ready_for_more = link.reached == Some(link.sent);
+        let Node { generation, state, .. } = self.ledger().nodes()[name];
+        if ready_for_more && report.generation < generation {
+            self.due_nodes.insert(name.clone());
+            self.begin();
+        }
+        if !report.needs_confirming() || report.containers.len() > limits::PAGE_ITEMS {
+            return;
+        }
+        if report.closing && state == NodeState::Ready {
+            self.write(Record::NodeStopped { node: name.clone() });
+        }
+        report.containers.into_iter().for_each(|container| self.take_note(name, container));
+        let confirm = Confirm { session: report.session, number: report.number, generation };
+        self.tell(Effect::ToNode(name.clone(), confirm.into()));
+    }
+
+    /// A report about a container that is not on the node's books is a repeat, or is late.
+    fn take_note(&mut self, node: &NodeName, ContainerReport { id, status }: ContainerReport) {
+        let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
+            return;
+        };
+        match status {
+            Status::Running { start } => self.note_start(id, start),
+            Status::Ended { start, exit } => {
+                start.into_iter().for_each(|start| self.note_start(id, start));
+                self.write(Record::Ended { container: id, exit: bounded(exit) });
+            }
+            Status::Declined if container.start.is_none() => self.write(Record::Declined { container: id }),
+            Status::Declined => {
+                self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });
+            }
+        }
+    }
+
+    fn note_start(&mut self, id: ContainerId, start: Start) {
+        if self.ledger().containers()[&id].start.is_none() {
+            self.write(Record::Started { container: id, start });
+        }
+    }
+
+    /// Gives up on silent nodes, and repeats what the others have not acknowledged.
+    pub(super) fn check_nodes(&mut self) {
+        let mut lost = Vec::new();
+        for node in self.replica.ledger().nodes().values().filter(|node| is_expected(node)) {
+            let link = self.links.get_mut(&node.name).expect("every node has a link");
+            // Counted up to the last stored batch: until then, this scheduler certainly led and was connected.
+            let silence = self.last_stored.since(link.heard.max(self.connected_since));
+            if silence > self.settings.node_timeout.max(node.profile.heartbeat.duration().saturating_mul(3)) {
+                lost.push(node.name.clone());
+            } else if link.reached != Some(node.generation) && self.now.mono.since(link.stalled_since) >= RESEND_AFTER {
+                // Without word from the node, send no containers: its answer will say where to begin.
+                link.sent = link.reached.unwrap_or(link.sent);
+                link.stalled_since = self.now.mono;
+                self.due_nodes.insert(node.name.clone());
+                link.asking = true;
+            }
+        }
+        lost.into_iter().take(limits::PAGE_ITEMS).for_each(|node| self.write(Record::NodeLost { node }));
+    }
+
+    /// The next page of what a node has not been sent.
+    pub(super) fn assignments(&mut self, name: &NodeName) -> Option<Effect> {
+        let node = self.replica.ledger().nodes().get(name).filter(|node| is_expected(node))?;
+        let link = self.links.get_mut(name)?;
+        if !std::mem::take(&mut link.asking) && link.sent == node.generation {
+            return None;
+        }
+        if link.reached == Some(link.sent) {
+            link.stalled_since = self.now.mono;
+        }
+        let page = page(self.replica.ledger(), node, link.sent);
+        link.sent = page.generation;
+        Some(Effect::ToNode(name.clone(), page.into()))
+    }
+}
+
+/// Whether the node ought to be there. One that was shut down is not missed, unless it still owes reports.
+fn is_expected(node: &Node) -> bool {
+    match node.state {
+        NodeState::Ready => true,
+        NodeState::Stopped => !node.containers.is_empty(),
+        NodeState::Lost | NodeState::Unknown => false,
+    }
+}
+
+fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
+    let mut groups = BTreeMap::new();
+    let (mut generation, mut bytes) = (node.generation, 0);
+    for (changed, id) in node.containers.range(base.next()..) {
+        if bytes > limits::PAGE_BYTES {
+            generation = Generation(changed.0 - 1);
+            break;
+        }
+        let container = &ledger.containers()[id];
+        let group = groups.entry((container.attempt.job, container.ask)).or_insert_with(|| {
+            let launch = ledger.jobs()[&container.attempt.job].asks[&container.ask].ask.launch.clone();
+            bytes += codec::encode(&launch).len();
+            Group { launch, containers: Vec::new() }
+        });
+        group.containers.push(assignment(container));
+        bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted.counted.len());
+    }
+    let complete = generation == node.generation;
+    Assignments { session: node.session, base, generation, complete, groups: groups.into_values().collect() }
+}
+
+fn assignment(container: &Container) -> Assignment {
+    let Container { id, attempt, generation, class, version, stop, .. } = *container;
+    let (size, started) = (container.sizes.granted.clone(), container.start.is_some());
+    Assignment { id, attempt, generation, class, version, size, started, stop }
+}
+
+/// Keeps a faulty node from filling the journal.
+fn bounded(exit: Exit) -> Exit {
+    let note = exit.note.map(|note| shorten(&note, limits::NOTE_BYTES));
+    Exit { note, peak: exit.peak.map(|peak| Resources::new(peak.cpu, peak.mem)), ..exit }
+}

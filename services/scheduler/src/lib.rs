@@ -1,0 +1,52 @@
+//! The cluster's single writer. It checks each input against the ledger, journals what it accepts, and only then tells
+//! anyone. It holds no policy: planners choose nodes, and masters choose what to retry.
+
+mod actor;
+mod election;
+mod leader;
+
+use std::time::Duration;
+
+use neap_messages::{
+    NodeName, PeerName, Refusal, Revision,
+    command::Receipt,
+    inbox::{ReplyTo, ToMaster, ToNode, ToPlanner},
+};
+
+pub use crate::{
+    actor::{Resign, SchedulerActor},
+    election::Scheduler,
+};
+
+/// How often a core wants [`Scheduler::tick`].
+pub const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The silence after which a node is lost. It is stretched to three of the node's heartbeats.
+    pub node_timeout: Duration,
+    /// How many finished jobs the history holds.
+    pub history_jobs: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { node_timeout: Duration::from_secs(10), history_jobs: 10_000 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Store this batch, then call [`Scheduler::stored`] or [`Scheduler::fenced`].
+    Append(Revision, Vec<u8>),
+    /// Stop following the journal.
+    Lead,
+    /// Follow the journal again, from a reset.
+    Follow,
+    /// The resignation is stored.
+    Retire,
+    ToNode(NodeName, ToNode),
+    ToPlanner(PeerName, ToPlanner),
+    ToMaster(PeerName, ToMaster),
+    Reply(ReplyTo, Result<Receipt, Refusal>),
+}
