@@ -1,1 +1,16 @@
+//! All of neap's cores in virtual time.
+//!
+//! The scheduler, planner, master, admin and agent here are the real ones, and their messages are really encoded. The
+//! network, the store and the keepers are models. All chance comes from one seed, so a run can be replayed.
 
+mod control;
+mod machine;
+mod network;
+mod watchdog;
+mod world;
+
+pub use crate::{
+    machine::task,
+    network::{Address, Faults},
+    world::Sim,
+};

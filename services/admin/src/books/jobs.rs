@@ -22,7 +22,7 @@ impl Books {
         }
     }
 
-    /// For cancelling, a name must leave no doubt.
+    /// For cancelling, a name means the one unfinished job of that name.
     pub fn find_to_cancel(&self, caller: &Caller, job: &JobRef) -> Result<JobId, Refusal> {
         let unfinished: Vec<JobId> = match job {
             JobRef::Id(_) => Vec::new(),
@@ -35,7 +35,7 @@ impl Books {
             let ids = shorten(&ids.join(", "), 200);
             return Err(Code::Ambiguous.because(format!("{job} names the unfinished jobs {ids}: cancel them by id")));
         }
-        self.find(caller, job).map(|job| job.id)
+        unfinished.first().copied().map_or_else(|| self.find(caller, job).map(|job| job.id), Ok)
     }
 
     fn named(&self, caller: &Caller, name: &JobName) -> impl Iterator<Item = &Job> + use<'_> {

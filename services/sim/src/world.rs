@@ -1,0 +1,257 @@
+//! A whole cluster, and what a test can do to it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use neap_admin::Books;
+use neap_ledger::Ledger;
+use neap_master::Master;
+use neap_messages::{
+    Attempt, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
+    codec::Format,
+    command::{Action, Caller, Command, Receipt},
+    event::Event,
+    inbox::{ReplyTo, ToScheduler},
+    node::{Isolation, NodeState, Profile},
+    planner::{Place, Proposal, Proposals, Rejection},
+    subject::Role,
+};
+
+use crate::{
+    control::Control,
+    machine::Machine,
+    network::{Address, Faults, Happening, Network, address},
+    watchdog::Watchdog,
+};
+
+/// No wait in a test is meant to take this long.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Sim {
+    network: Network,
+    control: Control,
+    machines: BTreeMap<NodeName, Machine>,
+    watchdog: Watchdog,
+    /// For nodes that are added from now on.
+    pub heartbeat: Millis,
+    /// Who sends the commands.
+    pub caller: Caller,
+}
+
+impl Sim {
+    /// One scheduler, the built-in master and admin's books. Planners and nodes are for the test to add.
+    pub fn new(seed: u64) -> Self {
+        Self::with_settings(seed, neap_scheduler::Settings::default())
+    }
+
+    pub fn with_settings(seed: u64, settings: neap_scheduler::Settings) -> Self {
+        let mut network = Network::new(seed);
+        let mut control = Control::new(&mut network);
+        control.settings = settings;
+        control.start_scheduler(0, &mut network);
+        network.schedule(Duration::ZERO, Happening::Tick);
+        let caller = Caller { name: address(Role::User, "user").name.into(), operator: false };
+        Self {
+            network,
+            control,
+            machines: BTreeMap::new(),
+            watchdog: Watchdog::default(),
+            heartbeat: Millis::secs(1),
+            caller,
+        }
+    }
+
+    /// The acknowledged state.
+    pub fn ledger(&self) -> &Ledger {
+        self.control.books.ledger()
+    }
+
+    pub fn books(&self) -> &Books {
+        &self.control.books
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.control.events
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.network.now().mono.0
+    }
+
+    /// Every process that was ever started, in order.
+    pub fn starts(&self) -> &[Attempt] {
+        &self.watchdog.starts
+    }
+
+    /// What really runs on a node, whatever the ledger says.
+    pub fn running_on(&self, node: &NodeName) -> Vec<Attempt> {
+        self.machines[node].running()
+    }
+
+    /// Every job has ended, and no node holds on to anything.
+    pub fn is_at_rest(&self) -> bool {
+        self.ledger().jobs().values().all(|job| job.ended.is_some()) && self.machines.values().all(Machine::is_empty)
+    }
+
+    pub fn faults(&mut self) -> &mut Faults {
+        &mut self.network.faults
+    }
+
+    pub fn cut_off(&mut self, role: Role, name: &str) {
+        self.faults().cut_off.insert(address(role, name));
+    }
+
+    /// Starts `scheduler-<number>`, killing the one that had the name.
+    pub fn start_scheduler(&mut self, number: usize) {
+        self.control.start_scheduler(number, &mut self.network);
+    }
+
+    pub fn start_planner(&mut self, number: usize) {
+        self.control.start_planner(number, &mut self.network);
+    }
+
+    pub fn restart_master(&mut self) {
+        self.control.master = Master::new(self.network.token());
+    }
+
+    /// Returns once it has joined.
+    pub fn add_node(&mut self, name: &str, offered: Resources) -> NodeName {
+        let name: NodeName = address(Role::Node, name).name.into();
+        let (identity, physical, isolation) = (self.network.token(), offered.clone(), Isolation::Unknown);
+        let profile =
+            Profile { identity, version: "sim".into(), isolation, physical, offered, heartbeat: self.heartbeat };
+        self.machines.insert(name.clone(), Machine::new(name.clone(), profile));
+        self.start_agent(&name);
+        self.run_until(|sim| sim.ledger().nodes().get(&name).is_some_and(|node| node.state == NodeState::Ready));
+        name
+    }
+
+    pub fn kill_agent(&mut self, node: &NodeName) {
+        self.on(node, |machine, _| machine.kill_agent());
+    }
+
+    /// Kills the one that is running, if any.
+    pub fn start_agent(&mut self, node: &NodeName) {
+        self.on(node, Machine::start_agent);
+    }
+
+    pub fn restart_agent_offering(&mut self, node: &NodeName, offered: Resources) {
+        self.on(node, |machine, _| machine.profile.offered = offered);
+        self.start_agent(node);
+    }
+
+    pub fn reboot(&mut self, node: &NodeName) {
+        self.watchdog.pardon_unreported(self.control.books.ledger(), node);
+        self.on(node, Machine::reboot);
+    }
+
+    pub fn submit(&mut self, job: JobSpec) -> JobId {
+        self.command(Action::Submit { job }).expect("the job is valid").job.expect("a submit makes a job")
+    }
+
+    pub fn cancel(&mut self, job: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {
+        self.command(Action::Cancel { job, tasks })
+    }
+
+    /// Sends the command until it is answered, as the command line does.
+    pub fn command(&mut self, action: Action) -> Result<Receipt, Refusal> {
+        let request = self.network.token();
+        let reply = ReplyTo { subject: request.to_string(), format: Format::MessagePack };
+        let command = ToScheduler::from(Command { request, caller: self.caller.clone(), action });
+        self.repeat(&address(Role::Admin, "admin"), &command, Some(&reply), |sim| {
+            sim.control.replies.contains_key(&reply.subject)
+        });
+        self.control.replies.remove(&reply.subject).expect("it has been answered")
+    }
+
+    /// Acts as a planner, and returns the verdict on each proposal.
+    pub fn propose(&mut self, places: &[Place]) -> Vec<Result<(), Rejection>> {
+        let batch = self.network.token();
+        let proposals =
+            ToScheduler::from(Proposals { batch, proposals: places.iter().cloned().map(Proposal::Place).collect() });
+        self.repeat(&address(Role::Planner, "test"), &proposals, None, |sim| !sim.control.answers.is_empty());
+        let mut verdicts = vec![Ok(()); places.len()];
+        for rejected in self.control.answers.drain(..).flat_map(|answer| answer.rejected) {
+            verdicts[rejected.proposal] = Err(rejected.reason);
+        }
+        verdicts
+    }
+
+    /// Sends one message to the scheduler, as anyone.
+    pub fn inject(&mut self, from: &Address, message: impl Into<ToScheduler>) {
+        self.network.send(from, None, &message.into(), None);
+    }
+
+    fn repeat(
+        &mut self,
+        from: &Address,
+        message: &ToScheduler,
+        reply: Option<&ReplyTo>,
+        answered: impl Fn(&Self) -> bool,
+    ) {
+        let deadline = self.elapsed() + PATIENCE;
+        while !answered(self) {
+            assert!(self.elapsed() < deadline, "the scheduler never answered");
+            self.network.send(from, None, message, reply.cloned());
+            self.run(Duration::from_millis(200), &answered);
+        }
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        self.run(time, |_| false);
+    }
+
+    /// Returns how long it took.
+    #[track_caller]
+    pub fn run_until(&mut self, condition: impl Fn(&Self) -> bool) -> Duration {
+        let began = self.elapsed();
+        self.run(PATIENCE, &condition);
+        assert!(condition(self), "it did not come about within {PATIENCE:?}");
+        self.elapsed() - began
+    }
+
+    fn run(&mut self, time: Duration, until: impl Fn(&Self) -> bool) {
+        let deadline = self.elapsed() + time;
+        while !until(self)
+            && let Some(happening) = self.network.next(deadline)
+        {
+            self.step(happening);
+        }
+    }
+
+    fn step(&mut self, happening: Happening) {
+        match happening {
+            Happening::Packet(packet) => match packet.recipient.clone().filter(|_| packet.to == Role::Node) {
+                Some(node) => self.on(&node.into(), |machine, network| {
+                    if network.reaches(&machine.address()) {
+                        machine.receive(packet.open().message, network);
+                    }
+                }),
+                None => self.control.receive(&packet, &mut self.network),
+            },
+            Happening::Tick => {
+                self.control.tick(&mut self.network);
+                self.machines.values_mut().for_each(|machine| machine.tick(&mut self.network));
+                self.network.schedule(neap_node::agent::TICK, Happening::Tick);
+            }
+            Happening::Append { scheduler, life, revision, batch } => {
+                self.control.append(scheduler, life, revision, batch, &mut self.network);
+                self.watchdog.check(self.control.books.ledger());
+            }
+            Happening::Announce => self.control.read_journal(&mut self.network),
+            Happening::ToKeeper { node, link, message } => {
+                self.on(&node, |machine, network| machine.obey(link, message, network))
+            }
+            Happening::FromKeeper { node, link, message } => {
+                self.on(&node, |machine, network| machine.hear_keeper(link, message, network));
+            }
+            Happening::Exit { node, id } => self.on(&node, |machine, network| machine.exit(id, network)),
+        }
+    }
+
+    fn on(&mut self, node: &NodeName, act: impl FnOnce(&mut Machine, &mut Network)) {
+        if let Some(machine) = self.machines.get_mut(node) {
+            act(machine, &mut self.network);
+            machine.starts.drain(..).for_each(|(id, attempt)| self.watchdog.saw_start(id, attempt));
+        }
+    }
+}

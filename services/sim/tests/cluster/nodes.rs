@@ -1,0 +1,105 @@
+use neap_messages::{Millis, NodeName, Reason, node::NodeState, subject::Role};
+
+use super::*;
+
+fn node(number: u32) -> NodeName {
+    format!("node-{number}").parse().unwrap()
+}
+
+#[test]
+fn a_silent_node_is_lost_and_its_task_runs_elsewhere_without_spending_a_retry() {
+    let mut sim = cluster(&[1, 2]);
+    let job = sim.submit(array(1, 1, FOREVER));
+    sim.run_until(|sim| running(sim, job) == 1);
+
+    sim.cut_off(Role::Node, "node-1");
+    let waited = sim.run_until(|sim| view(sim, job, 0).attempt == 2);
+    assert!((secs(9)..secs(12)).contains(&waited), "{waited:?}");
+    let task = view(&sim, job, 0);
+    assert_eq!((task.node, task.reason), (Some(node(2)), Some(Reason::NodeLost)));
+    assert_eq!(sim.running_on(&node(1)).len(), 1);
+
+    sim.faults().cut_off.clear();
+    sim.run_for(secs(3));
+    assert_eq!(sim.ledger().nodes()[&node(1)].state, NodeState::Ready);
+    assert_eq!((sim.running_on(&node(1)).len(), sim.running_on(&node(2)).len()), (0, 1));
+}
+
+#[test]
+fn a_returning_node_starts_new_work_only_when_its_stale_containers_have_gone() {
+    let mut sim = cluster(&[1]);
+    let job = sim.submit(array(1, 1, FOREVER));
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.cut_off(Role::Node, "node-1");
+    sim.run_for(secs(15));
+
+    sim.faults().cut_off.clear();
+    sim.run_until(|sim| view(sim, job, 0).attempt == 2);
+    assert_eq!(sim.running_on(&node(1)).iter().map(|attempt| attempt.number).collect::<Vec<_>>(), [2]);
+    assert_eq!(sim.ledger().jobs()[&job].turn(TaskIndex(0)), 2);
+}
+
+#[test]
+fn with_requeue_off_a_lost_task_fails() {
+    let mut sim = cluster(&[1, 2]);
+    let mut spec = array(1, 1, FOREVER);
+    spec.recovery.requeue = false;
+    let job = sim.submit(spec);
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.reboot(&node(1));
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!((state(&sim, job), view(&sim, job, 0).reason), (State::Failed, Some(Reason::NodeLost)));
+}
+
+#[test]
+fn a_node_with_a_slow_heartbeat_is_not_lost() {
+    let mut sim = cluster(&[]);
+    sim.heartbeat = Millis::secs(60);
+    sim.add_node("node-1", room(1));
+    sim.run_for(secs(300));
+    assert_eq!(sim.events().len(), 2, "{:?}", sim.events());
+}
+
+#[test]
+fn silence_does_not_count_while_the_scheduler_is_cut_off() {
+    let mut sim = cluster(&[1]);
+    let job = sim.submit(array(1, 1, FOREVER));
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.cut_off(Role::Scheduler, "scheduler-0");
+    sim.run_for(secs(60));
+    sim.faults().cut_off.clear();
+    sim.run_for(secs(30));
+    assert_eq!((running(&sim, job), sim.starts().len()), (1, 1));
+}
+
+#[test]
+fn a_node_that_has_shrunk_declines_and_the_task_keeps_its_first_attempt() {
+    let mut sim = cluster(&[4]);
+    sim.kill_agent(&node(1));
+    let job = sim.submit(array(1, 3, FOREVER));
+    sim.run_until(|sim| sim.ledger().containers().len() == 1);
+    sim.add_node("node-2", room(4));
+
+    sim.restart_agent_offering(&node(1), room(2));
+    sim.run_until(|sim| running(sim, job) == 1);
+    let task = view(&sim, job, 0);
+    assert_eq!((task.node, task.attempt, task.reason), (Some(node(2)), 1, None));
+}
+
+#[test]
+fn a_node_with_five_thousand_containers_rejoins() {
+    let mut sim = cluster(&[]);
+    sim.add_node("node-1", Resources::new(Cpu::cores(8), Memory::gib(5000)));
+    let (long, short) = (sim.submit(array(4000, 1, FOREVER)), sim.submit(array(1000, 1, secs(3))));
+    sim.run_until(|sim| running(sim, long) + running(sim, short) == 5000);
+
+    sim.kill_agent(&node(1));
+    sim.run_for(secs(4));
+    sim.start_agent(&node(1));
+    sim.run_for(secs(1));
+    assert_eq!((running(&sim, long), state(&sim, short)), (4000, State::Succeeded));
+    assert_eq!((sim.running_on(&node(1)).len(), sim.starts().len()), (4000, 5000));
+
+    sim.cancel(long, None).unwrap();
+    assert!(sim.run_until(Sim::is_at_rest) < secs(1));
+}

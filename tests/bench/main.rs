@@ -1,0 +1,74 @@
+//! `make bench`: a release build on a real local cluster, beside the same work with no scheduler at all.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant, SystemTime},
+};
+
+use neap_harness::{Cluster, Running, eventually, nats_server};
+
+const NEAP: &str = env!("CARGO_BIN_EXE_neap");
+const TASKS: u32 = 2000;
+
+fn main() {
+    let cluster = up("");
+    let version = Running::start(cluster.program(nats_server()).arg("--version")).finish().ok();
+    println!("{}, isolation {}", version.trim(), cluster.json("nodes")["nodes"][0]["isolation"]);
+    println!("{:<52} {:>9} {:>9} {:>9}  runs", "", "median", "least", "most");
+
+    let per_second = |time: Duration| f64::from(TASKS) / time.as_secs_f64();
+    report("2,000 x true on 8 slots, tasks a second", 5, || per_second(array(&cluster, TASKS)));
+    let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 true");
+    report("  with xargs -P 8", 5, || per_second(time(|| cluster.shell(&xargs).ok())));
+
+    let stamp = "date +%s%N > stamp";
+    report("submit to start, ms", 41, || start_delay(&cluster, || cluster.submit("", stamp)));
+    let mut xargs = cluster.program("xargs");
+    xargs.args(["sh", "-c", stamp]);
+    report("  with xargs", 41, || start_delay(&cluster, || Running::start(&mut xargs).finish().ok()));
+    drop(cluster);
+
+    for heartbeat in ["1s", "60s"] {
+        let cluster = up(&format!("--heartbeat {heartbeat}"));
+        report(&format!("200 x true with a heartbeat of {heartbeat}, ms"), 9, || millis(array(&cluster, 200)));
+    }
+    report("up to first task done, ms", 9, || {
+        let cluster = Cluster::new(NEAP);
+        millis(time(|| (cluster.neap("up").ok(), cluster.neap("run -- true").ok())))
+    });
+}
+
+fn up(options: &str) -> Cluster {
+    let cluster = Cluster::new(NEAP);
+    cluster.neap(&format!("up --cpu 8 --mem 4G {options}")).ok();
+    cluster
+}
+
+fn array(cluster: &Cluster, tasks: u32) -> Duration {
+    time(|| cluster.neap(&format!("wait {}", cluster.neap(&format!("submit --array 1-{tasks} -- true")).ok())).ok())
+}
+
+/// From before the command is started until the task's own reading of the clock.
+fn start_delay(cluster: &Cluster, start: impl FnOnce() -> String) -> f64 {
+    cluster.write("stamp", "");
+    sleep(Duration::from_millis(100));
+    let began = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970");
+    start();
+    millis(Duration::from_nanos(eventually("the task has run", || cluster.read("stamp").trim().parse().ok())) - began)
+}
+
+fn time<T>(work: impl FnOnce() -> T) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+fn report(name: &str, runs: usize, measure: impl FnMut() -> f64) {
+    let mut figures: Vec<f64> = std::iter::repeat_with(measure).take(runs).collect();
+    figures.sort_by(f64::total_cmp);
+    println!("{name:<52} {:>9.1} {:>9.1} {:>9.1}  {runs:>4}", figures[runs / 2], figures[0], figures[runs - 1]);
+}

@@ -1,0 +1,148 @@
+use super::*;
+
+#[test]
+fn json_has_the_promised_fields() {
+    let cluster = up("");
+    assert_eq!(cluster.json("submit --name first --queue batch --array 1-2 --cpu 3 -- sleep 1000"), json!({ "id": 1 }));
+    cluster.started("1/1");
+
+    let status = cluster.json("status first");
+    let counts = json!({ "pending": 1, "running": 1, "succeeded": 0, "failed": 0, "cancelled": 0 });
+    assert_eq!(pick(&status, "id name queue state counts"), json!([1, "first", "batch", "running", counts]));
+    assert_eq!(status["owner"], cluster.shell("id -un").ok().trim());
+    let [running, pending] = [&status["tasks"][0], &status["tasks"][1]];
+    assert_eq!(
+        pick(running, "index line attempt node class ended reason"),
+        json!([1, null, 1, "node-1", "guaranteed", null, null])
+    );
+    assert!(running["started"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+    assert_eq!(
+        pick(pending, "state node pid use peak started exit_code signal"),
+        json!(["pending", null, null, null, null, null, null, null])
+    );
+    assert_eq!(pending["wanted"], running["size"]);
+
+    let listed = &cluster.json("ps")["jobs"][0];
+    assert_eq!((&listed["counts"], listed.get("tasks")), (&counts, None));
+
+    let node = &cluster.json("nodes")["nodes"][0];
+    pick(node, "version isolation physical held reserved opportunistic use foreign");
+    assert_eq!(pick(node, "name state allocated"), json!(["node-1", "ready", running["size"]]));
+    assert_eq!(node["capacity"], json!({ "cpu_millis": 4000, "mem_bytes": 2u64 << 30, "resources": {} }));
+    assert_eq!(node["offered"], node["capacity"]);
+}
+
+#[test]
+fn wait_says_whether_all_jobs_succeeded_or_that_time_ran_out() {
+    let cluster = up("");
+    let [good, bad, slow] = ["true", "false", UNTIL_GO].map(|script| cluster.submit("", script));
+    cluster.neap(&format!("wait {good}")).ok();
+    cluster.neap(&format!("wait {good} {bad}")).exits(1, "job 2 failed");
+    cluster.neap(&format!("wait {slow} --timeout 200ms")).exits(124, "job 3 has not ended");
+    cluster.write("go", "");
+    assert_eq!(cluster.json(&format!("wait {slow} {good}"))["jobs"][0]["state"], "succeeded");
+}
+
+#[test]
+fn a_name_means_the_newest_job_and_cancel_refuses_to_guess() {
+    let cluster = up("");
+    let [older, newer] = [(); 2].map(|()| cluster.submit("--name nightly", "sleep 1000"));
+    assert_eq!(cluster.json("status nightly")["id"].to_string(), newer);
+    cluster.neap("cancel nightly").exits(1, "unfinished jobs 1, 2");
+    cluster.neap(&format!("cancel {newer}")).ok();
+    cluster.neap(&format!("wait {newer}")).exits(1, "cancelled");
+
+    assert_eq!(cluster.json("cancel nightly")["cancelled"][0]["id"].to_string(), older);
+    cluster.neap(&format!("wait {older}")).exits(1, "cancelled");
+    assert!(cluster.neap("cancel nightly").ok().contains("nothing was left"));
+}
+
+#[test]
+fn cancelling_one_task_leaves_the_others() {
+    let cluster = up("");
+    cluster.submit("--array 1-3", UNTIL_GO);
+    cluster.started("1/2");
+    cluster.neap("cancel 1/9 1/2").exits(1, "job 1 has no task 9");
+    cluster.task_when("1/2", |task| task["state"] == "cancelled");
+    cluster.write("go", "");
+    cluster.neap("wait 1").exits(1, "2 succeeded, 1 cancelled");
+    assert_eq!(cluster.json("status 1 --state cancelled")["tasks"][0]["index"], 2);
+}
+
+#[test]
+fn ps_and_why_say_what_a_job_waits_for() {
+    let cluster = up("");
+    cluster.neap("submit --priority 9 --mem 64G -- true").exits(0, "warning: no node can run this job");
+    cluster.neap("submit --node elsewhere -- true").exits(0, "there is no node named elsewhere");
+    cluster.started(&cluster.submit("--mem 1.5G", "sleep 1000"));
+    assert_eq!(cluster.neap("submit --mem 1G -- true").stderr, "");
+
+    let table = cluster.neap("ps").ok();
+    assert!(table.contains("1 node is too small in memory") && table.contains("too little memory free"), "{table}");
+    assert!(cluster.neap("why 1").ok().contains("needs 1 CPU, 64G"));
+    assert!(cluster.neap("why 4").ok().contains("the most that a node has free is 3 CPUs, 512M"));
+}
+
+#[test]
+fn why_gives_the_exit_and_the_end_of_stderr_as_harmless_text() {
+    let cluster = up("");
+    cluster.run("", r"seq 5000 >&2; printf '\033[2Jthe cause\n' >&2; exit 4").exits(4, "");
+    let said = cluster.neap("why 1").ok();
+    assert!(said.contains("exited with code 4") && said.contains("5000\n") && said.contains("the cause"), "{said}");
+    assert!(!said.contains('\x1b') && said.lines().count() < 20, "{said}");
+}
+
+#[test]
+fn a_job_runs_on_the_node_that_it_names() {
+    let cluster = up("--nodes 3");
+    assert_eq!(cluster.run("--node node-2 --array 1-3", "echo $NEAP_NODE").ok(), "node-2\n".repeat(3));
+}
+
+#[test]
+fn events_are_numbered_without_gaps_and_can_be_filtered() {
+    let cluster = up("--nodes 2");
+    cluster.run("--node node-1 --array 1-300", "true").ok();
+    cluster.run("--node node-2 --retries 1", "false").exits(1, "");
+
+    let all = cluster.events("");
+    assert!(all.len() > 600 && all.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+    assert_eq!(cluster.events("--since 500"), all[500..]);
+    assert_eq!(cluster.events("--since 1h"), all);
+    assert!(cluster.events("--since 2999-01-01T00:00:00Z").is_empty());
+
+    let kinds = |options| {
+        cluster
+            .events(options)
+            .iter()
+            .map(|event| event["kind"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        kinds("--job 2"),
+        "job_submitted task_started task_ended task_requeued task_started task_ended job_ended"
+    );
+    assert_eq!(kinds("--node node-2"), "node_joined task_started task_ended task_started task_ended");
+}
+
+#[test]
+fn following_events_carries_on_through_a_restart_of_the_control_services() {
+    let cluster = up("");
+    let _follower = Running::start(cluster.program("sh").args(["-c", "exec neap events -f --json > followed"]));
+    cluster.run("", "true").ok();
+    wait_until("the follower has begun", || !cluster.read("followed").is_empty());
+    cluster.kill("control");
+    cluster.run("", "true").ok();
+    let all = cluster.neap("events --json").ok();
+    wait_until("the follower has every event once", || cluster.read("followed") == all);
+}
+
+#[test]
+fn a_hundred_thousand_tasks_can_be_listed() {
+    let cluster = up("");
+    cluster.submit("--array 1-100000 --node elsewhere", "true");
+    assert_eq!(cluster.json("status 1")["tasks"].as_array().unwrap().len(), 100);
+    let all = cluster.json("status 1 --all");
+    assert!(all["tasks"].as_array().unwrap().iter().map(|task| task["index"].as_u64().unwrap()).eq(1..=100_000));
+    assert_eq!(cluster.json("cancel 1")["cancelled"][0]["tasks"], 100_000);
+}

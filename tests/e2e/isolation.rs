@@ -1,0 +1,215 @@
+//! These also run on a cgroup v2 kernel, under `tests/cgroup2/run.sh`. They may use only what busybox has.
+
+use std::{env, fs, io::Write, os::unix::process::CommandExt, path::PathBuf};
+
+use neap_node::isolation::Home;
+
+use super::*;
+
+/// Written past the test runner's capture, so that it is seen. In CI nothing may be skipped.
+fn skip(why: &str) {
+    assert!(env::var_os("CI").is_none(), "cannot run here: {why}");
+    _ = writeln!(std::io::stderr(), "\nSKIPPED {}: {why}", std::thread::current().name().unwrap());
+}
+
+fn with_cgroups() -> Option<Cluster> {
+    let cluster = up("");
+    let isolation = cluster.json("nodes")["nodes"][0]["isolation"].take();
+    env::var("NEAP_TEST_ISOLATION").inspect(|expected| assert_eq!(isolation, **expected)).ok();
+    if isolation == "none" {
+        skip("there is no writable cgroup");
+        return None;
+    }
+    Some(cluster)
+}
+
+/// Makes two tests of one: with cgroups, and with process trees.
+macro_rules! with_each_isolation {
+    ($($name:ident),*) => {
+        mod in_cgroups {
+            $(#[test] fn $name() { super::with_cgroups().inspect(super::$name); })*
+        }
+        mod in_process_trees {
+            $(#[test] fn $name() { super::$name(&super::up("--no-cgroups")); })*
+        }
+    };
+}
+
+with_each_isolation!(
+    a_task_past_its_memory_limit_ends_whole_as_oom,
+    use_and_peak_are_measured,
+    page_cache_is_not_use,
+    nothing_remains_of_a_task_after_a_cancel,
+    nothing_remains_of_a_task_after_its_first_process_exits
+);
+
+/// Holds this much anonymous memory, blocked on a pipe that nobody reads.
+fn hold(mib: u32) -> String {
+    format!("dd if=/dev/zero bs={mib}M count=1 2>/dev/null | sleep 1000")
+}
+
+fn mib(amount: &Value) -> u64 {
+    amount["mem_bytes"].as_u64().unwrap_or(0) >> 20
+}
+
+fn a_task_past_its_memory_limit_ends_whole_as_oom(cluster: &Cluster) {
+    let bystander = cluster.started(&cluster.submit("--mem 64M", &hold(32)));
+    cluster.run("--mem 32M", &hold(100)).exits(137, "out of memory");
+    assert_eq!(pick(&cluster.task("2"), "state reason"), json!(["failed", "oom"]));
+    assert!(is_alive(bystander));
+
+    cluster.run("--mem 32M", "kill -9 $$").exits(137, "SIGKILL");
+    assert_eq!(cluster.task("3")["reason"], "signalled");
+}
+
+fn use_and_peak_are_measured(cluster: &Cluster) {
+    let job = cluster.submit("", &format!("{} & while :; do :; done", hold(64)));
+    cluster
+        .task_when(&job, |task| (64..90).contains(&mib(&task["use"])) && task["use"]["cpu_millis"].as_u64() > Some(50));
+    assert!(mib(&cluster.json("nodes")["nodes"][0]["use"]) >= 64);
+    cluster.neap("cancel 1").ok();
+    let ended = cluster.task_when(&job, |task| task["state"] == "cancelled");
+    assert!((64..90).contains(&mib(&ended["peak"])) && ended["use"].is_null(), "{ended}");
+
+    cluster.run("", "dd if=/dev/zero of=/dev/null bs=40M count=1").ok();
+    assert!((39..60).contains(&mib(&cluster.task("2")["peak"])));
+}
+
+fn page_cache_is_not_use(cluster: &Cluster) {
+    if rustix::fs::statfs(cluster.root()).unwrap().f_type == 0x0102_1994 {
+        return skip("the temporary folder is in memory");
+    }
+    let job =
+        cluster.submit("--mem 48M", "dd if=/dev/zero of=big bs=1M count=96 conv=fsync; cat big >/dev/null; sleep 1");
+    cluster.neap(&format!("wait {job}")).ok();
+    assert!(mib(&cluster.task(&job)["peak"]) < 24);
+}
+
+/// Leaves an orphan in a session of its own, which ignores SIGTERM and holds standard output open.
+const ESCAPE: &str = r#"(setsid sh -c 'trap "" TERM; echo $$ > escaped; while :; do sleep 1; done' &)"#;
+
+fn escaped(cluster: &Cluster) -> u32 {
+    eventually("the orphan runs", || cluster.read("escaped").trim().parse().ok())
+}
+
+fn nothing_remains_of_a_task_after_a_cancel(cluster: &Cluster) {
+    let job = cluster.submit("--stop-timeout 500ms", &format!("trap '' TERM; {ESCAPE}; sleep 1000"));
+    let processes = [escaped(cluster), cluster.started(&job)];
+    cluster.neap("cancel 1").ok();
+    cluster.neap("wait 1").exits(1, "cancelled");
+    assert_eq!(processes.map(is_alive), [false, false]);
+    assert_eq!(pick(&cluster.task(&job), "reason signal"), json!(["cancelled", 9]));
+}
+
+fn nothing_remains_of_a_task_after_its_first_process_exits(cluster: &Cluster) {
+    let run = Running::start(&mut cluster.script("run", &format!("{ESCAPE}; {UNTIL_GO}; echo done")));
+    let orphan = escaped(cluster);
+    cluster.run("", "true").ok();
+    assert!(is_alive(orphan), "another task's end killed it");
+    cluster.write("go", "");
+    assert_eq!(run.finish().ok(), "done\n");
+    assert!(!is_alive(orphan));
+}
+
+/// The folders of a process's groups that neap made.
+fn groups_of(cluster: &Cluster, container: u32) -> Vec<PathBuf> {
+    let tops = fs::read_to_string(cluster.state("nodes/node-1/cgroups")).unwrap();
+    tops.lines().map(|top| PathBuf::from(top).join(format!("container-{container}"))).collect()
+}
+
+fn setting(groups: &[PathBuf], names: [&str; 2]) -> String {
+    let files = groups.iter().flat_map(|group| names.map(|name| group.join(name)));
+    files.filter_map(|file| fs::read_to_string(file).ok()).next().unwrap().trim().into()
+}
+
+#[test]
+fn the_kernel_is_given_the_size_and_the_groups_are_removed_afterwards() {
+    let Some(cluster) = with_cgroups() else { return };
+    let pid = cluster.started(&cluster.submit("--cpu 0.5 --mem 100M --cpu-cap", "exec sleep 1000"));
+    cluster.started(&cluster.submit("--cpu 2", "exec sleep 1000"));
+    let (capped, shared) = (groups_of(&cluster, 1), groups_of(&cluster, 2));
+
+    assert_eq!(setting(&capped, ["cgroup.procs"; 2]), pid.to_string());
+    assert_eq!(setting(&capped, ["memory.max", "memory.limit_in_bytes"]), (100 << 20).to_string());
+    let [small, large] =
+        [&capped, &shared].map(|groups| setting(groups, ["cpu.weight", "cpu.shares"]).parse::<u32>().unwrap());
+    assert_eq!(4 * small, large);
+    let [quota, none] = [&capped, &shared].map(|groups| setting(groups, ["cpu.max", "cpu.cfs_quota_us"]));
+    assert!(matches!((&*quota, &*none), ("50000 100000", "max 100000") | ("50000", "-1")), "{quota}, {none}");
+
+    cluster.neap("cancel 1").ok();
+    cluster.neap("wait 1").exits(1, "");
+    assert!(capped.iter().all(|group| !group.exists()));
+    cluster.neap("down").ok();
+    assert!(shared.iter().all(|group| !group.parent().unwrap().exists()));
+}
+
+#[test]
+fn a_file_in_tmpfs_is_use() {
+    let Some(cluster) = with_cgroups() else { return };
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let job =
+        cluster.submit("", &format!("dd if=/dev/zero of={}/file bs=1M count=40; sleep 1000", folder.path().display()));
+    cluster.task_when(&job, |task| mib(&task["use"]) >= 40);
+}
+
+#[test]
+fn a_killed_keeper_is_replaced_and_leaves_nothing_behind() {
+    let Some(cluster) = with_cgroups() else { return };
+    let job = cluster.submit("", &format!("[ $NEAP_ATTEMPT = 2 ] || {{ {ESCAPE}; sleep 1000; }}"));
+    let processes = [escaped(&cluster), cluster.started(&job)];
+    signal(cluster.pid("nodes/node-1/keeper.pid"), Signal::KILL);
+    cluster.neap("wait 1").ok();
+    assert_eq!(processes.map(is_alive), [false, false]);
+    assert!(cluster.events("").iter().any(|event| event["reason"] == "node_lost"));
+}
+
+/// As under systemd, or in a container: the cluster has a limited group to itself.
+#[test]
+fn a_cluster_works_inside_its_own_cgroup_and_takes_its_size_from_it() {
+    let Some(cluster) = with_cgroups() else { return };
+    cluster.neap("down").ok();
+    let (home, limit) = match Home::find().unwrap() {
+        Home::V1(home) => (home.memory, "memory.limit_in_bytes"),
+        Home::V2(home) => (home, "memory.max"),
+    };
+    let group = home.join(format!("neap-test-{}", std::process::id()));
+    fs::create_dir(&group).unwrap();
+    fs::write(group.join(limit), "1073741824").unwrap();
+
+    cluster.shell(&format!("echo $$ > '{}/cgroup.procs' && exec neap up", group.display())).ok();
+    let node = cluster.json("nodes")["nodes"][0].take();
+    let memberships = cluster.neap("run -- cat /proc/self/cgroup").ok();
+    drop(cluster);
+    _ = fs::remove_dir(group.join("neap-services"));
+    wait_until("the group is empty", || fs::remove_dir(&group).is_ok());
+
+    assert_eq!((mib(&node["physical"]), mib(&node["offered"])), (1024, 921));
+    assert!(memberships.contains(&format!("neap-test-{}/neap-node-1-", std::process::id())), "{memberships}");
+}
+
+#[test]
+fn a_user_without_a_writable_cgroup_is_warned_and_still_has_limits() {
+    const NOBODY: u32 = 65534;
+    if !rustix::process::geteuid().is_root() {
+        return skip("only root can become another user");
+    }
+    let cluster = Cluster::new(NEAP);
+    let nats = neap_harness::nats_server().display();
+    cluster.shell(&format!("cp '{NEAP}' '{nats}' . && chown -R {NOBODY} ..")).ok();
+    let as_nobody = |line: &str| {
+        let mut shell = cluster.program("/bin/sh");
+        Running::start(
+            shell
+                .args(["-c", line])
+                .env_remove("NEAP_NATS_SERVER")
+                .env("PATH", "/usr/bin:/bin")
+                .uid(NOBODY)
+                .gid(NOBODY),
+        )
+        .finish()
+    };
+    as_nobody("./neap up").exits(0, "isolation is none");
+    assert_eq!(as_nobody("./neap run -- id -u").ok().trim(), NOBODY.to_string());
+    as_nobody(&format!("./neap run --mem 32M -- sh -c '{}'", hold(100))).exits(137, "out of memory");
+}

@@ -1,0 +1,78 @@
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use super::*;
+use crate::wire::access;
+
+#[test]
+fn the_cluster_listens_on_loopback_and_admits_only_its_owner() {
+    let cluster = up("");
+    let nats = procfs::process::Process::new(cluster.pid("run/nats.pid") as i32).unwrap();
+    let owns = |inode| nats.fd().unwrap().flatten().any(|fd| fd.target == procfs::process::FDTarget::Socket(inode));
+    let sockets = procfs::net::tcp().unwrap().into_iter().chain(procfs::net::tcp6().unwrap_or_default());
+    let listening: Vec<_> =
+        sockets.filter(|socket| socket.state == procfs::net::TcpState::Listen && owns(socket.inode)).collect();
+    assert!(listening.len() == 1 && listening[0].local_address.ip().is_loopback(), "{listening:?}");
+
+    for path in ["run", "run/local.creds", "run/nats.conf", "store", "nodes", "logs"] {
+        assert_eq!(fs::metadata(cluster.state(path)).unwrap().permissions().mode() & 0o077, 0, "{path}");
+    }
+    cluster.neap(&format!("ps --url {}", access(&cluster).url.unwrap())).exits(125, "authorization violation");
+    assert!(!nats.cmdline().unwrap().concat().contains(&access(&cluster).password.unwrap()));
+}
+
+#[test]
+fn clusters_run_side_by_side_and_credentials_lead_to_another() {
+    let (first, second) = (up(""), up(""));
+    first.run("--name mine", "true").ok();
+    second.neap("status mine").exits(1, "no job named");
+    assert_ne!(access(&first).password, access(&second).password);
+
+    fs::copy(first.state("run/local.creds"), second.path("first.creds")).unwrap();
+    assert_eq!(second.json("status mine --creds first.creds")["state"], "succeeded");
+    drop(first);
+    assert_eq!(second.run("", "echo alive").ok(), "alive\n");
+}
+
+#[test]
+fn up_and_down_can_be_repeated() {
+    let cluster = Cluster::new(NEAP);
+    assert!(cluster.neap("down").ok().contains("no cluster is running"));
+    let racers = [(); 2].map(|()| Running::start(&mut cluster.command("up --nodes 2")));
+    assert_eq!(racers.map(|racer| racer.finish().ok().contains("already up")).iter().filter(|late| **late).count(), 1);
+    cluster.neap("up --nodes 3").exits(1, "other options");
+    assert_eq!(cluster.json("up")["nodes"].as_array().unwrap().len(), 2);
+    assert_eq!([(); 2].map(|()| cluster.json("down")["stopped"].take()), [true, false]);
+}
+
+#[test]
+fn in_the_foreground_an_interrupt_stops_everything() {
+    let cluster = Cluster::new(NEAP);
+    let up = Running::start(&mut cluster.command("up --foreground"));
+    wait_until("it takes jobs", || cluster.neap("run -- true").code == Some(0));
+    let pids = [cluster.started(&cluster.submit("", "exec sleep 1000")), cluster.pid("run/nats.pid")];
+    signal(up.pid(), Signal::INT);
+    up.finish().ok();
+    assert_eq!(pids.map(is_alive), [false, false]);
+}
+
+#[test]
+fn down_cleans_up_after_a_supervisor_that_was_killed() {
+    let cluster = up("");
+    let pids = [
+        cluster.started(&cluster.submit("", "exec sleep 1000")),
+        cluster.pid("run/nats.pid"),
+        cluster.pid("run/node-1.pid"),
+    ];
+    signal(cluster.pid("run/up.pid"), Signal::KILL);
+    cluster.neap("down").ok();
+    assert_eq!(pids.map(is_alive), [false; 3]);
+}
+
+#[test]
+fn up_says_what_is_wrong_with_nats_server() {
+    let cluster = Cluster::new(NEAP);
+    cluster.shell("NEAP_NATS_SERVER=missing neap up").exits(125, "work/missing");
+    cluster.write("broken", "#!/bin/sh\necho out of order >&2; exit 1\n");
+    cluster.shell("cp broken nats && chmod +x nats && NEAP_NATS_SERVER=nats neap up").exits(125, "out of order");
+    cluster.neap("ps").exits(125, "start one with `neap up`");
+}

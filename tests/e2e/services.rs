@@ -1,0 +1,140 @@
+//! `neap serve`, against a nats-server that neap did not start.
+
+use std::fs;
+
+use async_nats::jetstream;
+
+use super::*;
+
+struct Deployment {
+    services: Vec<Running>,
+    _nats: Running,
+    url: String,
+    cluster: Cluster,
+}
+
+impl Deployment {
+    fn new() -> Self {
+        let cluster = Cluster::new(NEAP);
+        let mut nats = cluster.program(neap_harness::nats_server());
+        let nats = Running::start(nats.args("-a 127.0.0.1 -p -1 -js -sd store --ports_file_dir .".split(' ')));
+        let ports = || serde_json::from_str::<Value>(&cluster.read(&format!("nats-server_{}.ports", nats.pid()))).ok();
+        let url = eventually("NATS listens", ports)["nats"][0].as_str().unwrap().to_owned();
+        Self { services: Vec::new(), _nats: nats, url, cluster }
+    }
+
+    fn serve(&mut self, service: &str, config: &str) {
+        let file = format!("{}.toml", self.services.len());
+        self.cluster.write(&file, format!("url = '{}'\n{config}", self.url));
+        self.services.push(Running::start(&mut self.cluster.command(&format!("serve {service} --config {file}"))));
+    }
+
+    fn neap(&self, words: &str) -> String {
+        self.cluster.neap(&format!("--url {} {words}", self.url)).ok()
+    }
+
+    fn with_journal<T>(&self, act: impl AsyncFnOnce(jetstream::Context, jetstream::stream::Stream) -> T) -> T {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            let journal = context.get_stream("neap-default-journal").await.unwrap();
+            act(context, journal).await
+        })
+    }
+}
+
+#[test]
+fn each_service_can_run_in_a_process_of_its_own() {
+    let mut deployment = Deployment::new();
+    for service in ["admin", "master", "planner", "scheduler"] {
+        deployment.serve(service, "");
+    }
+    deployment.serve("planner", "name = 'second'");
+    deployment.serve("node", "name = 'db.example'\n[node]\ncpu = 2.5\nmem = '1G'\nstart-keeper = false");
+    deployment.serve("keeper", "name = 'db.example'");
+    assert_eq!(deployment.neap("run --array 1-20 -- printenv NEAP_NODE"), "db.example\n".repeat(20));
+    assert!(deployment.neap("nodes").contains("0 of 2.5"));
+}
+
+#[test]
+fn the_journal_is_trimmed_behind_snapshots_from_which_a_restart_recovers_everything() {
+    let mut deployment = Deployment::new();
+    deployment.serve("node", "name = 'a'");
+    deployment.serve("control", "[control]\nsnapshot-every = 10");
+    deployment.cluster.write("list", "x\n".repeat(60));
+    deployment.neap("run --each-line list --max-parallel 1 -- true");
+    wait_until("the journal is trimmed", || {
+        deployment.with_journal(async |_, journal| journal.cached_info().state.first_sequence > 50)
+    });
+    let (status, events) = (deployment.neap("status 1 --json"), deployment.neap("events --json"));
+
+    deployment.services.pop();
+    deployment.serve("control", "");
+    assert_eq!(deployment.neap("status 1 --json"), status);
+    assert_eq!(deployment.neap("submit -- true"), "2\n");
+    assert!(deployment.neap("events --json").starts_with(&events));
+}
+
+#[test]
+fn a_leader_that_wakes_from_a_pause_is_fenced() {
+    let mut deployment = Deployment::new();
+    ["admin", "master", "planner"].into_iter().for_each(|service| deployment.serve(service, ""));
+    deployment.serve("node", "name = 'a'");
+    deployment.serve("scheduler", "name = 'first'");
+    assert_eq!(deployment.neap("submit -- true"), "1\n");
+    let first = deployment.services[4].pid();
+    deployment.serve("scheduler", "name = 'second'");
+
+    signal(first, Signal::STOP);
+    assert_eq!(deployment.neap("submit -- true"), "2\n");
+    signal(first, Signal::CONT);
+    assert_eq!(deployment.neap("submit -- true"), "3\n");
+    deployment.neap("wait 1 2 3");
+    assert_eq!(deployment.neap("events").matches("task_started").count(), 3);
+
+    signal(first, Signal::TERM);
+    deployment.services.remove(4).finish().exits(0, "standing by");
+}
+
+#[test]
+fn a_journal_from_a_newer_release_is_refused() {
+    let mut deployment = Deployment::new();
+    deployment.serve("control", "");
+    deployment.neap("submit -- true");
+    deployment.services.pop();
+    let newer = [&999u16.to_be_bytes()[..], &[0; 20]].concat();
+    deployment.with_journal(async |context, _| {
+        context.publish("neap.default.store.journal", newer.into()).await.unwrap().await.unwrap()
+    });
+
+    deployment.serve("control", "");
+    deployment.services.remove(0).finish().exits(125, "format 999");
+}
+
+#[test]
+fn a_second_agent_cannot_take_a_nodes_name_or_its_folder() {
+    let mut deployment = Deployment::new();
+    deployment.serve("control", "");
+    deployment.serve("node", "name = 'a'\n[node]\ncpu = 1");
+    deployment.neap("run -- true");
+
+    deployment.serve("node", "name = 'a'");
+    deployment.services.remove(2).finish().exits(125, "another agent is using this folder");
+
+    deployment.cluster.write(
+        "twin.toml",
+        format!("url = '{}'\nname = 'a'\n[node]\ncpu = 7\ndir = '../state/nodes/twin'", deployment.url),
+    );
+    let mut twin = deployment.cluster.program("sh");
+    let _twin = Running::start(twin.args(["-c", "exec neap serve node --config twin.toml 2> twin.log"]));
+    wait_until("it is turned away", || deployment.cluster.read("twin.log").contains("another agent is running as a"));
+    assert!(deployment.neap("nodes").contains("0 of 1 "));
+}
+
+#[test]
+fn a_mistake_in_a_settings_file_is_pointed_at() {
+    let cluster = Cluster::new(NEAP);
+    for (config, saying) in [("[node]\r\nmem = 512\r\n", "add a unit"), ("\u{feff}[node]\nmemory = '1G'", "line 2")] {
+        fs::write(cluster.path("node.toml"), config).unwrap();
+        cluster.neap("serve node --config node.toml").exits(1, saying);
+    }
+}
