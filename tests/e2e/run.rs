@@ -43,7 +43,7 @@ fn a_task_gets_a_clean_environment_with_what_was_asked_for() {
 #[test]
 fn a_task_inherits_no_files_and_no_ignored_signals() {
     let cluster = Cluster::new(NEAP);
-    cluster.shell("trap '' HUP QUIT; neap up").ok();
+    cluster.shell("trap '' HUP QUIT; neap up 7</dev/null").ok();
     assert_eq!(cluster.neap("run -- ls /proc/self/fd").ok(), "0\n1\n2\n3\n");
     let masks = cluster.neap("run -- grep -E Sig(Ign|Blk) /proc/self/status").ok();
     assert!(masks.lines().map(|line| line.ends_with("0000000")).eq([true, true]), "{masks}");

@@ -63,3 +63,11 @@ pub enum Command {
     /// Run one service against any NATS
     Serve(serve::ServeArgs),
 }
+
+impl Command {
+    /// Such a process must drop the files that it inherited. It would hold its caller's locks and pipes for good, and
+    /// pass them on to every task.
+    pub fn outlives_its_caller(&self) -> bool {
+        matches!(self, Self::Up(args) if args.supervise) || matches!(self, Self::Serve(args) if args.is_keeper())
+    }
+}

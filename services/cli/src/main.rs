@@ -21,6 +21,10 @@ use crate::{
 
 fn main() {
     let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
+    if command.outlives_its_caller() {
+        // SAFETY: nothing in this process has opened a file yet, so nothing owns one of these.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+    }
     let passes_code_on = matches!(command, Command::Run(_));
     let code = dispatch(&global, command).unwrap_or_else(|failure| {
         failure.report(global.json);

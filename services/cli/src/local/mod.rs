@@ -39,7 +39,7 @@ pub struct UpArgs {
     shape: Shape,
     /// Run as the supervisor, and report to the `neap up` that started it
     #[arg(long, hide = true)]
-    supervise: bool,
+    pub supervise: bool,
 }
 
 #[derive(Args, Default, PartialEq, Serialize, Deserialize)]

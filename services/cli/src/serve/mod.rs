@@ -58,6 +58,12 @@ pub struct ServeArgs {
     until_idle: bool,
 }
 
+impl ServeArgs {
+    pub fn is_keeper(&self) -> bool {
+        self.service == Service::Keeper
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Service {
     /// Scheduler, planner, master and admin together

@@ -1,0 +1,166 @@
+//! Values as people type them, and messages as they travel.
+
+use std::{collections::BTreeSet, fmt::Debug};
+
+use neap_messages::{
+    codec::{self, Format},
+    event::{Event, What},
+    inbox::{Inbox, ToAdmin, ToMaster, ToNode, ToPlanner, ToScheduler},
+    planner::{Proposal, Proposals},
+    subject::{Role, Sender, Subjects},
+    *,
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+#[test]
+fn every_memory_suffix_is_a_power_of_1024() {
+    for text in ["512M", "512m", "512MB", "512Mi", "512MiB", "0.5G", " 512 mb ", "524288K"] {
+        assert_eq!(text.parse(), Ok(Memory::mib(512)), "{text}");
+    }
+    assert_eq!(["0", "1.5G", "4 GB"].map(|text| text.parse().unwrap()), [0, 1536, 4096].map(Memory::mib));
+    for text in ["512", "1.5", "", "G", "1,5G", "1 5G", "-1G", "1GG", "1e3M", "1..2G", "999T", "1G..2G"] {
+        assert!(text.parse::<Memory>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn cpu_is_in_cores_or_thousandths() {
+    assert_eq!(["2", "0.5", "500m", ".29", "0"].map(|text| text.parse().unwrap()), [2000, 500, 500, 290, 0].map(Cpu));
+    for text in ["", "-1", "0.0001", "NaN", "inf", "1,5", "2G", "50%", "500M"] {
+        assert!(text.parse::<Cpu>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_length_of_time_needs_a_unit_unless_it_is_zero() {
+    let expected = [0, 500, 30_000, 5_400_000, 1500, 172_800_000].map(Millis);
+    assert_eq!(["0", "500ms", "30s", "1h30m", "1.5s", "2d"].map(|text| text.parse().unwrap()), expected);
+    for text in ["30", "", "-5s", "soon", "1y"] {
+        assert!(text.parse::<Millis>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn indices_are_written_as_runs() {
+    for (typed, written) in [("3,1,2, 7", "1-3,7"), ("0-9:3", "0-9:3"), ("1,5", "1,5"), ("4294967295", "4294967295")] {
+        assert_eq!(typed.parse::<Indices>().unwrap().to_string(), written);
+    }
+}
+
+#[test]
+fn a_job_name_cannot_be_mistaken_for_anything_else() {
+    assert_eq!("12".parse(), Ok(JobRef::Id(JobId(12))));
+    assert!(matches!("ночная сборка 12".parse(), Ok(JobRef::Name(_))));
+    assert!(["12", "self", "a/b", "", " ", "a\nb"].iter().all(|text| text.parse::<JobName>().is_err()));
+}
+
+#[test]
+fn a_submit_needs_only_a_command_and_unknown_fields_are_ignored() {
+    let sent = json!({ "command": ["true"], "from_a_later_release": { "x": [1] } });
+    for format in [Format::Json, Format::MessagePack] {
+        let submit: admin::Submit = format.decode(&format.encode(&sent)).unwrap();
+        assert_eq!(submit, admin::Submit { request: None, job: JobSpec::new(Launch::new(["true"])) });
+    }
+}
+
+#[test]
+fn kinds_from_a_later_release_do_not_spoil_the_rest_of_a_message() {
+    let event = json!({ "seq": 7, "time": 0, "kind": "eclipse", "of": "moon" });
+    assert_eq!(codec::decode::<Event>(&codec::encode(&event)).unwrap().what, What::Unknown);
+
+    let batch = json!({ "batch": Token::random(), "proposals": [{ "kind": "teleport", "to": 3 }] });
+    assert_eq!(codec::decode::<Proposals>(&codec::encode(&batch)).unwrap().proposals, [Proposal::Unknown]);
+}
+
+#[test]
+fn a_time_is_rfc_3339_in_json_and_survives_either_format_inside_a_tagged_enum() {
+    let time = Timestamp::from_micros(1_000_000_000_000_001).unwrap();
+    assert_eq!(json!(time), "2001-09-09T01:46:40.000001Z");
+    let status = node::Status::Running { start: Start { pid: 1, time } };
+    for format in [Format::Json, Format::MessagePack] {
+        assert_eq!(format.decode(&format.encode(&status)).as_ref(), Ok(&status));
+    }
+}
+
+#[test]
+fn the_subjects_page_lists_every_verb() {
+    fn rows<I: Inbox>() -> impl Iterator<Item = String> {
+        I::ROUTES.iter().map(|(verb, _)| format!("| `{}.{verb}", I::OWNER))
+    }
+    let page = include_str!("../../docs/subjects.md");
+    let services = rows::<ToScheduler>().chain(rows::<ToPlanner>()).chain(rows::<ToMaster>()).chain(rows::<ToNode>());
+    assert_eq!(rows::<ToAdmin>().chain(services).find(|row| !page.contains(row)), None);
+}
+
+/// What is decoded must encode to something that decodes the same.
+fn decode_as_everything<I: Inbox + PartialEq + Debug>(body: &[u8]) {
+    for (verb, senders) in I::ROUTES {
+        if let Ok(message) = I::decode(verb, senders[0], Format::of(None, body), body) {
+            assert_eq!(
+                I::decode(verb, senders[0], Format::MessagePack, &message.encode(Format::MessagePack)),
+                Ok(message)
+            );
+        }
+    }
+}
+
+fn samples() -> Vec<Vec<u8>> {
+    let (token, size) = (Token(uuid::Uuid::nil()), Ask::default_size());
+    let exit = json!({ "kind": "ended", "start": null, "exit": { "reason": "oom", "time": 5, "peak": size } });
+    let ask = json!({ "kind": "ask", "id": 0, "ask": { "command": ["a"], "tasks": "1-9:2" } });
+    let samples = [
+        json!({ "request": token, "job": 1, "command": ["a", "b"], "tasks": "1-9", "size": size, "name": "n" }),
+        json!({ "session": 1, "number": 2, "generation": 3, "containers": [{ "id": 4, "status": exit }] }),
+        json!({ "job": 1, "tenure": { "generation": 1, "instance": token }, "orders": [ask] }),
+    ];
+    samples.iter().flat_map(|sample| [Format::Json, Format::MessagePack].map(|format| format.encode(sample))).collect()
+}
+
+fn amounts() -> impl Strategy<Value = Resources> {
+    (0..9u64, 0..9u64, prop::collection::btree_map("[ab]", 1..9u64, 0..3)).prop_map(|(cpu, mem, counted)| Resources {
+        counted: counted.into_iter().map(|(name, count)| (name.parse().unwrap(), count)).collect(),
+        ..Resources::new(Cpu(cpu), Memory(mem))
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_message_is_refused_or_read_consistently(
+        mut body in prop::sample::select(samples()),
+        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
+    ) {
+        damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut body) = byte);
+        decode_as_everything::<ToAdmin>(&body);
+        decode_as_everything::<ToScheduler>(&body);
+        decode_as_everything::<ToNode>(&body);
+    }
+
+    #[test]
+    fn values_are_read_back_as_they_were_written(
+        indices in prop::collection::btree_set(0..60u32, 0..40), cpu in 0..=Cpu::MAX.0, mem in 0..=Memory::MAX.0, millis in 0..1u64 << 40,
+    ) {
+        let set: Indices = indices.iter().copied().map(TaskIndex).collect();
+        prop_assert_eq!(set.to_string().parse::<Indices>()?.iter().map(|index| index.0).collect::<BTreeSet<_>>(), indices);
+        prop_assert_eq!(Cpu(cpu).to_string().parse(), Ok(Cpu(cpu)));
+        prop_assert_eq!(Memory(mem).exact().parse(), Ok(Memory(mem)));
+        prop_assert_eq!(Millis(millis).to_string().parse(), Ok(Millis(millis)));
+    }
+
+    #[test]
+    fn an_amount_fits_exactly_when_taking_it_away_can_be_undone(need in amounts(), room in amounts()) {
+        prop_assert_eq!(need.fits_in(&room), room.minus(&need).plus(&need) == room);
+    }
+
+    #[test]
+    fn a_valid_name_is_one_token_of_a_subject_and_comes_back_out(text in "[a~.*> @/_-]{0,4}") {
+        if let Ok(name) = text.parse() {
+            let (subjects, from) = (Subjects::new(&ClusterName::default()), Sender { role: Role::User, name });
+            let subject = subjects.message(&from, Role::Admin, "jobs", None);
+            prop_assert!(subject.split('.').count() == 6 && !subject.contains(['*', '>', ' ', '/']));
+            prop_assert_eq!(subjects.parse(&subject), Some((from, "jobs")));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Batches and snapshots are read whole or not at all.
+
+use neap_ledger::{Record, Replica, StoreError};
+use neap_messages::{JobSpec, Launch, Revision, Timestamp, Token, journal::Entry};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+/// Writes a batch that submits a job.
+fn submit(replica: &mut Replica, program: &str) -> Vec<u8> {
+    let mut draft = replica.draft(Token(Default::default()), Timestamp::default());
+    replica.write(
+        &mut draft,
+        Record::Submitted { owner: "a".parse().unwrap(), spec: JobSpec::new(Launch::new([program])) },
+    );
+    replica.seal(&draft)
+}
+
+#[test]
+fn a_follower_reaches_the_writers_state_by_batches_or_from_a_snapshot() {
+    let (mut writer, mut by_batches, mut by_snapshot) = <(Replica, Replica, Replica)>::default();
+    by_batches.absorb(&Entry::Batch(Revision(1), submit(&mut writer, "a"))).unwrap();
+    by_snapshot.absorb(&Entry::Reset(Some(writer.snapshot()))).unwrap();
+    let second = Entry::Batch(Revision(2), submit(&mut writer, "b"));
+    for follower in [&mut by_batches, &mut by_snapshot] {
+        assert_eq!(follower.absorb(&second).unwrap().events[0].seq.0, 2);
+        assert_eq!(*follower, writer);
+    }
+}
+
+#[test]
+fn a_batch_from_another_history_is_refused() {
+    let (mut ours, mut theirs) = <(Replica, Replica)>::default();
+    submit(&mut ours, "a");
+    submit(&mut theirs, "b");
+    let stranger = Entry::Batch(Revision(2), submit(&mut theirs, "c"));
+    assert_eq!(ours.absorb(&stranger).unwrap_err(), StoreError::Diverged(Revision(1)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_damage_is_noticed_and_changes_nothing(at: prop::sample::Index, flip in 1..=255u8, cut: bool) {
+        let mut writer = Replica::default();
+        let [batch, snapshot] = [submit(&mut writer, "a"), writer.snapshot()].map(|mut bytes| {
+            *at.get_mut(&mut bytes) ^= flip;
+            bytes.truncate(if cut { at.index(bytes.len()) } else { usize::MAX });
+            bytes
+        });
+        let mut follower = Replica::default();
+        prop_assert!(follower.absorb(&Entry::Batch(Revision(1), batch)).is_err());
+        prop_assert!(follower.absorb(&Entry::Reset(Some(snapshot))).is_err());
+        prop_assert_eq!(follower, Replica::default());
+    }
+}

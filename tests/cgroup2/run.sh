@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Runs the isolation tests on a real cgroup v2 kernel: Debian's cloud kernel under qemu, with the test binaries in its
+# initramfs. It needs apt, qemu-system-x86_64, cpio and NEAP_NATS_SERVER. Arguments replace the test filter.
+set -euo pipefail
+
+cd "$(dirname "$0")/../.."
+guest=$PWD/.tools/guest
+if [[ ! -d $guest/boot ]]; then
+  kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')
+  deploy/unpack-debs.sh "$guest" "$kernel" busybox-static
+fi
+
+built=$(cargo test --workspace --locked --no-run --message-format json-render-diagnostics)
+tests=$(grep -o '"executable":"[^"]*/deps/e2e-[^"]*' <<<"$built" | cut -d'"' -f4)
+neap=${tests%/deps/*}/neap
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$work/root
+mkdir -p "$root"/{bin,modules}
+
+# The tests know the path at which neap was built, so everything keeps its path.
+for program in "$tests" "$neap" "$NEAP_NATS_SERVER"; do
+  install -D --strip "$program" "$root$program"
+  for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
+    install -D "$library" "$root$library"
+  done
+done
+cp "$(find "$guest" -type f -name busybox -path '*bin/*')" "$root/bin/"
+install tests/cgroup2/init "$root/init"
+order=0
+for module in virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
+  find "$guest" -name "$module.ko*" -exec cp {} "$root/modules/$((order++))-$module.ko" \;
+done
+printf 'CI=1 PATH=/bin NEAP_TEST_ISOLATION=cgroup2 NEAP_NATS_SERVER=%q exec %q --test-threads 2 %s\n' \
+  "$NEAP_NATS_SERVER" "$tests" "${*:-isolation:: --skip in_process_trees}" >"$root/run-tests"
+(cd "$root" && find . | cpio --quiet -o -H newc) >"$work/initramfs"
+truncate -s 1G "$work/disk"
+
+timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G -nic none -display none -serial stdio -no-reboot \
+  -kernel "$guest"/boot/vmlinuz-* -initrd "$work/initramfs" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
+  -append "console=ttyS0 loglevel=1 panic=-1" </dev/null | tr -d '\r' | tee "$work/console"
+grep -q '^the tests exited with 0$' "$work/console" && grep -q '^test result: ok. [1-9]' "$work/console"
