@@ -98,8 +98,7 @@ impl Ask {
             return Err(Code::Invalid.because(format!("a task needs at least {}, not {}", Self::SMALLEST, self.size)));
         }
         let mut files = [&self.launch.stdout, &self.launch.stderr].into_iter().flatten();
-        if let Some(path) = files.find(|path| self.tasks.len() > 1 && !path.contains("{index}") && *path != "/dev/null")
-        {
+        if let Some(path) = files.find(|path| self.tasks.len() > 1 && !path.contains("{index}") && !is_stream(path)) {
             let path = shorten(path, 200);
             return Err(
                 Code::Invalid.because(format!("every task would overwrite {path:?}: put {{index}} in its name"))
@@ -107,6 +106,10 @@ impl Ask {
         }
         self.launch.validate().map_err(|problem| Code::Invalid.because(problem))
     }
+}
+
+fn is_stream(path: &str) -> bool {
+    ["/dev/null", "/dev/stdout", "/dev/stderr"].contains(&path)
 }
 
 /// How to start a task's process.

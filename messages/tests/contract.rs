@@ -18,7 +18,7 @@ fn every_memory_suffix_is_a_power_of_1024() {
     for text in ["512M", "512m", "512MB", "512Mi", "512MiB", "0.5G", " 512 mb ", "524288K"] {
         assert_eq!(text.parse(), Ok(Memory::mib(512)), "{text}");
     }
-    assert_eq!(["0", "1.5G", "4 GB"].map(|text| text.parse().unwrap()), [0, 1536, 4096].map(Memory::mib));
+    assert_eq!(["0", "1.5G", "4 GB"].map(|text| text.parse::<Memory>().unwrap()), [0, 1536, 4096].map(Memory::mib));
     for text in ["512", "1.5", "", "G", "1,5G", "1 5G", "-1G", "1GG", "1e3M", "1..2G", "999T", "1G..2G"] {
         assert!(text.parse::<Memory>().is_err(), "{text}");
     }
@@ -26,7 +26,10 @@ fn every_memory_suffix_is_a_power_of_1024() {
 
 #[test]
 fn cpu_is_in_cores_or_thousandths() {
-    assert_eq!(["2", "0.5", "500m", ".29", "0"].map(|text| text.parse().unwrap()), [2000, 500, 500, 290, 0].map(Cpu));
+    assert_eq!(
+        ["2", "0.5", "500m", ".29", "0"].map(|text| text.parse::<Cpu>().unwrap()),
+        [2000, 500, 500, 290, 0].map(Cpu)
+    );
     for text in ["", "-1", "0.0001", "NaN", "inf", "1,5", "2G", "50%", "500M"] {
         assert!(text.parse::<Cpu>().is_err(), "{text}");
     }
@@ -35,7 +38,7 @@ fn cpu_is_in_cores_or_thousandths() {
 #[test]
 fn a_length_of_time_needs_a_unit_unless_it_is_zero() {
     let expected = [0, 500, 30_000, 5_400_000, 1500, 172_800_000].map(Millis);
-    assert_eq!(["0", "500ms", "30s", "1h30m", "1.5s", "2d"].map(|text| text.parse().unwrap()), expected);
+    assert_eq!(["0", "500ms", "30s", "1h30m", "1.5s", "2d"].map(|text| text.parse::<Millis>().unwrap()), expected);
     for text in ["30", "", "-5s", "soon", "1y"] {
         assert!(text.parse::<Millis>().is_err(), "{text}");
     }

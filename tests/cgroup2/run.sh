@@ -29,7 +29,7 @@ done
 cp "$(find "$guest" -type f -name busybox -path '*bin/*')" "$root/bin/"
 install tests/cgroup2/init "$root/init"
 order=0
-for module in virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
+for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
   find "$guest" -name "$module.ko*" -exec cp {} "$root/modules/$((order++))-$module.ko" \;
 done
 printf 'CI=1 PATH=/bin NEAP_TEST_ISOLATION=cgroup2 NEAP_NATS_SERVER=%q exec %q --test-threads 2 %s\n' \

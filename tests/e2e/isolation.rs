@@ -39,6 +39,7 @@ with_each_isolation!(
     a_task_past_its_memory_limit_ends_whole_as_oom,
     use_and_peak_are_measured,
     page_cache_is_not_use,
+    a_killed_keeper_is_replaced_and_leaves_nothing_behind,
     nothing_remains_of_a_task_after_a_cancel,
     nothing_remains_of_a_task_after_its_first_process_exits
 );
@@ -153,11 +154,9 @@ fn a_file_in_tmpfs_is_use() {
     cluster.task_when(&job, |task| mib(&task["use"]) >= 40);
 }
 
-#[test]
-fn a_killed_keeper_is_replaced_and_leaves_nothing_behind() {
-    let Some(cluster) = with_cgroups() else { return };
+fn a_killed_keeper_is_replaced_and_leaves_nothing_behind(cluster: &Cluster) {
     let job = cluster.submit("", &format!("[ $NEAP_ATTEMPT = 2 ] || {{ {ESCAPE}; sleep 1000; }}"));
-    let processes = [escaped(&cluster), cluster.started(&job)];
+    let processes = [escaped(cluster), cluster.started(&job)];
     signal(cluster.pid("nodes/node-1/keeper.pid"), Signal::KILL);
     cluster.neap("wait 1").ok();
     assert_eq!(processes.map(is_alive), [false, false]);

@@ -76,3 +76,27 @@ fn up_says_what_is_wrong_with_nats_server() {
     cluster.shell("cp broken nats && chmod +x nats && NEAP_NATS_SERVER=nats neap up").exits(125, "out of order");
     cluster.neap("ps").exits(125, "start one with `neap up`");
 }
+
+#[test]
+fn an_up_during_a_down_waits_for_it() {
+    let cluster = up("");
+    cluster.submit(
+        "--requeue off --stop-timeout 2s",
+        "trap 'touch stopping' TERM; touch ready; while :; do sleep 0.05; done",
+    );
+    wait_until("the task runs", || cluster.path("ready").exists());
+    let down = Running::start(&mut cluster.command("down"));
+    wait_until("the task is told to stop", || cluster.path("stopping").exists());
+    cluster.neap("up").ok();
+    down.finish().ok();
+    assert!(cluster.neap("why 1").ok().contains("the node was shut down"));
+    cluster.neap("run -- true").ok();
+}
+
+#[test]
+fn a_cluster_whose_folder_is_gone_stops() {
+    let cluster = up("");
+    let pids = ["up", "nats", "control", "node-1"].map(|name| cluster.pid(&format!("run/{name}.pid")));
+    fs::rename(cluster.state("run"), cluster.path("moved")).unwrap();
+    wait_until("its processes have ended", || !pids.into_iter().any(is_alive));
+}

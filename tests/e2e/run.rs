@@ -153,3 +153,20 @@ fn run_cancels_the_job_when_its_reader_goes_away() {
     assert_eq!(cluster.shell("neap run -- yes | head -n 2").ok(), "y\ny\n");
     cluster.neap("wait 1").exits(1, "cancelled");
 }
+
+#[test]
+fn the_tail_of_a_pipeline_may_outlast_the_first_process_a_little() {
+    let cluster = up("");
+    assert_eq!(cluster.run("--stderr /dev/stdout", "(sleep 0.1; echo late >&2) &").ok(), "late\n");
+}
+
+#[test]
+fn a_worker_behind_a_shell_gets_the_stop_timeout_to_clean_up() {
+    let cluster = up("");
+    cluster.write("worker", "trap 'sleep 2; touch cleaned; exit' TERM; touch ready; while :; do sleep 0.05; done");
+    cluster.submit("--stop-timeout 60s", "sh worker; true");
+    wait_until("the worker runs", || cluster.path("ready").exists());
+    cluster.neap("cancel 1").ok();
+    cluster.neap("wait 1").exits(1, "cancelled");
+    assert!(cluster.path("cleaned").exists());
+}

@@ -9,7 +9,7 @@ mod serve;
 mod show;
 mod text_file;
 
-use std::{env, process};
+use std::{env, panic, process};
 
 use clap::{CommandFactory, Parser};
 
@@ -20,6 +20,13 @@ use crate::{
 };
 
 fn main() {
+    end_on_panic();
+    for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER"] {
+        if env::var_os(name).is_some_and(|value| value.is_empty()) {
+            // SAFETY: there is no other thread yet.
+            unsafe { env::remove_var(name) };
+        }
+    }
     let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
     if command.outlives_its_caller() {
         // SAFETY: nothing in this process has opened a file yet, so nothing owns one of these.
@@ -32,6 +39,15 @@ fn main() {
     });
     // Does not wait for a thread that is blocked on a full pipe.
     process::exit(code.into())
+}
+
+/// A panic means a broken invariant, and actix would let the process live on without the actor.
+fn end_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report(info);
+        process::exit(exit::BROKEN.into());
+    }));
 }
 
 fn dispatch(global: &Global, command: Command) -> Outcome {

@@ -15,7 +15,8 @@ pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
         let code = if error.kind() == io::ErrorKind::NotFound { Code::NotFound } else { Code::Invalid };
         code.because(format!("cannot read {name}: {error}"))
     };
-    let file = File::open(if path == "-" { "/dev/stdin".as_ref() } else { path }).map_err(unreadable)?;
+    let file: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
     let mut bytes = Vec::new();
     file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() > limit {

@@ -57,6 +57,8 @@ pub struct Gathered {
 pub struct Progress {
     done: Indices,
     open: BTreeMap<TaskIndex, Position>,
+    /// Whether any output was dropped before it could be read.
+    pub incomplete: bool,
     /// Whether the last pass found any output.
     flowing: bool,
     pause: Millis,
@@ -196,6 +198,7 @@ impl Relay<'_> {
 
     fn lose(&mut self, index: TaskIndex, bytes: u64, what: &str) {
         self.note(&format!("task {}/{index}: {bytes} bytes ({}) {what}", self.job, Memory(bytes)));
+        self.progress.incomplete = true;
         if let Sink::Gather(tasks) = &mut self.sink {
             tasks.entry(index).or_default().lost += bytes;
         }

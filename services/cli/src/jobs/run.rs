@@ -79,7 +79,8 @@ async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Resu
         }
         if complete {
             bar.finish_and_clear();
-            return Ok(conclude(&job, is_array, code));
+            let code = conclude(&job, is_array, code);
+            return Ok(if code == exit::DONE && relay.progress.incomplete { exit::BROKEN } else { code });
         }
         bar.set_position(job.counts.finished());
         bar.set_message(format!("({} running, {} failed)", job.counts.running, job.counts.failed));

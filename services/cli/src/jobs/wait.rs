@@ -28,17 +28,13 @@ pub async fn wait(client: &Client, args: &WaitArgs) -> Outcome {
     let deadline = args.timeout.map(|timeout| (timeout, Instant::now() + timeout.duration()));
     let mut jobs = Vec::new();
     for job in &args.jobs {
-        jobs.push(client.ask(Wait { job: job.clone(), wait: Millis(0) }).await?);
+        let look = client.ask(Wait { job: job.clone(), wait: Millis(0) });
+        // Even `--timeout 0` has time for one look.
+        let at_least = Instant::now() + LONGEST_WAIT.duration();
+        jobs.push(before(deadline.map(|(timeout, deadline)| (timeout, deadline.max(at_least))), job, look).await?);
     }
     for job in jobs.iter_mut().filter(|job| !job.state.is_final()) {
-        let ended = until_ended(client, job.id);
-        *job = match deadline {
-            None => ended.await?,
-            Some((timeout, deadline)) => {
-                let late = |_| Failure::timeout(format!("job {} has not ended after {timeout}", job.id));
-                timeout_at(deadline, ended).await.map_err(late)??
-            }
-        };
+        *job = before(deadline, &job.id.into(), until_ended(client, job.id)).await?;
     }
     if client.json {
         show::json(&json!({ "jobs": jobs }));
@@ -46,6 +42,16 @@ pub async fn wait(client: &Client, args: &WaitArgs) -> Outcome {
     let unsuccessful = jobs.iter().filter(|job| job.state != State::Succeeded);
     let count = unsuccessful.map(|job| show::note(&show::verdict(job))).count();
     Ok(if count == 0 { exit::DONE } else { exit::FAILED })
+}
+
+async fn before(
+    deadline: Option<(Millis, Instant)>,
+    job: &JobRef,
+    view: impl Future<Output = Result<JobView, Refusal>>,
+) -> Result<JobView, Failure> {
+    let Some((timeout, deadline)) = deadline else { return Ok(view.await?) };
+    let late = |_| Failure::timeout(format!("job {job} has not ended after {timeout}"));
+    Ok(timeout_at(deadline, view).await.map_err(late)??)
 }
 
 pub async fn until_ended(client: &Client, job: JobId) -> Result<JobView, Refusal> {

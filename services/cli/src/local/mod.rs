@@ -9,7 +9,9 @@ use std::{
     env,
     io::{BufRead, BufReader},
     num::NonZeroU16,
+    pin::pin,
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use clap::Args;
@@ -21,6 +23,7 @@ use neap_messages::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::timeout;
 
 pub use self::dir::LocalDir;
 use crate::{
@@ -132,7 +135,19 @@ fn announce(global: &Global, dir: &LocalDir, verb: &str, nodes: &[NodeView]) {
 
 pub async fn down(global: &Global) -> Outcome {
     let dir = LocalDir::find()?;
-    let stopped = stop::supervisor(&dir).await | stop::everything(&dir).await;
+    if !global.is_local() {
+        return Err(Failure::usage(
+            "`down` stops only the local cluster: leave out --url and --creds, and their variables",
+        ));
+    }
+    let mut stopping = pin!(stop::cluster(&dir));
+    let stopped = match timeout(Duration::from_secs(2), &mut stopping).await {
+        Ok(stopped) => stopped,
+        Err(_) => {
+            show::note("waiting for tasks to stop; each gets SIGKILL after its stop timeout");
+            stopping.await
+        }
+    };
     if global.json {
         show::json(&json!({ "stopped": stopped }));
     } else {

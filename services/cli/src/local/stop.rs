@@ -33,8 +33,11 @@ fn supervised(dir: &LocalDir, pid_file: &Path) -> Option<Pid> {
 }
 
 /// Each of these says whether there was anything to stop.
-pub async fn supervisor(dir: &LocalDir) -> bool {
-    terminate(holder(&dir.pid_file("up")), Duration::MAX).await
+pub async fn cluster(dir: &LocalDir) -> bool {
+    let supervised = terminate(holder(&dir.pid_file("up")), Duration::MAX).await;
+    // Whatever is left has no supervisor, unless an `up` has been waiting for its turn and has the lock by now.
+    let lock = File::open(dir.pid_file("up")).ok().filter(|file| file.try_lock_shared().is_ok());
+    supervised | (lock.is_some() && everything(dir).await)
 }
 
 pub async fn everything(dir: &LocalDir) -> bool {
@@ -46,7 +49,9 @@ pub async fn everything(dir: &LocalDir) -> bool {
     }
     stopped |= services(dir).await;
     // An agent that had no keeper may have started one meanwhile.
-    stopped | terminate(holders("keeper"), Duration::MAX).await
+    stopped |= terminate(holders("keeper"), Duration::MAX).await;
+    dir.nodes().iter().for_each(|node| _ = neap_node::keeper::clear_up(node));
+    stopped
 }
 
 /// All but the keepers, whose containers run on.

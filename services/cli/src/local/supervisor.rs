@@ -11,6 +11,8 @@ use std::{
 
 use neap_messages::{Cpu, Memory, NodeName, admin::Ping, node::NodeState, text::Typed, view::NodeView};
 use neap_node::{isolation, machine};
+use procfs::process::Process;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, select, sync::mpsc, task::JoinSet, time::sleep};
 
 use super::{
@@ -27,13 +29,15 @@ use crate::{
     show,
 };
 
+/// This file exists from when a supervisor begins to stop until the next one starts.
+const STOPPING: &str = "stopping";
 const START_WITHIN: Duration = Duration::from_secs(120);
 
 /// Returns when it is told to stop, and has stopped everything.
 pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started)) -> Outcome {
     dir.create()?;
     let mut signals = Signals::new()?;
-    let Some(_lock) = lock(&dir.pid_file("up")).await? else {
+    let Some(_lock) = lock(dir).await? else {
         announce(Started::AlreadyRunning);
         return Ok(exit::FAILED);
     };
@@ -50,18 +54,34 @@ pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started
     };
     let outcome = started.map(|nodes| announce(Started::Ready(nodes)));
     if outcome.is_ok() {
-        signals.next().await;
+        select! {
+            _ = signals.next() => {}
+            () = abandoned(dir) => supervisor.kill_children(),
+        }
     }
+    _ = fs::write(dir.run_file(STOPPING), "");
     supervisor.children.shutdown().await;
     stop::everything(dir).await;
     outcome.map(|()| exit::DONE)
 }
 
+/// Returns when the folder has been deleted or moved, after which no command could find this cluster to stop it.
+async fn abandoned(dir: &LocalDir) {
+    while dir.pid_file("up").try_exists().unwrap_or(true) {
+        sleep(Duration::from_secs(2)).await;
+    }
+}
+
 /// `None` if another supervisor has it. A command that only checks for one holds it for an instant, hence the retries.
-async fn lock(path: &Path) -> Result<Option<File>, Failure> {
+/// One that is on its way down is waited for.
+async fn lock(dir: &LocalDir) -> Result<Option<File>, Failure> {
+    let (path, stopping) = (&dir.pid_file("up"), dir.run_file(STOPPING));
     let mut file = File::options().create(true).append(true).open(path).map_err(Failure::io("open", path))?;
-    for _ in 0..10 {
+    let mut tries = 0;
+    while tries < 10 {
+        tries += u32::from(!stopping.exists());
         if file.try_lock().is_ok() {
+            _ = fs::remove_file(stopping);
             file.set_len(0)
                 .and_then(|()| writeln!(file, "{}", std::process::id()))
                 .map_err(Failure::io("write", path))?;
@@ -80,6 +100,15 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
+    /// For when their pid files are gone. A keeper leaves by itself once its tasks have ended.
+    fn kill_children(&self) {
+        let children = Process::myself().and_then(|me| me.task_main_thread()?.children()).unwrap_or_default();
+        children
+            .into_iter()
+            .filter_map(|pid| Pid::from_raw(pid as i32))
+            .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    }
+
     async fn start(&mut self, shape: &Shape) -> Result<Vec<NodeView>, Failure> {
         write_private(&self.dir.run_file("options.json"), &serde_json::json!(shape).to_string())?;
         let nats = Nats::configure(self.dir)?;

@@ -14,7 +14,7 @@ use tracing::warn;
 
 pub use self::home::Home;
 use crate::{
-    Settings,
+    NodeDir, Settings,
     fault::{Doing, Fault},
 };
 
@@ -84,9 +84,6 @@ pub(crate) trait Group {
 /// The best isolation that this process is allowed.
 pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
     let list = settings.dir.cgroups_file();
-    // A keeper that was killed has left its groups behind, and perhaps processes in them.
-    fs::read_to_string(&list).unwrap_or_default().lines().for_each(|top| files::demolish(top.as_ref()));
-
     let name = format!("neap-{}-{:.8}", settings.name, settings.dir.identity()?.to_string());
     let isolator = match settings.cgroups.then(|| in_cgroups(&name)) {
         Some(Ok(isolator)) => isolator,
@@ -99,6 +96,11 @@ pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
     let tops: String = isolator.tops().iter().map(|top| format!("{}\n", top.display())).collect();
     fs::write(&list, tops).at("write", &list)?;
     Ok(isolator)
+}
+
+/// Removes the groups of a keeper that was killed, with what still runs in them.
+pub(crate) fn demolish_earlier(dir: &NodeDir) {
+    fs::read_to_string(dir.cgroups_file()).unwrap_or_default().lines().for_each(|top| files::demolish(top.as_ref()));
 }
 
 fn in_cgroups(name: &str) -> Result<Box<dyn Isolator>, Fault> {

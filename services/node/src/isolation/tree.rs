@@ -1,7 +1,7 @@
 //! Without cgroups: a container is the tree below its first process, and its memory limit is polled.
 //!
 //! The first process is made a subreaper, so nothing can leave the tree by forking twice or starting a session. When it
-//! ends, its orphans pass to the keeper, where any child that is not a first process can only be such a leftover.
+//! ends, its orphans pass to the keeper. There, any child outside the sessions of other containers is such a leftover.
 
 use std::{
     cell::{Cell, RefCell},
@@ -14,18 +14,20 @@ use std::{
 
 use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
 use procfs::process::Process;
-use rustix::process::{Pid, getpid, set_child_subreaper};
+use rustix::process::{Pid, getpid, getsid, set_child_subreaper};
 
 use super::{Group, Isolator, Limits, Sample};
 use crate::fault::{Doing, Fault};
 
 #[derive(Default)]
 pub struct Trees {
-    firsts: Rc<RefCell<HashSet<Pid>>>,
+    /// Each container's session, which has the id of its first process.
+    sessions: Rc<RefCell<HashSet<Pid>>>,
 }
 
 struct Tree {
-    firsts: Rc<RefCell<HashSet<Pid>>>,
+    sessions: Rc<RefCell<HashSet<Pid>>>,
+    session: Cell<Option<Pid>>,
     first: Cell<Option<Pid>>,
     limit: Memory,
     /// Samples in a row that were over the limit. One is not enough: a `vfork` makes memory count twice for a moment.
@@ -39,7 +41,8 @@ impl Isolator for Trees {
 
     fn create(&self, _: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
         Ok(Box::new(Tree {
-            firsts: self.firsts.clone(),
+            sessions: self.sessions.clone(),
+            session: Cell::new(None),
             first: Cell::new(None),
             limit: limits.size.mem,
             over: Cell::new(0),
@@ -57,13 +60,15 @@ impl Group for Tree {
     }
 
     fn lead(&self, first: Option<Pid>) {
-        let mut firsts = self.firsts.borrow_mut();
-        self.first.replace(first).map(|earlier| firsts.remove(&earlier));
-        firsts.extend(first);
+        self.first.set(first);
+        self.session.set(self.session.get().or(first));
+        self.sessions.borrow_mut().extend(first);
     }
 
     fn members(&self) -> Vec<Pid> {
-        let leftovers = || children(getpid()).into_iter().filter(|pid| !self.firsts.borrow().contains(pid)).collect();
+        let is_anothers = |pid: Pid| Some(pid) != self.session.get() && self.sessions.borrow().contains(&pid);
+        let is_mine = |pid: &Pid| !is_anothers(*pid) && !getsid(Some(*pid)).is_ok_and(is_anothers);
+        let leftovers = || children(getpid()).into_iter().filter(is_mine).collect();
         let mut members: Vec<Pid> = self.first.get().map_or_else(leftovers, |first| vec![first]);
         let mut visited = 0;
         while let Some(parent) = members.get(visited) {
@@ -94,6 +99,12 @@ impl Group for Tree {
 
     fn starved(&self) -> Option<Reason> {
         (self.over.get() > 1).then_some(Reason::Oom)
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        self.session.get().map(|session| self.sessions.borrow_mut().remove(&session));
     }
 }
 

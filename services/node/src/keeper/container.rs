@@ -1,7 +1,7 @@
 //! One container's life, from its group's creation to its removal.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     convert::Infallible,
     fs,
     future::pending,
@@ -23,7 +23,7 @@ use tokio::{
     net::unix::pipe,
     select,
     sync::watch,
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -42,6 +42,9 @@ use crate::{
 
 /// The time that the kernel gets to act after an out-of-memory alarm, and the wait for the first sample.
 const MOMENT: Duration = Duration::from_millis(20);
+
+/// How long a task's other processes may outlast its first. The tail of a pipeline, as in `tee >(gzip)`, needs that.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// The keeper's hold on a container that has not ended.
 pub struct Controls {
@@ -75,7 +78,7 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
         let limits = Limits { size: order.size.clone(), cpu_cap: order.launch.cpu_cap };
         let group = keeper.isolator.create(order.id, &limits)?;
         let forked = keeper.spawner.fork(order, &size_file, &*group)?;
-        Life { keeper, order, controls, group: &*group, first: forked.pid }.live(forked).await
+        Life { keeper, order, controls, group: &*group, first: Some(forked.pid).into() }.live(forked).await
     };
     let status = life.await.unwrap_or_else(|fault| launch_failed(fault.into()));
     _ = fs::remove_file(&size_file);
@@ -91,14 +94,15 @@ struct Life<'a> {
     order: &'a Order,
     controls: &'a Controls,
     group: &'a dyn Group,
-    first: Pid,
+    /// Until it has been reaped.
+    first: Cell<Option<Pid>>,
 }
 
 impl Life<'_> {
-    async fn live(&self, Forked { verdict, output, .. }: Forked) -> Result<Status, Fault> {
-        let start = Start { pid: self.first.as_raw_pid().unsigned_abs(), time: wall() };
-        let reaped = self.keeper.reaper.watch(self.first);
-        self.group.lead(Some(self.first));
+    async fn live(&self, Forked { pid, verdict, output }: Forked) -> Result<Status, Fault> {
+        let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time: wall() };
+        let reaped = self.keeper.reaper.watch(pid);
+        self.group.lead(Some(pid));
         let captures = self
             .capture(output.stdout, "stdout", |offsets| offsets.stdout)
             .and_then(|stdout| Ok((stdout, self.capture(output.stderr, "stderr", |offsets| offsets.stderr)?)));
@@ -138,26 +142,37 @@ impl Life<'_> {
         Ok(())
     }
 
-    /// A task ends when its first process does. Whatever that leaves behind is killed.
+    /// A task ends when its first process does. Whatever that leaves behind gets a moment to finish, and is then killed.
     async fn supervise(&self, reaped: impl Future<Output = Remains>) -> Exit {
         let mut meter = Meter::new();
-        let remains = select! {
+        let first_and_rest = async {
+            let remains = reaped.await;
+            self.first.set(None);
+            self.group.lead(None);
+            let stopped = *self.controls.stop.borrow();
+            // After a SIGTERM the rest have until the SIGKILL, since the first is often just a shell that dies at once.
+            let grace = if stopped.is_some() { self.order.launch.stop_timeout.duration() } else { LINGER };
+            let outstayed = timeout(grace, until(|| self.group.members().is_empty())).await.is_err();
+            (remains, stopped, outstayed)
+        };
+        let (remains, stopped, outstayed) = select! {
             biased;
-            remains = reaped => remains,
+            ended = first_and_rest => ended,
             never = self.stop_when_told() => match never {},
             never = self.watch_use(&mut meter) => match never {},
         };
-        let (time, stopped) = (wall(), *self.controls.stop.borrow());
-        self.group.lead(None);
-        let mut pause = Duration::from_millis(1);
-        while signal_each(self.group.members(), Signal::KILL) {
-            sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_secs(1));
+        if outstayed {
+            until(|| !signal_each(self.group.members(), Signal::KILL)).await;
         }
         let (code, signal) = (remains.status.code(), remains.status.signal());
         let by_itself = if signal.is_some() { Reason::Signalled } else { Reason::Exited };
-        let exit = Exit::new(stopped.or_else(|| self.group.starved()).unwrap_or(by_itself), time);
-        Exit { code, signal, peak: Some(meter.conclude(&remains, self.group.high_water())), ..exit }
+        let exit = Exit::new(stopped.or_else(|| self.group.starved()).unwrap_or(by_itself), wall());
+        let note = match stopped {
+            Some(Reason::NodeLost) if self.keeper.closing.get() => Some("the node was shut down".into()),
+            None if outstayed => Some("processes that it left running were killed".into()),
+            _ => None,
+        };
+        Exit { code, signal, note, peak: Some(meter.conclude(&remains, self.group.high_water())), ..exit }
     }
 
     async fn stop_when_told(&self) -> Infallible {
@@ -203,8 +218,16 @@ impl Life<'_> {
     /// The first process may not have entered the group yet.
     fn signal(&self, signal: Signal) {
         let mut members = self.group.members();
-        members.extend((!members.contains(&self.first)).then_some(self.first));
+        members.extend(self.first.get().filter(|first| !members.contains(first)));
         signal_each(members, signal);
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let mut pause = Duration::from_millis(1);
+    while !holds() {
+        sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_millis(100));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod container;
 mod meter;
+mod orphans;
 mod output;
 mod reaper;
 mod records;
@@ -29,6 +30,7 @@ use tokio::{
 };
 use tracing::info;
 
+pub use self::orphans::clear_up;
 use self::{container::Controls, reaper::Reaper, spawn::Spawner};
 use crate::{
     Settings,
@@ -56,6 +58,7 @@ struct Keeper {
 /// Runs until SIGTERM or SIGINT, which stop every container, or with `until_idle` until nothing needs it.
 pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     let _lock = settings.dir.lock("keeper")?;
+    orphans::kill(&settings.dir);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start a runtime")?;
     LocalSet::new().block_on(&runtime, async {
         let keeper = Keeper {
@@ -183,6 +186,8 @@ impl Keeper {
 
     /// An agent that is not there learns everything from the next `Hello`.
     fn tell(&self, message: FromKeeper) {
-        self.agent.borrow().as_ref().map(|agent| agent.send(message));
+        if let Some(agent) = &*self.agent.borrow() {
+            _ = agent.send(message);
+        }
     }
 }

@@ -78,8 +78,8 @@ impl Capture {
     pub fn finish(mut self) -> u64 {
         // Bounded, in case the pipe was passed to some process outside the container.
         let enough = self.log.written() + self.log.safe_lag() / 2;
-        let mut read = |buffer: &mut [u8]| Ok(rustix::io::read(&self.pipe, buffer)?);
-        while self.log.written() < enough && copy(&mut self.log, &mut read).is_ok_and(|bytes| bytes > 0) {}
+        let read = |buffer: &mut [u8]| Ok(rustix::io::read(&self.pipe, buffer)?);
+        while self.log.written() < enough && copy(&mut self.log, read).is_ok_and(|bytes| bytes > 0) {}
         self.log.written()
     }
 

@@ -7,17 +7,15 @@ use std::{
     env,
     fs::File,
     io::{self, PipeReader, PipeWriter, Write},
-    os::{
-        fd::OwnedFd,
-        unix::{fs::OpenOptionsExt, process::CommandExt},
-    },
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use neap_messages::{Attempt, NodeName, codec, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit, setsid};
+use rustix::stdio::{dup2_stderr, dup2_stdout};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -104,10 +102,17 @@ impl Spawner {
 
         let mut command = Command::new(&launch.command[0]);
         command.args(&launch.command[1..]).stdin(File::open("/dev/null").doing("open /dev/null")?);
-        command.stdout(sink(launch.stdout.as_deref(), *attempt, pipes.stdout)?);
-        command.stderr(sink(launch.stderr.as_deref(), *attempt, pipes.stderr)?);
+        // One after the other, as a shell would, so that /dev/stdout and /dev/stderr mean the task's own.
+        dup2_stdout(pipes.stdout).and_then(|()| dup2_stderr(pipes.stderr)).doing("redirect the output")?;
+        if let Some(pattern) = &launch.stdout {
+            dup2_stdout(open_output(pattern, *attempt)?).doing("redirect the output")?;
+        }
+        if let Some(pattern) = &launch.stderr {
+            dup2_stderr(open_output(pattern, *attempt)?).doing("redirect the output")?;
+        }
         command.env_clear().env("PATH", DEFAULT_PATH).env("HOME", home);
         command.envs(self.account.iter().map(|account| ("USER", &account.name))).envs(&launch.env);
+        command.envs(launch.env.contains_key("PWD").then_some(("PWD", folder)));
         command.env("NEAP_JOB", attempt.job.to_string()).env("NEAP_INDEX", attempt.index.to_string());
         command.env("NEAP_ATTEMPT", attempt.number.to_string()).env("NEAP_NODE", self.node.as_str());
         command
@@ -123,18 +128,23 @@ impl Spawner {
 
 fn cannot_run(program: &str, error: &io::Error) -> Failure {
     let missing = error.kind() == io::ErrorKind::NotFound;
-    let cause = if missing && !program.contains('/') { "no such program is on PATH".into() } else { error.to_string() };
+    let cause = match (missing, program.contains('/')) {
+        (true, false) => "no such program is on PATH".into(),
+        (true, true) if Path::new(program).exists() => {
+            "the interpreter in its #! line is not found; does the file have Windows line endings?".into()
+        }
+        _ => error.to_string(),
+    };
     Failure { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {program:?}: {cause}") }
 }
 
 /// A first attempt replaces the file, and later ones add to it. Appending also lets both streams share one file.
-fn sink(pattern: Option<&str>, attempt: Attempt, log: PipeWriter) -> Result<Stdio, Fault> {
-    let Some(pattern) = pattern else { return Ok(OwnedFd::from(log).into()) };
+fn open_output(pattern: &str, attempt: Attempt) -> Result<File, Fault> {
     let path = pattern.replace("{job}", &attempt.job.to_string()).replace("{index}", &attempt.index.to_string());
     let path = PathBuf::from(path.replace("{attempt}", &attempt.number.to_string()));
     let fresh = attempt.number == 1 || pattern.contains("{attempt}");
     let file = File::options().create(true).write(true).truncate(fresh).custom_flags(libc::O_APPEND).open(&path);
-    Ok(file.at("write to", &path)?.into())
+    file.at("write to", &path)
 }
 
 fn mask_signals(how: libc::c_int) {

@@ -1,0 +1,31 @@
+//! Clearing up after a keeper that was killed.
+
+use std::{collections::BTreeSet, ffi::OsStr, fs, path::PathBuf};
+
+use procfs::process::{Process, all_processes};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{Fault, NodeDir, isolation};
+
+/// For when no keeper is going to be started. Fails if one is running.
+pub fn clear_up(dir: &NodeDir) -> Result<(), Fault> {
+    dir.lock("keeper").map(|_lock| kill(dir))
+}
+
+pub(super) fn kill(dir: &NodeDir) {
+    isolation::demolish_earlier(dir);
+
+    // Without cgroups, all that still ties a process to its container is the environment that it inherited. Only a
+    // container that never ended has a size file.
+    let files = fs::read_dir(dir.records()).into_iter().flatten().flatten().map(|entry| entry.path());
+    let size_files: BTreeSet<PathBuf> = files.filter(|path| path.extension().is_some()).collect();
+    if size_files.is_empty() {
+        return;
+    }
+    let is_orphan = |process: &Process| {
+        let environment = process.environ().unwrap_or_default();
+        environment.get(OsStr::new("NEAP_SIZE_FILE")).is_some_and(|file| size_files.contains(&PathBuf::from(file)))
+    };
+    let orphans = all_processes().into_iter().flatten().flatten().filter(is_orphan);
+    orphans.filter_map(|process| Pid::from_raw(process.pid)).for_each(|pid| _ = kill_process(pid, Signal::KILL));
+}
