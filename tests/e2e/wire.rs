@@ -72,6 +72,8 @@ fn admin_answers_json_in_kind_and_takes_the_owner_from_the_subject() {
     assert_eq!(ids, [1, 1]);
     assert_eq!(cluster.json("wait 1")["jobs"][0]["owner"], "a.lovelace");
 
+    assert_eq!(wire.ask("user.other", "submit", &submit)["ok"]["id"], 2);
+
     let job = json!({ "job": 1 });
     assert_eq!(wire.ask("user.a~lovelace", "logs", &job)["ok"]["stdout"]["bytes"], "hi\n");
     assert_eq!(wire.ask("user.other", "logs", &job)["error"]["code"], "denied");

@@ -77,7 +77,7 @@ impl StreamHandler<Admitted> for AdminActor {
         let mut books = self.desk.books.borrow_mut();
         let filing = books.follow(&entry).unwrap_or_else(|error| fatal(error));
         self.desk.revision.send_replace(books.replica().revision());
-        if !filing.events.is_empty() || filing.snapshot.is_some() {
+        if !filing.events.is_empty() || filing.snapshot.is_some() || filing.archived.is_some() {
             archive.send(filing);
         }
     }

@@ -39,6 +39,7 @@ impl Archivist {
         let mut tail = None;
         self.store(&[], &mut tail).await;
         while filings.recv_many(&mut gathered, filings.max_capacity()).await > 0 {
+            gathered.iter().filter_map(|filing| filing.archived).for_each(|event| self.note_stored(event));
             let snapshot = gathered.iter_mut().rev().find_map(|filing| filing.snapshot.take());
             let events: Vec<Event> = gathered.drain(..).flat_map(|filing| filing.events).collect();
             self.store(&events, &mut tail).await;
@@ -49,6 +50,10 @@ impl Archivist {
             }
             sleep(GATHER).await;
         }
+    }
+
+    fn note_stored(&self, event: EventSeq) {
+        self.stored.send_modify(|stored| *stored = event.max(*stored));
     }
 
     async fn store(&self, events: &[Event], tail: &mut Option<Tail>) {
@@ -64,7 +69,7 @@ impl Archivist {
                 Some(known) => known,
                 None => self.log.tail().await?,
             };
-            self.stored.send_replace(known.last_event);
+            self.note_stored(known.last_event);
             let unstored = &events[events.partition_point(|event| event.seq <= known.last_event)..];
             let Some(run) = unstored.chunks(limits::PAGE_ITEMS).next() else {
                 *tail = Some(known);

@@ -89,7 +89,7 @@ impl Desk {
         submit.job.work.validate()?;
         let work = submit.job.work.clone();
         let receipt = self.command(caller, submit.request, Action::Submit { job: submit.job }).await?;
-        let id = receipt.job.ok_or_else(|| Code::Conflict.because("that request id was used for another command"))?;
+        let id = receipt.job.ok_or_else(|| Code::Invalid.because("the scheduler named no job"))?;
         Ok(admin::Submitted { id, warnings: self.books.borrow().warnings(&work) })
     }
 

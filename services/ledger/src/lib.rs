@@ -20,9 +20,13 @@ use std::{
 };
 
 use neap_messages::{
-    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token, command::Receipt, event::Event,
+    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token, codec,
+    command::{Command, Receipt},
+    event::Event,
 };
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::{
     archive::{History, Outcome},
@@ -113,6 +117,12 @@ impl Ledger {
     /// The jobs that wait for a decision from their master.
     pub fn need_master(&self) -> &BTreeSet<JobId> {
         &self.index.need_master
+    }
+
+    /// A request's id makes it a repeat only of the same kind of command from the same caller.
+    pub fn receipt_key(command: &Command) -> Token {
+        let identity = codec::encode(&(command.request, &command.caller.name, command.action.kind()));
+        Token(Uuid::from_u128(xxh3_128(&identity)))
     }
 
     /// The answer that a command got, if it has taken effect already.

@@ -26,6 +26,8 @@ pub struct Faults {
     pub delay: Duration,
     /// Those who can neither send nor receive.
     pub cut_off: BTreeSet<Address>,
+    /// Those who can only receive.
+    pub unheard: BTreeSet<Address>,
 }
 
 pub type Address = Sender;
@@ -136,7 +138,7 @@ impl Network {
         let (verb, body) = (message.verb(), message.encode(Format::MessagePack));
         let packet = Packet { from: from.clone(), to: I::OWNER, recipient, verb, reply, body };
         for _ in 0..1 + usize::from(self.random.f64() < self.faults.duplication) {
-            if self.reaches(from) && self.random.f64() >= self.faults.loss {
+            if self.reaches(from) && !self.faults.unheard.contains(from) && self.random.f64() >= self.faults.loss {
                 let latency = self.latency();
                 self.schedule(latency, Happening::Packet(packet.clone()));
             }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use neap_ledger::{Ledger, Replica, StoreError};
 use neap_messages::{
-    ContainerId, NodeName, Resources, Revision,
+    ContainerId, EventSeq, NodeName, Resources, Revision,
     event::Event,
     journal::Entry,
     node::{Heartbeat, Session, Usage},
@@ -38,6 +38,8 @@ struct Mark {
 /// The events must be stored first. A restart replays from the snapshot, and could not derive earlier ones again.
 #[derive(Debug, Default)]
 pub struct Filing {
+    /// Events up to this one were stored before the snapshot that has been loaded, though they may have expired since.
+    pub archived: Option<EventSeq>,
     pub events: Vec<Event>,
     pub snapshot: Option<(Revision, Vec<u8>)>,
 }
@@ -73,12 +75,14 @@ impl Books {
             self.mark(bytes.len());
             (self.replica.revision(), bytes)
         });
-        Ok(Filing { events: changes.events, snapshot })
+        Ok(Filing { archived: changes.reset.then(|| self.ledger().last_event()), events: changes.events, snapshot })
     }
 
     pub fn measure(&mut self, name: NodeName, Heartbeat { session, used, containers }: Heartbeat) {
         let ledger = self.replica.ledger();
-        if ledger.nodes().get(&name).is_some_and(|node| node.is_in(session)) {
+        let amounts = containers.iter().flat_map(|usage| [&usage.used, &usage.peak]).chain([&used]);
+        let is_sound = amounts.into_iter().all(|amount| amount.counted.is_empty());
+        if is_sound && ledger.nodes().get(&name).is_some_and(|node| node.is_in(session)) {
             let is_there = |usage: &Usage| ledger.containers().get(&usage.id).is_some_and(|found| found.node == name);
             self.container_use.extend(containers.into_iter().filter(is_there).map(|usage| (usage.id, usage)));
             self.node_use.insert(name, (session, used));

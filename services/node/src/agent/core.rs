@@ -154,7 +154,7 @@ impl Agent {
             .due(session, self.profile.heartbeat.duration(), self.now.mono)
             .into_iter()
             .for_each(|beat| self.send(beat));
-        if self.reports.all_confirmed() && self.containers.all().values().all(Local::is_over) {
+        if self.reports.all_confirmed(generation) && self.containers.all().values().all(Local::is_over) {
             self.effects.push(Effect::Done);
         }
     }

@@ -16,7 +16,8 @@ pub struct Reports {
     number: u64,
     unsent: BTreeSet<ContainerId>,
     in_flight: Option<InFlight>,
-    closing_confirmed: bool,
+    /// The generation at which the scheduler knew that the node is closing. Nothing is placed on it after that.
+    closed_at: Option<Generation>,
     /// Ends that are in the journal. Each is remembered until the node has reached a generation, because an earlier
     /// assignment may still mention the container, and would start it again.
     confirmed: Vec<(Generation, ContainerId)>,
@@ -32,8 +33,8 @@ impl Reports {
         self.unsent.insert(id);
     }
 
-    pub fn all_confirmed(&self) -> bool {
-        self.closing_confirmed && self.unsent.is_empty() && self.in_flight.is_none()
+    pub fn all_confirmed(&self, generation: Generation) -> bool {
+        self.closed_at.is_some_and(|closed| closed <= generation) && self.unsent.is_empty() && self.in_flight.is_none()
     }
 
     /// The report to send now, if any. It is `blank` with the containers filled in.
@@ -49,7 +50,7 @@ impl Reports {
         let changes =
             ids.filter_map(|id| Some(ContainerReport { id, status: containers.all().get(&id)?.status()?.clone() }));
         let containers: Vec<ContainerReport> = changes.take(limits::PAGE_ITEMS).collect();
-        if containers.is_empty() && (self.closing_confirmed || !blank.closing) {
+        if containers.is_empty() && (self.closed_at.is_some() || !blank.closing) {
             return None;
         }
         self.number += 1;
@@ -60,7 +61,7 @@ impl Reports {
 
     pub fn confirm(&mut self, confirm: &Confirm) {
         if let Some(InFlight { report, .. }) = self.in_flight.take_if(|flight| flight.report.number == confirm.number) {
-            self.closing_confirmed |= report.closing;
+            self.closed_at = self.closed_at.or(report.closing.then_some(confirm.generation));
             let ended = report.containers.iter().filter(|container| container.status.is_over());
             self.confirmed.extend(ended.map(|container| (confirm.generation, container.id)));
         }

@@ -1,6 +1,6 @@
 //! Users' commands, which admin passes on.
 
-use neap_ledger::Record;
+use neap_ledger::{Ledger, Record};
 use neap_messages::{
     Code, Indices, JobId, JobSpec, Refusal,
     command::{Action, Caller, Command, Receipt},
@@ -18,7 +18,8 @@ impl Leader {
         }
     }
 
-    fn carry_out(&mut self, Command { request, caller, action }: Command) -> Result<Receipt, Refusal> {
+    fn carry_out(&mut self, command: Command) -> Result<Receipt, Refusal> {
+        let (request, Command { caller, action, .. }) = (Ledger::receipt_key(&command), command);
         if let Some(receipt) = self.ledger().receipt(request) {
             return Ok(receipt);
         }

@@ -2,16 +2,26 @@
 
 use neap_ledger::{Job, Record};
 use neap_messages::{
-    Ask, AskId, Code, JobId, PeerName, Refusal, TaskIndex, limits,
+    Ask, AskId, Code, JobId, PeerName, Refusal, TaskIndex, codec,
+    inbox::check_size,
+    limits,
     master::{Brief, Order, Orders, Refused, Setback, Tenure},
 };
 
 use super::Leader;
 use crate::Effect;
 
+/// A brief may carry a whole ask, and a burst of the largest would make NATS drop the connection.
+const REMINDER_BYTES: usize = 4 << 20;
+
 impl Leader {
     pub(super) fn remind_masters(&mut self) {
-        self.due_jobs.extend(self.replica.ledger().need_master().iter().take(limits::PAGE_ITEMS));
+        let (ledger, mut bytes) = (self.replica.ledger(), 0);
+        let within_budget = |id: &&JobId| {
+            bytes += codec::encode(&ledger.jobs()[id].spec.work).len();
+            bytes <= REMINDER_BYTES
+        };
+        self.due_jobs.extend(ledger.need_master().iter().take(limits::PAGE_ITEMS).take_while(within_budget));
     }
 
     pub(super) fn brief(&self, id: JobId) -> Option<Effect> {
@@ -31,7 +41,8 @@ impl Leader {
         if self.ledger().jobs().get(&job).is_none_or(|job| job.ended.is_some()) {
             return;
         }
-        let obeyed = self.admit(&master, job, tenure);
+        // Task indices can take far more room in the journal than they did as sent.
+        let obeyed = check_size(codec::encode(&orders).len()).and_then(|()| self.admit(&master, job, tenure));
         let obeyed = obeyed.and_then(|()| orders.into_iter().try_for_each(|order| self.order(job, order)));
         if let Err(refusal) = obeyed {
             self.tell(Effect::ToMaster(master, Refused { job, tenure, refusal }.into()));

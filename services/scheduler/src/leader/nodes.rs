@@ -53,9 +53,9 @@ impl Leader {
         profile.offered.validate()?;
         profile.physical.validate()?;
         profile.version = shorten(&profile.version, 64);
-        match self.ledger().nodes().get(name).filter(|node| node.state == NodeState::Ready) {
+        match self.ledger().nodes().get(name).filter(|node| node.state != NodeState::Lost) {
             Some(node) if node.request == request => return Ok(node.session),
-            Some(node) if node.profile.identity != profile.identity => {
+            Some(node) if node.state == NodeState::Ready && node.profile.identity != profile.identity => {
                 return Err(Code::Conflict.because(format!("another agent is running as {name}: choose another name")));
             }
             Some(_) | None => {}
@@ -78,8 +78,11 @@ impl Leader {
 
     pub(super) fn report(&mut self, name: &NodeName, report: Report) {
         let now = self.now.mono;
+        let newest = self.ledger().nodes().get(name).map(|node| node.generation);
         let Some(link) = self.hear(name, report.session) else { return };
-        if Some(report.generation) > link.reached && report.generation <= link.sent {
+        if Some(report.generation) > link.reached && Some(report.generation) <= newest {
+            // The node may be past a point to which `sent` was wound back.
+            link.sent = link.sent.max(report.generation);
             (link.reached, link.stalled_since) = (Some(report.generation), now);
         }
         let ready_for_more = link.reached == Some(link.sent);

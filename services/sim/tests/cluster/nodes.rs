@@ -1,4 +1,8 @@
-use neap_messages::{Millis, NodeName, Reason, node::NodeState, subject::Role};
+use neap_messages::{
+    Millis, NodeName, Reason,
+    node::NodeState,
+    subject::{Role, Sender},
+};
 
 use super::*;
 
@@ -102,4 +106,21 @@ fn a_node_with_five_thousand_containers_rejoins() {
 
     sim.cancel(long, None).unwrap();
     assert!(sim.run_until(Sim::is_at_rest) < secs(1));
+}
+
+#[test]
+fn a_node_that_got_many_pages_but_was_not_heard_gets_further_work() {
+    let mut sim = cluster(&[1000]);
+    let mut heavy = array(1, 1, FOREVER);
+    std::sync::Arc::make_mut(&mut heavy.work.launch).env.insert("PAD".into(), "x".repeat(140_000));
+    sim.run_for(secs(1));
+    sim.faults().unheard.insert(Sender { role: Role::Node, name: node(1).into() });
+    (0..6).for_each(|_| _ = sim.submit(heavy.clone()));
+    sim.run_for(secs(2));
+
+    sim.faults().unheard.clear();
+    sim.run_for(secs(2));
+    let next = sim.submit(array(1, 1, secs(1)));
+    assert!(sim.run_until(|sim| state(sim, next) == State::Succeeded) < secs(2));
+    assert_eq!(sim.starts().len(), 7);
 }
