@@ -51,5 +51,12 @@ show 'kill -9 $(cat "$NEAP_DIR"/run/{node-1,control}.pid)'
 show 'neap wait batch'
 show 'neap status batch'
 
+say "Another program needs memory. A hold makes room for it, and the tasks run again afterwards."
+show 'neap submit --name filler --array 1-2 --mem 500M --node node-1 -- sleep 60'
+sleep 1
+show 'neap hold --node node-1 --mem 512M --grace 1s --name compaction -- neap node show node-1'
+sleep 1
+show 'neap status filler'
+
 say "Stop."
 show 'neap down'

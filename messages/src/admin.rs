@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     EventSeq, Indices, JobId, JobRef, JobSpec, LinePage, Millis, NodeName, State, TaskIndex, Timestamp, Token,
+    capacity::{Change, Grace},
     event::Event,
     logs::Cursor,
     view::{JobView, NodeView, TaskView},
@@ -160,4 +161,39 @@ pub struct EventPage {
     pub latest: EventSeq,
     /// How many events from `from` on are no longer kept.
     pub missed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShowNode {
+    pub node: NodeName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetNode {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub node: NodeName,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+/// Stops placement on a node until it is resumed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub node: NodeName,
+    #[serde(default)]
+    pub grace: Grace,
+    #[serde(default)]
+    pub why: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resume {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub node: NodeName,
+    #[serde(default)]
+    pub why: Option<String>,
 }

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Indices, JobId, JobSpec, Refusal, Token, UserName};
+use crate::{
+    Code, Indices, JobId, JobSpec, NodeName, Refusal, Token, UserName,
+    capacity::{Change, Grace},
+};
 
 /// Who is asking, as admin read it from the subject.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +45,19 @@ pub enum Action {
         /// All of them, if none are named.
         tasks: Option<Indices>,
     },
+    SetNode {
+        node: NodeName,
+        change: Change,
+    },
+    Drain {
+        node: NodeName,
+        grace: Grace,
+        why: Option<String>,
+    },
+    Resume {
+        node: NodeName,
+        why: Option<String>,
+    },
 }
 
 impl Action {
@@ -50,6 +66,9 @@ impl Action {
             Self::Ping => "ping",
             Self::Submit { .. } => "submit",
             Self::Cancel { .. } => "cancel",
+            Self::SetNode { .. } => "set_node",
+            Self::Drain { .. } => "drain",
+            Self::Resume { .. } => "resume",
         }
     }
 }

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Counts, EventSeq, JobId, JobName, NodeName, PeerName, QueueName, Reason, Resources, State, TaskIndex, Timestamp,
-    UserName, node::Isolation,
+    Counts, EventSeq, HoldName, JobId, JobName, NodeName, PeerName, QueueName, Reason, Resources, State, TaskIndex,
+    Timestamp, UserName,
+    capacity::{Author, Grace, Lending},
+    node::Isolation,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,79 @@ pub enum What {
         node: NodeName,
     },
     NodeLost {
+        node: NodeName,
+    },
+    /// Someone changed what the node lends, or how.
+    NodeChanged {
+        node: NodeName,
+        #[serde(flatten)]
+        author: Author,
+        settings: Lending,
+        grace: Grace,
+        offered: Resources,
+        capacity: Resources,
+    },
+    /// Both sides made a change at once, and this one gave way.
+    NodeChangeLost {
+        node: NodeName,
+        #[serde(flatten)]
+        author: Author,
+        settings: Lending,
+    },
+    /// By a measurement, of the machine's size or of foreign use.
+    CapacityChanged {
+        node: NodeName,
+        why: String,
+        physical: Resources,
+        capacity: Resources,
+    },
+    NodeFileBroken {
+        node: NodeName,
+        why: String,
+    },
+    HoldTaken {
+        node: NodeName,
+        name: HoldName,
+        by: UserName,
+        size: Resources,
+        capacity: Resources,
+    },
+    HoldEnded {
+        node: NodeName,
+        name: HoldName,
+        by: UserName,
+        size: Resources,
+        capacity: Resources,
+    },
+    NodeDraining {
+        node: NodeName,
+        by: UserName,
+        why: Option<String>,
+        grace: Grace,
+    },
+    NodeResumed {
+        node: NodeName,
+        by: UserName,
+        why: Option<String>,
+    },
+    NodeSetAside {
+        node: NodeName,
+        why: String,
+    },
+    NodeTriedAgain {
+        node: NodeName,
+    },
+    TaskWarned {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+        deadline: Timestamp,
+    },
+    TaskReprieved {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
         node: NodeName,
     },
     JobSubmitted {
@@ -88,6 +163,18 @@ impl What {
             Self::NodeJoined { node, .. } => ("node_joined", None, Some(node)),
             Self::NodeStopped { node } => ("node_stopped", None, Some(node)),
             Self::NodeLost { node } => ("node_lost", None, Some(node)),
+            Self::NodeChanged { node, .. } => ("node_changed", None, Some(node)),
+            Self::NodeChangeLost { node, .. } => ("node_change_lost", None, Some(node)),
+            Self::CapacityChanged { node, .. } => ("capacity_changed", None, Some(node)),
+            Self::NodeFileBroken { node, .. } => ("node_file_broken", None, Some(node)),
+            Self::HoldTaken { node, .. } => ("hold_taken", None, Some(node)),
+            Self::HoldEnded { node, .. } => ("hold_ended", None, Some(node)),
+            Self::NodeDraining { node, .. } => ("node_draining", None, Some(node)),
+            Self::NodeResumed { node, .. } => ("node_resumed", None, Some(node)),
+            Self::NodeSetAside { node, .. } => ("node_set_aside", None, Some(node)),
+            Self::NodeTriedAgain { node, .. } => ("node_tried_again", None, Some(node)),
+            Self::TaskWarned { job, node, .. } => ("task_warned", Some(*job), Some(node)),
+            Self::TaskReprieved { job, node, .. } => ("task_reprieved", Some(*job), Some(node)),
             Self::JobSubmitted { job, .. } => ("job_submitted", Some(*job), None),
             Self::CancelRequested { job, .. } => ("cancel_requested", Some(*job), None),
             Self::JobEnded { job, .. } => ("job_ended", Some(*job), None),

@@ -3,13 +3,14 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Code, LinePage, Memory, Refusal, admin,
+    Code, LinePage, Memory, Refusal, admin, capacity,
     codec::Format,
     command, limits, logs, master, node, planner, shorten,
     subject::{
         Role::{self, Admin, Master, Node, Operator, Planner, Scheduler, User},
         Sender,
     },
+    view,
 };
 
 /// All that one kind of service can be sent.
@@ -65,6 +66,7 @@ macro_rules! inbox {
         $($verb:literal from $($sender:ident)|+ => $variant:ident($message:ty) $(-> $reply:ty)?,)*
     }) => {
         #[derive(Clone, Debug, PartialEq)]
+        #[allow(clippy::large_enum_variant, reason = "a message is moved once, into its handler")]
         pub enum $inbox {
             $($variant($message),)*
         }
@@ -118,10 +120,14 @@ inbox!(ToAdmin for Admin {
     "cancel" from User | Operator => Cancel(admin::Cancel) -> admin::Cancelled,
     "jobs" from User | Operator => Jobs(admin::Jobs) -> admin::JobPage,
     "status" from User | Operator => Status(admin::Status) -> admin::TaskPage,
-    "wait" from User | Operator => Wait(admin::Wait) -> crate::view::JobView,
+    "wait" from User | Operator => Wait(admin::Wait) -> view::JobView,
     "logs" from User | Operator => Logs(admin::Logs) -> logs::Output,
     "follow" from User | Operator => Follow(admin::Follow) -> (),
     "nodes" from User | Operator => Nodes(admin::Nodes) -> admin::NodePage,
+    "node" from User | Operator => ShowNode(admin::ShowNode) -> view::NodeView,
+    "set_node" from Operator => SetNode(admin::SetNode) -> capacity::Impact,
+    "drain" from Operator => Drain(admin::Drain) -> view::NodeView,
+    "resume" from Operator => Resume(admin::Resume) -> view::NodeView,
     "events" from User | Operator => Events(admin::Events) -> admin::EventPage,
     "lines" from Node => Lines(node::FetchLines) -> LinePage,
 });
@@ -141,6 +147,7 @@ inbox!(ToPlanner for Planner {
 
 inbox!(ToMaster for Master {
     "brief" from Scheduler => Brief(master::Brief),
+    "warn" from Scheduler => Warn(master::Warning),
     "refuse" from Scheduler => Refuse(master::Refused),
 });
 

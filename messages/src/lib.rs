@@ -4,6 +4,7 @@
 //! whom, [`subject`] says on which NATS subject, and [`codec`] in which bytes.
 
 pub mod admin;
+pub mod capacity;
 pub mod codec;
 pub mod command;
 pub mod event;

@@ -16,6 +16,8 @@ pub const LINE_BYTES: usize = 64 * 1024;
 pub const LINES_BYTES: usize = 128 * 1024 * 1024;
 /// An explanation that is kept with an exit.
 pub const NOTE_BYTES: usize = 400;
+/// Holds on one node.
+pub const HOLDS: usize = 32;
 /// Kinds of counted resource in one amount.
 pub const RESOURCE_KINDS: usize = 8;
 /// How deeply a message may nest.

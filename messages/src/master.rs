@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, TaskIndex, Token};
+use crate::{Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, TaskIndex, Timestamp, Token};
 
 /// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,4 +75,13 @@ pub struct Refused {
     pub job: JobId,
     pub tenure: Tenure,
     pub refusal: Refusal,
+}
+
+/// A task will be preempted at `deadline`. `None` withdraws the warning.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub attempt: u32,
+    pub deadline: Option<Timestamp>,
 }

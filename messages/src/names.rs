@@ -55,6 +55,7 @@ name!(
     /// A counted resource other than CPU and memory, such as `gpu`.
     ResourceName, "a resource name", word
 );
+name!(HoldName, "a name for a hold", account);
 name!(NodeName, "a node name", account);
 name!(UserName, "a user name", account);
 name!(

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Millis, Reason, Reply, Resources, Start, TaskIndex,
-    Token, Version,
+    Timestamp, Token, Version,
+    capacity::{Bandwidth, Drain, Supply, Terms},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,12 +35,25 @@ impl fmt::Display for Isolation {
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Ready,
+    /// It takes no new work. Only views show this and the next: to the ledger, a drain is apart from being there.
+    Draining,
+    Drained,
     /// It was shut down in good order.
     Stopped,
     /// It fell silent, and its tasks were given up.
     Lost,
     #[serde(other)]
     Unknown,
+}
+
+impl NodeState {
+    /// Whether its agent is in touch.
+    pub fn is_present(self) -> bool {
+        match self {
+            Self::Ready | Self::Draining | Self::Drained => true,
+            Self::Stopped | Self::Lost | Self::Unknown => false,
+        }
+    }
 }
 
 impl fmt::Display for NodeState {
@@ -56,8 +70,7 @@ pub struct Profile {
     /// The release of neap that it runs.
     pub version: String,
     pub isolation: Isolation,
-    pub physical: Resources,
-    pub offered: Resources,
+
     #[serde(rename = "heartbeat_ms")]
     pub heartbeat: Millis,
 }
@@ -66,6 +79,7 @@ pub struct Profile {
 pub struct Register {
     pub request: Token,
     pub profile: Profile,
+    pub supply: Supply,
 }
 
 /// One spell of a node's membership. Messages from any other are ignored.
@@ -93,7 +107,17 @@ pub struct Assignments {
     pub generation: Generation,
     /// No later change exists. From then on, a container that this session never mentioned is stale.
     pub complete: bool,
+    /// If they changed after `base`. They hold for the containers on this page.
+    #[serde(default)]
+    pub directions: Option<Directions>,
     pub groups: Vec<Group>,
+}
+
+/// The scheduler's side of a node's capacity.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directions {
+    pub terms: Terms,
+    pub drain: Option<Drain>,
 }
 
 /// Containers of one ask, which share their command.
@@ -109,6 +133,7 @@ pub struct Assignment {
     pub attempt: Attempt,
     pub generation: Generation,
     pub class: Class,
+    pub priority: i32,
     pub version: Version,
     pub size: Resources,
     /// The node has reported its start, so it must not be started again.
@@ -125,13 +150,16 @@ pub struct Report {
     /// The node is shutting down, and takes no more work.
     #[serde(default)]
     pub closing: bool,
+    /// If it has changed. So a node that declines for lack of room has said by then how much it has.
+    #[serde(default)]
+    pub supply: Option<Box<Supply>>,
     pub containers: Vec<ContainerReport>,
 }
 
 impl Report {
     /// A report that only states the generation gets no [`Confirm`].
     pub fn needs_confirming(&self) -> bool {
-        self.closing || !self.containers.is_empty()
+        self.closing || self.supply.is_some() || !self.containers.is_empty()
     }
 }
 
@@ -139,6 +167,9 @@ impl Report {
 pub struct ContainerReport {
     pub id: ContainerId,
     pub status: Status,
+    /// When the node will preempt it, unless the room comes back first.
+    #[serde(default)]
+    pub preempt_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,13 +185,17 @@ pub enum Status {
     },
     /// The node had no room for it, and did not start it.
     Declined,
+    /// The node could not start it, through a fault of the node's own.
+    Faulted {
+        note: String,
+    },
 }
 
 impl Status {
     pub fn is_over(&self) -> bool {
         match self {
             Self::Running { .. } => false,
-            Self::Ended { .. } | Self::Declined => true,
+            Self::Ended { .. } | Self::Declined | Self::Faulted { .. } => true,
         }
     }
 }
@@ -178,9 +213,12 @@ pub struct Confirm {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub session: Session,
-    /// What all its containers use together.
-    #[serde(rename = "use")]
-    pub used: Resources,
+    pub capacity: Resources,
+    /// What all its containers use together. Either measurement can be switched off.
+    #[serde(default, rename = "use")]
+    pub used: Option<Resources>,
+    #[serde(default)]
+    pub machine: Option<MachineUse>,
     /// A node with more than a page of containers sends several heartbeats at once.
     pub containers: Vec<Usage>,
 }
@@ -191,6 +229,15 @@ pub struct Usage {
     #[serde(rename = "use")]
     pub used: Resources,
     pub peak: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MachineUse {
+    #[serde(rename = "use")]
+    pub used: Resources,
+    /// The machine's use less the containers', as a recent peak.
+    pub foreign: Resources,
+    pub bandwidth: Bandwidth,
 }
 
 /// Asks admin for the page of a job's lines that holds the line of one task.

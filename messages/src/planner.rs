@@ -72,6 +72,9 @@ pub enum Misfit {
     /// The job asked for another node.
     Excluded,
     NotReady,
+    Draining,
+    /// It has failed to start tasks, and is given a rest.
+    SetAside,
     /// It would not fit even if the node were empty.
     TooSmall {
         resource: String,

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Class, Counts, JobId, JobName, NodeName, QueueName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
-    node::{Isolation, NodeState},
+    capacity::{Bandwidth, Grace, Hold, Yielding},
+    node::{Isolation, MachineUse, NodeState},
     planner::Misfit,
 };
 
@@ -47,6 +48,8 @@ pub struct TaskView {
     pub peak: Option<Resources>,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
+    /// When its node will preempt it, unless the room comes back first.
+    pub preempt_at: Option<Timestamp>,
     // These describe the latest attempt that has finished.
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -74,6 +77,21 @@ pub struct NodeView {
     pub used: Option<Resources>,
     pub foreign: Option<Resources>,
     pub containers: usize,
+    pub machine: Option<MachineUse>,
+    pub bandwidth: Bandwidth,
+    pub holds: Vec<Hold>,
+    pub follow: bool,
+    /// What foreign use and holds take of the machine, if the node follows.
+    pub claimed: Option<Resources>,
+    pub margin: Resources,
+    pub floor: Resources,
+    #[serde(rename = "yield")]
+    pub yielding: Yielding,
+    pub default_grace: Grace,
+    /// Why the latest content of its file is not in force.
+    pub file_problem: Option<String>,
+    /// Why it is given no work for now.
+    pub set_aside: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,6 +172,8 @@ impl fmt::Display for MisfitCount {
         match &self.misfit {
             Misfit::Excluded => write!(f, "{is} not allowed"),
             Misfit::NotReady => write!(f, "{is} not ready"),
+            Misfit::Draining => write!(f, "{is} draining"),
+            Misfit::SetAside => write!(f, "{is} set aside"),
             Misfit::TooSmall { resource } => write!(f, "{is} too small in {resource}"),
             Misfit::Full { resource } => write!(f, "{has} too little {resource} free"),
             Misfit::Unknown => write!(f, "{is} unsuitable"),

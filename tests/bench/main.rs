@@ -1,13 +1,16 @@
 //! `make bench`: a release build on a real local cluster, beside the same work with no scheduler at all.
 
 use std::{
+    io::Read,
+    process::Stdio,
     thread::sleep,
     time::{Duration, Instant, SystemTime},
 };
 
-use neap_harness::{Cluster, Running, eventually, nats_server};
+use neap_harness::{Cluster, Running, eventually, nats_server, wait_until};
 
 const NEAP: &str = env!("CARGO_BIN_EXE_neap");
+const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 fn main() {
@@ -21,10 +24,9 @@ fn main() {
     let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 true");
     report("  with xargs -P 8", 5, || per_second(time(|| cluster.shell(&xargs).ok())));
 
-    let stamp = "date +%s%N > stamp";
-    report("submit to start, ms", 41, || start_delay(&cluster, || cluster.submit("", stamp)));
+    report("submit to start, ms", 41, || start_delay(&cluster, || cluster.submit("", STAMP)));
     let mut xargs = cluster.program("xargs");
-    xargs.args(["sh", "-c", stamp]);
+    xargs.args(["sh", "-c", STAMP]);
     report("  with xargs", 41, || start_delay(&cluster, || Running::start(&mut xargs).finish().ok()));
     drop(cluster);
 
@@ -32,10 +34,36 @@ fn main() {
         let cluster = up(&format!("--heartbeat {heartbeat}"));
         report(&format!("200 x true with a heartbeat of {heartbeat}, ms"), 9, || millis(array(&cluster, 200)));
     }
+    capacity();
     report("up to first task done, ms", 9, || {
         let cluster = Cluster::new(NEAP);
         millis(time(|| (cluster.neap("up").ok(), cluster.neap("run -- true").ok())))
     });
+}
+
+fn capacity() {
+    let cluster = up("");
+    report("node set to a waiting task's start, ms", 21, || {
+        cluster.neap("node set node-1 --mem 0").ok();
+        cluster.submit("", STAMP);
+        start_delay(&cluster, || cluster.neap("node set node-1 --mem 4G").ok())
+    });
+
+    cluster.neap("node set node-1 --mem 200T --follow on").ok();
+    let capacity = || cluster.json("node show node-1")["capacity"]["mem_bytes"].as_u64().expect("it is a number");
+    let mut hogs = Vec::new();
+    report("foreign hog holding 512M to lower capacity, ms", 7, || {
+        sleep(Duration::from_millis(1500));
+        let before = capacity();
+        // It fills its buffer, writes the first byte of it, and then blocks.
+        let mut hog = cluster.program("dd");
+        hog.args(["if=/dev/zero", "bs=512M", "count=1"]).stdout(Stdio::piped()).stderr(Stdio::null());
+        hogs.push(hog.spawn().expect("dd can be run"));
+        let pipe = hogs.last_mut().and_then(|hog| hog.stdout.as_mut()).expect("it has a pipe");
+        pipe.read_exact(&mut [0]).expect("it writes");
+        millis(time(|| wait_until("capacity has fallen", || capacity() + (350 << 20) < before)))
+    });
+    hogs.iter_mut().for_each(|hog| _ = (hog.kill(), hog.wait()));
 }
 
 fn up(options: &str) -> Cluster {

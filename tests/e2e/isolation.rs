@@ -2,12 +2,12 @@
 
 use std::{env, fs, io::Write, os::unix::process::CommandExt, path::PathBuf};
 
-use neap_node::isolation::Home;
+use neap_node::isolation::{Controllers, Home};
 
 use super::*;
 
 /// Written past the test runner's capture, so that it is seen. In CI nothing may be skipped.
-fn skip(why: &str) {
+pub fn skip(why: &str) {
     assert!(env::var_os("CI").is_none(), "cannot run here: {why}");
     _ = writeln!(std::io::stderr(), "\nSKIPPED {}: {why}", std::thread::current().name().unwrap());
 }
@@ -39,17 +39,18 @@ with_each_isolation!(
     a_task_past_its_memory_limit_ends_whole_as_oom,
     use_and_peak_are_measured,
     page_cache_is_not_use,
+    with_yield_on_tasks_go_last,
     a_killed_keeper_is_replaced_and_leaves_nothing_behind,
     nothing_remains_of_a_task_after_a_cancel,
     nothing_remains_of_a_task_after_its_first_process_exits
 );
 
 /// Holds this much anonymous memory, blocked on a pipe that nobody reads.
-fn hold(mib: u32) -> String {
+pub fn hold(mib: u32) -> String {
     format!("dd if=/dev/zero bs={mib}M count=1 2>/dev/null | sleep 1000")
 }
 
-fn mib(amount: &Value) -> u64 {
+pub fn mib(amount: &Value) -> u64 {
     amount["mem_bytes"].as_u64().unwrap_or(0) >> 20
 }
 
@@ -112,10 +113,13 @@ fn nothing_remains_of_a_task_after_its_first_process_exits(cluster: &Cluster) {
     assert!(!is_alive(orphan));
 }
 
-/// The folders of a process's groups that neap made.
+/// The groups below which the node makes those of its containers.
+fn tops_of(cluster: &Cluster) -> Vec<PathBuf> {
+    fs::read_to_string(cluster.state("nodes/node-1/cgroups")).unwrap().lines().map(PathBuf::from).collect()
+}
+
 fn groups_of(cluster: &Cluster, container: u32) -> Vec<PathBuf> {
-    let tops = fs::read_to_string(cluster.state("nodes/node-1/cgroups")).unwrap();
-    tops.lines().map(|top| PathBuf::from(top).join(format!("container-{container}"))).collect()
+    tops_of(cluster).iter().map(|top| top.join(format!("container-{container}"))).collect()
 }
 
 fn setting(groups: &[PathBuf], names: [&str; 2]) -> String {
@@ -163,28 +167,53 @@ fn a_killed_keeper_is_replaced_and_leaves_nothing_behind(cluster: &Cluster) {
     assert!(cluster.events("").iter().any(|event| event["reason"] == "node_lost"));
 }
 
+/// A group below the test's own. Declared before the cluster that runs in it, it is removed after that has stopped.
+struct Enclosure(PathBuf);
+
+impl Enclosure {
+    fn below(home: PathBuf, name: &str) -> Self {
+        let group = home.join(format!("neap-test-{name}-{}", std::process::id()));
+        fs::create_dir(&group).unwrap();
+        Self(group)
+    }
+
+    fn up(&self, options: &str) -> Cluster {
+        let cluster = Cluster::new(NEAP);
+        cluster.shell(&format!("echo $$ > '{}/cgroup.procs' && exec neap up {options}", self.0.display())).ok();
+        cluster
+    }
+}
+
+impl Drop for Enclosure {
+    fn drop(&mut self) {
+        wait_until("the group is empty", || {
+            _ = fs::remove_dir(self.0.join("neap-services"));
+            fs::remove_dir(&self.0).is_ok()
+        });
+    }
+}
+
 /// As under systemd, or in a container: the cluster has a limited group to itself.
 #[test]
-fn a_cluster_works_inside_its_own_cgroup_and_takes_its_size_from_it() {
-    let Some(cluster) = with_cgroups() else { return };
-    cluster.neap("down").ok();
+fn a_cluster_works_inside_its_own_cgroup_and_follows_its_size() {
+    let Some(_) = with_cgroups() else { return };
     let (home, limit) = match Home::find().unwrap() {
         Home::V1(home) => (home.memory, "memory.limit_in_bytes"),
         Home::V2(home) => (home, "memory.max"),
     };
-    let group = home.join(format!("neap-test-{}", std::process::id()));
-    fs::create_dir(&group).unwrap();
-    fs::write(group.join(limit), "1073741824").unwrap();
+    let group = Enclosure::below(home, "sized");
+    fs::write(group.0.join(limit), (2u64 << 30).to_string()).unwrap();
+    let cluster = group.up("--yield off");
 
-    cluster.shell(&format!("echo $$ > '{}/cgroup.procs' && exec neap up", group.display())).ok();
     let node = cluster.json("nodes")["nodes"][0].take();
+    assert_eq!((mib(&node["physical"]), mib(&node["offered"])), (2048, 1843));
     let memberships = cluster.neap("run -- cat /proc/self/cgroup").ok();
-    drop(cluster);
-    _ = fs::remove_dir(group.join("neap-services"));
-    wait_until("the group is empty", || fs::remove_dir(&group).is_ok());
+    assert!(memberships.contains(&format!("neap-test-sized-{}/neap-node-1-", std::process::id())), "{memberships}");
 
-    assert_eq!((mib(&node["physical"]), mib(&node["offered"])), (1024, 921));
-    assert!(memberships.contains(&format!("neap-test-{}/neap-node-1-", std::process::id())), "{memberships}");
+    let waiting = cluster.submit("--mem 3G", "true");
+    assert_eq!(cluster.task(&waiting)["state"], "pending");
+    fs::write(group.0.join(limit), (4u64 << 30).to_string()).unwrap();
+    cluster.neap(&format!("wait {waiting}")).ok();
 }
 
 #[test]
@@ -211,4 +240,50 @@ fn a_user_without_a_writable_cgroup_is_warned_and_still_has_limits() {
     as_nobody("./neap up").exits(0, "isolation is none");
     assert_eq!(as_nobody("./neap run -- id -u").ok().trim(), NOBODY.to_string());
     as_nobody(&format!("./neap run --mem 32M -- sh -c '{}'", hold(100))).exits(137, "out of memory");
+}
+
+#[test]
+fn together_containers_are_capped_at_the_larger_of_capacity_and_allocation() {
+    let Some(cluster) = with_cgroups() else { return };
+    cluster.started(&cluster.submit("--cpu 0.6", "exec sleep 1000"));
+    let tops = tops_of(&cluster);
+    let quota_becomes = |expected: &[&str]| {
+        let quota = || setting(&tops, ["cpu.max", "cpu.cfs_quota_us"]);
+        wait_until("the quota is as expected", || expected.contains(&quota().split(' ').next().unwrap()));
+    };
+    for (cpu, quota) in [("0.8", &["80000"][..]), ("0.2", &["60000"]), ("1000", &["max", "-1"])] {
+        cluster.neap(&format!("node set node-1 --cpu {cpu}")).ok();
+        quota_becomes(quota);
+    }
+}
+
+fn with_yield_on_tasks_go_last(cluster: &Cluster) {
+    cluster.neap("node set node-1 --yield on").ok();
+    let how = eventually("the node yields", || {
+        Some(cluster.json("node show node-1")["yield"].take()).filter(|how| how != "off")
+    });
+    let pid = cluster.started(&cluster.submit("", "exec sleep 1000"));
+    assert_eq!(cluster.shell(&format!("ionice -p {pid}")).ok(), "best-effort: prio 7\n");
+    let policy = procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().policy;
+    assert_eq!(policy == Some(libc::SCHED_IDLE as u32), how == "idle_tasks");
+    if how == "idle_group" {
+        let tops = tops_of(cluster);
+        assert_eq!(setting(&tops, ["cpu.idle"; 2]), "1");
+        cluster.neap("node set node-1 --yield off").ok();
+        wait_until("the group has left the idle class", || setting(&tops, ["cpu.idle"; 2]) == "0");
+    }
+}
+
+#[test]
+fn below_the_top_level_a_quota_that_follows_foreign_use_does_the_yielding() {
+    let Some(_) = with_cgroups() else { return };
+    let (Home::V1(Controllers { cpu: home, .. }) | Home::V2(home)) = Home::find().unwrap();
+    let group = Enclosure::below(home, "nested");
+    let cluster = group.up("");
+    cluster.neap("node set node-1 --floor-cpu 0.1").ok();
+
+    let _neighbour = Running::start(cluster.program("sh").args(["-c", "while :; do :; done"]));
+    let tops = tops_of(&cluster);
+    wait_until("there is a quota", || setting(&tops, ["cpu.max", "cpu.cfs_quota_us"]).starts_with(char::is_numeric));
+    assert_eq!(cluster.json("node show node-1")["yield"], "quota");
 }

@@ -49,7 +49,8 @@ fn each_service_can_run_in_a_process_of_its_own() {
         deployment.serve(service, "");
     }
     deployment.serve("planner", "name = 'second'");
-    deployment.serve("node", "name = 'db.example'\n[node]\ncpu = 2.5\nmem = '1G'\nstart-keeper = false");
+    deployment
+        .serve("node", "name = 'db.example'\n[node]\nfollow = false\ncpu = 2.5\nmem = '1G'\nstart-keeper = false");
     deployment.serve("keeper", "name = 'db.example'");
     assert_eq!(deployment.neap("run --array 1-20 -- printenv NEAP_NODE"), "db.example\n".repeat(20));
     assert!(deployment.neap("nodes").contains("0 of 2.5"));
@@ -114,7 +115,7 @@ fn a_journal_from_a_newer_release_is_refused() {
 fn a_second_agent_cannot_take_a_nodes_name_or_its_folder() {
     let mut deployment = Deployment::new();
     deployment.serve("control", "");
-    deployment.serve("node", "name = 'a'\n[node]\ncpu = 1");
+    deployment.serve("node", "name = 'a'\n[node]\nfollow = false\ncpu = 1");
     deployment.neap("run -- true");
 
     deployment.serve("node", "name = 'a'");

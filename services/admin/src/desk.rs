@@ -6,13 +6,14 @@ use neap_bus::{Bus, Fault, Journal};
 use neap_messages::{
     Code, EventSeq, LinePage, NodeName, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
+    capacity::Impact,
     command::{Action, Caller, Command, Receipt},
     event::Event,
     inbox::{Envelope, ToAdmin, ToNode},
     limits, logs,
     node::FetchLines,
     subject::Role,
-    view::JobView,
+    view::{JobView, NodeView},
 };
 use tokio::{sync::watch, time::timeout};
 
@@ -60,6 +61,14 @@ impl Desk {
             ToAdmin::Logs(logs) => answer!(self.logs(caller, logs)),
             ToAdmin::Follow(follow) => answer!(self.follow(caller, follow)),
             ToAdmin::Nodes(nodes) => answer!(self.read(|books| Ok(books.nodes(&nodes)))),
+            ToAdmin::ShowNode(show) => answer!(self.node(&show.node)),
+            ToAdmin::SetNode(set) => answer!(self.set_node(caller, set)),
+            ToAdmin::Drain(admin::Drain { request, node, grace, why }) => {
+                answer!(self.on_node(caller, request, &node, Action::Drain { node: node.clone(), grace, why }));
+            }
+            ToAdmin::Resume(admin::Resume { request, node, why }) => {
+                answer!(self.on_node(caller, request, &node, Action::Resume { node: node.clone(), why }));
+            }
             ToAdmin::Events(events) => answer!(self.events(caller, events)),
             ToAdmin::Lines(fetch) => answer!(self.lines(from.name.into(), fetch)),
         }
@@ -97,6 +106,33 @@ impl Desk {
         let job = self.read(|books| books.find_to_cancel(caller, &cancel.job)).await?;
         let receipt = self.command(caller, cancel.request, Action::Cancel { job, tasks: cancel.tasks }).await?;
         Ok(admin::Cancelled { id: receipt.job.unwrap_or(job), tasks: receipt.tasks })
+    }
+
+    async fn node(&self, node: &NodeName) -> Result<NodeView, Refusal> {
+        self.read(|books| Ok(books.node_view(books.ledger().node(node)?))).await
+    }
+
+    async fn set_node(
+        &self,
+        caller: &Caller,
+        admin::SetNode { request, node, change }: admin::SetNode,
+    ) -> Result<Impact, Refusal> {
+        let impact = self.read(|books| books.impact(&node, &change)).await?;
+        if !change.dry_run {
+            self.command(caller, request, Action::SetNode { node, change }).await?;
+        }
+        Ok(impact)
+    }
+
+    async fn on_node(
+        &self,
+        caller: &Caller,
+        request: Option<Token>,
+        node: &NodeName,
+        action: Action,
+    ) -> Result<NodeView, Refusal> {
+        self.command(caller, request, action).await?;
+        self.node(node).await
     }
 
     async fn status(&self, caller: &Caller, status: admin::Status) -> Result<admin::TaskPage, Refusal> {

@@ -47,11 +47,20 @@ impl ConnectError {
 impl Bus {
     /// Tries once. After that the connection mends itself for as long as it takes.
     pub async fn connect(access: &Access, me: Sender) -> Result<Self, ConnectError> {
+        Self::connect_with(ConnectOptions::new(), access, me).await
+    }
+
+    /// Returns at once, and connects when the server is there. Until then, messages wait or are dropped.
+    pub async fn connect_later(access: &Access, me: Sender) -> Result<Self, ConnectError> {
+        Self::connect_with(ConnectOptions::new().retry_on_initial_connect(), access, me).await
+    }
+
+    async fn connect_with(options: ConnectOptions, access: &Access, me: Sender) -> Result<Self, ConnectError> {
         let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?.split(',');
         let servers = urls.map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(ConnectError::BadUrl)?;
         let subjects = Subjects::new(&access.cluster);
-        let mut options = ConnectOptions::new()
+        let mut options = options
             .name(format!("neap {me}"))
             .custom_inbox_prefix(subjects.inbox(&me))
             .client_capacity(BACKLOG)

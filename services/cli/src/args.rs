@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use neap_messages::ClusterName;
 
-use crate::{jobs, local, serve, show};
+use crate::{capacity, jobs, local, serve, show};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -58,6 +58,13 @@ pub enum Command {
     Why(show::WhyArgs),
     /// List the nodes, with what they offer and use
     Nodes,
+    /// Show or change one node
+    #[command(subcommand)]
+    Node(capacity::NodeCommand),
+    /// Make room on this machine for another program
+    Hold(capacity::HoldArgs),
+    /// End a hold
+    Release(capacity::ReleaseArgs),
     /// Print what has happened in the cluster
     Events(show::EventsArgs),
     /// Run one service against any NATS

@@ -1,6 +1,7 @@
 //! The `neap` binary: the command line, the local cluster, and every service.
 
 mod args;
+mod capacity;
 mod client;
 mod failure;
 mod jobs;
@@ -9,7 +10,7 @@ mod serve;
 mod show;
 mod text_file;
 
-use std::{env, panic, process};
+use std::{env, ffi::OsString, panic, process};
 
 use clap::{CommandFactory, Parser};
 
@@ -21,7 +22,7 @@ use crate::{
 
 fn main() {
     end_on_panic();
-    for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER"] {
+    for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER", "NEAP_NODE_SOCKET"] {
         if env::var_os(name).is_some_and(|value| value.is_empty()) {
             // SAFETY: there is no other thread yet.
             unsafe { env::remove_var(name) };
@@ -32,7 +33,8 @@ fn main() {
         // SAFETY: nothing in this process has opened a file yet, so nothing owns one of these.
         unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
     }
-    let passes_code_on = matches!(command, Command::Run(_));
+    let passes_code_on =
+        matches!(command, Command::Run(_)) || matches!(&command, Command::Hold(args) if !args.command.is_empty());
     let code = dispatch(&global, command).unwrap_or_else(|failure| {
         failure.report(global.json);
         if passes_code_on { exit::BROKEN } else { failure.exit }
@@ -64,6 +66,9 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Status(args) => connected(global, async |client| show::status(client, &args).await),
         Command::Why(args) => connected(global, async |client| show::why(client, &args).await),
         Command::Nodes => connected(global, show::nodes),
+        Command::Node(command) => block_on(capacity::node(global, &command)),
+        Command::Hold(args) => block_on(capacity::hold(global, &args)),
+        Command::Release(args) => block_on(capacity::release(global, &args)),
         Command::Events(args) => connected(global, async |client| show::events(client, &args).await),
     }
 }
@@ -91,5 +96,6 @@ fn wrong_usage(error: &clap::Error) -> ! {
         show::json(&Failure::usage(problem).as_json());
     }
     let command = flags.iter().find(|flag| Cli::command().find_subcommand(flag).is_some());
-    process::exit(if command.is_some_and(|command| command == "run") { exit::BROKEN } else { exit::USAGE }.into())
+    let runs_one = |command: &OsString| command == "run" || (command == "hold" && flags.len() < env::args_os().count());
+    process::exit(if command.is_some_and(runs_one) { exit::BROKEN } else { exit::USAGE }.into())
 }

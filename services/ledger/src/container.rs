@@ -1,6 +1,8 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
-use neap_messages::{AskId, Attempt, Class, ContainerId, Generation, NodeName, Reason, Resources, Start, Version};
+use neap_messages::{
+    AskId, Attempt, Class, ContainerId, Generation, NodeName, Reason, Resources, Start, Timestamp, Version,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,8 @@ pub struct Container {
     pub start: Option<Start>,
     /// Why it has been told to stop.
     pub stop: Option<Reason>,
+    /// When its node will preempt it.
+    pub preempt_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

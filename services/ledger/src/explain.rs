@@ -34,10 +34,10 @@ impl Ledger {
             let misfit = fit(ask, node, &Resources::default()).err()?;
             match misfit {
                 Misfit::Excluded => continue,
-                Misfit::NotReady | Misfit::Unknown => {}
+                Misfit::NotReady | Misfit::Draining | Misfit::SetAside | Misfit::Unknown => {}
                 Misfit::TooSmall { .. } | Misfit::Full { .. } => {
                     most_free = most_free.join(&node.free());
-                    largest = largest.join(node.capacity());
+                    largest = largest.join(&node.offered());
                 }
             }
             *misfits.entry(misfit).or_default() += 1;

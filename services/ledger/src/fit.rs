@@ -17,7 +17,14 @@ pub fn fit(ask: &Ask, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
     if node.state != NodeState::Ready {
         return Err(Misfit::NotReady);
     }
-    if let Some(resource) = ask.size.exceeds(node.capacity()) {
+    if node.drain.is_some() {
+        return Err(Misfit::Draining);
+    }
+    if node.set_aside.is_some() {
+        return Err(Misfit::SetAside);
+    }
+    // A hold or a neighbour will give its room back, so only the offer says what can never fit.
+    if let Some(resource) = ask.size.exceeds(&node.offered()) {
         return Err(Misfit::TooSmall { resource: resource.to_string() });
     }
     match ask.size.exceeds(&node.free().minus(claimed)) {

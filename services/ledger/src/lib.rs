@@ -20,7 +20,9 @@ use std::{
 };
 
 use neap_messages::{
-    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token, codec,
+    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token,
+    capacity::Tenant,
+    codec,
     command::{Command, Receipt},
     event::Event,
 };
@@ -109,6 +111,19 @@ impl Ledger {
         &self.containers
     }
 
+    /// The containers on a node that have not been told to stop.
+    pub fn tenants(&self, node: &Node) -> Vec<Tenant> {
+        let staying =
+            node.containers.values().map(|id| &self.containers[id]).filter(|container| container.stop.is_none());
+        let tenant = |container: &Container| Tenant {
+            id: container.id,
+            attempt: container.attempt,
+            priority: self.jobs[&container.attempt.job].spec.priority,
+            size: container.sizes.charge(),
+        };
+        staying.map(tenant).collect()
+    }
+
     /// The jobs that have a task to place: highest priority first, then oldest.
     pub fn placeable(&self) -> impl Iterator<Item = &Job> {
         self.index.placeable.iter().map(|(_, id)| &self.jobs[id])
@@ -155,6 +170,7 @@ impl Ledger {
             finished_tasks: self.finished.iter().map(|id| self.jobs[id].counts().total()).sum(),
             ..Index::default()
         };
+        self.nodes.values_mut().for_each(Node::reckon);
         for job in self.jobs.values() {
             self.index.file(job);
         }

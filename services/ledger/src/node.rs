@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use neap_messages::{
     ContainerId, Generation, NodeName, Resources, Token,
+    capacity::{Drain, Supply, Terms},
     node::{NodeState, Profile, Session},
 };
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,16 @@ pub struct Node {
     pub request: Token,
     pub session: Session,
     pub generation: Generation,
+    /// What the node last said. Its terms may be older than `terms`.
+    pub supply: Supply,
+    pub terms: Terms,
+    pub drain: Option<Drain>,
+    /// The generation at which the node last had to hear of `terms` or `drain`.
+    pub directed: Generation,
+    /// Why it is given no work for now.
+    pub set_aside: Option<String>,
+    #[serde(skip)]
+    pub(crate) capacity: Resources,
     #[serde(skip)]
     pub allocated: Resources,
     /// Its containers, by the generation at which each last changed.
@@ -28,7 +39,15 @@ pub struct Node {
 
 impl Node {
     pub fn capacity(&self) -> &Resources {
-        &self.profile.offered
+        &self.capacity
+    }
+
+    pub fn offered(&self) -> Resources {
+        self.terms.lending.offered(&self.supply.physical)
+    }
+
+    pub(crate) fn reckon(&mut self) {
+        self.capacity = self.supply.capacity(&self.terms.lending);
     }
 
     pub fn free(&self) -> Resources {

@@ -1,8 +1,12 @@
 //! The journal's vocabulary. A record states a decision that has been checked; applying one cannot fail.
 
 use neap_messages::{
-    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Start, TaskIndex, Token, UserName,
-    command::Receipt, master::Tenure, node::Profile,
+    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Start, TaskIndex, Timestamp, Token,
+    UserName,
+    capacity::{Grace, Supply, Terms},
+    command::Receipt,
+    master::Tenure,
+    node::Profile,
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +30,32 @@ pub enum Record {
         node: NodeName,
         request: Token,
         profile: Profile,
+        supply: Box<Supply>,
+    },
+    /// The node's side of its capacity has changed.
+    Supplied {
+        node: NodeName,
+        supply: Box<Supply>,
+    },
+    TermsSet {
+        node: NodeName,
+        terms: Terms,
+    },
+    Drained {
+        node: NodeName,
+        grace: Grace,
+        by: UserName,
+        why: Option<String>,
+    },
+    Resumed {
+        node: NodeName,
+        by: UserName,
+        why: Option<String>,
+    },
+    /// With `None`, it is tried again.
+    SetAside {
+        node: NodeName,
+        why: Option<String>,
     },
     NodeStopped {
         node: NodeName,
@@ -79,6 +109,11 @@ pub enum Record {
     Started {
         container: ContainerId,
         start: Start,
+    },
+    /// With `None`, the warning is withdrawn.
+    Warned {
+        container: ContainerId,
+        deadline: Option<Timestamp>,
     },
     Ended {
         container: ContainerId,

@@ -6,7 +6,7 @@ use neap_messages::{
     Token,
     inbox::{Envelope, ToMaster, ToScheduler},
 };
-use tracing::info;
+use tracing::{debug, info};
 
 use crate::Master;
 
@@ -33,6 +33,10 @@ impl StreamHandler<Envelope<ToMaster>> for MasterActor {
     fn handle(&mut self, envelope: Envelope<ToMaster>, _: &mut Context<Self>) {
         match envelope.message {
             ToMaster::Brief(brief) => self.bus.send(None, &ToScheduler::from(self.core.handle(brief))),
+            // It has no state to save. The task is told by SIGTERM at the deadline, and is then run again.
+            ToMaster::Warn(warning) => {
+                debug!("task {}/{} is due to be preempted at {:?}", warning.job, warning.index, warning.deadline)
+            }
             // The next brief says how things stand, if the job still needs anything.
             ToMaster::Refuse(refused) => info!("orders for job {} were refused: {}", refused.job, refused.refusal),
         }

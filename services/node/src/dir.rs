@@ -3,15 +3,24 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::{fd::AsRawFd, unix::fs::DirBuilderExt},
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{DirBuilderExt, FileTypeExt},
+            net,
+        },
+    },
     path::{Path, PathBuf},
 };
 
 use neap_messages::{Attempt, ContainerId, Token};
 
+use rustix::fs::{Mode, OFlags};
+use tokio::net::{UnixListener, UnixStream};
+
 use crate::fault::{Doing, Fault};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeDir(pub PathBuf);
 
 impl NodeDir {
@@ -47,11 +56,16 @@ impl NodeDir {
         text.to_string_lossy().parse().map(Token).map_err(io::Error::other).at("read", &path)
     }
 
-    /// A socket's path is limited to 108 bytes, so it is reached through the open folder.
-    pub(crate) fn with_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, Fault> {
-        let folder = File::open(&self.0).at("open", &self.0)?;
-        let short = format!("/proc/self/fd/{}/keeper.sock", folder.as_raw_fd());
-        act(short.as_ref()).at("use", &self.0.join("keeper.sock"))
+    pub fn agent_socket(&self) -> PathBuf {
+        self.0.join("agent.sock")
+    }
+
+    pub(crate) fn keeper_socket(&self) -> PathBuf {
+        self.0.join("keeper.sock")
+    }
+
+    pub(crate) fn lending_file(&self) -> PathBuf {
+        self.0.join("lending")
     }
 
     pub(crate) fn keeper_log(&self) -> PathBuf {
@@ -82,4 +96,25 @@ impl NodeDir {
     pub(crate) fn logs(&self, Attempt { job, index, number }: Attempt) -> PathBuf {
         self.all_logs().join(format!("{job}/{index}.{number}"))
     }
+}
+
+/// Replaces the socket of an earlier process.
+pub(crate) fn listen(socket: &Path) -> Result<UnixListener, Fault> {
+    if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        _ = fs::remove_file(socket);
+    }
+    by_short_path(socket, |path| UnixListener::bind(path)).at("listen on", socket)
+}
+
+pub(crate) fn connect(socket: &Path) -> Result<UnixStream, Fault> {
+    let stream = by_short_path(socket, |path| net::UnixStream::connect(path));
+    stream
+        .and_then(|stream| stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream)))
+        .at("connect to", socket)
+}
+
+/// A socket's path is limited to 108 bytes, so it is reached through its open folder.
+fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let folder = rustix::fs::open(socket.with_file_name("."), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(socket.file_name().unwrap_or_default()))
 }

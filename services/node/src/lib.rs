@@ -6,6 +6,7 @@
 pub mod agent;
 pub mod isolation;
 pub mod keeper;
+pub mod local;
 pub mod machine;
 pub mod protocol;
 
@@ -13,17 +14,27 @@ mod dir;
 mod fault;
 mod logs;
 
-use neap_messages::{Cpu, Memory, Millis, NodeName};
+use std::path::PathBuf;
+
+use neap_messages::{
+    Memory, Millis, NodeName,
+    capacity::{Bandwidth, Lending},
+};
 
 pub use crate::{dir::NodeDir, fault::Fault};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub name: NodeName,
     pub dir: NodeDir,
-    /// What the node offers. The default is every CPU, and the memory less a small reserve.
-    pub cpu: Option<Cpu>,
-    pub mem: Option<Memory>,
+    pub lending: Lending,
+    /// For what cannot be detected.
+    pub bandwidth: Bandwidth,
+    pub switches: agent::Switches,
+    /// The agent's socket, and who beside root and the agent's own user may use it.
+    pub socket: PathBuf,
+    pub allow_users: Vec<String>,
+    pub allow_groups: Vec<String>,
     pub heartbeat: Millis,
     /// Whether to use cgroups where that is possible.
     pub cgroups: bool,

@@ -3,7 +3,9 @@
 use std::{io, sync::Arc};
 
 use neap_messages::{
-    Attempt, ContainerId, JobId, Launch, Reason, Resources, codec,
+    Attempt, ContainerId, Cpu, JobId, Launch, Reason, Resources,
+    capacity::{Bandwidth, Yielding},
+    codec,
     logs::Streams,
     node::{Isolation, Status, Usage},
 };
@@ -31,7 +33,10 @@ pub enum ToKeeper {
     Forget {
         id: ContainerId,
     },
-    Measure,
+    Measure {
+        machine: bool,
+    },
+    Restrain(Restraint),
     /// The reader of an attached task is done with everything before these offsets.
     Consumed {
         attempt: Attempt,
@@ -46,6 +51,7 @@ pub enum ToKeeper {
 pub struct Order {
     pub id: ContainerId,
     pub attempt: Attempt,
+    pub priority: i32,
     pub size: Resources,
     pub launch: Arc<Launch>,
     pub line: Option<String>,
@@ -65,6 +71,8 @@ pub enum FromKeeper {
     },
     Measured {
         containers: Vec<Usage>,
+        machine: Option<Reading>,
+        yielding: Yielding,
     },
     /// It is stopping every container, and will then exit.
     Closing,
@@ -74,9 +82,27 @@ pub enum FromKeeper {
 pub struct Kept {
     pub id: ContainerId,
     pub attempt: Attempt,
+    pub priority: i32,
     pub size: Resources,
     /// `None` while it is starting.
     pub status: Option<Status>,
+}
+
+/// Limits on all the containers together. `None` is the whole machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Restraint {
+    pub capacity: Option<Cpu>,
+    pub yields: bool,
+    /// What the machine's other programs leave.
+    pub left: Option<Cpu>,
+}
+
+/// Use at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub machine: Resources,
+    pub containers: Resources,
+    pub bandwidth: Bandwidth,
 }
 
 pub(crate) struct Incoming(BufReader<OwnedReadHalf>);

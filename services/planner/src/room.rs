@@ -20,7 +20,9 @@ impl Room {
         if let Some((cpu, mem)) = self.filed_under.remove(name) {
             self.by_free.remove(&(cpu, mem, Some(name.clone())));
         }
-        if let Some(node) = ledger.nodes().get(name).filter(|node| node.state == NodeState::Ready) {
+        if let Some(node) =
+            ledger.nodes().get(name).filter(|node| node.state == NodeState::Ready && node.drain.is_none())
+        {
             let free = node.free().minus(self.claimed_on(name));
             self.by_free.insert((free.cpu, free.mem, Some(name.clone())));
             self.filed_under.insert(name.clone(), (free.cpu, free.mem));

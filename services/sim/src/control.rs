@@ -10,6 +10,7 @@ use neap_messages::{
     event::Event,
     inbox::{ToMaster, ToPlanner, ToScheduler},
     journal::Entry,
+    master::Warning,
     planner::{Answer, Proposals},
     subject::Role,
 };
@@ -29,6 +30,7 @@ pub(crate) struct Control {
     pub events: Vec<Event>,
     pub replies: BTreeMap<String, Result<Receipt, Refusal>>,
     pub answers: Vec<Answer>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Default)]
@@ -70,7 +72,7 @@ impl Control {
     pub fn new(network: &mut Network) -> Self {
         let mut books = Books::new(neap_admin::Settings { snapshot_every: 50 });
         books.follow(&Entry::CaughtUp).expect("nothing has been read yet");
-        let (settings, store, schedulers, planners, events, replies, answers) = Default::default();
+        let (settings, store, schedulers, planners, events, replies, answers, warnings) = Default::default();
         Self {
             settings,
             store,
@@ -81,6 +83,7 @@ impl Control {
             events,
             replies,
             answers,
+            warnings,
         }
     }
 
@@ -123,7 +126,11 @@ impl Control {
                 }
             }
             Role::Master => {
-                if let ToMaster::Brief(brief) = packet.open().message {
+                let message = packet.open().message;
+                if let ToMaster::Warn(warning) = &message {
+                    self.warnings.push(warning.clone());
+                }
+                if let ToMaster::Brief(brief) = message {
                     let master = address(Role::Master, PeerName::builtin().as_str());
                     network.send(&master, None, &ToScheduler::from(self.master.handle(brief)), None);
                 }

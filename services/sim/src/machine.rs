@@ -3,14 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Exit, JobSpec, Launch, NodeName, Now, Reason, Resources, Start,
+    Attempt, ContainerId, Exit, JobSpec, Launch, NodeName, Now, Reason, Refusal, Resources, Start,
     inbox::ToNode,
     node::{Isolation, Profile, Status},
     subject::{Role, Sender},
 };
 use neap_node::{
-    agent::{Agent, Effect},
-    protocol::{FromKeeper, Kept, Order, ToKeeper},
+    agent::{Agent, Effect, Facts, Holder, Peer, Saved},
+    local::{Answer, Request},
+    protocol::{FromKeeper, Kept, Order, Reading, ToKeeper},
 };
 
 use crate::network::{Address, HOP, Happening, Network};
@@ -28,7 +29,13 @@ pub fn task(size: Resources, time: Duration, codes: &[i32]) -> JobSpec {
 
 pub(crate) struct Machine {
     pub name: NodeName,
-    pub profile: Profile,
+    profile: Profile,
+    pub facts: Facts,
+    /// What the machine's other programs use.
+    pub foreign: Resources,
+    /// It fails to start anything.
+    pub broken: bool,
+    saved: Option<Saved>,
     agent: Option<Agent>,
     /// Counts the connections between agent and keeper. What was sent on an earlier one is lost.
     link: u32,
@@ -41,9 +48,22 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub fn new(name: NodeName, profile: Profile) -> Self {
-        let (kept, fates, occupied, starts) = Default::default();
-        Self { name, profile, agent: None, link: 0, kept, fates, occupied, starts }
+    pub fn new(name: NodeName, profile: Profile, facts: Facts) -> Self {
+        let (foreign, saved, kept, fates, occupied, starts) = Default::default();
+        Self {
+            name,
+            profile,
+            facts,
+            foreign,
+            broken: false,
+            saved,
+            agent: None,
+            link: 0,
+            kept,
+            fates,
+            occupied,
+            starts,
+        }
     }
 
     pub fn address(&self) -> Address {
@@ -64,7 +84,13 @@ impl Machine {
 
     pub fn start_agent(&mut self, network: &mut Network) {
         self.kill_agent();
-        self.agent = Some(Agent::new(self.profile.clone(), network.token()));
+        self.agent = Some(Agent::new(
+            self.profile.clone(),
+            self.saved.clone(),
+            self.facts.clone(),
+            network.token(),
+            network.now(),
+        ));
         let containers = self.kept.values().cloned().collect();
         self.tell_agent(FromKeeper::Hello { isolation: Isolation::Cgroup2, containers }, network);
     }
@@ -83,6 +109,25 @@ impl Machine {
         self.drive(network, Agent::tick);
     }
 
+    /// The agent looks at its machine and its file.
+    pub fn look(&mut self, network: &mut Network) {
+        let facts = self.facts.clone();
+        self.drive(network, |agent, now| agent.observe(facts, now));
+    }
+
+    /// `None` while there is no agent.
+    pub fn request(&mut self, request: &Request, network: &mut Network) -> Option<Result<Answer, Refusal>> {
+        let peer =
+            Peer { user: self.address().name.into(), privileged: true, process: Some(Holder { pid: 1, started: 0 }) };
+        let (answer, effects) = self.agent.as_mut()?.request(request, &peer, network.now());
+        self.drive(network, |_, _| effects);
+        Some(answer)
+    }
+
+    pub fn capacity(&self) -> Option<Resources> {
+        self.agent.as_ref().map(Agent::capacity)
+    }
+
     pub fn hear_keeper(&mut self, link: u32, message: FromKeeper, network: &mut Network) {
         if link == self.link {
             self.drive(network, |agent, now| agent.hear_keeper(message, now));
@@ -92,8 +137,10 @@ impl Machine {
     fn drive(&mut self, network: &mut Network, act: impl FnOnce(&mut Agent, Now) -> Vec<Effect>) {
         for effect in self.agent.as_mut().map(|agent| act(agent, network.now())).unwrap_or_default() {
             match effect {
+                Effect::Save(saved) => self.saved = Some(*saved),
                 Effect::ToScheduler(message) => network.send(&self.address(), None, &message, None),
                 Effect::ToKeeper(message) => {
+                    self.check_start(&message);
                     network.schedule(HOP, Happening::ToKeeper { node: self.name.clone(), link: self.link, message });
                 }
                 Effect::FetchLine(..) => unreachable!("a job from `task` has no lines"),
@@ -102,9 +149,26 @@ impl Machine {
         }
     }
 
+    /// Checked when the agent decides, since its capacity may fall before the keeper acts.
+    fn check_start(&self, message: &ToKeeper) {
+        if let (ToKeeper::Start(order), Some(capacity)) = (message, self.capacity()) {
+            assert!(
+                self.occupied.plus(&order.size).fits_in(&capacity),
+                "{} was given more than its capacity",
+                self.name
+            );
+        }
+    }
+
     pub fn obey(&mut self, link: u32, message: ToKeeper, network: &mut Network) {
         match message {
             _ if link != self.link => {}
+            ToKeeper::Start(Order { id, .. }) if self.broken => {
+                self.tell_agent(
+                    FromKeeper::Changed { id, status: Status::Faulted { note: "cannot fork".into() } },
+                    network,
+                );
+            }
             ToKeeper::Start(order) if !self.kept.contains_key(&order.id) => self.start(order, network),
             ToKeeper::Stop { id, reason } => {
                 if let Some(fate) = self.fates.get_mut(&id).filter(|(reason, _)| *reason == Reason::Exited) {
@@ -116,19 +180,33 @@ impl Machine {
                 assert!(!self.fates.contains_key(&id), "{} forgot container {id} while it ran", self.name);
                 self.kept.remove(&id);
             }
-            ToKeeper::Measure => self.tell_agent(FromKeeper::Measured { containers: Vec::new() }, network),
-            ToKeeper::Start(_) | ToKeeper::Consumed { .. } | ToKeeper::Following { .. } => {}
+            ToKeeper::Measure { machine } => {
+                let reading = Reading {
+                    machine: self.foreign.plus(&self.occupied),
+                    containers: self.occupied.clone(),
+                    ..Reading::default()
+                };
+                self.tell_agent(
+                    FromKeeper::Measured {
+                        containers: Vec::new(),
+                        machine: machine.then_some(reading),
+                        yielding: Default::default(),
+                    },
+                    network,
+                );
+            }
+            ToKeeper::Start(_) | ToKeeper::Restrain(_) | ToKeeper::Consumed { .. } | ToKeeper::Following { .. } => {}
         }
     }
 
-    fn start(&mut self, Order { id, attempt, size, launch, .. }: Order, network: &mut Network) {
+    fn start(&mut self, Order { id, attempt, priority, size, launch, .. }: Order, network: &mut Network) {
         let script: Vec<i32> =
             launch.command.iter().map(|word| word.parse().expect("the job is from `task`")).collect();
         self.occupied += &size;
-        assert!(self.occupied.fits_in(&self.profile.offered), "{} was given more than it offers", self.name);
+
         self.starts.push((id, attempt));
         self.fates.insert(id, (Reason::Exited, script[1..].iter().take(attempt.number as usize).next_back().copied()));
-        self.kept.insert(id, Kept { id, attempt, size, status: None });
+        self.kept.insert(id, Kept { id, attempt, priority, size, status: None });
         self.update(id, Status::Running { start: Start { pid: id.0 as u32, time: network.now().wall } }, network);
         network.schedule(Duration::from_millis(script[0] as u64), Happening::Exit { node: self.name.clone(), id });
     }

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_ledger::Ledger;
-use neap_messages::{Attempt, ContainerId, NodeName, Resources};
+use neap_messages::{
+    Attempt, ContainerId, NodeName, Resources,
+    event::{Event, What},
+};
 
 #[derive(Default)]
 pub(crate) struct Watchdog {
     started: BTreeSet<ContainerId>,
-    /// What each node had allocated at the last check.
-    allocated: BTreeMap<NodeName, Resources>,
+    /// What each node had allocated, and its capacity, at the last check.
+    allocated: BTreeMap<NodeName, (Resources, Resources)>,
     pub starts: Vec<Attempt>,
 }
 
@@ -26,10 +29,24 @@ impl Watchdog {
         unreported.for_each(|container| _ = self.started.remove(&container.id));
     }
 
-    pub fn check(&mut self, ledger: &Ledger) {
+    pub fn check(&mut self, ledger: &Ledger, events: &[Event]) {
         for node in ledger.nodes().values() {
-            let before = self.allocated.insert(node.name.clone(), node.allocated.clone()).unwrap_or_default();
-            let allowed = node.capacity().join(&before);
+            let books = (node.allocated.clone(), node.capacity().clone());
+            let (allocated, capacity) = self.allocated.insert(node.name.clone(), books).unwrap_or_default();
+            // Within one batch, a placement may come before a fall in capacity, or between a rise and a fall.
+            let changed = events.iter().filter_map(|event| match &event.what {
+                What::NodeChanged { node: name, capacity, .. }
+                | What::HoldEnded { node: name, capacity, .. }
+                | What::CapacityChanged { node: name, capacity, .. }
+                | What::NodeJoined { node: name, capacity, .. }
+                    if *name == node.name =>
+                {
+                    Some(capacity)
+                }
+                _ => None,
+            });
+            let allowed =
+                changed.fold(node.capacity().join(&allocated).join(&capacity), |most, capacity| most.join(capacity));
             assert!(node.allocated.fits_in(&allowed), "a commit overbooked {}: {}", node.name, node.allocated);
         }
         for standing in ledger.jobs().values().flat_map(|job| job.asks.values()) {

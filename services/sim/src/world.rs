@@ -7,13 +7,20 @@ use neap_ledger::Ledger;
 use neap_master::Master;
 use neap_messages::{
     Attempt, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
+    capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
     event::Event,
     inbox::{ReplyTo, ToScheduler},
+    master::Warning,
     node::{Isolation, NodeState, Profile},
     planner::{Place, Proposal, Proposals, Rejection},
     subject::Role,
+};
+
+use neap_node::{
+    agent::Facts,
+    local::{Answer, Request},
 };
 
 use crate::{
@@ -73,6 +80,11 @@ impl Sim {
         &self.control.events
     }
 
+    /// What the master has been warned of.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.control.warnings
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.network.now().mono.0
     }
@@ -113,13 +125,19 @@ impl Sim {
         self.control.master = Master::new(self.network.token());
     }
 
-    /// Returns once it has joined.
-    pub fn add_node(&mut self, name: &str, offered: Resources) -> NodeName {
+    /// It offers all of its `size`, and does not follow. Returns once it has joined.
+    pub fn add_node(&mut self, name: &str, size: Resources) -> NodeName {
         let name: NodeName = address(Role::Node, name).name.into();
-        let (identity, physical, isolation) = (self.network.token(), offered.clone(), Isolation::Unknown);
-        let profile =
-            Profile { identity, version: "sim".into(), isolation, physical, offered, heartbeat: self.heartbeat };
-        self.machines.insert(name.clone(), Machine::new(name.clone(), profile));
+        let profile = Profile {
+            identity: self.network.token(),
+            version: "sim".into(),
+            isolation: Isolation::Unknown,
+            heartbeat: self.heartbeat,
+        };
+        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), Some(size.counted.clone()));
+        let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
+        let facts = Facts { physical: size, configured, ..Facts::default() };
+        self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));
         self.start_agent(&name);
         self.run_until(|sim| sim.ledger().nodes().get(&name).is_some_and(|node| node.state == NodeState::Ready));
         name
@@ -134,9 +152,31 @@ impl Sim {
         self.on(node, Machine::start_agent);
     }
 
-    pub fn restart_agent_offering(&mut self, node: &NodeName, offered: Resources) {
-        self.on(node, |machine, _| machine.profile.offered = offered);
-        self.start_agent(node);
+    /// Changes a node's physical size or its file.
+    pub fn alter(&mut self, node: &NodeName, change: impl FnOnce(&mut Facts)) {
+        self.on(node, |machine, network| {
+            change(&mut machine.facts);
+            machine.look(network);
+        });
+    }
+
+    pub fn set_foreign_use(&mut self, node: &NodeName, used: Resources) {
+        self.on(node, |machine, _| machine.foreign = used);
+    }
+
+    /// A broken node fails to start anything.
+    pub fn set_broken(&mut self, node: &NodeName, broken: bool) {
+        self.on(node, |machine, _| machine.broken = broken);
+    }
+
+    /// Through the node's socket. `None` while it has no agent.
+    pub fn ask_node(&mut self, node: &NodeName, request: &Request) -> Option<Result<Answer, Refusal>> {
+        self.machines.get_mut(node)?.request(request, &mut self.network)
+    }
+
+    /// As the node itself sees it.
+    pub fn capacity_on(&self, node: &NodeName) -> Option<Resources> {
+        self.machines[node].capacity()
     }
 
     pub fn reboot(&mut self, node: &NodeName) {
@@ -234,8 +274,9 @@ impl Sim {
                 self.network.schedule(neap_node::agent::TICK, Happening::Tick);
             }
             Happening::Append { scheduler, life, revision, batch } => {
+                let earlier = self.control.events.len();
                 self.control.append(scheduler, life, revision, batch, &mut self.network);
-                self.watchdog.check(self.control.books.ledger());
+                self.watchdog.check(self.control.books.ledger(), &self.control.events[earlier..]);
             }
             Happening::Announce => self.control.read_journal(&mut self.network),
             Happening::ToKeeper { node, link, message } => {

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use neap_ledger::{Ledger, Replica, StoreError};
 use neap_messages::{
-    ContainerId, EventSeq, NodeName, Resources, Revision,
+    ContainerId, EventSeq, NodeName, Revision,
     event::Event,
     journal::Entry,
-    node::{Heartbeat, Session, Usage},
+    node::{Heartbeat, Usage},
 };
 
 use crate::Settings;
@@ -21,7 +21,7 @@ pub struct Books {
     replica: Replica,
     caught_up: bool,
     /// Measurements are soft state: they come from heartbeats, and are never journaled.
-    node_use: BTreeMap<NodeName, (Session, Resources)>,
+    node_use: BTreeMap<NodeName, Heartbeat>,
     container_use: BTreeMap<ContainerId, Usage>,
     last_snapshot: Mark,
     bytes_since_snapshot: usize,
@@ -78,14 +78,16 @@ impl Books {
         Ok(Filing { archived: changes.reset.then(|| self.ledger().last_event()), events: changes.events, snapshot })
     }
 
-    pub fn measure(&mut self, name: NodeName, Heartbeat { session, used, containers }: Heartbeat) {
+    pub fn measure(&mut self, name: NodeName, mut heartbeat: Heartbeat) {
+        let (session, containers) = (heartbeat.session, std::mem::take(&mut heartbeat.containers));
         let ledger = self.replica.ledger();
-        let amounts = containers.iter().flat_map(|usage| [&usage.used, &usage.peak]).chain([&used]);
+        let amounts = containers.iter().flat_map(|usage| [&usage.used, &usage.peak]).chain(&heartbeat.used);
+        let amounts = amounts.chain(heartbeat.machine.iter().flat_map(|machine| [&machine.used, &machine.foreign]));
         let is_sound = amounts.into_iter().all(|amount| amount.counted.is_empty());
         if is_sound && ledger.nodes().get(&name).is_some_and(|node| node.is_in(session)) {
             let is_there = |usage: &Usage| ledger.containers().get(&usage.id).is_some_and(|found| found.node == name);
             self.container_use.extend(containers.into_iter().filter(is_there).map(|usage| (usage.id, usage)));
-            self.node_use.insert(name, (session, used));
+            self.node_use.insert(name, heartbeat);
         }
     }
 

@@ -4,43 +4,75 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use neap_ledger::{Job, Node};
 use neap_messages::{
-    NodeName, Resources, TaskIndex,
+    NodeName, Refusal, Resources, TaskIndex,
     admin::{NodePage, Nodes},
-    limits,
+    capacity::{Change, Impact, Via},
     node::NodeState,
     view::NodeView,
 };
 
 use super::{Books, page};
 
+/// Fewer than of other things, since a node comes with its holds.
+const NODES_PER_PAGE: usize = 64;
+
 impl Books {
     pub fn nodes(&self, request: &Nodes) -> NodePage {
         let from = request.from.as_ref().map_or(Bound::Unbounded, Bound::Included);
         let listed = self.ledger().nodes().range::<NodeName, _>((from, Bound::Unbounded)).map(|(_, node)| node);
-        let (nodes, next) = page(listed, limits::PAGE_ITEMS);
+        let (nodes, next) = page(listed, NODES_PER_PAGE);
         let nodes = nodes.into_iter().map(|node| self.node_view(node)).collect();
         NodePage { nodes, next: next.map(|node| node.name.clone()) }
     }
 
-    fn node_view(&self, node: &Node) -> NodeView {
-        let is_current = |session| node.state == NodeState::Ready && node.is_in(session);
-        let used = self.node_use.get(&node.name).filter(|(session, _)| is_current(*session));
+    pub fn node_view(&self, node: &Node) -> NodeView {
+        let measured =
+            self.node_use.get(&node.name).filter(|beat| node.state == NodeState::Ready && node.is_in(beat.session));
+        let machine = measured.and_then(|beat| beat.machine.clone());
+        let (supply, lending) = (&node.supply, &node.terms.lending);
         NodeView {
             name: node.name.clone(),
-            state: node.state,
+            state: match (node.state, node.drain) {
+                (NodeState::Ready, Some(_)) if node.containers.is_empty() => NodeState::Drained,
+                (NodeState::Ready, Some(_)) => NodeState::Draining,
+                (state, _) => state,
+            },
             version: node.profile.version.clone(),
             isolation: node.profile.isolation,
-            physical: node.profile.physical.clone(),
-            offered: node.profile.offered.clone(),
-            held: Resources::default(),
+            physical: supply.physical.clone(),
+            offered: node.offered(),
+            held: supply.held(),
             capacity: node.capacity().clone(),
             allocated: node.allocated.clone(),
             reserved: Resources::default(),
             opportunistic: Resources::default(),
-            used: used.map(|(_, used)| used.clone()),
-            foreign: None,
+            used: measured.and_then(|beat| beat.used.clone()),
+            foreign: machine.as_ref().map(|machine| machine.foreign.clone()),
             containers: node.containers.len(),
+            machine,
+            bandwidth: supply.bandwidth,
+            holds: supply.holds.clone(),
+            follow: lending.follows(),
+            claimed: supply.claimed.clone().filter(|_| lending.follows()),
+            margin: lending.margin(&supply.physical),
+            floor: lending.floor(&supply.physical),
+            yielding: supply.yielding,
+            default_grace: lending.default_grace(),
+            file_problem: supply.file_problem.clone(),
+            set_aside: node.set_aside.clone(),
         }
+    }
+
+    /// What a change would do if it were made now.
+    pub fn impact(&self, node: &NodeName, change: &Change) -> Result<Impact, Refusal> {
+        let node = self.ledger().node(node)?;
+        let terms = node.terms.changed(change, &node.supply.configured, Via::Scheduler, None)?;
+        let mut impact = Impact::of(&node.supply, &terms.lending, change.grace, self.ledger().tenants(node));
+        let away = node.state != NodeState::Ready;
+        impact
+            .warnings
+            .extend(away.then(|| format!("{} is {}, and will hear of this when it is back", node.name, node.state)));
+        Ok(impact)
     }
 
     fn host_of(&self, job: &Job, index: TaskIndex) -> Option<&NodeName> {

@@ -37,6 +37,7 @@ impl Books {
             peak: None,
             started: None,
             ended: None,
+            preempt_at: None,
             exit_code: exit.and_then(|exit| exit.code),
             signal: exit.and_then(|exit| exit.signal),
             reason: exit.map(|exit| exit.reason),
@@ -49,7 +50,7 @@ impl Books {
             (view.pid, view.started) = container.start.map(|start| (start.pid, start.time)).unzip();
             (view.used, view.peak) = usage.map(|usage| (usage.used.clone(), usage.peak.clone())).unzip();
             (view.size, view.wanted) = (container.sizes.applied.clone(), container.sizes.wanted.clone());
-            view.class = container.class;
+            (view.class, view.preempt_at) = (container.class, container.preempt_at);
         } else if let Some(last) = history.last.as_ref().filter(|_| state != State::Pending) {
             view.node = history.node_of(history.attempts).cloned();
             (view.pid, view.started) = last.start.map(|start| (start.pid, start.time)).unzip();

@@ -71,6 +71,13 @@ impl LocalDir {
         fs::read_dir(self.0.join("nodes")).into_iter().flatten().flatten().map(|entry| NodeDir(entry.path())).collect()
     }
 
+    /// Those with an agent, or with a keeper whose agent is on its way back.
+    pub fn running_nodes(&self) -> Vec<NodeDir> {
+        let is_running =
+            |node: &NodeDir| ["agent", "keeper"].iter().any(|kind| stop::holder(&node.pid_file(kind)).is_some());
+        self.nodes().into_iter().filter(is_running).collect()
+    }
+
     pub(super) fn log(&self, process: &str) -> PathBuf {
         self.0.join("logs").join(format!("{process}.log"))
     }

@@ -14,13 +14,8 @@ use std::{
     time::Duration,
 };
 
-use clap::Args;
-use neap_messages::{
-    Code, Cpu, Memory, Millis,
-    admin::Ping,
-    node::{Isolation, NodeState},
-    view::NodeView,
-};
+use clap::{Args, builder::BoolishValueParser};
+use neap_messages::{Code, Cpu, Memory, Millis, node::Isolation, view::NodeView};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
@@ -59,6 +54,9 @@ struct Shape {
     /// The time between a node's heartbeats [default: 1s]
     #[arg(long, value_name = "T", value_parser = serve::heartbeat)]
     heartbeat: Option<Millis>,
+    /// Let the machine's other programs have CPU and disk first [default: on]
+    #[arg(long = "yield", value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    yields: Option<bool>,
     /// Hold tasks in process trees even where cgroups could be used
     #[arg(long)]
     no_cgroups: bool,
@@ -91,13 +89,13 @@ pub async fn up(global: &Global, args: &UpArgs) -> Outcome {
         Started::Ready(nodes) => announce(global, &dir, "is up", &nodes),
         Started::AlreadyRunning => {
             let client = Client::connect(&Global::default()).await?;
-            client.ask(Ping {}).await?;
-            if args.shape != Shape::default() && dir.shape().is_some_and(|shape| shape != args.shape) {
+            let running = dir.shape().unwrap_or_default();
+            if args.shape != Shape::default() && args.shape != running {
                 let problem =
                     format!("a cluster with other options is running in {dir}: stop it with `neap down` first");
                 return Err(Code::Conflict.because(problem).into());
             }
-            announce(global, &dir, "is already up", &show::all_nodes(&client).await?);
+            announce(global, &dir, "is already up", &supervisor::ready(&client, &running).await?);
         }
     }
     Ok(exit::DONE)
@@ -118,7 +116,7 @@ fn detach(dir: &LocalDir) -> Result<Started, Failure> {
 }
 
 fn announce(global: &Global, dir: &LocalDir, verb: &str, nodes: &[NodeView]) {
-    let ready: Vec<&NodeView> = nodes.iter().filter(|node| node.state == NodeState::Ready).collect();
+    let ready: Vec<&NodeView> = nodes.iter().filter(|node| node.state.is_present()).collect();
     if global.json {
         show::json(&json!({ "dir": dir.to_string(), "nodes": ready }));
     } else if let Some(node) = ready.first() {

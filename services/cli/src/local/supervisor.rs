@@ -4,12 +4,13 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::Write,
+    num::NonZeroU16,
     path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
 };
 
-use neap_messages::{Cpu, Memory, NodeName, admin::Ping, node::NodeState, text::Typed, view::NodeView};
+use neap_messages::{Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed, view::NodeView};
 use neap_node::{isolation, machine};
 use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
@@ -116,25 +117,29 @@ impl Supervisor<'_> {
         nats.publish().await?;
 
         self.serve("control", "control", &self.dir.run_file("control.toml"), None)?;
-        let count = shape.nodes.map_or(1, |count| count.get().into());
-        let machine = machine::default_offer(&machine::physical()?);
-        let mut names = Vec::new();
-        for number in 1..=count {
-            let name: NodeName = format!("node-{number}").parse().map_err(Failure::broken)?;
-            let folder = self.dir.node(&name).0;
+        let count = node_names(shape).len() as u64;
+        // A lone node's default follows the machine's size while it runs. Several must split it now.
+        let machine = Some(Lending::default().offered(&machine::physical()?)).filter(|_| count > 1);
+        let cpu = shape.cpu.or(machine.as_ref().map(|machine| Cpu(machine.cpu.0 / count)));
+        let mem = shape.mem.or(machine.map(|machine| Memory::mib((machine.mem.0 / count) >> 20)));
+        for name in node_names(shape) {
+            let file = self.dir.node(&name).0.join("node.toml");
+            // The options of `up` are its own to set. Other edits of the file are kept.
+            let edited = file.exists().then(|| Config::load(&file)).transpose()?.and_then(|config| config.node);
+            let edited = edited.unwrap_or(NodeConfig { follow: Some(false), ..NodeConfig::default() });
             let node = NodeConfig {
                 dir: Some(".".into()),
-                cpu: Some(Typed(shape.cpu.unwrap_or(Cpu(machine.cpu.0 / count)))),
-                mem: Some(Typed(serve::Exact(shape.mem.unwrap_or(Memory::mib((machine.mem.0 / count) >> 20))))),
+                cpu: cpu.map(Typed),
+                mem: mem.map(|mem| Typed(serve::Exact(mem))),
                 heartbeat: shape.heartbeat.map(Typed),
                 cgroups: shape.no_cgroups.then_some(false),
-                ..NodeConfig::default()
+                yields: shape.yields.or(edited.yields),
+                ..edited
             };
-            make_private(&folder)?;
-            self.serve("node", name.as_str(), &folder.join("node.toml"), Some(node))?;
-            names.push(name);
+            make_private(&self.dir.node(&name).0)?;
+            self.serve("node", name.as_str(), &file, Some(node))?;
         }
-        ready(&names).await
+        ready(&Client::connect(&Global::default()).await?, shape).await
     }
 
     fn serve(&mut self, service: &str, name: &str, file: &Path, node: Option<NodeConfig>) -> Result<(), Failure> {
@@ -196,12 +201,17 @@ impl Child {
     }
 }
 
-async fn ready(names: &[NodeName]) -> Result<Vec<NodeView>, Failure> {
-    let client = Client::connect(&Global::default()).await?;
+fn node_names(shape: &Shape) -> impl ExactSizeIterator<Item = NodeName> {
+    let name = |number| format!("node-{number}").parse().expect("digits are valid in a name");
+    (1..=shape.nodes.map_or(1, NonZeroU16::get)).map(name)
+}
+
+/// Returns the nodes, once a scheduler leads and all of `shape` have joined.
+pub(super) async fn ready(client: &Client, shape: &Shape) -> Result<Vec<NodeView>, Failure> {
     client.keep_asking(Ping {}).await?;
     loop {
-        let nodes = show::all_nodes(&client).await.unwrap_or_default();
-        if names.iter().all(|name| nodes.iter().any(|node| node.name == *name && node.state == NodeState::Ready)) {
+        let nodes = show::all_nodes(client).await?;
+        if node_names(shape).all(|name| nodes.iter().any(|node| node.name == name && node.state.is_present())) {
             return Ok(nodes);
         }
         sleep(Duration::from_millis(5)).await;

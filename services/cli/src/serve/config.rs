@@ -7,8 +7,12 @@ use std::{
     str::FromStr,
 };
 
-use neap_messages::{BadValue, ClusterName, Code, Cpu, Memory, Millis, NodeName, PeerName, text::Typed};
-use neap_node::NodeDir;
+use neap_messages::{
+    BadValue, ClusterName, Code, Cpu, Memory, Millis, NodeName, PeerName,
+    capacity::{Bandwidth, Grace, Lending},
+    text::Typed,
+};
+use neap_node::{NodeDir, agent::Switches};
 use serde::{Deserialize, Serialize};
 
 use crate::{failure::Failure, local::LocalDir, text_file};
@@ -43,6 +47,21 @@ pub struct NodeConfig {
     pub dir: Option<PathBuf>,
     pub cpu: Option<Typed<Cpu>>,
     pub mem: Option<Typed<Exact>>,
+    pub follow: Option<bool>,
+    pub margin_mem: Option<Typed<Exact>>,
+    pub floor_mem: Option<Typed<Exact>>,
+    pub floor_cpu: Option<Typed<Cpu>>,
+    #[serde(rename = "yield")]
+    pub yields: Option<bool>,
+    pub default_grace: Option<Grace>,
+    pub disk_bandwidth: Option<Typed<Exact>>,
+    pub network_bandwidth: Option<Typed<Exact>>,
+    pub measure_machine: Option<bool>,
+    pub measure_containers: Option<bool>,
+    pub local_changes: Option<bool>,
+    pub socket: Option<PathBuf>,
+    pub allow_users: Option<Vec<String>>,
+    pub allow_groups: Option<Vec<String>>,
     pub heartbeat: Option<Typed<Millis>>,
     pub cgroups: Option<bool>,
     pub start_keeper: Option<bool>,
@@ -79,7 +98,11 @@ impl Config {
         let parsed = toml::from_str::<Self>(&text_file::read(path, FILE_BYTES)?);
         let mut config = parsed.map_err(|error| Code::Invalid.because(format!("{}: {error}", path.display())))?;
         let file = std::path::absolute(path).map_err(Failure::io("find", path))?;
-        for relative in config.creds.iter_mut().chain(config.node.iter_mut().flat_map(|node| &mut node.dir)) {
+        for relative in config
+            .creds
+            .iter_mut()
+            .chain(config.node.iter_mut().flat_map(|node| node.dir.iter_mut().chain(&mut node.socket)))
+        {
             *relative = file.with_file_name(&relative).components().collect();
         }
         Ok(config)
@@ -111,14 +134,31 @@ impl NodeConfig {
                 .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
                 .into());
         }
+        let dir =
+            self.dir.clone().map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?;
         Ok(neap_node::Settings {
-            dir: self
-                .dir
-                .clone()
-                .map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?,
+            socket: self.socket.clone().unwrap_or(dir.agent_socket()),
+            dir,
             name,
-            cpu: self.cpu.map(|cpu| cpu.0),
-            mem: memory(self.mem),
+            lending: Lending {
+                cpu: self.cpu.map(|cpu| cpu.0),
+                mem: memory(self.mem),
+                counted: None,
+                follow: self.follow,
+                margin_mem: memory(self.margin_mem),
+                floor_mem: memory(self.floor_mem),
+                floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
+                yields: self.yields,
+                default_grace: self.default_grace,
+            },
+            bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },
+            switches: Switches {
+                measure_machine: self.measure_machine.unwrap_or(true),
+                measure_containers: self.measure_containers.unwrap_or(true),
+                local_changes: self.local_changes.unwrap_or(true),
+            },
+            allow_users: self.allow_users.clone().unwrap_or_default(),
+            allow_groups: self.allow_groups.clone().unwrap_or_default(),
             heartbeat: heartbeat(&interval.to_string()).map_err(|bad| Code::Invalid.because(bad.to_string()))?,
             cgroups: self.cgroups.unwrap_or(true),
             log_cap,

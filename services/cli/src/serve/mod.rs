@@ -135,9 +135,24 @@ async fn run_agent(access: &Access, args: &ServeArgs, config: &NodeConfig, name:
     if keeper.is_some() {
         isolation::make_way();
     }
+    // Holds and local changes must work while the bus is down, so the agent does not wait for it.
+    let me = Sender { role: Role::Node, name };
+    let bus = match Bus::connect(access, me.clone()).await {
+        Err(error) if error.is_transient() => {
+            warn!("{error}; trying again");
+            Bus::connect_later(access, me).await
+        }
+        connected => connected,
+    };
+    let (file, first) = (args.config.clone().filter(|file| file.is_file()), settings.clone());
+    let reload = move || match &file {
+        Some(file) => Config::load(file)?.node.unwrap_or_default().settings(first.name.clone()),
+        None => Ok(first.clone()),
+    };
+    let reload = Box::new(move || reload().map_err(|failure| failure.message));
     let (mut signals, keeper_pid) = (Signals::new()?, settings.dir.pid_file("keeper"));
     select! {
-        ran = async { Ok::<_, Failure>(agent::run(connect(access, Role::Node, &name).await?, settings, keeper).await?) } => ran?,
+        ran = agent::run(bus.map_err(Failure::broken)?, settings, reload, keeper) => ran?,
         _ = signals.next() => info!("containers run on; to stop them, terminate the keeper ({})", keeper_pid.display()),
     }
     Ok(exit::DONE)

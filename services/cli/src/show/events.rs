@@ -6,6 +6,7 @@ use clap::Args;
 use neap_messages::{
     BadValue, EventSeq, JobRef, Millis, NodeName, Timestamp,
     admin::{Events, LONGEST_WAIT, Wait},
+    capacity::Author,
     event::{Event, What},
 };
 
@@ -85,7 +86,24 @@ fn describe(Event { seq, time, what }: &Event) -> String {
     let details = match what {
         What::LeaderElected { leader } => leader.to_string(),
         What::NodeJoined { node, capacity, isolation } => format!("{node} with {capacity}, isolation {isolation}"),
-        What::NodeStopped { node } | What::NodeLost { node } => node.to_string(),
+        What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
+        What::NodeChanged { node, author, grace, offered, capacity, .. } => {
+            format!("{node} offers {offered} (capacity {capacity}), grace {grace}, {}", credit(author))
+        }
+        What::NodeChangeLost { node, author, .. } => format!("{node}: another change won over that {}", credit(author)),
+        What::CapacityChanged { node, why, capacity, .. } => format!("{node} has {capacity}: {why}"),
+        What::NodeFileBroken { node, why } | What::NodeSetAside { node, why } => format!("{node}: {why}"),
+        What::HoldTaken { node, name, by, size, .. } | What::HoldEnded { node, name, by, size, .. } => {
+            format!("{name} on {node}, {size}, by {by}")
+        }
+        What::NodeDraining { node, by, why, grace } => {
+            format!("{node} by {by}, grace {grace}{}", because(why.as_ref()))
+        }
+        What::NodeResumed { node, by, why } => format!("{node} by {by}{}", because(why.as_ref())),
+        What::TaskWarned { job, index, node, deadline, .. } => {
+            format!("{job}/{index} leaves {node} at {:.3}", deadline.0)
+        }
+        What::TaskReprieved { job, index, node, .. } => format!("{job}/{index} stays on {node}"),
         What::JobSubmitted { job, name, owner, queue, tasks } => {
             let name = name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
             format!("{job}{name} by {owner} to queue {queue}, {}", count(*tasks, "task"))
@@ -104,5 +122,14 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::TaskRequeued { job, index } => format!("{job}/{index}"),
         What::Unknown => String::new(),
     };
-    format!("{seq:>6}  {:.3}  {:<16}  {details}", time.0, what.topic().kind)
+    format!("{seq:>6}  {:.3}  {:<17}  {details}", time.0, what.topic().kind)
+}
+
+fn credit(Author { via, by, why }: &Author) -> String {
+    let by = by.as_ref().map_or(String::new(), |by| format!("by {by} "));
+    format!("{by}through the {via}{}", because(why.as_ref()))
+}
+
+fn because(why: Option<&String>) -> String {
+    why.map_or(String::new(), |why| format!(": {why}"))
 }

@@ -152,7 +152,7 @@ fn task_row(task: &TaskView) -> [String; 11] {
     });
     [
         task.index.to_string(),
-        task.state.to_string(),
+        task.preempt_at.map_or(task.state.to_string(), |time| format!("{} until {:.0}", task.state, time.0)),
         cell(Some(task.attempt).filter(|attempt| *attempt > 0)),
         cell(task.node.as_ref()),
         cell(task.pid),

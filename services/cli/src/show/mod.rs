@@ -2,6 +2,7 @@
 
 mod events;
 mod jobs;
+mod node;
 mod nodes;
 mod terminal;
 mod why;
@@ -10,6 +11,7 @@ mod words;
 pub use self::{
     events::{EventsArgs, events},
     jobs::{PsArgs, StatusArgs, TASKS_SHOWN, job_with_tasks, ps, status},
+    node::node,
     nodes::{all_nodes, nodes},
     terminal::{cannot_write, json, line, note, try_line},
     why::{WhyArgs, why},

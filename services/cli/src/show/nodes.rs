@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     terminal::{json, line, table},
-    words::cell,
+    words::{cell, share},
 };
 use crate::{
     client::Client,
@@ -32,14 +32,14 @@ pub async fn nodes(client: &Client) -> Outcome {
         line("no node has joined; `neap serve node` starts one");
     } else {
         table(
-            ["NODE", "STATE", "ISOLATION", "TASKS", "CPUS ALLOCATED", "MEMORY ALLOCATED", "IN USE"],
+            ["NODE", "STATE", "ISOLATION", "TASKS", "CPUS ALLOCATED", "MEMORY ALLOCATED", "IN USE", "NOTE"],
             nodes.iter().map(row),
         );
     }
     Ok(exit::DONE)
 }
 
-fn row(node: &NodeView) -> [String; 7] {
+fn row(node: &NodeView) -> [String; 8] {
     [
         node.name.to_string(),
         node.state.to_string(),
@@ -47,6 +47,7 @@ fn row(node: &NodeView) -> [String; 7] {
         node.containers.to_string(),
         format!("{} of {}", node.allocated.cpu, node.capacity.cpu),
         format!("{} of {}", node.allocated.mem, node.capacity.mem),
-        cell(node.used.as_ref()),
+        cell(node.used.as_ref().map(|used| share(used, &node.capacity))),
+        cell(node.set_aside.as_ref().map(|_| "set aside").or(node.file_problem.as_ref().map(|_| "its file is broken"))),
     ]
 }

@@ -1,7 +1,7 @@
 //! Phrases that several commands share.
 
 use neap_messages::{
-    Counts, JobId, Millis, Reason, State, Timestamp, shorten,
+    Counts, JobId, Millis, Reason, Resources, State, Timestamp, shorten,
     view::{JobView, TaskView},
 };
 use nix::sys::signal::Signal;
@@ -13,6 +13,11 @@ pub fn count(number: u64, noun: &str) -> String {
 /// For a table's cell: empty if unknown.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// "0.5 of 16 CPUs, 2G of 64G".
+pub fn share(part: &Resources, whole: &Resources) -> String {
+    format!("{} of {} CPUs, {} of {}", part.cpu, whole.cpu, part.mem, whole.mem)
 }
 
 /// "3 running, 7 succeeded".

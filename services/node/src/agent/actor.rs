@@ -8,7 +8,7 @@ use std::{
 use actix::prelude::*;
 use neap_bus::{Bus, now};
 use neap_messages::{
-    Code, Resources, Token,
+    Code, Refusal, Token,
     inbox::{Envelope, ReplyTo, ToNode},
     logs::Read,
     node::{Isolation, Profile},
@@ -19,46 +19,73 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Agent, Effect, KeeperCommand, TICK, lines::LineCache, link};
+use super::{
+    Agent, Effect, KeeperCommand, TICK,
+    lines::LineCache,
+    link,
+    lookout::Lookout,
+    socket::{self, Asked},
+    state,
+};
 use crate::{
-    Fault, Settings, logs, machine,
+    Fault, Settings,
+    local::Answer,
+    logs,
     protocol::{self, FromKeeper, Incoming, ToKeeper},
 };
 
+const LOOK_EVERY: Duration = Duration::from_millis(300);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long to go on reporting after the keeper has shut down. What is left is on disk for the next start.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+/// Reads the node's file again.
+pub type Reload = Box<dyn Fn() -> Result<Settings, String>>;
+
 /// Runs until the keeper shuts down.
-pub async fn run(bus: Bus, settings: Settings, keeper_command: Option<KeeperCommand>) -> Result<(), Fault> {
+pub async fn run(
+    bus: Bus,
+    settings: Settings,
+    reload: Reload,
+    keeper_command: Option<KeeperCommand>,
+) -> Result<(), Fault> {
     let _lock = settings.dir.lock("agent")?;
-    let core = Agent::new(profile(&settings)?, Token::random());
+    let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
+    let profile = Profile { identity, version, isolation: Isolation::Unknown, heartbeat: settings.heartbeat };
+    let saved = state::load(&settings.dir)?;
+    let serve_socket = socket::open(&settings.socket)?;
+    let lookout = Lookout::new(settings.clone(), reload)?;
+    let core = Agent::new(profile, saved, lookout.facts(), Token::random(), now());
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
     let (done, stopped) = oneshot::channel();
-    let _running = AgentActor::create(|ctx| {
+    let actor = AgentActor::create(|ctx| {
         ctx.add_stream(inbox);
         let lines = Rc::new(Mutex::new(LineCache::new(bus.clone())));
-        AgentActor { core, bus, settings, keeper_command, keeper: None, closing: false, lines, done: Some(done) }
+        AgentActor {
+            core,
+            bus,
+            settings,
+            lookout,
+            keeper_command,
+            keeper: None,
+            closing: false,
+            lines,
+            done: Some(done),
+        }
     });
-    _ = stopped.await;
-    Ok(())
-}
-
-fn profile(settings: &Settings) -> Result<Profile, Fault> {
-    let physical = machine::physical()?;
-    let default = machine::default_offer(&physical);
-    let offered = Resources::new(settings.cpu.unwrap_or(default.cpu), settings.mem.unwrap_or(default.mem));
-    if !offered.fits_in(&physical) {
-        warn!("offering {offered} on a machine that has {physical}");
+    tokio::select! {
+        _ = stopped => {}
+        () = serve_socket(actor.recipient()) => {}
     }
-    let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
-    Ok(Profile { identity, version, isolation: Isolation::Unknown, physical, offered, heartbeat: settings.heartbeat })
+    Ok(())
 }
 
 struct AgentActor {
     core: Agent,
     bus: Bus,
+    /// As they were at the start.
     settings: Settings,
+    lookout: Lookout,
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     closing: bool,
@@ -71,6 +98,11 @@ impl AgentActor {
     fn perform(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
         for effect in effects {
             match effect {
+                Effect::Save(saved) => {
+                    if let Err(fault) = state::save(&self.settings.dir, &saved) {
+                        warn!("{fault}; the change holds, but would not survive a restart");
+                    }
+                }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
                 Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message)),
                 Effect::FetchLine(id, attempt, source) => {
@@ -124,8 +156,14 @@ impl Actor for AgentActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.connect(ctx);
         ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep_logs());
+        ctx.run_interval(LOOK_EVERY, |this, ctx| {
+            let effects = this.core.observe(this.lookout.look(), now());
+            this.perform(effects, ctx);
+        });
         ctx.run_interval(TICK, |this, ctx| {
-            let effects = this.core.tick(now());
+            let gone = this.core.holders().into_iter().filter(|holder| socket::identify(holder.pid) != Some(*holder));
+            let mut effects: Vec<Effect> = gone.flat_map(|holder| this.core.holder_gone(holder, now())).collect();
+            effects.extend(this.core.tick(now()));
             this.perform(effects, ctx);
         });
     }
@@ -158,5 +196,16 @@ impl StreamHandler<FromKeeper> for AgentActor {
             warn!("the keeper has gone");
             self.connect(ctx);
         }
+    }
+}
+
+impl Handler<Asked> for AgentActor {
+    type Result = Result<Answer, Refusal>;
+
+    fn handle(&mut self, Asked(credentials, request): Asked, ctx: &mut Context<Self>) -> Self::Result {
+        let (answer, effects) =
+            self.core.request(&request, &socket::admit(credentials, self.lookout.settings())?, now());
+        self.perform(effects, ctx);
+        answer
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_messages::{Attempt, ContainerId, Resources, node::Status};
+use neap_messages::{Attempt, ContainerId, Resources, Timestamp, capacity::Tenant, node::Status};
 
 use crate::protocol::Order;
 
@@ -12,6 +12,10 @@ pub struct Local {
     pub phase: Phase,
     /// The scheduler has mentioned it in this session.
     pub wanted: bool,
+    pub priority: i32,
+    /// It has been told to stop.
+    pub stopping: bool,
+    pub preempt_at: Option<Timestamp>,
 }
 
 pub enum Phase {
@@ -22,6 +26,10 @@ pub enum Phase {
 }
 
 impl Local {
+    pub fn new(attempt: Attempt, priority: i32, size: Resources, phase: Phase, wanted: bool) -> Self {
+        Self { attempt, size, phase, wanted, priority, stopping: false, preempt_at: None }
+    }
+
     pub fn status(&self) -> Option<&Status> {
         match &self.phase {
             Phase::Held(_) | Phase::Starting => None,
@@ -63,6 +71,19 @@ impl Containers {
 
     pub fn occupied(&self) -> &Resources {
         &self.occupied
+    }
+
+    /// Those with the keeper that have not been told to stop.
+    pub fn tenants(&self) -> Vec<Tenant> {
+        let staying = self.all.iter().filter(|(_, local)| !(local.is_held() || local.is_over() || local.stopping));
+        staying
+            .map(|(id, local)| Tenant {
+                id: *id,
+                attempt: local.attempt,
+                priority: local.priority,
+                size: local.size.clone(),
+            })
+            .collect()
     }
 
     pub fn insert(&mut self, id: ContainerId, local: Local) {

@@ -1,12 +1,12 @@
 //! Reaching the keeper, and starting one if there is none.
 
-use std::{ffi::OsString, fs::File, os::unix::net, path::PathBuf, process::Stdio, time::Duration};
+use std::{ffi::OsString, fs::File, path::PathBuf, process::Stdio, time::Duration};
 
 use tokio::{net::UnixStream, process::Command, time::sleep};
 use tracing::warn;
 
 use crate::{
-    NodeDir,
+    NodeDir, dir,
     fault::{Doing, Fault},
 };
 
@@ -22,12 +22,7 @@ pub async fn connect(dir: &NodeDir, command: Option<&KeeperCommand>) -> UnixStre
     let mut keeper: Option<tokio::process::Child> = None;
     let mut pause = Duration::from_millis(1);
     loop {
-        let attempt = dir.with_socket(|path| {
-            let socket = net::UnixStream::connect(path)?;
-            socket.set_nonblocking(true)?;
-            UnixStream::from_std(socket)
-        });
-        match attempt {
+        match dir::connect(&dir.keeper_socket()) {
             Ok(socket) => {
                 keeper.map(|mut keeper| tokio::spawn(async move { keeper.wait().await }));
                 return socket;

@@ -3,23 +3,35 @@
 mod actor;
 mod containers;
 mod core;
+mod lender;
 mod lines;
 mod link;
+mod lookout;
 mod pulse;
 mod reports;
+mod socket;
+mod state;
 
 use std::time::Duration;
 
 use neap_messages::{Attempt, ContainerId, Lines, Refusal, inbox::ToScheduler};
 
-pub use self::{actor::run, core::Agent, link::KeeperCommand};
+pub use self::{
+    actor::{Reload, run},
+    core::Agent,
+    lender::{Facts, Holder, Peer, Saved, Switches},
+    link::KeeperCommand,
+};
 use crate::protocol::ToKeeper;
 
 /// How often a core wants [`Agent::tick`].
 pub const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "an effect is moved once, into its actor")]
 pub enum Effect {
+    /// Comes before anything that tells of it.
+    Save(Box<Saved>),
     ToScheduler(ToScheduler),
     ToKeeper(ToKeeper),
     /// Get a task's line, then call [`Agent::line`].

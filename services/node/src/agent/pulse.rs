@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use neap_messages::{
     Cpu, Memory, Moment, Resources, limits,
-    node::{Heartbeat, Session, Usage},
+    node::{Heartbeat, Usage},
 };
 
-const MEASURE_EVERY: Duration = Duration::from_millis(500);
+const MEASURE_EVERY: Duration = Duration::from_millis(200);
 /// A change is large if it is a quarter of the last figure, and more than this.
 const NOISE: Resources = Resources::new(Cpu(200), Memory::mib(16));
 
@@ -42,14 +42,15 @@ impl Pulse {
         self.sent = None;
     }
 
-    pub fn due(&mut self, session: Session, interval: Duration, now: Moment) -> Vec<Heartbeat> {
+    pub fn due(&mut self, blank: impl FnOnce() -> Heartbeat, interval: Duration, now: Moment) -> Vec<Heartbeat> {
         if self.sent.is_some_and(|sent| now.since(sent) < interval) {
             return Vec::new();
         }
         (self.sent, self.published) = (Some(now), self.latest.clone());
-        let used: Resources = self.latest.iter().map(|usage| &usage.used).sum();
+        let blank = blank();
         let pages = self.latest.chunks(limits::PAGE_ITEMS).chain(self.latest.is_empty().then_some(&[][..]));
-        pages.map(|page| Heartbeat { session, used: used.clone(), containers: page.to_vec() }).collect()
+        let used = blank.used.as_ref().map(|_| self.latest.iter().map(|usage| &usage.used).sum());
+        pages.map(|page| Heartbeat { used: used.clone(), containers: page.to_vec(), ..blank.clone() }).collect()
     }
 }
 

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
-    ContainerId, Generation, Moment, limits,
+    ContainerId, Generation, Moment,
+    capacity::Supply,
+    limits,
     node::{Confirm, ContainerReport, Report, Session},
 };
 
@@ -15,6 +17,8 @@ const RESEND_AFTER: Duration = Duration::from_millis(500);
 pub struct Reports {
     number: u64,
     unsent: BTreeSet<ContainerId>,
+    /// The serial of the last supply that was sent.
+    supplied: Option<u64>,
     in_flight: Option<InFlight>,
     /// The generation at which the scheduler knew that the node is closing. Nothing is placed on it after that.
     closed_at: Option<Generation>,
@@ -38,7 +42,7 @@ impl Reports {
     }
 
     /// The report to send now, if any. It is `blank` with the containers filled in.
-    pub fn due(&mut self, blank: Report, containers: &Containers, now: Moment) -> Option<Report> {
+    pub fn due(&mut self, blank: Report, containers: &Containers, supply: &Supply, now: Moment) -> Option<Report> {
         if let Some(InFlight { sent, report }) = &mut self.in_flight {
             // The same number again, so that a confirmation counts however late it is.
             return (now.since(*sent) >= RESEND_AFTER).then(|| {
@@ -47,14 +51,18 @@ impl Reports {
             });
         }
         let ids = std::iter::from_fn(|| self.unsent.pop_first());
-        let changes =
-            ids.filter_map(|id| Some(ContainerReport { id, status: containers.all().get(&id)?.status()?.clone() }));
+        let changes = ids.filter_map(|id| {
+            let local = containers.all().get(&id)?;
+            Some(ContainerReport { id, status: local.status()?.clone(), preempt_at: local.preempt_at })
+        });
         let containers: Vec<ContainerReport> = changes.take(limits::PAGE_ITEMS).collect();
-        if containers.is_empty() && (self.closed_at.is_some() || !blank.closing) {
+        let supply = (self.supplied != Some(supply.serial)).then(|| Box::new(supply.clone()));
+        if containers.is_empty() && supply.is_none() && (self.closed_at.is_some() || !blank.closing) {
             return None;
         }
         self.number += 1;
-        let report = Report { number: self.number, containers, ..blank };
+        self.supplied = supply.as_ref().map(|supply| supply.serial).or(self.supplied);
+        let report = Report { number: self.number, supply, containers, ..blank };
         self.in_flight = Some(InFlight { sent: now, report: report.clone() });
         Some(report)
     }
@@ -75,5 +83,5 @@ impl Reports {
 
 /// A report that only says how far the node has got.
 pub fn blank(session: Session, generation: Generation, closing: bool) -> Report {
-    Report { session, number: 0, generation, closing, containers: Vec::new() }
+    Report { session, number: 0, generation, closing, supply: None, containers: Vec::new() }
 }

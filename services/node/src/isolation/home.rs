@@ -46,6 +46,16 @@ impl Home {
         Ok(Self::V2(v2::vacated(&path).unwrap_or(&path).into()))
     }
 
+    /// The memory in use in the enclosing group that has this limit, if one has.
+    pub(crate) fn use_under(&self, limit: Memory) -> Option<Memory> {
+        let (home, file, fields) = match self {
+            Self::V1(home) => (&home.memory, "memory.limit_in_bytes", ["total_rss", "total_shmem"]),
+            Self::V2(home) => (home, "memory.max", ["anon", "shmem"]),
+        };
+        let group = home.ancestors().find(|group| files::number(group, file) == Some(limit.0))?;
+        Some(Memory(files::fields(group, "memory.stat", &fields)))
+    }
+
     /// The tightest limits of this group and those around it.
     pub fn limits(&self) -> (Cpu, Memory) {
         let per_mille = |quota: u64, period: u64| (quota * 1000).checked_div(period);

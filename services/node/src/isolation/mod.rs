@@ -8,11 +8,11 @@ mod v2;
 
 use std::{fs, os::fd::OwnedFd, path::PathBuf, time::Duration};
 
-use neap_messages::{ContainerId, Memory, Reason, Resources, node::Isolation};
+use neap_messages::{ContainerId, Cpu, Memory, Reason, Resources, node::Isolation};
 use rustix::process::Pid;
 use tracing::warn;
 
-pub use self::home::Home;
+pub use self::home::{Controllers, Home};
 use crate::{
     NodeDir, Settings,
     fault::{Doing, Fault},
@@ -30,6 +30,18 @@ pub(crate) trait Isolator {
 
     /// The cgroups below which it works.
     fn tops(&self) -> Vec<PathBuf>;
+
+    /// All the containers together. The CPU time includes those that have ended.
+    fn sample(&self) -> Sample;
+
+    fn set_quota(&self, _cpu: Option<Cpu>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Says whether that puts every other program first, which it does only among the groups at the top level.
+    fn set_idle(&self, _idle: bool) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Limits {
@@ -39,8 +51,12 @@ pub(crate) struct Limits {
 
 impl Limits {
     fn quota(&self) -> Option<u64> {
-        self.cpu_cap.then(|| (self.size.cpu.0 * PERIOD / 1000).max(SMALLEST_QUOTA))
+        self.cpu_cap.then(|| quota(self.size.cpu))
     }
+}
+
+fn quota(cpu: Cpu) -> u64 {
+    (cpu.0 * PERIOD / 1000).max(SMALLEST_QUOTA)
 }
 
 #[derive(Clone, Copy, Debug, Default)]

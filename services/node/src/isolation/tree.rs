@@ -52,6 +52,17 @@ impl Isolator for Trees {
     fn tops(&self) -> Vec<PathBuf> {
         Vec::new()
     }
+
+    fn sample(&self) -> Sample {
+        let processes = processes(&descendants(children(getpid())));
+        let reaped = Process::myself()
+            .and_then(|keeper| keeper.stat())
+            .map_or(0, |stat| (stat.cutime + stat.cstime).unsigned_abs());
+        Sample {
+            cpu_time: cpu_time(&processes) + ticks(reaped),
+            mem: Memory(processes.iter().filter_map(resident).sum()),
+        }
+    }
 }
 
 impl Group for Tree {
@@ -69,20 +80,11 @@ impl Group for Tree {
         let is_anothers = |pid: Pid| Some(pid) != self.session.get() && self.sessions.borrow().contains(&pid);
         let is_mine = |pid: &Pid| !is_anothers(*pid) && !getsid(Some(*pid)).is_ok_and(is_anothers);
         let leftovers = || children(getpid()).into_iter().filter(is_mine).collect();
-        let mut members: Vec<Pid> = self.first.get().map_or_else(leftovers, |first| vec![first]);
-        let mut visited = 0;
-        while let Some(parent) = members.get(visited) {
-            members.extend(children(*parent));
-            visited += 1;
-        }
-        members
+        descendants(self.first.get().map_or_else(leftovers, |first| vec![first]))
     }
 
     fn sample(&self) -> Sample {
-        let processes: Vec<Process> =
-            self.members().iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()).collect();
-        let stats = processes.iter().filter_map(|process| process.stat().ok());
-        let ticks: u64 = stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()).sum();
+        let processes = processes(&self.members());
         let mut mem = Memory(processes.iter().filter_map(resident).sum());
         if mem > self.limit {
             mem = Memory(
@@ -90,7 +92,7 @@ impl Group for Tree {
             );
         }
         self.over.set(if mem > self.limit { self.over.get() + 1 } else { 0 });
-        Sample { cpu_time: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()), mem }
+        Sample { cpu_time: cpu_time(&processes), mem }
     }
 
     fn pace(&self) -> Duration {
@@ -106,6 +108,29 @@ impl Drop for Tree {
     fn drop(&mut self) {
         self.session.get().map(|session| self.sessions.borrow_mut().remove(&session));
     }
+}
+
+fn descendants(mut family: Vec<Pid>) -> Vec<Pid> {
+    let mut visited = 0;
+    while let Some(parent) = family.get(visited) {
+        family.extend(children(*parent));
+        visited += 1;
+    }
+    family
+}
+
+fn processes(pids: &[Pid]) -> Vec<Process> {
+    pids.iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()).collect()
+}
+
+/// Their own, and that of the children that they have waited for.
+fn cpu_time(processes: &[Process]) -> Duration {
+    let stats = processes.iter().filter_map(|process| process.stat().ok());
+    ticks(stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()).sum())
+}
+
+fn ticks(count: u64) -> Duration {
+    Duration::from_millis(count * 1000 / procfs::ticks_per_second())
 }
 
 fn children(parent: Pid) -> Vec<Pid> {

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
+use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::{
     event::{EventfdFlags, eventfd},
     process::Pid,
@@ -17,6 +17,7 @@ use super::{
     Group, Isolator, Limits, Sample,
     files::{self, Cgroup},
     home::Controllers,
+    quota,
 };
 use crate::fault::Fault;
 
@@ -70,6 +71,20 @@ impl Isolator for Top {
 
     fn tops(&self) -> Vec<PathBuf> {
         self.0.owned.iter().map(|group| group.0.clone()).collect()
+    }
+
+    fn sample(&self) -> Sample {
+        self.0.sample()
+    }
+
+    fn set_quota(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
+        files::write(&self.0.paths.cpu, "cpu.cfs_quota_us", cpu.map_or("-1".into(), |cpu| quota(cpu).to_string()))
+    }
+
+    fn set_idle(&self, idle: bool) -> bool {
+        // Only the root of a hierarchy has this file.
+        let is_top_level = self.0.paths.cpu.with_file_name("release_agent").exists();
+        files::write(&self.0.paths.cpu, "cpu.idle", u8::from(idle)).is_ok() && is_top_level
     }
 }
 

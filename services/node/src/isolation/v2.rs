@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
+use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
     Group, Isolator, Limits, PERIOD, Sample,
     files::{self, Cgroup},
+    quota,
 };
 use crate::fault::{Doing, Fault};
 
@@ -24,10 +25,14 @@ pub fn vacated(group: &Path) -> Option<&Path> {
     group.parent().filter(|_| group.ends_with(SERVICES))
 }
 
+fn is_root(group: &Path) -> bool {
+    !group.join("cgroup.type").exists()
+}
+
 pub fn vacate(home: &Path) -> Result<(), Fault> {
-    // The root of the hierarchy, which alone has no type, may hold processes and limited children at once.
+    // The root of the hierarchy may hold processes and limited children at once.
     let residents = files::read(home, "cgroup.procs");
-    if residents.is_empty() || !home.join("cgroup.type").exists() {
+    if residents.is_empty() || is_root(home) {
         return Ok(());
     }
     if residents.trim() != std::process::id().to_string() {
@@ -69,6 +74,18 @@ impl Isolator for Top {
 
     fn tops(&self) -> Vec<PathBuf> {
         vec![self.0.0.clone()]
+    }
+
+    fn sample(&self) -> Sample {
+        self.0.sample()
+    }
+
+    fn set_quota(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
+        files::write(&self.0.0, "cpu.max", cpu.map_or("max".into(), |cpu| quota(cpu).to_string()))
+    }
+
+    fn set_idle(&self, idle: bool) -> bool {
+        files::write(&self.0.0, "cpu.idle", u8::from(idle)).is_ok() && self.0.0.parent().is_some_and(is_root)
     }
 }
 

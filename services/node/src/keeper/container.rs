@@ -12,10 +12,12 @@ use std::{
 
 use neap_bus::wall;
 use neap_messages::{
-    Attempt, Exit, Reason, Start,
+    Attempt, Cpu, Exit, Reason, Start,
     codec::{self, Format},
+    limits,
     logs::Streams,
     node::{Status, Usage},
+    shorten,
 };
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -49,15 +51,18 @@ const LINGER: Duration = Duration::from_secs(1);
 /// The keeper's hold on a container that has not ended.
 pub struct Controls {
     pub attempt: Attempt,
+    /// Its size in CPU, and whether it is capped at that.
+    pub cpu: (Cpu, bool),
     pub reader: watch::Sender<Reader>,
     pub usage: RefCell<Option<Usage>>,
     stop: watch::Sender<Option<Reason>>,
 }
 
 impl Controls {
-    pub fn new(attempt: Attempt) -> Self {
+    pub fn new(order: &Order) -> Self {
         Self {
-            attempt,
+            attempt: order.attempt,
+            cpu: (order.size.cpu, order.launch.cpu_cap),
             reader: watch::Sender::new(Reader::new()),
             usage: RefCell::default(),
             stop: watch::Sender::new(None),
@@ -77,16 +82,21 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
         fs::write(&size_file, Format::Json.encode(&order.size)).at("write", &size_file)?;
         let limits = Limits { size: order.size.clone(), cpu_cap: order.launch.cpu_cap };
         let group = keeper.isolator.create(order.id, &limits)?;
-        let forked = keeper.spawner.fork(order, &size_file, &*group)?;
+        let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.reins.borrow().yielding)?;
         Life { keeper, order, controls, group: &*group, first: Some(forked.pid).into() }.live(forked).await
     };
-    let status = life.await.unwrap_or_else(|fault| launch_failed(fault.into()));
+    let status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault.to_string())));
     _ = fs::remove_file(&size_file);
     status
 }
 
-fn launch_failed(Failure { code, note }: Failure) -> Status {
-    Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
+fn launch_failed(failure: Failure) -> Status {
+    match failure {
+        Failure::Node(note) => Status::Faulted { note: shorten(&note, limits::NOTE_BYTES) },
+        Failure::Task { code, note } => {
+            Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
+        }
+    }
 }
 
 struct Life<'a> {

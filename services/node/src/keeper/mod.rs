@@ -9,19 +9,19 @@ mod orphans;
 mod output;
 mod reaper;
 mod records;
+mod restraint;
 mod spawn;
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    fs,
     rc::Rc,
     time::Duration,
 };
 
 use neap_messages::{ContainerId, Reason, node::Status};
 use tokio::{
-    net::{UnixListener, UnixStream},
+    net::UnixStream,
     select,
     signal::unix::{SignalKind, signal},
     sync::mpsc::UnboundedSender,
@@ -31,11 +31,12 @@ use tokio::{
 use tracing::info;
 
 pub use self::orphans::clear_up;
-use self::{container::Controls, reaper::Reaper, spawn::Spawner};
+use self::{container::Controls, reaper::Reaper, restraint::Reins, spawn::Spawner};
 use crate::{
-    Settings,
+    Settings, dir,
     fault::{Doing, Fault},
     isolation::{self, Isolator},
+    machine::Gauge,
     protocol::{self, FromKeeper, Kept, Order, ToKeeper},
 };
 
@@ -47,6 +48,8 @@ struct Keeper {
     isolator: Box<dyn Isolator>,
     spawner: Spawner,
     reaper: Reaper,
+    gauge: RefCell<Gauge>,
+    reins: RefCell<Reins>,
     /// Every container, until the agent says that its end is in the journal.
     kept: RefCell<BTreeMap<ContainerId, Kept>>,
     /// Those of them that have not ended.
@@ -66,6 +69,8 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
             spawner: Spawner::new(&settings),
             reaper: Reaper::start()?,
             kept: RefCell::new(records::recover(&settings.dir)?),
+            gauge: RefCell::default(),
+            reins: RefCell::default(),
             live: RefCell::default(),
             agent: RefCell::default(),
             closing: false.into(),
@@ -79,10 +84,7 @@ impl Keeper {
     async fn serve(self: Rc<Self>, until_idle: bool) -> Result<(), Fault> {
         let mut terminate = signal(SignalKind::terminate()).doing("handle signals")?;
         let mut interrupt = signal(SignalKind::interrupt()).doing("handle signals")?;
-        let listener = self.settings.dir.with_socket(|path| {
-            _ = fs::remove_file(path);
-            UnixListener::bind(path)
-        })?;
+        let listener = dir::listen(&self.settings.dir.keeper_socket())?;
         info!("keeping containers with isolation {}", self.isolator.kind());
         let mut conversation: Option<JoinHandle<()>> = None;
         loop {
@@ -139,10 +141,15 @@ impl Keeper {
                     records::forget(&self.settings.dir, id);
                 }
             }
-            ToKeeper::Measure => {
+            ToKeeper::Measure { machine } => {
                 let containers =
                     self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();
-                self.tell(FromKeeper::Measured { containers });
+                let machine = machine.then(|| self.gauge.borrow_mut().read(self.isolator.sample())).flatten();
+                self.tell(FromKeeper::Measured { containers, machine, yielding: self.reins.borrow().yielding });
+            }
+            ToKeeper::Restrain(restraint) => {
+                self.reins.borrow_mut().set(restraint, &*self.isolator);
+                self.rein_in();
             }
             ToKeeper::Consumed { attempt, offsets } => each_live(&|controls| {
                 if controls.attempt == attempt {
@@ -165,15 +172,24 @@ impl Keeper {
         if self.closing.get() {
             return self.tell(FromKeeper::Changed { id, status: Status::Declined });
         }
-        let controls = Rc::new(Controls::new(order.attempt));
-        self.kept.borrow_mut().insert(id, Kept { id, attempt: order.attempt, size: order.size.clone(), status: None });
+        let controls = Rc::new(Controls::new(&order));
+        self.kept.borrow_mut().insert(
+            id,
+            Kept { id, attempt: order.attempt, priority: order.priority, size: order.size.clone(), status: None },
+        );
         self.live.borrow_mut().insert(id, controls.clone());
+        self.rein_in();
         let keeper = self.clone();
         spawn_local(async move {
             let ended = container::run(&keeper, &order, &controls).await;
             keeper.live.borrow_mut().remove(&id);
             keeper.update(id, ended);
+            keeper.rein_in();
         });
+    }
+
+    fn rein_in(&self) {
+        self.reins.borrow_mut().apply(self.live.borrow().values().map(|controls| controls.cpu), &*self.isolator);
     }
 
     fn update(&self, id: ContainerId, status: Status) {

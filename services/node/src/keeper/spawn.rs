@@ -12,7 +12,7 @@ use std::{
     process::Command,
 };
 
-use neap_messages::{Attempt, NodeName, codec, logs::Streams};
+use neap_messages::{Attempt, NodeName, capacity::Yielding, codec, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
@@ -26,6 +26,10 @@ use crate::{
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// For `ioprio_set`. The idle class is not used, because it can starve a task that holds a file system's lock.
+const THIS_PROCESS: libc::c_int = 1;
+const LOWEST_BEST_EFFORT: libc::c_int = 2 << 13 | 7;
 
 pub struct Spawner {
     node: NodeName,
@@ -42,16 +46,11 @@ pub struct Forked {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Failure {
-    /// As a shell would report it: 127 for a program that is not found, 126 for one that cannot be run.
-    pub code: Option<i32>,
-    pub note: String,
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self { code: None, note: fault.to_string() }
-    }
+pub enum Failure {
+    /// Any task would fail so here, and this one should be tried elsewhere.
+    Node(String),
+    /// The code is a shell's: 127 for a program that is not found, 126 for one that cannot be run.
+    Task { code: Option<i32>, note: String },
 }
 
 impl Spawner {
@@ -61,7 +60,13 @@ impl Spawner {
         Self { node: settings.name.clone(), account: User::from_uid(Uid::effective()).ok().flatten(), open_files }
     }
 
-    pub fn fork(&self, order: &Order, size_file: &Path, group: &dyn Group) -> Result<Forked, Fault> {
+    pub fn fork(
+        &self,
+        order: &Order,
+        size_file: &Path,
+        group: &dyn Group,
+        yielding: Yielding,
+    ) -> Result<Forked, Fault> {
         let pipe = || io::pipe().doing("create a pipe");
         let ((verdict, mut report), (stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?, pipe()?);
         // Until the child has dropped the keeper's handlers, a signal meant for it would be swallowed.
@@ -76,9 +81,12 @@ impl Spawner {
         if let Some(pid) = forked.doing("fork")? {
             return Ok(Forked { pid, verdict, output: Streams { stdout, stderr } });
         }
-        let failure = match self.prepare(order, size_file, group, Streams { stdout: to_stdout, stderr: to_stderr }) {
-            Ok(mut command) => cannot_run(&order.launch.command[0], &command.exec()),
-            Err(fault) => fault.into(),
+        let failure = match self.prepare(order, size_file, Streams { stdout: to_stdout, stderr: to_stderr }) {
+            Ok(mut command) => match self.confine(group, yielding) {
+                Ok(()) => cannot_run(&order.launch.command[0], &command.exec()),
+                Err(fault) => Failure::Node(fault.to_string()),
+            },
+            Err(fault) => Failure::Task { code: None, note: fault.to_string() },
         };
         _ = report.write_all(&codec::encode(&failure));
         // SAFETY: always safe to call. Unlike `exit`, it runs none of the keeper's clean-up.
@@ -86,13 +94,7 @@ impl Spawner {
     }
 
     /// Runs in the child.
-    fn prepare(
-        &self,
-        order: &Order,
-        size_file: &Path,
-        group: &dyn Group,
-        pipes: Streams<PipeWriter>,
-    ) -> Result<Command, Fault> {
+    fn prepare(&self, order: &Order, size_file: &Path, pipes: Streams<PipeWriter>) -> Result<Command, Fault> {
         let Order { attempt, launch, line, .. } = order;
         setsid().doing("start a session")?;
         set_parent_process_death_signal(Some(Signal::KILL)).doing("tie the task to its keeper")?;
@@ -120,9 +122,21 @@ impl Spawner {
             .env_remove("NEAP_LINE")
             .envs(line.iter().map(|line| ("NEAP_LINE", line)));
 
-        group.enter()?;
-        setrlimit(Resource::Nofile, self.open_files).doing("restore the limit on open files")?;
         Ok(command)
+    }
+
+    /// Runs in the child, last, since from here on it may get no CPU for a long time.
+    fn confine(&self, group: &dyn Group, yielding: Yielding) -> Result<(), Fault> {
+        if yielding != Yielding::Off {
+            // SAFETY: it takes only numbers. A disk whose scheduler knows no priorities ignores them.
+            unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) };
+        }
+        if yielding == Yielding::IdleTasks {
+            // SAFETY: the pointer is to a value that outlives the call.
+            unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
+        }
+        group.enter()?;
+        setrlimit(Resource::Nofile, self.open_files).doing("restore the limit on open files")
     }
 }
 
@@ -135,7 +149,7 @@ fn cannot_run(program: &str, error: &io::Error) -> Failure {
         }
         _ => error.to_string(),
     };
-    Failure { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {program:?}: {cause}") }
+    Failure::Task { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {program:?}: {cause}") }
 }
 
 /// A first attempt replaces the file, and later ones add to it. Appending also lets both streams share one file.

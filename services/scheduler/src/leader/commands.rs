@@ -1,10 +1,12 @@
 //! Users' commands, which admin passes on.
 
-use neap_ledger::{Ledger, Record};
+use neap_ledger::{Ledger, Node, Record};
 use neap_messages::{
-    Code, Indices, JobId, JobSpec, Refusal,
+    Code, Indices, JobId, JobSpec, NodeName, Refusal,
+    capacity::Via,
     command::{Action, Caller, Command, Receipt},
     inbox::ReplyTo,
+    limits, shorten,
 };
 
 use super::Leader;
@@ -27,9 +29,37 @@ impl Leader {
             Action::Ping => return Ok(Receipt::default()),
             Action::Submit { job } => self.submit(caller, job)?,
             Action::Cancel { job, tasks } => self.cancel(caller, job, tasks)?,
+            Action::SetNode { node, change } => self.on_node(&caller, &node, |found| {
+                let terms = found.terms.changed(
+                    &change,
+                    &found.supply.configured,
+                    Via::Scheduler,
+                    Some(caller.name.clone()),
+                )?;
+                Ok(Record::TermsSet { node: node.clone(), terms })
+            })?,
+            Action::Drain { node, grace, why } => self.on_node(&caller, &node, |_| {
+                Ok(Record::Drained { node: node.clone(), grace, by: caller.name.clone(), why: brief(why) })
+            })?,
+            Action::Resume { node, why } => self.on_node(&caller, &node, |_| {
+                Ok(Record::Resumed { node: node.clone(), by: caller.name.clone(), why: brief(why) })
+            })?,
         };
         self.write(Record::Answered { request, receipt });
         Ok(receipt)
+    }
+
+    fn on_node(
+        &mut self,
+        caller: &Caller,
+        node: &NodeName,
+        decide: impl FnOnce(&Node) -> Result<Record, Refusal>,
+    ) -> Result<Receipt, Refusal> {
+        if !caller.operator {
+            return Err(Code::Denied.because("only an operator may change a node"));
+        }
+        self.write(decide(self.ledger().node(node)?)?);
+        Ok(Receipt::default())
     }
 
     fn submit(&mut self, caller: Caller, spec: JobSpec) -> Result<Receipt, Refusal> {
@@ -52,4 +82,8 @@ impl Leader {
         }
         Ok(Receipt { job: Some(id), tasks: unfinished })
     }
+}
+
+fn brief(why: Option<String>) -> Option<String> {
+    why.map(|why| shorten(&why, limits::NOTE_BYTES))
 }

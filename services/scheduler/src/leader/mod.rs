@@ -8,6 +8,7 @@ mod commands;
 mod masters;
 mod nodes;
 mod proposals;
+mod reports;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -179,6 +180,7 @@ impl Leader {
         self.last_pulse = self.now.mono;
         self.begin();
         self.check_nodes();
+        self.try_rested_nodes();
         self.remind_masters();
         self.trim_history();
     }

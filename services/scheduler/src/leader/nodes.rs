@@ -4,21 +4,20 @@ use std::{collections::BTreeMap, time::Duration};
 
 use neap_ledger::{Container, Ledger, Node, Record};
 use neap_messages::{
-    Code, ContainerId, Exit, Generation, Moment, NodeName, Reason, Refusal, Resources, Start, codec, limits,
+    Code, Generation, Moment, NodeName, Refusal, codec, limits,
     node::{
-        Assignment, Assignments, Confirm, ContainerReport, Group, NodeState, Register, Rejoin, Report, Session, Status,
-        Welcome,
+        Assignment, Assignments, Confirm, Directions, Group, NodeState, Register, Rejoin, Report, Session, Welcome,
     },
     shorten,
 };
 
-use super::Leader;
+use super::{Leader, reports::Health};
 use crate::Effect;
 
 /// Assignments are sent again when a node has made no progress for this long.
 const RESEND_AFTER: Duration = Duration::from_millis(400);
 /// More than one encoded assignment takes, and more than each counted resource adds to it.
-const ASSIGNMENT_BYTES: usize = 200;
+const ASSIGNMENT_BYTES: usize = 250;
 
 /// What is known of a node beyond the ledger. A new leader starts without it.
 pub(super) struct Link {
@@ -30,15 +29,33 @@ pub(super) struct Link {
     stalled_since: Moment,
     /// The next page goes out even if it is empty.
     asking: bool,
+    last_report: u64,
+    pub(super) health: Health,
 }
 
 impl Link {
     pub(super) fn inherited(node: &Node, now: Moment) -> Self {
-        Self { heard: now, reached: None, sent: node.generation, stalled_since: now, asking: false }
+        Self {
+            heard: now,
+            reached: None,
+            sent: node.generation,
+            stalled_since: now,
+            asking: false,
+            last_report: 0,
+            health: Health::default(),
+        }
     }
 
     fn fresh(now: Moment) -> Self {
-        Self { heard: now, reached: Some(Generation(0)), sent: Generation(0), stalled_since: now, asking: false }
+        Self {
+            heard: now,
+            reached: Some(Generation(0)),
+            sent: Generation(0),
+            stalled_since: now,
+            asking: false,
+            last_report: 0,
+            health: Health::default(),
+        }
     }
 }
 
@@ -49,9 +66,12 @@ impl Leader {
         self.tell(Effect::ToNode(name, Welcome { request, session }.into()));
     }
 
-    fn join(&mut self, name: &NodeName, Register { request, mut profile }: Register) -> Result<Session, Refusal> {
-        profile.offered.validate()?;
-        profile.physical.validate()?;
+    fn join(
+        &mut self,
+        name: &NodeName,
+        Register { request, mut profile, supply }: Register,
+    ) -> Result<Session, Refusal> {
+        supply.validate()?;
         profile.version = shorten(&profile.version, 64);
         match self.ledger().nodes().get(name).filter(|node| node.state != NodeState::Lost) {
             Some(node) if node.request == request => return Ok(node.session),
@@ -60,7 +80,7 @@ impl Leader {
             }
             Some(_) | None => {}
         }
-        self.write(Record::NodeJoined { node: name.clone(), request, profile });
+        self.write(Record::NodeJoined { node: name.clone(), request, profile, supply: supply.into() });
         self.links.insert(name.clone(), Link::fresh(self.now.mono));
         Ok(self.ledger().nodes()[name].session)
     }
@@ -86,6 +106,8 @@ impl Leader {
             (link.reached, link.stalled_since) = (Some(report.generation), now);
         }
         let ready_for_more = link.reached == Some(link.sent);
+        let is_latest = report.number >= link.last_report;
+        link.last_report = link.last_report.max(report.number);
         let Node { generation, state, .. } = self.ledger().nodes()[name];
         if ready_for_more && report.generation < generation {
             self.due_nodes.insert(name.clone());
@@ -97,33 +119,10 @@ impl Leader {
         if report.closing && state == NodeState::Ready {
             self.write(Record::NodeStopped { node: name.clone() });
         }
-        report.containers.into_iter().for_each(|container| self.take_note(name, container));
+        report.supply.into_iter().for_each(|supply| self.note_supply(name, supply));
+        report.containers.into_iter().for_each(|container| self.take_note(name, container, is_latest));
         let confirm = Confirm { session: report.session, number: report.number, generation };
         self.tell(Effect::ToNode(name.clone(), confirm.into()));
-    }
-
-    /// A report about a container that is not on the node's books is a repeat, or is late.
-    fn take_note(&mut self, node: &NodeName, ContainerReport { id, status }: ContainerReport) {
-        let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
-            return;
-        };
-        match status {
-            Status::Running { start } => self.note_start(id, start),
-            Status::Ended { start, exit } => {
-                start.into_iter().for_each(|start| self.note_start(id, start));
-                self.write(Record::Ended { container: id, exit: bounded(exit) });
-            }
-            Status::Declined if container.start.is_none() => self.write(Record::Declined { container: id }),
-            Status::Declined => {
-                self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });
-            }
-        }
-    }
-
-    fn note_start(&mut self, id: ContainerId, start: Start) {
-        if self.ledger().containers()[&id].start.is_none() {
-            self.write(Record::Started { container: id, start });
-        }
     }
 
     /// Gives up on silent nodes, and repeats what the others have not acknowledged.
@@ -165,7 +164,7 @@ impl Leader {
 /// Whether the node ought to be there. One that was shut down is not missed, unless it still owes reports.
 fn is_expected(node: &Node) -> bool {
     match node.state {
-        NodeState::Ready => true,
+        NodeState::Ready | NodeState::Draining | NodeState::Drained => true,
         NodeState::Stopped => !node.containers.is_empty(),
         NodeState::Lost | NodeState::Unknown => false,
     }
@@ -185,21 +184,23 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
             bytes += codec::encode(&launch).len();
             Group { launch, containers: Vec::new() }
         });
-        group.containers.push(assignment(container));
+        group.containers.push(assignment(container, ledger.jobs()[&container.attempt.job].spec.priority));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted.counted.len());
     }
     let complete = generation == node.generation;
-    Assignments { session: node.session, base, generation, complete, groups: groups.into_values().collect() }
+    let directions = (node.directed > base).then(|| Directions { terms: node.terms.clone(), drain: node.drain });
+    Assignments {
+        session: node.session,
+        base,
+        generation,
+        complete,
+        directions,
+        groups: groups.into_values().collect(),
+    }
 }
 
-fn assignment(container: &Container) -> Assignment {
+fn assignment(container: &Container, priority: i32) -> Assignment {
     let Container { id, attempt, generation, class, version, stop, .. } = *container;
     let (size, started) = (container.sizes.granted.clone(), container.start.is_some());
-    Assignment { id, attempt, generation, class, version, size, started, stop }
-}
-
-/// Keeps a faulty node from filling the journal.
-fn bounded(exit: Exit) -> Exit {
-    let note = exit.note.map(|note| shorten(&note, limits::NOTE_BYTES));
-    Exit { note, peak: exit.peak.map(|peak| Resources::new(peak.cpu, peak.mem)), ..exit }
+    Assignment { id, attempt, generation, class, priority, version, size, started, stop }
 }

@@ -83,12 +83,7 @@ fn weather(seed: u64) {
     assert_eq!(&restored, sim.books().replica());
 }
 
-/// `NEAP_SEEDS=1000..2000` runs other seeds.
 #[test]
 fn through_lost_messages_crashes_and_partitions_every_job_ends_and_no_room_leaks() {
-    let seeds = std::env::var("NEAP_SEEDS").unwrap_or("0..60".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        assert!(std::panic::catch_unwind(|| weather(seed)).is_ok(), "seed {seed} failed");
-    }
+    for_each_seed(weather);
 }

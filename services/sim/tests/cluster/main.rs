@@ -1,13 +1,15 @@
 //! The cores together, in virtual time.
 
+mod capacity;
 mod faults;
+mod follow;
 mod jobs;
 mod nodes;
 mod proposals;
 
 use std::time::Duration;
 
-use neap_messages::{Cpu, JobId, JobSpec, Memory, Resources, State, TaskIndex, view::TaskView};
+use neap_messages::{Cpu, JobId, JobSpec, Memory, NodeName, Resources, State, TaskIndex, view::TaskView};
 use neap_sim::{Sim, task};
 
 const FOREVER: Duration = Duration::from_secs(1_000_000);
@@ -41,6 +43,14 @@ fn cluster(nodes: &[u64]) -> Sim {
     sim
 }
 
+fn node(number: u32) -> NodeName {
+    format!("node-{number}").parse().unwrap()
+}
+
+fn kinds(sim: &Sim, kind: &str) -> usize {
+    sim.events().iter().filter(|event| event.what.topic().kind == kind).count()
+}
+
 fn state(sim: &Sim, job: JobId) -> State {
     sim.ledger().jobs()[&job].state()
 }
@@ -51,4 +61,13 @@ fn running(sim: &Sim, job: JobId) -> u64 {
 
 fn view(sim: &Sim, job: JobId, index: u32) -> TaskView {
     sim.books().task_view(&sim.ledger().jobs()[&job], TaskIndex(index))
+}
+
+/// `NEAP_SEEDS=1000..2000` runs other seeds.
+fn for_each_seed(run: fn(u64)) {
+    let seeds = std::env::var("NEAP_SEEDS").unwrap_or("0..60".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed} failed");
+    }
 }

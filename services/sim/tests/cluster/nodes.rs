@@ -1,14 +1,10 @@
 use neap_messages::{
-    Millis, NodeName, Reason,
+    Millis, Reason,
     node::NodeState,
     subject::{Role, Sender},
 };
 
 use super::*;
-
-fn node(number: u32) -> NodeName {
-    format!("node-{number}").parse().unwrap()
-}
 
 #[test]
 fn a_silent_node_is_lost_and_its_task_runs_elsewhere_without_spending_a_retry() {
@@ -84,7 +80,8 @@ fn a_node_that_has_shrunk_declines_and_the_task_keeps_its_first_attempt() {
     sim.run_until(|sim| sim.ledger().containers().len() == 1);
     sim.add_node("node-2", room(4));
 
-    sim.restart_agent_offering(&node(1), room(2));
+    sim.alter(&node(1), |facts| facts.configured.mem = Some(Memory::gib(2)));
+    sim.start_agent(&node(1));
     sim.run_until(|sim| running(sim, job) == 1);
     let task = view(&sim, job, 0);
     assert_eq!((task.node, task.attempt, task.reason), (Some(node(2)), 1, None));

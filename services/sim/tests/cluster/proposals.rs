@@ -1,5 +1,6 @@
 use neap_messages::{
     AskId, Generation, NodeName, PeerName, Token,
+    command::Action,
     master::{Orders, Tenure},
     planner::{Misfit, Place, Rejection},
     subject::{Role, Sender},
@@ -69,6 +70,14 @@ fn a_proposal_is_refused_after_its_node_was_lost() {
     sim.kill_agent(&first.node);
     sim.run_for(secs(12));
     assert_eq!(sim.propose(&[first]), [Err(Rejection::Misfit { misfit: Misfit::NotReady })]);
+}
+
+#[test]
+fn a_proposal_is_refused_after_its_node_was_drained() {
+    let (mut sim, [first, _]) = two_of_five();
+    sim.caller.operator = true;
+    sim.command(Action::Drain { node: first.node.clone(), grace: Default::default(), why: None }).unwrap();
+    assert_eq!(sim.propose(&[first]), [Err(Rejection::Misfit { misfit: Misfit::Draining })]);
 }
 
 #[test]

@@ -1,20 +1,23 @@
 //! The agent's core.
 
-use std::{mem, sync::Arc, time::Duration};
+mod lending;
+
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Token,
+    Attempt, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
     inbox::{ToNode, ToScheduler},
-    node::{Assignment, Assignments, Profile, Register, Session, Status, Welcome},
+    node::{Assignment, Assignments, Heartbeat, Profile, Register, Session, Status, Welcome},
 };
 
 use super::{
     Effect,
     containers::{Containers, Local, Phase},
+    lender::{Facts, Lender, Saved},
     pulse::Pulse,
     reports::{Reports, blank},
 };
-use crate::protocol::{FromKeeper, Kept, Order, ToKeeper};
+use crate::protocol::{FromKeeper, Kept, Order, Restraint, ToKeeper};
 
 /// The first wait for an answer to a registration. It doubles, up to the longest.
 const REGISTER_AGAIN: Duration = Duration::from_millis(50);
@@ -22,6 +25,11 @@ const REGISTER_AGAIN_LONGEST: Duration = Duration::from_secs(1);
 
 pub struct Agent {
     profile: Profile,
+    lender: Lender,
+    /// What the keeper was last told.
+    restraint: Option<Restraint>,
+    /// The containers that have been warned.
+    warned: BTreeSet<ContainerId>,
     token: Token,
     now: Now,
     membership: Membership,
@@ -49,10 +57,24 @@ enum Membership {
 
 impl Agent {
     /// The profile's isolation is replaced by what the keeper says.
-    pub fn new(profile: Profile, seed: Token) -> Self {
-        let (now, containers, reports, pulse, effects) = Default::default();
+    pub fn new(profile: Profile, saved: Option<Saved>, facts: Facts, seed: Token, now: Now) -> Self {
+        let (restraint, warned, containers, reports, pulse, effects) = Default::default();
         let membership = Membership::Detached;
-        Self { profile, token: seed, now, membership, containers, reports, pulse, closing: false, effects }
+        let lender = Lender::new(saved, facts, now);
+        Self {
+            profile,
+            lender,
+            restraint,
+            warned,
+            token: seed,
+            now,
+            membership,
+            containers,
+            reports,
+            pulse,
+            closing: false,
+            effects,
+        }
     }
 
     /// The attempts that may still write to their logs.
@@ -82,7 +104,10 @@ impl Agent {
                 agent.adopt(containers);
             }
             FromKeeper::Changed { id, status } => agent.settle(id, status),
-            FromKeeper::Measured { containers } => agent.pulse.measured(containers),
+            FromKeeper::Measured { containers, machine, yielding } => {
+                agent.pulse.measured(if agent.lender.switches().measure_containers { containers } else { Vec::new() });
+                agent.measured(machine, yielding);
+            }
             FromKeeper::Closing => {
                 agent.closing = true;
                 agent.containers.held().clone().into_iter().for_each(|id| agent.settle(id, Status::Declined));
@@ -123,10 +148,15 @@ impl Agent {
     fn step(&mut self, now: Now, act: impl FnOnce(&mut Self)) -> Vec<Effect> {
         self.now = now;
         act(self);
+        self.lend();
         match self.membership {
             Membership::Detached => {}
             Membership::Joining { next_try, wait } if now.mono >= next_try => {
-                self.send(Register { request: self.token, profile: self.profile.clone() });
+                self.send(Register {
+                    request: self.token,
+                    profile: self.profile.clone(),
+                    supply: self.lender.supply().clone(),
+                });
                 self.membership =
                     Membership::Joining { next_try: now.mono + wait, wait: REGISTER_AGAIN_LONGEST.min(2 * wait) };
             }
@@ -142,16 +172,23 @@ impl Agent {
             self.containers.remove(id);
             self.order(ToKeeper::Forget { id });
         }
-        if let Some(report) =
-            self.reports.due(blank(session, generation, self.closing), &self.containers, self.now.mono)
-        {
+        if let Some(report) = self.reports.due(
+            blank(session, generation, self.closing),
+            &self.containers,
+            self.lender.supply(),
+            self.now.mono,
+        ) {
             self.send(report);
         }
-        if self.pulse.should_measure(self.now.mono) {
-            self.order(ToKeeper::Measure);
-        }
+        let heartbeat = || Heartbeat {
+            session,
+            capacity: self.lender.capacity(),
+            used: self.lender.switches().measure_containers.then(Resources::default),
+            machine: self.lender.machine_use(),
+            containers: Vec::new(),
+        };
         self.pulse
-            .due(session, self.profile.heartbeat.duration(), self.now.mono)
+            .due(heartbeat, self.profile.heartbeat.duration(), self.now.mono)
             .into_iter()
             .for_each(|beat| self.send(beat));
         if self.reports.all_confirmed(generation) && self.containers.all().values().all(Local::is_over) {
@@ -172,10 +209,10 @@ impl Agent {
     }
 
     fn adopt(&mut self, kept: Vec<Kept>) {
-        (self.containers, self.pulse, self.closing) = Default::default();
-        for Kept { id, attempt, size, status } in kept {
+        (self.containers, self.pulse, self.closing, self.restraint, self.warned) = Default::default();
+        for Kept { id, attempt, priority, size, status } in kept {
             let phase = status.map_or(Phase::Starting, Phase::Known);
-            self.containers.insert(id, Local { attempt, size, phase, wanted: false });
+            self.containers.insert(id, Local::new(attempt, priority, size, phase, false));
         }
         self.join();
     }
@@ -211,6 +248,7 @@ impl Agent {
             // A gap or a repeat. Either way, the scheduler does not know where this node is.
             return self.send(blank(session, reached, false));
         }
+        page.directions.into_iter().for_each(|directions| self.lender.direct(directions, self.now));
         let mut news: Vec<(Assignment, Arc<Launch>)> = Vec::new();
         for group in page.groups {
             let unseen = group.containers.into_iter().filter(|assignment| assignment.generation > reached);
@@ -226,13 +264,17 @@ impl Agent {
         }
     }
 
-    fn ensure(&mut self, Assignment { id, attempt, size, started, stop, .. }: Assignment, launch: Arc<Launch>) {
+    fn ensure(
+        &mut self,
+        Assignment { id, attempt, priority, size, started, stop, .. }: Assignment,
+        launch: Arc<Launch>,
+    ) {
         if self.containers.edit(id, |local| local.wanted = true).is_some() {
             return stop.into_iter().for_each(|reason| self.stop(id, reason));
         }
-        let fits = self.containers.promised().plus(&size).fits_in(&self.profile.offered);
-        let order = Order { id, attempt, size: size.clone(), launch: launch.clone(), line: None };
-        self.containers.insert(id, Local { attempt, size, phase: Phase::Held(order), wanted: true });
+        let fits = self.containers.promised().plus(&size).fits_in(&self.lender.room());
+        let order = Order { id, attempt, priority, size: size.clone(), launch: launch.clone(), line: None };
+        self.containers.insert(id, Local::new(attempt, priority, size, Phase::Held(order), true));
         if started {
             let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
             self.settle(id, Status::Ended { start: None, exit });
@@ -246,14 +288,15 @@ impl Agent {
     /// The scheduler gave these up while the node was away, and their tasks may be running elsewhere.
     fn stop_stale(&mut self) {
         let stale = self.containers.all().iter().filter(|(_, local)| !local.wanted && !local.is_over());
-        let orders = stale.map(|(id, _)| Effect::ToKeeper(ToKeeper::Stop { id: *id, reason: Reason::NodeLost }));
-        self.effects.extend(orders);
+        let stale: Vec<ContainerId> = stale.map(|(id, _)| *id).collect();
+        stale.into_iter().for_each(|id| self.stop(id, Reason::NodeLost));
     }
 
     fn stop(&mut self, id: ContainerId, reason: Reason) {
         if self.containers.held().contains(&id) {
             self.settle(id, Status::Declined);
         } else {
+            self.containers.edit(id, |local| local.stopping = true);
             self.order(ToKeeper::Stop { id, reason });
         }
     }
@@ -267,7 +310,10 @@ impl Agent {
         for id in self.containers.held().clone() {
             let Local { size, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
             let has_line = order.line.is_some() || order.launch.lines.is_none();
-            if has_line && self.containers.occupied().plus(size).fits_in(&self.profile.offered) {
+            let room = self.lender.room();
+            if !self.containers.promised().fits_in(&room) {
+                self.settle(id, Status::Declined);
+            } else if has_line && self.containers.occupied().plus(size).fits_in(&room) {
                 self.order(ToKeeper::Start(order.clone()));
                 self.containers.edit(id, |local| local.phase = Phase::Starting);
             }

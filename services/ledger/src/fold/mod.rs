@@ -1,11 +1,13 @@
 //! What each record does to the ledger.
 
+mod nodes;
+
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, NodeName, Reason, Start, State,
-    TaskIndex, Token, UserName, Version,
+    AskId, Attempt, Class, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, Reason, Start, State, TaskIndex,
+    Timestamp, Token, UserName, Version,
     command::Receipt,
     event::{Event, What},
-    node::{NodeState, Profile, Session},
+    node::NodeState,
 };
 
 use crate::{Changes, Container, Job, Ledger, Node, Outcome, Record, Sizes};
@@ -35,7 +37,12 @@ impl Fold<'_> {
             }
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
-            Record::NodeJoined { node, request, profile } => self.join(node, request, profile),
+            Record::NodeJoined { node, request, profile, supply } => self.join(node, request, profile, *supply),
+            Record::Supplied { node, supply } => self.supply(&node, *supply),
+            Record::TermsSet { node, terms } => self.set_terms(&node, terms),
+            Record::Drained { node, grace, by, why } => self.drain(node, grace, by, why),
+            Record::Resumed { node, by, why } => self.resume(node, by, why),
+            Record::SetAside { node, why } => self.set_aside(node, why),
             Record::NodeStopped { node } => {
                 self.node(&node).state = NodeState::Stopped;
                 self.emit(What::NodeStopped { node });
@@ -54,6 +61,7 @@ impl Fold<'_> {
             Record::GaveUp { job, index } => self.update(job, |job| job.finish(index, State::Failed)),
             Record::Placed { job, ask, index, node } => self.place(job, ask, index, &node),
             Record::Started { container, start } => self.start(container, start),
+            Record::Warned { container, deadline } => self.warn(container, deadline),
             Record::Ended { container, exit } => self.end(container, exit),
             Record::Declined { container } => self.decline(container),
         }
@@ -91,28 +99,6 @@ impl Fold<'_> {
         index.receipts.insert(request, receipt);
         for (oldest, _) in receipts.drain(..receipts.len().saturating_sub(RECEIPTS_KEPT)) {
             index.receipts.remove(&oldest);
-        }
-    }
-
-    fn join(&mut self, name: NodeName, request: Token, profile: Profile) {
-        let known = self.ledger.nodes.remove(&name);
-        let generation = known.as_ref().map_or(Generation(0), |node| node.generation).next();
-        let (allocated, containers) = known.map(|node| (node.allocated, node.containers)).unwrap_or_default();
-        let (state, session) = (NodeState::Ready, Session(generation));
-        let node = Node { name: name.clone(), state, profile, request, session, generation, allocated, containers };
-        let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
-        self.ledger.nodes.insert(name.clone(), node);
-        self.changes.nodes.insert(name.clone());
-        self.emit(What::NodeJoined { node: name, capacity, isolation });
-    }
-
-    fn lose(&mut self, name: &NodeName) {
-        let node = self.node(name);
-        node.state = NodeState::Lost;
-        let containers: Vec<ContainerId> = node.containers.values().copied().collect();
-        self.emit(What::NodeLost { node: name.clone() });
-        for id in containers {
-            self.end(id, Exit::new(Reason::NodeLost, self.changes.time));
         }
     }
 
@@ -157,6 +143,7 @@ impl Fold<'_> {
             sizes,
             start: None,
             stop: None,
+            preempt_at: None,
         };
         node.host(&container);
         self.ledger.containers.insert(id, container);
@@ -179,6 +166,16 @@ impl Fold<'_> {
         let (Attempt { job, index, number }, node) = (container.attempt, container.node.clone());
         self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid });
         self.update(job, |job| job.start(index));
+    }
+
+    fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
+        let container = self.ledger.containers.get_mut(&id).expect("a record's container is in the ledger");
+        container.preempt_at = deadline;
+        let (Attempt { job, index, number: attempt }, node) = (container.attempt, container.node.clone());
+        self.emit(match deadline {
+            Some(deadline) => What::TaskWarned { job, index, attempt, node, deadline },
+            None => What::TaskReprieved { job, index, attempt, node },
+        });
     }
 
     /// Takes a container off the books, which frees its room.

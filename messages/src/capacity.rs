@@ -1,0 +1,360 @@
+//! How much a node lends, and who gives way when that falls. Node, ledger and admin all reckon by these rules.
+
+use std::{cmp::Reverse, collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Attempt, BadValue, Code, ContainerId, Cpu, Generation, HoldName, Memory, Millis, Refusal, ResourceName, Resources,
+    Timestamp, UserName, limits, text,
+};
+
+/// How long tasks may go on using room that is wanted back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grace {
+    /// Nothing is preempted.
+    #[default]
+    Never,
+    For(Millis),
+}
+
+impl FromStr for Grace {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad = |_| BadValue::new(text, "a grace period", "write it like 0, 30s or never");
+        if text == "never" { Ok(Self::Never) } else { text.parse().map(Self::For).map_err(bad) }
+    }
+}
+
+impl fmt::Display for Grace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Never => f.write_str("never"),
+            Self::For(time) => time.fmt(f),
+        }
+    }
+}
+
+impl Serialize for Grace {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        text::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Grace {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text::deserialize(deserializer)
+    }
+}
+
+/// What a node's owner has chosen. What is not set has a default, which may depend on the machine's size.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lending {
+    #[serde(rename = "cpu_millis")]
+    pub cpu: Option<Cpu>,
+    #[serde(rename = "mem_bytes")]
+    pub mem: Option<Memory>,
+    #[serde(rename = "resources")]
+    pub counted: Option<BTreeMap<ResourceName, u64>>,
+    pub follow: Option<bool>,
+    #[serde(rename = "margin_mem_bytes")]
+    pub margin_mem: Option<Memory>,
+    #[serde(rename = "floor_mem_bytes")]
+    pub floor_mem: Option<Memory>,
+    #[serde(rename = "floor_cpu_millis")]
+    pub floor_cpu: Option<Cpu>,
+    #[serde(rename = "yield")]
+    pub yields: Option<bool>,
+    pub default_grace: Option<Grace>,
+}
+
+impl Lending {
+    /// Takes over each setting in which `after` differs from `before`, and keeps the others.
+    #[must_use]
+    pub fn edited(&self, before: &Self, after: &Self) -> Self {
+        macro_rules! pick {
+            ($($field:ident),*) => {
+                Self { $($field: if before.$field == after.$field { self } else { after }.$field.clone()),* }
+            };
+        }
+        pick!(cpu, mem, counted, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace)
+    }
+
+    /// By default every CPU, and the memory less a reserve for the system: a tenth, up to 1 GiB.
+    pub fn offered(&self, physical: &Resources) -> Resources {
+        let spare = Memory::mib((physical.mem.0 - (physical.mem.0 / 10).min(Memory::gib(1).0)) >> 20);
+        let counted = self.counted.clone().unwrap_or_default();
+        Resources { cpu: self.cpu.unwrap_or(physical.cpu), mem: self.mem.unwrap_or(spare), counted }
+    }
+
+    pub fn margin(&self, physical: &Resources) -> Resources {
+        Resources::new(Cpu(0), self.margin_mem.unwrap_or(Memory::mib((physical.mem.0 / 20) >> 20)))
+    }
+
+    pub fn floor(&self, physical: &Resources) -> Resources {
+        let cpu = self.floor_cpu.unwrap_or(Cpu(physical.cpu.0 / 10).max(Cpu::cores(1)));
+        Resources::new(cpu, self.floor_mem.unwrap_or(Memory::mib((physical.mem.0 / 10) >> 20)))
+    }
+
+    pub fn follows(&self) -> bool {
+        self.follow.unwrap_or(true)
+    }
+
+    pub fn yields(&self) -> bool {
+        self.yields.unwrap_or(true)
+    }
+
+    pub fn default_grace(&self) -> Grace {
+        self.default_grace.unwrap_or(Grace::For(Millis::secs(10)))
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let none = Resources::default();
+        [self.offered(&none), self.margin(&none), self.floor(&none)].iter().try_for_each(Resources::validate)
+    }
+}
+
+/// A request to change a node's [`Lending`], from either side.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    /// Go back to what the node's file says, before `set` is applied.
+    pub reset: bool,
+    pub set: Lending,
+    pub grace: Option<Grace>,
+    pub why: Option<String>,
+    /// Change nothing, and only say what would happen.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Scheduler,
+    Socket,
+    #[default]
+    File,
+}
+
+impl fmt::Display for Via {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub via: Via,
+    /// Unknown for an edit of the file.
+    pub by: Option<UserName>,
+    pub why: Option<String>,
+}
+
+/// A node's lending as one value with a generation, which both sides store and either may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub generation: Generation,
+    pub lending: Lending,
+    pub author: Author,
+    /// The grace of the latest change that had a say in it, and that change's generation.
+    pub grace: Grace,
+    pub graced: Generation,
+    /// The latest change from each side that these terms build on.
+    pub last_remote: Generation,
+    pub last_local: Generation,
+}
+
+impl Terms {
+    pub fn changed(
+        &self,
+        change: &Change,
+        configured: &Lending,
+        via: Via,
+        by: Option<UserName>,
+    ) -> Result<Self, Refusal> {
+        change.set.validate()?;
+        if change.why.as_ref().is_some_and(|why| why.len() > limits::NOTE_BYTES) {
+            return Err(Code::TooLarge.because(format!("a reason is limited to {} bytes", limits::NOTE_BYTES)));
+        }
+        let lending = if change.reset { configured } else { &self.lending }.edited(&Lending::default(), &change.set);
+        Ok(self.next(lending, change.grace, Author { via, by, why: change.why.clone() }))
+    }
+
+    #[must_use]
+    pub fn next(&self, lending: Lending, grace: Option<Grace>, author: Author) -> Self {
+        let mut next = Self { generation: self.generation.next(), lending, author, ..self.clone() };
+        if grace.is_some() || (next.lending.cpu, next.lending.mem) != (self.lending.cpu, self.lending.mem) {
+            (next.grace, next.graced) = (grace.unwrap_or_default(), next.generation);
+        }
+        *if next.author.via == Via::Scheduler { &mut next.last_remote } else { &mut next.last_local } = next.generation;
+        next
+    }
+
+    /// Whether these terms were made without knowing of `other`, which is lost if they replace it.
+    pub fn overlook(&self, other: &Self) -> bool {
+        other.generation > if other.author.via == Via::Scheduler { self.last_remote } else { self.last_local }
+    }
+}
+
+/// A named claim on the node by another program on its machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub name: HoldName,
+    pub size: Resources,
+    pub owner: UserName,
+    /// `None` while it lasts as long as a process.
+    pub expires: Option<Timestamp>,
+}
+
+/// No new work, and with a grace, no old work after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// Tells a new drain from a repeat of the last.
+    pub generation: Generation,
+    pub grace: Grace,
+}
+
+/// Bytes a second, where known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bandwidth {
+    #[serde(rename = "disk_bytes_per_s")]
+    pub disk: Option<Memory>,
+    #[serde(rename = "network_bytes_per_s")]
+    pub network: Option<Memory>,
+}
+
+/// How containers give way to the machine's other programs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Yielding {
+    #[default]
+    Off,
+    /// neap's cgroup is at the top level, and in the idle class.
+    IdleGroup,
+    /// neap's cgroup has a quota that follows foreign use.
+    Quota,
+    /// Each task starts in the idle scheduling class.
+    IdleTasks,
+    #[serde(other)]
+    Unknown,
+}
+
+/// The node's side of its capacity. It is sent whole whenever any of it changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Supply {
+    /// Rises with every change while the agent runs.
+    pub serial: u64,
+    pub terms: Terms,
+    /// What the node's file says, and so what a reset goes back to.
+    pub configured: Lending,
+    /// Why the file's latest content is not in force.
+    pub file_problem: Option<String>,
+    /// The last change on the node that lost to one of the scheduler's.
+    pub overridden: Option<Terms>,
+    pub physical: Resources,
+    pub bandwidth: Bandwidth,
+    pub holds: Vec<Hold>,
+    /// What other programs use, or have a hold on. `None` unless the node follows and measures.
+    pub claimed: Option<Resources>,
+    pub yielding: Yielding,
+}
+
+impl Supply {
+    pub fn held(&self) -> Resources {
+        self.holds.iter().map(|hold| &hold.size).sum()
+    }
+
+    /// What the owner lends and nobody holds.
+    pub fn lent(&self, lending: &Lending) -> Resources {
+        lending.offered(&self.physical).minus(&self.held())
+    }
+
+    /// What the machine's other programs leave. The floor keeps a greedy one from taking everything.
+    pub fn left(&self, lending: &Lending) -> Option<Resources> {
+        let claimed = self.claimed.as_ref().filter(|_| lending.follows())?;
+        let unclaimed = self.physical.minus(claimed).minus(&lending.margin(&self.physical));
+        Some(unclaimed.join(&lending.floor(&self.physical).minus(&self.held())))
+    }
+
+    pub fn capacity(&self, lending: &Lending) -> Resources {
+        let (lent, left) = (self.lent(lending), self.left(lending).unwrap_or(Resources::new(Cpu::MAX, Memory::MAX)));
+        Resources { cpu: lent.cpu.min(left.cpu), mem: lent.mem.min(left.mem), ..lent }
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let terms = || [&self.terms].into_iter().chain(&self.overridden);
+        terms().map(|terms| &terms.lending).chain([&self.configured]).try_for_each(Lending::validate)?;
+        let sizes = self.holds.iter().map(|hold| &hold.size).chain([&self.physical]).chain(&self.claimed);
+        sizes.into_iter().try_for_each(Resources::validate)?;
+        let mut texts = terms().flat_map(|terms| &terms.author.why).chain(&self.file_problem);
+        if self.holds.len() > limits::HOLDS || texts.any(|text| text.len() > limits::NOTE_BYTES) {
+            return Err(Code::TooLarge.because("the node reports too many holds, or too long a text"));
+        }
+        Ok(())
+    }
+}
+
+/// A container, as far as the choice of victims goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub id: ContainerId,
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    pub priority: i32,
+    pub size: Resources,
+}
+
+/// Removes from `tenants`, and returns, just enough of them for the rest to fit in `room`: lowest priority first, then
+/// newest first.
+pub fn take_victims(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> {
+    tenants.sort_by_key(|tenant| (Reverse(tenant.priority), tenant.id));
+    let mut total: Resources = tenants.iter().map(|tenant| &tenant.size).sum();
+    let mut victims = Vec::new();
+    while !total.fits_in(room)
+        && let Some(victim) = tenants.pop()
+    {
+        total -= &victim.size;
+        victims.push(victim);
+    }
+    // A large victim may have made those before it needless. The most important are spared first.
+    for position in (0..victims.len()).rev() {
+        if total.plus(&victims[position].size).fits_in(room) {
+            total += &victims[position].size;
+            tenants.push(victims.remove(position));
+        }
+    }
+    victims
+}
+
+/// What a [`Change`] does, or would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Impact {
+    pub offered: Resources,
+    pub capacity: Resources,
+    pub allocated: Resources,
+    /// The first page of those that will be preempted when the grace is over, unless others end before.
+    pub victims: Vec<Tenant>,
+    pub warnings: Vec<String>,
+}
+
+impl Impact {
+    pub fn of(supply: &Supply, lending: &Lending, grace: Option<Grace>, mut tenants: Vec<Tenant>) -> Self {
+        let (offered, allocated) = (lending.offered(&supply.physical), tenants.iter().map(|tenant| &tenant.size).sum());
+        let preempts = grace.is_some_and(|grace| grace != Grace::Never);
+        let mut victims = if preempts { take_victims(&mut tenants, &supply.lent(lending)) } else { Vec::new() };
+        victims.truncate(limits::PAGE_ITEMS);
+        let excessive = !Resources::new(offered.cpu, offered.mem).fits_in(&supply.physical);
+        let warnings = excessive.then(|| format!("that offers {offered} on a machine that has {}", supply.physical));
+        Self {
+            offered,
+            capacity: supply.capacity(lending),
+            allocated,
+            victims,
+            warnings: warnings.into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `neap node drain` and `neap node resume`.
+
+use std::time::Duration;
+
+use clap::Args;
+use neap_messages::{
+    Code, NodeName, Token,
+    admin::{Drain, Resume, ShowNode},
+    capacity::Grace,
+    node::NodeState,
+    view::NodeView,
+};
+use tokio::time::sleep;
+
+use crate::{
+    client::Client,
+    failure::{Outcome, exit},
+    show,
+};
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    node: NodeName,
+    /// A reason, for the event
+    #[arg(long, value_name = "TEXT")]
+    why: Option<String>,
+}
+
+#[derive(Args)]
+pub struct DrainArgs {
+    #[command(flatten)]
+    target: ResumeArgs,
+    /// Preempt what still runs after this long
+    #[arg(long, value_name = "T|never", default_value_t)]
+    grace: Grace,
+    /// Return at once
+    #[arg(long)]
+    no_wait: bool,
+}
+
+pub async fn drain(client: &Client, DrainArgs { target, grace, no_wait }: &DrainArgs) -> Outcome {
+    let (request, name) = (Some(Token::random()), &target.node);
+    let mut node = client.ask(Drain { request, node: name.clone(), grace: *grace, why: target.why.clone() }).await?;
+    if !no_wait && node.containers > 0 {
+        show::note(&format!("waiting for {} on {name} to end", show::count(node.containers as u64, "task")));
+    }
+    while !no_wait && node.containers > 0 {
+        if node.state == NodeState::Ready {
+            return Err(Code::Conflict.because(format!("{name} was resumed before it was empty")).into());
+        }
+        sleep(Duration::from_millis(100)).await;
+        node = client.keep_asking(ShowNode { node: name.clone() }).await?;
+    }
+    report(client, &node)
+}
+
+pub async fn resume(client: &Client, ResumeArgs { node, why }: &ResumeArgs) -> Outcome {
+    report(client, &client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?)
+}
+
+fn report(client: &Client, node: &NodeView) -> Outcome {
+    if client.json {
+        show::json(node);
+    } else {
+        show::line(&format!("{} is {}", node.name, node.state));
+    }
+    Ok(exit::DONE)
+}

@@ -1,0 +1,133 @@
+//! `neap hold` and `neap release`.
+
+use std::{
+    io,
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use clap::{ArgGroup, Args};
+use neap_messages::{Cpu, HoldName, Memory, Millis, NodeName, Refusal, Resources, Token, capacity::Grace};
+use neap_node::local::{Answer, Claim, Request};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use tokio::{process::Command, select, time::sleep};
+
+use super::socket::{self, SocketArgs};
+use crate::{
+    args::Global,
+    failure::{Failure, Outcome, exit},
+    serve::Signals,
+    show,
+};
+
+const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("size").required(true).multiple(true)), group(ArgGroup::new("span").required(true)))]
+pub struct HoldArgs {
+    /// The memory to make room for
+    #[arg(long, value_name = "M", group = "size")]
+    mem: Option<Memory>,
+    /// The CPUs to make room for
+    #[arg(long, value_name = "C", group = "size")]
+    cpu: Option<Cpu>,
+    /// Preempt the tasks that are in the way after this long [default: the node's]
+    #[arg(long, value_name = "T|never")]
+    grace: Option<Grace>,
+    /// A name; with --for, the same name renews the hold
+    #[arg(long)]
+    name: Option<HoldName>,
+    /// Print the hold's name, and keep the room for this long
+    #[arg(long = "for", value_name = "T", group = "span")]
+    lasts: Option<Millis>,
+    /// Run this once the room is free, and give the room back when it ends
+    #[arg(last = true, value_name = "CMD", group = "span")]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+#[derive(Args)]
+struct NodeArgs {
+    /// Needed only if several nodes run on this machine
+    #[arg(long)]
+    node: Option<NodeName>,
+    #[command(flatten)]
+    socket: SocketArgs,
+}
+
+#[derive(Args)]
+pub struct ReleaseArgs {
+    name: HoldName,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
+    let socket = args.node.socket.find(args.node.node.as_ref())?;
+    let unnamed =
+        || format!("hold-{:.8}", Token::random().to_string()).parse().expect("hex digits are valid in a name");
+    let (name, size) = (
+        args.name.clone().unwrap_or_else(unnamed),
+        Resources::new(args.cpu.unwrap_or_default(), args.mem.unwrap_or_default()),
+    );
+    wait_for_room(&socket, Claim { name: name.clone(), size: size.clone(), grace: args.grace, lasts: args.lasts })
+        .await?;
+    let Some((program, arguments)) = args.command.split_first() else {
+        show::line(&if global.json { json!({ "name": name, "size": size }).to_string() } else { name.to_string() });
+        return Ok(exit::DONE);
+    };
+    let outcome = run(program, arguments).await;
+    // If this fails, the agent still sees this process end.
+    _ = tokio::time::timeout(Duration::from_secs(1), socket::ask(&socket, &Request::Release { name })).await;
+    outcome
+}
+
+async fn wait_for_room(socket: &Path, claim: Claim) -> Result<(), Refusal> {
+    let (request, mut began) = (Request::Hold(claim), Some(Instant::now()));
+    while socket::ask(socket, &request).await? == Answer::Waiting {
+        if began.take_if(|began| began.elapsed() > EXPLAIN_AFTER).is_some() {
+            show::note("waiting for tasks to leave the room");
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
+/// Stays until the command has ended, whatever signal comes, since the hold ends with this process.
+async fn run(program: &str, arguments: &[String]) -> Outcome {
+    let mut signals = Signals::new()?;
+    let mut child = match Command::new(program).args(arguments).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            show::note(&format!("cannot run {program:?}: {error}"));
+            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    loop {
+        select! {
+            status = child.wait() => {
+                let status = status.map_err(Failure::io("wait for", program.as_ref()))?;
+                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(exit::BROKEN, |code| code as u8));
+            }
+            signal = signals.next() => pass_on(signal, child.id()),
+        }
+    }
+}
+
+fn pass_on(signal: u8, child: Option<u32>) {
+    // A terminal has sent its Ctrl-C to the command too, and a second would tell many programs not to clean up.
+    let in_foreground = || rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    let signal = Signal::from_named_raw(signal.into()).filter(|signal| *signal != Signal::INT || !in_foreground());
+    if let Some((pid, signal)) = child.and_then(|pid| Pid::from_raw(pid as i32)).zip(signal) {
+        _ = kill_process(pid, signal);
+    }
+}
+
+pub async fn release(global: &Global, ReleaseArgs { name, node }: &ReleaseArgs) -> Outcome {
+    socket::ask(&node.socket.find(node.node.as_ref())?, &Request::Release { name: name.clone() }).await?;
+    show::line(&if global.json { json!({ "released": name }).to_string() } else { format!("released {name}") });
+    Ok(exit::DONE)
+}

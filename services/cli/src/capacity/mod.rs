@@ -1,0 +1,36 @@
+//! Commands that change what a node lends.
+
+mod drain;
+mod hold;
+mod set;
+mod socket;
+
+use clap::Subcommand;
+use neap_messages::NodeName;
+
+pub use self::hold::{HoldArgs, ReleaseArgs, hold, release};
+use crate::{args::Global, client::Client, failure::Outcome, show};
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Lay a node's sums out, from its physical size down to what is free
+    Show { node: NodeName },
+    /// Change what a node offers, or how it lends
+    Set(set::SetArgs),
+    /// Go back to what the node's file says
+    Reset(set::Target),
+    /// Give a node no new work, and wait until it is empty
+    Drain(drain::DrainArgs),
+    /// Give a drained node work again
+    Resume(drain::ResumeArgs),
+}
+
+pub async fn node(global: &Global, command: &NodeCommand) -> Outcome {
+    match command {
+        NodeCommand::Show { node } => show::node(&Client::connect(global).await?, node).await,
+        NodeCommand::Set(args) => set::set(global, args).await,
+        NodeCommand::Reset(target) => set::reset(global, target).await,
+        NodeCommand::Drain(args) => drain::drain(&Client::connect(global).await?, args).await,
+        NodeCommand::Resume(args) => drain::resume(&Client::connect(global).await?, args).await,
+    }
+}

@@ -1,0 +1,116 @@
+//! `neap node set` and `neap node reset`.
+
+use clap::{Args, builder::BoolishValueParser};
+use neap_messages::{
+    Cpu, Memory, NodeName, Token,
+    admin::SetNode,
+    capacity::{Change, Grace, Impact, Lending},
+};
+use neap_node::local::{Answer, Request};
+
+use super::socket::{self, SocketArgs};
+use crate::{
+    args::Global,
+    client::Client,
+    failure::{Failure, Outcome, exit},
+    show,
+};
+
+#[derive(Args)]
+pub struct Target {
+    node: NodeName,
+    /// Preempt what no longer fits after this long [default: never]
+    #[arg(long, value_name = "T|never")]
+    grace: Option<Grace>,
+    /// Change nothing, and name the tasks that would be preempted
+    #[arg(long)]
+    dry_run: bool,
+    /// A reason, for the event
+    #[arg(long, value_name = "TEXT")]
+    why: Option<String>,
+    /// Go through the node's own socket, which works without the bus
+    #[arg(long)]
+    local: bool,
+    #[command(flatten)]
+    socket: SocketArgs,
+}
+
+#[derive(Args)]
+pub struct SetArgs {
+    /// The CPUs that it offers
+    #[arg(long, value_name = "C")]
+    cpu: Option<Cpu>,
+    /// The memory that it offers
+    #[arg(long, value_name = "M")]
+    mem: Option<Memory>,
+    #[command(flatten)]
+    target: Target,
+    /// Lend only what the machine's other programs leave
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    follow: Option<bool>,
+    /// When following, leave this much memory unused
+    #[arg(long, value_name = "M")]
+    margin_mem: Option<Memory>,
+    /// When following, never go below this much memory
+    #[arg(long, value_name = "M")]
+    floor_mem: Option<Memory>,
+    /// When following, never go below this much CPU
+    #[arg(long, value_name = "C")]
+    floor_cpu: Option<Cpu>,
+    /// Let the machine's other programs have CPU and disk first
+    #[arg(long = "yield", value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    yields: Option<bool>,
+    /// The grace for holds, and for memory that following takes back
+    #[arg(long, value_name = "T|never")]
+    default_grace: Option<Grace>,
+}
+
+pub async fn set(global: &Global, args: &SetArgs) -> Outcome {
+    let &SetArgs { cpu, mem, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace, ref target } = args;
+    let set = Lending { cpu, mem, counted: None, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace };
+    if set == Lending::default() && target.grace.is_none() {
+        return Err(Failure::usage(
+            "there is nothing to set: give --cpu, --mem, or another option of `neap node set --help`",
+        ));
+    }
+    change(global, target, false, set).await
+}
+
+pub async fn reset(global: &Global, target: &Target) -> Outcome {
+    change(global, target, true, Lending::default()).await
+}
+
+async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> Outcome {
+    let change = Change { reset, set, grace: target.grace, why: target.why.clone(), dry_run: target.dry_run };
+    let impact = if target.local {
+        match socket::ask(&target.socket.find(Some(&target.node))?, &Request::Set(change)).await? {
+            Answer::Changed(impact) => impact,
+            other => return Err(Failure::broken(format!("the node's agent answered {other:?}"))),
+        }
+    } else {
+        let request = SetNode { request: Some(Token::random()), node: target.node.clone(), change };
+        Client::connect(global).await?.ask(request).await?
+    };
+    impact.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
+    if global.json {
+        show::json(&impact);
+    } else {
+        describe(target, &impact);
+    }
+    Ok(exit::DONE)
+}
+
+fn describe(target: &Target, Impact { offered, capacity, allocated, victims, .. }: &Impact) {
+    let (offers, will) = if target.dry_run { ("would offer", "would") } else { ("offers", "will") };
+    show::line(&format!(
+        "{} {offers} {offered}; of its capacity of {capacity}, {allocated} are allocated",
+        target.node
+    ));
+    for victim in victims {
+        let (task, grace) = (victim.attempt, target.grace.unwrap_or_default());
+        show::line(&format!("task {}/{} ({}) {will} be preempted after {grace}", task.job, task.index, victim.size));
+    }
+    if victims.is_empty() && !allocated.fits_in(capacity) {
+        show::line(&format!("nothing {will} start there until enough has ended; to make room sooner, give --grace"));
+    }
+}

@@ -1,0 +1,56 @@
+//! Finding and asking the agent on this machine.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use neap_messages::{Code, NodeName, Refusal};
+use neap_node::local::{self, Answer, Request};
+use tokio::time::{sleep, timeout};
+
+use crate::{failure::Failure, local::LocalDir};
+
+/// Longer than an agent takes to restart.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct SocketArgs {
+    /// The agent's socket, if it is not in NEAP_DIR
+    #[arg(long, env = "NEAP_NODE_SOCKET", value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+impl SocketArgs {
+    pub fn find(&self, node: Option<&NodeName>) -> Result<PathBuf, Failure> {
+        if let Some(socket) = &self.socket {
+            return Ok(socket.clone());
+        }
+        let dir = LocalDir::find()?;
+        let mut nodes = node.map_or_else(|| dir.running_nodes(), |node| vec![dir.node(node)]);
+        nodes.retain(|node| node.agent_socket().try_exists().unwrap_or(true));
+        match (&nodes[..], node) {
+            ([only], _) => Ok(only.agent_socket()),
+            ([], Some(node)) => {
+                Err(Code::NotFound.because(format!("there is no node named {node} in {dir}: give --socket")).into())
+            }
+            ([], None) => {
+                Err(Failure::broken(format!("no node is running in {dir}: start one with `neap up`, or give --socket")))
+            }
+            (_, _) => Err(Code::Ambiguous.because("several nodes run on this machine: choose one with --node").into()),
+        }
+    }
+}
+
+pub async fn ask(socket: &Path, request: &Request) -> Result<Answer, Refusal> {
+    let began = Instant::now();
+    loop {
+        let silent = |_| Code::Unavailable.because("the node's agent does not answer");
+        match timeout(PATIENCE, local::ask(socket, request.clone())).await.map_err(silent).flatten() {
+            Err(refusal) if refusal.code == Code::Unavailable && began.elapsed() < PATIENCE => {}
+            answer => return answer,
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}

@@ -1,0 +1,85 @@
+//! `neap node show`.
+
+use neap_messages::{Memory, NodeName, Resources, admin::ShowNode, capacity::Yielding, view::NodeView};
+
+use super::{
+    terminal::{json, line, plain, table},
+    words::{count, share},
+};
+use crate::{
+    client::Client,
+    failure::{Outcome, exit},
+};
+
+pub async fn node(client: &Client, name: &NodeName) -> Outcome {
+    let node = client.ask(ShowNode { node: name.clone() }).await?;
+    if client.json {
+        json(&node);
+        return Ok(exit::DONE);
+    }
+    let (state, tasks) = (node.state, count(node.containers as u64, "task"));
+    line(&format!("{name} is {state}, with {tasks}; isolation {}, neap {}", node.isolation, plain(&node.version)));
+    node.set_aside.iter().for_each(|why| line(&format!("set aside for now: {}", plain(why))));
+    node.file_problem
+        .iter()
+        .for_each(|why| line(&format!("its file is broken, so the last good values hold: {}", plain(why))));
+    line("");
+    table(["", "CPUS", "MEMORY", ""], sums(&node));
+    line("");
+    uses(&node).iter().for_each(|text| line(text));
+    Ok(exit::DONE)
+}
+
+fn sums(node: &NodeView) -> Vec<[String; 4]> {
+    let row = |term: &str, amount: &Resources, note: &str| {
+        [term.into(), amount.cpu.to_string(), amount.mem.to_string(), note.into()]
+    };
+    let mut rows = vec![row("physical", &node.physical, ""), row("offered", &node.offered, "")];
+    rows.push(row("- held", &node.held, ""));
+    for hold in &node.holds {
+        let until = hold.expires.map_or("while its command runs".into(), |time| format!("until {:.0}", time.0));
+        rows.push(row(&format!("    {}", hold.name), &hold.size, &format!("by {}, {until}", hold.owner)));
+    }
+    if let Some(claimed) = &node.claimed {
+        let left = node.physical.minus(claimed).minus(&node.margin).join(&node.floor.minus(&node.held));
+        rows.push(row("but at most", &left, "physical less the next two, and no less than the floor less holds"));
+        rows.push(row("    claimed", claimed, "by other programs and by holds"));
+        rows.extend([row("    margin", &node.margin, ""), row("    floor", &node.floor, "")]);
+    }
+    rows.extend([row("= capacity", &node.capacity, ""), row("- allocated", &node.allocated, "")]);
+    let (free, over) = (node.capacity.minus(&node.allocated), node.allocated.minus(&node.capacity));
+    let signed = |free: String, over: String| if over == "0" { free } else { format!("-{over}") };
+    let (cpu, mem) =
+        (signed(free.cpu.to_string(), over.cpu.to_string()), signed(free.mem.to_string(), over.mem.to_string()));
+    rows.push(["= free".into(), cpu, mem, String::new()]);
+    rows
+}
+
+fn uses(node: &NodeView) -> [String; 6] {
+    let of = |used: Option<&Resources>, whole| used.map_or("not measured".into(), |used| share(used, whole));
+    let rate = |used: Option<Memory>, whole: Option<Memory>| match (used, whole) {
+        (None, _) => "not measured".into(),
+        (Some(used), Some(whole)) => format!("{used} of {whole} a second"),
+        (Some(used), None) => format!("{used} a second, of an unknown bandwidth"),
+    };
+    let traffic = node.machine.as_ref().map(|machine| machine.bandwidth).unwrap_or_default();
+    let yields = match node.yielding {
+        Yielding::Off => "off",
+        Yielding::IdleGroup => "on, in the idle class",
+        Yielding::Quota => "on, by a quota that follows foreign use",
+        Yielding::IdleTasks => "on, for tasks started since",
+        Yielding::Unknown => "on",
+    };
+    [
+        format!("tasks use    {}", of(node.used.as_ref(), &node.capacity)),
+        format!("others use   {}", of(node.foreign.as_ref(), &node.physical)),
+        format!("machine use  {}", of(node.machine.as_ref().map(|machine| &machine.used), &node.physical)),
+        format!("disk         {}", rate(traffic.disk, node.bandwidth.disk)),
+        format!("network      {}", rate(traffic.network, node.bandwidth.network)),
+        format!(
+            "follow is {}; yield is {yields}; the default grace is {}",
+            if node.follow { "on" } else { "off" },
+            node.default_grace
+        ),
+    ]
+}

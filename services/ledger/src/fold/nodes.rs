@@ -1,0 +1,150 @@
+//! What the records about nodes do to the ledger.
+
+use std::mem;
+
+use neap_messages::{
+    ContainerId, Exit, Generation, NodeName, Reason, Token, UserName,
+    capacity::{Drain, Grace, Hold, Supply, Terms},
+    event::What,
+    node::{NodeState, Profile, Session},
+};
+
+use super::Fold;
+use crate::Node;
+
+impl Fold<'_> {
+    pub(super) fn join(&mut self, name: NodeName, request: Token, profile: Profile, supply: Supply) {
+        let node = self.ledger.nodes.entry(name.clone()).or_insert_with(|| Node {
+            name: name.clone(),
+            state: NodeState::Ready,
+            profile: profile.clone(),
+            request,
+            session: Session(Generation(0)),
+            generation: Generation(0),
+            supply: supply.clone(),
+            terms: supply.terms.clone(),
+            drain: None,
+            directed: Generation(0),
+            set_aside: None,
+            capacity: Default::default(),
+            allocated: Default::default(),
+            containers: Default::default(),
+        });
+        // Another machine under the same name does not inherit what was set for its predecessor.
+        if node.profile.identity != profile.identity {
+            node.terms = supply.terms.clone();
+        }
+        node.directed = node.next_generation();
+        (node.state, node.session, node.set_aside) = (NodeState::Ready, Session(node.generation), None);
+        (node.profile, node.request) = (profile, request);
+        node.reckon();
+        self.supply(&name, supply);
+        let node = self.node(&name);
+        let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
+        self.emit(What::NodeJoined { node: name, capacity, isolation });
+    }
+
+    pub(super) fn lose(&mut self, name: &NodeName) {
+        let node = self.node(name);
+        node.state = NodeState::Lost;
+        let containers: Vec<ContainerId> = node.containers.values().copied().collect();
+        self.emit(What::NodeLost { node: name.clone() });
+        for id in containers {
+            self.end(id, Exit::new(Reason::NodeLost, self.changes.time));
+        }
+    }
+
+    pub(super) fn supply(&mut self, name: &NodeName, supply: Supply) {
+        let node = self.node(name);
+        let (before, earlier_capacity) = (mem::replace(&mut node.supply, supply), node.capacity().clone());
+        node.reckon();
+        let events = describe(node, &before, node.capacity() != &earlier_capacity);
+        // The higher generation wins, and on a tie the scheduler's.
+        let newer = Some(node.supply.terms.clone()).filter(|terms| terms.generation > node.terms.generation);
+        events.into_iter().for_each(|what| self.emit(what));
+        newer.into_iter().for_each(|terms| self.adopt(name, terms));
+    }
+
+    pub(super) fn set_terms(&mut self, name: &NodeName, terms: Terms) {
+        self.direct(name);
+        self.adopt(name, terms);
+    }
+
+    fn adopt(&mut self, name: &NodeName, terms: Terms) {
+        let node = self.node(name);
+        let replaced = mem::replace(&mut node.terms, terms.clone());
+        node.reckon();
+        let (offered, capacity) = (node.offered(), node.capacity().clone());
+        if terms.overlook(&replaced) {
+            self.emit(lost(name, replaced));
+        }
+        let grace = if terms.graced == terms.generation { terms.grace } else { Grace::Never };
+        self.emit(What::NodeChanged {
+            node: name.clone(),
+            author: terms.author,
+            settings: terms.lending,
+            grace,
+            offered,
+            capacity,
+        });
+    }
+
+    /// For a change that the node must hear of.
+    fn direct(&mut self, name: &NodeName) -> &mut Node {
+        let node = self.node(name);
+        node.directed = node.next_generation();
+        node
+    }
+
+    pub(super) fn drain(&mut self, name: NodeName, grace: Grace, by: UserName, why: Option<String>) {
+        let node = self.direct(&name);
+        node.drain = Some(Drain { generation: node.generation, grace });
+        self.emit(What::NodeDraining { node: name, by, why, grace });
+    }
+
+    pub(super) fn resume(&mut self, name: NodeName, by: UserName, why: Option<String>) {
+        let node = self.direct(&name);
+        (node.drain, node.set_aside) = (None, None);
+        self.emit(What::NodeResumed { node: name, by, why });
+    }
+
+    pub(super) fn set_aside(&mut self, node: NodeName, why: Option<String>) {
+        self.node(&node).set_aside.clone_from(&why);
+        self.emit(match why {
+            Some(why) => What::NodeSetAside { node, why },
+            None => What::NodeTriedAgain { node },
+        });
+    }
+}
+
+fn lost(node: &NodeName, terms: Terms) -> What {
+    What::NodeChangeLost { node: node.clone(), author: terms.author, settings: terms.lending }
+}
+
+/// The events for how a node's supply differs from `before`, apart from its terms.
+fn describe(node: &Node, before: &Supply, capacity_moved: bool) -> Vec<What> {
+    let (now, name, capacity) = (&node.supply, || node.name.clone(), || node.capacity().clone());
+    let only_in = |these: &Supply, those: &Supply| -> Vec<Hold> {
+        let is_in_those =
+            |hold: &Hold| those.holds.iter().any(|other| (&other.name, &other.size) == (&hold.name, &hold.size));
+        these.holds.iter().filter(|hold| !is_in_those(hold)).cloned().collect()
+    };
+    let mut events = Vec::new();
+    for Hold { name: hold, size, owner, .. } in only_in(before, now) {
+        events.push(What::HoldEnded { node: name(), name: hold, by: owner, size, capacity: capacity() });
+    }
+    for Hold { name: hold, size, owner, .. } in only_in(now, before) {
+        events.push(What::HoldTaken { node: name(), name: hold, by: owner, size, capacity: capacity() });
+    }
+    let resized = now.physical != before.physical;
+    if resized || (capacity_moved && events.is_empty()) {
+        let why = if resized { "the machine's size changed" } else { "foreign use changed" }.into();
+        events.push(What::CapacityChanged { node: name(), why, physical: now.physical.clone(), capacity: capacity() });
+    }
+    let problem = now.file_problem.clone().filter(|_| now.file_problem != before.file_problem);
+    events.extend(problem.map(|why| What::NodeFileBroken { node: name(), why }));
+    events.extend(
+        now.overridden.clone().filter(|_| now.overridden != before.overridden).map(|terms| lost(&node.name, terms)),
+    );
+    events
+}

@@ -1,0 +1,97 @@
+//! Where the agent's containers meet its [`Lender`](crate::agent::lender::Lender): local requests, warnings, preemption.
+
+use std::mem;
+
+use neap_messages::{ContainerId, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding};
+
+use super::{Agent, Membership};
+use crate::{
+    agent::{Effect, Facts, Holder, Peer},
+    local::{Answer, Request},
+    protocol::{Reading, ToKeeper},
+};
+
+impl Agent {
+    pub fn capacity(&self) -> Resources {
+        self.lender.capacity()
+    }
+
+    /// The processes that holds last as long as.
+    pub fn holders(&self) -> Vec<Holder> {
+        self.lender.holders().collect()
+    }
+
+    pub fn holder_gone(&mut self, holder: Holder, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| agent.lender.holder_gone(holder))
+    }
+
+    pub fn observe(&mut self, facts: Facts, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| agent.lender.observe(facts))
+    }
+
+    /// The answer may be given once the effects are done.
+    pub fn request(&mut self, request: &Request, peer: &Peer, now: Now) -> (Result<Answer, Refusal>, Vec<Effect>) {
+        let occupied = self.is_attached().then(|| self.containers.occupied());
+        let answer = match request {
+            Request::Set(change) => self.lender.set(change, peer, self.containers.tenants(), now).map(Answer::Changed),
+            Request::Hold(claim) => self.lender.hold(claim, peer, occupied, now),
+            Request::Release { name } => self.lender.release(name, peer),
+        };
+        (answer, self.tick(now))
+    }
+
+    pub(super) fn measured(&mut self, reading: Option<Reading>, yielding: Yielding) {
+        let foreign = |agent: &Self| agent.lender.machine_use().map(|machine| machine.foreign);
+        let before = foreign(self);
+        self.lender.measured(reading, yielding, self.now);
+        if foreign(self) != before {
+            self.pulse.beat_now();
+        }
+    }
+
+    fn is_attached(&self) -> bool {
+        !matches!(self.membership, Membership::Detached)
+    }
+
+    /// Runs after every input, in the cluster or out of it.
+    pub(super) fn lend(&mut self) {
+        if self.lender.advance(self.now) {
+            self.pulse.beat_now();
+        }
+        if self.is_attached() {
+            self.make_room();
+            let restraint = self.lender.restraint();
+            if self.restraint.replace(restraint) != Some(restraint) {
+                self.order(ToKeeper::Restrain(restraint));
+            }
+            if self.pulse.should_measure(self.now.mono) {
+                self.order(ToKeeper::Measure { machine: self.lender.switches().measure_machine });
+            }
+        }
+        self.effects.splice(..0, self.lender.unsaved().map(|saved| Effect::Save(saved.into())));
+    }
+
+    fn make_room(&mut self) {
+        let victims = self.lender.victims(self.containers.occupied(), || self.containers.tenants(), self.now);
+        for id in mem::take(&mut self.warned) {
+            let stays = self.containers.all().get(&id).is_some_and(|local| !local.stopping && !local.is_over());
+            if stays && !victims.contains_key(&id) {
+                self.warn(id, None);
+            }
+        }
+        for (id, deadline) in victims {
+            if deadline.has_passed(self.now) {
+                self.stop(id, Reason::Preempted);
+            } else {
+                self.warned.insert(id);
+                self.warn(id, Some(deadline.wall));
+            }
+        }
+    }
+
+    fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
+        if self.containers.edit(id, |local| mem::replace(&mut local.preempt_at, deadline)) != Some(deadline) {
+            self.reports.changed(id);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The node's side of its capacity: its terms, holds and foreign use, and taking room back.
+//!
+//! The node, not the scheduler, picks victims and times their deadlines. A database that needs its memory back must get
+//! it also while the bus is down.
+
+mod demands;
+mod foreign;
+mod holds;
+
+use std::collections::BTreeMap;
+
+use neap_messages::{
+    Code, ContainerId, Cpu, Memory, Now, Refusal, Resources,
+    capacity::{Author, Bandwidth, Change, Drain, Impact, Lending, Supply, Tenant, Terms, Via, Yielding},
+    limits,
+    node::{Directions, MachineUse},
+    shorten,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    demands::Deadline,
+    holds::{Holder, Peer},
+};
+use self::{
+    demands::{Cause, Demands},
+    foreign::Foreign,
+    holds::{Held, Until},
+};
+use crate::protocol::{Reading, Restraint};
+
+/// What the agent finds when it looks at its machine and its file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub physical: Resources,
+    pub bandwidth: Bandwidth,
+    /// From the last version of the file that could be read.
+    pub configured: Lending,
+    pub file_problem: Option<String>,
+    pub switches: Switches,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switches {
+    pub measure_machine: bool,
+    pub measure_containers: bool,
+    /// Whether the socket and edits of the file may change what is lent.
+    pub local_changes: bool,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self { measure_machine: true, measure_containers: true, local_changes: true }
+    }
+}
+
+/// What must outlive the agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    terms: Terms,
+    /// The file as it was last seen. Only what differs from this is an edit, so a restart undoes nothing.
+    configured: Lending,
+    overridden: Option<Terms>,
+    drain: Option<Drain>,
+    holds: Vec<Held>,
+    foreign_before_holds: Option<Resources>,
+    demands: Demands,
+}
+
+pub struct Lender {
+    saved: Saved,
+    on_disk: Option<Saved>,
+    switches: Switches,
+    foreign: Foreign,
+    reading: Option<Reading>,
+    supply: Supply,
+    published: Supply,
+}
+
+impl Lender {
+    pub fn new(on_disk: Option<Saved>, facts: Facts, now: Now) -> Self {
+        let first = || {
+            let terms = Terms { lending: facts.configured.clone(), ..Terms::default() };
+            Saved { terms, configured: facts.configured.clone(), ..Saved::default() }
+        };
+        let mut saved = on_disk.clone().unwrap_or_else(first);
+        saved.demands.revive(now);
+        for hold in &mut saved.holds {
+            if let Until::Time(deadline) = &mut hold.until {
+                deadline.revive(now);
+            }
+        }
+        let (switches, foreign, reading, supply, published) = Default::default();
+        let mut lender = Self { saved, on_disk, switches, foreign, reading, supply, published };
+        lender.observe(facts);
+        lender
+    }
+
+    pub fn supply(&self) -> &Supply {
+        &self.published
+    }
+
+    pub fn switches(&self) -> Switches {
+        self.switches
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.supply.capacity(self.lending())
+    }
+
+    /// What new containers must fit in, together with the others.
+    pub fn room(&self) -> Resources {
+        if self.saved.drain.is_some() { Resources::default() } else { self.capacity() }
+    }
+
+    fn lending(&self) -> &Lending {
+        &self.saved.terms.lending
+    }
+
+    fn offered(&self) -> Resources {
+        self.lending().offered(&self.supply.physical)
+    }
+
+    /// What one cause alone leaves for containers. Foreign use takes only memory back: CPU is shared out instead.
+    fn allowed(&self, cause: Cause) -> Resources {
+        let unlimited = || Resources { cpu: Cpu::MAX, mem: Memory::MAX, ..self.offered() };
+        match cause {
+            Cause::Lending => self.supply.lent(self.lending()),
+            Cause::Foreign => {
+                Resources { mem: self.supply.left(self.lending()).map_or(Memory::MAX, |left| left.mem), ..unlimited() }
+            }
+            Cause::Drain if self.saved.drain.is_some() => Resources::default(),
+            Cause::Drain => unlimited(),
+        }
+    }
+
+    pub fn observe(&mut self, Facts { physical, bandwidth, configured, file_problem, switches }: Facts) {
+        let edited = self.lending().edited(&self.saved.configured, &configured);
+        if switches.local_changes && edited != *self.lending() {
+            self.saved.terms = self.saved.terms.next(edited, None, Author::default());
+        }
+        if !switches.measure_machine {
+            (self.foreign, self.reading) = Default::default();
+        }
+        (self.saved.configured, self.switches) = (configured, switches);
+        (self.supply.physical, self.supply.bandwidth) = (physical, bandwidth);
+        self.supply.file_problem = file_problem.map(|problem| shorten(&problem, limits::NOTE_BYTES));
+        self.refresh();
+    }
+
+    pub fn measured(&mut self, reading: Option<Reading>, yielding: Yielding, now: Now) {
+        self.supply.yielding = yielding;
+        if let Some(reading) = reading.filter(|_| self.switches.measure_machine) {
+            self.foreign.add(reading.machine.minus(&reading.containers), &self.supply.physical, now.mono);
+            self.reading = Some(reading);
+        }
+    }
+
+    pub fn machine_use(&self) -> Option<MachineUse> {
+        let (reading, foreign) = self.reading.as_ref().zip(self.foreign.peak())?;
+        Some(MachineUse { used: reading.machine.clone(), foreign: foreign.clone(), bandwidth: reading.bandwidth })
+    }
+
+    pub fn restraint(&self) -> Restraint {
+        let physical = &self.supply.physical;
+        let left =
+            physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
+        let below_physical = |cpu: Cpu| (cpu < physical.cpu).then_some(cpu);
+        Restraint {
+            capacity: below_physical(self.capacity().cpu),
+            yields: self.lending().yields(),
+            left: below_physical(left.cpu),
+        }
+    }
+
+    /// The higher generation wins, and on a tie the scheduler's.
+    pub fn direct(&mut self, Directions { terms, drain }: Directions, now: Now) {
+        let ours = &self.saved.terms;
+        if terms.generation >= ours.generation && terms != *ours {
+            if terms.overlook(ours) {
+                self.saved.overridden = Some(ours.clone());
+            }
+            self.adopt(terms, now);
+        }
+        if drain != self.saved.drain {
+            self.saved.drain = drain;
+            drain
+                .into_iter()
+                .for_each(|drain| self.saved.demands.add(Cause::Drain, Resources::default(), drain.grace, now));
+        }
+    }
+
+    pub fn set(&mut self, change: &Change, peer: &Peer, tenants: Vec<Tenant>, now: Now) -> Result<Impact, Refusal> {
+        self.check_local_changes()?;
+        let terms = self.saved.terms.changed(change, &self.saved.configured, Via::Socket, Some(peer.user.clone()))?;
+        let impact = Impact::of(&self.supply, &terms.lending, change.grace, tenants);
+        if !change.dry_run {
+            self.adopt(terms, now);
+        }
+        Ok(impact)
+    }
+
+    fn check_local_changes(&self) -> Result<(), Refusal> {
+        let denied =
+            || Code::Denied.because("this node's file has local-changes = false: ask an operator to change it");
+        self.switches.local_changes.then_some(()).ok_or_else(denied)
+    }
+
+    fn adopt(&mut self, terms: Terms, now: Now) {
+        // A grace runs from when the node first hears of it. On a tie, that generation meant another change here.
+        let ours = &self.saved.terms;
+        let (grace, is_new) = (
+            terms.grace,
+            terms.graced > ours.generation
+                || (terms.overlook(ours) && terms.graced > ours.last_remote.max(terms.last_local)),
+        );
+        self.saved.terms = terms;
+        self.refresh();
+        if is_new {
+            self.saved.demands.add(Cause::Lending, self.allowed(Cause::Lending), grace, now);
+        }
+    }
+
+    /// Brings the supply up to date with all that it is made from.
+    fn refresh(&mut self) {
+        let Self { saved, supply, foreign, .. } = self;
+        supply.terms.clone_from(&saved.terms);
+        supply.configured.clone_from(&saved.configured);
+        supply.overridden.clone_from(&saved.overridden);
+        supply.holds = saved.holds.iter().map(Held::public).collect();
+        // A hold always frees room, yet what its holder then uses is not counted a second time.
+        let before_holds = saved.foreign_before_holds.as_ref().filter(|_| !saved.holds.is_empty());
+        let claimed = |now: &Resources| now.join(&before_holds.unwrap_or(now).plus(&supply.held()));
+        supply.claimed = foreign.peak().filter(|_| saved.terms.lending.follows()).map(claimed);
+    }
+
+    /// Says whether the supply has changed since the last call.
+    pub fn advance(&mut self, now: Now) -> bool {
+        self.expire_holds(now);
+        self.refresh();
+        let changed = self.supply != self.published;
+        if changed {
+            self.supply.serial += 1;
+            self.published = self.supply.clone();
+        }
+        changed
+    }
+
+    /// Who must go, and when. `tenants` is called only if anyone might have to.
+    pub fn victims(
+        &mut self,
+        occupied: &Resources,
+        tenants: impl FnOnce() -> Vec<Tenant>,
+        now: Now,
+    ) -> BTreeMap<ContainerId, Deadline> {
+        let left = self.allowed(Cause::Foreign);
+        if occupied.mem > left.mem && !self.saved.demands.covers(Cause::Foreign, &left) {
+            self.saved.demands.add(Cause::Foreign, left, self.saved.terms.lending.default_grace(), now);
+        }
+        if self.saved.demands.is_empty() {
+            return BTreeMap::new();
+        }
+        let mut demands = std::mem::take(&mut self.saved.demands);
+        let victims = demands.victims(tenants(), |cause| self.allowed(cause));
+        self.saved.demands = demands;
+        victims
+    }
+
+    /// What to write to disk, if that is out of date.
+    pub fn unsaved(&mut self) -> Option<Saved> {
+        (self.on_disk.as_ref() != Some(&self.saved)).then(|| self.on_disk.insert(self.saved.clone()).clone())
+    }
+}

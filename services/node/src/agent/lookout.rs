@@ -1,0 +1,69 @@
+//! Noticing that the machine's size, or the node's file, has changed.
+
+use neap_messages::{Resources, capacity::Bandwidth};
+use tracing::{info, warn};
+
+use super::{Facts, Reload};
+use crate::{Fault, Settings, machine};
+
+pub struct Lookout {
+    reload: Reload,
+    /// From the last version of the file that could be read.
+    settings: Settings,
+    last_read: Result<Settings, String>,
+    problem: Option<String>,
+    physical: Resources,
+}
+
+impl Lookout {
+    pub fn new(settings: Settings, reload: Reload) -> Result<Self, Fault> {
+        let physical = machine::physical()?;
+        let offered = settings.lending.offered(&physical);
+        if !offered.fits_in(&physical) {
+            warn!("offering {offered} on a machine that has {physical}");
+        }
+        Ok(Self { reload, last_read: Ok(settings.clone()), settings, problem: None, physical })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn facts(&self) -> Facts {
+        let Settings { lending, bandwidth, switches, .. } = &self.settings;
+        Facts {
+            physical: self.physical.clone(),
+            bandwidth: Bandwidth { network: bandwidth.network.or_else(machine::network_speed), ..*bandwidth },
+            configured: lending.clone(),
+            file_problem: self.problem.clone(),
+            switches: *switches,
+        }
+    }
+
+    pub fn look(&mut self) -> Facts {
+        if let Ok(physical) = machine::physical() {
+            self.physical = physical;
+        }
+        // A file that is being saved is empty or cut short for a moment, so it must read the same twice.
+        let read = (self.reload)();
+        if read == self.last_read {
+            self.accept(read.clone());
+        }
+        self.last_read = read;
+        self.facts()
+    }
+
+    fn accept(&mut self, read: Result<Settings, String>) {
+        match &read {
+            Ok(settings) if *settings != self.settings => {
+                info!("the node's file has changed");
+                self.settings = settings.clone();
+            }
+            Err(problem) if self.problem.as_ref() != Some(problem) => {
+                warn!("keeping the last good settings: {problem}")
+            }
+            Ok(_) | Err(_) => {}
+        }
+        self.problem = read.err();
+    }
+}

@@ -1,0 +1,121 @@
+//! What nodes report of their containers and their capacity, and setting aside a node that cannot start anything.
+
+use std::time::Duration;
+
+use neap_ledger::{Node, Record};
+use neap_messages::{
+    ContainerId, Exit, Moment, NodeName, PeerName, Reason, Resources, Start, Timestamp,
+    capacity::Supply,
+    limits,
+    master::Warning,
+    node::{ContainerReport, NodeState, Status},
+    shorten,
+};
+
+use super::Leader;
+use crate::Effect;
+
+/// Refusals in a row, other than for lack of room, after which a node is set aside.
+const STRIKES: u32 = 3;
+/// The first rest. Each further one is twice as long, until the node has started something.
+const REST: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub(super) struct Health {
+    strikes: u32,
+    rest: Duration,
+    back_at: Moment,
+}
+
+impl Leader {
+    pub(super) fn note_supply(&mut self, node: &NodeName, supply: Box<Supply>) {
+        if supply.serial > self.ledger().nodes()[node].supply.serial && supply.validate().is_ok() {
+            self.write(Record::Supplied { node: node.clone(), supply });
+        }
+    }
+
+    /// A report about a container that is not on the node's books is a repeat, or is late.
+    pub(super) fn take_note(&mut self, node: &NodeName, report: ContainerReport, is_latest: bool) {
+        let ContainerReport { id, status, preempt_at } = report;
+        let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
+            return;
+        };
+        match status {
+            Status::Running { start } => {
+                self.note_start(node, id, start);
+                if is_latest {
+                    self.note_warning(id, preempt_at);
+                }
+            }
+            Status::Ended { start, exit } => {
+                start.into_iter().for_each(|start| self.note_start(node, id, start));
+                self.write(Record::Ended { container: id, exit: bounded(exit) });
+            }
+            Status::Declined | Status::Faulted { .. } if container.start.is_some() => {
+                self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });
+            }
+            Status::Declined => {
+                let had_cause = container.stop.is_some() || has_cause_to_decline(&self.ledger().nodes()[node]);
+                self.write(Record::Declined { container: id });
+                if !had_cause {
+                    self.strike(node, "it declines tasks that it has room for");
+                }
+            }
+            Status::Faulted { note } => {
+                self.write(Record::Declined { container: id });
+                self.strike(node, &note);
+            }
+        }
+    }
+
+    fn note_start(&mut self, node: &NodeName, id: ContainerId, start: Start) {
+        if self.ledger().containers()[&id].start.is_none() {
+            self.write(Record::Started { container: id, start });
+            let health = self.health(node);
+            (health.strikes, health.rest) = Default::default();
+        }
+    }
+
+    fn note_warning(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
+        let container = &self.ledger().containers()[&id];
+        if container.preempt_at != deadline {
+            let attempt = container.attempt;
+            let warning = Warning { job: attempt.job, index: attempt.index, attempt: attempt.number, deadline };
+            self.write(Record::Warned { container: id, deadline });
+            self.tell(Effect::ToMaster(PeerName::builtin(), warning.into()));
+        }
+    }
+
+    fn health(&mut self, node: &NodeName) -> &mut Health {
+        &mut self.links.get_mut(node).expect("every node has a link").health
+    }
+
+    fn strike(&mut self, node: &NodeName, why: &str) {
+        let (now, is_in_use) = (self.now.mono, self.ledger().nodes()[node].set_aside.is_none());
+        let health = self.health(node);
+        health.strikes = health.strikes.saturating_add(1);
+        if is_in_use && health.strikes >= STRIKES {
+            health.rest = (2 * health.rest).clamp(REST, LONGEST_REST);
+            health.back_at = now + health.rest;
+            self.write(Record::SetAside { node: node.clone(), why: Some(shorten(why, limits::NOTE_BYTES)) });
+        }
+    }
+
+    pub(super) fn try_rested_nodes(&mut self) {
+        let resting = self.ledger().nodes().values().filter(|node| node.set_aside.is_some());
+        let rested = resting.filter(|node| self.links[&node.name].health.back_at <= self.now.mono);
+        let rested: Vec<NodeName> = rested.map(|node| node.name.clone()).take(limits::PAGE_ITEMS).collect();
+        rested.into_iter().for_each(|node| self.write(Record::SetAside { node, why: None }));
+    }
+}
+
+fn has_cause_to_decline(node: &Node) -> bool {
+    node.state != NodeState::Ready || node.drain.is_some() || !node.allocated.fits_in(node.capacity())
+}
+
+/// Keeps a faulty node from filling the journal.
+fn bounded(exit: Exit) -> Exit {
+    let note = exit.note.map(|note| shorten(&note, limits::NOTE_BYTES));
+    Exit { note, peak: exit.peak.map(|peak| Resources::new(peak.cpu, peak.mem)), ..exit }
+}

@@ -1,0 +1,101 @@
+use neap_messages::capacity::{Change, Lending};
+use neap_node::local::Answer;
+
+use super::*;
+use crate::capacity::{hold, preempted, set, start};
+
+fn amount(cores: u64, gib: u64) -> Resources {
+    Resources::new(Cpu::cores(cores), Memory::gib(gib))
+}
+
+/// Nodes of 8 CPUs and 25 GiB that follow, with a margin of 1 and a floor of 2.
+fn following(nodes: u32) -> Sim {
+    let mut sim = cluster(&[]);
+    for number in 1..=nodes {
+        sim.add_node(node(number).as_str(), amount(8, 25));
+        sim.alter(&node(number), |facts| {
+            let (margin_mem, floor_mem) = (Some(Memory::gib(1)), Some(Memory::gib(2)));
+            facts.configured = Lending { follow: None, margin_mem, floor_mem, ..facts.configured.clone() };
+        });
+    }
+    sim.run_for(secs(1));
+    sim
+}
+
+fn capacity(sim: &Sim) -> Resources {
+    sim.ledger().nodes()[&node(1)].capacity().clone()
+}
+
+#[test]
+fn capacity_falls_at_once_stops_at_the_floor_and_rises_slowly() {
+    let mut sim = following(1);
+    assert_eq!(capacity(&sim), amount(8, 24));
+    sim.set_foreign_use(&node(1), amount(0, 10));
+    assert!(sim.run_until(|sim| capacity(sim) == amount(8, 14)) < secs(1));
+    sim.set_foreign_use(&node(1), amount(8, 25));
+    sim.run_for(secs(3));
+    assert_eq!(capacity(&sim), amount(1, 2));
+
+    sim.set_foreign_use(&node(1), amount(0, 0));
+    assert!(sim.run_until(|sim| capacity(sim) == amount(8, 24)) > secs(29));
+}
+
+#[test]
+fn a_neighbour_whose_use_swings_does_not_make_capacity_flap() {
+    let (mut sim, mut random) = (following(1), fastrand::Rng::with_seed(1));
+    for _ in 0..600 {
+        sim.set_foreign_use(&node(1), Resources::new(Cpu(random.u64(..200)), Memory::mib(random.u64(9000..10_000))));
+        sim.run_for(secs(1));
+    }
+    assert!((2..=10).contains(&kinds(&sim, "capacity_changed")), "{}", kinds(&sim, "capacity_changed"));
+    assert_eq!(capacity(&sim).cpu, Cpu::cores(8));
+}
+
+#[test]
+fn a_large_task_goes_to_the_node_without_foreign_cpu_load() {
+    let mut sim = following(3);
+    [1, 2].into_iter().for_each(|number| sim.set_foreign_use(&node(number), amount(4, 0)));
+    sim.run_for(secs(3));
+    let job = start(&mut sim, task(amount(6, 1), FOREVER, &[0]));
+    assert_eq!(view(&sim, job, 0).node, Some(node(3)));
+}
+
+#[test]
+fn following_takes_memory_back_after_the_default_grace_but_never_cpu() {
+    let mut sim = following(1);
+    let [a, b] = [(); 2].map(|()| start(&mut sim, task(amount(4, 8), FOREVER, &[0])));
+    sim.set_foreign_use(&node(1), amount(7, 0));
+    sim.run_for(secs(60));
+    assert_eq!((capacity(&sim).cpu, running(&sim, a), running(&sim, b)), (Cpu::cores(1), 1, 1));
+
+    sim.set_foreign_use(&node(1), amount(7, 9));
+    assert_eq!(sim.run_until(|sim| preempted(sim, b)).as_secs(), 10);
+    sim.run_for(secs(60));
+    assert_eq!(running(&sim, a), 1);
+}
+
+#[test]
+fn a_hold_frees_room_and_its_use_is_not_counted_twice() {
+    let mut sim = following(1);
+    sim.set_foreign_use(&node(1), amount(0, 10));
+    sim.run_for(secs(1));
+    assert_eq!(hold(&mut sim, "db", 4, 600), Ok(Answer::Held));
+    for (foreign, left) in [(10, 10), (14, 10), (16, 8)] {
+        sim.set_foreign_use(&node(1), amount(0, foreign));
+        sim.run_for(secs(1));
+        assert_eq!(capacity(&sim), amount(8, left));
+    }
+    set(&mut sim, Change { set: Lending { follow: Some(false), ..Lending::default() }, ..Change::default() });
+    assert_eq!(capacity(&sim), amount(8, 21));
+}
+
+#[test]
+fn the_default_offer_follows_the_machines_size() {
+    let mut sim = cluster(&[2]);
+    sim.alter(&node(1), |facts| facts.configured.mem = None);
+    let job = sim.submit(array(1, 3, FOREVER));
+    sim.run_for(secs(5));
+    sim.alter(&node(1), |facts| facts.physical.mem = Memory::gib(4));
+    assert!(sim.run_until(|sim| running(sim, job) == 1) < secs(2));
+    assert_eq!(kinds(&sim, "node_joined"), 1);
+}
