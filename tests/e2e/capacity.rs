@@ -124,7 +124,8 @@ fn local_changes_and_holds_work_while_the_bus_is_down() {
     let set = cluster.neap("node set node-1 --local --mem 2.5G");
     let held = cluster.shell(&format!("neap hold --mem 1G --grace 0 -- test ! -e /proc/{task}"));
     signal(nats, Signal::CONT);
-    (set.ok(), held.ok());
+    set.ok();
+    held.ok();
 
     node_when(&cluster, |node| mib(&node["capacity"]) == 2560);
     assert_eq!(cluster.task_when("1", |task| task["state"] == "failed")["reason"], "preempted");
@@ -172,7 +173,8 @@ fn following_sees_a_real_neighbours_memory_but_not_that_of_neaps_own_tasks() {
     let (_unread, pipe) = std::io::pipe().unwrap();
     let mut neighbour = neighbour.args(["if=/dev/zero", "bs=1500M", "count=1"]).stdout(pipe).spawn().unwrap();
     node_when(&cluster, |node| mib(&node["claimed"]) >= 1500 && mib(&node["capacity"]) + 1500 < mib(&node["physical"]));
-    (neighbour.kill().unwrap(), neighbour.wait().unwrap());
+    neighbour.kill().unwrap();
+    neighbour.wait().unwrap();
 }
 
 #[test]

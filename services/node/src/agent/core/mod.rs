@@ -155,7 +155,7 @@ impl Agent {
                 self.send(Register {
                     request: self.token,
                     profile: self.profile.clone(),
-                    supply: self.lender.supply().clone(),
+                    supply: self.lender.published().clone(),
                 });
                 self.membership =
                     Membership::Joining { next_try: now.mono + wait, wait: REGISTER_AGAIN_LONGEST.min(2 * wait) };
@@ -175,7 +175,7 @@ impl Agent {
         if let Some(report) = self.reports.due(
             blank(session, generation, self.closing),
             &self.containers,
-            self.lender.supply(),
+            self.lender.published(),
             self.now.mono,
         ) {
             self.send(report);

@@ -96,7 +96,7 @@ impl Lender {
         lender
     }
 
-    pub fn supply(&self) -> &Supply {
+    pub fn published(&self) -> &Supply {
         &self.published
     }
 
