@@ -30,4 +30,4 @@ lint:
 	shellcheck .ci/run deploy/*.sh tests/cgroup2/run.sh tests/cgroup2/init
 
 bench:
-	@$(NATS) && cargo bench --locked --package neap --bench cluster
+	@$(NATS) && cargo bench --locked --package neap --bench cluster -- $(ARGS)

@@ -58,5 +58,14 @@ show 'neap hold --node node-1 --mem 512M --grace 1s --name compaction -- neap no
 sleep 1
 show 'neap status filler'
 
+say "A running task is resized in place."
+show 'neap resize filler/1 --mem 100M --cpu 0.5'
+show 'neap cancel filler'
+
+say "With an elastic size, a task gets what it turns out to need."
+show "neap run --name unknown --mem 64M.. -- sh -c 'dd if=/dev/zero bs=300M count=1 iflag=fullblock | sleep 1'"
+show 'neap events --job unknown'
+show 'neap why unknown'
+
 say "Stop."
 show 'neap down'

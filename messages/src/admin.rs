@@ -7,6 +7,7 @@ use crate::{
     capacity::{Change, Grace},
     event::Event,
     logs::Cursor,
+    resize::Resizing,
     view::{JobView, NodeView, TaskView},
 };
 
@@ -59,6 +60,38 @@ pub struct Cancelled {
     pub tasks: u64,
 }
 
+/// Answered when the size is in force, or else after `wait_ms`. Repeat it with the same `request` to wait longer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resize {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub job: JobRef,
+    /// All its tasks, if none is named.
+    #[serde(default)]
+    pub index: Option<TaskIndex>,
+    #[serde(flatten)]
+    pub resizing: Resizing,
+    #[serde(default, rename = "wait_ms")]
+    pub wait: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resized {
+    pub id: JobId,
+    /// How many of the tasks had not finished.
+    pub tasks: u64,
+    /// How many of them still wait for the size.
+    pub unapplied: u64,
+    /// The first of those, or else the first that has not finished.
+    pub task: TaskView,
+    pub warnings: Vec<String>,
+}
+
+/// From a node, for one of its tasks that asks for itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ResizeSelf(pub Resize);
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Jobs {
@@ -88,6 +121,8 @@ pub struct TaskFilter {
     pub state: Option<State>,
     /// Only tasks that have been started at least once.
     pub attempted: bool,
+    /// Only tasks that wait for another size.
+    pub held_up: bool,
     pub from: TaskIndex,
     pub limit: Option<usize>,
 }

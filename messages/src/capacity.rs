@@ -158,8 +158,8 @@ pub struct Terms {
     pub generation: Generation,
     pub lending: Lending,
     pub author: Author,
-    /// The grace of the latest change that had a say in it, and that change's generation.
-    pub grace: Grace,
+    /// The grace, if one was given, of the latest change that had a say in it, and that change's generation.
+    pub grace: Option<Grace>,
     pub graced: Generation,
     /// The latest change from each side that these terms build on.
     pub last_remote: Generation,
@@ -186,7 +186,7 @@ impl Terms {
     pub fn next(&self, lending: Lending, grace: Option<Grace>, author: Author) -> Self {
         let mut next = Self { generation: self.generation.next(), lending, author, ..self.clone() };
         if grace.is_some() || (next.lending.cpu, next.lending.mem) != (self.lending.cpu, self.lending.mem) {
-            (next.grace, next.graced) = (grace.unwrap_or_default(), next.generation);
+            (next.grace, next.graced) = (grace, next.generation);
         }
         *if next.author.via == Via::Scheduler { &mut next.last_remote } else { &mut next.last_local } = next.generation;
         next
@@ -306,24 +306,26 @@ pub struct Tenant {
     pub attempt: Attempt,
     pub priority: i32,
     pub size: Resources,
+    /// What it takes once it has been shrunk as far as its range and its use allow.
+    pub least: Resources,
 }
 
 /// Removes from `tenants`, and returns, just enough of them for the rest to fit in `room`: lowest priority first, then
 /// newest first.
 pub fn take_victims(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> {
     tenants.sort_by_key(|tenant| (Reverse(tenant.priority), tenant.id));
-    let mut total: Resources = tenants.iter().map(|tenant| &tenant.size).sum();
+    let mut total: Resources = tenants.iter().map(|tenant| &tenant.least).sum();
     let mut victims = Vec::new();
     while !total.fits_in(room)
         && let Some(victim) = tenants.pop()
     {
-        total -= &victim.size;
+        total -= &victim.least;
         victims.push(victim);
     }
     // A large victim may have made those before it needless. The most important are spared first.
     for position in (0..victims.len()).rev() {
-        if total.plus(&victims[position].size).fits_in(room) {
-            total += &victims[position].size;
+        if total.plus(&victims[position].least).fits_in(room) {
+            total += &victims[position].least;
             tenants.push(victims.remove(position));
         }
     }
@@ -338,23 +340,33 @@ pub struct Impact {
     pub allocated: Resources,
     /// The first page of those that will be preempted when the grace is over, unless others end before.
     pub victims: Vec<Tenant>,
+    /// The change's own, or else the node's default, after which following takes memory back.
+    pub grace: Grace,
     pub warnings: Vec<String>,
 }
 
 impl Impact {
-    pub fn of(supply: &Supply, lending: &Lending, grace: Option<Grace>, mut tenants: Vec<Tenant>) -> Self {
+    /// `foreign` is for a change that turns following on: until then, the supply has no such figure.
+    pub fn of(
+        supply: &Supply,
+        foreign: Option<&Resources>,
+        lending: &Lending,
+        grace: Option<Grace>,
+        mut tenants: Vec<Tenant>,
+    ) -> Self {
+        let claimed = supply.claimed.clone().or(foreign.map(|foreign| foreign.plus(&supply.held())));
+        let supply = &Supply { claimed, ..supply.clone() };
         let (offered, allocated) = (lending.offered(&supply.physical), tenants.iter().map(|tenant| &tenant.size).sum());
-        let preempts = grace.is_some_and(|grace| grace != Grace::Never);
-        let mut victims = if preempts { take_victims(&mut tenants, &supply.lent(lending)) } else { Vec::new() };
+        let grace = grace.filter(|grace| *grace != Grace::Never);
+        let mut victims = grace.map_or(Vec::new(), |_| take_victims(&mut tenants, &supply.lent(lending)));
+        let grace = grace.filter(|_| !victims.is_empty()).unwrap_or(lending.default_grace());
+        if let Some(left) = supply.left(lending).filter(|_| lending.default_grace() != Grace::Never) {
+            victims.extend(take_victims(&mut tenants, &Resources { cpu: Cpu::MAX, mem: left.mem, ..offered.clone() }));
+        }
         victims.truncate(limits::PAGE_ITEMS);
         let excessive = !Resources::new(offered.cpu, offered.mem).fits_in(&supply.physical);
-        let warnings = excessive.then(|| format!("that offers {offered} on a machine that has {}", supply.physical));
-        Self {
-            offered,
-            capacity: supply.capacity(lending),
-            allocated,
-            victims,
-            warnings: warnings.into_iter().collect(),
-        }
+        let warning = excessive.then(|| format!("that offers {offered} on a machine that has {}", supply.physical));
+        let (capacity, warnings) = (supply.capacity(lending), warning.into_iter().collect());
+        Self { offered, capacity, allocated, victims, grace, warnings }
     }
 }

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, Indices, JobId, JobSpec, NodeName, Refusal, Token, UserName,
+    Code, Indices, JobId, JobSpec, NodeName, Refusal, TaskIndex, Token, UserName,
     capacity::{Change, Grace},
+    resize::Resizing,
 };
 
 /// Who is asking, as admin read it from the subject.
@@ -45,6 +46,12 @@ pub enum Action {
         /// All of them, if none are named.
         tasks: Option<Indices>,
     },
+    Resize {
+        job: JobId,
+        /// All its tasks, if none is named.
+        index: Option<TaskIndex>,
+        resizing: Resizing,
+    },
     SetNode {
         node: NodeName,
         change: Change,
@@ -66,6 +73,7 @@ impl Action {
             Self::Ping => "ping",
             Self::Submit { .. } => "submit",
             Self::Cancel { .. } => "cancel",
+            Self::Resize { .. } => "resize",
             Self::SetNode { .. } => "set_node",
             Self::Drain { .. } => "drain",
             Self::Resume { .. } => "resume",

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Counts, EventSeq, HoldName, JobId, JobName, NodeName, PeerName, QueueName, Reason, Resources, State, TaskIndex,
-    Timestamp, UserName,
+    Timestamp, UserName, Version,
     capacity::{Author, Grace, Lending},
     node::Isolation,
+    resize::SizeChange,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +108,47 @@ pub enum What {
         attempt: u32,
         node: NodeName,
     },
+    ResizeRequested {
+        job: JobId,
+        index: Option<TaskIndex>,
+        /// `None` for the job's master.
+        by: Option<UserName>,
+        size: SizeChange,
+        withdrawn: bool,
+    },
+    /// Its node has confirmed another size.
+    TaskResized {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+        version: Version,
+        size: Resources,
+    },
+    TaskPaused {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+        deadline: Timestamp,
+    },
+    TaskUnpaused {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+    },
+    ReservationMade {
+        job: JobId,
+        index: TaskIndex,
+        node: NodeName,
+        wants: Resources,
+    },
+    ReservationEnded {
+        job: JobId,
+        index: TaskIndex,
+        node: NodeName,
+    },
     JobSubmitted {
         job: JobId,
         name: Option<JobName>,
@@ -175,6 +217,12 @@ impl What {
             Self::NodeTriedAgain { node, .. } => ("node_tried_again", None, Some(node)),
             Self::TaskWarned { job, node, .. } => ("task_warned", Some(*job), Some(node)),
             Self::TaskReprieved { job, node, .. } => ("task_reprieved", Some(*job), Some(node)),
+            Self::ResizeRequested { job, .. } => ("resize_requested", Some(*job), None),
+            Self::TaskResized { job, node, .. } => ("task_resized", Some(*job), Some(node)),
+            Self::TaskPaused { job, node, .. } => ("task_paused", Some(*job), Some(node)),
+            Self::TaskUnpaused { job, node, .. } => ("task_unpaused", Some(*job), Some(node)),
+            Self::ReservationMade { job, node, .. } => ("reservation_made", Some(*job), Some(node)),
+            Self::ReservationEnded { job, node, .. } => ("reservation_ended", Some(*job), Some(node)),
             Self::JobSubmitted { job, .. } => ("job_submitted", Some(*job), None),
             Self::CancelRequested { job, .. } => ("cancel_requested", Some(*job), None),
             Self::JobEnded { job, .. } => ("job_ended", Some(*job), None),

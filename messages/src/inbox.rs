@@ -118,6 +118,7 @@ inbox!(ToAdmin for Admin {
     "submit" from User | Operator => Submit(admin::Submit) -> admin::Submitted,
     "upload" from User | Operator => Upload(admin::Upload) -> (),
     "cancel" from User | Operator => Cancel(admin::Cancel) -> admin::Cancelled,
+    "resize" from User | Operator => Resize(admin::Resize) -> admin::Resized,
     "jobs" from User | Operator => Jobs(admin::Jobs) -> admin::JobPage,
     "status" from User | Operator => Status(admin::Status) -> admin::TaskPage,
     "wait" from User | Operator => Wait(admin::Wait) -> view::JobView,
@@ -129,6 +130,7 @@ inbox!(ToAdmin for Admin {
     "drain" from Operator => Drain(admin::Drain) -> view::NodeView,
     "resume" from Operator => Resume(admin::Resume) -> view::NodeView,
     "events" from User | Operator => Events(admin::Events) -> admin::EventPage,
+    "resize_self" from Node => ResizeSelf(admin::ResizeSelf) -> admin::Resized,
     "lines" from Node => Lines(node::FetchLines) -> LinePage,
 });
 
@@ -148,6 +150,7 @@ inbox!(ToPlanner for Planner {
 inbox!(ToMaster for Master {
     "brief" from Scheduler => Brief(master::Brief),
     "warn" from Scheduler => Warn(master::Warning),
+    "resized" from Scheduler => Resized(master::Resized),
     "refuse" from Scheduler => Refuse(master::Refused),
 });
 

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, Cpu, Indices, JobName, Memory, Millis, NodeName, QueueName, Refusal, Resources, TaskIndex, Token, codec,
-    limits, shorten,
+    Code, Indices, JobName, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token, codec, limits,
+    resize::{ResizeSignal, SizeRange},
+    shorten,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +31,7 @@ impl JobSpec {
         let work = Ask {
             tasks: Ask::default_tasks(),
             max_parallel: None,
-            size: Ask::default_size(),
+            size: SizeRange::default(),
             node: None,
             launch: Arc::new(launch),
         };
@@ -61,8 +62,8 @@ pub struct Ask {
     pub tasks: Indices,
     #[serde(default)]
     pub max_parallel: Option<NonZeroU32>,
-    #[serde(default = "Ask::default_size")]
-    pub size: Resources,
+    #[serde(default)]
+    pub size: SizeRange,
     /// The only node that may run it.
     #[serde(default)]
     pub node: Option<NodeName>,
@@ -71,14 +72,8 @@ pub struct Ask {
 }
 
 impl Ask {
-    pub const SMALLEST: Resources = Resources::new(Cpu(1), Memory::mib(1));
-
     fn default_tasks() -> Indices {
         Indices::single(TaskIndex(0))
-    }
-
-    pub fn default_size() -> Resources {
-        Resources::new(Cpu::cores(1), Memory::mib(256))
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
@@ -94,9 +89,6 @@ impl Ask {
             return Err(Code::Invalid.because("the job has no tasks"));
         }
         self.size.validate()?;
-        if !Self::SMALLEST.fits_in(&self.size) {
-            return Err(Code::Invalid.because(format!("a task needs at least {}, not {}", Self::SMALLEST, self.size)));
-        }
         let mut files = [&self.launch.stdout, &self.launch.stderr].into_iter().flatten();
         if let Some(path) = files.find(|path| self.tasks.len() > 1 && !path.contains("{index}") && !is_stream(path)) {
             let path = shorten(path, 200);
@@ -137,6 +129,9 @@ pub struct Launch {
     /// Whether the CPU size is a ceiling as well as a share.
     #[serde(default)]
     pub cpu_cap: bool,
+    /// Sent before a shrink and after a growth.
+    #[serde(default)]
+    pub on_resize: Option<ResizeSignal>,
     /// Someone reads the output as it comes, so a task that fills its log waits for them instead of losing any.
     #[serde(default)]
     pub attached: bool,
@@ -154,6 +149,7 @@ impl Launch {
             time_limit: None,
             stop_timeout: Self::default_stop_timeout(),
             cpu_cap: false,
+            on_resize: None,
             attached: false,
         }
     }

@@ -15,6 +15,7 @@ pub mod logs;
 pub mod master;
 pub mod node;
 pub mod planner;
+pub mod resize;
 pub mod subject;
 pub mod text;
 pub mod view;

@@ -5,7 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, TaskIndex, Timestamp, Token};
+use crate::{
+    Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, Resources, TaskIndex, Timestamp, Token, Version,
+    resize::Resizing,
+};
 
 /// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +71,12 @@ pub enum Order {
         index: TaskIndex,
         attempt: u32,
     },
+    /// A repeat changes nothing, and is answered with the size that is in force.
+    Resize {
+        index: TaskIndex,
+        #[serde(flatten)]
+        resizing: Resizing,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,4 +93,14 @@ pub struct Warning {
     pub index: TaskIndex,
     pub attempt: u32,
     pub deadline: Option<Timestamp>,
+}
+
+/// A task's node has confirmed this size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resized {
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub attempt: u32,
+    pub version: Version,
+    pub size: Resources,
 }

@@ -12,6 +12,7 @@ use crate::{
     Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Millis, Reason, Reply, Resources, Start, TaskIndex,
     Timestamp, Token, Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
+    resize::{Applied, SizeRange},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,11 +135,19 @@ pub struct Assignment {
     pub generation: Generation,
     pub class: Class,
     pub priority: i32,
-    pub version: Version,
-    pub size: Resources,
+    #[serde(flatten)]
+    pub grant: Grant,
     /// The node has reported its start, so it must not be started again.
     pub started: bool,
     pub stop: Option<Reason>,
+}
+
+/// The size that a container is to have, and the range in which the node may move it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub version: Version,
+    pub size: Resources,
+    pub range: SizeRange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +179,9 @@ pub struct ContainerReport {
     /// When the node will preempt it, unless the room comes back first.
     #[serde(default)]
     pub preempt_at: Option<Timestamp>,
+    /// While it runs.
+    #[serde(default)]
+    pub applied: Option<Applied>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

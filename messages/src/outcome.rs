@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Resources, Timestamp, limits, shorten};
+use crate::{Memory, Resources, Timestamp, limits, shorten};
 
 // Finished tasks are stored as rows without field names: add fields to these structs only at the end, with defaults.
 
@@ -30,12 +30,15 @@ pub struct Exit {
     /// What it wrote to its logs, both streams together, including what the cap dropped.
     #[serde(default)]
     pub log_bytes: Option<u64>,
+    /// Set if it outgrew its node: the memory that it needs.
+    #[serde(default, rename = "needs_bytes")]
+    pub needs: Option<Memory>,
 }
 
 impl Exit {
     /// An end of which nothing but the reason is known.
     pub fn new(reason: Reason, time: Timestamp) -> Self {
-        Self { reason, time, code: None, signal: None, note: None, peak: None, log_bytes: None }
+        Self { reason, time, code: None, signal: None, note: None, peak: None, log_bytes: None, needs: None }
     }
 
     #[must_use]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AskId, Generation, JobId, NodeName, Revision, TaskIndex, Token};
+use crate::{AskId, ContainerId, Generation, JobId, NodeName, Resources, Revision, TaskIndex, Token, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposals {
@@ -15,6 +15,10 @@ pub struct Proposals {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Proposal {
     Place(Place),
+    Grow(Grow),
+    /// Keep what becomes free on the node for one who waits.
+    Reserve(Reservation),
+    Unreserve(Reservation),
     #[serde(other)]
     Unknown,
 }
@@ -29,6 +33,29 @@ pub struct Place {
     /// How often the task has been placed before. This is why a proposal can be used only once.
     pub turn: u32,
     pub node: NodeName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grow {
+    pub container: ContainerId,
+    /// A grant raises the version. This is why the proposal can be used only once.
+    pub version: Version,
+    /// From the least that the container needs, up to what it wants.
+    pub size: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    pub node: NodeName,
+    pub waiter: Waiter,
+}
+
+/// One who waits for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "for", rename_all = "snake_case")]
+pub enum Waiter {
+    Task { job: JobId, ask: AskId, index: TaskIndex },
+    Increase { container: ContainerId },
 }
 
 /// Every proposal of the batch that is not in `rejected` is in the ledger at `revision`.
@@ -52,8 +79,11 @@ pub enum Rejection {
     /// The job has ended, was cancelled, or never was.
     JobGone,
     MasterReplaced,
-    /// The task has been placed since, or is not part of that ask.
+    /// The task has been placed since, or is not part of that ask; or the container does not want that size.
     NotWaiting,
+    StaleVersion,
+    /// The waiter has a reservation already, or the one to be dropped is gone.
+    ReservationChanged,
     ParallelLimit,
     UnknownNode,
     Misfit {
@@ -79,6 +109,8 @@ pub enum Misfit {
     TooSmall {
         resource: String,
     },
+    /// What is free is kept for another.
+    Reserved,
     /// It will fit when others have finished.
     Full {
         resource: String,

@@ -2,12 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Version;
+
 /// An ordinary reply that turns a request down. Programs read the code, and people the message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: Code,
     pub message: String,
+    /// With `StaleVersion`, the current one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +24,10 @@ pub enum Code {
     Ambiguous,
     Denied,
     Conflict,
+    /// The container has been resized since the version that the request names.
+    StaleVersion,
+    /// The size is more than the container's node offers.
+    NeverFits,
     /// The service could not answer now. The same request may be sent again.
     Unavailable,
     #[serde(other)]
@@ -27,7 +36,7 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { code: self, message: message.into() }
+        Refusal { code: self, message: message.into(), version: None }
     }
 }
 

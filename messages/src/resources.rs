@@ -60,6 +60,12 @@ impl Memory {
         Self(gib << 30)
     }
 
+    /// This and a `divisor`th of it, or `least` if that is more, in whole MiB.
+    #[must_use]
+    pub fn plus_share(self, divisor: u64, least: Self) -> Self {
+        Self::mib(self.0.saturating_add((self.0 / divisor).max(least.0)).div_ceil(1 << 20).min(Self::MAX.0 >> 20))
+    }
+
     /// Like `Display`, but never rounded, so that it parses back to the same amount.
     pub fn exact(self) -> String {
         let rounded = self.to_string();
@@ -166,6 +172,12 @@ impl Resources {
     #[must_use]
     pub fn join(&self, other: &Self) -> Self {
         self.combine(other, u64::max)
+    }
+
+    /// The smaller amount on each axis.
+    #[must_use]
+    pub fn meet(&self, other: &Self) -> Self {
+        self.combine(other, u64::min)
     }
 
     fn combine(&self, other: &Self, op: fn(u64, u64) -> u64) -> Self {

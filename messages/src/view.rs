@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Class, Counts, JobId, JobName, NodeName, QueueName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
+    Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
     node::{Isolation, MachineUse, NodeState},
     planner::Misfit,
+    resize::{Holdup, SizeRange},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,8 +22,12 @@ pub struct JobView {
     pub priority: i32,
     pub state: State,
     pub counts: Counts,
-    /// Of each task.
-    pub size: Resources,
+    /// Of each task, unless it has been given its own.
+    pub size: SizeRange,
+    /// The most that any of its finished attempts used.
+    pub peak: Option<Resources>,
+    /// A size that would have done for every task, once all have run to their end.
+    pub enough: Option<Resources>,
     /// The start of the command line, for the job's owner.
     pub command: Option<String>,
     pub submitted: Timestamp,
@@ -43,6 +49,10 @@ pub struct TaskView {
     /// The size that is in force on the node.
     pub size: Resources,
     pub wanted: Resources,
+    pub range: SizeRange,
+    /// Of its container, while it has one.
+    pub version: Option<Version>,
+    pub holdup: Option<Holdup>,
     #[serde(rename = "use")]
     pub used: Option<Resources>,
     pub peak: Option<Resources>,
@@ -70,7 +80,9 @@ pub struct NodeView {
     pub capacity: Resources,
     /// Guaranteed work.
     pub allocated: Resources,
+    /// What its reservation holds so far.
     pub reserved: Resources,
+    pub reservation: Option<ReservationView>,
     pub opportunistic: Resources,
     /// What its containers use.
     #[serde(rename = "use")]
@@ -92,6 +104,13 @@ pub struct NodeView {
     pub file_problem: Option<String>,
     /// Why it is given no work for now.
     pub set_aside: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReservationView {
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub wants: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +136,8 @@ pub enum Waiting {
         /// The most that any of them has of each resource.
         most_free: Resources,
         largest: Resources,
+        /// The node on which room is being kept for it.
+        reserved: Option<NodeName>,
     },
     #[serde(other)]
     Unknown,
@@ -134,7 +155,9 @@ impl Waiting {
         match self {
             Self::Master | Self::Planner | Self::Starting | Self::ParallelLimit { .. } | Self::Unknown => false,
             Self::NoNodes | Self::NoSuchNode { .. } => true,
-            Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| matches!(nodes.misfit, Misfit::Full { .. })),
+            Self::NoRoom { nodes, .. } => {
+                !nodes.iter().any(|nodes| matches!(nodes.misfit, Misfit::Full { .. } | Misfit::Reserved))
+            }
         }
     }
 }
@@ -150,9 +173,10 @@ impl fmt::Display for Waiting {
             Self::NoNodes => f.write_str("the cluster has no nodes"),
             Self::NoSuchNode { node } => write!(f, "there is no node named {node}"),
             Self::Unknown => f.write_str("for a reason that this release of neap does not know"),
-            Self::NoRoom { size, nodes, most_free, largest } => {
+            Self::NoRoom { size, nodes, most_free, largest, reserved } => {
                 let counted: Vec<String> = nodes.iter().map(MisfitCount::to_string).collect();
                 write!(f, "needs {size}: {}", counted.join(", "))?;
+                reserved.iter().try_for_each(|node| write!(f, "; what becomes free on {node} is reserved for it"))?;
                 if !f.alternate() || *largest == Resources::default() {
                     Ok(())
                 } else if self.is_stuck() {
@@ -176,6 +200,7 @@ impl fmt::Display for MisfitCount {
             Misfit::SetAside => write!(f, "{is} set aside"),
             Misfit::TooSmall { resource } => write!(f, "{is} too small in {resource}"),
             Misfit::Full { resource } => write!(f, "{has} too little {resource} free"),
+            Misfit::Reserved => write!(f, "{is} reserved for a task that has waited longer"),
             Misfit::Unknown => write!(f, "{is} unsuitable"),
         }
     }

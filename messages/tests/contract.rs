@@ -7,6 +7,7 @@ use neap_messages::{
     event::{Event, What},
     inbox::{Inbox, ToAdmin, ToMaster, ToNode, ToPlanner, ToScheduler},
     planner::{Proposal, Proposals},
+    resize::{SizeChange, SizeRange, Span},
     subject::{Role, Sender, Subjects},
     *,
 };
@@ -33,6 +34,19 @@ fn cpu_is_in_cores_or_thousandths() {
     for text in ["", "-1", "0.0001", "NaN", "inf", "1,5", "2G", "50%", "500M"] {
         assert!(text.parse::<Cpu>().is_err(), "{text}");
     }
+}
+
+#[test]
+fn a_range_has_a_low_end_and_may_have_an_open_top() {
+    let (least, span) = (Memory::mib(64), |text: &str| text.parse::<Span<Memory>>());
+    assert_eq!(span("64M"), Ok(Span { least, max: None }));
+    assert_eq!(span("64M .. 1.5G"), Ok(Span { least, max: Some(Memory::mib(1536)) }));
+    assert_eq!(span("64M.."), Ok(Span { least, max: Some(Memory::MAX) }));
+    assert_eq!("0.5..4".parse(), Ok(Span { least: Cpu(500), max: Some(Cpu(4000)) }));
+    assert!(
+        ["..", "..1G", "1G..64M", "64..1G", "64M...1G", "64M-1G", "1M..2M..3M"].iter().all(|text| span(text).is_err())
+    );
+    assert!("1...5".parse::<Span<Cpu>>().is_err());
 }
 
 #[test]
@@ -109,7 +123,7 @@ fn decode_as_everything<I: Inbox + PartialEq + Debug>(body: &[u8]) {
 }
 
 fn samples() -> Vec<Vec<u8>> {
-    let (token, size) = (Token(uuid::Uuid::nil()), Ask::default_size());
+    let (token, size) = (Token(uuid::Uuid::nil()), SizeRange::default());
     let exit = json!({ "kind": "ended", "start": null, "exit": { "reason": "oom", "time": 5, "peak": size } });
     let ask = json!({ "kind": "ask", "id": 0, "ask": { "command": ["a"], "tasks": "1-9:2" } });
     let samples = [
@@ -124,6 +138,19 @@ fn amounts() -> impl Strategy<Value = Resources> {
     (0..9u64, 0..9u64, prop::collection::btree_map("[ab]", 1..9u64, 0..3)).prop_map(|(cpu, mem, counted)| Resources {
         counted: counted.into_iter().map(|(name, count)| (name.parse().unwrap(), count)).collect(),
         ..Resources::new(Cpu(cpu), Memory(mem))
+    })
+}
+
+fn size_changes() -> impl Strategy<Value = SizeChange> {
+    let span = || prop::option::of((1..9u64, prop::option::of(0..9u64)));
+    (span(), span()).prop_map(|(cpu, mem)| {
+        SizeChange::new(
+            cpu.map(|(least, more)| Span { least: Cpu(least), max: more.map(|more| Cpu(least + more)) }),
+            mem.map(|(least, more)| Span {
+                least: Memory::mib(least),
+                max: more.map(|more| Memory::mib(least + more)),
+            }),
+        )
     })
 }
 
@@ -155,6 +182,14 @@ proptest! {
     #[test]
     fn an_amount_fits_exactly_when_taking_it_away_can_be_undone(need in amounts(), room in amounts()) {
         prop_assert_eq!(need.fits_in(&room), room.minus(&need).plus(&need) == room);
+    }
+
+    #[test]
+    fn two_size_changes_add_up_to_one_and_leave_a_valid_range(first in size_changes(), second in size_changes()) {
+        let range = SizeRange::default().with(&first).with(&second);
+        prop_assert_eq!(&range, &SizeRange::default().with(&first.then(&second)));
+        prop_assert_eq!(range.mem().to_string().parse(), Ok(range.mem()));
+        prop_assert_eq!(range.validate(), Ok(()));
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! `make bench`: a release build on a real local cluster, beside the same work with no scheduler at all.
 
+mod balloon;
+mod sizes;
+
 use std::{
+    env,
     io::Read,
     process::Stdio,
     thread::sleep,
@@ -13,12 +17,27 @@ const NEAP: &str = env!("CARGO_BIN_EXE_neap");
 const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
+/// Arguments choose among these by name.
+const PARTS: [(&str, fn()); 4] =
+    [("speed", speed), ("capacity", capacity), ("resize", sizes::resize), ("elastic", sizes::elastic)];
+
 fn main() {
+    let words: Vec<String> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [role, mib] = &words[..]
+        && role == "balloon"
+    {
+        return balloon::rise_and_fall(mib.parse().expect("a peak is in MiB"));
+    }
     let cluster = up("");
     let version = Running::start(cluster.program(nats_server()).arg("--version")).finish().ok();
     println!("{}, isolation {}", version.trim(), cluster.json("nodes")["nodes"][0]["isolation"]);
     println!("{:<52} {:>9} {:>9} {:>9}  runs", "", "median", "least", "most");
+    drop(cluster);
+    PARTS.iter().filter(|(name, _)| words.is_empty() || words.contains(&name.to_string())).for_each(|(_, part)| part());
+}
 
+fn speed() {
+    let cluster = up("");
     let per_second = |time: Duration| f64::from(TASKS) / time.as_secs_f64();
     report("2,000 x true on 8 slots, tasks a second", 5, || per_second(array(&cluster, TASKS)));
     let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 true");
@@ -34,7 +53,6 @@ fn main() {
         let cluster = up(&format!("--heartbeat {heartbeat}"));
         report(&format!("200 x true with a heartbeat of {heartbeat}, ms"), 9, || millis(array(&cluster, 200)));
     }
-    capacity();
     report("up to first task done, ms", 9, || {
         let cluster = Cluster::new(NEAP);
         millis(time(|| (cluster.neap("up").ok(), cluster.neap("run -- true").ok())))
@@ -96,7 +114,11 @@ fn millis(time: Duration) -> f64 {
 }
 
 fn report(name: &str, runs: usize, measure: impl FnMut() -> f64) {
-    let mut figures: Vec<f64> = std::iter::repeat_with(measure).take(runs).collect();
+    tabulate(name, std::iter::repeat_with(measure).take(runs).collect());
+}
+
+fn tabulate(name: &str, mut figures: Vec<f64>) {
+    let runs = figures.len();
     figures.sort_by(f64::total_cmp);
     println!("{name:<52} {:>9.1} {:>9.1} {:>9.1}  {runs:>4}", figures[runs / 2], figures[0], figures[runs - 1]);
 }

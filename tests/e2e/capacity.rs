@@ -23,14 +23,9 @@ fn last_event(cluster: &Cluster, kind: &str) -> Value {
 
 #[test]
 fn the_guide_to_sharing_a_machine_works_as_written() {
-    let guide = include_str!("../../docs/share-a-machine.md");
-    let commands: String = guide.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    let printed = Cluster::new(NEAP).shell(&format!("set -e\n{commands}")).ok();
-    for expected in
-        ["while its command runs", "released backup", "node-1 is drained", "more cache for the database", "preempted"]
-    {
-        assert!(printed.contains(expected), "{expected:?} is not in:\n{printed}");
-    }
+    let expected =
+        ["while its command runs", "released backup", "node-1 is drained", "more cache for the database", "preempted"];
+    follow_guide(include_str!("../../docs/share-a-machine.md"), &expected);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod isolation;
 mod local_cluster;
 mod logs;
 mod recovery;
+mod resize;
 mod run;
 mod services;
 mod wire;
@@ -24,6 +25,14 @@ fn up(options: &str) -> Cluster {
     let cluster = Cluster::new(NEAP);
     cluster.neap(&format!("up --cpu 4 --mem 2G --yield off {options}")).ok();
     cluster
+}
+
+/// Runs the shell blocks of a page, which must print each of `expected`.
+fn follow_guide(guide: &str, expected: &[&str]) {
+    let commands: String = guide.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let printed = Cluster::new(NEAP).shell(&format!("set -e\nexec 2>&1\n{commands}"));
+    let missing = expected.iter().find(|words| !printed.stdout.contains(**words));
+    assert_eq!((printed.code, missing), (Some(0), None), "{}", printed.stdout);
 }
 
 /// Picks fields of an object, to compare them all at once.

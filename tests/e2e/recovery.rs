@@ -40,6 +40,7 @@ fn containers_outlive_the_agent_and_an_exit_in_its_absence_is_reported() {
     cluster.neap(&format!("wait {finished}")).ok();
     let (running, exiting) = (counted("exec sleep 1000"), counted(&format!("{UNTIL_GO}; echo bye; exit 7")));
     let pids = [cluster.started(&running), cluster.started(&exiting)];
+    cluster.neap(&format!("resize {running} --mem 150M --cpu 0.5")).ok();
     let before = cluster.task(&running);
 
     // With the supervisor paused, the agent stays dead until the task has exited.

@@ -32,11 +32,14 @@ fn a_task_gets_a_clean_environment_with_what_was_asked_for() {
         let printed = cluster.shell(&format!("SECRET=s LANG=C neap run {options} -- env")).ok();
         printed.lines().map(|line| line.split('=').next().unwrap().to_owned()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(names(""), "HOME LANG NEAP_ATTEMPT NEAP_INDEX NEAP_JOB NEAP_NODE NEAP_SIZE_FILE PATH USER");
+    assert_eq!(
+        names(""),
+        "HOME LANG NEAP_ATTEMPT NEAP_INDEX NEAP_JOB NEAP_NODE NEAP_NODE_SOCKET NEAP_SIZE_FILE PATH USER"
+    );
     assert!(names("--env SECRET").contains("SECRET") && names("--env-all").contains("SECRET"));
 
     let script = r#"echo "$A $NEAP_JOB $NEAP_INDEX $NEAP_ATTEMPT $NEAP_NODE"; cat "$NEAP_SIZE_FILE" -"#;
-    let expected = "x=$(y) 4 0 1 node-1\n{\"cpu_millis\":1000,\"mem_bytes\":268435456,\"resources\":{}}";
+    let expected = "x=$(y) 4 0 1 node-1\n{\"cpu_millis\":1000,\"mem_bytes\":268435456,\"resources\":{}}\n";
     assert_eq!(cluster.run("--env A=x=$(y)", script).ok(), expected);
 }
 

@@ -4,7 +4,7 @@ use std::{cell::RefCell, time::Duration};
 
 use neap_bus::{Bus, Fault, Journal};
 use neap_messages::{
-    Code, EventSeq, LinePage, NodeName, Refusal, Revision, Token,
+    Code, EventSeq, JobRef, LinePage, NodeName, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
     capacity::Impact,
     command::{Action, Caller, Command, Receipt},
@@ -55,6 +55,8 @@ impl Desk {
             ToAdmin::Submit(submit) => answer!(self.submit(caller, submit)),
             ToAdmin::Upload(upload) => answer!(self.uploads.put(&caller.name, upload)),
             ToAdmin::Cancel(cancel) => answer!(self.cancel(caller, cancel)),
+            ToAdmin::Resize(resize) => answer!(self.resize(caller, resize)),
+            ToAdmin::ResizeSelf(resize) => answer!(self.resize_self(from.name.into(), resize.0)),
             ToAdmin::Jobs(jobs) => answer!(self.read(|books| Ok(books.jobs(caller, &jobs)))),
             ToAdmin::Status(status) => answer!(self.status(caller, status)),
             ToAdmin::Wait(wait) => answer!(self.wait(caller, wait)),
@@ -96,16 +98,43 @@ impl Desk {
 
     async fn submit(&self, caller: &Caller, submit: admin::Submit) -> Result<admin::Submitted, Refusal> {
         submit.job.work.validate()?;
-        let work = submit.job.work.clone();
+
         let receipt = self.command(caller, submit.request, Action::Submit { job: submit.job }).await?;
         let id = receipt.job.ok_or_else(|| Code::Invalid.because("the scheduler named no job"))?;
-        Ok(admin::Submitted { id, warnings: self.books.borrow().warnings(&work) })
+        // The job is in, so nothing may fail from here on.
+        let warnings = self.read(|books| Ok(books.warnings(books.ledger().job(id)?))).await.unwrap_or_default();
+        Ok(admin::Submitted { id, warnings })
     }
 
     async fn cancel(&self, caller: &Caller, cancel: admin::Cancel) -> Result<admin::Cancelled, Refusal> {
         let job = self.read(|books| books.find_to_cancel(caller, &cancel.job)).await?;
         let receipt = self.command(caller, cancel.request, Action::Cancel { job, tasks: cancel.tasks }).await?;
         Ok(admin::Cancelled { id: receipt.job.unwrap_or(job), tasks: receipt.tasks })
+    }
+
+    async fn resize(&self, caller: &Caller, resize: admin::Resize) -> Result<admin::Resized, Refusal> {
+        let admin::Resize { request, job, index, resizing, wait } = resize;
+        let job = self.read(|books| Ok(books.find(caller, &job)?.id)).await?;
+        let receipt = self.command(caller, request, Action::Resize { job, index, resizing }).await?;
+        let look = |books: &Books| {
+            books.resized(books.ledger().job(receipt.job.unwrap_or(job))?, index, &resizing, receipt.tasks)
+        };
+        self.read(look).await?;
+        let is_over = |_: &Revision| !look(&self.books.borrow()).is_ok_and(|resized| resized.unapplied > 0);
+        _ = timeout(wait.min(LONGEST_WAIT).duration(), self.revision.subscribe().wait_for(is_over)).await;
+        look(&self.books.borrow())
+    }
+
+    /// A node may speak for the owner of a task that it runs, and only about that task.
+    async fn resize_self(&self, node: NodeName, resize: admin::Resize) -> Result<admin::Resized, Refusal> {
+        let owner = |books: &Books| match (&resize.job, resize.index) {
+            (JobRef::Id(id), Some(index)) if books.host_of(books.ledger().job(*id)?, index) == Some(&node) => {
+                Ok(Caller { name: books.ledger().job(*id)?.owner.clone(), operator: false })
+            }
+            _ => Err(Code::Denied.because(format!("that task does not run on {node}"))),
+        };
+        let owner = self.read(owner).await?;
+        self.resize(&owner, resize).await
     }
 
     async fn node(&self, node: &NodeName) -> Result<NodeView, Refusal> {

@@ -54,6 +54,8 @@ pub enum Command {
     Logs(jobs::LogsArgs),
     /// Cancel jobs or single tasks
     Cancel(jobs::CancelArgs),
+    /// Change the size of tasks, running or not
+    Resize(jobs::ResizeArgs),
     /// Explain why a job waits, or why it ended
     Why(show::WhyArgs),
     /// List the nodes, with what they offer and use

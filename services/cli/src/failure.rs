@@ -58,7 +58,7 @@ impl Failure {
 }
 
 impl From<Refusal> for Failure {
-    fn from(Refusal { code, message }: Refusal) -> Self {
+    fn from(Refusal { code, message, .. }: Refusal) -> Self {
         Self { code: json!(code), message, exit: if code == Code::Unavailable { exit::BROKEN } else { exit::FAILED } }
     }
 }

@@ -61,6 +61,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Submit(args) => block_on(jobs::submit(global, &args)),
         Command::Wait(args) => connected(global, async |client| jobs::wait(client, &args).await),
         Command::Cancel(args) => connected(global, async |client| jobs::cancel(client, &args).await),
+        Command::Resize(args) => block_on(jobs::resize(global, &args)),
         Command::Logs(args) => connected(global, async |client| jobs::logs(client, &args).await),
         Command::Ps(args) => connected(global, async |client| show::ps(client, &args).await),
         Command::Status(args) => connected(global, async |client| show::status(client, &args).await),

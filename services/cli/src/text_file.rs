@@ -7,6 +7,35 @@ use std::{
 };
 
 use neap_messages::{Code, Memory, Refusal};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+const TOML_BYTES: usize = 1 << 20;
+
+/// `true` or `false`, or as on the command line, `"on"` or `"off"`.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub struct Switch(pub bool);
+
+impl<'de> Deserialize<'de> for Switch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::Boolean(value) => Ok(Self(value)),
+            toml::Value::String(word) if word == "on" || word == "off" => Ok(Self(word == "on")),
+            other => Err(de::Error::custom(format!("{other} is not a switch: write true or false"))),
+        }
+    }
+}
+
+pub fn read_toml<T: de::DeserializeOwned>(path: &Path) -> Result<T, Refusal> {
+    let text = read(path, TOML_BYTES)?;
+    toml::from_str(&text).map_err(|error| {
+        let line = error.span().map_or(1, |span| line_at(&text, span.start));
+        Code::Invalid.because(format!("line {line} of {}: {}", path.display(), error.message()))
+    })
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
 
 /// UTF-8, or UTF-16 with a byte order mark. `-` is standard input.
 pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
@@ -26,7 +55,7 @@ pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         None => Ok(text.into_owned()),
         Some(at) => {
-            let line = text[..at].matches('\n').count() + 1;
+            let line = line_at(&text, at);
             Err(Code::Invalid.because(format!("line {line} of {name} is not UTF-8 text: save the file as UTF-8")))
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use neap_messages::{Class, Exit, NodeName, Resources, Start, TaskIndex, codec};
+use neap_messages::{Class, Exit, NodeName, Resources, Start, TaskIndex, codec, resize::SizeChange};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -27,6 +27,8 @@ pub struct Outcome {
     pub size: Resources,
     pub start: Option<Start>,
     pub exit: Exit,
+    /// Its range, in a form that can be a row.
+    pub range: SizeChange,
 }
 
 impl History {

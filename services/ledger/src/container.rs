@@ -1,9 +1,9 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
-use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Generation, NodeName, Reason, Resources, Start, Timestamp, Version,
-};
+use neap_messages::{AskId, Attempt, Class, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::Sizes;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Container {
@@ -14,8 +14,10 @@ pub struct Container {
     /// The node's generation at the last change that the node must hear of.
     pub generation: Generation,
     pub class: Class,
-    pub version: Version,
+
     pub sizes: Sizes,
+    /// The session and number of the report that `sizes` last took in. An older one may still arrive.
+    pub reported: (Generation, u64),
     pub start: Option<Start>,
     /// Why it has been told to stop.
     pub stop: Option<Reason>,
@@ -23,23 +25,9 @@ pub struct Container {
     pub preempt_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sizes {
-    /// What its master asked for.
-    pub wanted: Resources,
-    /// What the scheduler has told the node to give it.
-    pub granted: Resources,
-    /// What the node enforces.
-    pub applied: Resources,
-}
-
-impl Sizes {
-    pub fn all(size: &Resources) -> Self {
-        Self { wanted: size.clone(), granted: size.clone(), applied: size.clone() }
-    }
-
-    /// What the node's books hold for it: the most that the node may be enforcing.
-    pub fn charge(&self) -> Resources {
-        self.granted.join(&self.applied)
+impl Container {
+    /// Whether it waits for a planner to grant an increase.
+    pub fn is_growing(&self) -> bool {
+        self.stop.is_none() && self.sizes.wants_more()
     }
 }

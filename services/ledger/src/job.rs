@@ -5,8 +5,10 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use neap_messages::{
-    Ask, AskId, ContainerId, Counts, Generation, Indices, JobId, JobSpec, NodeName, State, TaskIndex, Timestamp,
-    UserName, master::Tenure,
+    Ask, AskId, ContainerId, Counts, Generation, Indices, JobId, JobSpec, Memory, NodeName, Reason, Resources, State,
+    TaskIndex, Timestamp, UserName,
+    master::Tenure,
+    resize::{SizeChange, SizeRange},
 };
 use serde::{Deserialize, Serialize};
 
@@ -31,11 +33,26 @@ pub struct Job {
     pub undecided: Indices,
     /// Tasks that have been started, or have failed to start, at least once.
     pub attempted: Indices,
+    /// How the whole job has been resized. It is kept apart from the asks, since one of those may still be on its way.
+    pub resized: SizeChange,
+    /// Unfinished tasks whose size is not that of their ask.
+    pub exceptions: BTreeMap<TaskIndex, Exception>,
+    /// The most that any finished attempt used.
+    pub peak: Option<Resources>,
+    /// A task was stopped before its end, so it might have come to use more.
+    pub cut_short: bool,
     running: Indices,
     succeeded: Indices,
     failed: Indices,
     cancelled: Indices,
     archive: Archive,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub resized: SizeChange,
+    /// What an earlier attempt turned out to need. An elastic task starts with that.
+    pub needs: Memory,
 }
 
 /// An ask, and how far it has been met.
@@ -86,6 +103,10 @@ impl Job {
             tasks: BTreeMap::new(),
             undecided: Indices::default(),
             attempted: Indices::default(),
+            resized: SizeChange::default(),
+            exceptions: BTreeMap::new(),
+            peak: None,
+            cut_short: false,
             running: Indices::default(),
             succeeded: Indices::default(),
             failed: Indices::default(),
@@ -171,6 +192,29 @@ impl Job {
         self.asks.get(&ask).is_some_and(|standing| standing.waiting.contains(index)) && self.turn(index) == turn
     }
 
+    /// The ask that a task belongs to, or will.
+    pub fn ask_of(&self, index: TaskIndex) -> &Ask {
+        let standing = self.asks.values().find(|standing| standing.ask.tasks.contains(index));
+        standing.map_or(&self.spec.work, |standing| &standing.ask)
+    }
+
+    pub fn range(&self, ask: &Ask, index: TaskIndex) -> SizeRange {
+        let own = self.exceptions.get(&index).map(|exception| exception.resized).unwrap_or_default();
+        ask.size.with(&self.resized.then(&own))
+    }
+
+    /// The size with which the task's next container is placed.
+    pub fn first_size(&self, ask: &Ask, index: TaskIndex) -> Resources {
+        let mem = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
+        self.range(ask, index).clamp(&Resources { mem, ..Resources::default() })
+    }
+
+    /// Of one task, or of all.
+    pub fn containers(&self, index: Option<TaskIndex>) -> impl Iterator<Item = ContainerId> + '_ {
+        let indices = index.map_or(TaskIndex(0)..=TaskIndex(u32::MAX), |index| index..=index);
+        self.tasks.range(indices).filter_map(|(index, _)| self.container_of(*index))
+    }
+
     pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {
         match self.tasks.get(&index)?.stage {
             Stage::Placed(container) => Some(container),
@@ -211,6 +255,13 @@ impl Job {
 
     pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome) {
         self.attempted.insert(index);
+        if let Some(needs) = outcome.exit.needs {
+            let known = &mut self.exceptions.entry(index).or_default().needs;
+            *known = needs.max(*known);
+        }
+        if let Some(peak) = &outcome.exit.peak {
+            self.peak = Some(self.peak.take().unwrap_or_default().join(peak));
+        }
         self.task(index).history.record(node, outcome);
     }
 
@@ -232,6 +283,8 @@ impl Job {
     pub(crate) fn finish(&mut self, index: TaskIndex, state: State) {
         let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
         self.archive.put(index, &task.history);
+        self.exceptions.remove(&index);
+        self.cut_short |= task.history.last.is_none_or(|last| last.exit.reason != Reason::Exited);
         self.undecided.remove(index);
         self.running.remove(index);
         match state {
@@ -266,6 +319,7 @@ impl Job {
         if concluded {
             self.ended = Some(time);
             self.asks.clear();
+            self.exceptions.clear();
         }
         concluded
     }

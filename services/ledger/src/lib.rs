@@ -12,6 +12,7 @@ mod job;
 mod node;
 mod record;
 mod replica;
+mod sizes;
 mod stored;
 
 use std::{
@@ -20,11 +21,12 @@ use std::{
 };
 
 use neap_messages::{
-    Code, ContainerId, EventSeq, JobId, NodeName, Refusal, Timestamp, Token,
+    Code, ContainerId, EventSeq, JobId, Memory, NodeName, Refusal, Timestamp, Token,
     capacity::Tenant,
     codec,
     command::{Command, Receipt},
     event::Event,
+    planner::Waiter,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -32,12 +34,13 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::{
     archive::{History, Outcome},
-    container::{Container, Sizes},
-    fit::fit,
+    container::Container,
+    fit::{Need, Rank},
     job::{Job, Stage, Standing, Task},
-    node::Node,
+    node::{Node, Reserved},
     record::Record,
     replica::{Draft, Replica},
+    sizes::Sizes,
     stored::{FORMAT, StoreError},
 };
 
@@ -65,6 +68,9 @@ struct Index {
     /// Jobs with a task that could be placed if there were room: highest priority first, then oldest.
     placeable: BTreeSet<(Reverse<i32>, JobId)>,
     need_master: BTreeSet<JobId>,
+    /// Containers that wait for an increase: highest rank first, then oldest.
+    growing: BTreeSet<(Reverse<Rank>, ContainerId)>,
+    reservations: BTreeSet<(JobId, Option<NodeName>)>,
     receipts: BTreeMap<Token, Receipt>,
     finished_tasks: u64,
 }
@@ -111,15 +117,16 @@ impl Ledger {
         &self.containers
     }
 
-    /// The containers on a node that have not been told to stop.
-    pub fn tenants(&self, node: &Node) -> Vec<Tenant> {
+    /// The containers on a node that have not been told to stop. `used` gives their measured memory.
+    pub fn tenants(&self, node: &Node, used: impl Fn(ContainerId) -> Option<Memory>) -> Vec<Tenant> {
         let staying =
             node.containers.values().map(|id| &self.containers[id]).filter(|container| container.stop.is_none());
         let tenant = |container: &Container| Tenant {
             id: container.id,
             attempt: container.attempt,
             priority: self.jobs[&container.attempt.job].spec.priority,
-            size: container.sizes.charge(),
+            size: container.sizes.charge().clone(),
+            least: container.sizes.range().tightest(container.sizes.charge(), used(container.id)),
         };
         staying.map(tenant).collect()
     }
@@ -127,6 +134,26 @@ impl Ledger {
     /// The jobs that have a task to place: highest priority first, then oldest.
     pub fn placeable(&self) -> impl Iterator<Item = &Job> {
         self.index.placeable.iter().map(|(_, id)| &self.jobs[id])
+    }
+
+    /// The containers that wait for an increase: highest rank first, then oldest.
+    pub fn growing(&self) -> impl Iterator<Item = (Rank, &Container)> {
+        self.index.growing.iter().map(|(rank, id)| (rank.0, &self.containers[id]))
+    }
+
+    /// The nodes that have a reservation: for one job, or for any.
+    pub fn reserved_nodes(&self, job: Option<JobId>) -> impl Iterator<Item = &Node> {
+        let from = self.index.reservations.range((job.unwrap_or_default(), None)..);
+        let of_job = from.take_while(move |(found, _)| job.is_none_or(|job| job == *found));
+        of_job.flat_map(|(_, node)| node).map(|node| &self.nodes[node])
+    }
+
+    pub fn reservation_of(&self, waiter: Waiter) -> Option<&Node> {
+        let is_its = |node: &&Node| node.reserved.as_ref().is_some_and(|reserved| reserved.waiter == waiter);
+        match waiter {
+            Waiter::Task { job, .. } => self.reserved_nodes(Some(job)).find(is_its),
+            Waiter::Increase { container } => Some(&self.nodes[&self.containers.get(&container)?.node]).filter(is_its),
+        }
     }
 
     /// The jobs that wait for a decision from their master.
@@ -147,6 +174,10 @@ impl Ledger {
 
     pub fn last_job(&self) -> JobId {
         self.last_job
+    }
+
+    pub fn last_container(&self) -> ContainerId {
+        self.last_container
     }
 
     pub fn last_event(&self) -> EventSeq {
@@ -176,11 +207,20 @@ impl Ledger {
         }
         for container in self.containers.values() {
             self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(container);
+            self.index.growing.extend(Index::growth_key(container, &self.jobs));
         }
+        let reserved =
+            self.nodes.values().filter_map(|node| Some((node.reserved.as_ref()?.job, Some(node.name.clone()))));
+        self.index.reservations = reserved.collect();
     }
 }
 
 impl Index {
+    fn growth_key(container: &Container, jobs: &BTreeMap<JobId, Job>) -> Option<(Reverse<Rank>, ContainerId)> {
+        let rank = || Reverse(Rank::of(container, &jobs[&container.attempt.job]));
+        container.is_growing().then(|| (rank(), container.id))
+    }
+
     fn file(&mut self, job: &Job) {
         fn include<T: Ord>(set: &mut BTreeSet<T>, member: T, included: bool) {
             _ = if included { set.insert(member) } else { set.remove(&member) };

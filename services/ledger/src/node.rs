@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    ContainerId, Generation, NodeName, Resources, Token,
+    ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
     capacity::{Drain, Supply, Terms},
     node::{NodeState, Profile, Session},
+    planner::Waiter,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Container;
+use crate::{Container, Rank};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -28,13 +29,27 @@ pub struct Node {
     pub directed: Generation,
     /// Why it is given no work for now.
     pub set_aside: Option<String>,
+    pub reserved: Option<Reserved>,
     #[serde(skip)]
     pub(crate) capacity: Resources,
     #[serde(skip)]
     pub allocated: Resources,
+    /// What its paused containers hold beyond their sizes.
+    #[serde(skip)]
+    pub overshoot: Memory,
     /// Its containers, by the generation at which each last changed.
     #[serde(skip)]
     pub containers: BTreeMap<Generation, ContainerId>,
+}
+
+/// What becomes free on a node is kept for one waiter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reserved {
+    pub waiter: Waiter,
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub rank: Rank,
+    pub wants: Resources,
 }
 
 impl Node {
@@ -51,7 +66,12 @@ impl Node {
     }
 
     pub fn free(&self) -> Resources {
-        self.capacity().minus(&self.allocated)
+        self.capacity().minus(&self.allocated).minus(&Resources::new(Cpu(0), self.overshoot))
+    }
+
+    /// What its reservation holds so far.
+    pub fn kept(&self) -> Resources {
+        self.reserved.as_ref().map(|reserved| reserved.wants.meet(&self.free())).unwrap_or_default()
     }
 
     /// Whether messages of `session` speak for this node.
@@ -65,12 +85,14 @@ impl Node {
     }
 
     pub(crate) fn host(&mut self, container: &Container) {
-        self.allocated += &container.sizes.charge();
+        self.allocated += container.sizes.charge();
+        self.overshoot.0 += container.sizes.overshoot().0;
         self.containers.insert(container.generation, container.id);
     }
 
     pub(crate) fn release(&mut self, container: &Container) {
-        self.allocated -= &container.sizes.charge();
+        self.allocated -= container.sizes.charge();
+        self.overshoot.0 -= container.sizes.overshoot().0;
         self.containers.remove(&container.generation);
     }
 }

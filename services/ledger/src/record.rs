@@ -1,12 +1,14 @@
 //! The journal's vocabulary. A record states a decision that has been checked; applying one cannot fail.
 
 use neap_messages::{
-    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Start, TaskIndex, Timestamp, Token,
-    UserName,
+    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Resources, Start, TaskIndex, Timestamp,
+    Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
     master::Tenure,
     node::Profile,
+    planner::Reservation,
+    resize::{Applied, SizeChange},
 };
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +106,34 @@ pub enum Record {
         job: JobId,
         ask: AskId,
         index: TaskIndex,
+        node: NodeName,
+    },
+    /// For one task, or for all. `by` is `None` for the job's master.
+    Resized {
+        job: JobId,
+        index: Option<TaskIndex>,
+        size: SizeChange,
+        by: Option<UserName>,
+    },
+    /// Those that still wait for `size` stay as they are.
+    ResizeWithdrawn {
+        job: JobId,
+        index: Option<TaskIndex>,
+        size: SizeChange,
+        by: Option<UserName>,
+    },
+    Grown {
+        container: ContainerId,
+        size: Resources,
+    },
+    Applied {
+        container: ContainerId,
+        applied: Applied,
+        report: u64,
+    },
+    /// Takes the place of any other on the node. It ends by itself once its waiter is served, or cannot be there.
+    Reserved(Reservation),
+    Unreserved {
         node: NodeName,
     },
     Started {

@@ -37,6 +37,7 @@ impl StreamHandler<Envelope<ToMaster>> for MasterActor {
             ToMaster::Warn(warning) => {
                 debug!("task {}/{} is due to be preempted at {:?}", warning.job, warning.index, warning.deadline)
             }
+            ToMaster::Resized(resized) => debug!("task {}/{} has {}", resized.job, resized.index, resized.size),
             // The next brief says how things stand, if the job still needs anything.
             ToMaster::Refuse(refused) => info!("orders for job {} were refused: {}", refused.job, refused.refusal),
         }

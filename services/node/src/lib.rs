@@ -9,6 +9,7 @@ pub mod keeper;
 pub mod local;
 pub mod machine;
 pub mod protocol;
+pub mod sizing;
 
 mod dir;
 mod fault;

@@ -3,12 +3,23 @@
 use std::{io, path::Path};
 
 use neap_messages::{
-    Code, HoldName, Millis, Refusal, Reply, Resources,
+    Code, HoldName, Millis, NodeName, Refusal, Reply, Resources, Token,
+    admin::Resized,
     capacity::{Change, Grace, Impact},
+    resize::Resizing,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{dir::connect, protocol};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Addressed {
+    /// The agent of any other node refuses.
+    #[serde(default)]
+    pub node: Option<NodeName>,
+    #[serde(flatten)]
+    pub request: Request,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -18,6 +29,13 @@ pub enum Request {
     Hold(Claim),
     Release {
         name: HoldName,
+    },
+    /// For the task that the asking process belongs to. The agent passes it on to admin, so this one needs the bus.
+    Resize {
+        request: Token,
+        resizing: Resizing,
+        #[serde(rename = "wait_ms")]
+        wait: Millis,
     },
 }
 
@@ -40,10 +58,11 @@ pub enum Answer {
     Waiting,
     Held,
     Released,
+    Resized(Box<Resized>),
 }
 
 /// An agent that is not there is a refusal with the code `Unavailable`.
-pub async fn ask(socket: &Path, request: Request) -> Result<Answer, Refusal> {
+pub async fn ask(socket: &Path, request: Addressed) -> Result<Answer, Refusal> {
     let stream = connect(socket).map_err(|fault| {
         let code = if fault.cause.kind() == io::ErrorKind::PermissionDenied { Code::Denied } else { Code::Unavailable };
         code.because(format!("the node's agent is out of reach: {fault}"))

@@ -3,11 +3,12 @@
 use std::{io, sync::Arc};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, JobId, Launch, Reason, Resources,
+    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Reason, Resources,
     capacity::{Bandwidth, Yielding},
     codec,
     logs::Streams,
-    node::{Isolation, Status, Usage},
+    node::{Grant, Isolation, Status, Usage},
+    resize::Applied,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -28,6 +29,11 @@ pub enum ToKeeper {
     Stop {
         id: ContainerId,
         reason: Reason,
+        note: Option<String>,
+    },
+    Resize {
+        id: ContainerId,
+        grant: Grant,
     },
     /// Its end is in the journal.
     Forget {
@@ -52,7 +58,7 @@ pub struct Order {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
-    pub size: Resources,
+    pub grant: Grant,
     pub launch: Arc<Launch>,
     pub line: Option<String>,
 }
@@ -69,6 +75,10 @@ pub enum FromKeeper {
         id: ContainerId,
         status: Status,
     },
+    Sized {
+        id: ContainerId,
+        applied: Applied,
+    },
     Measured {
         containers: Vec<Usage>,
         machine: Option<Reading>,
@@ -83,18 +93,37 @@ pub struct Kept {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
-    pub size: Resources,
+    /// The latest that the keeper was given.
+    pub grant: Grant,
+    pub applied: Applied,
     /// `None` while it is starting.
     pub status: Option<Status>,
 }
 
-/// Limits on all the containers together. `None` is the whole machine.
+impl Kept {
+    pub fn new(&Order { id, attempt, priority, ref grant, .. }: &Order) -> Self {
+        let applied = Applied::new(grant.version, grant.size.clone());
+        Self { id, attempt, priority, grant: grant.clone(), applied, status: None }
+    }
+}
+
+/// Limits on all the containers together. A CPU limit of `None` is the whole machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restraint {
     pub capacity: Option<Cpu>,
     pub yields: bool,
     /// What the machine's other programs leave.
     pub left: Option<Cpu>,
+    pub mem_capacity: Memory,
+    pub mem_offered: Memory,
+    pub squeeze: Squeeze,
+}
+
+/// What the node wants back from its elastic containers, as far as they can spare it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Squeeze {
+    pub cpu: bool,
+    pub mem: bool,
 }
 
 /// Use at one moment.

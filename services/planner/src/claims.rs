@@ -1,9 +1,14 @@
 //! Proposals in flight: the overlay between what the replica shows and what this planner expects.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use neap_ledger::Ledger;
-use neap_messages::{AskId, Indices, JobId, Moment, Resources, Revision, Token, planner::Place};
+use neap_messages::{
+    AskId, ContainerId, Indices, JobId, Moment, NodeName, Resources, Revision, Token, planner::Proposal,
+};
 
 use crate::room::Room;
 
@@ -14,6 +19,9 @@ const LOST_AFTER: Duration = Duration::from_secs(1);
 pub struct Claims {
     flights: Vec<Flight>,
     tasks: BTreeMap<(JobId, AskId), Indices>,
+    growing: BTreeSet<ContainerId>,
+    /// Nodes on which a reservation is being made or dropped.
+    reserving: BTreeSet<NodeName>,
 }
 
 struct Flight {
@@ -25,7 +33,8 @@ struct Flight {
 }
 
 pub struct Claim {
-    pub place: Place,
+    pub proposal: Proposal,
+    pub node: NodeName,
     pub size: Resources,
 }
 
@@ -38,9 +47,23 @@ impl Claims {
         self.tasks.get(&(job, ask))
     }
 
+    pub fn is_growing(&self, container: ContainerId) -> bool {
+        self.growing.contains(&container)
+    }
+
+    pub fn is_reserving(&self, node: &NodeName) -> bool {
+        self.reserving.contains(node)
+    }
+
     pub fn add(&mut self, batch: Token, sent: Moment, claims: Vec<Claim>) {
-        for Claim { place, .. } in &claims {
-            self.tasks.entry((place.job, place.ask)).or_default().insert(place.index);
+        for Claim { proposal, node, .. } in &claims {
+            _ = match proposal {
+                Proposal::Place(place) => self.tasks.entry((place.job, place.ask)).or_default().insert(place.index),
+                Proposal::Grow(grow) => self.growing.insert(grow.container),
+                Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => {
+                    self.reserving.insert(node.clone())
+                }
+            };
         }
         self.flights.push(Flight { batch, sent, decided: None, claims });
     }
@@ -58,9 +81,16 @@ impl Claims {
         let before = self.count();
         for flight in &mut self.flights {
             let over = flight.decided.map_or(now.since(flight.sent) >= LOST_AFTER, |decided| decided <= revision);
-            for Claim { place, size } in flight.claims.extract_if(.., |claim| over || !waits(ledger, &claim.place)) {
-                room.release(ledger, &place.node, &size);
-                self.tasks.entry((place.job, place.ask)).and_modify(|tasks| _ = tasks.remove(place.index));
+            let settled = flight.claims.extract_if(.., |claim| over || !is_open(ledger, &claim.proposal));
+            for Claim { proposal, node, size } in settled {
+                room.release(ledger, &node, &size);
+                _ = match proposal {
+                    Proposal::Place(place) => {
+                        self.tasks.get_mut(&(place.job, place.ask)).is_some_and(|tasks| tasks.remove(place.index))
+                    }
+                    Proposal::Grow(grow) => self.growing.remove(&grow.container),
+                    Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => self.reserving.remove(&node),
+                };
             }
         }
         self.flights.retain(|flight| !flight.claims.is_empty());
@@ -69,6 +99,17 @@ impl Claims {
     }
 }
 
-fn waits(ledger: &Ledger, place: &Place) -> bool {
-    ledger.jobs().get(&place.job).is_some_and(|job| job.awaits(place.ask, place.index, place.turn))
+/// Whether the ledger has yet to show that the proposal was carried out, or overtaken.
+fn is_open(ledger: &Ledger, proposal: &Proposal) -> bool {
+    match proposal {
+        Proposal::Place(place) => {
+            ledger.jobs().get(&place.job).is_some_and(|job| job.awaits(place.ask, place.index, place.turn))
+        }
+        Proposal::Grow(grow) => {
+            ledger.containers().get(&grow.container).is_some_and(|container| container.sizes.version() == grow.version)
+        }
+        Proposal::Reserve(reservation) => ledger.reservation_of(reservation.waiter).is_none(),
+        Proposal::Unreserve(reservation) => ledger.reservation_of(reservation.waiter).is_some(),
+        Proposal::Unknown => false,
+    }
 }

@@ -6,11 +6,13 @@
 mod actor;
 mod claims;
 mod plan;
+mod reserve;
 mod room;
+mod round;
 
 use std::time::Duration;
 
 pub use crate::{actor::PlannerActor, plan::Planner};
 
 /// How often a core wants [`Planner::tick`].
-pub const TICK: Duration = Duration::from_millis(250);
+pub const TICK: Duration = Duration::from_millis(100);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_ledger::{Ledger, fit};
-use neap_messages::{Ask, Cpu, Memory, NodeName, Resources, node::NodeState};
+use neap_ledger::{Ledger, Need};
+use neap_messages::{Cpu, Memory, NodeName, Resources, node::NodeState, resize::SizeRange};
 
 #[derive(Default)]
 pub struct Room {
@@ -41,30 +41,30 @@ impl Room {
 
     /// Whether any node has room for the smallest task there can be.
     pub fn any(&self) -> bool {
-        self.by_free.last().is_some_and(|(cpu, _, _)| *cpu >= Ask::SMALLEST.cpu)
+        self.by_free.last().is_some_and(|(cpu, _, _)| *cpu >= SizeRange::SMALLEST.cpu)
     }
 
     /// The fullest node that fits, which keeps large gaps open for large tasks.
-    pub fn find(&self, ledger: &Ledger, ask: &Ask) -> Option<NodeName> {
+    pub fn find(&self, ledger: &Ledger, need: &Need) -> Option<NodeName> {
         let fits = |name: &NodeName| {
-            ledger.nodes().get(name).is_some_and(|node| fit(ask, node, self.claimed_on(name)).is_ok())
+            ledger.nodes().get(name).is_some_and(|node| need.fit(node, self.claimed_on(name)).is_ok())
         };
-        if let Some(wanted) = &ask.node {
+        if let Some(wanted) = need.node {
             return fits(wanted).then(|| wanted.clone());
         }
-        let mut rest = self.by_free.range((ask.size.cpu, ask.size.mem, None)..);
+        let mut rest = self.by_free.range((need.size.cpu, need.size.mem, None)..);
         loop {
             let (cpu, mem, name) = rest.next()?;
-            if *mem < ask.size.mem {
+            if *mem < need.size.mem {
                 // Skip the others that have this much CPU and too little memory.
-                rest = self.by_free.range((*cpu, ask.size.mem, None)..);
+                rest = self.by_free.range((*cpu, need.size.mem, None)..);
             } else if name.as_ref().is_some_and(fits) {
                 return name.clone();
             }
         }
     }
 
-    fn claimed_on(&self, node: &NodeName) -> &Resources {
+    pub fn claimed_on(&self, node: &NodeName) -> &Resources {
         static NOTHING: Resources = Resources::new(Cpu(0), Memory(0));
         self.claimed.get(node).unwrap_or(&NOTHING)
     }

@@ -31,6 +31,7 @@ pub(crate) struct Control {
     pub replies: BTreeMap<String, Result<Receipt, Refusal>>,
     pub answers: Vec<Answer>,
     pub warnings: Vec<Warning>,
+    pub told_master: Vec<ToMaster>,
 }
 
 #[derive(Default)]
@@ -72,7 +73,8 @@ impl Control {
     pub fn new(network: &mut Network) -> Self {
         let mut books = Books::new(neap_admin::Settings { snapshot_every: 50 });
         books.follow(&Entry::CaughtUp).expect("nothing has been read yet");
-        let (settings, store, schedulers, planners, events, replies, answers, warnings) = Default::default();
+        let (settings, store, schedulers, planners, events, replies, answers, warnings, told_master) =
+            Default::default();
         Self {
             settings,
             store,
@@ -84,6 +86,7 @@ impl Control {
             replies,
             answers,
             warnings,
+            told_master,
         }
     }
 
@@ -125,16 +128,14 @@ impl Control {
                     }),
                 }
             }
-            Role::Master => {
-                let message = packet.open().message;
-                if let ToMaster::Warn(warning) = &message {
-                    self.warnings.push(warning.clone());
-                }
-                if let ToMaster::Brief(brief) = message {
+            Role::Master => match packet.open().message {
+                ToMaster::Brief(brief) => {
                     let master = address(Role::Master, PeerName::builtin().as_str());
                     network.send(&master, None, &ToScheduler::from(self.master.handle(brief)), None);
                 }
-            }
+                ToMaster::Warn(warning) => self.warnings.push(warning),
+                other @ (ToMaster::Resized(_) | ToMaster::Refuse(_)) => self.told_master.push(other),
+            },
             Role::User | Role::Operator | Role::Admin | Role::Node => unreachable!("that is not for a control service"),
         }
     }

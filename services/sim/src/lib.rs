@@ -4,13 +4,15 @@
 //! network, the store and the keepers are models. All chance comes from one seed, so a run can be replayed.
 
 mod control;
+mod keeper;
 mod machine;
 mod network;
+mod program;
 mod watchdog;
 mod world;
 
 pub use crate::{
-    machine::task,
     network::{Address, Faults},
+    program::{hungry_task, task},
     world::Sim,
 };

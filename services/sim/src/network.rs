@@ -80,7 +80,8 @@ pub(crate) enum Happening {
         link: u32,
         message: FromKeeper,
     },
-    Exit {
+    /// A keeper looks at a container.
+    Look {
         node: NodeName,
         id: ContainerId,
     },

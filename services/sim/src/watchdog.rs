@@ -7,6 +7,13 @@ use neap_messages::{
     Attempt, ContainerId, NodeName, Resources,
     event::{Event, What},
 };
+use neap_node::protocol::Kept;
+
+/// Room is lent only once it is really free.
+pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
+    let charge = ledger.containers().get(&kept.id).map(|container| container.sizes.charge());
+    assert!(charge.is_none_or(|charge| kept.applied.size.fits_in(charge)), "{kept:?} is charged only {charge:?}");
+}
 
 #[derive(Default)]
 pub(crate) struct Watchdog {

@@ -11,7 +11,7 @@ use neap_messages::{
     codec::Format,
     command::{Action, Caller, Command, Receipt},
     event::Event,
-    inbox::{ReplyTo, ToScheduler},
+    inbox::{ReplyTo, ToMaster, ToScheduler},
     master::Warning,
     node::{Isolation, NodeState, Profile},
     planner::{Place, Proposal, Proposals, Rejection},
@@ -27,7 +27,7 @@ use crate::{
     control::Control,
     machine::Machine,
     network::{Address, Faults, Happening, Network, address},
-    watchdog::Watchdog,
+    watchdog::{self, Watchdog},
 };
 
 /// No wait in a test is meant to take this long.
@@ -85,6 +85,11 @@ impl Sim {
         &self.control.warnings
     }
 
+    /// The sizes and the refusals that the master has been sent.
+    pub fn told_master(&self) -> &[ToMaster] {
+        &self.control.told_master
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.network.now().mono.0
     }
@@ -96,12 +101,18 @@ impl Sim {
 
     /// What really runs on a node, whatever the ledger says.
     pub fn running_on(&self, node: &NodeName) -> Vec<Attempt> {
-        self.machines[node].running()
+        self.machines[node].keeper.running().map(|(kept, _)| kept.attempt).collect()
+    }
+
+    /// The size that is really in force for each of those, and what it uses.
+    pub fn sizes_on(&self, node: &NodeName) -> Vec<(Resources, Resources)> {
+        self.machines[node].keeper.running().map(|(kept, used)| (kept.applied.size.clone(), used)).collect()
     }
 
     /// Every job has ended, and no node holds on to anything.
     pub fn is_at_rest(&self) -> bool {
-        self.ledger().jobs().values().all(|job| job.ended.is_some()) && self.machines.values().all(Machine::is_empty)
+        self.ledger().jobs().values().all(|job| job.ended.is_some())
+            && self.machines.values().all(|machine| machine.keeper.is_empty())
     }
 
     pub fn faults(&mut self) -> &mut Faults {
@@ -161,12 +172,12 @@ impl Sim {
     }
 
     pub fn set_foreign_use(&mut self, node: &NodeName, used: Resources) {
-        self.on(node, |machine, _| machine.foreign = used);
+        self.on(node, |machine, _| machine.keeper.foreign = used);
     }
 
     /// A broken node fails to start anything.
     pub fn set_broken(&mut self, node: &NodeName, broken: bool) {
-        self.on(node, |machine, _| machine.broken = broken);
+        self.on(node, |machine, _| machine.keeper.broken = broken);
     }
 
     /// Through the node's socket. `None` while it has no agent.
@@ -205,11 +216,13 @@ impl Sim {
 
     /// Acts as a planner, and returns the verdict on each proposal.
     pub fn propose(&mut self, places: &[Place]) -> Vec<Result<(), Rejection>> {
-        let batch = self.network.token();
-        let proposals =
-            ToScheduler::from(Proposals { batch, proposals: places.iter().cloned().map(Proposal::Place).collect() });
+        self.propose_any(places.iter().cloned().map(Proposal::Place).collect())
+    }
+
+    pub fn propose_any(&mut self, proposals: Vec<Proposal>) -> Vec<Result<(), Rejection>> {
+        let mut verdicts = vec![Ok(()); proposals.len()];
+        let proposals = ToScheduler::from(Proposals { batch: self.network.token(), proposals });
         self.repeat(&address(Role::Planner, "test"), &proposals, None, |sim| !sim.control.answers.is_empty());
-        let mut verdicts = vec![Ok(()); places.len()];
         for rejected in self.control.answers.drain(..).flat_map(|answer| answer.rejected) {
             verdicts[rejected.proposal] = Err(rejected.reason);
         }
@@ -277,22 +290,24 @@ impl Sim {
                 let earlier = self.control.events.len();
                 self.control.append(scheduler, life, revision, batch, &mut self.network);
                 self.watchdog.check(self.control.books.ledger(), &self.control.events[earlier..]);
+                let running = self.machines.values().flat_map(|machine| machine.keeper.running());
+                running.for_each(|(kept, _)| watchdog::check_charge(self.control.books.ledger(), kept));
             }
             Happening::Announce => self.control.read_journal(&mut self.network),
             Happening::ToKeeper { node, link, message } => {
-                self.on(&node, |machine, network| machine.obey(link, message, network))
+                self.on(&node, |machine, network| machine.keeper.obey(link, message, network))
             }
             Happening::FromKeeper { node, link, message } => {
                 self.on(&node, |machine, network| machine.hear_keeper(link, message, network));
             }
-            Happening::Exit { node, id } => self.on(&node, |machine, network| machine.exit(id, network)),
+            Happening::Look { node, id } => self.on(&node, |machine, network| machine.keeper.look(id, network)),
         }
     }
 
     fn on(&mut self, node: &NodeName, act: impl FnOnce(&mut Machine, &mut Network)) {
         if let Some(machine) = self.machines.get_mut(node) {
             act(machine, &mut self.network);
-            machine.starts.drain(..).for_each(|(id, attempt)| self.watchdog.saw_start(id, attempt));
+            machine.keeper.starts.drain(..).for_each(|(id, attempt)| self.watchdog.saw_start(id, attempt));
         }
     }
 }

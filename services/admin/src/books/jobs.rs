@@ -2,14 +2,14 @@
 
 use neap_ledger::Job;
 use neap_messages::{
-    Ask, Code, JobId, JobName, JobRef, Refusal,
+    Code, JobId, JobName, JobRef, Refusal,
     admin::{JobPage, Jobs},
     command::Caller,
     limits, shorten,
     view::{JobView, Waiting},
 };
 
-use super::{Books, page};
+use super::{Books, page, sizes::enough};
 
 impl Books {
     /// A name means the caller's newest job of that name.
@@ -58,7 +58,9 @@ impl Books {
             priority: job.spec.priority,
             state: job.state(),
             counts: job.counts(),
-            size: job.spec.work.size.clone(),
+            size: job.spec.work.size.with(&job.resized),
+            peak: job.peak.clone(),
+            enough: enough(job),
             command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), 200)),
             submitted: job.submitted,
             ended: job.ended,
@@ -67,8 +69,8 @@ impl Books {
     }
 
     /// Nodes can grow and join, so work that none can take is accepted all the same.
-    pub fn warnings(&self, work: &Ask) -> Vec<String> {
-        let stuck = self.ledger().obstacle(work).filter(Waiting::is_stuck);
+    pub fn warnings(&self, job: &Job) -> Vec<String> {
+        let stuck = self.ledger().why_waiting(job).filter(Waiting::is_stuck);
         stuck.map(|why| format!("no node can run this job now, so it will wait ({why:#})")).into_iter().collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod jobs;
 mod nodes;
+mod sizes;
 mod tasks;
 
 use std::collections::BTreeMap;

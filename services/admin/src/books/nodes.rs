@@ -8,7 +8,7 @@ use neap_messages::{
     admin::{NodePage, Nodes},
     capacity::{Change, Impact, Via},
     node::NodeState,
-    view::NodeView,
+    view::{NodeView, ReservationView},
 };
 
 use super::{Books, page};
@@ -44,7 +44,12 @@ impl Books {
             held: supply.held(),
             capacity: node.capacity().clone(),
             allocated: node.allocated.clone(),
-            reserved: Resources::default(),
+            reserved: node.kept(),
+            reservation: node.reserved.as_ref().map(|reserved| ReservationView {
+                job: reserved.job,
+                index: reserved.index,
+                wants: reserved.wants.clone(),
+            }),
             opportunistic: Resources::default(),
             used: measured.and_then(|beat| beat.used.clone()),
             foreign: machine.as_ref().map(|machine| machine.foreign.clone()),
@@ -67,7 +72,9 @@ impl Books {
     pub fn impact(&self, node: &NodeName, change: &Change) -> Result<Impact, Refusal> {
         let node = self.ledger().node(node)?;
         let terms = node.terms.changed(change, &node.supply.configured, Via::Scheduler, None)?;
-        let mut impact = Impact::of(&node.supply, &terms.lending, change.grace, self.ledger().tenants(node));
+        let tenants = self.ledger().tenants(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
+        let foreign = self.node_view(node).foreign;
+        let mut impact = Impact::of(&node.supply, foreign.as_ref(), &terms.lending, change.grace, tenants);
         let away = node.state != NodeState::Ready;
         impact
             .warnings
@@ -75,7 +82,7 @@ impl Books {
         Ok(impact)
     }
 
-    fn host_of(&self, job: &Job, index: TaskIndex) -> Option<&NodeName> {
+    pub fn host_of(&self, job: &Job, index: TaskIndex) -> Option<&NodeName> {
         Some(&self.ledger().containers().get(&job.container_of(index)?)?.node)
     }
 

@@ -15,13 +15,13 @@ impl Books {
     /// The tasks' lines are left for the caller to fill in, since they are not in the ledger.
     pub fn tasks(&self, caller: &Caller, job: &Job, filter: &TaskFilter) -> TaskPage {
         let limit = filter.limit.unwrap_or(usize::MAX).min(limits::PAGE_ITEMS);
-        let (indices, next) = page(select(job, filter).iter_from(filter.from), limit);
+        let (indices, next) = page(self.select(job, filter).iter_from(filter.from), limit);
         let tasks = indices.into_iter().map(|index| self.task_view(job, index)).collect();
         TaskPage { job: self.job_view(caller, job), tasks, next }
     }
 
     pub fn task_view(&self, job: &Job, index: TaskIndex) -> TaskView {
-        let (state, history, asked) = (job.state_of(index), job.history(index), &job.spec.work.size);
+        let (state, history, ask) = (job.state_of(index), job.history(index), job.ask_of(index));
         let exit = history.last.as_ref().map(|last| &last.exit);
         let mut view = TaskView {
             index,
@@ -31,8 +31,11 @@ impl Books {
             node: None,
             pid: None,
             class: Class::Guaranteed,
-            size: asked.clone(),
-            wanted: asked.clone(),
+            size: job.first_size(ask, index),
+            wanted: job.first_size(ask, index),
+            range: job.range(ask, index),
+            version: None,
+            holdup: None,
             used: None,
             peak: None,
             started: None,
@@ -44,17 +47,23 @@ impl Books {
             note: exit.and_then(|exit| exit.note.clone()),
             log_bytes: exit.and_then(|exit| exit.log_bytes),
         };
+        if let Some(container) = job.container_of(index).map(|id| &self.ledger().containers()[&id]) {
+            let (sizes, used) = (&container.sizes, self.container_use.get(&container.id).map(|usage| usage.used.mem));
+            (view.size, view.wanted) = (sizes.applied().size.clone(), sizes.wanted());
+            (view.version, view.holdup) = (Some(sizes.version()), self.ledger().holdup(container, used));
+        }
         if let Some(container) = self.started(job, index) {
             let usage = self.container_use.get(&container.id);
             (view.attempt, view.node) = (container.attempt.number, Some(container.node.clone()));
             (view.pid, view.started) = container.start.map(|start| (start.pid, start.time)).unzip();
             (view.used, view.peak) = usage.map(|usage| (usage.used.clone(), usage.peak.clone())).unzip();
-            (view.size, view.wanted) = (container.sizes.applied.clone(), container.sizes.wanted.clone());
+
             (view.class, view.preempt_at) = (container.class, container.preempt_at);
         } else if let Some(last) = history.last.as_ref().filter(|_| state != State::Pending) {
             view.node = history.node_of(history.attempts).cloned();
             (view.pid, view.started) = last.start.map(|start| (start.pid, start.time)).unzip();
-            (view.class, view.size) = (last.class, last.size.clone());
+            (view.class, view.size, view.range) = (last.class, last.size.clone(), ask.size.with(&last.range));
+            view.wanted = view.range.clamp(&view.size);
             (view.peak, view.ended) = (last.exit.peak.clone(), Some(last.exit.time));
         }
         view
@@ -83,13 +92,16 @@ impl Books {
             None => Err(Code::NotFound.because(format!("no logs are known of attempt {number} of {}/{index}", job.id))),
         }
     }
-}
 
-fn select(job: &Job, filter: &TaskFilter) -> Indices {
-    let mut selected = filter.state.map_or_else(|| job.indices().clone(), |state| job.in_state(state).into_owned());
-    for only in [filter.tasks.as_ref(), filter.attempted.then_some(&job.attempted)].into_iter().flatten() {
-        selected = selected.common(only);
+    fn select(&self, job: &Job, filter: &TaskFilter) -> Indices {
+        let mut selected = filter.state.map_or_else(|| job.indices().clone(), |state| job.in_state(state).into_owned());
+        let held_up = filter.held_up.then(|| self.held_up(job));
+        for only in
+            [filter.tasks.as_ref(), filter.attempted.then_some(&job.attempted), held_up.as_ref()].into_iter().flatten()
+        {
+            selected = selected.common(only);
+        }
+        selected.remove_all(&filter.except);
+        selected
     }
-    selected.remove_all(&filter.except);
-    selected
 }

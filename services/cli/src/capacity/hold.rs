@@ -3,7 +3,6 @@
 use std::{
     io,
     os::unix::process::ExitStatusExt,
-    path::Path,
     time::{Duration, Instant},
 };
 
@@ -14,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::{process::Command, select, time::sleep};
 
-use super::socket::{self, SocketArgs};
+use super::socket::{Socket, SocketArgs};
 use crate::{
     args::Global,
     failure::{Failure, Outcome, exit},
@@ -81,13 +80,13 @@ pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
     };
     let outcome = run(program, arguments).await;
     // If this fails, the agent still sees this process end.
-    _ = tokio::time::timeout(Duration::from_secs(1), socket::ask(&socket, &Request::Release { name })).await;
+    _ = tokio::time::timeout(Duration::from_secs(1), socket.ask(&Request::Release { name })).await;
     outcome
 }
 
-async fn wait_for_room(socket: &Path, claim: Claim) -> Result<(), Refusal> {
+async fn wait_for_room(socket: &Socket, claim: Claim) -> Result<(), Refusal> {
     let (request, mut began) = (Request::Hold(claim), Some(Instant::now()));
-    while socket::ask(socket, &request).await? == Answer::Waiting {
+    while socket.ask(&request).await? == Answer::Waiting {
         if began.take_if(|began| began.elapsed() > EXPLAIN_AFTER).is_some() {
             show::note("waiting for tasks to leave the room");
         }
@@ -127,7 +126,7 @@ fn pass_on(signal: u8, child: Option<u32>) {
 }
 
 pub async fn release(global: &Global, ReleaseArgs { name, node }: &ReleaseArgs) -> Outcome {
-    socket::ask(&node.socket.find(node.node.as_ref())?, &Request::Release { name: name.clone() }).await?;
+    node.socket.find(node.node.as_ref())?.ask(&Request::Release { name: name.clone() }).await?;
     show::line(&if global.json { json!({ "released": name }).to_string() } else { format!("released {name}") });
     Ok(exit::DONE)
 }

@@ -3,7 +3,7 @@
 mod drain;
 mod hold;
 mod set;
-mod socket;
+pub mod socket;
 
 use clap::Subcommand;
 use neap_messages::NodeName;

@@ -4,11 +4,11 @@ use clap::{Args, builder::BoolishValueParser};
 use neap_messages::{
     Cpu, Memory, NodeName, Token,
     admin::SetNode,
-    capacity::{Change, Grace, Impact, Lending},
+    capacity::{Change, Grace, Impact, Lending, Tenant},
 };
 use neap_node::local::{Answer, Request};
 
-use super::socket::{self, SocketArgs};
+use super::socket::SocketArgs;
 use crate::{
     args::Global,
     client::Client,
@@ -83,7 +83,7 @@ pub async fn reset(global: &Global, target: &Target) -> Outcome {
 async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> Outcome {
     let change = Change { reset, set, grace: target.grace, why: target.why.clone(), dry_run: target.dry_run };
     let impact = if target.local {
-        match socket::ask(&target.socket.find(Some(&target.node))?, &Request::Set(change)).await? {
+        match target.socket.find(Some(&target.node))?.ask(&Request::Set(change)).await? {
             Answer::Changed(impact) => impact,
             other => return Err(Failure::broken(format!("the node's agent answered {other:?}"))),
         }
@@ -100,15 +100,11 @@ async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> 
     Ok(exit::DONE)
 }
 
-fn describe(target: &Target, Impact { offered, capacity, allocated, victims, .. }: &Impact) {
+fn describe(target: &Target, Impact { offered, capacity, allocated, victims, grace, .. }: &Impact) {
     let (offers, will) = if target.dry_run { ("would offer", "would") } else { ("offers", "will") };
-    show::line(&format!(
-        "{} {offers} {offered}; of its capacity of {capacity}, {allocated} are allocated",
-        target.node
-    ));
-    for victim in victims {
-        let (task, grace) = (victim.attempt, target.grace.unwrap_or_default());
-        show::line(&format!("task {}/{} ({}) {will} be preempted after {grace}", task.job, task.index, victim.size));
+    show::line(&format!("{} {offers} {offered}; allocated: {}", target.node, show::share(allocated, capacity)));
+    for Tenant { attempt: task, size, .. } in victims {
+        show::line(&format!("task {}/{} ({size}) {will} be preempted after {grace}", task.job, task.index));
     }
     if victims.is_empty() && !allocated.fits_in(capacity) {
         show::line(&format!("nothing {will} start there until enough has ended; to make room sooner, give --grace"));

@@ -1,13 +1,13 @@
 //! Finding and asking the agent on this machine.
 
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
 use clap::Args;
 use neap_messages::{Code, NodeName, Refusal};
-use neap_node::local::{self, Answer, Request};
+use neap_node::local::{self, Addressed, Answer, Request};
 use tokio::time::{sleep, timeout};
 
 use crate::{failure::Failure, local::LocalDir};
@@ -22,8 +22,17 @@ pub struct SocketArgs {
     socket: Option<PathBuf>,
 }
 
+pub struct Socket {
+    path: PathBuf,
+    node: Option<NodeName>,
+}
+
 impl SocketArgs {
-    pub fn find(&self, node: Option<&NodeName>) -> Result<PathBuf, Failure> {
+    pub fn find(&self, node: Option<&NodeName>) -> Result<Socket, Failure> {
+        Ok(Socket { path: self.path(node)?, node: node.cloned() })
+    }
+
+    fn path(&self, node: Option<&NodeName>) -> Result<PathBuf, Failure> {
         if let Some(socket) = &self.socket {
             return Ok(socket.clone());
         }
@@ -43,14 +52,16 @@ impl SocketArgs {
     }
 }
 
-pub async fn ask(socket: &Path, request: &Request) -> Result<Answer, Refusal> {
-    let began = Instant::now();
-    loop {
-        let silent = |_| Code::Unavailable.because("the node's agent does not answer");
-        match timeout(PATIENCE, local::ask(socket, request.clone())).await.map_err(silent).flatten() {
-            Err(refusal) if refusal.code == Code::Unavailable && began.elapsed() < PATIENCE => {}
-            answer => return answer,
+impl Socket {
+    pub async fn ask(&self, request: &Request) -> Result<Answer, Refusal> {
+        let (began, request) = (Instant::now(), Addressed { node: self.node.clone(), request: request.clone() });
+        loop {
+            let silent = |_| Code::Unavailable.because("the node's agent does not answer");
+            match timeout(PATIENCE, local::ask(&self.path, request.clone())).await.map_err(silent).flatten() {
+                Err(refusal) if refusal.code == Code::Unavailable && began.elapsed() < PATIENCE => {}
+                answer => return answer,
+            }
+            sleep(Duration::from_millis(50)).await;
         }
-        sleep(Duration::from_millis(50)).await;
     }
 }

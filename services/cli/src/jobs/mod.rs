@@ -5,6 +5,7 @@ mod lines;
 mod logs;
 mod options;
 mod relay;
+mod resize;
 mod run;
 mod task_ref;
 mod wait;
@@ -20,6 +21,7 @@ pub use self::{
     cancel::{CancelArgs, cancel},
     logs::{LogsArgs, logs},
     options::JobArgs,
+    resize::{ResizeArgs, resize},
     run::run,
     task_ref::TaskRef,
     wait::{WaitArgs, wait},

@@ -11,7 +11,8 @@ use std::{
 use clap::{Args, builder::BoolishValueParser};
 use neap_messages::{
     Ask, Code, Cpu, Indices, JobName, JobSpec, Launch, LinePage, Lines, Memory, Millis, NodeName, QueueName, Recovery,
-    Refusal, Resources, TaskIndex, Token,
+    Refusal, TaskIndex, Token,
+    resize::{ResizeSignal, SizeChange, SizeRange, Span},
 };
 
 use super::lines;
@@ -23,15 +24,18 @@ pub struct JobArgs {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<String>,
 
-    /// Each task's memory limit, like 512M or 1.5G
-    #[arg(long, value_name = "M", default_value_t = Ask::default_size().mem, allow_hyphen_values = true)]
-    mem: Memory,
-    /// Each task's share of CPU, like 2, 0.5 or 500m
-    #[arg(long, value_name = "C", default_value_t = Ask::default_size().cpu, allow_hyphen_values = true)]
-    cpu: Cpu,
+    /// Each task's memory: a limit like 512M, or an elastic range like 64M..4G; 256M.. has an open top
+    #[arg(long, value_name = "M", default_value_t = SizeRange::default().mem(), allow_hyphen_values = true)]
+    mem: Span<Memory>,
+    /// Each task's CPU: a share like 2, 0.5 or 500m, or an elastic range like 0.5..4
+    #[arg(long, value_name = "C", default_value_t = SizeRange::default().cpu(), allow_hyphen_values = true)]
+    cpu: Span<Cpu>,
     /// Keep each task to its share, even when more CPU is idle
     #[arg(long)]
     cpu_cap: bool,
+    /// Send this signal, like USR1, before a task shrinks and after it has grown; NEAP_SIZE_FILE holds the size
+    #[arg(long, value_name = "SIGNAL")]
+    on_resize: Option<ResizeSignal>,
 
     /// Run one task for each index, like 1-100, 1,5,9 or 0-99:10; it gets NEAP_INDEX
     #[arg(long, value_name = "INDICES", conflicts_with = "each_line")]
@@ -114,13 +118,14 @@ impl JobArgs {
             time_limit: self.time_limit,
             stop_timeout: self.stop_timeout,
             cpu_cap: self.cpu_cap,
+            on_resize: self.on_resize,
             attached,
         };
         // Another cluster's nodes may have folders that this machine lacks.
         if global.is_local() {
             check_folders(&launch)?;
         }
-        let size = Resources::new(self.cpu, self.mem);
+        let size = SizeRange::default().with(&SizeChange::new(Some(self.cpu), Some(self.mem)));
         let work =
             Ask { tasks, max_parallel: self.max_parallel, size, node: self.node.clone(), launch: Arc::new(launch) };
         work.validate()?;

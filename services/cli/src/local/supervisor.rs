@@ -28,6 +28,7 @@ use crate::{
     failure::{Failure, Outcome, exit},
     serve::{self, Config, NodeConfig, Signals},
     show,
+    text_file::Switch,
 };
 
 /// This file exists from when a supervisor begins to stop until the next one starts.
@@ -126,14 +127,14 @@ impl Supervisor<'_> {
             let file = self.dir.node(&name).0.join("node.toml");
             // The options of `up` are its own to set. Other edits of the file are kept.
             let edited = file.exists().then(|| Config::load(&file)).transpose()?.and_then(|config| config.node);
-            let edited = edited.unwrap_or(NodeConfig { follow: Some(false), ..NodeConfig::default() });
+            let edited = edited.unwrap_or(NodeConfig { follow: Some(Switch(false)), ..NodeConfig::default() });
             let node = NodeConfig {
                 dir: Some(".".into()),
                 cpu: cpu.map(Typed),
                 mem: mem.map(|mem| Typed(serve::Exact(mem))),
                 heartbeat: shape.heartbeat.map(Typed),
                 cgroups: shape.no_cgroups.then_some(false),
-                yields: shape.yields.or(edited.yields),
+                yields: shape.yields.map(Switch).or(edited.yields),
                 ..edited
             };
             make_private(&self.dir.node(&name).0)?;

@@ -15,9 +15,12 @@ use neap_messages::{
 use neap_node::{NodeDir, agent::Switches};
 use serde::{Deserialize, Serialize};
 
-use crate::{failure::Failure, local::LocalDir, text_file};
+use crate::{
+    failure::Failure,
+    local::LocalDir,
+    text_file::{self, Switch},
+};
 
-const FILE_BYTES: usize = 1 << 20;
 const SHORTEST_HEARTBEAT: Millis = Millis(100);
 const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
 
@@ -41,18 +44,18 @@ pub struct ControlConfig {
     pub snapshot_every: Option<NonZeroU64>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct NodeConfig {
     pub dir: Option<PathBuf>,
     pub cpu: Option<Typed<Cpu>>,
     pub mem: Option<Typed<Exact>>,
-    pub follow: Option<bool>,
+    pub follow: Option<Switch>,
     pub margin_mem: Option<Typed<Exact>>,
     pub floor_mem: Option<Typed<Exact>>,
     pub floor_cpu: Option<Typed<Cpu>>,
     #[serde(rename = "yield")]
-    pub yields: Option<bool>,
+    pub yields: Option<Switch>,
     pub default_grace: Option<Grace>,
     pub disk_bandwidth: Option<Typed<Exact>>,
     pub network_bandwidth: Option<Typed<Exact>>,
@@ -70,7 +73,7 @@ pub struct NodeConfig {
 }
 
 /// Memory that is written without rounding.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Exact(pub Memory);
 
 impl FromStr for Exact {
@@ -95,8 +98,7 @@ pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
 impl Config {
     /// Paths in the file are relative to it.
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        let parsed = toml::from_str::<Self>(&text_file::read(path, FILE_BYTES)?);
-        let mut config = parsed.map_err(|error| Code::Invalid.because(format!("{}: {error}", path.display())))?;
+        let mut config: Self = text_file::read_toml(path)?;
         let file = std::path::absolute(path).map_err(Failure::io("find", path))?;
         for relative in config
             .creds
@@ -144,11 +146,11 @@ impl NodeConfig {
                 cpu: self.cpu.map(|cpu| cpu.0),
                 mem: memory(self.mem),
                 counted: None,
-                follow: self.follow,
+                follow: self.follow.map(|switch| switch.0),
                 margin_mem: memory(self.margin_mem),
                 floor_mem: memory(self.floor_mem),
                 floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
-                yields: self.yields,
+                yields: self.yields.map(|switch| switch.0),
                 default_grace: self.default_grace,
             },
             bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },

@@ -145,8 +145,13 @@ async fn run_agent(access: &Access, args: &ServeArgs, config: &NodeConfig, name:
         connected => connected,
     };
     let (file, first) = (args.config.clone().filter(|file| file.is_file()), settings.clone());
+    let had_settings = *config != NodeConfig::default();
     let reload = move || match &file {
-        Some(file) => Config::load(file)?.node.unwrap_or_default().settings(first.name.clone()),
+        Some(file) => match Config::load(file)?.node {
+            // A file that was emptied by accident must not lend the whole machine.
+            None if had_settings => Err(Failure::broken(format!("{} has lost its [node] section", file.display()))),
+            node => node.unwrap_or_default().settings(first.name.clone()),
+        },
         None => Ok(first.clone()),
     };
     let reload = Box::new(move || reload().map_err(|failure| failure.message));

@@ -12,7 +12,7 @@ use neap_messages::{
 
 use super::{
     terminal::{json, line, note, plain},
-    words::{count, signal_name, tally},
+    words::{cell, count, signal_name, tally},
 };
 use crate::{
     client::Client,
@@ -104,6 +104,23 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             format!("{job}/{index} leaves {node} at {:.3}", deadline.0)
         }
         What::TaskReprieved { job, index, node, .. } => format!("{job}/{index} stays on {node}"),
+        What::ResizeRequested { job, index, by, size, withdrawn } => {
+            let (index, by) =
+                (cell(index.map(|index| format!("/{index}"))), by.as_ref().map_or("its master", |by| by.as_str()));
+            let axes = [size.cpu().map(|cpu| format!("CPU {cpu}")), size.mem().map(|mem| format!("memory {mem}"))];
+            let axes: Vec<String> = axes.into_iter().flatten().collect();
+            format!("{job}{index} to {}, {}by {by}", axes.join(" and "), if *withdrawn { "withdrawn " } else { "" })
+        }
+        What::TaskResized { job, index, node, version, size, .. } => {
+            format!("{job}/{index} on {node} has {size}, version {version}")
+        }
+        What::TaskPaused { job, index, node, deadline, .. } => {
+            format!("{job}/{index} on {node}, until {:.3} at most", deadline.0)
+        }
+        What::ReservationMade { job, index, node, wants } => format!("{wants} on {node}, for {job}/{index}"),
+        What::TaskUnpaused { job, index, node, .. } | What::ReservationEnded { job, index, node } => {
+            format!("{job}/{index} on {node}")
+        }
         What::JobSubmitted { job, name, owner, queue, tasks } => {
             let name = name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
             format!("{job}{name} by {owner} to queue {queue}, {}", count(*tasks, "task"))

@@ -4,6 +4,7 @@ use clap::Args;
 use neap_messages::{
     BadValue, JobRef, Millis, Reason, Refusal, State,
     admin::{Jobs, Status, TaskFilter, Wait},
+    resize::Holdup,
     shorten,
     view::{JobView, TaskView},
 };
@@ -12,7 +13,7 @@ use serde_json::json;
 
 use super::{
     terminal::{json, line, plain, table},
-    words::{cell, signal_name, span, tally},
+    words::{cell, hindsight, signal_name, span, tally},
 };
 use crate::{
     client::Client,
@@ -133,18 +134,23 @@ pub async fn status(client: &Client, args: &StatusArgs) -> Outcome {
         job.state,
         tally(&job.counts)
     ));
-    job.command.inspect(|command| line(&format!("command: {}", plain(command))));
+    job.command.as_ref().inspect(|command| line(&format!("command: {}", plain(command))));
+    line(&format!("size: {}{}", job.size, cell(hindsight(&job).map(|advice| format!("; {advice}")))));
     job.waiting.inspect(|why| line(&format!("waiting: {why:#}")));
     line("");
-    let header = ["INDEX", "STATE", "ATTEMPT", "NODE", "PID", "SIZE", "USE", "PEAK", "TIME", "LAST END", "LINE"];
+    let header =
+        ["INDEX", "STATE", "ATTEMPT", "NODE", "PID", "SIZE", "WANTED", "USE", "PEAK", "TIME", "LAST END", "LINE"];
     table(header, tasks.iter().map(task_row));
+    for task in &tasks {
+        task.holdup.iter().for_each(|why| line(&format!("task {}/{}: {why}", job.id, task.index)));
+    }
     if more {
         line(&format!("These are the first {TASKS_SHOWN}; --all lists the rest."));
     }
     Ok(exit::DONE)
 }
 
-fn task_row(task: &TaskView) -> [String; 11] {
+fn task_row(task: &TaskView) -> [String; 12] {
     let end = task.reason.map(|reason| match (reason, task.exit_code, task.signal) {
         (Reason::Exited, Some(code), _) => format!("exited {code}"),
         (Reason::Signalled, _, Some(signal)) => signal_name(signal),
@@ -152,11 +158,16 @@ fn task_row(task: &TaskView) -> [String; 11] {
     });
     [
         task.index.to_string(),
-        task.preempt_at.map_or(task.state.to_string(), |time| format!("{} until {:.0}", task.state, time.0)),
+        match (task.preempt_at, &task.holdup) {
+            (Some(time), _) => format!("{} until {:.0}", task.state, time.0),
+            (None, Some(Holdup::Room { pause: Some(_), .. })) => format!("{}, paused", task.state),
+            (None, _) => task.state.to_string(),
+        },
         cell(Some(task.attempt).filter(|attempt| *attempt > 0)),
         cell(task.node.as_ref()),
         cell(task.pid),
         task.size.to_string(),
+        cell(Some(&task.wanted).filter(|wanted| **wanted != task.size)),
         cell(task.used.as_ref()),
         cell(task.peak.as_ref()),
         cell(task.started.map(|started| span(started, task.ended))),

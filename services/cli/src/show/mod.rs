@@ -15,5 +15,5 @@ pub use self::{
     nodes::{all_nodes, nodes},
     terminal::{cannot_write, json, line, note, try_line},
     why::{WhyArgs, why},
-    words::{count, ending, verdict},
+    words::{count, ending, share, verdict},
 };

@@ -1,6 +1,11 @@
 //! `neap node show`.
 
-use neap_messages::{Memory, NodeName, Resources, admin::ShowNode, capacity::Yielding, view::NodeView};
+use neap_messages::{
+    Memory, NodeName, Resources,
+    admin::ShowNode,
+    capacity::Yielding,
+    view::{NodeView, ReservationView},
+};
 
 use super::{
     terminal::{json, line, plain, table},
@@ -52,6 +57,9 @@ fn sums(node: &NodeView) -> Vec<[String; 4]> {
     let (cpu, mem) =
         (signed(free.cpu.to_string(), over.cpu.to_string()), signed(free.mem.to_string(), over.mem.to_string()));
     rows.push(["= free".into(), cpu, mem, String::new()]);
+    rows.extend(node.reservation.as_ref().map(|ReservationView { job, index, wants }| {
+        row("    reserved", &node.reserved, &format!("for task {job}/{index}, which waits for {wants}"))
+    }));
     rows
 }
 

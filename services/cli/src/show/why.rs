@@ -5,7 +5,7 @@ use neap_messages::{
     JobId, State,
     admin::{Logs, TaskFilter},
     logs::Cursor,
-    view::TaskView,
+    view::{JobView, TaskView},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{
     job_with_tasks,
     terminal::{json, line, plain},
-    words::{ending, tally},
+    words::{ending, hindsight, tally},
 };
 use crate::{
     client::Client,
@@ -54,8 +54,18 @@ pub async fn why(client: &Client, args: &WhyArgs) -> Outcome {
     }
     let mut message = format!("job {}: {} ({})", job.id, job.state, tally(&job.counts));
     message.extend(job.waiting.iter().map(|why| format!("\nwaiting: {why:#}")));
+    let filter = TaskFilter { tasks: args.job.tasks(), held_up: true, ..TaskFilter::default() };
+    let held_up = job_with_tasks(client, job.id.into(), filter, TASKS_EXPLAINED).await?.tasks;
+    for task in &held_up {
+        let (index, size) = (task.index, &task.size);
+        message.extend(task.holdup.iter().map(|why| format!("\ntask {}/{index} has {size}: {why}", job.id)));
+    }
+    message.extend(hindsight(&job).map(|advice| format!("\n{advice}")));
     if client.json {
-        json(&json!({ "id": job.id, "state": job.state, "message": message, "waiting": job.waiting, "tasks": tasks }));
+        let JobView { id, state, waiting, .. } = job;
+        let mut why = json!({ "id": id, "state": state, "message": message, "waiting": waiting });
+        (why["tasks"], why["held_up"]) = (json!(tasks), json!(held_up));
+        json(&why);
         return Ok(exit::DONE);
     }
     line(&message);

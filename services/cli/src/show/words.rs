@@ -47,6 +47,16 @@ pub fn verdict(job: &JobView) -> String {
     }
 }
 
+/// What a finished job used, and what it could be given next time.
+pub fn hindsight(job: &JobView) -> Option<String> {
+    let (peak, enough) = job.peak.as_ref().zip(job.enough.as_ref())?;
+    Some(format!(
+        "its tasks used at most {peak}: --cpu {} --mem {}M would have been enough",
+        enough.cpu,
+        enough.mem.0 >> 20
+    ))
+}
+
 /// A sentence on how a task's latest finished attempt ended.
 pub fn ending(job: JobId, task: &TaskView) -> String {
     let line = task.line.as_ref().map_or(String::new(), |line| format!(" ({:?})", shorten(line, 60)));
@@ -54,9 +64,11 @@ pub fn ending(job: JobId, task: &TaskView) -> String {
         None => "was never started".into(),
         Some(Reason::Exited) => format!("exited with code {}", cell(task.exit_code)),
         Some(Reason::Signalled) => format!("was killed by {}", cell(task.signal.map(signal_name))),
-        Some(Reason::Oom) => {
-            format!("ran out of memory (oom) at its limit of {}: give it more with --mem", task.size.mem)
-        }
+        Some(Reason::Oom) => match task.range.max_mem {
+            None => format!("ran out of memory (oom) at its limit of {}: give it more with --mem", task.size.mem),
+            Some(_) if task.note.is_some() => "ran out of memory (oom)".into(),
+            Some(top) => format!("ran out of memory (oom) at {top}, the top of its range: raise that with --mem"),
+        },
         Some(Reason::Evicted) => "was evicted, because its machine ran short of memory".into(),
         Some(Reason::Preempted) => "was preempted".into(),
         Some(Reason::TimeLimit) => "was stopped at its time limit".into(),

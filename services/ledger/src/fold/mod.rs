@@ -1,16 +1,19 @@
 //! What each record does to the ledger.
 
 mod nodes;
+mod reservations;
+mod sizes;
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, Reason, Start, State, TaskIndex,
-    Timestamp, Token, UserName, Version,
+    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, NodeName, Reason, Start, State,
+    TaskIndex, Timestamp, Token, UserName,
     command::Receipt,
     event::{Event, What},
     node::NodeState,
+    resize::SizeChange,
 };
 
-use crate::{Changes, Container, Job, Ledger, Node, Outcome, Record, Sizes};
+use crate::{Changes, Container, Index, Job, Ledger, Node, Outcome, Record, Sizes};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -19,13 +22,17 @@ impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes) {
-        Fold { ledger: self, changes }.apply(record);
+        let mut fold = Fold { ledger: self, changes, doubted: Vec::new() };
+        fold.apply(record);
+        fold.review_reservations();
     }
 }
 
 struct Fold<'a> {
     ledger: &'a mut Ledger,
     changes: &'a mut Changes,
+    /// Nodes whose reservation the record may have overtaken.
+    doubted: Vec<NodeName>,
 }
 
 impl Fold<'_> {
@@ -60,6 +67,12 @@ impl Fold<'_> {
             }
             Record::GaveUp { job, index } => self.update(job, |job| job.finish(index, State::Failed)),
             Record::Placed { job, ask, index, node } => self.place(job, ask, index, &node),
+            Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
+            Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
+            Record::Grown { container, size } => self.amend(container, |container| container.sizes.grow(size)),
+            Record::Applied { container, applied, report } => self.confirm(container, applied, report),
+            Record::Reserved(reservation) => self.reserve(reservation),
+            Record::Unreserved { node } => self.unreserve(&node),
             Record::Started { container, start } => self.start(container, start),
             Record::Warned { container, deadline } => self.warn(container, deadline),
             Record::Ended { container, exit } => self.end(container, exit),
@@ -74,11 +87,14 @@ impl Fold<'_> {
 
     fn node(&mut self, name: &NodeName) -> &mut Node {
         self.changes.nodes.insert(name.clone());
-        self.ledger.nodes.get_mut(name).expect("a record's node is in the ledger")
+        let node = self.ledger.nodes.get_mut(name).expect("a record's node is in the ledger");
+        self.doubted.extend(node.reserved.is_some().then(|| name.clone()));
+        node
     }
 
     /// Every change to a job goes through here, so that the indexes follow and the job ends with its last task.
     fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> T {
+        self.doubted.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
         let result = change(job);
         let concluded = job.conclude(self.changes.time);
@@ -130,7 +146,11 @@ impl Fold<'_> {
     fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName) {
         let id = self.ledger.last_container.next();
         self.ledger.last_container = id;
-        let (number, sizes) = self.update(job, |job| (job.place(ask, index, id), Sizes::all(&job.asks[&ask].ask.size)));
+        let (number, sizes) = self.update(job, |job| {
+            let asked = &job.asks[&ask].ask;
+            let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index));
+            (job.place(ask, index, id), sizes)
+        });
         let node = self.node(node);
         let container = Container {
             id,
@@ -139,25 +159,35 @@ impl Fold<'_> {
             node: node.name.clone(),
             generation: node.next_generation(),
             class: Class::Guaranteed,
-            version: Version(0),
             sizes,
+            reported: (Generation(0), 0),
             start: None,
             stop: None,
             preempt_at: None,
         };
-        node.host(&container);
-        self.ledger.containers.insert(id, container);
+        self.put(container);
+    }
+
+    /// Every change to a container's size lies between `take` and `put`, so that its node's sums and the index follow.
+    fn take(&mut self, id: ContainerId) -> Container {
+        let container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
+        self.node(&container.node).release(&container);
+        Index::growth_key(&container, &self.ledger.jobs).map(|key| self.ledger.index.growing.remove(&key));
+        container
+    }
+
+    fn put(&mut self, container: Container) {
+        self.node(&container.node).host(&container);
+        self.ledger.index.growing.extend(Index::growth_key(&container, &self.ledger.jobs));
+        self.ledger.containers.insert(container.id, container);
     }
 
     /// Changes a container in a way that its node must hear of.
     fn amend(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
-        let mut container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
-        let node = self.node(&container.node);
-        node.release(&container);
+        let mut container = self.take(id);
         change(&mut container);
-        container.generation = node.next_generation();
-        node.host(&container);
-        self.ledger.containers.insert(id, container);
+        container.generation = self.node(&container.node).next_generation();
+        self.put(container);
     }
 
     fn start(&mut self, id: ContainerId, start: Start) {
@@ -180,8 +210,7 @@ impl Fold<'_> {
 
     /// Takes a container off the books, which frees its room.
     fn remove(&mut self, id: ContainerId) -> Container {
-        let container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
-        self.node(&container.node).release(&container);
+        let container = self.take(id);
         self.update(container.attempt.job, |job| job.standing(container.ask).placed -= 1);
         self.changes.ended.push(id);
         container
@@ -194,7 +223,8 @@ impl Fold<'_> {
         self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
         self.update(job, |job| {
             let succeeded = exit.succeeded();
-            job.record(index, &node, Outcome { class, size: sizes.applied, start, exit });
+            let range = SizeChange::new(Some(sizes.range().cpu()), Some(sizes.range().mem()));
+            job.record(index, &node, Outcome { class, size: sizes.applied().size.clone(), start, exit, range });
             if succeeded {
                 job.finish(index, State::Succeeded);
             } else if stop == Some(Reason::Cancelled) {

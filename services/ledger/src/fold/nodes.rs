@@ -26,6 +26,8 @@ impl Fold<'_> {
             drain: None,
             directed: Generation(0),
             set_aside: None,
+            reserved: None,
+            overshoot: Default::default(),
             capacity: Default::default(),
             allocated: Default::default(),
             containers: Default::default(),
@@ -78,7 +80,7 @@ impl Fold<'_> {
         if terms.overlook(&replaced) {
             self.emit(lost(name, replaced));
         }
-        let grace = if terms.graced == terms.generation { terms.grace } else { Grace::Never };
+        let grace = terms.grace.filter(|_| terms.graced == terms.generation).unwrap_or_default();
         self.emit(What::NodeChanged {
             node: name.clone(),
             author: terms.author,

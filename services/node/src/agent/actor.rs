@@ -8,7 +8,8 @@ use std::{
 use actix::prelude::*;
 use neap_bus::{Bus, now};
 use neap_messages::{
-    Code, Refusal, Token,
+    Attempt, Code, Refusal, Token,
+    admin::{Resize, ResizeSelf},
     inbox::{Envelope, ReplyTo, ToNode},
     logs::Read,
     node::{Isolation, Profile},
@@ -29,12 +30,14 @@ use super::{
 };
 use crate::{
     Fault, Settings,
-    local::Answer,
+    local::{Addressed, Answer, Request},
     logs,
     protocol::{self, FromKeeper, Incoming, ToKeeper},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
+/// Longer than admin ever holds a request.
+const ADMIN_WITHIN: Duration = Duration::from_secs(4);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long to go on reporting after the keeper has shut down. What is left is on disk for the next start.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -53,7 +56,7 @@ pub async fn run(
     let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
     let profile = Profile { identity, version, isolation: Isolation::Unknown, heartbeat: settings.heartbeat };
     let saved = state::load(&settings.dir)?;
-    let serve_socket = socket::open(&settings.socket)?;
+    let serve_socket = socket::open(&settings)?;
     let lookout = Lookout::new(settings.clone(), reload)?;
     let core = Agent::new(profile, saved, lookout.facts(), Token::random(), now());
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
@@ -104,7 +107,7 @@ impl AgentActor {
                     }
                 }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
-                Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message)),
+                Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
                 Effect::FetchLine(id, attempt, source) => {
                     let lines = self.lines.clone();
                     let fetched = async move { lines.lock().await.get(attempt, &source).await };
@@ -200,12 +203,30 @@ impl StreamHandler<FromKeeper> for AgentActor {
 }
 
 impl Handler<Asked> for AgentActor {
-    type Result = Result<Answer, Refusal>;
+    type Result = ResponseFuture<Result<Answer, Refusal>>;
 
-    fn handle(&mut self, Asked(credentials, request): Asked, ctx: &mut Context<Self>) -> Self::Result {
-        let (answer, effects) =
-            self.core.request(&request, &socket::admit(credentials, self.lookout.settings())?, now());
-        self.perform(effects, ctx);
-        answer
+    fn handle(
+        &mut self,
+        Asked(credentials, Addressed { node, request }): Asked,
+        ctx: &mut Context<Self>,
+    ) -> Self::Result {
+        if let Some(meant) = node.filter(|node| *node != self.settings.name) {
+            let mistake = format!("that is the socket of {}, not of {meant}", self.settings.name);
+            return Box::pin(std::future::ready(Err(Code::NotFound.because(mistake))));
+        }
+        if let Request::Resize { request, resizing, wait } = request {
+            let (attempt, bus) = (self.core.attempt_of(&socket::lineage(credentials)), self.bus.clone());
+            return Box::pin(async move {
+                let Attempt { job, index, .. } = attempt?;
+                let resize = Resize { request: Some(request), job: job.into(), index: Some(index), resizing, wait };
+                Ok(Answer::Resized(bus.request(None, ResizeSelf(resize), ADMIN_WITHIN).await?.into()))
+            });
+        }
+        let answer = socket::admit(credentials, self.lookout.settings()).and_then(|peer| {
+            let (answer, effects) = self.core.request(&request, &peer, now());
+            self.perform(effects, ctx);
+            answer
+        });
+        Box::pin(std::future::ready(answer))
     }
 }

@@ -2,13 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_messages::{Attempt, ContainerId, Resources, Timestamp, capacity::Tenant, node::Status};
+use neap_messages::{
+    Attempt, ContainerId, Cpu, Memory, Resources, Timestamp,
+    capacity::Tenant,
+    node::{Grant, Status, Usage},
+    resize::Applied,
+};
 
-use crate::protocol::Order;
+use crate::protocol::{Kept, Order};
 
 pub struct Local {
     pub attempt: Attempt,
-    pub size: Resources,
+    /// The latest that it has been started with, or that has been passed on to the keeper.
+    pub grant: Grant,
+    pub applied: Applied,
+    /// The most that the keeper may be enforcing: the applied size, and every grant since.
+    pub charge: Resources,
     pub phase: Phase,
     /// The scheduler has mentioned it in this session.
     pub wanted: bool,
@@ -26,8 +35,19 @@ pub enum Phase {
 }
 
 impl Local {
-    pub fn new(attempt: Attempt, priority: i32, size: Resources, phase: Phase, wanted: bool) -> Self {
-        Self { attempt, size, phase, wanted, priority, stopping: false, preempt_at: None }
+    pub fn held(order: Order) -> Self {
+        Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Held(order)) }
+    }
+
+    pub fn adopted(kept: Kept) -> Self {
+        let phase = kept.status.clone().map_or(Phase::Starting, Phase::Known);
+        Self::new(kept, phase)
+    }
+
+    fn new(Kept { attempt, priority, grant, applied, .. }: Kept, phase: Phase) -> Self {
+        let charge =
+            if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
+        Self { attempt, grant, applied, charge, phase, wanted: false, priority, stopping: false, preempt_at: None }
     }
 
     pub fn status(&self) -> Option<&Status> {
@@ -41,8 +61,18 @@ impl Local {
         self.status().is_some_and(Status::is_over)
     }
 
+    /// It is with the keeper, and has not been told to stop.
+    pub fn is_staying(&self) -> bool {
+        !(self.is_held() || self.is_over() || self.stopping)
+    }
+
     fn is_held(&self) -> bool {
         matches!(self.phase, Phase::Held(_))
+    }
+
+    /// What it holds beyond its charge, while it is paused.
+    fn overshoot(&self) -> Resources {
+        Resources::new(Cpu(0), self.applied.pause.map(|pause| pause.used).unwrap_or_default()).minus(&self.charge)
     }
 }
 
@@ -54,6 +84,8 @@ pub struct Containers {
     promised: Resources,
     /// The room of those that the keeper has, wanted or not.
     occupied: Resources,
+    overshoot: Resources,
+    used: BTreeMap<ContainerId, Memory>,
 }
 
 impl Containers {
@@ -73,17 +105,24 @@ impl Containers {
         &self.occupied
     }
 
-    /// Those with the keeper that have not been told to stop.
+    /// What is occupied, and what paused containers hold beyond that.
+    pub fn taken(&self) -> Resources {
+        self.occupied.plus(&self.overshoot)
+    }
+
+    pub fn measured(&mut self, containers: &[Usage]) {
+        self.used = containers.iter().map(|usage| (usage.id, usage.used.mem)).collect();
+    }
+
     pub fn tenants(&self) -> Vec<Tenant> {
-        let staying = self.all.iter().filter(|(_, local)| !(local.is_held() || local.is_over() || local.stopping));
-        staying
-            .map(|(id, local)| Tenant {
-                id: *id,
-                attempt: local.attempt,
-                priority: local.priority,
-                size: local.size.clone(),
-            })
-            .collect()
+        let tenant = |(&id, local): (&ContainerId, &Local)| Tenant {
+            id,
+            attempt: local.attempt,
+            priority: local.priority,
+            size: local.charge.plus(&local.overshoot()),
+            least: local.grant.range.tightest(&local.charge, self.used.get(&id).copied()).plus(&local.overshoot()),
+        };
+        self.all.iter().filter(|(_, local)| local.is_staying()).map(tenant).collect()
     }
 
     pub fn insert(&mut self, id: ContainerId, local: Local) {
@@ -106,10 +145,11 @@ impl Containers {
 
     fn tally(&mut self, local: &Local, op: fn(&Resources, &Resources) -> Resources) {
         if local.wanted && !local.is_over() {
-            self.promised = op(&self.promised, &local.size);
+            self.promised = op(&self.promised, &local.charge);
         }
         if !local.is_held() && !local.is_over() {
-            self.occupied = op(&self.occupied, &local.size);
+            self.occupied = op(&self.occupied, &local.charge);
+            self.overshoot = op(&self.overshoot, &local.overshoot());
         }
     }
 }

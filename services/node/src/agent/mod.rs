@@ -3,6 +3,7 @@
 mod actor;
 mod containers;
 mod core;
+mod jam;
 mod lender;
 mod lines;
 mod link;

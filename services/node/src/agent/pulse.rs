@@ -16,6 +16,7 @@ pub struct Pulse {
     /// When the keeper was last asked. It is not asked again until it has answered.
     asked: Option<Moment>,
     awaiting: bool,
+    answered: bool,
     latest: Vec<Usage>,
     sent: Option<Moment>,
     published: Vec<Usage>,
@@ -35,7 +36,11 @@ impl Pulse {
         if containers.len() != self.published.len() || !containers.iter().zip(&self.published).all(same) {
             self.beat_now();
         }
-        (self.latest, self.awaiting) = (containers, false);
+        (self.latest, self.awaiting, self.answered) = (containers, false, true);
+    }
+
+    pub fn has_measured(&self) -> bool {
+        self.answered
     }
 
     pub fn beat_now(&mut self) {

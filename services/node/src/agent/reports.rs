@@ -53,7 +53,8 @@ impl Reports {
         let ids = std::iter::from_fn(|| self.unsent.pop_first());
         let changes = ids.filter_map(|id| {
             let local = containers.all().get(&id)?;
-            Some(ContainerReport { id, status: local.status()?.clone(), preempt_at: local.preempt_at })
+            let applied = (!local.is_over()).then(|| local.applied.clone());
+            Some(ContainerReport { id, status: local.status()?.clone(), preempt_at: local.preempt_at, applied })
         });
         let containers: Vec<ContainerReport> = changes.take(limits::PAGE_ITEMS).collect();
         let supply = (self.supplied != Some(supply.serial)).then(|| Box::new(supply.clone()));

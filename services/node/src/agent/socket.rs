@@ -1,6 +1,10 @@
 //! Serving the agent's socket, to those whom the node's settings admit.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    time::Duration,
+};
 
 use actix::{Message, Recipient};
 use neap_messages::{Code, Refusal, Reply, UserName};
@@ -16,20 +20,28 @@ use crate::{
     Fault, Settings,
     dir::listen,
     fault::Doing,
-    local::{Answer, Request},
+    local::{Addressed, Answer},
     protocol,
 };
 
 const REQUEST_WITHIN: Duration = Duration::from_secs(5);
 
-pub struct Asked(pub UCred, pub Request);
+pub struct Asked(pub UCred, pub Addressed);
 
 impl Message for Asked {
     type Result = Result<Answer, Refusal>;
 }
 
 /// Anyone who can reach the socket may connect, so that those who are not admitted can be told why.
-pub fn open(path: &Path) -> Result<impl AsyncFnOnce(Recipient<Asked>) + use<>, Fault> {
+pub fn open(
+    Settings { socket: path, dir, .. }: &Settings,
+) -> Result<impl AsyncFnOnce(Recipient<Asked>) + use<>, Fault> {
+    let usual = dir.agent_socket();
+    _ = fs::remove_file(&usual);
+    if *path != usual {
+        path.parent().map_or(Ok(()), fs::create_dir_all).at("create the folder of", path)?;
+        symlink(path, &usual).at("create", &usual)?;
+    }
     let listener = listen(path)?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o666)).at("open up", path)?;
     Ok(async move |agent: Recipient<Asked>| {
@@ -63,6 +75,13 @@ pub fn admit(credentials: UCred, settings: &Settings) -> Result<Peer, Refusal> {
     }
     let user: UserName = name.parse().or_else(|_| format!("uid-{uid}").parse()).expect("digits are valid in a name");
     Ok(Peer { user, privileged, process: credentials.pid().and_then(identify) })
+}
+
+/// The process that asks, its ancestors, and the leaders of their sessions. A task's first process leads a session.
+pub fn lineage(credentials: UCred) -> Vec<u32> {
+    let stat = |pid: i32| Process::new(pid).and_then(|process| process.stat()).ok();
+    let line = std::iter::successors(credentials.pid().and_then(stat), |child| stat(child.ppid));
+    line.flat_map(|stat| [stat.pid, stat.session]).map(i32::unsigned_abs).collect()
 }
 
 /// `None` once the process has ended. A pid alone could be another's by then.

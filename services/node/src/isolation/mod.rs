@@ -8,19 +8,22 @@ mod v2;
 
 use std::{fs, os::fd::OwnedFd, path::PathBuf, time::Duration};
 
-use neap_messages::{ContainerId, Cpu, Memory, Reason, Resources, node::Isolation};
-use rustix::process::Pid;
+use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
+use rustix::process::{Pid, Signal, kill_process};
 use tracing::warn;
 
 pub use self::home::{Controllers, Home};
 use crate::{
     NodeDir, Settings,
     fault::{Doing, Fault},
+    sizing::Lowering,
 };
 
 /// The period of a CPU quota, in microseconds, and the smallest quota that the kernel takes.
 const PERIOD: u64 = 100_000;
 const SMALLEST_QUOTA: u64 = 1_000;
+/// The keeper waits while the kernel reclaims page cache for it, so it asks for no more than this at a time.
+const RECLAIM_STEP: u64 = 256 << 20;
 
 /// Makes the groups of one node.
 pub(crate) trait Isolator {
@@ -45,14 +48,9 @@ pub(crate) trait Isolator {
 }
 
 pub(crate) struct Limits {
-    pub size: Resources,
+    pub cpu: Cpu,
     pub cpu_cap: bool,
-}
-
-impl Limits {
-    fn quota(&self) -> Option<u64> {
-        self.cpu_cap.then(|| quota(self.size.cpu))
-    }
+    pub mem: Memory,
 }
 
 fn quota(cpu: Cpu) -> u64 {
@@ -77,6 +75,29 @@ pub(crate) trait Group {
     fn members(&self) -> Vec<Pid>;
 
     fn sample(&self) -> Sample;
+
+    fn set_cpu(&self, _cpu: Cpu, _capped: bool) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn raise_limit(&self, limit: Memory) -> Result<(), Fault>;
+
+    /// As [`Body::lower_limit`](crate::sizing::Body::lower_limit).
+    fn lower_limit(&self, limit: Memory) -> Lowering;
+
+    fn pauses_to_lower(&self) -> bool {
+        false
+    }
+
+    /// It is called again and again during a pause, and so catches a process that was being forked.
+    fn set_paused(&self, paused: bool) {
+        let (mut members, signal) = (self.members(), if paused { Signal::STOP } else { Signal::CONT });
+        // Parents stop first and go on last, so that they rarely see a stopped child.
+        if !paused {
+            members.reverse();
+        }
+        members.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+    }
 
     /// How often to sample.
     fn pace(&self) -> Duration {

@@ -17,7 +17,10 @@ use procfs::process::Process;
 use rustix::process::{Pid, getpid, getsid, set_child_subreaper};
 
 use super::{Group, Isolator, Limits, Sample};
-use crate::fault::{Doing, Fault};
+use crate::{
+    fault::{Doing, Fault},
+    sizing::Lowering,
+};
 
 #[derive(Default)]
 pub struct Trees {
@@ -29,7 +32,7 @@ struct Tree {
     sessions: Rc<RefCell<HashSet<Pid>>>,
     session: Cell<Option<Pid>>,
     first: Cell<Option<Pid>>,
-    limit: Memory,
+    limit: Cell<Memory>,
     /// Samples in a row that were over the limit. One is not enough: a `vfork` makes memory count twice for a moment.
     over: Cell<u32>,
 }
@@ -44,7 +47,7 @@ impl Isolator for Trees {
             sessions: self.sessions.clone(),
             session: Cell::new(None),
             first: Cell::new(None),
-            limit: limits.size.mem,
+            limit: limits.mem.into(),
             over: Cell::new(0),
         }))
     }
@@ -86,13 +89,23 @@ impl Group for Tree {
     fn sample(&self) -> Sample {
         let processes = processes(&self.members());
         let mut mem = Memory(processes.iter().filter_map(resident).sum());
-        if mem > self.limit {
+        if mem > self.limit.get() {
             mem = Memory(
                 processes.iter().filter_map(|process| proportional(process).or_else(|| resident(process))).sum(),
             );
         }
-        self.over.set(if mem > self.limit { self.over.get() + 1 } else { 0 });
+        self.over.set(if mem > self.limit.get() { self.over.get() + 1 } else { 0 });
         Sample { cpu_time: cpu_time(&processes), mem }
+    }
+
+    fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {
+        self.limit.set(limit);
+        Ok(())
+    }
+
+    fn lower_limit(&self, limit: Memory) -> Lowering {
+        self.limit.set(limit);
+        Lowering::Done
     }
 
     fn pace(&self) -> Duration {

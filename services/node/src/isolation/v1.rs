@@ -14,12 +14,15 @@ use rustix::{
 };
 
 use super::{
-    Group, Isolator, Limits, Sample,
+    Group, Isolator, Limits, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
     home::Controllers,
     quota,
 };
-use crate::fault::Fault;
+use crate::{fault::Fault, sizing::Lowering};
+
+const LIMIT: &str = "memory.limit_in_bytes";
+const LIMIT_WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
 
 /// Groups of one name, side by side in the hierarchies.
 struct Groups {
@@ -43,6 +46,12 @@ impl Groups {
     fn memory(&self) -> &Path {
         &self.paths.memory
     }
+
+    /// The limit on memory and swap together may never be below that on memory, hence the order here and in raising.
+    fn tighten(&self, limit: u64) -> Result<(), Fault> {
+        files::write(self.memory(), LIMIT, limit)?;
+        files::write_if_present(self.memory(), LIMIT_WITH_SWAP, limit)
+    }
 }
 
 pub struct Top(Groups);
@@ -60,12 +69,8 @@ impl Isolator for Top {
 
     fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
         let groups = Groups::create(&self.0.paths, &format!("container-{id}"))?;
-        files::write(groups.memory(), "memory.limit_in_bytes", limits.size.mem.0)?;
-        files::write_if_present(groups.memory(), "memory.memsw.limit_in_bytes", limits.size.mem.0)?;
-        files::write(&groups.paths.cpu, "cpu.shares", (limits.size.cpu.0 * 1024 / 1000).clamp(2, 262_144))?;
-        if let Some(quota) = limits.quota() {
-            files::write(&groups.paths.cpu, "cpu.cfs_quota_us", quota)?;
-        }
+        groups.tighten(limits.mem.0)?;
+        groups.set_cpu(limits.cpu, limits.cpu_cap)?;
         Ok(Box::new(groups))
     }
 
@@ -105,6 +110,29 @@ impl Group for Groups {
         }
     }
 
+    fn set_cpu(&self, cpu: Cpu, capped: bool) -> Result<(), Fault> {
+        files::write(&self.paths.cpu, "cpu.shares", (cpu.0 * 1024 / 1000).clamp(2, 262_144))?;
+        if capped { files::write(&self.paths.cpu, "cpu.cfs_quota_us", quota(cpu)) } else { Ok(()) }
+    }
+
+    fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {
+        files::write_if_present(self.memory(), LIMIT_WITH_SWAP, limit.0)?;
+        files::write(self.memory(), LIMIT, limit.0)
+    }
+
+    /// The kernel reclaims, checks and writes in one go, and answers EBUSY if that is not enough.
+    fn lower_limit(&self, Memory(limit): Memory) -> Lowering {
+        let Some(before) = files::number(self.memory(), LIMIT) else { return Lowering::Refused };
+        let held = files::number(self.memory(), "memory.usage_in_bytes").unwrap_or(0);
+        let step = limit.max(held.saturating_sub(RECLAIM_STEP));
+        let lowering = match self.tighten(step) {
+            Ok(()) if step == limit => return Lowering::Done,
+            Ok(()) => Lowering::Again,
+            Err(_) => Lowering::Refused,
+        };
+        self.raise_limit(Memory(before)).map_or(Lowering::Refused, |()| lowering)
+    }
+
     fn high_water(&self) -> Option<Memory> {
         files::number(self.memory(), "memory.max_usage_in_bytes").map(Memory)
     }
@@ -113,7 +141,7 @@ impl Group for Groups {
         let killed = files::fields(self.memory(), "memory.oom_control", &["oom_kill"]) > 0;
         killed.then(|| {
             // A charge fails a little short of the limit, and not every kernel counts those failures.
-            let limit = files::number(self.memory(), "memory.limit_in_bytes").unwrap_or(u64::MAX);
+            let limit = files::number(self.memory(), LIMIT).unwrap_or(u64::MAX);
             let at_limit = self.high_water().is_some_and(|peak| peak.0 + Memory::mib(2).0 >= limit);
             if at_limit { Reason::Oom } else { Reason::Evicted }
         })

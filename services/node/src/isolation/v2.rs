@@ -10,11 +10,14 @@ use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Group, Isolator, Limits, PERIOD, Sample,
+    Group, Isolator, Limits, PERIOD, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
     quota,
 };
-use crate::fault::{Doing, Fault};
+use crate::{
+    fault::{Doing, Fault},
+    sizing::Lowering,
+};
 
 /// The leaf to which neap's own processes move, so that the group they came from can have limited children.
 const SERVICES: &str = "neap-services";
@@ -62,13 +65,10 @@ impl Isolator for Top {
 
     fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
         let group = Cgroup::create(self.0.0.join(format!("container-{id}")))?;
-        files::write(&group.0, "memory.max", limits.size.mem.0)?;
+        group.raise_limit(limits.mem)?;
         files::write_if_present(&group.0, "memory.swap.max", 0)?;
         files::write(&group.0, "memory.oom.group", 1)?;
-        files::write(&group.0, "cpu.weight", (limits.size.cpu.0 / 10).clamp(1, 10_000))?;
-        if let Some(quota) = limits.quota() {
-            files::write(&group.0, "cpu.max", format!("{quota} {PERIOD}"))?;
-        }
+        group.set_cpu(limits.cpu, limits.cpu_cap)?;
         Ok(Box::new(group))
     }
 
@@ -103,6 +103,46 @@ impl Group for Cgroup {
             cpu_time: Duration::from_micros(files::fields(&self.0, "cpu.stat", &["usage_usec"])),
             mem: Memory(files::fields(&self.0, "memory.stat", &["anon", "shmem"])),
         }
+    }
+
+    fn set_cpu(&self, cpu: Cpu, capped: bool) -> Result<(), Fault> {
+        files::write(&self.0, "cpu.weight", (cpu.0 / 10).clamp(1, 10_000))?;
+        if capped { files::write(&self.0, "cpu.max", format!("{} {PERIOD}", quota(cpu))) } else { Ok(()) }
+    }
+
+    fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {
+        files::write(&self.0, "memory.max", limit.0)
+    }
+
+    /// Writing `memory.max` kills if use is above it, so the group stands still from the check until the write.
+    fn lower_limit(&self, Memory(limit): Memory) -> Lowering {
+        let held = || files::number(&self.0, "memory.current").unwrap_or(u64::MAX);
+        let reclaim_to = |goal: u64| {
+            if held() > goal {
+                _ = files::write(&self.0, "memory.high", goal);
+                _ = files::write(&self.0, "memory.high", "max");
+            }
+        };
+        let before = held();
+        if before.saturating_sub(limit) > RECLAIM_STEP {
+            reclaim_to(before - RECLAIM_STEP);
+            return if held() < before { Lowering::Again } else { Lowering::Refused };
+        }
+        self.set_paused(true);
+        if files::fields(&self.0, "cgroup.events", &["frozen"]) == 0 {
+            return Lowering::Again;
+        }
+        reclaim_to(limit);
+        let done = held() <= limit && files::write(&self.0, "memory.max", limit).is_ok();
+        if done { Lowering::Done } else { Lowering::Refused }
+    }
+
+    fn pauses_to_lower(&self) -> bool {
+        true
+    }
+
+    fn set_paused(&self, paused: bool) {
+        _ = files::write(&self.0, "cgroup.freeze", u8::from(paused));
     }
 
     fn high_water(&self) -> Option<Memory> {

@@ -7,16 +7,15 @@ use std::{
     future::pending,
     io::PipeReader,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    path::Path,
     time::Duration,
 };
 
-use neap_bus::wall;
+use neap_bus::{now, wall};
 use neap_messages::{
-    Attempt, Cpu, Exit, Reason, Start,
-    codec::{self, Format},
-    limits,
+    Attempt, Cpu, Exit, Reason, Start, codec, limits,
     logs::Streams,
-    node::{Status, Usage},
+    node::{Grant, Status, Usage},
     shorten,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,12 +23,13 @@ use tokio::{
     io::{AsyncReadExt, unix::AsyncFd},
     net::unix::pipe,
     select,
-    sync::watch,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
 use super::{
     Keeper,
+    body::{Processes, write_size},
     meter::Meter,
     output::{Capture, Reader},
     reaper::Remains,
@@ -40,6 +40,7 @@ use crate::{
     isolation::{Group, Limits},
     logs::LogWriter,
     protocol::Order,
+    sizing::Sizer,
 };
 
 /// The time that the kernel gets to act after an out-of-memory alarm, and the wait for the first sample.
@@ -52,26 +53,44 @@ const LINGER: Duration = Duration::from_secs(1);
 pub struct Controls {
     pub attempt: Attempt,
     /// Its size in CPU, and whether it is capped at that.
-    pub cpu: (Cpu, bool),
+    pub cpu: Cell<(Cpu, bool)>,
+    pub sizer: RefCell<Sizer>,
+    /// Wakes the loop that samples it.
+    nudge: Notify,
     pub reader: watch::Sender<Reader>,
     pub usage: RefCell<Option<Usage>>,
     stop: watch::Sender<Option<Reason>>,
+    /// What the reason for stopping it leaves out.
+    note: Cell<Option<String>>,
 }
 
 impl Controls {
-    pub fn new(order: &Order) -> Self {
+    pub fn new(order: &Order, sizer: Sizer) -> Self {
         Self {
             attempt: order.attempt,
-            cpu: (order.size.cpu, order.launch.cpu_cap),
+            cpu: (order.grant.size.cpu, order.launch.cpu_cap).into(),
+            sizer: sizer.into(),
+            nudge: Notify::new(),
             reader: watch::Sender::new(Reader::new()),
             usage: RefCell::default(),
             stop: watch::Sender::new(None),
+            note: Cell::default(),
         }
     }
 
     /// SIGTERM now, and SIGKILL after the stop timeout. The first reason stands.
-    pub fn stop(&self, reason: Reason) {
-        self.stop.send_modify(|stop| _ = stop.get_or_insert(reason));
+    pub fn stop(&self, reason: Reason, note: Option<&str>) {
+        if self.stop.borrow().is_none() {
+            self.stop.send_replace(Some(reason));
+            self.note.set(note.map(Into::into));
+            self.sizer.borrow_mut().part();
+            self.nudge.notify_one();
+        }
+    }
+
+    pub fn resize(&self, grant: Grant) {
+        self.sizer.borrow_mut().retarget(grant);
+        self.nudge.notify_one();
     }
 }
 
@@ -79,14 +98,18 @@ impl Controls {
 pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status {
     let size_file = keeper.settings.dir.size_file(order.id);
     let life = async {
-        fs::write(&size_file, Format::Json.encode(&order.size)).at("write", &size_file)?;
-        let limits = Limits { size: order.size.clone(), cpu_cap: order.launch.cpu_cap };
+        write_size(&size_file, &order.grant.size)?;
+        let limits =
+            Limits { cpu: order.grant.size.cpu, cpu_cap: order.launch.cpu_cap, mem: controls.sizer.borrow().limit() };
         let group = keeper.isolator.create(order.id, &limits)?;
         let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.reins.borrow().yielding)?;
-        Life { keeper, order, controls, group: &*group, first: Some(forked.pid).into() }.live(forked).await
+        Life { keeper, order, controls, group: &*group, size_file: &size_file, first: Some(forked.pid).into() }
+            .live(forked)
+            .await
     };
-    let status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault.to_string())));
+    let mut status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault.to_string())));
     _ = fs::remove_file(&size_file);
+    controls.sizer.borrow().end(&mut status, &mut keeper.crowd.borrow_mut());
     status
 }
 
@@ -104,6 +127,7 @@ struct Life<'a> {
     order: &'a Order,
     controls: &'a Controls,
     group: &'a dyn Group,
+    size_file: &'a Path,
     /// Until it has been reaped.
     first: Cell<Option<Pid>>,
 }
@@ -178,9 +202,8 @@ impl Life<'_> {
         let by_itself = if signal.is_some() { Reason::Signalled } else { Reason::Exited };
         let exit = Exit::new(stopped.or_else(|| self.group.starved()).unwrap_or(by_itself), wall());
         let note = match stopped {
-            Some(Reason::NodeLost) if self.keeper.closing.get() => Some("the node was shut down".into()),
-            None if outstayed => Some("processes that it left running were killed".into()),
-            _ => None,
+            Some(_) => self.controls.note.take(),
+            None => outstayed.then(|| "processes that it left running were killed".into()),
         };
         Exit { code, signal, note, peak: Some(meter.conclude(&remains, self.group.high_water())), ..exit }
     }
@@ -191,7 +214,7 @@ impl Life<'_> {
         select! {
             _ = stop.wait_for(Option::is_some) => {}
             () = sleep(launch.time_limit.map_or(Duration::MAX, |limit| limit.duration())) => {
-                self.controls.stop(Reason::TimeLimit);
+                self.controls.stop(Reason::TimeLimit, None);
             }
         }
         self.signal(Signal::TERM);
@@ -204,7 +227,9 @@ impl Life<'_> {
 
     async fn watch_use(&self, meter: &mut Meter) -> Infallible {
         // Most very short tasks are over by now, and cost no sample and no alarm.
-        sleep(MOMENT).await;
+        _ = timeout(MOMENT, self.controls.nudge.notified()).await;
+        let Self { keeper, controls, group, size_file, order: Order { id, launch, .. }, .. } = *self;
+        let body = Processes { keeper, controls, launch, group, size_file, may_be_paused: false.into() };
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
         let alarm = self.group.alarm().and_then(|alarm| unsafe { AsyncFd::register(alarm) }.ok());
         loop {
@@ -215,11 +240,15 @@ impl Life<'_> {
                 peak: meter.peak.clone(),
             }));
             if let Some(reason) = self.group.starved() {
-                self.controls.stop(reason);
+                self.controls.stop(reason, None);
                 self.signal(Signal::KILL);
             }
+            let wanted = controls.sizer.borrow_mut().step(&meter.used, &body, &mut keeper.crowd.borrow_mut(), now());
+            keeper.sized(*id, controls.sizer.borrow().applied());
+            let pace = wanted.map_or(group.pace(), |wanted| wanted.max(keeper.shortest_pace()).min(group.pace()));
             select! {
-                () = sleep(self.group.pace()) => {}
+                () = sleep(pace) => {}
+                () = controls.nudge.notified() => {}
                 () = ringing(alarm.as_ref()) => sleep(MOMENT).await,
             }
         }

@@ -3,6 +3,7 @@
 //!
 //! It has one thread and must keep to one, because it forks.
 
+mod body;
 mod container;
 mod meter;
 mod orphans;
@@ -19,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Reason, node::Status};
+use neap_messages::{ContainerId, Reason, node::Status, resize::Applied};
 use tokio::{
     net::UnixStream,
     select,
@@ -38,10 +39,13 @@ use crate::{
     isolation::{self, Isolator},
     machine::Gauge,
     protocol::{self, FromKeeper, Kept, Order, ToKeeper},
+    sizing::{Crowd, Sizer},
 };
 
 /// How long a keeper that its agent started stays without agent or containers.
 const IDLE: Duration = Duration::from_secs(10);
+/// However many containers want watching, their samples are on average this far apart.
+const SAMPLE_SPACING: Duration = Duration::from_micros(300);
 
 struct Keeper {
     settings: Settings,
@@ -50,6 +54,7 @@ struct Keeper {
     reaper: Reaper,
     gauge: RefCell<Gauge>,
     reins: RefCell<Reins>,
+    crowd: RefCell<Crowd>,
     /// Every container, until the agent says that its end is in the journal.
     kept: RefCell<BTreeMap<ContainerId, Kept>>,
     /// Those of them that have not ended.
@@ -71,6 +76,7 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
             kept: RefCell::new(records::recover(&settings.dir)?),
             gauge: RefCell::default(),
             reins: RefCell::default(),
+            crowd: RefCell::default(),
             live: RefCell::default(),
             agent: RefCell::default(),
             closing: false.into(),
@@ -114,7 +120,10 @@ impl Keeper {
     async fn close(&self) {
         self.closing.set(true);
         self.tell(FromKeeper::Closing);
-        self.live.borrow().values().for_each(|controls| controls.stop(Reason::NodeLost));
+        self.live
+            .borrow()
+            .values()
+            .for_each(|controls| controls.stop(Reason::NodeLost, Some("the node was shut down")));
         while !self.live.borrow().is_empty() {
             sleep(Duration::from_millis(5)).await;
         }
@@ -135,7 +144,13 @@ impl Keeper {
         let each_live = |act: &dyn Fn(&Controls)| self.live.borrow().values().for_each(|controls| act(controls));
         match message {
             ToKeeper::Start(order) => self.start(order),
-            ToKeeper::Stop { id, reason } => _ = self.live.borrow().get(&id).inspect(|controls| controls.stop(reason)),
+            ToKeeper::Stop { id, reason, note } => {
+                self.live.borrow().get(&id).inspect(|controls| controls.stop(reason, note.as_deref()));
+            }
+            ToKeeper::Resize { id, grant } => {
+                self.kept.borrow_mut().entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
+                self.live.borrow().get(&id).into_iter().for_each(|controls| controls.resize(grant.clone()));
+            }
             ToKeeper::Forget { id } => {
                 if !self.live.borrow().contains_key(&id) && self.kept.borrow_mut().remove(&id).is_some() {
                     records::forget(&self.settings.dir, id);
@@ -148,6 +163,7 @@ impl Keeper {
                 self.tell(FromKeeper::Measured { containers, machine, yielding: self.reins.borrow().yielding });
             }
             ToKeeper::Restrain(restraint) => {
+                self.crowd.borrow_mut().restraint = restraint;
                 self.reins.borrow_mut().set(restraint, &*self.isolator);
                 self.rein_in();
             }
@@ -172,11 +188,9 @@ impl Keeper {
         if self.closing.get() {
             return self.tell(FromKeeper::Changed { id, status: Status::Declined });
         }
-        let controls = Rc::new(Controls::new(&order));
-        self.kept.borrow_mut().insert(
-            id,
-            Kept { id, attempt: order.attempt, priority: order.priority, size: order.size.clone(), status: None },
-        );
+        let sizer = Sizer::new(&order, &mut self.crowd.borrow_mut(), neap_bus::now().mono);
+        let controls = Rc::new(Controls::new(&order, sizer));
+        self.kept.borrow_mut().insert(id, Kept::new(&order));
         self.live.borrow_mut().insert(id, controls.clone());
         self.rein_in();
         let keeper = self.clone();
@@ -189,7 +203,18 @@ impl Keeper {
     }
 
     fn rein_in(&self) {
-        self.reins.borrow_mut().apply(self.live.borrow().values().map(|controls| controls.cpu), &*self.isolator);
+        self.reins.borrow_mut().apply(self.live.borrow().values().map(|controls| controls.cpu.get()), &*self.isolator);
+    }
+
+    fn shortest_pace(&self) -> Duration {
+        SAMPLE_SPACING.saturating_mul(self.live.borrow().len().try_into().unwrap_or(u32::MAX))
+    }
+
+    fn sized(&self, id: ContainerId, applied: &Applied) {
+        if let Some(kept) = self.kept.borrow_mut().get_mut(&id).filter(|kept| kept.applied != *applied) {
+            kept.applied.clone_from(applied);
+            self.tell(FromKeeper::Sized { id, applied: applied.clone() });
+        }
     }
 
     fn update(&self, id: ContainerId, status: Status) {

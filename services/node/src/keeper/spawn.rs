@@ -33,6 +33,7 @@ const LOWEST_BEST_EFFORT: libc::c_int = 2 << 13 | 7;
 
 pub struct Spawner {
     node: NodeName,
+    socket: PathBuf,
     account: Option<User>,
     /// The limit on open files before the keeper raised its own.
     open_files: Rlimit,
@@ -57,7 +58,8 @@ impl Spawner {
     pub fn new(settings: &Settings) -> Self {
         let open_files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-        Self { node: settings.name.clone(), account: User::from_uid(Uid::effective()).ok().flatten(), open_files }
+        let account = User::from_uid(Uid::effective()).ok().flatten();
+        Self { node: settings.name.clone(), socket: settings.socket.clone(), account, open_files }
     }
 
     pub fn fork(
@@ -119,6 +121,7 @@ impl Spawner {
         command.env("NEAP_ATTEMPT", attempt.number.to_string()).env("NEAP_NODE", self.node.as_str());
         command
             .env("NEAP_SIZE_FILE", size_file)
+            .env("NEAP_NODE_SOCKET", &self.socket)
             .env_remove("NEAP_LINE")
             .envs(line.iter().map(|line| ("NEAP_LINE", line)));
 

@@ -29,6 +29,10 @@ impl Leader {
             Action::Ping => return Ok(Receipt::default()),
             Action::Submit { job } => self.submit(caller, job)?,
             Action::Cancel { job, tasks } => self.cancel(caller, job, tasks)?,
+            Action::Resize { job, index, resizing } => {
+                caller.must_own(job, &self.ledger().job(job)?.owner)?;
+                Receipt { job: Some(job), tasks: self.resize(job, index, resizing, Some(caller.name))? }
+            }
             Action::SetNode { node, change } => self.on_node(&caller, &node, |found| {
                 let terms = found.terms.changed(
                     &change,

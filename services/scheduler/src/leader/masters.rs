@@ -68,6 +68,7 @@ impl Leader {
         let awaits = |index, attempt| job.undecided.contains(index) && job.history(index).attempts == attempt;
         let record = match order {
             _ if job.ended.is_some() => None,
+            Order::Resize { index, resizing } => return self.resize_for_master(id, index, resizing),
             Order::Ask { id: ask_id, ask } => new_ask(job, ask_id, ask)?,
             Order::Seal if !job.unasked.is_empty() => {
                 return Err(Code::Invalid.because(format!("job {id} cannot be sealed while tasks have no ask")));

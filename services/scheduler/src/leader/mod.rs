@@ -9,6 +9,7 @@ mod masters;
 mod nodes;
 mod proposals;
 mod reports;
+mod sizes;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},

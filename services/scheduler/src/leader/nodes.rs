@@ -17,7 +17,7 @@ use crate::Effect;
 /// Assignments are sent again when a node has made no progress for this long.
 const RESEND_AFTER: Duration = Duration::from_millis(400);
 /// More than one encoded assignment takes, and more than each counted resource adds to it.
-const ASSIGNMENT_BYTES: usize = 250;
+const ASSIGNMENT_BYTES: usize = 400;
 
 /// What is known of a node beyond the ledger. A new leader starts without it.
 pub(super) struct Link {
@@ -120,7 +120,7 @@ impl Leader {
             self.write(Record::NodeStopped { node: name.clone() });
         }
         report.supply.into_iter().for_each(|supply| self.note_supply(name, supply));
-        report.containers.into_iter().for_each(|container| self.take_note(name, container, is_latest));
+        report.containers.into_iter().for_each(|container| self.take_note(name, container, report.number, is_latest));
         let confirm = Confirm { session: report.session, number: report.number, generation };
         self.tell(Effect::ToNode(name.clone(), confirm.into()));
     }
@@ -185,7 +185,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
             Group { launch, containers: Vec::new() }
         });
         group.containers.push(assignment(container, ledger.jobs()[&container.attempt.job].spec.priority));
-        bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted.counted.len());
+        bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());
     }
     let complete = generation == node.generation;
     let directions = (node.directed > base).then(|| Directions { terms: node.terms.clone(), drain: node.drain });
@@ -200,7 +200,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
 }
 
 fn assignment(container: &Container, priority: i32) -> Assignment {
-    let Container { id, attempt, generation, class, version, stop, .. } = *container;
-    let (size, started) = (container.sizes.granted.clone(), container.start.is_some());
-    Assignment { id, attempt, generation, class, priority, version, size, started, stop }
+    let Container { id, attempt, generation, class, stop, .. } = *container;
+    let (grant, started) = (container.sizes.grant(), container.start.is_some());
+    Assignment { id, attempt, generation, class, priority, grant, started, stop }
 }

@@ -3,7 +3,7 @@
 use neap_ledger::Record;
 use neap_messages::{
     PeerName, limits,
-    planner::{Answer, Place, Proposal, Proposals, Rejected, Rejection},
+    planner::{Answer, Place, Proposal, Proposals, Rejected, Rejection, Reservation},
 };
 
 use super::Leader;
@@ -14,20 +14,32 @@ impl Leader {
         let oversized = proposals.len() > limits::PAGE_ITEMS;
         let mut rejected = Vec::new();
         for (position, proposal) in proposals.into_iter().enumerate() {
-            let verdict = match proposal {
-                Proposal::Place(place) if !oversized => self.place(place),
-                Proposal::Place(_) | Proposal::Unknown => Err(Rejection::Unsupported),
-            };
+            let verdict = if oversized { Err(Rejection::Unsupported) } else { self.check(proposal) };
+            let verdict = verdict.map(|record| self.write(record));
             rejected.extend(verdict.err().map(|reason| Rejected { proposal: position, reason }));
         }
         let answer = Answer { batch, revision: self.replica.revision().next(), rejected };
         self.tell(Effect::ToPlanner(planner, answer.into()));
     }
 
-    fn place(&mut self, place: Place) -> Result<(), Rejection> {
-        self.ledger().check(&place)?;
-        let Place { job, ask, index, node, .. } = place;
-        self.write(Record::Placed { job, ask, index, node });
-        Ok(())
+    fn check(&self, proposal: Proposal) -> Result<Record, Rejection> {
+        let ledger = self.ledger();
+        match proposal {
+            Proposal::Place(place) => ledger.check_place(&place).map(|()| {
+                let Place { job, ask, index, node, .. } = place;
+                Record::Placed { job, ask, index, node }
+            }),
+            Proposal::Grow(grow) => {
+                ledger.check_grow(&grow).map(|()| Record::Grown { container: grow.container, size: grow.size })
+            }
+            Proposal::Reserve(reservation) => {
+                ledger.check_reserve(&reservation).map(|()| Record::Reserved(reservation))
+            }
+            Proposal::Unreserve(Reservation { node, waiter }) => {
+                let stands = ledger.reservation_of(waiter).is_some_and(|found| found.name == node);
+                stands.then_some(Record::Unreserved { node }).ok_or(Rejection::ReservationChanged)
+            }
+            Proposal::Unknown => Err(Rejection::Unsupported),
+        }
     }
 }

@@ -36,21 +36,22 @@ impl Leader {
     }
 
     /// A report about a container that is not on the node's books is a repeat, or is late.
-    pub(super) fn take_note(&mut self, node: &NodeName, report: ContainerReport, is_latest: bool) {
-        let ContainerReport { id, status, preempt_at } = report;
+    pub(super) fn take_note(&mut self, node: &NodeName, report: ContainerReport, number: u64, is_latest: bool) {
+        let ContainerReport { id, status, preempt_at, applied } = report;
         let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
             return;
         };
         match status {
             Status::Running { start } => {
                 self.note_start(node, id, start);
+                applied.into_iter().for_each(|applied| self.note_size(id, applied, number));
                 if is_latest {
                     self.note_warning(id, preempt_at);
                 }
             }
             Status::Ended { start, exit } => {
                 start.into_iter().for_each(|start| self.note_start(node, id, start));
-                self.write(Record::Ended { container: id, exit: bounded(exit) });
+                self.write(Record::Ended { container: id, exit: self.judge_growth(id, bounded(exit)) });
             }
             Status::Declined | Status::Faulted { .. } if container.start.is_some() => {
                 self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });

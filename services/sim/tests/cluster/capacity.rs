@@ -9,7 +9,7 @@ use neap_sim::Faults;
 
 use super::*;
 
-fn to(gib: u64, grace: Option<u64>) -> Change {
+pub fn to(gib: u64, grace: Option<u64>) -> Change {
     let set = Lending { mem: Some(Memory::gib(gib)), ..Lending::default() };
     Change { set, grace: grace.map(|seconds| Grace::For(Millis::secs(seconds))), ..Change::default() }
 }
@@ -31,7 +31,7 @@ pub fn hold(sim: &mut Sim, name: &str, gib: u64, lasts: u64) -> Result<Answer, C
 }
 
 /// What is allocated and what is left, in GiB.
-fn books(sim: &Sim) -> (i64, i64) {
+pub fn books(sim: &Sim) -> (i64, i64) {
     let node = &sim.ledger().nodes()[&node(1)];
     let [allocated, capacity] = [&node.allocated, node.capacity()].map(|amount| (amount.mem.0 >> 30) as i64);
     (allocated, capacity - allocated)
@@ -107,6 +107,30 @@ fn room_that_returns_in_time_withdraws_the_warning_for_good() {
     sim.run_for(secs(60));
     assert_eq!((view(&sim, b, 0).preempt_at, view(&sim, b, 0).reason, kinds(&sim, "task_reprieved")), (None, None, 1));
     assert_eq!(sim.warnings().last().unwrap().deadline, None);
+}
+
+#[test]
+fn a_later_grace_lengthens_an_earlier_one_or_calls_it_off() {
+    let (mut sim, _, b) = full();
+    set(&mut sim, to(2, Some(3)));
+    sim.run_for(secs(1));
+    set(&mut sim, to(2, Some(60)));
+    sim.run_for(secs(30));
+    assert!(view(&sim, b, 0).preempt_at.is_some());
+    set(&mut sim, Change { grace: Some(Grace::Never), ..Change::default() });
+    sim.run_for(secs(100));
+    assert_eq!((view(&sim, b, 0).preempt_at, preempted(&sim, b)), (None, false));
+}
+
+#[test]
+fn a_hold_that_has_ended_preempts_nobody() {
+    let (mut sim, _, b) = full();
+    set(&mut sim, to(2, None));
+    sim.run_for(secs(1));
+    assert_eq!(hold(&mut sim, "db", 1, 60), Ok(Answer::Waiting));
+    sim.ask_node(&node(1), &Request::Release { name: "db".parse().unwrap() });
+    sim.run_for(secs(60));
+    assert!(!preempted(&sim, b));
 }
 
 #[test]
@@ -264,5 +288,5 @@ fn interleave(seed: u64) {
 /// The simulator itself checks, at every commit, that none overbooks.
 #[test]
 fn any_interleaving_of_changes_from_both_sides_converges() {
-    for_each_seed(interleave);
+    for_each_seed(40, interleave);
 }

@@ -85,5 +85,5 @@ fn weather(seed: u64) {
 
 #[test]
 fn through_lost_messages_crashes_and_partitions_every_job_ends_and_no_room_leaks() {
-    for_each_seed(weather);
+    for_each_seed(40, weather);
 }

@@ -1,5 +1,8 @@
-use neap_messages::capacity::{Change, Lending};
-use neap_node::local::Answer;
+use neap_messages::{
+    Code,
+    capacity::{Change, Grace, Lending},
+};
+use neap_node::local::{Answer, Claim, Request};
 
 use super::*;
 use crate::capacity::{hold, preempted, set, start};
@@ -98,4 +101,42 @@ fn the_default_offer_follows_the_machines_size() {
     sim.alter(&node(1), |facts| facts.physical.mem = Memory::gib(4));
     assert!(sim.run_until(|sim| running(sim, job) == 1) < secs(2));
     assert_eq!(kinds(&sim, "node_joined"), 1);
+}
+
+#[test]
+fn a_commands_hold_has_its_own_grace_and_gives_its_room_back_at_once() {
+    let mut sim = following(1);
+    let job = start(&mut sim, task(amount(1, 20), FOREVER, &[0]));
+    let claim = Claim { name: "db".parse().unwrap(), size: amount(0, 8), grace: Some(Grace::Never), lasts: None };
+    sim.ask_node(&node(1), &Request::Hold(claim.clone()));
+    sim.set_foreign_use(&node(1), amount(0, 3));
+    sim.run_for(secs(60));
+    assert!(!preempted(&sim, job));
+
+    sim.set_foreign_use(&node(1), amount(0, 0));
+    sim.ask_node(&node(1), &Request::Release { name: claim.name });
+    assert!(sim.run_until(|sim| capacity(sim) == amount(8, 24)) < secs(1));
+}
+
+#[test]
+fn a_hold_on_memory_that_other_programs_use_is_refused() {
+    let mut sim = following(1);
+    sim.set_foreign_use(&node(1), amount(0, 10));
+    sim.run_for(secs(1));
+    assert_eq!(hold(&mut sim, "db", 16, 60), Err(Code::TooLarge));
+}
+
+#[test]
+fn a_dry_run_of_following_names_the_victims_whose_deadline_then_outlasts_a_restart() {
+    let mut sim = cluster(&[25]);
+    let job = start(&mut sim, array(1, 20, FOREVER));
+    sim.set_foreign_use(&node(1), amount(0, 10));
+    sim.run_for(secs(2));
+    let change = Change { set: Lending { follow: Some(true), ..Lending::default() }, ..Change::default() };
+    assert_eq!(sim.books().impact(&node(1), &change).unwrap().victims.len(), 1);
+
+    set(&mut sim, change);
+    sim.run_for(secs(6));
+    sim.start_agent(&node(1));
+    assert_eq!((sim.run_until(|sim| preempted(sim, job)).as_secs(), kinds(&sim, "capacity_changed")), (4, 1));
 }

@@ -27,7 +27,7 @@ fn every_resource_counts_in_a_fit() {
         let mut sim = cluster(&[]);
         sim.add_node("node-1", amount(8, 8, 6));
         let mut spec = array(10, 1, FOREVER);
-        spec.work.size = each;
+        spec.work.size = each.into();
         let job = sim.submit(spec);
         sim.run_for(secs(1));
 
@@ -52,8 +52,8 @@ fn higher_priority_goes_first_and_then_the_older_job() {
 fn a_job_larger_than_every_node_blocks_nobody_and_runs_when_one_joins() {
     let mut sim = cluster(&[4]);
     let large = JobSpec { priority: 9, ..array(1, 16, secs(1)) };
-    assert_eq!(sim.books().warnings(&large.work).len(), 1);
     let (large, small) = (sim.submit(large), sim.submit(array(8, 1, secs(1))));
+    assert_eq!(sim.books().warnings(&sim.ledger().jobs()[&large]).len(), 1);
 
     sim.run_until(|sim| state(sim, small) == State::Succeeded);
     assert!(sim.ledger().why_waiting(&sim.ledger().jobs()[&large]).unwrap().is_stuck());

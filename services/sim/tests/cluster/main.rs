@@ -1,11 +1,14 @@
 //! The cores together, in virtual time.
 
 mod capacity;
+mod elastic;
 mod faults;
 mod follow;
 mod jobs;
 mod nodes;
 mod proposals;
+mod reservations;
+mod resize;
 
 use std::time::Duration;
 
@@ -64,8 +67,8 @@ fn view(sim: &Sim, job: JobId, index: u32) -> TaskView {
 }
 
 /// `NEAP_SEEDS=1000..2000` runs other seeds.
-fn for_each_seed(run: fn(u64)) {
-    let seeds = std::env::var("NEAP_SEEDS").unwrap_or("0..60".into());
+fn for_each_seed(count: u64, run: fn(u64)) {
+    let seeds = std::env::var("NEAP_SEEDS").unwrap_or(format!("0..{count}"));
     let (first, end) = seeds.split_once("..").unwrap();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed} failed");

@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use neap_messages::{ContainerId, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding};
+use neap_messages::{Code, ContainerId, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding};
 
 use super::{Agent, Membership};
 use crate::{
-    agent::{Effect, Facts, Holder, Peer},
+    agent::{Effect, Facts, Holder, Peer, containers::Local},
     local::{Answer, Request},
     protocol::{Reading, ToKeeper},
 };
@@ -31,11 +31,12 @@ impl Agent {
 
     /// The answer may be given once the effects are done.
     pub fn request(&mut self, request: &Request, peer: &Peer, now: Now) -> (Result<Answer, Refusal>, Vec<Effect>) {
-        let occupied = self.is_attached().then(|| self.containers.occupied());
+        let occupied = self.is_attached().then(|| self.containers.taken());
         let answer = match request {
             Request::Set(change) => self.lender.set(change, peer, self.containers.tenants(), now).map(Answer::Changed),
-            Request::Hold(claim) => self.lender.hold(claim, peer, occupied, now),
+            Request::Hold(claim) => self.lender.hold(claim, peer, occupied.as_ref(), now),
             Request::Release { name } => self.lender.release(name, peer),
+            Request::Resize { .. } => Err(Code::Invalid.because("a resize is for admin to answer")),
         };
         (answer, self.tick(now))
     }
@@ -49,7 +50,7 @@ impl Agent {
         }
     }
 
-    fn is_attached(&self) -> bool {
+    pub(super) fn is_attached(&self) -> bool {
         !matches!(self.membership, Membership::Detached)
     }
 
@@ -59,8 +60,11 @@ impl Agent {
             self.pulse.beat_now();
         }
         if self.is_attached() {
-            self.make_room();
-            let restraint = self.lender.restraint();
+            if self.pulse.has_measured() {
+                self.make_room();
+            }
+            self.break_jam();
+            let restraint = self.lender.restraint(&self.containers.taken());
             if self.restraint.replace(restraint) != Some(restraint) {
                 self.order(ToKeeper::Restrain(restraint));
             }
@@ -72,16 +76,16 @@ impl Agent {
     }
 
     fn make_room(&mut self) {
-        let victims = self.lender.victims(self.containers.occupied(), || self.containers.tenants(), self.now);
+        let victims = self.lender.victims(&self.containers.taken(), || self.containers.tenants(), self.now);
         for id in mem::take(&mut self.warned) {
-            let stays = self.containers.all().get(&id).is_some_and(|local| !local.stopping && !local.is_over());
+            let stays = self.containers.all().get(&id).is_some_and(Local::is_staying);
             if stays && !victims.contains_key(&id) {
                 self.warn(id, None);
             }
         }
-        for (id, deadline) in victims {
+        for (id, (deadline, cause)) in victims {
             if deadline.has_passed(self.now) {
-                self.stop(id, Reason::Preempted);
+                self.stop(id, Reason::Preempted, Some(cause.to_string()));
             } else {
                 self.warned.insert(id);
                 self.warn(id, Some(deadline.wall));

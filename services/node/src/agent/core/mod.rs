@@ -1,18 +1,25 @@
 //! The agent's core.
 
 mod lending;
+mod sizes;
 
-use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use neap_messages::{
     Attempt, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
     inbox::{ToNode, ToScheduler},
-    node::{Assignment, Assignments, Heartbeat, Profile, Register, Session, Status, Welcome},
+    node::{Assignment, Assignments, Grant, Heartbeat, Profile, Register, Session, Status, Welcome},
 };
 
 use super::{
     Effect,
     containers::{Containers, Local, Phase},
+    jam::Jam,
     lender::{Facts, Lender, Saved},
     pulse::Pulse,
     reports::{Reports, blank},
@@ -30,6 +37,9 @@ pub struct Agent {
     restraint: Option<Restraint>,
     /// The containers that have been warned.
     warned: BTreeSet<ContainerId>,
+    /// Grants that have yet to be passed on to the keeper.
+    grants: BTreeMap<ContainerId, Grant>,
+    jam: Jam,
     token: Token,
     now: Now,
     membership: Membership,
@@ -58,7 +68,7 @@ enum Membership {
 impl Agent {
     /// The profile's isolation is replaced by what the keeper says.
     pub fn new(profile: Profile, saved: Option<Saved>, facts: Facts, seed: Token, now: Now) -> Self {
-        let (restraint, warned, containers, reports, pulse, effects) = Default::default();
+        let (restraint, warned, grants, jam, containers, reports, pulse, effects) = Default::default();
         let membership = Membership::Detached;
         let lender = Lender::new(saved, facts, now);
         Self {
@@ -66,6 +76,8 @@ impl Agent {
             lender,
             restraint,
             warned,
+            grants,
+            jam,
             token: seed,
             now,
             membership,
@@ -104,7 +116,9 @@ impl Agent {
                 agent.adopt(containers);
             }
             FromKeeper::Changed { id, status } => agent.settle(id, status),
+            FromKeeper::Sized { id, applied } => agent.sized(id, applied),
             FromKeeper::Measured { containers, machine, yielding } => {
+                agent.containers.measured(&containers);
                 agent.pulse.measured(if agent.lender.switches().measure_containers { containers } else { Vec::new() });
                 agent.measured(machine, yielding);
             }
@@ -151,7 +165,8 @@ impl Agent {
         self.lend();
         match self.membership {
             Membership::Detached => {}
-            Membership::Joining { next_try, wait } if now.mono >= next_try => {
+            // Until it has measured foreign use, a node that follows would claim more capacity than it has.
+            Membership::Joining { next_try, wait } if now.mono >= next_try && self.pulse.has_measured() => {
                 self.send(Register {
                     request: self.token,
                     profile: self.profile.clone(),
@@ -167,6 +182,7 @@ impl Agent {
     }
 
     fn keep_up(&mut self, session: Session, generation: Generation) {
+        self.pass_grants_on();
         self.start_held();
         for id in self.reports.forgettable(generation) {
             self.containers.remove(id);
@@ -209,10 +225,10 @@ impl Agent {
     }
 
     fn adopt(&mut self, kept: Vec<Kept>) {
-        (self.containers, self.pulse, self.closing, self.restraint, self.warned) = Default::default();
-        for Kept { id, attempt, priority, size, status } in kept {
-            let phase = status.map_or(Phase::Starting, Phase::Known);
-            self.containers.insert(id, Local::new(attempt, priority, size, phase, false));
+        (self.containers, self.pulse, self.closing, self.restraint, self.warned, self.jam) = Default::default();
+        for kept in kept {
+            self.jam.note(kept.id, &kept.applied, self.now);
+            self.containers.insert(kept.id, Local::adopted(kept));
         }
         self.join();
     }
@@ -221,7 +237,7 @@ impl Agent {
     fn join(&mut self) {
         self.token.advance();
         self.membership = Membership::Joining { next_try: self.now.mono, wait: REGISTER_AGAIN };
-        self.reports = Reports::default();
+        (self.reports, self.grants) = Default::default();
         self.containers.held().clone().into_iter().for_each(|id| _ = self.containers.remove(id));
         for id in self.containers.all().keys().copied().collect::<Vec<_>>() {
             self.containers.edit(id, |local| local.wanted = false);
@@ -266,15 +282,16 @@ impl Agent {
 
     fn ensure(
         &mut self,
-        Assignment { id, attempt, priority, size, started, stop, .. }: Assignment,
+        Assignment { id, attempt, priority, grant, started, stop, .. }: Assignment,
         launch: Arc<Launch>,
     ) {
         if self.containers.edit(id, |local| local.wanted = true).is_some() {
-            return stop.into_iter().for_each(|reason| self.stop(id, reason));
+            self.regrant(id, grant);
+            return stop.into_iter().for_each(|reason| self.stop(id, reason, None));
         }
-        let fits = self.containers.promised().plus(&size).fits_in(&self.lender.room());
-        let order = Order { id, attempt, priority, size: size.clone(), launch: launch.clone(), line: None };
-        self.containers.insert(id, Local::new(attempt, priority, size, Phase::Held(order), true));
+        let fits = self.containers.promised().plus(&grant.size).fits_in(&self.lender.room());
+        let order = Order { id, attempt, priority, grant, launch: launch.clone(), line: None };
+        self.containers.insert(id, Local::held(order));
         if started {
             let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
             self.settle(id, Status::Ended { start: None, exit });
@@ -289,15 +306,15 @@ impl Agent {
     fn stop_stale(&mut self) {
         let stale = self.containers.all().iter().filter(|(_, local)| !local.wanted && !local.is_over());
         let stale: Vec<ContainerId> = stale.map(|(id, _)| *id).collect();
-        stale.into_iter().for_each(|id| self.stop(id, Reason::NodeLost));
+        stale.into_iter().for_each(|id| self.stop(id, Reason::NodeLost, None));
     }
 
-    fn stop(&mut self, id: ContainerId, reason: Reason) {
+    fn stop(&mut self, id: ContainerId, reason: Reason, note: Option<String>) {
         if self.containers.held().contains(&id) {
             self.settle(id, Status::Declined);
         } else {
             self.containers.edit(id, |local| local.stopping = true);
-            self.order(ToKeeper::Stop { id, reason });
+            self.order(ToKeeper::Stop { id, reason, note });
         }
     }
 
@@ -308,12 +325,12 @@ impl Agent {
 
     fn start_held(&mut self) {
         for id in self.containers.held().clone() {
-            let Local { size, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
+            let Local { charge, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
             let has_line = order.line.is_some() || order.launch.lines.is_none();
             let room = self.lender.room();
             if !self.containers.promised().fits_in(&room) {
                 self.settle(id, Status::Declined);
-            } else if has_line && self.containers.occupied().plus(size).fits_in(&room) {
+            } else if has_line && self.containers.occupied().plus(charge).fits_in(&room) {
                 self.order(ToKeeper::Start(order.clone()));
                 self.containers.edit(id, |local| local.phase = Phase::Starting);
             }

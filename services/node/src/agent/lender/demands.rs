@@ -1,12 +1,14 @@
 //! Room that is wanted back by a deadline, and the victims that will give it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use neap_messages::{
-    ContainerId, Millis, Moment, Now, Resources, Timestamp,
+    ContainerId, HoldName, Millis, Moment, Now, Resources, Timestamp,
     capacity::{Grace, Tenant, take_victims},
 };
 use serde::{Deserialize, Serialize};
+
+use crate::protocol::Squeeze;
 
 /// Past this many, a new demand takes the place of the last of its cause.
 const MOST: usize = 64;
@@ -36,13 +38,24 @@ impl Deadline {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// Less is offered, or more is held.
     Lending,
+    Hold(HoldName),
     Foreign,
     Drain,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lending => f.write_str("its node offered less"),
+            Self::Hold(name) => write!(f, "the hold {name} needed the room"),
+            Self::Foreign => f.write_str("the machine's other programs needed the memory"),
+            Self::Drain => f.write_str("its node was drained"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,22 +88,34 @@ impl Demands {
         }
     }
 
-    pub fn covers(&self, cause: Cause, room: &Resources) -> bool {
-        self.0.iter().any(|demand| demand.cause == cause && demand.room.fits_in(room))
+    /// A grace that is given takes the place of those before it, so that one can be lengthened or called off.
+    pub fn replace(&mut self, cause: Cause, room: Resources, grace: Grace, now: Now) {
+        self.0.retain(|demand| demand.cause != cause);
+        self.add(cause, room, grace, now);
     }
 
-    /// Who must go, and when. `allowed` is what each cause leaves by now: room that has come back relaxes a demand for
+    pub fn covers(&self, cause: &Cause, room: &Resources) -> bool {
+        self.0.iter().any(|demand| demand.cause == *cause && demand.room.fits_in(room))
+    }
+
+    pub fn squeeze(&self, taken: &Resources) -> Squeeze {
+        let short = self.0.iter().fold(Resources::default(), |short, demand| short.join(&taken.minus(&demand.room)));
+        Squeeze { cpu: short.cpu.0 > 0, mem: short.mem.0 > 0 }
+    }
+
+    /// Who must go, when and why. `allowed` is what each cause leaves by now: room that has come back relaxes a demand for
     /// good, and one that is met is forgotten.
     pub fn victims(
         &mut self,
         mut tenants: Vec<Tenant>,
-        allowed: impl Fn(Cause) -> Resources,
-    ) -> BTreeMap<ContainerId, Deadline> {
+        allowed: impl Fn(&Cause) -> Resources,
+    ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
         let total: Resources = tenants.iter().map(|tenant| &tenant.size).sum();
-        self.0.iter_mut().for_each(|demand| demand.room = demand.room.join(&allowed(demand.cause)));
+        self.0.iter_mut().for_each(|demand| demand.room = demand.room.join(&allowed(&demand.cause)));
         self.0.retain(|demand| !total.fits_in(&demand.room));
         let of = |demand: &Demand| -> Vec<_> {
-            take_victims(&mut tenants, &demand.room).iter().map(|victim| (victim.id, demand.deadline)).collect()
+            let victims = take_victims(&mut tenants, &demand.room);
+            victims.iter().map(|victim| (victim.id, (demand.deadline, demand.cause.clone()))).collect()
         };
         self.0.iter().flat_map(of).collect()
     }

@@ -23,6 +23,11 @@ impl Foreign {
         self.peak.as_ref()
     }
 
+    pub fn forget_above(&mut self, level: &Resources) {
+        let samples = self.recent.iter_mut().chain(&mut self.lasting).map(|(_, sample)| sample);
+        samples.chain(&mut self.peak).for_each(|sample| *sample = sample.meet(level));
+    }
+
     pub fn add(&mut self, sample: Resources, physical: &Resources, now: Moment) {
         let mem = self.recent.back().map_or(sample.mem, |(_, last)| last.mem.min(sample.mem));
         self.recent.push_back((now, sample));

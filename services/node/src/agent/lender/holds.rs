@@ -7,7 +7,10 @@ use super::{
     Lender,
     demands::{Cause, Deadline},
 };
-use crate::local::{Answer, Claim};
+use crate::{
+    local::{Answer, Claim},
+    protocol::Reading,
+};
 
 /// Who is at the other end of the socket.
 #[derive(Clone, Debug)]
@@ -60,11 +63,7 @@ impl Lender {
         now: Now,
     ) -> Result<Answer, Refusal> {
         let position = self.admit(claim, peer, now)?;
-        // Later holds do not keep this one waiting.
-        let held: Resources = self.saved.holds[..=position].iter().map(|hold| &hold.size).sum();
-        let mut room = self.offered().minus(&held);
-        room.mem = room.mem.min(self.allowed(Cause::Foreign).mem);
-        if !occupied.is_some_and(|occupied| occupied.fits_in(&self.only_for(&claim.size, room))) {
+        if !occupied.zip(self.room_beside(&claim.name)).is_some_and(|(occupied, room)| occupied.fits_in(&room)) {
             return Ok(Answer::Waiting);
         }
         if let Some(length) = claim.lasts {
@@ -95,12 +94,15 @@ impl Lender {
         if others.clone().count() >= limits::HOLDS {
             return Err(Code::TooLarge.because(format!("a node is limited to {} holds", limits::HOLDS)));
         }
-        let available = self.offered().minus(&others.map(|hold| &hold.size).sum());
-        if !claim.size.fits_in(&available) {
-            let size = &claim.size;
-            return Err(
-                Code::TooLarge.because(format!("a hold of {size} cannot be met: the node lends only {available}"))
-            );
+        let mut available = self.offered().minus(&others.map(|hold| &hold.size).sum());
+        if let Some(Reading { machine, containers, .. }) = &self.reading {
+            let own = earlier.map(|position| self.saved.holds[position].size.clone()).unwrap_or_default();
+            available.mem = available.mem.min(self.supply.physical.minus(&machine.minus(containers).minus(&own)).mem);
+        }
+        if let Some(resource) = claim.size.exceeds(&available) {
+            let problem =
+                format!("the hold cannot be met: it needs more {resource} than the node can free ({available})");
+            return Err(Code::TooLarge.because(problem));
         }
 
         if self.saved.holds.is_empty() {
@@ -115,17 +117,15 @@ impl Lender {
         });
         self.refresh();
         let grace = claim.grace.unwrap_or(self.lending().default_grace());
-        for cause in [Cause::Lending, Cause::Foreign] {
-            let room = self.only_for(&claim.size, self.allowed(cause));
-            self.saved.demands.add(cause, room, grace, now);
-        }
+        let cause = Cause::Hold(claim.name.clone());
+        self.saved.demands.replace(cause.clone(), self.allowed(&cause), grace, now);
         Ok(self.saved.holds.len() - 1)
     }
 
     pub fn release(&mut self, name: &HoldName, peer: &Peer) -> Result<Answer, Refusal> {
         let unknown = || Code::NotFound.because(format!("there is no hold named {name}: `neap node show` lists them"));
         let position = self.position(name, peer)?.ok_or_else(unknown)?;
-        self.saved.holds.remove(position);
+        self.end_hold(position);
         Ok(Answer::Released)
     }
 
@@ -137,7 +137,9 @@ impl Lender {
     }
 
     pub fn holder_gone(&mut self, holder: Holder) {
-        self.saved.holds.retain(|hold| hold.until != Until::Gone(holder));
+        while let Some(position) = self.saved.holds.iter().position(|hold| hold.until == Until::Gone(holder)) {
+            self.end_hold(position);
+        }
     }
 
     pub(super) fn expire_holds(&mut self, now: Now) {
@@ -153,9 +155,23 @@ impl Lender {
         }
     }
 
-    /// A hold on memory makes no demand on CPU, nor the other way round.
-    fn only_for(&self, size: &Resources, room: Resources) -> Resources {
+    /// What the containers must fit in for a hold to be met. Later holds do not keep it waiting, and a hold on memory
+    /// makes no demand on CPU, nor the other way round.
+    pub(super) fn room_beside(&self, name: &HoldName) -> Option<Resources> {
+        let holds = &self.saved.holds[..=self.saved.holds.iter().position(|hold| hold.name == *name)?];
+        let (size, room) = (&holds.last()?.size, self.offered().minus(&holds.iter().map(|hold| &hold.size).sum()));
+        let mem = self.supply.left(self.lending()).map_or(room.mem, |left| left.mem.min(room.mem));
         let cpu = if size.cpu > Cpu(0) { room.cpu } else { Cpu::MAX };
-        Resources { cpu, mem: if size.mem > Memory(0) { room.mem } else { Memory::MAX }, ..room }
+        Some(Resources { cpu, mem: if size.mem > Memory(0) { mem } else { Memory::MAX }, ..room })
+    }
+
+    /// A command that has ended uses nothing more, so its peak need not keep the room.
+    fn end_hold(&mut self, position: usize) {
+        if let (Until::Gone(_), Some(before)) =
+            (self.saved.holds.remove(position).until, &self.saved.foreign_before_holds)
+            && self.saved.holds.is_empty()
+        {
+            self.foreign.forget_above(before);
+        }
     }
 }

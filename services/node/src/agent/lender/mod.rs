@@ -3,7 +3,7 @@
 //! The node, not the scheduler, picks victims and times their deadlines. A database that needs its memory back must get
 //! it also while the bus is down.
 
-mod demands;
+pub mod demands;
 mod foreign;
 mod holds;
 
@@ -18,12 +18,9 @@ use neap_messages::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    demands::Deadline,
-    holds::{Holder, Peer},
-};
+pub use self::holds::{Holder, Peer};
 use self::{
-    demands::{Cause, Demands},
+    demands::{Cause, Deadline, Demands},
     foreign::Foreign,
     holds::{Held, Until},
 };
@@ -122,15 +119,22 @@ impl Lender {
     }
 
     /// What one cause alone leaves for containers. Foreign use takes only memory back: CPU is shared out instead.
-    fn allowed(&self, cause: Cause) -> Resources {
-        let unlimited = || Resources { cpu: Cpu::MAX, mem: Memory::MAX, ..self.offered() };
+    fn allowed(&self, cause: &Cause) -> Resources {
+        let (lending, physical) = (self.lending(), &self.supply.physical);
+        let unlimited = Resources { cpu: Cpu::MAX, mem: Memory::MAX, ..self.offered() };
         match cause {
-            Cause::Lending => self.supply.lent(self.lending()),
-            Cause::Foreign => {
-                Resources { mem: self.supply.left(self.lending()).map_or(Memory::MAX, |left| left.mem), ..unlimited() }
-            }
+            Cause::Lending => self.supply.lent(lending),
+            Cause::Hold(name) => self.room_beside(name).unwrap_or(unlimited),
+            // Holds are left out, since each has a grace of its own.
+            Cause::Foreign => match self.foreign.peak().filter(|_| lending.follows()) {
+                Some(foreign) => {
+                    let left = physical.minus(foreign).minus(&lending.margin(physical)).join(&lending.floor(physical));
+                    Resources { mem: left.mem, ..unlimited }
+                }
+                None => unlimited,
+            },
             Cause::Drain if self.saved.drain.is_some() => Resources::default(),
-            Cause::Drain => unlimited(),
+            Cause::Drain => unlimited,
         }
     }
 
@@ -161,7 +165,7 @@ impl Lender {
         Some(MachineUse { used: reading.machine.clone(), foreign: foreign.clone(), bandwidth: reading.bandwidth })
     }
 
-    pub fn restraint(&self) -> Restraint {
+    pub fn restraint(&self, taken: &Resources) -> Restraint {
         let physical = &self.supply.physical;
         let left =
             physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
@@ -170,6 +174,9 @@ impl Lender {
             capacity: below_physical(self.capacity().cpu),
             yields: self.lending().yields(),
             left: below_physical(left.cpu),
+            mem_capacity: self.capacity().mem,
+            mem_offered: self.offered().mem,
+            squeeze: self.saved.demands.squeeze(taken),
         }
     }
 
@@ -186,14 +193,14 @@ impl Lender {
             self.saved.drain = drain;
             drain
                 .into_iter()
-                .for_each(|drain| self.saved.demands.add(Cause::Drain, Resources::default(), drain.grace, now));
+                .for_each(|drain| self.saved.demands.replace(Cause::Drain, Resources::default(), drain.grace, now));
         }
     }
 
     pub fn set(&mut self, change: &Change, peer: &Peer, tenants: Vec<Tenant>, now: Now) -> Result<Impact, Refusal> {
         self.check_local_changes()?;
         let terms = self.saved.terms.changed(change, &self.saved.configured, Via::Socket, Some(peer.user.clone()))?;
-        let impact = Impact::of(&self.supply, &terms.lending, change.grace, tenants);
+        let impact = Impact::of(&self.supply, self.foreign.peak(), &terms.lending, change.grace, tenants);
         if !change.dry_run {
             self.adopt(terms, now);
         }
@@ -209,15 +216,13 @@ impl Lender {
     fn adopt(&mut self, terms: Terms, now: Now) {
         // A grace runs from when the node first hears of it. On a tie, that generation meant another change here.
         let ours = &self.saved.terms;
-        let (grace, is_new) = (
-            terms.grace,
-            terms.graced > ours.generation
-                || (terms.overlook(ours) && terms.graced > ours.last_remote.max(terms.last_local)),
-        );
+        let is_new = terms.graced > ours.generation
+            || (terms.overlook(ours) && terms.graced > ours.last_remote.max(terms.last_local));
+        let grace = terms.grace.filter(|_| is_new);
         self.saved.terms = terms;
         self.refresh();
-        if is_new {
-            self.saved.demands.add(Cause::Lending, self.allowed(Cause::Lending), grace, now);
+        if let Some(grace) = grace {
+            self.saved.demands.replace(Cause::Lending, self.allowed(&Cause::Lending), grace, now);
         }
     }
 
@@ -246,15 +251,15 @@ impl Lender {
         changed
     }
 
-    /// Who must go, and when. `tenants` is called only if anyone might have to.
+    /// Who must go, when and why. `tenants` is called only if anyone might have to.
     pub fn victims(
         &mut self,
         occupied: &Resources,
         tenants: impl FnOnce() -> Vec<Tenant>,
         now: Now,
-    ) -> BTreeMap<ContainerId, Deadline> {
-        let left = self.allowed(Cause::Foreign);
-        if occupied.mem > left.mem && !self.saved.demands.covers(Cause::Foreign, &left) {
+    ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
+        let left = self.allowed(&Cause::Foreign);
+        if occupied.mem > left.mem && !self.saved.demands.covers(&Cause::Foreign, &left) {
             self.saved.demands.add(Cause::Foreign, left, self.saved.terms.lending.default_grace(), now);
         }
         if self.saved.demands.is_empty() {

@@ -35,6 +35,9 @@ macro_rules! with_each_isolation {
     };
 }
 
+mod elastic;
+mod resize;
+
 with_each_isolation!(
     a_task_past_its_memory_limit_ends_whole_as_oom,
     use_and_peak_are_measured,
@@ -47,7 +50,17 @@ with_each_isolation!(
 
 /// Holds this much anonymous memory, blocked on a pipe that nobody reads.
 pub fn hold(mib: u32) -> String {
-    format!("dd if=/dev/zero bs={mib}M count=1 2>/dev/null | sleep 1000")
+    format!("dd if=/dev/zero bs={mib}M count=1 iflag=fullblock 2>/dev/null | sleep 1000")
+}
+
+/// The same, until the test creates the file `go`.
+fn hold_until_go(mib: u32) -> String {
+    hold(mib).replace("sleep 1000", UNTIL_GO)
+}
+
+fn has_page_cache(cluster: &Cluster) -> bool {
+    let in_memory = rustix::fs::statfs(cluster.root()).unwrap().f_type == 0x0102_1994;
+    in_memory.then(|| skip("the temporary folder is in memory")).is_none()
 }
 
 pub fn mib(amount: &Value) -> u64 {
@@ -78,8 +91,8 @@ fn use_and_peak_are_measured(cluster: &Cluster) {
 }
 
 fn page_cache_is_not_use(cluster: &Cluster) {
-    if rustix::fs::statfs(cluster.root()).unwrap().f_type == 0x0102_1994 {
-        return skip("the temporary folder is in memory");
+    if !has_page_cache(cluster) {
+        return;
     }
     let job =
         cluster.submit("--mem 48M", "dd if=/dev/zero of=big bs=1M count=96 conv=fsync; cat big >/dev/null; sleep 1");
@@ -127,6 +140,10 @@ fn setting(groups: &[PathBuf], names: [&str; 2]) -> String {
     files.filter_map(|file| fs::read_to_string(file).ok()).next().unwrap().trim().into()
 }
 
+fn memory_limit(cluster: &Cluster, container: u32) -> u64 {
+    setting(&groups_of(cluster, container), ["memory.max", "memory.limit_in_bytes"]).parse().unwrap()
+}
+
 #[test]
 fn the_kernel_is_given_the_size_and_the_groups_are_removed_afterwards() {
     let Some(cluster) = with_cgroups() else { return };
@@ -135,7 +152,7 @@ fn the_kernel_is_given_the_size_and_the_groups_are_removed_afterwards() {
     let (capped, shared) = (groups_of(&cluster, 1), groups_of(&cluster, 2));
 
     assert_eq!(setting(&capped, ["cgroup.procs"; 2]), pid.to_string());
-    assert_eq!(setting(&capped, ["memory.max", "memory.limit_in_bytes"]), (100 << 20).to_string());
+    assert_eq!(memory_limit(&cluster, 1), 100 << 20);
     let [small, large] =
         [&capped, &shared].map(|groups| setting(groups, ["cpu.weight", "cpu.shares"]).parse::<u32>().unwrap());
     assert_eq!(4 * small, large);

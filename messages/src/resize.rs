@@ -1,0 +1,327 @@
+//! Sizes that change while a task runs: ranges, requests, and what a node says is in force.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BadValue, Code, Cpu, Memory, NodeName, Refusal, Resources, Timestamp, Version, text};
+
+/// One axis of a size as people type it: `1G`, `256M..8G` or `256M..`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span<T> {
+    pub least: T,
+    /// `None` for a fixed size.
+    pub max: Option<T>,
+}
+
+pub trait Axis: Copy + Ord + fmt::Display + FromStr<Err = BadValue> {
+    /// An open top: whatever a node can give.
+    const OPEN: Self;
+}
+
+impl Axis for Cpu {
+    const OPEN: Self = Self::MAX;
+}
+
+impl Axis for Memory {
+    const OPEN: Self = Self::MAX;
+}
+
+impl<T: Axis> Span<T> {
+    pub fn top(self) -> T {
+        self.max.unwrap_or(self.least)
+    }
+
+    pub fn clamp(self, amount: T) -> T {
+        amount.min(self.top()).max(self.least)
+    }
+}
+
+impl<T: Axis> FromStr for Span<T> {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad = |advice| BadValue::new(text, "a range", advice);
+        let Some((least, max)) = text.split_once("..") else { return Ok(Self { least: text.parse()?, max: None }) };
+        if least.trim().is_empty() || max.starts_with('.') {
+            return Err(bad("write it as LOW..HIGH, or as LOW.. for an open top"));
+        }
+        let (least, max) = (least.parse()?, if max.trim().is_empty() { T::OPEN } else { max.parse()? });
+        if max < least { Err(bad("its low end comes first")) } else { Ok(Self { least, max: Some(max) }) }
+    }
+}
+
+impl<T: Axis> fmt::Display for Span<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.max {
+            None => self.least.fmt(f),
+            Some(max) if max == T::OPEN => write!(f, "{}..", self.least),
+            Some(max) => write!(f, "{}..{max}", self.least),
+        }
+    }
+}
+
+/// The sizes that a task may have. An axis with a maximum is elastic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SizeRange {
+    #[serde(flatten)]
+    pub least: Resources,
+    #[serde(default, rename = "max_cpu_millis")]
+    pub max_cpu: Option<Cpu>,
+    #[serde(default, rename = "max_mem_bytes")]
+    pub max_mem: Option<Memory>,
+}
+
+impl Default for SizeRange {
+    fn default() -> Self {
+        Self { least: Resources::new(Cpu::cores(1), Memory::mib(256)), max_cpu: None, max_mem: Some(Memory::OPEN) }
+    }
+}
+
+impl From<Resources> for SizeRange {
+    fn from(least: Resources) -> Self {
+        Self { least, max_cpu: None, max_mem: None }
+    }
+}
+
+impl SizeRange {
+    pub const SMALLEST: Resources = Resources::new(Cpu(1), Memory::mib(1));
+
+    pub fn cpu(&self) -> Span<Cpu> {
+        Span { least: self.least.cpu, max: self.max_cpu }
+    }
+
+    pub fn mem(&self) -> Span<Memory> {
+        Span { least: self.least.mem, max: self.max_mem }
+    }
+
+    pub fn clamp(&self, size: &Resources) -> Resources {
+        Resources { cpu: self.cpu().clamp(size.cpu), mem: self.mem().clamp(size.mem), ..self.least.clone() }
+    }
+
+    /// How far a container of `size` can be shrunk when its node wants room back. A fixed axis cannot.
+    pub fn tightest(&self, size: &Resources, used: Option<Memory>) -> Resources {
+        let cpu = self.max_cpu.map_or(size.cpu, |_| self.least.cpu);
+        let mem =
+            self.max_mem.and(used).map_or(size.mem, |used| used.plus_share(8, Memory::mib(8)).max(self.least.mem));
+        size.meet(&Resources { cpu, mem, ..size.clone() })
+    }
+
+    #[must_use]
+    pub fn with(&self, change: &SizeChange) -> Self {
+        let (cpu, mem) = (change.cpu().unwrap_or(self.cpu()), change.mem().unwrap_or(self.mem()));
+        let least = Resources { cpu: cpu.least, mem: mem.least, ..self.least.clone() };
+        Self { least, max_cpu: cpu.max, max_mem: mem.max }
+    }
+
+    /// On each axis, a new range takes over from the one `before` only once `size` has reached it. Were it sooner, an
+    /// elastic task that waits for a large fixed size would meanwhile be held to the small one that it has.
+    #[must_use]
+    pub fn where_reached(&self, size: &Resources, before: &Self) -> Self {
+        let cpu = (size.cpu < self.least.cpu).then(|| before.cpu());
+        self.with(&SizeChange::new(cpu, (size.mem < self.least.mem).then(|| before.mem())))
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let top = Resources { cpu: self.cpu().top(), mem: self.mem().top(), ..self.least.clone() };
+        self.least.validate().and(top.validate())?;
+        if !Self::SMALLEST.fits_in(&self.least) {
+            return Err(Code::Invalid.because(format!("a task needs at least {}, not {}", Self::SMALLEST, self.least)));
+        }
+        if !self.least.fits_in(&top) {
+            return Err(Code::Invalid.because(format!("the range {self} ends below its start")));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for SizeRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.cpu().top() == Cpu::cores(1) { "" } else { "s" };
+        write!(f, "{} CPU{plural}, {}", self.cpu(), self.mem())?;
+        self.least.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+    }
+}
+
+/// New values for some axes of a [`SizeRange`]. An axis that is given without a maximum becomes fixed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SizeChange {
+    cpu_millis: Option<Cpu>,
+    max_cpu_millis: Option<Cpu>,
+    mem_bytes: Option<Memory>,
+    max_mem_bytes: Option<Memory>,
+}
+
+impl SizeChange {
+    pub fn new(cpu: Option<Span<Cpu>>, mem: Option<Span<Memory>>) -> Self {
+        Self {
+            cpu_millis: cpu.map(|cpu| cpu.least),
+            max_cpu_millis: cpu.and_then(|cpu| cpu.max),
+            mem_bytes: mem.map(|mem| mem.least),
+            max_mem_bytes: mem.and_then(|mem| mem.max),
+        }
+    }
+
+    pub fn cpu(&self) -> Option<Span<Cpu>> {
+        self.cpu_millis.map(|least| Span { least, max: self.max_cpu_millis })
+    }
+
+    pub fn mem(&self) -> Option<Span<Memory>> {
+        self.mem_bytes.map(|least| Span { least, max: self.max_mem_bytes })
+    }
+
+    #[must_use]
+    pub fn then(&self, later: &Self) -> Self {
+        Self::new(later.cpu().or(self.cpu()), later.mem().or(self.mem()))
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        if *self == Self::default() || *self != Self::new(self.cpu(), self.mem()) {
+            return Err(Code::Invalid.because("a resize needs a size, and a maximum needs a size to start from"));
+        }
+        SizeRange::default().with(self).validate()
+    }
+}
+
+/// A request for another size, from a user or a master.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resizing {
+    pub size: SizeChange,
+    /// Refuse it unless the task's container is at this version.
+    #[serde(default)]
+    pub version: Option<Version>,
+    /// Take back an earlier request for `size`, wherever it still waits.
+    #[serde(default)]
+    pub withdraw: bool,
+}
+
+/// What a node says of a container's size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    /// The latest grant that the node has dealt with. It will not exceed `size` without a later one.
+    pub version: Version,
+    pub size: Resources,
+    /// A decrease waits, because more memory than that is in use.
+    #[serde(default)]
+    pub cramped: bool,
+    /// What its use calls for. Only elastic axes count.
+    pub wish: Resources,
+    #[serde(default)]
+    pub pause: Option<Pause>,
+}
+
+impl Applied {
+    pub fn new(version: Version, size: Resources) -> Self {
+        Self { version, wish: size.clone(), size, cramped: false, pause: None }
+    }
+}
+
+/// An elastic container is past its size, and frozen until that has grown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    #[serde(rename = "use_bytes")]
+    pub used: Memory,
+    /// When it will be placed again, if its node is still full.
+    pub deadline: Timestamp,
+}
+
+impl Pause {
+    /// The longest that a pause lasts.
+    pub const LONGEST: Duration = Duration::from_secs(3600);
+
+    /// The least that is worth waking it for.
+    pub fn needs(&self, range: &SizeRange) -> Memory {
+        range.mem().clamp(self.used.plus_share(16, Memory::mib(4)))
+    }
+}
+
+/// Why a task does not have the size that is wanted for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Holdup {
+    /// An increase does not fit on its node.
+    Room {
+        node: NodeName,
+        lacks: Resources,
+        free: Resources,
+        /// What becomes free there is kept for it.
+        reserved: bool,
+        pause: Option<Pause>,
+    },
+    /// A decrease waits until the task has freed memory.
+    Use {
+        #[serde(rename = "use_bytes")]
+        used: Option<Memory>,
+        #[serde(rename = "target_bytes")]
+        target: Memory,
+    },
+    /// The node has yet to confirm it.
+    Node { node: NodeName },
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Holdup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Room { node, lacks, free, pause: Some(Pause { used, deadline }), .. } => write!(
+                f,
+                "it is paused with {used} in use: it needs {} more, and {node} has {} free; without room by {:.0} it \
+                 is placed again at a larger size",
+                lacks.mem, free.mem, deadline.0
+            ),
+            Self::Room { node, lacks, free, reserved, pause: None } => {
+                let kept = if *reserved { ", reserved for it" } else { "" };
+                write!(f, "it needs {lacks} more, and {node} has {free} free{kept}")
+            }
+            Self::Use { used: Some(used), target } if used > target => {
+                write!(f, "it uses {used} of memory, and will shrink to {target} once its use fits")
+            }
+            Self::Use { target, .. } => write!(f, "it holds more than {target} of memory that cannot be reclaimed yet"),
+            Self::Node { node } => write!(f, "{node} has not confirmed the size yet"),
+            Self::Unknown => f.write_str("for a reason that this release of neap does not know"),
+        }
+    }
+}
+
+/// A signal that a task can catch, by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ResizeSignal(#[serde(with = "text")] SignalName);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct SignalName(&'static str);
+
+impl ResizeSignal {
+    /// As in `SIGUSR1`.
+    pub fn name(self) -> &'static str {
+        self.0.0
+    }
+}
+
+impl FromStr for ResizeSignal {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        text.parse().map(Self)
+    }
+}
+
+impl FromStr for SignalName {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        const NAMES: [&str; 9] =
+            ["SIGUSR1", "SIGUSR2", "SIGHUP", "SIGWINCH", "SIGURG", "SIGALRM", "SIGINT", "SIGQUIT", "SIGTERM"];
+        let typed = text.trim().to_ascii_uppercase();
+        let known = NAMES.into_iter().find(|name| *name == typed || name[3..] == typed);
+        known.map(Self).ok_or_else(|| BadValue::new(text, "a signal", format!("choose from {}", NAMES.join(", "))))
+    }
+}
+
+impl fmt::Display for SignalName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}

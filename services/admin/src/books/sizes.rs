@@ -1,0 +1,46 @@
+//! How a resize is getting on, and what size a job could have had.
+
+use neap_ledger::Job;
+use neap_messages::{
+    Code, Cpu, Indices, Memory, Refusal, Resources, TaskIndex,
+    admin::Resized,
+    resize::{Resizing, SizeRange},
+};
+
+use super::Books;
+
+impl Books {
+    /// A refusal means that the size will never be applied.
+    pub fn resized(
+        &self,
+        job: &Job,
+        index: Option<TaskIndex>,
+        Resizing { size, withdraw, .. }: &Resizing,
+        tasks: u64,
+    ) -> Result<Resized, Refusal> {
+        let mut waiting = self.ledger().awaiting(job, index, size).map(|container| container.attempt.index).peekable();
+        let shown = waiting.peek().copied().or(index).or_else(|| job.unfinished().iter().next());
+        let task = self.task_view(job, shown.or_else(|| job.indices().iter().next()).unwrap_or_default());
+        let name = format!("task {}/{}", job.id, task.index);
+        if !withdraw && task.range.with(size) != task.range {
+            return Err(Code::Conflict.because(format!("a newer request for {name} has replaced this one")));
+        }
+        if task.state.is_final() && task.range.clamp(&task.size) != task.size {
+            return Err(Code::Conflict.because(format!("{name} ended before it had that size")));
+        }
+        Ok(Resized { id: job.id, tasks, unapplied: waiting.count() as u64, task, warnings: self.warnings(job) })
+    }
+
+    pub(super) fn held_up(&self, job: &Job) -> Indices {
+        let containers = job.containers(None).map(|id| &self.ledger().containers()[&id]);
+        let held_up = containers.filter(|container| self.ledger().holdup(container, None).is_some());
+        held_up.map(|container| container.attempt.index).collect()
+    }
+}
+
+/// The peak, with a margin for the kernel's own memory and for a run that differs a little.
+pub(super) fn enough(job: &Job) -> Option<Resources> {
+    let peak = job.peak.as_ref().filter(|_| job.ended.is_some() && !job.cut_short)?;
+    let cpu = Cpu(peak.cpu.0.max(SizeRange::SMALLEST.cpu.0).next_multiple_of(100));
+    Some(Resources::new(cpu, peak.mem.plus_share(10, Memory::mib(8))))
+}

@@ -1,0 +1,76 @@
+//! Carrying a container's size into the kernel, and telling its task.
+
+use std::{cell::Cell, fs, path::Path};
+
+use neap_messages::{Cpu, Launch, Memory, Resources, codec::Format};
+use nix::{sys::signal, unistd};
+use procfs::process::Process;
+use rustix::process::Pid;
+use tracing::warn;
+
+use super::{Keeper, container::Controls};
+use crate::{
+    fault::{Doing, Fault},
+    isolation::Group,
+    sizing::{Body, Lowering},
+};
+
+pub struct Processes<'a> {
+    pub keeper: &'a Keeper,
+    pub controls: &'a Controls,
+    pub launch: &'a Launch,
+    pub group: &'a dyn Group,
+    pub size_file: &'a Path,
+    pub may_be_paused: Cell<bool>,
+}
+
+impl Body for Processes<'_> {
+    /// On cgroup v1, the quota of all containers together must at no moment be below that of one.
+    fn set_cpu(&self, cpu: Cpu) {
+        let (before, capped) = self.controls.cpu.get();
+        self.controls.cpu.set((cpu.max(before), capped));
+        self.keeper.rein_in();
+        _ = self.group.set_cpu(cpu, capped).inspect_err(|fault| warn!("{fault}"));
+        self.controls.cpu.set((cpu, capped));
+        self.keeper.rein_in();
+    }
+
+    fn raise_limit(&self, limit: Memory) -> bool {
+        self.group.raise_limit(limit).inspect_err(|fault| warn!("{fault}")).is_ok()
+    }
+
+    fn lower_limit(&self, limit: Memory) -> Lowering {
+        self.may_be_paused.set(self.may_be_paused.get() || self.group.pauses_to_lower());
+        self.group.lower_limit(limit)
+    }
+
+    fn set_paused(&self, paused: bool) {
+        if self.may_be_paused.replace(paused) || paused {
+            self.group.set_paused(paused);
+        }
+    }
+
+    fn announce(&self, size: &Resources) {
+        let draft = self.size_file.with_extension("new");
+        let replaced =
+            write_size(&draft, size).and_then(|()| fs::rename(&draft, self.size_file).at("replace", self.size_file));
+        _ = replaced.inspect_err(|fault| warn!("{fault}"));
+        if let Some(signal) = self.launch.on_resize.and_then(|signal| signal.name().parse().ok()) {
+            let listeners = self.group.members().into_iter().filter(|pid| listens(*pid, signal));
+            listeners.for_each(|pid| _ = signal::kill(unistd::Pid::from_raw(pid.as_raw_pid()), signal));
+        }
+    }
+}
+
+pub fn write_size(path: &Path, size: &Resources) -> Result<(), Fault> {
+    fs::write(path, [Format::Json.encode(size), b"\n".into()].concat()).at("write", path)
+}
+
+/// The signal would kill any other process, such as the shell around the program that asked for it. One that blocks the
+/// signal waits for it, unless it blocks them all, as shells do while they fork.
+fn listens(pid: Pid, signal: signal::Signal) -> bool {
+    let has = |mask: u64, signal: signal::Signal| mask & 1 << (signal as i32 - 1) != 0;
+    Process::new(pid.as_raw_pid()).and_then(|process| process.status()).is_ok_and(|status| {
+        has(status.sigcgt, signal) || (has(status.sigblk, signal) && !has(status.sigblk, signal::Signal::SIGILL))
+    })
+}

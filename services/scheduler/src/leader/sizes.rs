@@ -1,0 +1,111 @@
+//! Requests for another size, and what nodes say of their containers' sizes.
+
+use neap_ledger::{Container, Record};
+use neap_messages::{
+    Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, TaskIndex, UserName,
+    master::Resized,
+    node::NodeState,
+    resize::{Applied, Resizing},
+};
+
+use super::Leader;
+use crate::Effect;
+
+impl Leader {
+    /// Returns how many unfinished tasks the request is for.
+    pub(super) fn resize(
+        &mut self,
+        id: JobId,
+        index: Option<TaskIndex>,
+        Resizing { size, version, withdraw }: Resizing,
+        by: Option<UserName>,
+    ) -> Result<u64, Refusal> {
+        size.validate()?;
+        let (ledger, job) = (self.ledger(), self.ledger().job(id)?);
+        if let Some(stranger) = index.filter(|index| !job.indices().contains(*index)) {
+            return Err(Code::NotFound.because(format!("job {id} has no task {stranger}")));
+        }
+        let unfinished = job.unfinished();
+        let tasks = index.map_or(unfinished.len(), |index| unfinished.contains(index).into());
+        if tasks == 0 {
+            let name = index.map_or(format!("job {id}"), |index| format!("task {id}/{index}"));
+            return Err(Code::Conflict.because(format!("{name} has ended")));
+        }
+        if withdraw {
+            if ledger.awaiting(job, index, &size).next().is_some() {
+                self.write(Record::ResizeWithdrawn { job: id, index, size, by });
+            }
+            return Ok(tasks);
+        }
+        if version.is_some() && job.containers(index).next().is_none() {
+            return Err(Code::NotFound.because(format!("a version is a container's, and job {id} has no such one")));
+        }
+        for Container { attempt, sizes, node, .. } in job.containers(index).map(|id| &ledger.containers()[&id]) {
+            let (task, current) = (format!("task {id}/{}", attempt.index), sizes.version());
+            if version.is_some_and(|version| version != current) {
+                let refusal = Code::StaleVersion.because(format!("{task} is at version {current}"));
+                return Err(Refusal { version: Some(current), ..refusal });
+            }
+            let (least, offered) = (sizes.range().with(&size).least, ledger.nodes()[node].offered());
+            if !least.fits_in(&offered.join(sizes.charge())) {
+                return Err(Code::NeverFits.because(format!("{task} can never have {least}: {node} offers {offered}")));
+            }
+        }
+        self.write(Record::Resized { job: id, index, size, by });
+        Ok(tasks)
+    }
+
+    pub(super) fn resize_for_master(&mut self, id: JobId, index: TaskIndex, resizing: Resizing) -> Result<(), Refusal> {
+        let job = self.ledger().job(id)?;
+        let range = job.range(job.ask_of(index), index);
+        let is_repeat = !resizing.withdraw && resizing.size.validate().is_ok() && range.with(&resizing.size) == range;
+        match job.container_of(index).filter(|_| is_repeat) {
+            Some(container) => self.announce_size(container),
+            None => _ = self.resize(id, Some(index), resizing, None)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_size(&mut self, id: ContainerId, applied: Applied, report: u64) {
+        let Container { sizes, reported, node, .. } = &self.ledger().containers()[&id];
+        let is_new = (self.ledger().nodes()[node].session.0, report) > *reported && applied != *sizes.applied();
+        let is_sound = applied.version <= sizes.version()
+            && applied.size.fits_in(sizes.charge())
+            && applied.wish.validate().is_ok()
+            && applied.pause.is_none_or(|pause| pause.used <= Memory::MAX);
+        if is_new && is_sound {
+            let is_news = (applied.version, &applied.size) != (sizes.applied().version, &sizes.applied().size);
+            self.write(Record::Applied { container: id, applied, report });
+            if is_news {
+                self.announce_size(id);
+            }
+        }
+    }
+
+    fn announce_size(&mut self, id: ContainerId) {
+        let Container { attempt, sizes, .. } = &self.ledger().containers()[&id];
+        let (version, size) = (sizes.applied().version, sizes.applied().size.clone());
+        let resized = Resized { job: attempt.job, index: attempt.index, attempt: attempt.number, version, size };
+        self.tell(Effect::ToMaster(PeerName::builtin(), resized.into()));
+    }
+
+    /// A task that outgrew its node runs again with more, if there can be more. If not, it has run out of memory.
+    pub(super) fn judge_growth(&self, id: ContainerId, exit: Exit) -> Exit {
+        let Some(used) = exit.needs else { return exit };
+        let (ledger, container) = (self.ledger(), &self.ledger().containers()[&id]);
+        let only = &ledger.jobs()[&container.attempt.job].asks[&container.ask].ask.node;
+        let allowed = ledger.nodes().values().filter(|node| only.as_ref().is_none_or(|only| *only == node.name));
+        let largest = allowed.filter(|node| node.state == NodeState::Ready).map(|node| node.offered().mem).max();
+        let (largest, span) = (largest.unwrap_or_default(), container.sizes.range().mem());
+        if used >= span.top() {
+            Exit { reason: Reason::Oom, needs: None, ..exit }
+        } else if used >= largest && container.sizes.applied().size.mem <= largest {
+            // A node that offers less than the task had been given has shrunk, and may well grow again.
+            Exit { reason: Reason::Oom, needs: None, ..exit }.noting(&format!("no node offers more than {largest}"))
+        } else {
+            let needs = span.clamp(used.plus_share(2, Memory::mib(16)).min(largest.max(used)));
+            let note = format!("it outgrew the room on {}, and needs a start at {needs}", container.node);
+            Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What a simulated task does. It is written in its command and environment, so it travels as a real one would.
+
+use std::time::Duration;
+
+use neap_messages::{JobSpec, Launch, Memory, resize::SizeRange};
+use neap_node::protocol::Order;
+
+const COURSE: &str = "COURSE";
+
+/// A job whose tasks each run for `time`, and exit with the code for their attempt. The last code repeats.
+pub fn task(size: impl Into<SizeRange>, time: Duration, codes: &[i32]) -> JobSpec {
+    let words = [time.as_millis().to_string()].into_iter().chain(codes.iter().map(i32::to_string));
+    let mut job = JobSpec::new(Launch::new(words));
+    job.work.size = size.into();
+    job
+}
+
+/// A task whose memory goes from nothing through these points, in straight lines, and which succeeds at the last.
+/// Time does not count while it is paused.
+pub fn hungry_task(size: impl Into<SizeRange>, course: &[(Duration, Memory)]) -> JobSpec {
+    let mut job = task(size, course.last().map(|(time, _)| *time).unwrap_or_default(), &[0]);
+    let points: Vec<String> = course.iter().map(|(time, used)| format!("{} {}", time.as_millis(), used.0)).collect();
+    std::sync::Arc::make_mut(&mut job.work.launch).env.insert(COURSE.into(), points.join(" "));
+    job
+}
+
+pub(crate) struct Program {
+    pub time: Duration,
+    pub code: Option<i32>,
+    course: Vec<(Duration, f64)>,
+}
+
+impl Program {
+    pub fn of(Order { launch, attempt, .. }: &Order) -> Self {
+        let number = |word: &str| word.parse::<u64>().expect("the job is from `task`");
+        let code = launch.command[1..].iter().take(attempt.number as usize).next_back();
+        let points: Vec<u64> =
+            launch.env.get(COURSE).into_iter().flat_map(|text| text.split(' ')).map(number).collect();
+        Self {
+            time: Duration::from_millis(number(&launch.command[0])),
+            code: code.map(|code| number(code) as i32),
+            course: points.chunks(2).map(|point| (Duration::from_millis(point[0]), point[1] as f64)).collect(),
+        }
+    }
+
+    pub fn uses_memory(&self) -> bool {
+        !self.course.is_empty()
+    }
+
+    pub fn use_at(&self, progress: Duration) -> Memory {
+        let next = self.course.partition_point(|(time, _)| *time <= progress);
+        let (then, before) = self.course[..next].last().copied().unwrap_or_default();
+        let change =
+            |(time, after): &(Duration, f64)| (after - before) * (progress - then).div_duration_f64(*time - then);
+        Memory((before + self.course.get(next).map_or(0.0, change)) as u64)
+    }
+}

@@ -1,0 +1,228 @@
+use neap_messages::{
+    Code, PeerName, Refusal, Version,
+    command::Action,
+    inbox::ToMaster,
+    master::{Order, Orders},
+    resize::{Holdup, Resizing, SizeChange},
+    subject::{Role, Sender},
+};
+use neap_node::local::Request;
+use neap_sim::{Faults, hungry_task};
+
+use super::{
+    capacity::{books, set, start, to},
+    *,
+};
+
+pub fn mem(span: &str) -> Resizing {
+    Resizing { size: SizeChange::new(None, Some(span.parse().unwrap())), ..Resizing::default() }
+}
+
+pub fn ask(sim: &mut Sim, job: JobId, resizing: Resizing) -> Result<(), Refusal> {
+    sim.command(Action::Resize { job, index: None, resizing }).map(drop)
+}
+
+/// Asks, and lets the cluster do what it can.
+pub fn resize(sim: &mut Sim, job: JobId, span: &str) {
+    ask(sim, job, mem(span)).unwrap();
+    sim.run_for(Duration::from_millis(20));
+}
+
+pub fn gib(sim: &Sim, job: JobId) -> u64 {
+    view(sim, job, 0).size.mem.0 >> 30
+}
+
+#[test]
+fn a_container_grows_and_shrinks_in_place() {
+    for (from, to, free) in [(1, 3, 17), (3, 1, 19)] {
+        let mut sim = cluster(&[20]);
+        let job = start(&mut sim, array(1, from, FOREVER));
+        resize(&mut sim, job, &format!("{to}G"));
+        assert_eq!((gib(&sim, job), books(&sim).1, sim.starts().len()), (to, free, 1));
+        assert_eq!(sim.sizes_on(&node(1))[0].0, size(to));
+    }
+}
+
+#[test]
+fn cpu_and_memory_move_in_opposite_directions_and_the_decrease_does_not_wait_for_the_increase() {
+    let mut sim = cluster(&[4]);
+    let job = start(&mut sim, task(Resources::new(Cpu(4000), Memory::gib(1)), FOREVER, &[0]));
+    let other = start(&mut sim, array(1, 3, secs(5)));
+    let size = SizeChange::new(Some("1".parse().unwrap()), Some("2G".parse().unwrap()));
+    ask(&mut sim, job, Resizing { size, ..Resizing::default() }).unwrap();
+    sim.run_for(secs(1));
+    assert_eq!(view(&sim, job, 0).size, Resources::new(Cpu(1000), Memory::gib(1)));
+    sim.run_for(secs(5));
+    assert_eq!((state(&sim, other), gib(&sim, job)), (State::Succeeded, 2));
+}
+
+#[test]
+fn increases_are_granted_by_priority_and_then_by_age() {
+    let mut sim = Sim::new(1);
+    sim.add_node("node-1", room(10));
+    sim.start_planner(0);
+    let jobs = [0, 0, 1, 1, 2, 2, 0].map(|priority| start(&mut sim, JobSpec { priority, ..array(1, 1, FOREVER) }));
+    sim.cut_off(Role::Planner, "planner-0");
+    jobs[..6].iter().rev().for_each(|job| ask(&mut sim, *job, mem("2G")).unwrap());
+    sim.faults().cut_off.clear();
+    sim.start_planner(0);
+    sim.run_for(secs(5));
+    assert_eq!(jobs.map(|job| gib(&sim, job)), [1, 1, 2, 1, 2, 2, 1]);
+}
+
+#[test]
+fn a_stale_version_is_refused_and_a_grant_is_charged_until_the_node_confirms_a_later_one() {
+    let mut sim = cluster(&[20]);
+    let job = start(&mut sim, array(1, 1, FOREVER));
+    let at = |version, span| Resizing { version: Some(Version(version)), ..mem(span) };
+    ask(&mut sim, job, at(0, "3G")).unwrap();
+    sim.run_for(secs(1));
+    let refusal = ask(&mut sim, job, at(0, "5G")).unwrap_err();
+    assert_eq!((refusal.code, refusal.version), (Code::StaleVersion, Some(Version(1))));
+
+    sim.cut_off(Role::Node, "node-1");
+    ask(&mut sim, job, at(1, "5G")).unwrap();
+    sim.run_for(secs(1));
+    resize(&mut sim, job, "2G");
+    assert_eq!((books(&sim).0, gib(&sim, job)), (5, 3));
+    assert_eq!(view(&sim, job, 0).holdup, Some(Holdup::Node { node: node(1) }));
+    sim.faults().cut_off.clear();
+    sim.run_for(secs(2));
+    assert_eq!((books(&sim).0, gib(&sim, job), view(&sim, job, 0).holdup), (2, 2, None));
+}
+
+#[test]
+fn refusals_are_typed() {
+    let mut sim = cluster(&[8]);
+    let (job, ended) = (start(&mut sim, array(1, 1, FOREVER)), sim.submit(array(1, 1, secs(0))));
+    sim.run_for(secs(1));
+    let mut code = |job, index: Option<u32>, resizing| {
+        sim.command(Action::Resize { job, index: index.map(TaskIndex), resizing }).unwrap_err().code
+    };
+    assert_eq!(code(job, None, mem("9G")), Code::NeverFits);
+    assert_eq!(code(job, Some(1), mem("2G")), Code::NotFound);
+    assert_eq!(code(JobId(9), None, mem("2G")), Code::NotFound);
+    assert_eq!(code(ended, None, mem("2G")), Code::Conflict);
+    assert_eq!(code(job, None, mem("0")), Code::Invalid);
+    assert_eq!(code(job, None, Resizing::default()), Code::Invalid);
+    sim.caller.name = "stranger".parse().unwrap();
+    assert_eq!(ask(&mut sim, job, mem("2G")).unwrap_err().code, Code::Denied);
+}
+
+#[test]
+fn a_master_resizes_and_hears_the_size_that_its_node_confirms() {
+    let mut sim = cluster(&[8]);
+    let job = start(&mut sim, array(1, 1, FOREVER));
+    let tenure = sim.ledger().jobs()[&job].tenure.unwrap();
+    let mut order = |span| {
+        let orders = vec![Order::Resize { index: TaskIndex(0), resizing: mem(span) }];
+        sim.inject(&Sender { role: Role::Master, name: PeerName::builtin() }, Orders { job, tenure, orders });
+        sim.run_for(secs(1));
+        match sim.told_master().last().unwrap() {
+            ToMaster::Resized(resized) => Ok((resized.version.0, resized.size.clone())),
+            ToMaster::Refuse(refused) => Err(refused.refusal.code),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!([order("3G"), order("9G"), order("3G")], [Ok((1, size(3))), Err(Code::NeverFits), Ok((1, size(3)))]);
+    assert_eq!((gib(&sim, job), &sim.sizes_on(&node(1))[0].0), (3, &size(3)));
+}
+
+#[test]
+fn a_resize_reaches_a_task_that_waits_one_that_has_not_started_and_a_retry() {
+    let mut sim = cluster(&[4]);
+    let waiting = sim.submit(task(size(5), secs(2), &[1, 0]));
+    resize(&mut sim, waiting, "2G");
+    assert_eq!((running(&sim, waiting), gib(&sim, waiting)), (1, 2));
+
+    sim.cut_off(Role::Node, "node-1");
+    let mut spec = task(size(1), secs(2), &[1, 0]);
+    spec.recovery.retries = 1;
+    let placed = sim.submit(spec);
+    sim.run_until(|sim| sim.ledger().containers().len() == 2);
+    sim.command(Action::Resize { job: placed, index: Some(TaskIndex(0)), resizing: mem("2G") }).unwrap();
+    sim.faults().cut_off.clear();
+    sim.run_until(|sim| running(sim, placed) == 1);
+    assert_eq!(gib(&sim, placed), 2);
+    sim.run_until(|sim| view(sim, placed, 0).attempt == 2);
+    assert_eq!(sim.sizes_on(&node(1))[0].0, size(2));
+}
+
+#[test]
+fn a_decrease_waits_for_use_to_fit_and_its_room_is_not_lent_before() {
+    let mut sim = cluster(&[4]);
+    let course = [(0, 3), (10, 3), (11, 0), (100, 0)].map(|(time, gib)| (secs(time), Memory::gib(gib)));
+    let job = start(&mut sim, hungry_task(size(4), &course));
+    let next = sim.submit(array(1, 2, FOREVER));
+    resize(&mut sim, job, "1G");
+    sim.run_for(secs(5));
+    let cramped = Holdup::Use { used: Some(Memory::gib(3)), target: Memory::gib(1) };
+    assert_eq!((view(&sim, job, 0).holdup, gib(&sim, job), running(&sim, next)), (Some(cramped), 4, 0));
+    sim.run_until(|sim| running(sim, next) == 1);
+    assert_eq!((gib(&sim, job), view(&sim, job, 0).attempt), (1, 1));
+}
+
+#[test]
+fn a_withdrawn_request_leaves_the_task_as_it_was() {
+    for span in ["1G", "4G"] {
+        let mut sim = cluster(&[4]);
+        let course = [(0, 2), (10, 2), (11, 0), (100, 0)].map(|(time, gib)| (secs(time), Memory::gib(gib)));
+        let job = start(&mut sim, hungry_task(size(3), &course));
+        start(&mut sim, array(1, 1, secs(10)));
+        resize(&mut sim, job, span);
+        ask(&mut sim, job, Resizing { withdraw: true, ..mem(span) }).unwrap();
+        sim.run_for(secs(20));
+        let task = view(&sim, job, 0);
+        assert_eq!((task.size, task.wanted, task.holdup), (size(3), size(3), None));
+    }
+}
+
+#[test]
+fn an_increase_that_meets_a_node_that_has_just_shrunk_is_granted_again_later() {
+    let mut sim = cluster(&[4]);
+    let job = start(&mut sim, array(1, 1, FOREVER));
+    ask(&mut sim, job, mem("3G")).unwrap();
+    sim.run_until(|sim| books(sim).0 == 3);
+    sim.ask_node(&node(1), &Request::Set(to(2, None)));
+    sim.run_for(secs(1));
+    assert_eq!((books(&sim), gib(&sim, job), view(&sim, job, 0).wanted), ((1, 1), 1, size(3)));
+    set(&mut sim, to(4, None));
+    sim.run_for(secs(1));
+    assert_eq!(gib(&sim, job), 3);
+}
+
+fn jostle(seed: u64) {
+    let (mut sim, mut random) = (Sim::new(seed), fastrand::Rng::with_seed(seed));
+    (0..2).for_each(|number| sim.start_planner(number));
+    sim.add_node("node-1", room(8));
+    let jobs = [(); 4].map(|()| start(&mut sim, array(1, 1, FOREVER)));
+    let mut last = [1; 4];
+    *sim.faults() = Faults { loss: 0.15, duplication: 0.1, delay: Duration::from_millis(600), ..Faults::default() };
+    for _ in 0..40 {
+        let (which, gib) = (random.usize(..4), random.u64(1..5));
+        match random.u32(..12) {
+            0..=5 => last[which] = ask(&mut sim, jobs[which], mem(&format!("{gib}G"))).map_or(last[which], |()| gib),
+            6 => _ = sim.ask_node(&node(1), &Request::Set(to(2 * gib, None))),
+            7 => sim.start_agent(&node(1)),
+            8 => sim.start_scheduler(0),
+            9 => sim.start_planner(which / 2),
+            10 => sim.cut_off(Role::Node, "node-1"),
+            _ => sim.faults().cut_off.clear(),
+        }
+        sim.run_for(Duration::from_millis(random.u64(..25).pow(2)));
+    }
+    *sim.faults() = Faults::default();
+    sim.run_for(secs(5));
+    set(&mut sim, to(16, None));
+    sim.run_for(secs(5));
+
+    assert_eq!((jobs.map(|job| gib(&sim, job)), books(&sim).0 as u64), (last, last.iter().sum()));
+    let on_node = sim.running_on(&node(1)).into_iter().zip(sim.sizes_on(&node(1)));
+    assert!(on_node.into_iter().all(|(attempt, (size, _))| size == view(&sim, attempt.job, 0).size));
+}
+
+/// The simulator itself checks, at every commit, that no container has more than it is charged.
+#[test]
+fn through_lost_messages_and_restarts_the_last_request_wins_on_every_side() {
+    for_each_seed(40, jostle);
+}
