@@ -67,5 +67,12 @@ show "neap run --name unknown --mem 64M.. -- sh -c 'dd if=/dev/zero bs=300M coun
 show 'neap events --job unknown'
 show 'neap why unknown'
 
+say "A node is promised away, but unused. Opportunistic work runs on it all the same."
+show 'neap node set node-2 --warmup 1s --admit-cpu 2'
+show 'neap submit --name owner --node node-2 --mem 1G -- sleep 60'
+show 'neap run --class opportunistic --node node-2 --array 1-6 --mem 200M -- sleep 1'
+show 'neap node show node-2'
+show 'neap cancel owner'
+
 say "Stop."
 show 'neap down'

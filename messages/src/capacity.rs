@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Attempt, BadValue, Code, ContainerId, Cpu, Generation, HoldName, Memory, Millis, Refusal, ResourceName, Resources,
-    Timestamp, UserName, limits, text,
+    Timestamp, UserName,
+    harvest::{Oversubscription, Thresholds},
+    limits, text,
 };
 
 /// How long tasks may go on using room that is wanted back.
@@ -68,18 +70,25 @@ pub struct Lending {
     #[serde(rename = "yield")]
     pub yields: Option<bool>,
     pub default_grace: Option<Grace>,
+    pub oversubscription: Oversubscription,
 }
 
 impl Lending {
     /// Takes over each setting in which `after` differs from `before`, and keeps the others.
     #[must_use]
     pub fn edited(&self, before: &Self, after: &Self) -> Self {
+        let mut edited = self.clone();
         macro_rules! pick {
-            ($($field:ident),*) => {
-                Self { $($field: if before.$field == after.$field { self } else { after }.$field.clone()),* }
-            };
+            ($($($field:ident).+),*) => {$(
+                if before.$($field).+ != after.$($field).+ {
+                    edited.$($field).+.clone_from(&after.$($field).+);
+                }
+            )*};
         }
-        pick!(cpu, mem, counted, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace)
+        pick!(cpu, mem, counted, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace);
+        pick!(oversubscription.admit_cpu, oversubscription.admit_mem, oversubscription.warmup);
+        pick!(oversubscription.reclaim_cpu, oversubscription.reclaim_mem);
+        edited
     }
 
     /// By default every CPU, and the memory less a reserve for the system: a tenth, up to 1 GiB.
@@ -108,6 +117,10 @@ impl Lending {
 
     pub fn default_grace(&self) -> Grace {
         self.default_grace.unwrap_or(Grace::For(Millis::secs(10)))
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        self.oversubscription.thresholds()
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
@@ -174,7 +187,7 @@ impl Terms {
         via: Via,
         by: Option<UserName>,
     ) -> Result<Self, Refusal> {
-        change.set.validate()?;
+        change.set.validate().and(change.set.oversubscription.validate())?;
         if change.why.as_ref().is_some_and(|why| why.len() > limits::NOTE_BYTES) {
             return Err(Code::TooLarge.because(format!("a reason is limited to {} bytes", limits::NOTE_BYTES)));
         }

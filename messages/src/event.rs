@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Counts, EventSeq, HoldName, JobId, JobName, NodeName, PeerName, QueueName, Reason, Resources, State, TaskIndex,
-    Timestamp, UserName, Version,
+    Class, Counts, EventSeq, HoldName, JobId, JobName, Millis, NodeName, PeerName, QueueName, Reason, Resources, State,
+    TaskIndex, Timestamp, UserName, Version,
     capacity::{Author, Grace, Lending},
     node::Isolation,
     resize::SizeChange,
@@ -116,7 +116,7 @@ pub enum What {
         size: SizeChange,
         withdrawn: bool,
     },
-    /// Its node has confirmed another size.
+    /// Its node has confirmed another size or class.
     TaskResized {
         job: JobId,
         index: TaskIndex,
@@ -124,6 +124,7 @@ pub enum What {
         node: NodeName,
         version: Version,
         size: Resources,
+        class: Class,
     },
     TaskPaused {
         job: JobId,
@@ -172,6 +173,7 @@ pub enum What {
         attempt: u32,
         node: NodeName,
         pid: u32,
+        class: Class,
     },
     TaskEnded {
         job: JobId,
@@ -185,6 +187,8 @@ pub enum What {
     TaskRequeued {
         job: JobId,
         index: TaskIndex,
+        #[serde(rename = "after_ms")]
+        after: Millis,
     },
     #[serde(other)]
     Unknown,

@@ -209,15 +209,6 @@ impl LinePage {
     }
 }
 
-/// Whether a container is charged to its node and queue, or runs on unused room and may be taken back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Class {
-    #[default]
-    Guaranteed,
-    Opportunistic,
-}
-
 /// The state of a job or of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

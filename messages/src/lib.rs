@@ -8,6 +8,7 @@ pub mod capacity;
 pub mod codec;
 pub mod command;
 pub mod event;
+pub mod harvest;
 pub mod inbox;
 pub mod journal;
 pub mod limits;
@@ -20,6 +21,7 @@ pub mod subject;
 pub mod text;
 pub mod view;
 
+mod class;
 mod ids;
 mod indices;
 mod job;
@@ -29,6 +31,7 @@ mod refusal;
 mod resources;
 mod time;
 
+pub use class::*;
 pub use ids::*;
 pub use indices::*;
 pub use job::*;

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ask, AskId, Generation, JobId, Reason, Recovery, Refusal, Resources, TaskIndex, Timestamp, Token, Version,
-    resize::Resizing,
+    Ask, AskId, Class, Generation, JobId, Millis, Reason, Recovery, Refusal, Resources, TaskIndex, Timestamp, Token,
+    Version, resize::Resizing,
 };
 
 /// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
@@ -66,6 +66,9 @@ pub enum Order {
     Retry {
         index: TaskIndex,
         attempt: u32,
+        /// How long the task rests before it waits for room again.
+        #[serde(default, rename = "after_ms")]
+        after: Millis,
     },
     GiveUp {
         index: TaskIndex,
@@ -103,4 +106,5 @@ pub struct Resized {
     pub attempt: u32,
     pub version: Version,
     pub size: Resources,
+    pub class: Class,
 }

@@ -12,6 +12,7 @@ use crate::{
     Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Millis, Reason, Reply, Resources, Start, TaskIndex,
     Timestamp, Token, Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
+    harvest::Load,
     resize::{Applied, SizeRange},
 };
 
@@ -133,7 +134,6 @@ pub struct Assignment {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub generation: Generation,
-    pub class: Class,
     pub priority: i32,
     #[serde(flatten)]
     pub grant: Grant,
@@ -147,6 +147,7 @@ pub struct Assignment {
 pub struct Grant {
     pub version: Version,
     pub size: Resources,
+    pub class: Class,
     pub range: SizeRange,
 }
 
@@ -221,7 +222,7 @@ pub struct Confirm {
     pub generation: Generation,
 }
 
-/// Proves that the node is alive, and carries measurements. It plays no part in placement.
+/// Proves that the node is alive, and carries measurements. Placement never waits for one: a change in its load is sent at once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub session: Session,
@@ -231,7 +232,10 @@ pub struct Heartbeat {
     pub used: Option<Resources>,
     #[serde(default)]
     pub machine: Option<MachineUse>,
-    /// A node with more than a page of containers sends several heartbeats at once.
+    /// Without it, the node has no room for opportunistic work.
+    #[serde(default)]
+    pub load: Option<Load>,
+    /// A node with more than a page of containers sends several heartbeats at once. One for a change in load has none.
     pub containers: Vec<Usage>,
 }
 

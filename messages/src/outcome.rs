@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Memory, Resources, Timestamp, limits, shorten};
+use crate::{Memory, Millis, Resources, Timestamp, limits, shorten};
 
 // Finished tasks are stored as rows without field names: add fields to these structs only at the end, with defaults.
 
@@ -33,12 +33,15 @@ pub struct Exit {
     /// Set if it outgrew its node: the memory that it needs.
     #[serde(default, rename = "needs_bytes")]
     pub needs: Option<Memory>,
+    #[serde(default, rename = "cpu_ms")]
+    pub cpu_time: Millis,
 }
 
 impl Exit {
     /// An end of which nothing but the reason is known.
     pub fn new(reason: Reason, time: Timestamp) -> Self {
-        Self { reason, time, code: None, signal: None, note: None, peak: None, log_bytes: None, needs: None }
+        let (code, signal, note, peak, log_bytes, needs, cpu_time) = Default::default();
+        Self { reason, time, code, signal, note, peak, log_bytes, needs, cpu_time }
     }
 
     #[must_use]

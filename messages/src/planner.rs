@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AskId, ContainerId, Generation, JobId, NodeName, Resources, Revision, TaskIndex, Token, Version};
+use crate::{AskId, Class, ContainerId, Generation, JobId, NodeName, Resources, Revision, TaskIndex, Token, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposals {
@@ -33,6 +33,8 @@ pub struct Place {
     /// How often the task has been placed before. This is why a proposal can be used only once.
     pub turn: u32,
     pub node: NodeName,
+    #[serde(default)]
+    pub class: Class,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,8 +42,11 @@ pub struct Grow {
     pub container: ContainerId,
     /// A grant raises the version. This is why the proposal can be used only once.
     pub version: Version,
-    /// From the least that the container needs, up to what it wants.
+    /// From what the container has been granted, up to what it wants.
     pub size: Resources,
+    /// Its own, or for a promotion, guaranteed.
+    #[serde(default)]
+    pub class: Class,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +84,7 @@ pub enum Rejection {
     /// The job has ended, was cancelled, or never was.
     JobGone,
     MasterReplaced,
-    /// The task has been placed since, or is not part of that ask; or the container does not want that size.
+    /// The task has been placed since, or is not part of that ask; or the container does not want that size or class.
     NotWaiting,
     StaleVersion,
     /// The waiter has a reservation already, or the one to be dropped is gone.
@@ -115,6 +120,23 @@ pub enum Misfit {
     Full {
         resource: String,
     },
+    /// Too little is unused for an opportunistic task.
+    InUse {
+        resource: String,
+    },
+    /// Without fresh measurements, nothing counts as unused.
+    Unmeasured,
     #[serde(other)]
     Unknown,
+}
+
+impl Misfit {
+    /// Whether it will go away without anyone changing the node.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured => true,
+            Self::Excluded | Self::NotReady | Self::Draining | Self::SetAside => false,
+            Self::TooSmall { .. } | Self::Unknown => false,
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, Code, Cpu, Memory, NodeName, Refusal, Resources, Timestamp, Version, text};
+use crate::{BadValue, Class, ClassChoice, Code, Cpu, Memory, NodeName, Refusal, Resources, Timestamp, Version, text};
 
 /// One axis of a size as people type it: `1G`, `256M..8G` or `256M..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,10 @@ impl Axis for Memory {
 impl<T: Axis> Span<T> {
     pub fn top(self) -> T {
         self.max.unwrap_or(self.least)
+    }
+
+    pub fn holds(self, amount: T) -> bool {
+        self.clamp(amount) == amount
     }
 
     pub fn clamp(self, amount: T) -> T {
@@ -61,7 +65,7 @@ impl<T: Axis> fmt::Display for Span<T> {
     }
 }
 
-/// The sizes that a task may have. An axis with a maximum is elastic.
+/// The sizes and classes that a task may have. An axis with a maximum is elastic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SizeRange {
     #[serde(flatten)]
@@ -70,17 +74,19 @@ pub struct SizeRange {
     pub max_cpu: Option<Cpu>,
     #[serde(default, rename = "max_mem_bytes")]
     pub max_mem: Option<Memory>,
+    #[serde(default)]
+    pub class: ClassChoice,
 }
 
 impl Default for SizeRange {
     fn default() -> Self {
-        Self { least: Resources::new(Cpu::cores(1), Memory::mib(256)), max_cpu: None, max_mem: Some(Memory::OPEN) }
+        Self { max_mem: Some(Memory::OPEN), ..Resources::new(Cpu::cores(1), Memory::mib(256)).into() }
     }
 }
 
 impl From<Resources> for SizeRange {
     fn from(least: Resources) -> Self {
-        Self { least, max_cpu: None, max_mem: None }
+        Self { least, max_cpu: None, max_mem: None, class: ClassChoice::Guaranteed }
     }
 }
 
@@ -111,25 +117,34 @@ impl SizeRange {
     pub fn with(&self, change: &SizeChange) -> Self {
         let (cpu, mem) = (change.cpu().unwrap_or(self.cpu()), change.mem().unwrap_or(self.mem()));
         let least = Resources { cpu: cpu.least, mem: mem.least, ..self.least.clone() };
-        Self { least, max_cpu: cpu.max, max_mem: mem.max }
+        Self { least, max_cpu: cpu.max, max_mem: mem.max, class: change.class.unwrap_or(self.class) }
+    }
+
+    pub fn as_change(&self) -> SizeChange {
+        SizeChange::new(Some(self.cpu()), Some(self.mem())).in_class(Some(self.class))
     }
 
     /// On each axis, a new range takes over from the one `before` only once `size` has reached it. Were it sooner, an
     /// elastic task that waits for a large fixed size would meanwhile be held to the small one that it has.
     #[must_use]
     pub fn where_reached(&self, size: &Resources, before: &Self) -> Self {
-        let cpu = (size.cpu < self.least.cpu).then(|| before.cpu());
-        self.with(&SizeChange::new(cpu, (size.mem < self.least.mem).then(|| before.mem())))
+        let cpu = (!self.cpu().holds(size.cpu)).then(|| before.cpu());
+        self.with(&SizeChange::new(cpu, (!self.mem().holds(size.mem)).then(|| before.mem())))
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
         let top = Resources { cpu: self.cpu().top(), mem: self.mem().top(), ..self.least.clone() };
         self.least.validate().and(top.validate())?;
         if !Self::SMALLEST.fits_in(&self.least) {
-            return Err(Code::Invalid.because(format!("a task needs at least {}, not {}", Self::SMALLEST, self.least)));
+            return Err(Code::Invalid.because(format!("no size may be less than {}", Self::SMALLEST)));
         }
         if !self.least.fits_in(&top) {
             return Err(Code::Invalid.because(format!("the range {self} ends below its start")));
+        }
+        if let Some(name) = self.least.counted.keys().next().filter(|_| self.class != ClassChoice::Guaranteed) {
+            return Err(
+                Code::Invalid.because(format!("only a guaranteed task can have {name}, whose use is not measured"))
+            );
         }
         Ok(())
     }
@@ -139,7 +154,8 @@ impl fmt::Display for SizeRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.cpu().top() == Cpu::cores(1) { "" } else { "s" };
         write!(f, "{} CPU{plural}, {}", self.cpu(), self.mem())?;
-        self.least.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+        self.least.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))?;
+        if self.class == ClassChoice::Guaranteed { Ok(()) } else { write!(f, ", class {}", self.class) }
     }
 }
 
@@ -151,6 +167,7 @@ pub struct SizeChange {
     max_cpu_millis: Option<Cpu>,
     mem_bytes: Option<Memory>,
     max_mem_bytes: Option<Memory>,
+    pub class: Option<ClassChoice>,
 }
 
 impl SizeChange {
@@ -160,7 +177,13 @@ impl SizeChange {
             max_cpu_millis: cpu.and_then(|cpu| cpu.max),
             mem_bytes: mem.map(|mem| mem.least),
             max_mem_bytes: mem.and_then(|mem| mem.max),
+            class: None,
         }
+    }
+
+    #[must_use]
+    pub fn in_class(self, class: Option<ClassChoice>) -> Self {
+        Self { class, ..self }
     }
 
     pub fn cpu(&self) -> Option<Span<Cpu>> {
@@ -173,12 +196,14 @@ impl SizeChange {
 
     #[must_use]
     pub fn then(&self, later: &Self) -> Self {
-        Self::new(later.cpu().or(self.cpu()), later.mem().or(self.mem()))
+        Self::new(later.cpu().or(self.cpu()), later.mem().or(self.mem())).in_class(later.class.or(self.class))
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
-        if *self == Self::default() || *self != Self::new(self.cpu(), self.mem()) {
-            return Err(Code::Invalid.because("a resize needs a size, and a maximum needs a size to start from"));
+        if *self == Self::default() || *self != Self::default().then(self) {
+            return Err(
+                Code::Invalid.because("a resize needs a size or a class, and a maximum needs a size to start from")
+            );
         }
         SizeRange::default().with(self).validate()
     }
@@ -202,6 +227,8 @@ pub struct Applied {
     /// The latest grant that the node has dealt with. It will not exceed `size` without a later one.
     pub version: Version,
     pub size: Resources,
+    #[serde(default)]
+    pub class: Class,
     /// A decrease waits, because more memory than that is in use.
     #[serde(default)]
     pub cramped: bool,
@@ -212,8 +239,8 @@ pub struct Applied {
 }
 
 impl Applied {
-    pub fn new(version: Version, size: Resources) -> Self {
-        Self { version, wish: size.clone(), size, cramped: false, pause: None }
+    pub fn new(version: Version, size: Resources, class: Class) -> Self {
+        Self { version, wish: size.clone(), size, class, cramped: false, pause: None }
     }
 }
 
@@ -240,7 +267,7 @@ impl Pause {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Holdup {
-    /// An increase does not fit on its node.
+    /// An increase or a promotion does not fit on its node.
     Room {
         node: NodeName,
         lacks: Resources,
@@ -273,7 +300,7 @@ impl fmt::Display for Holdup {
             ),
             Self::Room { node, lacks, free, reserved, pause: None } => {
                 let kept = if *reserved { ", reserved for it" } else { "" };
-                write!(f, "it needs {lacks} more, and {node} has {free} free{kept}")
+                write!(f, "it needs {lacks:#} more, and {node} has {free} free{kept}")
             }
             Self::Use { used: Some(used), target } if used > target => {
                 write!(f, "it uses {used} of memory, and will shrink to {target} once its use fits")

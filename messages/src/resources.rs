@@ -158,6 +158,13 @@ impl Resources {
         self.exceeds(room).is_none()
     }
 
+    /// The largest part that it is of any axis of `whole`. An axis that `whole` lacks does not count.
+    pub fn dominant_share(&self, whole: &Self) -> f64 {
+        let counted = self.counted.iter().map(|(name, count)| (*count, whole.count(name)));
+        let axes = [(self.cpu.0, whole.cpu.0), (self.mem.0, whole.mem.0)].into_iter().chain(counted);
+        axes.filter(|(_, whole)| *whole > 0).map(|(part, whole)| part as f64 / whole as f64).fold(0.0, f64::max)
+    }
+
     #[must_use]
     pub fn plus(&self, other: &Self) -> Self {
         self.combine(other, u64::saturating_add)
@@ -225,10 +232,15 @@ impl<'a> std::iter::Sum<&'a Self> for Resources {
     }
 }
 
+/// The alternate form, `{:#}`, leaves out CPU or memory if there is only the other.
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.cpu == Cpu::cores(1) { "" } else { "s" };
-        write!(f, "{} CPU{plural}, {}", self.cpu, self.mem)?;
+        match (f.alternate(), self.cpu, self.mem) {
+            (true, Cpu(0), mem) => write!(f, "{mem}")?,
+            (true, cpu, Memory(0)) => write!(f, "{cpu} CPU{plural}")?,
+            (_, cpu, mem) => write!(f, "{cpu} CPU{plural}, {mem}")?,
+        }
         self.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
     }
 }

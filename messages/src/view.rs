@@ -8,6 +8,7 @@ use crate::{
     Class, Counts, JobId, JobName, NodeName, QueueName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
     Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
+    harvest::{Harvest, Headroom, Thresholds},
     node::{Isolation, MachineUse, NodeState},
     planner::Misfit,
     resize::{Holdup, SizeRange},
@@ -83,7 +84,13 @@ pub struct NodeView {
     /// What its reservation holds so far.
     pub reserved: Resources,
     pub reservation: Option<ReservationView>,
+    /// The sizes of its opportunistic containers.
     pub opportunistic: Resources,
+    pub thresholds: Thresholds,
+    /// `None` without fresh measurements.
+    pub headroom: Option<Headroom>,
+    #[serde(flatten)]
+    pub harvest: Harvest,
     /// What its containers use.
     #[serde(rename = "use")]
     pub used: Option<Resources>,
@@ -125,6 +132,8 @@ pub enum Waiting {
     ParallelLimit {
         limit: u32,
     },
+    /// Its tasks rest before their next attempt.
+    BackOff,
     NoNodes,
     NoSuchNode {
         node: NodeName,
@@ -138,9 +147,18 @@ pub enum Waiting {
         largest: Resources,
         /// The node on which room is being kept for it.
         reserved: Option<NodeName>,
+        /// If it may be opportunistic: the node that has the most of what it needs unused.
+        unused: Option<Box<Unused>>,
     },
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unused {
+    pub node: NodeName,
+    #[serde(flatten)]
+    pub headroom: Headroom,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,11 +171,10 @@ impl Waiting {
     /// Whether it will wait until someone adds or changes a node.
     pub fn is_stuck(&self) -> bool {
         match self {
-            Self::Master | Self::Planner | Self::Starting | Self::ParallelLimit { .. } | Self::Unknown => false,
+            Self::Master | Self::Planner | Self::Starting | Self::BackOff => false,
+            Self::ParallelLimit { .. } | Self::Unknown => false,
             Self::NoNodes | Self::NoSuchNode { .. } => true,
-            Self::NoRoom { nodes, .. } => {
-                !nodes.iter().any(|nodes| matches!(nodes.misfit, Misfit::Full { .. } | Misfit::Reserved))
-            }
+            Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
         }
     }
 }
@@ -170,10 +187,11 @@ impl fmt::Display for Waiting {
             Self::Planner => f.write_str("about to be placed"),
             Self::Starting => f.write_str("starting"),
             Self::ParallelLimit { limit } => write!(f, "at its limit of {limit} in parallel"),
+            Self::BackOff => f.write_str("backing off before its next attempt"),
             Self::NoNodes => f.write_str("the cluster has no nodes"),
             Self::NoSuchNode { node } => write!(f, "there is no node named {node}"),
             Self::Unknown => f.write_str("for a reason that this release of neap does not know"),
-            Self::NoRoom { size, nodes, most_free, largest, reserved } => {
+            Self::NoRoom { size, nodes, most_free, largest, reserved, unused } => {
                 let counted: Vec<String> = nodes.iter().map(MisfitCount::to_string).collect();
                 write!(f, "needs {size}: {}", counted.join(", "))?;
                 reserved.iter().try_for_each(|node| write!(f, "; what becomes free on {node} is reserved for it"))?;
@@ -181,6 +199,8 @@ impl fmt::Display for Waiting {
                     Ok(())
                 } else if self.is_stuck() {
                     write!(f, "; the most that a node offers is {largest}")
+                } else if let Some(Unused { node, headroom }) = unused.as_deref() {
+                    write!(f, "; the most unused room is on {node}, {headroom}")
                 } else {
                     write!(f, "; the most that a node has free is {most_free}")
                 }
@@ -200,6 +220,8 @@ impl fmt::Display for MisfitCount {
             Misfit::SetAside => write!(f, "{is} set aside"),
             Misfit::TooSmall { resource } => write!(f, "{is} too small in {resource}"),
             Misfit::Full { resource } => write!(f, "{has} too little {resource} free"),
+            Misfit::InUse { resource } => write!(f, "{has} too little {resource} unused"),
+            Misfit::Unmeasured => write!(f, "{has} no fresh measurements"),
             Misfit::Reserved => write!(f, "{is} reserved for a task that has waited longer"),
             Misfit::Unknown => write!(f, "{is} unsuitable"),
         }

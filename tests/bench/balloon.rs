@@ -1,4 +1,4 @@
-//! A task whose memory rises to a peak, stays, and falls.
+//! Tasks that take memory.
 
 use std::{thread::sleep, time::Duration};
 
@@ -7,7 +7,7 @@ const PHASE: Duration = Duration::from_millis(1500);
 /// What the process takes beside its balloon.
 const OWN_MIB: usize = 4;
 
-/// It counts steps, not time, so a pause makes it later as it would real work.
+/// Rises to a peak, stays, and falls. It counts steps, not time, so a pause makes it later as it would real work.
 pub fn rise_and_fall(peak_mib: usize) {
     let step = ((peak_mib - OWN_MIB) << 20) / STEPS;
     let mut balloon = Vec::new();
@@ -19,4 +19,17 @@ pub fn rise_and_fall(peak_mib: usize) {
     while balloon.pop().is_some() {
         sleep(PHASE / STEPS as u32);
     }
+}
+
+/// As fast as the kernel can hand it out: a thread for each CPU, each in one system call.
+pub fn gulp(mib: usize) {
+    let threads = std::thread::available_parallelism().map_or(1, Into::into);
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
+    let take = || {
+        // SAFETY: a fresh anonymous mapping touches nothing that exists, and is never used.
+        let mapped = unsafe { libc::mmap(std::ptr::null_mut(), (mib << 20) / threads, access, kind, -1, 0) };
+        assert_ne!(mapped, libc::MAP_FAILED);
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(take)));
 }

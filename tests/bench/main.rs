@@ -1,6 +1,8 @@
 //! `make bench`: a release build on a real local cluster, beside the same work with no scheduler at all.
 
 mod balloon;
+mod harvest;
+mod service;
 mod sizes;
 
 use std::{
@@ -18,15 +20,26 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 4] =
-    [("speed", speed), ("capacity", capacity), ("resize", sizes::resize), ("elastic", sizes::elastic)];
+const PARTS: [(&str, fn()); 6] = [
+    ("speed", speed),
+    ("capacity", capacity),
+    ("resize", sizes::resize),
+    ("elastic", sizes::elastic),
+    ("latency", harvest::latency),
+    ("squeeze", harvest::squeeze),
+];
 
 fn main() {
     let words: Vec<String> = env::args().skip(1).filter(|word| word != "--bench").collect();
-    if let [role, mib] = &words[..]
-        && role == "balloon"
+    if let [role, number] = &words[..]
+        && let Ok(number) = number.parse()
     {
-        return balloon::rise_and_fall(mib.parse().expect("a peak is in MiB"));
+        return match role.as_str() {
+            "balloon" => balloon::rise_and_fall(number),
+            "gulp" => balloon::gulp(number),
+            "service" => service::serve(number),
+            _ => panic!("{role} is no role of this program"),
+        };
     }
     let cluster = up("");
     let version = Running::start(cluster.program(nats_server()).arg("--version")).finish().ok();

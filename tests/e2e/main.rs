@@ -3,6 +3,7 @@
 mod bad_input;
 mod capacity;
 mod commands;
+mod harvest;
 mod isolation;
 mod local_cluster;
 mod logs;

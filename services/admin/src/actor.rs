@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use actix::prelude::*;
 use futures_util::StreamExt;
-use neap_bus::{Bus, Store, fatal};
+use neap_bus::{Bus, Store, fatal, now};
 use neap_messages::{
     Code,
     inbox::{Envelope, ToAdmin, ToScheduler},
@@ -19,6 +19,7 @@ use crate::{Books, Filing, Settings, archivist::Archivist, desk::Desk, event_log
 const CONCURRENCY: usize = 4096;
 /// Journal entries by which the archive may lag before admin stops reading more.
 const ARCHIVE_LAG: usize = 1024;
+const TICK: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub struct AdminActor {
@@ -54,6 +55,7 @@ impl AdminActor {
             ctx.add_stream(entries);
             ctx.add_stream(requests);
             ctx.add_stream(heartbeats);
+            ctx.run_interval(TICK, |this, _| this.desk.books.borrow_mut().tick(now().mono));
             ctx.run_interval(SWEEP_EVERY, |this, _| _ = actix::spawn(sweep(this.desk.clone())));
             Self { desk: Rc::new(desk) }
         })
@@ -99,7 +101,7 @@ impl StreamHandler<Envelope<ToAdmin>> for AdminActor {
 impl StreamHandler<Envelope<ToScheduler>> for AdminActor {
     fn handle(&mut self, envelope: Envelope<ToScheduler>, _: &mut Context<Self>) {
         if let ToScheduler::Heartbeat(heartbeat) = envelope.message {
-            self.desk.books.borrow_mut().measure(envelope.from.name.into(), heartbeat);
+            self.desk.books.borrow_mut().measure(envelope.from.name.into(), heartbeat, now().mono);
         }
     }
 }

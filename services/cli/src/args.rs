@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use neap_messages::ClusterName;
 
-use crate::{capacity, jobs, local, serve, show};
+use crate::{capacity, jobs, local, serve, show, simulate};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -69,6 +69,8 @@ pub enum Command {
     Release(capacity::ReleaseArgs),
     /// Print what has happened in the cluster
     Events(show::EventsArgs),
+    /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost
+    Simulate(simulate::SimulateArgs),
     /// Run one service against any NATS
     Serve(serve::ServeArgs),
 }

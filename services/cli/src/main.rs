@@ -8,6 +8,7 @@ mod jobs;
 mod local;
 mod serve;
 mod show;
+mod simulate;
 mod text_file;
 
 use std::{env, ffi::OsString, panic, process};
@@ -55,6 +56,7 @@ fn end_on_panic() {
 fn dispatch(global: &Global, command: Command) -> Outcome {
     match command {
         Command::Serve(args) => serve::serve(global, &args),
+        Command::Simulate(args) => simulate::simulate(global, &args),
         Command::Up(args) => block_on(local::up(global, &args)),
         Command::Down => block_on(local::down(global)),
         Command::Run(args) => block_on(jobs::run(global, &args)),

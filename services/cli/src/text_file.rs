@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use flate2::read::MultiGzDecoder;
 use neap_messages::{Code, Memory, Refusal};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -37,7 +38,7 @@ fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-/// UTF-8, or UTF-16 with a byte order mark. `-` is standard input.
+/// UTF-8, or UTF-16 with a byte order mark. `-` is standard input, and a name in `.gz` is unpacked.
 pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
     let name = path.display();
     let unreadable = |error: io::Error| {
@@ -46,6 +47,7 @@ pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
     };
     let file: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
+    let file = if path.extension() == Some("gz".as_ref()) { Box::new(MultiGzDecoder::new(file)) } else { file };
     let mut bytes = Vec::new();
     file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() > limit {

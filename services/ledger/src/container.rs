@@ -1,6 +1,6 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
-use neap_messages::{AskId, Attempt, Class, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
+use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Sizes;
@@ -13,8 +13,8 @@ pub struct Container {
     pub node: NodeName,
     /// The node's generation at the last change that the node must hear of.
     pub generation: Generation,
-    pub class: Class,
-
+    /// And at its placement.
+    pub placed: Generation,
     pub sizes: Sizes,
     /// The session and number of the report that `sizes` last took in. An older one may still arrive.
     pub reported: (Generation, u64),
@@ -29,5 +29,11 @@ impl Container {
     /// Whether it waits for a planner to grant an increase.
     pub fn is_growing(&self) -> bool {
         self.stop.is_none() && self.sizes.wants_more()
+    }
+
+    /// Whether it would take a promotion, without waiting for one.
+    pub(crate) fn may_be_promoted(&self) -> bool {
+        let sizes = &self.sizes;
+        self.stop.is_none() && sizes.range().class == ClassChoice::Any && sizes.booked() == Class::Opportunistic
     }
 }

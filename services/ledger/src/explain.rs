@@ -3,65 +3,74 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    AskId, Memory, Resources, TaskIndex,
+    AskId, Class, Memory, Resources, TaskIndex,
     planner::Misfit,
     resize::{Holdup, SizeChange},
-    view::{MisfitCount, Waiting},
+    view::{MisfitCount, Unused, Waiting},
 };
 
-use crate::{Container, Job, Ledger, Need};
+use crate::{Container, Job, Ledger, Loads, Need, Node};
 
 impl Ledger {
-    pub fn why_waiting(&self, job: &Job) -> Option<Waiting> {
+    pub fn why_waiting(&self, job: &Job, loads: &Loads) -> Option<Waiting> {
         if job.counts().pending == 0 {
             return None;
         }
+        let obstacle = |id, ask, index| {
+            let needs: Vec<Need> = Class::ALL.into_iter().filter_map(|class| job.need(id, ask, index, class)).collect();
+            self.obstacle(&needs, loads)
+        };
         let first = job.asks.iter().find_map(|(id, standing)| Some((*id, standing, standing.waiting.iter().next()?)));
         let Some((id, standing, index)) = first else {
             let placed = job.asks.values().any(|standing| standing.placed > 0);
-            let unasked = job.unasked.iter().next().map(|index| job.need(AskId(0), &job.spec.work, index));
-            let obstacle = unasked.and_then(|need| self.obstacle(&need));
-            return Some(obstacle.unwrap_or(if placed { Waiting::Starting } else { Waiting::Master }));
+            let unasked = job.unasked.iter().next().and_then(|index| obstacle(AskId(0), &job.spec.work, index));
+            let resting = (!job.resting.is_empty()).then_some(Waiting::BackOff);
+            return Some(unasked.or(resting).unwrap_or(if placed { Waiting::Starting } else { Waiting::Master }));
         };
         Some(match standing.ask.max_parallel {
             Some(limit) if standing.placeable() == 0 => Waiting::ParallelLimit { limit: limit.get() },
-            _ => self.obstacle(&job.need(id, &standing.ask, index)).unwrap_or(Waiting::Planner),
+            _ => obstacle(id, &standing.ask, index).unwrap_or(Waiting::Planner),
         })
     }
 
-    /// What keeps a task off every node, if anything does.
-    pub fn obstacle(&self, need: &Need) -> Option<Waiting> {
-        let mut misfits = BTreeMap::<Misfit, usize>::new();
-        let (mut most_free, mut largest) = (Resources::default(), Resources::default());
+    /// What keeps a task off every node, if anything does. It has a need for each class that it will take.
+    fn obstacle(&self, needs: &[Need], loads: &Loads) -> Option<Waiting> {
+        let (need, mut misfits) = (needs.first()?, BTreeMap::<Misfit, usize>::new());
+        let (mut most_free, mut largest, mut usable) = (Resources::default(), Resources::default(), Vec::new());
         for node in self.nodes.values() {
-            let misfit = need.fit(node, &Resources::default()).err()?;
-            match misfit {
-                Misfit::Excluded => continue,
-                Misfit::NotReady | Misfit::Draining | Misfit::SetAside | Misfit::Unknown => {}
-                Misfit::TooSmall { .. } | Misfit::Full { .. } | Misfit::Reserved => {
-                    most_free = most_free.join(&need.room_on(node));
-                    largest = largest.join(&node.offered());
-                }
+            let misfit = |need: &Need| need.fit(self, loads, node, &Resources::default()).err();
+            let misfit = needs.iter().map(misfit).collect::<Option<Vec<_>>>()?.swap_remove(0);
+            if misfit.is_passing() || matches!(misfit, Misfit::TooSmall { .. }) {
+                most_free = most_free.join(&need.room(self, loads, node).unwrap_or_default());
+                largest = largest.join(&node.most_for(need.class));
+                usable.push(node);
             }
-            *misfits.entry(misfit).or_default() += 1;
+            if misfit != Misfit::Excluded {
+                *misfits.entry(misfit).or_default() += 1;
+            }
         }
         if misfits.is_empty() {
             return Some(need.node.cloned().map_or(Waiting::NoNodes, |node| Waiting::NoSuchNode { node }));
         }
+        usable.retain(|_| needs.iter().any(|need| need.class == Class::Opportunistic));
+        let unused = |node: &Node| Some(Unused { node: node.name.clone(), headroom: loads.headroom(self, node)? });
+        let lacks = |unused: &Unused| need.size.minus(&unused.headroom.room).dominant_share(&need.size);
+        let unused = usable.into_iter().filter_map(unused).min_by(|a, b| lacks(a).total_cmp(&lacks(b))).map(Box::new);
         let nodes = misfits.into_iter().map(|(misfit, count)| MisfitCount { misfit, count }).collect();
         let reserved = self.reservation_of(need.waiter).map(|node| node.name.clone());
-        Some(Waiting::NoRoom { size: need.size.clone(), nodes, most_free, largest, reserved })
+        Some(Waiting::NoRoom { size: need.size.clone(), nodes, most_free, largest, reserved, unused })
     }
 
     /// `used` is the container's measured memory, which the ledger does not have.
-    pub fn holdup(&self, container: &Container, used: Option<Memory>) -> Option<Holdup> {
+    pub fn holdup(&self, container: &Container, used: Option<Memory>, loads: &Loads) -> Option<Holdup> {
         let (sizes, node) = (&container.sizes, &self.nodes[&container.node]);
-        let need = self.increase(container, &sizes.needed());
+        let need = self.increase(container, &sizes.needed(), sizes.needed_class());
         if container.stop.is_some() {
             None
-        } else if need.size != Resources::default() {
+        } else if container.is_growing() && need.size != Resources::default() {
             let (reserved, pause) = (self.reservation_of(need.waiter).is_some(), sizes.applied().pause);
-            Some(Holdup::Room { node: node.name.clone(), free: need.room_on(node), lacks: need.size, reserved, pause })
+            let free = need.room(self, loads, node).unwrap_or_default();
+            Some(Holdup::Room { node: node.name.clone(), free, lacks: need.size, reserved, pause })
         } else if sizes.applied().cramped && sizes.applied().version == sizes.version() {
             Some(Holdup::Use { used, target: sizes.granted().mem })
         } else {
@@ -76,9 +85,7 @@ impl Ledger {
         index: Option<TaskIndex>,
         size: &'a SizeChange,
     ) -> impl Iterator<Item = &'a Container> {
-        let waits = |Container { sizes, stop, .. }: &&Container| {
-            stop.is_none() && !sizes.is_settled() && sizes.range().with(size) == *sizes.range()
-        };
+        let waits = |container: &&Container| container.stop.is_none() && container.sizes.awaits(size);
         job.containers(index).map(|id| &self.containers[&id]).filter(waits)
     }
 }

@@ -2,20 +2,20 @@
 //! it, so the three cannot disagree.
 
 use neap_messages::{
-    Ask, AskId, NodeName, Resources, TaskIndex,
+    Ask, AskId, Class, NodeName, Resources, TaskIndex,
     node::NodeState,
     planner::{Grow, Misfit, Place, Rejection, Reservation, Waiter},
 };
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Container, Job, Ledger, Node};
+use crate::{Container, Job, Ledger, Loads, Node};
 
 /// What a waiting task, or a container's increase, asks of a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Need<'a> {
     pub waiter: Waiter,
     pub rank: Rank,
+    pub class: Class,
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
     /// Beyond what it has.
@@ -34,7 +34,8 @@ pub struct Rank {
 
 impl Rank {
     pub(crate) fn of(container: &Container, job: &Job) -> Self {
-        Self { paused: container.sizes.applied().pause.is_some(), priority: job.spec.priority }
+        let paused = container.sizes.applied().pause.is_some() && container.sizes.class() == Class::Guaranteed;
+        Self { paused, priority: job.spec.priority }
     }
 }
 
@@ -50,7 +51,7 @@ impl Need<'_> {
     }
 
     /// What is free on `node`, less what is reserved there for someone whom this cannot pass.
-    pub fn room_on(&self, node: &Node) -> Resources {
+    fn room_on(&self, node: &Node) -> Resources {
         match &node.reserved {
             Some(kept) if kept.waiter != self.waiter && kept.rank >= self.rank && !self.rank.paused => {
                 node.free().minus(&kept.wants)
@@ -75,20 +76,32 @@ impl Need<'_> {
             return Err(Misfit::SetAside);
         }
         // A hold or a neighbour will give its room back, so only the offer says what can never fit.
-        match self.size.exceeds(&node.offered().minus(&self.has)) {
+        match self.size.exceeds(&node.most_for(self.class).minus(&self.has)) {
             Some(resource) => Err(Misfit::TooSmall { resource: resource.to_string() }),
             None => Ok(()),
         }
     }
 
-    /// Whether it fits on `node`, beside `claimed`: what the caller means to put there first.
-    pub fn fit(&self, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
-        self.suits(node)?;
-        match self.size.exceeds(&self.free_on(node).minus(claimed)) {
-            Some(resource) => Err(Misfit::Full { resource: resource.to_string() }),
-            None if self.size.fits_in(&self.room_on(node).minus(claimed)) => Ok(()),
-            None => Err(Misfit::Reserved),
+    /// What it could have on `node`. Reserved room is unused, so it is open to opportunistic work.
+    pub fn room(&self, ledger: &Ledger, loads: &Loads, node: &Node) -> Option<Resources> {
+        match self.class {
+            Class::Guaranteed => Some(self.room_on(node)),
+            Class::Opportunistic => loads.headroom(ledger, node).map(|headroom| headroom.room),
         }
+    }
+
+    /// Whether it fits on `node`, beside `claimed`: what the caller means to put there first.
+    pub fn fit(&self, ledger: &Ledger, loads: &Loads, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
+        self.suits(node)?;
+        let room = self.room(ledger, loads, node).ok_or(Misfit::Unmeasured)?;
+        let Some(resource) = self.size.exceeds(&room.minus(claimed)) else { return Ok(()) };
+        Err(match self.class {
+            Class::Opportunistic => Misfit::InUse { resource: resource.to_string() },
+            Class::Guaranteed => match self.size.exceeds(&self.free_on(node).minus(claimed)) {
+                Some(resource) => Misfit::Full { resource: resource.to_string() },
+                None => Misfit::Reserved,
+            },
+        })
     }
 
     /// Whether room on `node` may be kept for it. A reservation lasts only as long as this holds.
@@ -106,32 +119,36 @@ impl Need<'_> {
 }
 
 impl Ledger {
-    /// `None` if it waits for nothing that a planner could give it now.
+    /// `None` if it waits for no guaranteed room that a planner could give it now.
     pub fn need(&self, waiter: Waiter) -> Option<Need<'_>> {
         match waiter {
             Waiter::Task { job, ask, index } => {
                 let job = self.jobs.get(&job)?;
                 let standing = job.asks.get(&ask).filter(|standing| standing.waiting.contains(index))?;
-                (standing.placeable() > 0).then(|| job.need(ask, &standing.ask, index))
+                job.need(ask, &standing.ask, index, Class::Guaranteed).filter(|_| standing.placeable() > 0)
             }
             Waiter::Increase { container } => {
                 let container = self.containers.get(&container).filter(|container| container.is_growing())?;
-                Some(self.increase(container, &container.sizes.needed()))
-                    .filter(|need| need.size != Resources::default())
+                let need = self.increase(container, &container.sizes.needed(), container.sizes.needed_class());
+                Some(need).filter(|need| need.class == Class::Guaranteed && need.size != Resources::default())
             }
         }
     }
 
-    /// What it takes for `container` to have `size`.
-    pub fn increase<'a>(&self, container: &'a Container, size: &Resources) -> Need<'a> {
+    /// What it takes for `container` to have `size` in `class`.
+    pub fn increase<'a>(&self, container: &'a Container, size: &Resources, class: Class) -> Need<'a> {
         let Container { id, node, sizes, attempt, .. } = container;
-        let has = sizes.charge().clone();
-        let rank = Rank::of(container, &self.jobs[&attempt.job]);
-        Need { waiter: Waiter::Increase { container: *id }, rank, node: Some(node), size: size.minus(&has), has }
+        let mut has = if class == sizes.booked() { sizes.charge().clone() } else { Resources::default() };
+        if class == Class::Opportunistic {
+            // Its overshoot is part of the node's use already.
+            has.mem.0 += sizes.overshoot().0;
+        }
+        let (waiter, rank) = (Waiter::Increase { container: *id }, Rank::of(container, &self.jobs[&attempt.job]));
+        Need { waiter, rank, class, node: Some(node), size: size.join(sizes.charge()).minus(&has), has }
     }
 
     /// Whether a proposal holds against the state of this moment.
-    pub fn check_place(&self, place: &Place) -> Result<(), Rejection> {
+    pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<(), Rejection> {
         let job = self.jobs.get(&place.job).filter(|job| job.ended.is_none()).ok_or(Rejection::JobGone)?;
         if job.master_generation() != place.master {
             return Err(Rejection::MasterReplaced);
@@ -139,24 +156,31 @@ impl Ledger {
         if !job.awaits(place.ask, place.index, place.turn) {
             return Err(Rejection::NotWaiting);
         }
-        let waiter = Waiter::Task { job: place.job, ask: place.ask, index: place.index };
-        let need = self.need(waiter).ok_or(Rejection::ParallelLimit)?;
-        let node = self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?;
-        need.fit(node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
+        let standing = Some(&job.asks[&place.ask]).filter(|standing| standing.placeable() > 0);
+        let ask = &standing.ok_or(Rejection::ParallelLimit)?.ask;
+        let need = job.need(place.ask, ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
+        self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)
     }
 
-    pub fn check_grow(&self, Grow { container, version, size }: &Grow) -> Result<(), Rejection> {
+    pub fn check_grow(&self, Grow { container, version, size, class }: &Grow, loads: &Loads) -> Result<(), Rejection> {
         let container = self.containers.get(container).ok_or(Rejection::JobGone)?;
         let sizes = &container.sizes;
         if sizes.version() != *version {
             return Err(Rejection::StaleVersion);
         }
-        let is_wanted = sizes.needed().fits_in(size) && size.fits_in(&sizes.wanted()) && size != sizes.granted();
-        if !(container.is_growing() && is_wanted) {
+        let is_open = container.stop.is_none() && sizes.class() == sizes.booked();
+        let is_wanted = match (sizes.class(), *class) {
+            (Class::Opportunistic, Class::Guaranteed) => sizes.range().class.allows(*class),
+            (has, class) => has == class && size != sizes.granted(),
+        };
+        if !(is_open && is_wanted && sizes.granted().fits_in(size) && size.fits_in(&sizes.wanted())) {
             return Err(Rejection::NotWaiting);
         }
-        let node = &self.nodes[&container.node];
-        self.increase(container, size).fit(node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
+        self.check_fit(&self.increase(container, size, *class), &self.nodes[&container.node], loads)
+    }
+
+    fn check_fit(&self, need: &Need, node: &Node, loads: &Loads) -> Result<(), Rejection> {
+        need.fit(self, loads, node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
     }
 
     pub fn check_reserve(&self, Reservation { node, waiter }: &Reservation) -> Result<(), Rejection> {
@@ -170,13 +194,15 @@ impl Ledger {
 }
 
 impl Job {
-    pub fn need<'a>(&self, id: AskId, ask: &'a Ask, index: TaskIndex) -> Need<'a> {
-        Need {
+    /// `None` if the task will not take `class`.
+    pub fn need<'a>(&self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
+        self.range(ask, index).class.allows(class).then(|| Need {
             waiter: Waiter::Task { job: self.id, ask: id, index },
             rank: Rank { paused: false, priority: self.spec.priority },
+            class,
             node: ask.node.as_ref(),
             size: self.first_size(ask, index),
             has: Resources::default(),
-        }
+        })
     }
 }

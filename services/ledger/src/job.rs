@@ -2,11 +2,14 @@
 //!
 //! A task that has never been placed is only a member of a set, so a million of them cost next to nothing.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use neap_messages::{
-    Ask, AskId, ContainerId, Counts, Generation, Indices, JobId, JobSpec, Memory, NodeName, Reason, Resources, State,
-    TaskIndex, Timestamp, UserName,
+    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, Memory, Millis, NodeName, Reason,
+    Resources, State, TaskIndex, Timestamp, UserName,
     master::Tenure,
     resize::{SizeChange, SizeRange},
 };
@@ -31,10 +34,15 @@ pub struct Job {
     pub tasks: BTreeMap<TaskIndex, Task>,
     /// Those of them that wait for their master's verdict.
     pub undecided: Indices,
+    /// Those of them that rest before their next attempt, and for how long.
+    pub resting: BTreeMap<TaskIndex, Millis>,
+    /// Its opportunistic containers of the class `any`.
+    #[serde(skip)]
+    pub promotable: BTreeSet<ContainerId>,
     /// Tasks that have been started, or have failed to start, at least once.
     pub attempted: Indices,
     /// How the whole job has been resized. It is kept apart from the asks, since one of those may still be on its way.
-    pub resized: SizeChange,
+    pub resized: Resizes,
     /// Unfinished tasks whose size is not that of their ask.
     pub exceptions: BTreeMap<TaskIndex, Exception>,
     /// The most that any finished attempt used.
@@ -50,9 +58,28 @@ pub struct Job {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Exception {
-    pub resized: SizeChange,
+    pub resized: Resizes,
     /// What an earlier attempt turned out to need. An elastic task starts with that.
     pub needs: Memory,
+}
+
+/// What all requests so far come to. The last can be taken back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resizes {
+    pub sum: SizeChange,
+    before: SizeChange,
+}
+
+impl Resizes {
+    pub(crate) fn add(&mut self, change: &SizeChange) {
+        (self.before, self.sum) = (self.sum, self.sum.then(change));
+    }
+
+    pub(crate) fn take_back(&mut self, change: &SizeChange) {
+        if self.before.then(change) == self.sum {
+            self.sum = self.before;
+        }
+    }
 }
 
 /// An ask, and how far it has been met.
@@ -86,6 +113,7 @@ pub enum Stage {
     Placed(ContainerId),
     /// Its attempt did not succeed, and its master has yet to say whether it runs again.
     Undecided,
+    Resting,
 }
 
 impl Job {
@@ -102,8 +130,10 @@ impl Job {
             asks: BTreeMap::new(),
             tasks: BTreeMap::new(),
             undecided: Indices::default(),
+            resting: BTreeMap::new(),
+            promotable: BTreeSet::new(),
             attempted: Indices::default(),
-            resized: SizeChange::default(),
+            resized: Resizes::default(),
             exceptions: BTreeMap::new(),
             peak: None,
             cut_short: false,
@@ -125,6 +155,14 @@ impl Job {
 
     pub fn needs_master(&self) -> bool {
         self.ended.is_none() && !(self.sealed && self.undecided.is_empty())
+    }
+
+    /// Whether a planner might have something of `class` to give it, if there were room.
+    pub(crate) fn could_use(&self, class: Class) -> bool {
+        let allows =
+            |ask: &Ask| self.resized.sum.class.unwrap_or(ask.size.class).allows(class) || !self.exceptions.is_empty();
+        (class == Class::Guaranteed && !self.promotable.is_empty())
+            || self.asks.values().any(|standing| standing.placeable() > 0 && allows(&standing.ask))
     }
 
     pub fn counts(&self) -> Counts {
@@ -199,14 +237,22 @@ impl Job {
     }
 
     pub fn range(&self, ask: &Ask, index: TaskIndex) -> SizeRange {
-        let own = self.exceptions.get(&index).map(|exception| exception.resized).unwrap_or_default();
-        ask.size.with(&self.resized.then(&own))
+        let own = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
+        ask.size.with(&self.resized.sum.then(&own))
     }
 
     /// The size with which the task's next container is placed.
     pub fn first_size(&self, ask: &Ask, index: TaskIndex) -> Resources {
         let mem = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
         self.range(ask, index).clamp(&Resources { mem, ..Resources::default() })
+    }
+
+    /// The node from which the task's last attempt was evicted, if it was.
+    pub fn evicted_from(&self, index: TaskIndex) -> Option<&NodeName> {
+        let history = &self.tasks.get(&index)?.history;
+        history
+            .node_of(history.attempts)
+            .filter(|_| history.last.iter().any(|last| last.exit.reason == Reason::Evicted))
     }
 
     /// Of one task, or of all.
@@ -218,8 +264,12 @@ impl Job {
     pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {
         match self.tasks.get(&index)?.stage {
             Stage::Placed(container) => Some(container),
-            Stage::Waiting | Stage::Undecided => None,
+            Stage::Waiting | Stage::Undecided | Stage::Resting => None,
         }
+    }
+
+    pub(crate) fn all_resizes(&mut self) -> impl Iterator<Item = &mut Resizes> {
+        self.exceptions.values_mut().map(|exception| &mut exception.resized).chain([&mut self.resized])
     }
 
     pub(crate) fn standing(&mut self, ask: AskId) -> &mut Standing {
@@ -270,9 +320,15 @@ impl Job {
         self.undecided.insert(index);
     }
 
-    pub(crate) fn requeue(&mut self, index: TaskIndex) {
+    pub(crate) fn requeue(&mut self, index: TaskIndex, after: Millis) {
         self.undecided.remove(index);
         self.running.remove(index);
+        if after > Millis(0) {
+            self.task(index).stage = Stage::Resting;
+            self.resting.insert(index, after);
+            return;
+        }
+        self.resting.remove(&index);
         let task = self.task(index);
         task.stage = Stage::Waiting;
         let ask = task.ask;
@@ -284,6 +340,7 @@ impl Job {
         let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
         self.archive.put(index, &task.history);
         self.exceptions.remove(&index);
+        self.resting.remove(&index);
         self.cut_short |= task.history.last.is_none_or(|last| last.exit.reason != Reason::Exited);
         self.undecided.remove(index);
         self.running.remove(index);

@@ -3,12 +3,14 @@
 //! The scheduler decides which [`Record`]s to write; [`Ledger::apply`] is what they mean. Every replica that applies the
 //! same records has the same ledger and derives the same events. Nothing here reads a clock or does I/O.
 
+mod accounts;
 mod archive;
 mod container;
 mod explain;
 mod fit;
 mod fold;
 mod job;
+mod loads;
 mod node;
 mod record;
 mod replica;
@@ -21,7 +23,7 @@ use std::{
 };
 
 use neap_messages::{
-    Code, ContainerId, EventSeq, JobId, Memory, NodeName, Refusal, Timestamp, Token,
+    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, Refusal, Timestamp, Token,
     capacity::Tenant,
     codec,
     command::{Command, Receipt},
@@ -33,10 +35,12 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::{
+    accounts::Account,
     archive::{History, Outcome},
     container::Container,
     fit::{Need, Rank},
     job::{Job, Stage, Standing, Task},
+    loads::Loads,
     node::{Node, Reserved},
     record::Record,
     replica::{Draft, Replica},
@@ -65,8 +69,7 @@ pub struct Ledger {
 /// Derived from the rest of the ledger, and not stored.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Index {
-    /// Jobs with a task that could be placed if there were room: highest priority first, then oldest.
-    placeable: BTreeSet<(Reverse<i32>, JobId)>,
+    accounts: accounts::Accounts,
     need_master: BTreeSet<JobId>,
     /// Containers that wait for an increase: highest rank first, then oldest.
     growing: BTreeSet<(Reverse<Rank>, ContainerId)>,
@@ -117,10 +120,13 @@ impl Ledger {
         &self.containers
     }
 
-    /// The containers on a node that have not been told to stop. `used` gives their measured memory.
+    /// The guaranteed containers on a node that have not been told to stop. `used` gives their measured memory.
     pub fn tenants(&self, node: &Node, used: impl Fn(ContainerId) -> Option<Memory>) -> Vec<Tenant> {
-        let staying =
-            node.containers.values().map(|id| &self.containers[id]).filter(|container| container.stop.is_none());
+        let staying = node
+            .containers
+            .values()
+            .map(|id| &self.containers[id])
+            .filter(|container| container.stop.is_none() && container.sizes.booked() == Class::Guaranteed);
         let tenant = |container: &Container| Tenant {
             id: container.id,
             attempt: container.attempt,
@@ -129,11 +135,6 @@ impl Ledger {
             least: container.sizes.range().tightest(container.sizes.charge(), used(container.id)),
         };
         staying.map(tenant).collect()
-    }
-
-    /// The jobs that have a task to place: highest priority first, then oldest.
-    pub fn placeable(&self) -> impl Iterator<Item = &Job> {
-        self.index.placeable.iter().map(|(_, id)| &self.jobs[id])
     }
 
     /// The containers that wait for an increase: highest rank first, then oldest.
@@ -202,31 +203,48 @@ impl Ledger {
             ..Index::default()
         };
         self.nodes.values_mut().for_each(Node::reckon);
-        for job in self.jobs.values() {
-            self.index.file(job);
-        }
-        for container in self.containers.values() {
-            self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(container);
-            self.index.growing.extend(Index::growth_key(container, &self.jobs));
-        }
+        std::mem::take(&mut self.containers).into_values().for_each(|container| self.book(container));
+        self.jobs.values().for_each(|job| self.index.file(job));
         let reserved =
             self.nodes.values().filter_map(|node| Some((node.reserved.as_ref()?.job, Some(node.name.clone()))));
         self.index.reservations = reserved.collect();
     }
+
+    /// Enters a container in the sums of its node and its account, and in the indexes.
+    fn book(&mut self, container: Container) {
+        let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
+        let (class, charge) = (container.sizes.booked(), container.sizes.charge());
+        self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(&container);
+        self.index.accounts.edit(job, |account| account.charged[class] += charge);
+        self.index.growing.extend(Index::growth_key(&container, job));
+        if container.may_be_promoted() {
+            job.promotable.insert(container.id);
+            self.index.file(job);
+        }
+        self.containers.insert(container.id, container);
+    }
+
+    fn unbook(&mut self, id: ContainerId) -> Container {
+        let container = self.containers.remove(&id).expect("a record's container is in the ledger");
+        let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
+        let (class, charge) = (container.sizes.booked(), container.sizes.charge());
+        self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").release(&container);
+        self.index.accounts.edit(job, |account| account.charged[class] -= charge);
+        Index::growth_key(&container, job).map(|key| self.index.growing.remove(&key));
+        if job.promotable.remove(&id) {
+            self.index.file(job);
+        }
+        container
+    }
 }
 
 impl Index {
-    fn growth_key(container: &Container, jobs: &BTreeMap<JobId, Job>) -> Option<(Reverse<Rank>, ContainerId)> {
-        let rank = || Reverse(Rank::of(container, &jobs[&container.attempt.job]));
-        container.is_growing().then(|| (rank(), container.id))
+    fn growth_key(container: &Container, job: &Job) -> Option<(Reverse<Rank>, ContainerId)> {
+        container.is_growing().then(|| (Reverse(Rank::of(container, job)), container.id))
     }
 
     fn file(&mut self, job: &Job) {
-        fn include<T: Ord>(set: &mut BTreeSet<T>, member: T, included: bool) {
-            _ = if included { set.insert(member) } else { set.remove(&member) };
-        }
-        let placeable = job.asks.values().any(|standing| standing.placeable() > 0);
-        include(&mut self.placeable, (Reverse(job.spec.priority), job.id), placeable);
-        include(&mut self.need_master, job.id, job.needs_master());
+        self.accounts.file(job);
+        _ = if job.needs_master() { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
     }
 }

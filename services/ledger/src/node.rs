@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
+    Class, ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
     capacity::{Drain, Supply, Terms},
+    harvest::Harvest,
     node::{NodeState, Profile, Session},
     planner::Waiter,
 };
@@ -30,11 +31,14 @@ pub struct Node {
     /// Why it is given no work for now.
     pub set_aside: Option<String>,
     pub reserved: Option<Reserved>,
+    pub harvest: Harvest,
     #[serde(skip)]
     pub(crate) capacity: Resources,
     #[serde(skip)]
     pub allocated: Resources,
-    /// What its paused containers hold beyond their sizes.
+    #[serde(skip)]
+    pub opportunistic: Resources,
+    /// What its paused guaranteed containers hold beyond their sizes.
     #[serde(skip)]
     pub overshoot: Memory,
     /// Its containers, by the generation at which each last changed.
@@ -61,6 +65,14 @@ impl Node {
         self.terms.lending.offered(&self.supply.physical)
     }
 
+    /// The most that one container of `class` could ever have here.
+    pub fn most_for(&self, class: Class) -> Resources {
+        match class {
+            Class::Guaranteed => self.offered(),
+            Class::Opportunistic => self.terms.lending.thresholds().admit.of(&self.offered()),
+        }
+    }
+
     pub(crate) fn reckon(&mut self) {
         self.capacity = self.supply.capacity(&self.terms.lending);
     }
@@ -85,14 +97,24 @@ impl Node {
     }
 
     pub(crate) fn host(&mut self, container: &Container) {
-        self.allocated += container.sizes.charge();
-        self.overshoot.0 += container.sizes.overshoot().0;
+        match container.sizes.booked() {
+            Class::Guaranteed => {
+                self.allocated += container.sizes.charge();
+                self.overshoot.0 += container.sizes.overshoot().0;
+            }
+            Class::Opportunistic => self.opportunistic += container.sizes.charge(),
+        }
         self.containers.insert(container.generation, container.id);
     }
 
     pub(crate) fn release(&mut self, container: &Container) {
-        self.allocated -= container.sizes.charge();
-        self.overshoot.0 -= container.sizes.overshoot().0;
+        match container.sizes.booked() {
+            Class::Guaranteed => {
+                self.allocated -= container.sizes.charge();
+                self.overshoot.0 -= container.sizes.overshoot().0;
+            }
+            Class::Opportunistic => self.opportunistic -= container.sizes.charge(),
+        }
         self.containers.remove(&container.generation);
     }
 }

@@ -1,8 +1,8 @@
 //! The journal's vocabulary. A record states a decision that has been checked; applying one cannot fail.
 
 use neap_messages::{
-    Ask, AskId, ContainerId, Exit, Indices, JobId, JobSpec, NodeName, PeerName, Resources, Start, TaskIndex, Timestamp,
-    Token, UserName,
+    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, Resources, Start,
+    TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
     master::Tenure,
@@ -95,6 +95,12 @@ pub enum Record {
     Retried {
         job: JobId,
         index: TaskIndex,
+        after: Millis,
+    },
+    /// The rest before its retry is over.
+    Rested {
+        job: JobId,
+        index: TaskIndex,
     },
     GaveUp {
         job: JobId,
@@ -107,6 +113,7 @@ pub enum Record {
         ask: AskId,
         index: TaskIndex,
         node: NodeName,
+        class: Class,
     },
     /// For one task, or for all. `by` is `None` for the job's master.
     Resized {
@@ -115,7 +122,7 @@ pub enum Record {
         size: SizeChange,
         by: Option<UserName>,
     },
-    /// Those that still wait for `size` stay as they are.
+    /// Containers that have `size` keep it. All other tasks stay as they were.
     ResizeWithdrawn {
         job: JobId,
         index: Option<TaskIndex>,
@@ -125,6 +132,7 @@ pub enum Record {
     Grown {
         container: ContainerId,
         size: Resources,
+        class: Class,
     },
     Applied {
         container: ContainerId,

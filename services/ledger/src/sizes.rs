@@ -1,7 +1,7 @@
-//! A container's three sizes: wanted, granted and applied.
+//! A container's three sizes: wanted, granted and applied. Its class goes the same way.
 
 use neap_messages::{
-    Memory, Resources, Version,
+    Class, ClassChoice, Memory, Resources, Version,
     node::Grant,
     resize::{Applied, SizeChange, SizeRange, Span},
 };
@@ -11,19 +11,31 @@ use serde::{Deserialize, Serialize};
 pub struct Sizes {
     /// What its owner asks for.
     range: SizeRange,
-    /// The last such request that was carried out in full.
+    /// On each axis, the last such request that was carried out.
     settled: SizeRange,
     version: Version,
     granted: Resources,
     applied: Applied,
     /// The most that the node may be enforcing: the applied size, and every size that was granted since.
     charge: Resources,
+    class: Class,
+    /// The books that it is charged in. After a demotion they are the guaranteed ones until the node confirms it.
+    booked: Class,
 }
 
 impl Sizes {
-    pub(crate) fn new(range: SizeRange, size: Resources) -> Self {
-        let (version, applied) = (Version(0), Applied::new(Version(0), size.clone()));
-        Self { settled: range.clone(), range, version, granted: size.clone(), applied, charge: size }
+    pub(crate) fn new(range: SizeRange, size: Resources, class: Class) -> Self {
+        let (version, applied) = (Version(0), Applied::new(Version(0), size.clone(), class));
+        Self {
+            settled: range.clone(),
+            range,
+            version,
+            granted: size.clone(),
+            applied,
+            charge: size,
+            class,
+            booked: class,
+        }
     }
 
     pub fn range(&self) -> &SizeRange {
@@ -47,18 +59,35 @@ impl Sizes {
         &self.charge
     }
 
+    pub fn class(&self) -> Class {
+        self.class
+    }
+
+    pub fn booked(&self) -> Class {
+        self.booked
+    }
+
+    /// The class that it waits to have, or has.
+    pub fn needed_class(&self) -> Class {
+        if self.range.class == ClassChoice::Guaranteed { Class::Guaranteed } else { self.class }
+    }
+
     pub fn wanted(&self) -> Resources {
         self.range.clamp(&self.applied.wish).join(&self.needed())
     }
 
-    /// An increase is granted only if it reaches this. The rest of what is wanted can be done without.
+    /// What it waits for. The rest of what is wanted can be done without. While it is paused, its owner's request takes
+    /// second place, and the range before that request still counts.
     pub fn needed(&self) -> Resources {
-        let paused = self.applied.pause.map(|pause| pause.needs(&self.range)).unwrap_or_default();
-        self.range.clamp(&Resources { mem: paused.max(self.granted.mem), ..self.granted.clone() })
+        match self.applied.pause.map(|pause| pause.needs(&self.settled)).filter(|needs| *needs > self.applied.size.mem)
+        {
+            Some(needs) => Resources { mem: needs.max(self.granted.mem), ..self.granted.clone() },
+            None => self.range.clamp(&self.granted).join(&self.granted),
+        }
     }
 
     pub fn wants_more(&self) -> bool {
-        !self.wanted().fits_in(&self.granted)
+        self.class == self.booked && (self.class != self.needed_class() || !self.wanted().fits_in(&self.granted))
     }
 
     /// What a paused container holds beyond its charge.
@@ -71,17 +100,31 @@ impl Sizes {
         self.settled == self.range && self.applied.version == self.version && !self.applied.cramped
     }
 
-    pub fn grant(&self) -> Grant {
-        let range = self.range.where_reached(&self.granted, &self.settled);
-        Grant { version: self.version, size: self.granted.clone(), range }
+    /// Whether `change` was asked for, and is not in force yet.
+    pub(crate) fn awaits(&self, change: &SizeChange) -> bool {
+        let is_open = self.settled.with(change) != self.settled || self.applied.version != self.version;
+        is_open && self.range.with(change) == self.range
     }
 
-    /// The request that leaves it as it is now.
-    pub(crate) fn standstill(&self) -> SizeChange {
+    /// It was let past a shrink that waits, to end a pause. The shrink is to be asked for again.
+    pub(crate) fn has_strayed(&self) -> bool {
+        self.applied.version == self.version
+            && self.applied.pause.is_none()
+            && self.granted.mem > self.range.mem().top()
+    }
+
+    pub fn grant(&self) -> Grant {
+        let range = self.range.where_reached(&self.granted, &self.settled);
+        Grant { version: self.version, size: self.granted.clone(), class: self.class, range }
+    }
+
+    /// The request that leaves it as it is now, on the axes that `change` names.
+    pub(crate) fn standstill(&self, change: &SizeChange) -> SizeChange {
         let (SizeRange { max_cpu, max_mem, .. }, size) = (&self.settled, &self.applied.size);
         let cpu = if max_cpu.is_some() { self.settled.cpu() } else { Span { least: size.cpu, max: None } };
         let mem = if max_mem.is_some() { self.settled.mem() } else { Span { least: size.mem, max: None } };
-        SizeChange::new(Some(cpu), Some(mem))
+        SizeChange::new(change.cpu().and(Some(cpu)), change.mem().and(Some(mem)))
+            .in_class(change.class.and(Some(self.settled.class)))
     }
 
     /// What needs no further room is granted at once. The rest waits for a planner.
@@ -89,30 +132,35 @@ impl Sizes {
         let before = self.grant();
         self.range = range;
         self.granted = self.range.clamp(&self.granted).meet(&self.charge);
+        self.class = if self.range.class.allows(Class::Guaranteed) { self.booked } else { Class::Opportunistic };
         if self.grant() != before {
             self.version = self.version.next();
         }
         self.settle();
     }
 
-    pub(crate) fn grow(&mut self, size: Resources) {
+    pub(crate) fn grow(&mut self, size: Resources, class: Class) {
         (self.charge, self.version) = (self.charge.join(&size), self.version.next());
-        self.granted = size;
+        (self.granted, self.class, self.booked) = (size, class, class);
     }
 
-    /// A node may apply less than was granted: it had no room for an increase, or has trimmed an elastic size.
+    /// A node may apply less than was granted: it had no room for an increase or a promotion, or has trimmed an elastic size.
     pub(crate) fn confirm(&mut self, applied: Applied) {
         if applied.version == self.version {
             (self.granted, self.charge) = (self.granted.meet(&applied.size), applied.size.clone());
+            (self.class, self.booked) = (applied.class, applied.class);
         }
         self.applied = applied;
         self.settle();
     }
 
     fn settle(&mut self) {
-        let Applied { version, size, cramped, .. } = &self.applied;
-        if *version == self.version && !cramped && self.range.clamp(size) == *size {
-            self.settled.clone_from(&self.range);
+        let Applied { version, size, class, cramped, .. } = &self.applied;
+        if *version == self.version {
+            let cpu = Some(self.range.cpu()).filter(|span| span.holds(size.cpu));
+            let mem = Some(self.range.mem()).filter(|span| span.holds(size.mem) && !cramped);
+            let class = Some(self.range.class).filter(|choice| choice.allows(*class));
+            self.settled = self.settled.with(&SizeChange::new(cpu, mem).in_class(class));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The master's core. A brief holds all that a decision needs, so there is no state to lose in a crash.
 
 use neap_messages::{
-    AskId, Recovery, Token,
+    AskId, Millis, Reason, Recovery, Token,
     master::{Brief, Order, Orders, Setback, Tenure},
 };
 
@@ -23,5 +23,11 @@ impl Master {
 
 fn verdict(&Setback { index, attempt, reason, failures }: &Setback, recovery: Recovery) -> Order {
     let again = if reason.is_interruption() { recovery.requeue } else { failures <= recovery.retries };
-    if again { Order::Retry { index, attempt } } else { Order::GiveUp { index, attempt } }
+    let after = if reason == Reason::Evicted { back_off(attempt.saturating_sub(failures)) } else { Millis(0) };
+    if again { Order::Retry { index, attempt, after } } else { Order::GiveUp { index, attempt } }
+}
+
+/// A second after the first time, and twice as long after each further one, up to five minutes.
+fn back_off(times: u32) -> Millis {
+    Millis::secs(2u64.saturating_pow(times.saturating_sub(1)).min(300))
 }

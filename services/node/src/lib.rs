@@ -4,6 +4,7 @@
 //! agent can be killed or upgraded while they run on. The two speak [`protocol`] over a Unix socket.
 
 pub mod agent;
+pub mod guard;
 pub mod isolation;
 pub mod keeper;
 pub mod local;
@@ -14,6 +15,7 @@ pub mod sizing;
 mod dir;
 mod fault;
 mod logs;
+mod peak;
 
 use std::path::PathBuf;
 

@@ -2,13 +2,15 @@
 
 use std::{
     fs, io,
+    os::unix::fs::MetadataExt,
     path::Path,
     time::{Duration, Instant},
 };
 
 use neap_messages::{Cpu, Memory, Resources, capacity::Bandwidth};
-use procfs::{Current, CurrentSI, KernelStats, Meminfo};
+use procfs::{Current, CurrentSI, KernelStats, Meminfo, MemoryPressure};
 use rustix::thread::sched_getaffinity;
+use uuid::Uuid;
 
 use crate::{
     fault::{Doing, Fault},
@@ -25,6 +27,13 @@ pub fn physical() -> Result<Resources, Fault> {
     let memory = Meminfo::current().map_err(io::Error::other).doing("read /proc/meminfo")?.mem_total;
     let (cpu_limit, mem_limit) = Home::find().map_or((Cpu::MAX, Memory::MAX), |home| home.limits());
     Ok(Resources::new(Cpu::cores(cores.into()).min(cpu_limit), Memory(memory).min(mem_limit)))
+}
+
+/// The same for all processes that draw on the same `memory`: that of this boot of the machine, or of a limited cgroup.
+pub(crate) fn identity(memory: Memory) -> u64 {
+    let boot = procfs::sys::kernel::random::boot_id().ok().and_then(|id| id.parse().ok());
+    let group = Home::find().ok().and_then(|home| home.limited_to(memory)?.metadata().ok());
+    boot.map_or(0, |id: Uuid| id.as_u64_pair().0) ^ group.map_or(0, |group| group.ino())
 }
 
 /// The speed of the network interfaces together, where their drivers say. No driver says that of a disk.
@@ -71,6 +80,8 @@ impl Gauge {
         self.reading.machine.mem =
             Memory(self.physical.mem.0.saturating_sub(available)).max(within_limit).max(containers.mem);
         self.reading.containers.mem = containers.mem;
+        self.reading.stalled =
+            Duration::from_micros(MemoryPressure::current().map_or(0, |pressure| pressure.some.total));
         Some(self.reading.clone())
     }
 
@@ -79,7 +90,7 @@ impl Gauge {
         let span = then.elapsed();
         let cpus = |now: Duration, before| Cpu((now.saturating_sub(before).div_duration_f64(span) * 1000.0) as u64);
         let speed = |now: u64, before| Some(Memory((now.saturating_sub(before) as f64 / span.as_secs_f64()) as u64));
-        let Reading { machine, containers, bandwidth } = &mut self.reading;
+        let Reading { machine, containers, bandwidth, .. } = &mut self.reading;
         containers.cpu = cpus(now.containers, before.containers);
         machine.cpu = Cpu(self.physical.cpu.0.saturating_sub(cpus(now.idle, before.idle).0)).max(containers.cpu);
         *bandwidth = Bandwidth { disk: speed(now.disk, before.disk), network: speed(now.network, before.network) };

@@ -1,11 +1,12 @@
 //! Between agent and keeper. An upgraded agent may meet an older keeper, so these change only as wire messages do.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use neap_messages::{
     Attempt, ContainerId, Cpu, JobId, Launch, Memory, Reason, Resources,
     capacity::{Bandwidth, Yielding},
     codec,
+    harvest::Thresholds,
     logs::Streams,
     node::{Grant, Isolation, Status, Usage},
     resize::Applied,
@@ -102,21 +103,24 @@ pub struct Kept {
 
 impl Kept {
     pub fn new(&Order { id, attempt, priority, ref grant, .. }: &Order) -> Self {
-        let applied = Applied::new(grant.version, grant.size.clone());
+        let applied = Applied::new(grant.version, grant.size.clone(), grant.class);
         Self { id, attempt, priority, grant: grant.clone(), applied, status: None }
     }
 }
 
-/// Limits on all the containers together. A CPU limit of `None` is the whole machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Limits on all the containers together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restraint {
-    pub capacity: Option<Cpu>,
+    pub physical: Resources,
+    pub capacity: Resources,
+    pub mem_offered: Memory,
     pub yields: bool,
     /// What the machine's other programs leave.
-    pub left: Option<Cpu>,
-    pub mem_capacity: Memory,
-    pub mem_offered: Memory,
+    pub cpu_left: Cpu,
     pub squeeze: Squeeze,
+    pub thresholds: Thresholds,
+    /// No grant can come for now, and no new container either.
+    pub is_cut_off: bool,
 }
 
 /// What the node wants back from its elastic containers, as far as they can spare it.
@@ -132,6 +136,8 @@ pub struct Reading {
     pub machine: Resources,
     pub containers: Resources,
     pub bandwidth: Bandwidth,
+    /// How long programs have waited for memory since the machine started, where the kernel says.
+    pub stalled: Duration,
 }
 
 pub(crate) struct Incoming(BufReader<OwnedReadHalf>);

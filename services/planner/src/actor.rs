@@ -19,7 +19,9 @@ pub struct PlannerActor {
 impl PlannerActor {
     pub async fn launch(bus: Bus, journal: &Journal) -> Addr<Self> {
         let inbox = bus.listen::<ToPlanner>(Some(&bus.me().name)).await;
+        let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         Self::create(|ctx| {
+            ctx.add_stream(heartbeats);
             ctx.add_stream(inbox);
             ctx.add_stream(journal.follow());
             ctx.run_interval(TICK, |this, _| propose(&this.bus, this.core.tick(now())));
@@ -39,6 +41,14 @@ impl Actor for PlannerActor {
 impl StreamHandler<Envelope<ToPlanner>> for PlannerActor {
     fn handle(&mut self, envelope: Envelope<ToPlanner>, _: &mut Context<Self>) {
         propose(&self.bus, self.core.handle(envelope.message, now()));
+    }
+}
+
+impl StreamHandler<Envelope<ToScheduler>> for PlannerActor {
+    fn handle(&mut self, envelope: Envelope<ToScheduler>, _: &mut Context<Self>) {
+        if let ToScheduler::Heartbeat(heartbeat) = envelope.message {
+            propose(&self.bus, self.core.overhear(&envelope.from.name.into(), &heartbeat, now()));
+        }
     }
 }
 

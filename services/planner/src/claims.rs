@@ -7,17 +7,22 @@ use std::{
 
 use neap_ledger::Ledger;
 use neap_messages::{
-    AskId, ContainerId, Indices, JobId, Moment, NodeName, Resources, Revision, Token, planner::Proposal,
+    AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, Resources, Revision, TaskIndex, Token, limits,
+    planner::{Proposal, Proposals},
 };
 
 use crate::room::Room;
 
 /// A batch without an answer by now is taken as lost. If it was not, its repeat is rejected.
 const LOST_AFTER: Duration = Duration::from_secs(1);
+/// Proposals that may be in flight at once.
+const WINDOW: usize = 4 * limits::PAGE_ITEMS;
 
 #[derive(Default)]
 pub struct Claims {
+    unsent: Vec<Claim>,
     flights: Vec<Flight>,
+    count: usize,
     tasks: BTreeMap<(JobId, AskId), Indices>,
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
@@ -34,17 +39,27 @@ struct Flight {
 
 pub struct Claim {
     pub proposal: Proposal,
+    pub job: JobId,
     pub node: NodeName,
+    pub class: Class,
     pub size: Resources,
 }
 
 impl Claims {
-    pub fn count(&self) -> usize {
-        self.flights.iter().map(|flight| flight.claims.len()).sum()
+    pub fn is_full(&self) -> bool {
+        self.count >= WINDOW
     }
 
-    pub fn on(&self, job: JobId, ask: AskId) -> Option<&Indices> {
-        self.tasks.get(&(job, ask))
+    pub fn all(&self) -> impl Iterator<Item = &Claim> {
+        self.flights.iter().flat_map(|flight| &flight.claims).chain(&self.unsent)
+    }
+
+    pub fn count_on(&self, job: JobId, ask: AskId) -> u64 {
+        self.tasks.get(&(job, ask)).map_or(0, Indices::len)
+    }
+
+    pub fn is_placing(&self, job: JobId, ask: AskId, index: TaskIndex) -> bool {
+        self.tasks.get(&(job, ask)).is_some_and(|tasks| tasks.contains(index))
     }
 
     pub fn is_growing(&self, container: ContainerId) -> bool {
@@ -55,17 +70,29 @@ impl Claims {
         self.reserving.contains(node)
     }
 
-    pub fn add(&mut self, batch: Token, sent: Moment, claims: Vec<Claim>) {
-        for Claim { proposal, node, .. } in &claims {
-            _ = match proposal {
-                Proposal::Place(place) => self.tasks.entry((place.job, place.ask)).or_default().insert(place.index),
-                Proposal::Grow(grow) => self.growing.insert(grow.container),
-                Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => {
-                    self.reserving.insert(node.clone())
-                }
-            };
+    pub fn add(&mut self, claim: Claim, room: &mut Room) {
+        room.claim(&claim.node, claim.class, &claim.size);
+        _ = match &claim.proposal {
+            Proposal::Place(place) => self.tasks.entry((place.job, place.ask)).or_default().insert(place.index),
+            Proposal::Grow(grow) => self.growing.insert(grow.container),
+            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => {
+                self.reserving.insert(claim.node.clone())
+            }
+        };
+        self.unsent.push(claim);
+        self.count += 1;
+    }
+
+    /// The batches for what has been added since the last call.
+    pub fn send(&mut self, token: &mut Token, now: Moment) -> Vec<Proposals> {
+        let mut batches = Vec::new();
+        while !self.unsent.is_empty() {
+            let claims: Vec<Claim> = self.unsent.drain(..self.unsent.len().min(limits::PAGE_ITEMS)).collect();
+            let (batch, proposals) = (token.advance(), claims.iter().map(|claim| claim.proposal.clone()).collect());
+            batches.push(Proposals { batch, proposals });
+            self.flights.push(Flight { batch, sent: now, decided: None, claims });
         }
-        self.flights.push(Flight { batch, sent, decided: None, claims });
+        batches
     }
 
     pub fn decided(&mut self, batch: Token, revision: Revision) {
@@ -78,12 +105,13 @@ impl Claims {
     ///
     /// A rejected claim stays until the replica has the state that rejected it, or it would only be made again.
     pub fn settle(&mut self, ledger: &Ledger, revision: Revision, now: Moment, room: &mut Room) -> bool {
-        let before = self.count();
+        let before = self.count;
         for flight in &mut self.flights {
             let over = flight.decided.map_or(now.since(flight.sent) >= LOST_AFTER, |decided| decided <= revision);
             let settled = flight.claims.extract_if(.., |claim| over || !is_open(ledger, &claim.proposal));
-            for Claim { proposal, node, size } in settled {
-                room.release(ledger, &node, &size);
+            for Claim { proposal, node, class, size, .. } in settled {
+                room.release(&node, class, &size);
+                self.count -= 1;
                 _ = match proposal {
                     Proposal::Place(place) => {
                         self.tasks.get_mut(&(place.job, place.ask)).is_some_and(|tasks| tasks.remove(place.index))
@@ -95,7 +123,7 @@ impl Claims {
         }
         self.flights.retain(|flight| !flight.claims.is_empty());
         self.tasks.retain(|_, tasks| !tasks.is_empty());
-        self.count() < before
+        self.count < before
     }
 }
 

@@ -9,6 +9,8 @@ mod plan;
 mod reserve;
 mod room;
 mod round;
+mod turns;
+mod waiters;
 
 use std::time::Duration;
 

@@ -1,26 +1,28 @@
 //! The planner's core: when to plan, and keeping track of what has been proposed.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use neap_ledger::{Replica, StoreError};
-use neap_messages::{Now, Token, inbox::ToPlanner, journal::Entry, limits, planner::Proposals};
-
-use crate::{
-    claims::{Claim, Claims},
-    reserve::Reserver,
-    room::Room,
-    round::Round,
+use neap_messages::{
+    ByClass, Class, Moment, NodeName, Now, Token,
+    inbox::ToPlanner,
+    journal::Entry,
+    node::Heartbeat,
+    planner::{Misfit, Proposals, Rejection},
 };
 
-/// Proposals that may be in flight at once.
-const WINDOW: usize = 4 * limits::PAGE_ITEMS;
+use crate::{claims::Claims, reserve::Reserver, room::Room, round::Round};
+
+/// How long to hold opportunistic proposals back when the scheduler has measurements that differ from ours.
+const DISAGREEMENT: Duration = Duration::from_millis(200);
 
 pub struct Planner {
     replica: Replica,
     /// While it replays history, the replica shows asks that were met long ago.
     caught_up: bool,
-    /// Something has changed since the last plan.
-    stale: bool,
+    /// Whether nothing that bears on a class has changed since it was last planned.
+    planned: ByClass<bool>,
+    agreed_from: Moment,
     room: Room,
     claims: Claims,
     reserver: Reserver,
@@ -29,51 +31,71 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(seed: Token) -> Self {
-        let (replica, room, claims, reserver) = Default::default();
-        Self { replica, caught_up: false, stale: true, room, claims, reserver, batch: seed }
+        let (replica, planned, agreed_from, room, claims, reserver) = Default::default();
+        Self { replica, caught_up: false, planned, agreed_from, room, claims, reserver, batch: seed }
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Proposals>, StoreError> {
         let mut changes = self.replica.absorb(entry)?;
         if changes.reset {
             changes.nodes.extend(self.replica.ledger().nodes().keys().cloned());
+            let loads = mem::take(&mut self.room.loads);
             *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.batch) };
+            self.room.loads = loads;
         }
         changes.nodes.iter().for_each(|node| self.room.refresh(self.replica.ledger(), node));
         self.reserver.notice(&changes.nodes);
         self.caught_up |= *entry == Entry::CaughtUp;
-        self.stale |= !changes.nodes.is_empty() || !changes.jobs.is_empty();
+        if !changes.nodes.is_empty() || !changes.jobs.is_empty() {
+            self.planned = ByClass::default();
+        }
         Ok(self.tick(now))
     }
 
     pub fn handle(&mut self, ToPlanner::Answer(answer): ToPlanner, now: Now) -> Vec<Proposals> {
+        let went_by_use = |reason: &Rejection| {
+            matches!(reason, Rejection::Misfit { misfit: Misfit::InUse { .. } | Misfit::Unmeasured })
+        };
+        if answer.rejected.iter().any(|rejected| went_by_use(&rejected.reason)) {
+            self.agreed_from = now.mono + DISAGREEMENT;
+        }
         self.claims.decided(answer.batch, answer.revision);
         self.tick(now)
     }
 
+    pub fn overhear(&mut self, node: &NodeName, heartbeat: &Heartbeat, now: Now) -> Vec<Proposals> {
+        let changed = self.room.loads.hear(self.replica.ledger(), node, heartbeat, now.mono);
+        self.remeasured(&changed);
+        self.plan(now)
+    }
+
     pub fn tick(&mut self, now: Now) -> Vec<Proposals> {
-        self.stale |= self.claims.settle(self.replica.ledger(), self.replica.revision(), now.mono, &mut self.room);
+        let changed = self.room.loads.expire(now.mono);
+        self.remeasured(&changed);
+        if self.claims.settle(self.replica.ledger(), self.replica.revision(), now.mono, &mut self.room) {
+            self.planned = ByClass::default();
+        }
+        self.plan(now)
+    }
+
+    fn remeasured(&mut self, nodes: &[NodeName]) {
+        nodes.iter().for_each(|node| self.room.remeasured(node));
+        self.planned[Class::Opportunistic] &= nodes.is_empty();
+    }
+
+    fn plan(&mut self, now: Now) -> Vec<Proposals> {
         if !(self.caught_up && self.replica.ledger().leader().is_some()) {
             return Vec::new();
         }
-        let mut planned = self.plan(now).into_iter().peekable();
-        let mut batches = Vec::new();
-        while planned.peek().is_some() {
-            let claims: Vec<Claim> = planned.by_ref().take(limits::PAGE_ITEMS).collect();
-            let proposals = claims.iter().map(|claim| claim.proposal.clone()).collect();
-            batches.push(Proposals { batch: self.batch.advance(), proposals });
-            self.claims.add(self.batch, now.mono, claims);
-        }
-        batches
-    }
-
-    fn plan(&mut self, now: Now) -> Vec<Claim> {
-        let budget = WINDOW.saturating_sub(self.claims.count());
-        let mut round = Round::new(self.replica.ledger(), &self.claims, &mut self.room, budget);
-        if mem::take(&mut self.stale) {
-            round.serve_all();
+        let mut round = Round::new(self.replica.ledger(), &mut self.claims, &mut self.room);
+        for class in Class::ALL {
+            if (class == Class::Guaranteed || now.mono >= self.agreed_from)
+                && !mem::replace(&mut self.planned[class], true)
+            {
+                round.serve_all(class);
+            }
         }
         self.reserver.review(&mut round, now.mono);
-        round.planned
+        self.claims.send(&mut self.batch, now.mono)
     }
 }

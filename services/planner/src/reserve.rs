@@ -10,7 +10,7 @@ use std::{
 };
 
 use neap_ledger::{Container, Ledger, Need, Node};
-use neap_messages::{ContainerId, Moment, NodeName, Resources, planner::Waiter};
+use neap_messages::{Class, ContainerId, Moment, NodeName, Resources, planner::Waiter};
 
 use crate::{TICK, round::Round};
 
@@ -69,18 +69,22 @@ impl Reserver {
             if pointless {
                 // It starts afresh, so what is in its way now will not count as having overtaken it.
                 self.waits.remove(&reserved.waiter);
-                round.unreserve(reserved.waiter, node);
+                round.unreserve(reserved.waiter, reserved.job, node);
             }
         }
         let changed = std::iter::from_fn(|| self.changed.pop_first()).take(NODES);
         let mut nodes: Vec<&Node> = changed.filter_map(|name| ledger.nodes().get(&name)).collect();
-        let asks = ledger.placeable().flat_map(|job| job.asks.iter().map(move |(id, standing)| (job, *id, standing)));
+        let asks = ledger
+            .waiting(Class::Guaranteed)
+            .flat_map(|job| job.asks.iter().map(move |(id, standing)| (job, *id, standing)));
         for (job, id, standing) in asks.filter(|(job, id, _)| !served.contains(&(job.id, *id))).take(WAITERS) {
-            let Some(index) = standing.waiting.iter().next() else { continue };
-            let need = job.need(id, &standing.ask, index);
+            let first = standing.waiting.iter().next();
+            let Some(need) = first.and_then(|index| job.need(id, &standing.ask, index, Class::Guaranteed)) else {
+                continue;
+            };
             let wait = Wait { progress: None, ..recall(need.waiter) };
             let found = nodes.iter().position(|node| is_overtaken(ledger, &need, node, wait.last_container));
-            if let Some(position) = found.filter(|position| round.reserve(&need, nodes[*position])) {
+            if let Some(position) = found.filter(|position| round.reserve(&need, job.id, nodes[*position])) {
                 nodes.swap_remove(position);
             }
             self.waits.insert(need.waiter, wait);
@@ -98,8 +102,9 @@ impl Wait {
     }
 }
 
-fn containers<'a>(ledger: &'a Ledger, node: &'a Node) -> impl Iterator<Item = &'a Container> {
-    node.containers.values().map(|id| &ledger.containers()[id])
+fn guaranteed<'a>(ledger: &'a Ledger, node: &'a Node) -> impl Iterator<Item = &'a Container> {
+    let all = node.containers.values().map(|id| &ledger.containers()[id]);
+    all.filter(|container| container.sizes.booked() == Class::Guaranteed)
 }
 
 fn is_overtaken(ledger: &Ledger, need: &Need, node: &Node, last_container: ContainerId) -> bool {
@@ -109,7 +114,7 @@ fn is_overtaken(ledger: &Ledger, need: &Need, node: &Node, last_container: Conta
     }
     // One that is as large where the node is short had merely come earlier.
     let is_smaller = |size: &Resources| need.size.minus(size).meet(&lacks) != Resources::default();
-    let overtakers = containers(ledger, node).filter(|container| {
+    let overtakers = guaranteed(ledger, node).filter(|container| {
         container.id > last_container && ledger.jobs()[&container.attempt.job].spec.priority <= need.rank.priority
     });
     let sizes: Vec<&Resources> = overtakers.map(|container| container.sizes.charge()).collect();
@@ -120,7 +125,7 @@ fn is_overtaken(ledger: &Ledger, need: &Need, node: &Node, last_container: Conta
 /// it could then leave that room idle for ever. Paused containers are exempt, since their wait has a deadline.
 pub fn is_deadlocked(ledger: &Ledger, need: &Need, node: &Node) -> bool {
     let waiting =
-        containers(ledger, node).filter(|container| !container.sizes.needed().fits_in(container.sizes.charge()));
+        guaranteed(ledger, node).filter(|container| !container.sizes.needed().fits_in(container.sizes.charge()));
     let held: Resources = waiting.map(|container| container.sizes.charge()).sum();
     !need.rank.paused && !need.size.fits_in(&node.capacity().minus(&held))
 }

@@ -1,11 +1,9 @@
-//! One pass over all who wait. They take their turns by priority, then by age, and one that does not fit holds up nobody
-//! unless it has a reservation. Within a priority, increases come before new tasks.
+//! One pass over all who wait, for guaranteed room and then for unused room. One that does not fit holds up nobody unless
+//! it has a reservation. An increase comes before the new tasks of any job that does not outrank it.
 
-use std::collections::BTreeSet;
-
-use neap_ledger::{Container, Job, Ledger, Need, Node, Rank, Standing};
+use neap_ledger::{Container, Job, Ledger, Need, Node, Rank};
 use neap_messages::{
-    AskId, ContainerId, NodeName, Resources, TaskIndex,
+    Class, JobId, NodeName, Resources,
     planner::{Grow, Place, Proposal, Reservation, Waiter},
 };
 
@@ -13,127 +11,136 @@ use crate::{
     claims::{Claim, Claims},
     reserve::is_deadlocked,
     room::Room,
+    turns::Line,
+    waiters::{Candidate, Waiters},
 };
 
 pub struct Round<'a> {
     pub ledger: &'a Ledger,
-    claims: &'a Claims,
+    claims: &'a mut Claims,
     room: &'a mut Room,
-    budget: usize,
-    /// Sizes that fit on no node. Room only shrinks during a round, so nothing larger will either.
-    hopeless: Vec<Resources>,
-    grown: BTreeSet<ContainerId>,
-    reserving: BTreeSet<NodeName>,
-    pub planned: Vec<Claim>,
+    /// Needs that fit on no node. Room only shrinks during a round, so nothing larger will either.
+    hopeless: Vec<Need<'a>>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(ledger: &'a Ledger, claims: &'a Claims, room: &'a mut Room, budget: usize) -> Self {
-        let (hopeless, grown, reserving, planned) = Default::default();
-        Self { ledger, claims, room, budget, hopeless, grown, reserving, planned }
+    pub fn new(ledger: &'a Ledger, claims: &'a mut Claims, room: &'a mut Room) -> Self {
+        Self { ledger, claims, room, hopeless: Vec::new() }
     }
 
-    pub fn serve_all(&mut self) {
-        let ledger = self.ledger;
-        let mut growing = ledger.growing().peekable();
-        for job in ledger.placeable() {
-            let rank = Rank { paused: false, priority: job.spec.priority };
-            while let Some((_, container)) = growing.next_if(|(found, _)| *found >= rank) {
-                self.grow(container, false);
+    pub fn serve_all(&mut self, class: Class) {
+        let (ledger, total) = (self.ledger, self.room.total.clone());
+        let is_concerned = |container: &Container| match class {
+            Class::Guaranteed => container.sizes.needed_class() == class,
+            Class::Opportunistic => container.sizes.class() == class,
+        };
+        let growing = || ledger.growing().filter(|(_, container)| is_concerned(container));
+        let mut unserved = growing().peekable();
+        if ledger.waiting(class).next().is_some() {
+            let mut everyone = Line::everyone(ledger, self.claims, class);
+            while !self.claims.is_full() && self.room.any(ledger, class) {
+                let given = everyone.take_turn(&total, &mut |waiters| {
+                    let rank = Rank { paused: false, priority: waiters.job.spec.priority };
+                    while let Some((_, container)) = unserved.next_if(|(found, _)| *found >= rank) {
+                        self.grow(container, class, false);
+                    }
+                    self.serve(waiters, class)
+                });
+                if given.is_none() {
+                    break;
+                }
             }
-            if self.is_spent() || !self.room.any() {
-                break;
-            }
-            job.asks.iter().for_each(|(id, standing)| self.serve(job, *id, standing));
         }
-        growing.for_each(|(_, container)| self.grow(container, false));
+        unserved.for_each(|(_, container)| _ = self.grow(container, class, false));
         // A task that lacks CPU is only slower, so elastic CPU gets what no waiting task can use.
-        ledger.growing().for_each(|(_, container)| self.grow(container, true));
+        growing().for_each(|(_, container)| _ = self.grow(container, class, true));
     }
 
-    fn is_spent(&self) -> bool {
-        self.planned.len() >= self.budget
-    }
-
-    fn claim(&mut self, proposal: Proposal, node: &NodeName, size: Resources) {
-        self.room.claim(self.ledger, node, &size);
-        self.planned.push(Claim { proposal, node: node.clone(), size });
-    }
-
-    fn grow(&mut self, container: &Container, with_spare_cpu: bool) {
-        let Container { id, sizes, .. } = container;
-        if self.is_spent() || self.claims.is_growing(*id) || self.grown.contains(id) {
-            return;
-        }
-        let (node, needed) = (&self.ledger.nodes()[&container.node], sizes.needed());
-        let (need, claimed) = (self.ledger.increase(container, &needed), self.room.claimed_on(&node.name));
-        if need.fit(node, claimed).is_err() {
-            // What is claimed may be a reservation on its way, or be given back.
-            if need.fit(node, &Resources::default()).is_err() && !is_deadlocked(self.ledger, &need, node) {
-                self.reserve(&need, node);
+    /// Gives one of a job's waiters what it waits for. What runs is promoted before more is started.
+    fn serve(&mut self, waiters: &mut Waiters<'a>, class: Class) -> Option<Resources> {
+        while let Some(id) = waiters.promotable.next().filter(|_| class == Class::Guaranteed) {
+            if let Some(size) = self.grow(&self.ledger.containers()[id], class, false) {
+                return Some(size);
             }
-            return;
         }
-        let mut size = sizes.wanted().meet(&sizes.charge().plus(&need.room_on(node).minus(claimed)));
-        size.cpu = if with_spare_cpu { size.cpu } else { needed.cpu };
-        if size != *sizes.granted() {
-            self.grown.insert(*id);
-            let more = size.minus(sizes.charge());
-            self.claim(Proposal::Grow(Grow { container: *id, version: sizes.version(), size }), &node.name, more);
+        loop {
+            let candidate = waiters.next_task(self.ledger, self.claims)?;
+            match self.place(waiters.job, &candidate, class) {
+                Some(size) => return Some(size),
+                None => waiters.pass_over(&candidate),
+            }
         }
     }
 
-    pub fn reserve(&mut self, need: &Need, node: &Node) -> bool {
+    fn claim(&mut self, proposal: Proposal, job: JobId, node: &NodeName, class: Class, size: Resources) -> Resources {
+        self.claims.add(Claim { proposal, job, node: node.clone(), class, size: size.clone() }, self.room);
+        size
+    }
+
+    fn grow(&mut self, container: &Container, class: Class, with_spare_cpu: bool) -> Option<Resources> {
+        let (Container { id, sizes, attempt, node, .. }, ledger) = (container, self.ledger);
+        if self.claims.is_full() || self.claims.is_growing(*id) {
+            return None;
+        }
+        let size = self.growth(container, class, with_spare_cpu)?;
+        let more = ledger.increase(container, &size, class).size;
+        let grow = Grow { container: *id, version: sizes.version(), size, class };
+        Some(self.claim(Proposal::Grow(grow), attempt.job, node, class, more))
+    }
+
+    /// The size to grant, if any. Where what it needs does not fit, that is reserved.
+    fn growth(&mut self, container: &Container, class: Class, with_spare_cpu: bool) -> Option<Resources> {
+        let (Container { sizes, attempt, .. }, ledger) = (container, self.ledger);
+        let (node, needed, granted) = (&ledger.nodes()[&container.node], sizes.needed(), sizes.granted());
+        let (need, is_promotion) = (ledger.increase(container, &needed, class), class != sizes.class());
+        if self.room.fits(ledger, &need, node) {
+            let room = need.room(ledger, &self.room.loads, node)?.minus(self.room.claimed_on(&node.name, class));
+            let most = sizes.wanted().meet(&need.has.plus(&room));
+            let size = Resources { cpu: if with_spare_cpu { most.cpu } else { needed.cpu }, ..most };
+            return Some(size).filter(|size| size != granted || is_promotion);
+        }
+        let axes = [Resources { cpu: needed.cpu, ..granted.clone() }, Resources { mem: needed.mem, ..granted.clone() }];
+        let fits = |size: &Resources| self.room.fits(ledger, &ledger.increase(container, size, class), node);
+        let alone = axes.into_iter().find(|size| !is_promotion && size != granted && fits(size));
+        // What is claimed may be a reservation on its way, or be given back.
+        let is_short = || need.fit(ledger, &self.room.loads, node, &Resources::default()).is_err();
+        let may_wait = class == Class::Guaranteed && sizes.needed_class() == class;
+        if alone.is_none() && may_wait && is_short() && !is_deadlocked(ledger, &need, node) {
+            self.reserve(&need, attempt.job, node);
+        }
+        alone
+    }
+
+    pub fn reserve(&mut self, need: &Need, job: JobId, node: &Node) -> bool {
         let reservation = Reservation { node: node.name.clone(), waiter: need.waiter };
         self.ledger.check_reserve(&reservation).is_ok()
-            && self.change_reservation(Proposal::Reserve(reservation), node, need.size.clone())
+            && self.change_reservation(Proposal::Reserve(reservation), job, node, need.size.clone())
     }
 
-    pub fn unreserve(&mut self, waiter: Waiter, node: &Node) {
+    pub fn unreserve(&mut self, waiter: Waiter, job: JobId, node: &Node) {
         let proposal = Proposal::Unreserve(Reservation { node: node.name.clone(), waiter });
-        self.change_reservation(proposal, node, Resources::default());
+        self.change_reservation(proposal, job, node, Resources::default());
     }
 
-    fn change_reservation(&mut self, proposal: Proposal, node: &Node, size: Resources) -> bool {
-        let may = !self.is_spent() && !self.claims.is_reserving(&node.name) && self.reserving.insert(node.name.clone());
-        if may {
-            self.claim(proposal, &node.name, size);
-        }
-        may
+    fn change_reservation(&mut self, proposal: Proposal, job: JobId, node: &Node, size: Resources) -> bool {
+        let may = !self.claims.is_full() && !self.claims.is_reserving(&node.name);
+        may.then(|| self.claim(proposal, job, &node.name, Class::Guaranteed, size)).is_some()
     }
 
-    fn serve(&mut self, job: &Job, id: AskId, standing: &Standing) {
-        let claimed = self.claims.on(job.id, id);
-        let mut slots = standing.placeable().saturating_sub(claimed.map_or(0, |tasks| tasks.len()));
-        let is_open = |index: &TaskIndex| {
-            standing.waiting.contains(*index) && claimed.is_none_or(|tasks| !tasks.contains(*index))
-        };
-        // These may fit where their siblings do not, or the other way round, so each is tried by itself.
-        let holders = self.ledger.reserved_nodes(Some(job.id)).flat_map(|node| &node.reserved);
-        let holders: BTreeSet<TaskIndex> = holders.map(|reserved| reserved.index).collect();
-        let exceptions = job.exceptions.keys().filter(|index| !holders.contains(index));
-        for index in holders.iter().chain(exceptions).copied().filter(is_open) {
-            if slots > 0 && self.place(job, id, standing, index, holders.contains(&index)) {
-                slots -= 1;
-            }
+    fn place(&mut self, job: &Job, candidate: &Candidate<'a>, class: Class) -> Option<Resources> {
+        let &Candidate { ask, standing, index, has_reservation, .. } = candidate;
+        let need = job.need(ask, &standing.ask, index, class)?;
+        let is_no_harder =
+            |other: &Need| other.class == class && other.rank >= need.rank && other.size.fits_in(&need.size);
+        if self.claims.is_full() || (!has_reservation && self.hopeless.iter().any(is_no_harder)) {
+            return None;
         }
-        let is_plain = |index: &TaskIndex| !holders.contains(index) && !job.exceptions.contains_key(index);
-        let plain = standing.waiting.iter().filter(is_open).filter(is_plain);
-        plain.take(slots as usize).all(|index| self.place(job, id, standing, index, false));
-    }
-
-    fn place(&mut self, job: &Job, ask: AskId, standing: &Standing, index: TaskIndex, is_holder: bool) -> bool {
-        let need = job.need(ask, &standing.ask, index);
-        if self.is_spent() || (!is_holder && self.hopeless.iter().any(|size| size.fits_in(&need.size))) {
-            return false;
-        }
-        let Some(node) = self.room.find(self.ledger, &need) else {
-            self.hopeless.extend(need.node.is_none().then_some(need.size));
-            return false;
+        let Some(node) = self.room.find(self.ledger, &need, job.evicted_from(index)) else {
+            self.hopeless.extend(need.node.is_none().then_some(need));
+            return None;
         };
         let (master, turn) = (job.master_generation(), job.turn(index));
-        let place = Place { job: job.id, master, ask, index, turn, node: node.clone() };
-        self.claim(Proposal::Place(place), &node, need.size);
-        true
+        let place = Place { job: job.id, master, ask, index, turn, node: node.clone(), class };
+        Some(self.claim(Proposal::Place(place), job.id, &node, class, need.size))
     }
 }

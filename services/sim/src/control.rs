@@ -115,7 +115,10 @@ impl Control {
                     }
                 }
                 if let (name, ToScheduler::Heartbeat(heartbeat)) = (packet.from.name.clone(), packet.open().message) {
-                    self.books.measure(name.into(), heartbeat);
+                    for Process { core, address, .. } in &mut self.planners {
+                        propose(address, core.overhear(&name.clone().into(), &heartbeat, network.now()), network);
+                    }
+                    self.books.measure(name.into(), heartbeat, network.now().mono);
                 }
             }
             Role::Planner => {
@@ -141,6 +144,7 @@ impl Control {
     }
 
     pub fn tick(&mut self, network: &mut Network) {
+        self.books.tick(network.now().mono);
         self.read_journal(network);
         for number in 0..self.schedulers.len() {
             self.drive(number, network, Scheduler::tick);

@@ -1,22 +1,24 @@
-//! A model of a node's keeper and kernel, around the real [`Sizer`].
+//! A model of a node's keeper and kernel, around the real [`Sizer`] and [`Guard`].
 
-use std::{cell::Cell, collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, Exit, Memory, Moment, NodeName, Reason, Resources, Start,
+    Attempt, Class, ContainerId, Cpu, Exit, JobId, NodeName, Reason, Resources,
+    capacity::Tenant,
     node::{Isolation, Status, Usage},
 };
 use neap_node::{
+    guard::{self, Guard, Guest},
     protocol::{FromKeeper, Kept, Order, Reading, ToKeeper},
-    sizing::{Body, Crowd, Lowering, Sizer},
+    sizing::{Crowd, Sizer},
 };
 
 use crate::{
     network::{HOP, Happening, Network},
-    program::Program,
+    process::Process,
 };
 
-/// How long a task takes to go when it is told to. One that uses memory goes at once.
+/// How long a task takes to go when it is told to. One whose memory varies goes at once.
 const STOPPING: Duration = Duration::from_millis(300);
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 
@@ -26,58 +28,22 @@ pub(crate) struct Keeper {
     pub link: u32,
     /// What the machine's other programs use.
     pub foreign: Resources,
+    /// How long programs have waited for memory.
+    pub stalled: Duration,
     /// It fails to start anything.
     pub broken: bool,
     kept: BTreeMap<ContainerId, Kept>,
     live: BTreeMap<ContainerId, (Process, Sizer)>,
     crowd: Crowd,
+    guard: Guard,
     /// Every start that the watchdog has not seen yet.
     pub starts: Vec<(ContainerId, Attempt)>,
 }
 
-struct Process {
-    program: Program,
-    start: Start,
-    progress: Duration,
-    looked_at: Moment,
-    next_look: Moment,
-    stop: Option<(Reason, Moment)>,
-    peak: Memory,
-    limit: Cell<Memory>,
-    paused: Cell<bool>,
-}
-
-impl Process {
-    fn used(&self) -> Resources {
-        Resources::new(Cpu(0), self.program.use_at(self.progress))
-    }
-}
-
-impl Body for Process {
-    fn set_cpu(&self, _: Cpu) {}
-
-    fn raise_limit(&self, limit: Memory) -> bool {
-        self.limit.set(limit);
-        true
-    }
-
-    fn lower_limit(&self, limit: Memory) -> Lowering {
-        assert!(self.used().mem <= limit, "a shrink would have killed");
-        self.limit.set(limit);
-        Lowering::Done
-    }
-
-    fn set_paused(&self, paused: bool) {
-        self.paused.set(paused);
-    }
-
-    fn announce(&self, _: &Resources) {}
-}
-
 impl Keeper {
     pub fn new(node: NodeName) -> Self {
-        let (link, foreign, broken, kept, live, crowd, starts) = Default::default();
-        Self { node, link, foreign, broken, kept, live, crowd, starts }
+        let (link, foreign, stalled, broken, kept, live, crowd, guard, starts) = Default::default();
+        Self { node, link, foreign, stalled, broken, kept, live, crowd, guard, starts }
     }
 
     /// Each running container, with the size that is in force and what it uses.
@@ -94,24 +60,23 @@ impl Keeper {
         (self.kept, self.live, self.crowd) = Default::default();
     }
 
+    pub fn lose_agent(&mut self) {
+        self.crowd.restraint.is_cut_off = true;
+    }
+
     pub fn greet(&self, network: &mut Network) {
         let containers = self.kept.values().cloned().collect();
         self.tell(FromKeeper::Hello { isolation: Isolation::Cgroup2, containers }, network);
     }
 
     pub fn obey(&mut self, link: u32, message: ToKeeper, network: &mut Network) {
-        let now = network.now().mono;
         match message {
             _ if link != self.link => {}
             ToKeeper::Start(Order { id, .. }) if self.broken => {
                 self.tell(FromKeeper::Changed { id, status: Status::Faulted { note: "cannot fork".into() } }, network);
             }
             ToKeeper::Start(order) if !self.kept.contains_key(&order.id) => self.start(&order, network),
-            ToKeeper::Stop { id, reason, .. } => self.nudge(id, network, |process, sizer| {
-                let delay = if process.program.uses_memory() { HOP } else { STOPPING };
-                process.stop.get_or_insert((reason, now + delay));
-                sizer.part();
-            }),
+            ToKeeper::Stop { id, reason, .. } => self.stop(id, reason, false, network),
             ToKeeper::Resize { id, grant } => {
                 self.kept.entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
                 self.nudge(id, network, |_, sizer| sizer.retarget(grant));
@@ -126,42 +91,80 @@ impl Keeper {
         }
     }
 
-    fn measure(&self, machine: bool, network: &mut Network) {
+    pub fn set_use(&mut self, job: JobId, used: &Resources, network: &Network) {
+        for (_, (process, _)) in self.live.iter_mut().filter(|(id, _)| self.kept[*id].attempt.job == job) {
+            process.advance(network.now().mono);
+            process.program.steady.clone_from(used);
+        }
+    }
+
+    fn reading(&self) -> Reading {
+        let used = self.live.values().fold(Resources::default(), |sum, (process, _)| sum.plus(&process.used()));
+        Reading { machine: self.foreign.plus(&used), containers: used, stalled: self.stalled, ..Reading::default() }
+    }
+
+    fn measure(&mut self, machine: bool, network: &mut Network) {
+        self.patrol(network);
         let usage = |(id, (process, _)): (&ContainerId, &(Process, Sizer))| Usage {
             id: *id,
             used: process.used(),
             peak: Resources::new(Cpu(0), process.peak),
         };
-        let containers: Vec<Usage> = self.live.iter().map(usage).collect();
-        let used: Resources = containers.iter().map(|usage| &usage.used).sum();
-        let reading = Reading { machine: self.foreign.plus(&used), containers: used, ..Reading::default() };
-        let machine = machine.then_some(reading);
+        let (containers, machine) = (self.live.iter().map(usage).collect(), machine.then(|| self.reading()));
         self.tell(FromKeeper::Measured { containers, machine, yielding: Default::default() }, network);
     }
 
-    fn start(&mut self, order: &Order, network: &mut Network) {
-        let (id, now) = (order.id, network.now());
-        let (sizer, start) = (Sizer::new(order, &mut self.crowd, now.mono), Start { pid: id.0 as u32, time: now.wall });
-        let process = Process {
-            program: Program::of(order),
-            start,
-            progress: Duration::ZERO,
-            looked_at: now.mono,
-            next_look: now.mono,
-            stop: None,
-            peak: Memory(0),
-            limit: sizer.limit().into(),
-            paused: false.into(),
+    /// Opportunistic containers get the CPU that the others leave, and the guard looks at the result.
+    pub fn patrol(&mut self, network: &mut Network) {
+        let is_guest = |sizer: &Sizer| sizer.applied().class == Class::Opportunistic;
+        let wanted = |guests: bool| -> u64 {
+            let class = self.live.values().filter(|(_, sizer)| is_guest(sizer) == guests);
+            class.map(|(process, _)| process.program.steady.cpu.0).sum()
         };
+        let left = self.crowd.restraint.physical.cpu.0.saturating_sub(self.foreign.cpu.0 + wanted(false));
+        let idle_speed = if wanted(true) > left { left as f64 / wanted(true) as f64 } else { 1.0 };
+        let speed = |sizer: &Sizer| if is_guest(sizer) { idle_speed } else { 1.0 };
+        let changed = self.live.iter().filter(|(_, (process, sizer))| process.speed != speed(sizer));
+        for id in changed.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.nudge(id, network, |process, sizer| process.speed = speed(sizer));
+        }
+
+        let (reading, restraint) = (self.reading(), self.crowd.restraint.clone());
+        self.crowd.is_short = guard::is_short(&reading, &restraint);
+        if self.guard.observe(&reading, &restraint, network.now().mono) {
+            let guests = self.live.iter().filter(|(_, (_, sizer))| is_guest(sizer)).map(|(&id, (process, _))| {
+                let Kept { attempt, priority, .. } = self.kept[&id];
+                let tenant = Tenant { id, attempt, priority, size: process.used(), least: process.used() };
+                Guest { tenant, is_leaving: process.stop.is_some() }
+            });
+            for eviction in self.guard.choose(guests.collect(), &reading, &restraint) {
+                self.stop(eviction.id, Reason::Evicted, eviction.at_once, network);
+            }
+        }
+    }
+
+    fn start(&mut self, order: &Order, network: &mut Network) {
+        let (id, sizer) = (order.id, Sizer::new(order, &mut self.crowd, network.now().mono));
+        let process = Process::new(order, sizer.limit(), network.now());
         self.starts.push((id, order.attempt));
         self.kept.insert(id, Kept::new(order));
+        self.update(id, Status::Running { start: process.start }, network);
         self.live.insert(id, (process, sizer));
-        self.update(id, Status::Running { start }, network);
         self.look(id, network);
+    }
+
+    fn stop(&mut self, id: ContainerId, reason: Reason, at_once: bool, network: &mut Network) {
+        let now = network.now().mono;
+        self.nudge(id, network, |process, sizer| {
+            let time = now + if at_once || process.program.varies() { HOP } else { STOPPING };
+            process.stop = Some(process.stop.map_or((reason, time), |(first, earlier)| (first, earlier.min(time))));
+            sizer.part();
+        });
     }
 
     fn nudge(&mut self, id: ContainerId, network: &mut Network, change: impl FnOnce(&mut Process, &mut Sizer)) {
         if let Some((process, sizer)) = self.live.get_mut(&id) {
+            process.advance(network.now().mono);
             change(process, sizer);
             process.next_look = network.now().mono;
             self.look(id, network);
@@ -174,25 +177,24 @@ impl Keeper {
         let Some((process, sizer)) = self.live.get_mut(&id).filter(|(process, _)| process.next_look == now.mono) else {
             return;
         };
-        let ran = if process.paused.get() { Duration::ZERO } else { now.mono.since(process.looked_at) };
-        (process.progress, process.looked_at) = (process.progress + ran, now.mono);
-        let (used, left) = (process.used(), process.program.time.saturating_sub(process.progress));
-        process.peak = process.peak.max(used.mem);
+        process.advance(now.mono);
+        let used = process.used();
         match process.stop {
-            Some((reason, time)) if now.mono >= time || left.is_zero() => return self.end(id, reason, network),
+            Some((reason, time)) if now.mono >= time || process.is_done() => return self.end(id, reason, network),
             _ if used.mem > process.limit.get() => return self.end(id, Reason::Oom, network),
-            _ if left.is_zero() => return self.end(id, Reason::Exited, network),
+            _ if process.is_done() => return self.end(id, Reason::Exited, network),
             _ => {}
         }
         let waits = [
             sizer.step(&used, process, &mut self.crowd, now),
-            process.program.uses_memory().then_some(SAMPLE_EVERY),
+            process.program.varies().then_some(SAMPLE_EVERY),
             process.stop.map(|(_, time)| time.since(now.mono)),
+            process.time_left(),
         ];
-        let wait =
-            waits.into_iter().flatten().fold(if process.paused.get() { SAMPLE_EVERY } else { left }, Duration::min);
-        process.next_look = now.mono + wait;
-        network.schedule(wait, Happening::Look { node: self.node.clone(), id });
+        if let Some(wait) = waits.into_iter().flatten().min() {
+            process.next_look = now.mono + wait;
+            network.schedule(wait, Happening::Look { node: self.node.clone(), id });
+        }
         let applied = sizer.applied().clone();
         if let Some(kept) = self.kept.get_mut(&id).filter(|kept| kept.applied != applied) {
             kept.applied.clone_from(&applied);
@@ -204,7 +206,8 @@ impl Keeper {
         let (process, sizer) = self.live.remove(&id).expect("it is running");
         let (code, peak) =
             (process.program.code.filter(|_| reason == Reason::Exited), Resources::new(Cpu(0), process.peak));
-        let exit = Exit { code, peak: Some(peak), ..Exit::new(reason, network.now().wall) };
+        let exit =
+            Exit { code, peak: Some(peak), cpu_time: process.cpu_time.into(), ..Exit::new(reason, network.now().wall) };
         let mut status = Status::Ended { start: Some(process.start), exit };
         sizer.end(&mut status, &mut self.crowd);
         self.update(id, status, network);

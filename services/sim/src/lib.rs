@@ -7,12 +7,14 @@ mod control;
 mod keeper;
 mod machine;
 mod network;
+mod process;
 mod program;
+pub mod replay;
 mod watchdog;
 mod world;
 
 pub use crate::{
     network::{Address, Faults},
-    program::{hungry_task, task},
+    program::{hungry_task, steady_task, task},
     world::Sim,
 };

@@ -1,7 +1,7 @@
 //! A node: the real agent, and a model of its keeper.
 
 use neap_messages::{
-    NodeName, Now, Refusal, Resources,
+    Class, NodeName, Now, Refusal, Resources,
     inbox::ToNode,
     node::Profile,
     subject::{Role, Sender},
@@ -37,6 +37,7 @@ impl Machine {
 
     pub fn kill_agent(&mut self) {
         (self.agent, self.keeper.link) = (None, self.keeper.link + 1);
+        self.keeper.lose_agent();
     }
 
     pub fn start_agent(&mut self, network: &mut Network) {
@@ -104,8 +105,11 @@ impl Machine {
 
     /// Checked when the agent decides, since its capacity may fall before the keeper acts.
     fn check_start(&self, message: &ToKeeper) {
-        if let (ToKeeper::Start(order), Some(capacity)) = (message, self.capacity()) {
-            let occupied: Resources = self.keeper.running().map(|(kept, _)| &kept.applied.size).sum();
+        if let (ToKeeper::Start(order), Some(capacity)) = (message, self.capacity())
+            && order.grant.class == Class::Guaranteed
+        {
+            let booked = self.keeper.running().filter(|(kept, _)| kept.applied.class == Class::Guaranteed);
+            let occupied: Resources = booked.map(|(kept, _)| &kept.applied.size).sum();
             assert!(
                 occupied.plus(&order.grant.size).fits_in(&capacity),
                 "{} was given more than its capacity",

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use neap_messages::{JobSpec, Launch, Memory, resize::SizeRange};
+use neap_messages::{Cpu, JobSpec, Launch, Memory, Resources, resize::SizeRange};
 use neap_node::protocol::Order;
 
 const COURSE: &str = "COURSE";
+const STEADY: &str = "STEADY";
 
 /// A job whose tasks each run for `time`, and exit with the code for their attempt. The last code repeats.
 pub fn task(size: impl Into<SizeRange>, time: Duration, codes: &[i32]) -> JobSpec {
@@ -24,7 +25,15 @@ pub fn hungry_task(size: impl Into<SizeRange>, course: &[(Duration, Memory)]) ->
     job
 }
 
+/// A task that uses the same from its start to its end, unless that is changed with `Sim::set_use`.
+pub fn steady_task(size: impl Into<SizeRange>, used: &Resources, time: Duration) -> JobSpec {
+    let mut job = task(size, time, &[0]);
+    std::sync::Arc::make_mut(&mut job.work.launch).env.insert(STEADY.into(), format!("{} {}", used.cpu.0, used.mem.0));
+    job
+}
+
 pub(crate) struct Program {
+    pub steady: Resources,
     pub time: Duration,
     pub code: Option<i32>,
     course: Vec<(Duration, f64)>,
@@ -34,24 +43,25 @@ impl Program {
     pub fn of(Order { launch, attempt, .. }: &Order) -> Self {
         let number = |word: &str| word.parse::<u64>().expect("the job is from `task`");
         let code = launch.command[1..].iter().take(attempt.number as usize).next_back();
-        let points: Vec<u64> =
-            launch.env.get(COURSE).into_iter().flat_map(|text| text.split(' ')).map(number).collect();
+        let numbers = |key| launch.env.get(key).into_iter().flat_map(|text| text.split(' ')).map(number).collect();
+        let [points, steady]: [Vec<u64>; 2] = [COURSE, STEADY].map(numbers);
         Self {
+            steady: steady.first_chunk().map(|[cpu, mem]| Resources::new(Cpu(*cpu), Memory(*mem))).unwrap_or_default(),
             time: Duration::from_millis(number(&launch.command[0])),
             code: code.map(|code| number(code) as i32),
             course: points.chunks(2).map(|point| (Duration::from_millis(point[0]), point[1] as f64)).collect(),
         }
     }
 
-    pub fn uses_memory(&self) -> bool {
+    pub fn varies(&self) -> bool {
         !self.course.is_empty()
     }
 
-    pub fn use_at(&self, progress: Duration) -> Memory {
+    pub fn use_at(&self, progress: Duration) -> Resources {
         let next = self.course.partition_point(|(time, _)| *time <= progress);
         let (then, before) = self.course[..next].last().copied().unwrap_or_default();
         let change =
             |(time, after): &(Duration, f64)| (after - before) * (progress - then).div_duration_f64(*time - then);
-        Memory((before + self.course.get(next).map_or(0.0, change)) as u64)
+        self.steady.plus(&Resources::new(Cpu(0), Memory((before + self.course.get(next).map_or(0.0, change)) as u64)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_ledger::Ledger;
+use neap_ledger::{Container, Ledger};
 use neap_messages::{
     Attempt, ContainerId, NodeName, Resources,
     event::{Event, What},
@@ -11,8 +11,10 @@ use neap_node::protocol::Kept;
 
 /// Room is lent only once it is really free.
 pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
-    let charge = ledger.containers().get(&kept.id).map(|container| container.sizes.charge());
-    assert!(charge.is_none_or(|charge| kept.applied.size.fits_in(charge)), "{kept:?} is charged only {charge:?}");
+    if let Some(Container { sizes, .. }) = ledger.containers().get(&kept.id) {
+        let is_covered = kept.applied.size.fits_in(sizes.charge()) && kept.applied.class >= sizes.booked();
+        assert!(is_covered, "{kept:?} is charged only {sizes:?}");
+    }
 }
 
 #[derive(Default)]

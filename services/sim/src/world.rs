@@ -6,7 +6,7 @@ use neap_admin::Books;
 use neap_ledger::Ledger;
 use neap_master::Master;
 use neap_messages::{
-    Attempt, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
+    Attempt, Class, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
     capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
@@ -38,6 +38,8 @@ pub struct Sim {
     control: Control,
     machines: BTreeMap<NodeName, Machine>,
     watchdog: Watchdog,
+    /// The time between the cores' ticks, and so between a node's measurements.
+    pub tick: Duration,
     /// For nodes that are added from now on.
     pub heartbeat: Millis,
     /// Who sends the commands.
@@ -62,6 +64,7 @@ impl Sim {
             control,
             machines: BTreeMap::new(),
             watchdog: Watchdog::default(),
+            tick: neap_node::agent::TICK,
             heartbeat: Millis::secs(1),
             caller,
         }
@@ -109,6 +112,11 @@ impl Sim {
         self.machines[node].keeper.running().map(|(kept, used)| (kept.applied.size.clone(), used)).collect()
     }
 
+    pub fn use_on(&self, node: &NodeName, class: Class) -> Resources {
+        let of_class = self.machines[node].keeper.running().filter(|(kept, _)| kept.applied.class == class);
+        of_class.fold(Resources::default(), |sum, (_, used)| sum.plus(&used))
+    }
+
     /// Every job has ended, and no node holds on to anything.
     pub fn is_at_rest(&self) -> bool {
         self.ledger().jobs().values().all(|job| job.ended.is_some())
@@ -147,7 +155,7 @@ impl Sim {
         };
         let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), Some(size.counted.clone()));
         let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
-        let facts = Facts { physical: size, configured, ..Facts::default() };
+        let facts = Facts { physical: size, machine: self.network.random.u64(..), configured, ..Facts::default() };
         self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));
         self.start_agent(&name);
         self.run_until(|sim| sim.ledger().nodes().get(&name).is_some_and(|node| node.state == NodeState::Ready));
@@ -173,6 +181,19 @@ impl Sim {
 
     pub fn set_foreign_use(&mut self, node: &NodeName, used: Resources) {
         self.on(node, |machine, _| machine.keeper.foreign = used);
+    }
+
+    /// Programs on the node wait for memory for this much longer.
+    pub fn stall(&mut self, node: &NodeName, time: Duration) {
+        self.on(node, |machine, _| machine.keeper.stalled += time);
+    }
+
+    /// Changes what the running tasks of some jobs use on a node.
+    pub fn set_use(&mut self, node: &NodeName, uses: impl IntoIterator<Item = (JobId, Resources)>) {
+        self.on(node, |machine, network| {
+            uses.into_iter().for_each(|(job, used)| machine.keeper.set_use(job, &used, network));
+            machine.keeper.patrol(network);
+        });
     }
 
     /// A broken node fails to start anything.
@@ -284,7 +305,7 @@ impl Sim {
             Happening::Tick => {
                 self.control.tick(&mut self.network);
                 self.machines.values_mut().for_each(|machine| machine.tick(&mut self.network));
-                self.network.schedule(neap_node::agent::TICK, Happening::Tick);
+                self.network.schedule(self.tick, Happening::Tick);
             }
             Happening::Append { scheduler, life, revision, batch } => {
                 let earlier = self.control.events.len();

@@ -2,6 +2,7 @@
 
 use std::{env, fs, io::Write, os::unix::process::CommandExt, path::PathBuf};
 
+use neap_harness::Enclosure;
 use neap_node::isolation::{Controllers, Home};
 
 use super::*;
@@ -36,6 +37,7 @@ macro_rules! with_each_isolation {
 }
 
 mod elastic;
+mod harvest;
 mod resize;
 
 with_each_isolation!(
@@ -184,44 +186,20 @@ fn a_killed_keeper_is_replaced_and_leaves_nothing_behind(cluster: &Cluster) {
     assert!(cluster.events("").iter().any(|event| event["reason"] == "node_lost"));
 }
 
-/// A group below the test's own. Declared before the cluster that runs in it, it is removed after that has stopped.
-struct Enclosure(PathBuf);
-
-impl Enclosure {
-    fn below(home: PathBuf, name: &str) -> Self {
-        let group = home.join(format!("neap-test-{name}-{}", std::process::id()));
-        fs::create_dir(&group).unwrap();
-        Self(group)
-    }
-
-    fn up(&self, options: &str) -> Cluster {
-        let cluster = Cluster::new(NEAP);
-        cluster.shell(&format!("echo $$ > '{}/cgroup.procs' && exec neap up {options}", self.0.display())).ok();
-        cluster
-    }
-}
-
-impl Drop for Enclosure {
-    fn drop(&mut self) {
-        wait_until("the group is empty", || {
-            _ = fs::remove_dir(self.0.join("neap-services"));
-            fs::remove_dir(&self.0).is_ok()
-        });
-    }
+/// A cluster that has a group with this limit on memory to itself. The cluster must be dropped first.
+fn enclosed(name: &str, limit: u64, options: &str) -> (Enclosure, Cluster) {
+    let (Home::V1(Controllers { memory: home, .. }) | Home::V2(home)) = Home::find().unwrap();
+    let (group, cluster) = (Enclosure::below(&home, name), Cluster::new(NEAP));
+    group.limit_memory(limit);
+    group.up(&cluster, options);
+    (group, cluster)
 }
 
 /// As under systemd, or in a container: the cluster has a limited group to itself.
 #[test]
 fn a_cluster_works_inside_its_own_cgroup_and_follows_its_size() {
     let Some(_) = with_cgroups() else { return };
-    let (home, limit) = match Home::find().unwrap() {
-        Home::V1(home) => (home.memory, "memory.limit_in_bytes"),
-        Home::V2(home) => (home, "memory.max"),
-    };
-    let group = Enclosure::below(home, "sized");
-    fs::write(group.0.join(limit), (2u64 << 30).to_string()).unwrap();
-    let cluster = group.up("--yield off");
-
+    let (group, cluster) = enclosed("sized", 2 << 30, "--yield off");
     let node = cluster.json("nodes")["nodes"][0].take();
     assert_eq!((mib(&node["physical"]), mib(&node["offered"])), (2048, 1843));
     let memberships = cluster.neap("run -- cat /proc/self/cgroup").ok();
@@ -229,7 +207,7 @@ fn a_cluster_works_inside_its_own_cgroup_and_follows_its_size() {
 
     let waiting = cluster.submit("--mem 3G", "true");
     assert_eq!(cluster.task(&waiting)["state"], "pending");
-    fs::write(group.0.join(limit), (4u64 << 30).to_string()).unwrap();
+    group.limit_memory(4 << 30);
     cluster.neap(&format!("wait {waiting}")).ok();
 }
 
@@ -295,8 +273,8 @@ fn with_yield_on_tasks_go_last(cluster: &Cluster) {
 fn below_the_top_level_a_quota_that_follows_foreign_use_does_the_yielding() {
     let Some(_) = with_cgroups() else { return };
     let (Home::V1(Controllers { cpu: home, .. }) | Home::V2(home)) = Home::find().unwrap();
-    let group = Enclosure::below(home, "nested");
-    let cluster = group.up("");
+    let (group, cluster) = (Enclosure::below(&home, "nested"), Cluster::new(NEAP));
+    group.up(&cluster, "");
     cluster.neap("node set node-1 --floor-cpu 0.1").ok();
 
     let _neighbour = Running::start(cluster.program("sh").args(["-c", "while :; do :; done"]));

@@ -1,5 +1,6 @@
 //! A real cluster in a folder of its own, driven through the `neap` binary as a user would.
 
+mod enclosure;
 mod process;
 
 use std::{
@@ -14,7 +15,10 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use crate::process::{Ran, Running, Signal, is_alive, signal};
+pub use crate::{
+    enclosure::Enclosure,
+    process::{Ran, Running, Signal, is_alive, signal},
+};
 
 /// Generous, because the tests also run on an emulated CPU.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -58,19 +58,23 @@ impl Books {
             priority: job.spec.priority,
             state: job.state(),
             counts: job.counts(),
-            size: job.spec.work.size.with(&job.resized),
+            size: job.spec.work.size.with(&job.resized.sum),
             peak: job.peak.clone(),
             enough: enough(job),
             command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), 200)),
             submitted: job.submitted,
             ended: job.ended,
-            waiting: self.ledger().why_waiting(job),
+            waiting: self.why_waiting(job),
         }
+    }
+
+    pub fn why_waiting(&self, job: &Job) -> Option<Waiting> {
+        self.ledger().why_waiting(job, &self.loads)
     }
 
     /// Nodes can grow and join, so work that none can take is accepted all the same.
     pub fn warnings(&self, job: &Job) -> Vec<String> {
-        let stuck = self.ledger().why_waiting(job).filter(Waiting::is_stuck);
+        let stuck = self.why_waiting(job).filter(Waiting::is_stuck);
         stuck.map(|why| format!("no node can run this job now, so it will wait ({why:#})")).into_iter().collect()
     }
 }

@@ -7,9 +7,9 @@ mod tasks;
 
 use std::collections::BTreeMap;
 
-use neap_ledger::{Ledger, Replica, StoreError};
+use neap_ledger::{Ledger, Loads, Replica, StoreError};
 use neap_messages::{
-    ContainerId, EventSeq, NodeName, Revision,
+    ContainerId, EventSeq, Moment, NodeName, Revision,
     event::Event,
     journal::Entry,
     node::{Heartbeat, Usage},
@@ -24,6 +24,7 @@ pub struct Books {
     /// Measurements are soft state: they come from heartbeats, and are never journaled.
     node_use: BTreeMap<NodeName, Heartbeat>,
     container_use: BTreeMap<ContainerId, Usage>,
+    loads: Loads,
     last_snapshot: Mark,
     bytes_since_snapshot: usize,
 }
@@ -47,8 +48,17 @@ pub struct Filing {
 
 impl Books {
     pub fn new(settings: Settings) -> Self {
-        let (replica, node_use, container_use, last_snapshot) = Default::default();
-        Self { settings, replica, caught_up: false, node_use, container_use, last_snapshot, bytes_since_snapshot: 0 }
+        let (replica, node_use, container_use, loads, last_snapshot, bytes_since_snapshot) = Default::default();
+        Self {
+            settings,
+            replica,
+            caught_up: false,
+            node_use,
+            container_use,
+            loads,
+            last_snapshot,
+            bytes_since_snapshot,
+        }
     }
 
     pub fn replica(&self) -> &Replica {
@@ -79,7 +89,8 @@ impl Books {
         Ok(Filing { archived: changes.reset.then(|| self.ledger().last_event()), events: changes.events, snapshot })
     }
 
-    pub fn measure(&mut self, name: NodeName, mut heartbeat: Heartbeat) {
+    pub fn measure(&mut self, name: NodeName, mut heartbeat: Heartbeat, now: Moment) {
+        self.loads.hear(self.replica.ledger(), &name, &heartbeat, now);
         let (session, containers) = (heartbeat.session, std::mem::take(&mut heartbeat.containers));
         let ledger = self.replica.ledger();
         let amounts = containers.iter().flat_map(|usage| [&usage.used, &usage.peak]).chain(&heartbeat.used);
@@ -90,6 +101,10 @@ impl Books {
             self.container_use.extend(containers.into_iter().filter(is_there).map(|usage| (usage.id, usage)));
             self.node_use.insert(name, heartbeat);
         }
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        self.loads.expire(now);
     }
 
     fn mark(&mut self, bytes: usize) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use neap_ledger::{Job, Node};
 use neap_messages::{
-    NodeName, Refusal, Resources, TaskIndex,
+    NodeName, Refusal, TaskIndex,
     admin::{NodePage, Nodes},
     capacity::{Change, Impact, Via},
     node::NodeState,
@@ -50,7 +50,10 @@ impl Books {
                 index: reserved.index,
                 wants: reserved.wants.clone(),
             }),
-            opportunistic: Resources::default(),
+            opportunistic: node.opportunistic.clone(),
+            thresholds: lending.thresholds(),
+            headroom: self.loads.headroom(self.ledger(), node),
+            harvest: node.harvest,
             used: measured.and_then(|beat| beat.used.clone()),
             foreign: machine.as_ref().map(|machine| machine.foreign.clone()),
             containers: node.containers.len(),

@@ -25,7 +25,8 @@ impl Books {
         if !withdraw && task.range.with(size) != task.range {
             return Err(Code::Conflict.because(format!("a newer request for {name} has replaced this one")));
         }
-        if task.state.is_final() && task.range.clamp(&task.size) != task.size {
+        if task.state.is_final() && (task.range.clamp(&task.size) != task.size || !task.range.class.allows(task.class))
+        {
             return Err(Code::Conflict.because(format!("{name} ended before it had that size")));
         }
         Ok(Resized { id: job.id, tasks, unapplied: waiting.count() as u64, task, warnings: self.warnings(job) })
@@ -33,7 +34,7 @@ impl Books {
 
     pub(super) fn held_up(&self, job: &Job) -> Indices {
         let containers = job.containers(None).map(|id| &self.ledger().containers()[&id]);
-        let held_up = containers.filter(|container| self.ledger().holdup(container, None).is_some());
+        let held_up = containers.filter(|container| self.ledger().holdup(container, None, &self.loads).is_some());
         held_up.map(|container| container.attempt.index).collect()
     }
 }

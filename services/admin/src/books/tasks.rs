@@ -2,7 +2,7 @@
 
 use neap_ledger::{Container, Job};
 use neap_messages::{
-    Attempt, Class, Code, Indices, NodeName, Refusal, State, TaskIndex,
+    Attempt, Code, Indices, NodeName, Refusal, State, TaskIndex,
     admin::{TaskFilter, TaskPage},
     command::Caller,
     limits,
@@ -30,7 +30,7 @@ impl Books {
             attempt: history.attempts,
             node: None,
             pid: None,
-            class: Class::Guaranteed,
+            class: job.range(ask, index).class.best(),
             size: job.first_size(ask, index),
             wanted: job.first_size(ask, index),
             range: job.range(ask, index),
@@ -50,15 +50,14 @@ impl Books {
         if let Some(container) = job.container_of(index).map(|id| &self.ledger().containers()[&id]) {
             let (sizes, used) = (&container.sizes, self.container_use.get(&container.id).map(|usage| usage.used.mem));
             (view.size, view.wanted) = (sizes.applied().size.clone(), sizes.wanted());
-            (view.version, view.holdup) = (Some(sizes.version()), self.ledger().holdup(container, used));
+            (view.version, view.holdup) = (Some(sizes.version()), self.ledger().holdup(container, used, &self.loads));
         }
         if let Some(container) = self.started(job, index) {
             let usage = self.container_use.get(&container.id);
             (view.attempt, view.node) = (container.attempt.number, Some(container.node.clone()));
             (view.pid, view.started) = container.start.map(|start| (start.pid, start.time)).unzip();
             (view.used, view.peak) = usage.map(|usage| (usage.used.clone(), usage.peak.clone())).unzip();
-
-            (view.class, view.preempt_at) = (container.class, container.preempt_at);
+            (view.class, view.preempt_at) = (container.sizes.applied().class, container.preempt_at);
         } else if let Some(last) = history.last.as_ref().filter(|_| state != State::Pending) {
             view.node = history.node_of(history.attempts).cloned();
             (view.pid, view.started) = last.start.map(|start| (start.pid, start.time)).unzip();

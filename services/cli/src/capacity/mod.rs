@@ -4,11 +4,15 @@ mod drain;
 mod hold;
 mod set;
 pub mod socket;
+mod thresholds;
 
 use clap::Subcommand;
 use neap_messages::NodeName;
 
-pub use self::hold::{HoldArgs, ReleaseArgs, hold, release};
+pub use self::{
+    hold::{HoldArgs, ReleaseArgs, hold, release},
+    thresholds::ThresholdArgs,
+};
 use crate::{args::Global, client::Client, failure::Outcome, show};
 
 #[derive(Subcommand)]
@@ -16,7 +20,7 @@ pub enum NodeCommand {
     /// Lay a node's sums out, from its physical size down to what is free
     Show { node: NodeName },
     /// Change what a node offers, or how it lends
-    Set(set::SetArgs),
+    Set(Box<set::SetArgs>),
     /// Go back to what the node's file says
     Reset(set::Target),
     /// Give a node no new work, and wait until it is empty

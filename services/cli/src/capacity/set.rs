@@ -8,7 +8,7 @@ use neap_messages::{
 };
 use neap_node::local::{Answer, Request};
 
-use super::socket::SocketArgs;
+use super::{ThresholdArgs, socket::SocketArgs};
 use crate::{
     args::Global,
     client::Client,
@@ -63,11 +63,25 @@ pub struct SetArgs {
     /// The grace for holds, and for memory that following takes back
     #[arg(long, value_name = "T|never")]
     default_grace: Option<Grace>,
+    #[command(flatten)]
+    thresholds: ThresholdArgs,
 }
 
 pub async fn set(global: &Global, args: &SetArgs) -> Outcome {
-    let &SetArgs { cpu, mem, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace, ref target } = args;
-    let set = Lending { cpu, mem, counted: None, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace };
+    let &SetArgs { cpu, mem, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace, ref target, .. } = args;
+    let (counted, oversubscription) = (None, args.thresholds.chosen());
+    let set = Lending {
+        cpu,
+        mem,
+        counted,
+        follow,
+        margin_mem,
+        floor_mem,
+        floor_cpu,
+        yields,
+        default_grace,
+        oversubscription,
+    };
     if set == Lending::default() && target.grace.is_none() {
         return Err(Failure::usage(
             "there is nothing to set: give --cpu, --mem, or another option of `neap node set --help`",

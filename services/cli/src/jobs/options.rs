@@ -10,8 +10,8 @@ use std::{
 
 use clap::{Args, builder::BoolishValueParser};
 use neap_messages::{
-    Ask, Code, Cpu, Indices, JobName, JobSpec, Launch, LinePage, Lines, Memory, Millis, NodeName, QueueName, Recovery,
-    Refusal, TaskIndex, Token,
+    Ask, ClassChoice, Code, Cpu, Indices, JobName, JobSpec, Launch, LinePage, Lines, Memory, Millis, NodeName,
+    QueueName, Recovery, Refusal, TaskIndex, Token,
     resize::{ResizeSignal, SizeChange, SizeRange, Span},
 };
 
@@ -33,6 +33,9 @@ pub struct JobArgs {
     /// Keep each task to its share, even when more CPU is idle
     #[arg(long)]
     cpu_cap: bool,
+    /// guaranteed; opportunistic, which runs on unused room and may be evicted; or any, which is promoted when it can be
+    #[arg(long, value_name = "K", default_value_t)]
+    class: ClassChoice,
     /// Send this signal, like USR1, before a task shrinks and after it has grown; NEAP_SIZE_FILE holds the size
     #[arg(long, value_name = "SIGNAL")]
     on_resize: Option<ResizeSignal>,
@@ -125,7 +128,8 @@ impl JobArgs {
         if global.is_local() {
             check_folders(&launch)?;
         }
-        let size = SizeRange::default().with(&SizeChange::new(Some(self.cpu), Some(self.mem)));
+        let size =
+            SizeRange::default().with(&SizeChange::new(Some(self.cpu), Some(self.mem)).in_class(Some(self.class)));
         let work =
             Ask { tasks, max_parallel: self.max_parallel, size, node: self.node.clone(), launch: Arc::new(launch) };
         work.validate()?;

@@ -7,7 +7,7 @@ use std::{
 
 use clap::{ArgGroup, Args};
 use neap_messages::{
-    BadValue, Code, Cpu, Memory, Millis, Refusal, Token,
+    BadValue, ClassChoice, Code, Cpu, Memory, Millis, Refusal, Token,
     admin::{LONGEST_WAIT, Resize, Resized},
     resize::{Resizing, SizeChange, Span},
 };
@@ -34,6 +34,9 @@ pub struct ResizeArgs {
     /// CPU: a share like 2, or an elastic range like 0.5..4
     #[arg(long, value_name = "C", group = "size", allow_hyphen_values = true)]
     cpu: Option<Span<Cpu>>,
+    /// Promote it to guaranteed, demote it to opportunistic, or let it be any
+    #[arg(long, value_name = "K", group = "size")]
+    class: Option<ClassChoice>,
     /// Withdraw the request after this long, with exit code 124
     #[arg(long, value_name = "T")]
     timeout: Option<Millis>,
@@ -83,7 +86,7 @@ impl Route {
 }
 
 pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
-    let resizing = Resizing { size: SizeChange::new(args.cpu, args.mem), ..Resizing::default() };
+    let resizing = Resizing { size: SizeChange::new(args.cpu, args.mem).in_class(args.class), ..Resizing::default() };
     resizing.size.validate()?;
     let mut route = match &args.target {
         Target::Own => Route::Socket(args.socket.find(None)?),

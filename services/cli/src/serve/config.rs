@@ -10,12 +10,14 @@ use std::{
 use neap_messages::{
     BadValue, ClusterName, Code, Cpu, Memory, Millis, NodeName, PeerName,
     capacity::{Bandwidth, Grace, Lending},
+    harvest::Ratio,
     text::Typed,
 };
 use neap_node::{NodeDir, agent::Switches};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    capacity::ThresholdArgs,
     failure::Failure,
     local::LocalDir,
     text_file::{self, Switch},
@@ -57,6 +59,13 @@ pub struct NodeConfig {
     #[serde(rename = "yield")]
     pub yields: Option<Switch>,
     pub default_grace: Option<Grace>,
+    pub admit: Option<Typed<Ratio>>,
+    pub admit_cpu: Option<Typed<Ratio>>,
+    pub admit_mem: Option<Typed<Ratio>>,
+    pub reclaim: Option<Typed<Ratio>>,
+    pub reclaim_cpu: Option<Typed<Ratio>>,
+    pub reclaim_mem: Option<Typed<Ratio>>,
+    pub warmup: Option<Typed<Millis>>,
     pub disk_bandwidth: Option<Typed<Exact>>,
     pub network_bandwidth: Option<Typed<Exact>>,
     pub measure_machine: Option<bool>,
@@ -136,6 +145,18 @@ impl NodeConfig {
                 .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
                 .into());
         }
+        let ratio = |value: Option<Typed<Ratio>>| value.map(|Typed(ratio)| ratio);
+        let thresholds = ThresholdArgs {
+            admit: ratio(self.admit),
+            reclaim: ratio(self.reclaim),
+            admit_cpu: ratio(self.admit_cpu),
+            admit_mem: ratio(self.admit_mem),
+            reclaim_cpu: ratio(self.reclaim_cpu),
+            reclaim_mem: ratio(self.reclaim_mem),
+            warmup: self.warmup.map(|time| time.0),
+        };
+        let oversubscription = thresholds.chosen();
+        oversubscription.validate()?;
         let dir =
             self.dir.clone().map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?;
         Ok(neap_node::Settings {
@@ -152,6 +173,7 @@ impl NodeConfig {
                 floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
                 yields: self.yields.map(|switch| switch.0),
                 default_grace: self.default_grace,
+                oversubscription,
             },
             bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },
             switches: Switches {

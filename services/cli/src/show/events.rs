@@ -108,11 +108,12 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             let (index, by) =
                 (cell(index.map(|index| format!("/{index}"))), by.as_ref().map_or("its master", |by| by.as_str()));
             let axes = [size.cpu().map(|cpu| format!("CPU {cpu}")), size.mem().map(|mem| format!("memory {mem}"))];
-            let axes: Vec<String> = axes.into_iter().flatten().collect();
+            let axes: Vec<String> =
+                axes.into_iter().flatten().chain(size.class.map(|class| format!("class {class}"))).collect();
             format!("{job}{index} to {}, {}by {by}", axes.join(" and "), if *withdrawn { "withdrawn " } else { "" })
         }
-        What::TaskResized { job, index, node, version, size, .. } => {
-            format!("{job}/{index} on {node} has {size}, version {version}")
+        What::TaskResized { job, index, node, version, size, class, .. } => {
+            format!("{job}/{index} on {node} has {size}, {class}, version {version}")
         }
         What::TaskPaused { job, index, node, deadline, .. } => {
             format!("{job}/{index} on {node}, until {:.3} at most", deadline.0)
@@ -127,8 +128,8 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         }
         What::CancelRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "task")),
         What::JobEnded { job, state, counts } => format!("{job} {state} ({})", tally(counts)),
-        What::TaskStarted { job, index, attempt, node, pid } => {
-            format!("{job}/{index} attempt {attempt} on {node}, pid {pid}")
+        What::TaskStarted { job, index, attempt, node, pid, class } => {
+            format!("{job}/{index} attempt {attempt} on {node}, pid {pid}, {class}")
         }
         What::TaskEnded { job, index, attempt, node, reason, exit_code, signal } => {
             let status = exit_code
@@ -136,7 +137,8 @@ fn describe(Event { seq, time, what }: &Event) -> String {
                 .or(signal.map(|signal| format!(", {}", signal_name(signal))));
             format!("{job}/{index} attempt {attempt} on {node}: {reason}{}", status.unwrap_or_default())
         }
-        What::TaskRequeued { job, index } => format!("{job}/{index}"),
+        What::TaskRequeued { job, index, after: Millis(0) } => format!("{job}/{index}"),
+        What::TaskRequeued { job, index, after } => format!("{job}/{index} after {after}"),
         What::Unknown => String::new(),
     };
     format!("{seq:>6}  {:.3}  {:<17}  {details}", time.0, what.topic().kind)

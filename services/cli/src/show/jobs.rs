@@ -2,7 +2,7 @@
 
 use clap::Args;
 use neap_messages::{
-    BadValue, JobRef, Millis, Reason, Refusal, State,
+    BadValue, Class, ClassChoice, JobRef, Millis, Reason, Refusal, State,
     admin::{Jobs, Status, TaskFilter, Wait},
     resize::Holdup,
     shorten,
@@ -138,8 +138,10 @@ pub async fn status(client: &Client, args: &StatusArgs) -> Outcome {
     line(&format!("size: {}{}", job.size, cell(hindsight(&job).map(|advice| format!("; {advice}")))));
     job.waiting.inspect(|why| line(&format!("waiting: {why:#}")));
     line("");
-    let header =
-        ["INDEX", "STATE", "ATTEMPT", "NODE", "PID", "SIZE", "WANTED", "USE", "PEAK", "TIME", "LAST END", "LINE"];
+    let header = [
+        "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "TIME", "LAST END",
+        "LINE",
+    ];
     table(header, tasks.iter().map(task_row));
     for task in &tasks {
         task.holdup.iter().for_each(|why| line(&format!("task {}/{}: {why}", job.id, task.index)));
@@ -150,7 +152,7 @@ pub async fn status(client: &Client, args: &StatusArgs) -> Outcome {
     Ok(exit::DONE)
 }
 
-fn task_row(task: &TaskView) -> [String; 12] {
+fn task_row(task: &TaskView) -> [String; 13] {
     let end = task.reason.map(|reason| match (reason, task.exit_code, task.signal) {
         (Reason::Exited, Some(code), _) => format!("exited {code}"),
         (Reason::Signalled, _, Some(signal)) => signal_name(signal),
@@ -166,6 +168,9 @@ fn task_row(task: &TaskView) -> [String; 12] {
         cell(Some(task.attempt).filter(|attempt| *attempt > 0)),
         cell(task.node.as_ref()),
         cell(task.pid),
+        cell(
+            Some(task.class).filter(|_| task.range.class != ClassChoice::Guaranteed || task.class != Class::Guaranteed),
+        ),
         task.size.to_string(),
         cell(Some(&task.wanted).filter(|wanted| **wanted != task.size)),
         cell(task.used.as_ref()),

@@ -4,6 +4,7 @@ use neap_messages::{
     Memory, NodeName, Resources,
     admin::ShowNode,
     capacity::Yielding,
+    harvest::{Headroom, Ratios, Thresholds, Work},
     view::{NodeView, ReservationView},
 };
 
@@ -32,13 +33,40 @@ pub async fn node(client: &Client, name: &NodeName) -> Outcome {
     table(["", "CPUS", "MEMORY", ""], sums(&node));
     line("");
     uses(&node).iter().for_each(|text| line(text));
+    line("");
+    match &node.headroom {
+        Some(headroom) => table(["FOR OPPORTUNISTIC WORK", "CPUS", "MEMORY", ""], unused(&node, headroom)),
+        None => line("without fresh measurements of both machine and tasks, there is no room for opportunistic work"),
+    }
+    let work = |work: Work| format!("{} with {} of CPU time", count(work.attempts, "attempt"), work.cpu_time);
+    line(&format!("harvested: {}; lost to evictions: {}", work(node.harvest.harvested), work(node.harvest.lost)));
     Ok(exit::DONE)
 }
 
+fn row(term: &str, amount: &Resources, note: &str) -> [String; 4] {
+    [term.into(), amount.cpu.to_string(), amount.mem.to_string(), note.into()]
+}
+
+fn unused(node: &NodeView, headroom: &Headroom) -> [[String; 4]; 9] {
+    let Thresholds { admit, reclaim, warmup } = node.thresholds;
+    let ratios =
+        |term: &str, Ratios { cpu, mem }, note: &str| [term.into(), cpu.to_string(), mem.to_string(), note.into()];
+    let shared =
+        if headroom.agents > 1 { format!("; {} nodes split what is left", headroom.agents) } else { String::new() };
+    [
+        ratios("admit", admit, ""),
+        row("admit x capacity", &headroom.capacity_line, ""),
+        row("    - tasks' use", &headroom.used, "a recent peak"),
+        row("admit x physical", &headroom.machine_line, ""),
+        row("    - machine's use", &headroom.machine_use, &format!("a recent peak{shared}")),
+        row("- pending launch", &headroom.pending, &format!("size less use, for {warmup} after a start or a growth")),
+        row("= room", &headroom.room, "of the two lines, the one that leaves less"),
+        row("running", &node.opportunistic, "by size"),
+        ratios("reclaim", reclaim, ""),
+    ]
+}
+
 fn sums(node: &NodeView) -> Vec<[String; 4]> {
-    let row = |term: &str, amount: &Resources, note: &str| {
-        [term.into(), amount.cpu.to_string(), amount.mem.to_string(), note.into()]
-    };
     let mut rows = vec![row("physical", &node.physical, ""), row("offered", &node.offered, "")];
     rows.push(row("- held", &node.held, ""));
     for hold in &node.holds {

@@ -1,6 +1,6 @@
 //! `neap nodes`.
 
-use neap_messages::{Refusal, admin::Nodes, view::NodeView};
+use neap_messages::{Refusal, Resources, admin::Nodes, view::NodeView};
 use serde_json::json;
 
 use super::{
@@ -32,14 +32,25 @@ pub async fn nodes(client: &Client) -> Outcome {
         line("no node has joined; `neap serve node` starts one");
     } else {
         table(
-            ["NODE", "STATE", "ISOLATION", "TASKS", "CPUS ALLOCATED", "MEMORY ALLOCATED", "IN USE", "NOTE"],
+            [
+                "NODE",
+                "STATE",
+                "ISOLATION",
+                "TASKS",
+                "CPUS ALLOCATED",
+                "MEMORY ALLOCATED",
+                "IN USE",
+                "OPPORTUNISTIC",
+                "ROOM FOR MORE",
+                "NOTE",
+            ],
             nodes.iter().map(row),
         );
     }
     Ok(exit::DONE)
 }
 
-fn row(node: &NodeView) -> [String; 8] {
+fn row(node: &NodeView) -> [String; 10] {
     [
         node.name.to_string(),
         node.state.to_string(),
@@ -48,6 +59,8 @@ fn row(node: &NodeView) -> [String; 8] {
         format!("{} of {}", node.allocated.cpu, node.capacity.cpu),
         format!("{} of {}", node.allocated.mem, node.capacity.mem),
         cell(node.used.as_ref().map(|used| share(used, &node.capacity))),
+        cell(Some(&node.opportunistic).filter(|sizes| **sizes != Resources::default())),
+        cell(node.headroom.as_ref().map(|headroom| &headroom.room)),
         cell(node.set_aside.as_ref().map(|_| "set aside").or(node.file_problem.as_ref().map(|_| "its file is broken"))),
     ]
 }

@@ -69,6 +69,7 @@ pub fn ending(job: JobId, task: &TaskView) -> String {
             Some(_) if task.note.is_some() => "ran out of memory (oom)".into(),
             Some(top) => format!("ran out of memory (oom) at {top}, the top of its range: raise that with --mem"),
         },
+        Some(Reason::Evicted) if task.note.is_some() => "was evicted".into(),
         Some(Reason::Evicted) => "was evicted, because its machine ran short of memory".into(),
         Some(Reason::Preempted) => "was preempted".into(),
         Some(Reason::TimeLimit) => "was stopped at its time limit".into(),

@@ -5,15 +5,15 @@ mod reservations;
 mod sizes;
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, NodeName, Reason, Start, State,
-    TaskIndex, Timestamp, Token, UserName,
+    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, Millis, NodeName, Reason, Start,
+    State, TaskIndex, Timestamp, Token, UserName,
     command::Receipt,
     event::{Event, What},
+    harvest::{Harvest, Work},
     node::NodeState,
-    resize::SizeChange,
 };
 
-use crate::{Changes, Container, Index, Job, Ledger, Node, Outcome, Record, Sizes};
+use crate::{Changes, Container, Job, Ledger, Node, Outcome, Record, Sizes};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -61,15 +61,16 @@ impl Fold<'_> {
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
             Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, ask)),
             Record::Sealed { job } => self.update(job, |job| job.sealed = true),
-            Record::Retried { job, index } => {
-                self.emit(What::TaskRequeued { job, index });
-                self.update(job, |job| job.requeue(index));
+            Record::Retried { job, index, after } => {
+                self.emit(What::TaskRequeued { job, index, after });
+                self.update(job, |job| job.requeue(index, after));
             }
+            Record::Rested { job, index } => self.update(job, |job| job.requeue(index, Millis(0))),
             Record::GaveUp { job, index } => self.update(job, |job| job.finish(index, State::Failed)),
-            Record::Placed { job, ask, index, node } => self.place(job, ask, index, &node),
+            Record::Placed { job, ask, index, node, class } => self.place(job, ask, index, &node, class),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
-            Record::Grown { container, size } => self.amend(container, |container| container.sizes.grow(size)),
+            Record::Grown { container, size, class } => self.amend(container, |grown| grown.sizes.grow(size, class)),
             Record::Applied { container, applied, report } => self.confirm(container, applied, report),
             Record::Reserved(reservation) => self.reserve(reservation),
             Record::Unreserved { node } => self.unreserve(&node),
@@ -143,12 +144,12 @@ impl Fold<'_> {
         self.changes.jobs.insert(id);
     }
 
-    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName) {
+    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName, class: Class) {
         let id = self.ledger.last_container.next();
         self.ledger.last_container = id;
         let (number, sizes) = self.update(job, |job| {
             let asked = &job.asks[&ask].ask;
-            let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index));
+            let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index), class);
             (job.place(ask, index, id), sizes)
         });
         let node = self.node(node);
@@ -158,7 +159,7 @@ impl Fold<'_> {
             ask,
             node: node.name.clone(),
             generation: node.next_generation(),
-            class: Class::Guaranteed,
+            placed: node.generation,
             sizes,
             reported: (Generation(0), 0),
             start: None,
@@ -168,18 +169,16 @@ impl Fold<'_> {
         self.put(container);
     }
 
-    /// Every change to a container's size lies between `take` and `put`, so that its node's sums and the index follow.
+    /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
     fn take(&mut self, id: ContainerId) -> Container {
-        let container = self.ledger.containers.remove(&id).expect("a record's container is in the ledger");
-        self.node(&container.node).release(&container);
-        Index::growth_key(&container, &self.ledger.jobs).map(|key| self.ledger.index.growing.remove(&key));
+        let container = self.ledger.unbook(id);
+        self.node(&container.node);
         container
     }
 
     fn put(&mut self, container: Container) {
-        self.node(&container.node).host(&container);
-        self.ledger.index.growing.extend(Index::growth_key(&container, &self.ledger.jobs));
-        self.ledger.containers.insert(container.id, container);
+        self.node(&container.node);
+        self.ledger.book(container);
     }
 
     /// Changes a container in a way that its node must hear of.
@@ -194,7 +193,8 @@ impl Fold<'_> {
         let container = self.ledger.containers.get_mut(&id).expect("a record's container is in the ledger");
         container.start = Some(start);
         let (Attempt { job, index, number }, node) = (container.attempt, container.node.clone());
-        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid });
+        let class = container.sizes.applied().class;
+        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid, class });
         self.update(job, |job| job.start(index));
     }
 
@@ -217,13 +217,17 @@ impl Fold<'_> {
     }
 
     fn end(&mut self, id: ContainerId, exit: Exit) {
-        let Container { attempt: Attempt { job, index, number }, node, class, sizes, start, stop, .. } =
-            self.remove(id);
+        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, .. } = self.remove(id);
         let Exit { reason, code: exit_code, signal, .. } = exit;
         self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
+        let class = sizes.applied().class;
+        if class == Class::Opportunistic && start.is_some() && stop.is_none() {
+            let Harvest { harvested, lost } = &mut self.node(&node).harvest;
+            if reason.is_interruption() { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
+        }
         self.update(job, |job| {
             let succeeded = exit.succeeded();
-            let range = SizeChange::new(Some(sizes.range().cpu()), Some(sizes.range().mem()));
+            let range = sizes.range().as_change();
             job.record(index, &node, Outcome { class, size: sizes.applied().size.clone(), start, exit, range });
             if succeeded {
                 job.finish(index, State::Succeeded);
@@ -238,7 +242,11 @@ impl Fold<'_> {
     fn decline(&mut self, id: ContainerId) {
         let Container { attempt: Attempt { job, index, .. }, stop, .. } = self.remove(id);
         self.update(job, |job| {
-            if stop == Some(Reason::Cancelled) { job.finish(index, State::Cancelled) } else { job.requeue(index) }
+            if stop == Some(Reason::Cancelled) {
+                job.finish(index, State::Cancelled)
+            } else {
+                job.requeue(index, Millis(0))
+            }
         });
     }
 }

@@ -27,6 +27,8 @@ impl Fold<'_> {
             directed: Generation(0),
             set_aside: None,
             reserved: None,
+            harvest: Default::default(),
+            opportunistic: Default::default(),
             overshoot: Default::default(),
             capacity: Default::default(),
             allocated: Default::default(),

@@ -7,19 +7,14 @@ use neap_messages::{
 };
 
 use super::Fold;
+use crate::Container;
 
 impl Fold<'_> {
     pub(super) fn resize(&mut self, id: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName>) {
         self.emit(What::ResizeRequested { job: id, index, by, size, withdrawn: false });
         self.update(id, |job| match index {
-            Some(index) => {
-                let exception = job.exceptions.entry(index).or_default();
-                exception.resized = exception.resized.then(&size);
-            }
-            None => {
-                job.resized = job.resized.then(&size);
-                job.exceptions.values_mut().for_each(|exception| exception.resized = exception.resized.then(&size));
-            }
+            Some(index) => job.exceptions.entry(index).or_default().resized.add(&size),
+            None => job.all_resizes().for_each(|resizes| resizes.add(&size)),
         });
         for container in self.ledger.jobs[&id].containers(index).collect::<Vec<_>>() {
             self.request(container, &size);
@@ -28,11 +23,16 @@ impl Fold<'_> {
 
     pub(super) fn withdraw(&mut self, id: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName>) {
         self.emit(What::ResizeRequested { job: id, index, by, size, withdrawn: true });
-        let waiting = self.ledger.awaiting(&self.ledger.jobs[&id], index, &size);
-        let waiting = waiting.map(|container| (container.id, container.attempt.index, container.sizes.standstill()));
-        for (container, index, standstill) in waiting.collect::<Vec<_>>() {
-            self.update(id, |job| job.exceptions.entry(index).or_default().resized = standstill);
-            self.request(container, &standstill);
+        let containers: Vec<ContainerId> = self.ledger.jobs[&id].containers(index).collect();
+        if index.is_none() {
+            self.update(id, |job| job.all_resizes().for_each(|resizes| resizes.take_back(&size)));
+        }
+        for container in containers {
+            let Container { sizes, attempt: Attempt { index, .. }, .. } = &self.ledger.containers[&container];
+            let (index, kept) = (*index, sizes.awaits(&size).then(|| sizes.standstill(&size)));
+            let range = sizes.range().with(&kept.unwrap_or_default()).as_change();
+            self.update(id, |job| job.exceptions.entry(index).or_default().resized.add(&range));
+            kept.into_iter().for_each(|kept| self.request(container, &kept));
         }
     }
 
@@ -44,9 +44,9 @@ impl Fold<'_> {
         let mut container = self.take(id);
         let (Attempt { job, index, number: attempt }, node) = (container.attempt, || container.node.clone());
         let before = container.sizes.applied();
-        if applied.size != before.size {
-            let (version, size) = (applied.version, applied.size.clone());
-            self.emit(What::TaskResized { job, index, attempt, node: node(), version, size });
+        if (&applied.size, applied.class) != (&before.size, before.class) {
+            let (version, size, class) = (applied.version, applied.size.clone(), applied.class);
+            self.emit(What::TaskResized { job, index, attempt, node: node(), version, size, class });
         }
         match (before.pause, applied.pause.map(|pause| pause.deadline)) {
             (None, Some(deadline)) => self.emit(What::TaskPaused { job, index, attempt, node: node(), deadline }),
@@ -55,6 +55,10 @@ impl Fold<'_> {
         }
         container.reported = (self.ledger.nodes[&container.node].session.0, report);
         container.sizes.confirm(applied);
+        let has_strayed = container.sizes.has_strayed();
         self.put(container);
+        if has_strayed {
+            self.request(id, &SizeChange::default());
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! The node's own books: its containers, and the room that they take.
+//! The node's own books: its containers, and the room that the guaranteed ones take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, Memory, Resources, Timestamp,
+    Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp,
     capacity::Tenant,
     node::{Grant, Status, Usage},
     resize::Applied,
@@ -57,6 +57,11 @@ impl Local {
         }
     }
 
+    /// A demotion counts once the keeper has carried it out.
+    pub fn booked(&self) -> Class {
+        if self.applied.class == Class::Guaranteed { Class::Guaranteed } else { self.grant.class }
+    }
+
     pub fn is_over(&self) -> bool {
         self.status().is_some_and(Status::is_over)
     }
@@ -86,6 +91,8 @@ pub struct Containers {
     occupied: Resources,
     overshoot: Resources,
     used: BTreeMap<ContainerId, Memory>,
+    /// What running guaranteed containers use beyond their sizes, as last measured.
+    pub unbooked: Resources,
 }
 
 impl Containers {
@@ -112,6 +119,9 @@ impl Containers {
 
     pub fn measured(&mut self, containers: &[Usage]) {
         self.used = containers.iter().map(|usage| (usage.id, usage.used.mem)).collect();
+        let beyond = |(id, local): (_, &Local)| Some(self.used.get(id)?.0.saturating_sub(local.charge.mem.0));
+        let running = self.staying(Class::Guaranteed).filter(|(_, local)| local.applied.pause.is_none());
+        self.unbooked.mem = Memory(running.filter_map(beyond).sum());
     }
 
     pub fn tenants(&self) -> Vec<Tenant> {
@@ -122,7 +132,23 @@ impl Containers {
             size: local.charge.plus(&local.overshoot()),
             least: local.grant.range.tightest(&local.charge, self.used.get(&id).copied()).plus(&local.overshoot()),
         };
-        self.all.iter().filter(|(_, local)| local.is_staying()).map(tenant).collect()
+        self.staying(Class::Guaranteed).map(tenant).collect()
+    }
+
+    pub fn guests(&self) -> Vec<ContainerId> {
+        self.staying(Class::Opportunistic).map(|(id, _)| *id).collect()
+    }
+
+    fn staying(&self, class: Class) -> impl Iterator<Item = (&ContainerId, &Local)> {
+        self.all.iter().filter(move |(_, local)| local.is_staying() && local.booked() == class)
+    }
+
+    /// The memory that all of them use, if any is opportunistic. That is in no sum of sizes.
+    pub fn use_with_guests(&self) -> Resources {
+        let live = || self.all.iter().filter(|(_, local)| !local.is_over());
+        let has_guests = live().any(|(_, local)| local.booked() == Class::Opportunistic);
+        let used = live().filter_map(|(id, _)| self.used.get(id)).filter(|_| has_guests);
+        Resources::new(Cpu(0), Memory(used.map(|used| used.0).sum()))
     }
 
     pub fn insert(&mut self, id: ContainerId, local: Local) {
@@ -144,6 +170,9 @@ impl Containers {
     }
 
     fn tally(&mut self, local: &Local, op: fn(&Resources, &Resources) -> Resources) {
+        if local.booked() == Class::Opportunistic {
+            return;
+        }
         if local.wanted && !local.is_over() {
             self.promised = op(&self.promised, &local.charge);
         }

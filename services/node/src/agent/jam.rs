@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use neap_messages::{
-    ContainerId, Memory, Moment, Now, Timestamp,
+    Class, ContainerId, Memory, Moment, Now, Timestamp,
     node::Status,
     resize::{Applied, Pause},
 };
@@ -45,15 +45,17 @@ impl Jam {
 
     /// The least important of those that are stuck leaves when another's deadline comes, if that helps. It leaves sooner
     /// if nothing else runs that could free room, or if a new start costs it little beside what the other has waited.
-    pub fn victim(&mut self, containers: &Containers, capacity: Memory, now: Now) -> Option<ContainerId> {
+    pub fn victim(&mut self, containers: &Containers, class: Class, capacity: Memory, now: Now) -> Option<ContainerId> {
         self.0.retain(|id, _| containers.all().get(id).is_some_and(Local::is_staying));
         if self.0.is_empty() {
             return None;
         }
-        let staying = || containers.all().values().filter(|local| local.is_staying());
-        let spare = i128::from(capacity.0) - staying().map(|local| i128::from(local.charge.mem.0)).sum::<i128>();
+        let peers = || containers.all().values().filter(|local| local.booked() == class);
+        let booked: i128 = peers().filter(|local| local.is_staying()).map(|local| i128::from(local.charge.mem.0)).sum();
+        // An opportunistic container is paused only once there has proved to be no room for it.
+        let spare = if class == Class::Guaranteed { i128::from(capacity.0) - booked } else { 0 };
         let stuck = self.0.iter().filter_map(|(id, wait)| Stuck::new(*id, &containers.all()[id], wait, spare));
-        let mut stuck: Vec<Stuck> = stuck.collect();
+        let mut stuck: Vec<Stuck> = stuck.filter(|stuck| stuck.local.booked() == class).collect();
         stuck.sort_by_key(|stuck| (Reverse(stuck.local.priority), stuck.id));
         let last = stuck.last()?;
         let can_be_helped = |position: usize| {
@@ -64,8 +66,8 @@ impl Jam {
             return Some(if can_be_helped(overdue) { last.id } else { stuck[overdue].id });
         }
         let waited = now.mono.since(stuck[(0..stuck.len()).find(|position| can_be_helped(*position))?].wait.since);
-        let all_are_stuck = stuck.len() == containers.all().values().filter(|local| !local.is_over()).count();
-        (all_are_stuck || waited >= SQUEEZE.max(last.has_run(now) / 4)).then_some(last.id)
+        let all_are_stuck = stuck.len() == peers().filter(|local| !local.is_over()).count();
+        (all_are_stuck || waited >= SQUEEZE.max(last.has_run(now) / 8)).then_some(last.id)
     }
 }
 

@@ -13,6 +13,7 @@ pub struct Lookout {
     last_read: Result<Settings, String>,
     problem: Option<String>,
     physical: Resources,
+    machine: u64,
 }
 
 impl Lookout {
@@ -22,7 +23,14 @@ impl Lookout {
         if !offered.fits_in(&physical) {
             warn!("offering {offered} on a machine that has {physical}");
         }
-        Ok(Self { reload, last_read: Ok(settings.clone()), settings, problem: None, physical })
+        Ok(Self {
+            reload,
+            last_read: Ok(settings.clone()),
+            settings,
+            problem: None,
+            machine: machine::identity(physical.mem),
+            physical,
+        })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -33,6 +41,7 @@ impl Lookout {
         let Settings { lending, bandwidth, switches, .. } = &self.settings;
         Facts {
             physical: self.physical.clone(),
+            machine: self.machine,
             bandwidth: Bandwidth { network: bandwidth.network.or_else(machine::network_speed), ..*bandwidth },
             configured: lending.clone(),
             file_problem: self.problem.clone(),
@@ -41,8 +50,10 @@ impl Lookout {
     }
 
     pub fn look(&mut self) -> Facts {
-        if let Ok(physical) = machine::physical() {
-            self.physical = physical;
+        if let Ok(physical) = machine::physical()
+            && physical != self.physical
+        {
+            (self.machine, self.physical) = (machine::identity(physical.mem), physical);
         }
         // A file that is being saved is empty or cut short for a moment, so it must read the same twice.
         let read = (self.reload)();

@@ -7,6 +7,7 @@ mod jam;
 mod lender;
 mod lines;
 mod link;
+mod load;
 mod lookout;
 mod pulse;
 mod reports;

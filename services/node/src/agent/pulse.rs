@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use neap_messages::{
-    Cpu, Memory, Moment, Resources, limits,
+    Cpu, Memory, Moment, Resources,
+    harvest::Load,
+    limits,
     node::{Heartbeat, Usage},
 };
 
@@ -20,6 +22,10 @@ pub struct Pulse {
     latest: Vec<Usage>,
     sent: Option<Moment>,
     published: Vec<Usage>,
+    /// The last that was sent.
+    load: Option<Load>,
+    load_is_due: bool,
+    serial: u64,
 }
 
 impl Pulse {
@@ -47,15 +53,43 @@ impl Pulse {
         self.sent = None;
     }
 
-    pub fn due(&mut self, blank: impl FnOnce() -> Heartbeat, interval: Duration, now: Moment) -> Vec<Heartbeat> {
-        if self.sent.is_some_and(|sent| now.since(sent) < interval) {
-            return Vec::new();
+    /// Has the load sent at once, in a heartbeat without containers.
+    pub fn send_load(&mut self) {
+        self.load_is_due = true;
+    }
+
+    /// `step` is the least change in memory that is worth sending.
+    pub fn loaded(&mut self, load: Option<&Load>, step: Memory) {
+        let terms = |load: &Load| [load.used.clone(), load.foreign.clone(), load.pending.clone()];
+        let is_near = |(new, old): (Resources, Resources)| {
+            new.minus(&old).join(&old.minus(&new)).fits_in(&Resources::new(NOISE.cpu, step))
+        };
+        self.load_is_due |= match (load, &self.load) {
+            (Some(new), Some(old)) => !terms(new).into_iter().zip(terms(old)).all(is_near),
+            (new, old) => new.is_some() != old.is_some(),
+        };
+    }
+
+    pub fn is_due(&self, interval: Duration, now: Moment) -> bool {
+        self.load_is_due || self.is_overdue(interval, now)
+    }
+
+    fn is_overdue(&self, interval: Duration, now: Moment) -> bool {
+        self.sent.is_none_or(|sent| now.since(sent) >= interval)
+    }
+
+    /// `blank`, with the measurements filled in.
+    pub fn beat(&mut self, mut blank: Heartbeat, interval: Duration, now: Moment) -> Vec<Heartbeat> {
+        self.serial += 1;
+        blank.load.iter_mut().for_each(|load| load.serial = self.serial);
+        blank.used = blank.used.map(|_| self.latest.iter().map(|usage| &usage.used).sum());
+        (self.load, self.load_is_due) = (blank.load.clone(), false);
+        if !self.is_overdue(interval, now) {
+            return vec![blank];
         }
         (self.sent, self.published) = (Some(now), self.latest.clone());
-        let blank = blank();
         let pages = self.latest.chunks(limits::PAGE_ITEMS).chain(self.latest.is_empty().then_some(&[][..]));
-        let used = blank.used.as_ref().map(|_| self.latest.iter().map(|usage| &usage.used).sum());
-        pages.map(|page| Heartbeat { used: used.clone(), containers: page.to_vec(), ..blank.clone() }).collect()
+        pages.map(|page| Heartbeat { containers: page.to_vec(), ..blank.clone() }).collect()
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Reports {
 
 struct InFlight {
     sent: Moment,
+    is_repeat: bool,
     report: Report,
 }
 
@@ -41,12 +42,16 @@ impl Reports {
         self.closed_at.is_some_and(|closed| closed <= generation) && self.unsent.is_empty() && self.in_flight.is_none()
     }
 
+    pub fn is_unanswered(&self) -> bool {
+        self.in_flight.as_ref().is_some_and(|flight| flight.is_repeat)
+    }
+
     /// The report to send now, if any. It is `blank` with the containers filled in.
     pub fn due(&mut self, blank: Report, containers: &Containers, supply: &Supply, now: Moment) -> Option<Report> {
-        if let Some(InFlight { sent, report }) = &mut self.in_flight {
+        if let Some(InFlight { sent, is_repeat, report }) = &mut self.in_flight {
             // The same number again, so that a confirmation counts however late it is.
             return (now.since(*sent) >= RESEND_AFTER).then(|| {
-                (*sent, report.generation) = (now, blank.generation);
+                (*sent, *is_repeat, report.generation) = (now, true, blank.generation);
                 report.clone()
             });
         }
@@ -64,7 +69,7 @@ impl Reports {
         self.number += 1;
         self.supplied = supply.as_ref().map(|supply| supply.serial).or(self.supplied);
         let report = Report { number: self.number, supply, containers, ..blank };
-        self.in_flight = Some(InFlight { sent: now, report: report.clone() });
+        self.in_flight = Some(InFlight { sent: now, is_repeat: false, report: report.clone() });
         Some(report)
     }
 

@@ -46,14 +46,19 @@ impl Home {
         Ok(Self::V2(v2::vacated(&path).unwrap_or(&path).into()))
     }
 
-    /// The memory in use in the enclosing group that has this limit, if one has.
-    pub(crate) fn use_under(&self, limit: Memory) -> Option<Memory> {
-        let (home, file, fields) = match self {
-            Self::V1(home) => (&home.memory, "memory.limit_in_bytes", ["total_rss", "total_shmem"]),
-            Self::V2(home) => (home, "memory.max", ["anon", "shmem"]),
+    /// The enclosing group that has this limit on memory, if one has.
+    pub(crate) fn limited_to(&self, limit: Memory) -> Option<&Path> {
+        let (home, file) = match self {
+            Self::V1(home) => (&home.memory, "memory.limit_in_bytes"),
+            Self::V2(home) => (home, "memory.max"),
         };
-        let group = home.ancestors().find(|group| files::number(group, file) == Some(limit.0))?;
-        Some(Memory(files::fields(group, "memory.stat", &fields)))
+        home.ancestors().find(|group| files::number(group, file) == Some(limit.0))
+    }
+
+    /// The memory in use in that group.
+    pub(crate) fn use_under(&self, limit: Memory) -> Option<Memory> {
+        let fields = if matches!(self, Self::V1(_)) { ["total_rss", "total_shmem"] } else { ["anon", "shmem"] };
+        Some(Memory(files::fields(self.limited_to(limit)?, "memory.stat", &fields)))
     }
 
     /// The tightest limits of this group and those around it.

@@ -6,9 +6,14 @@ mod tree;
 mod v1;
 mod v2;
 
-use std::{fs, os::fd::OwnedFd, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
+use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::{Pid, Signal, kill_process};
 use tracing::warn;
 
@@ -19,7 +24,7 @@ use crate::{
     sizing::Lowering,
 };
 
-/// The period of a CPU quota, in microseconds, and the smallest quota that the kernel takes.
+/// The kernel's default period of a CPU quota, in microseconds, and the smallest quota that the kernel takes.
 const PERIOD: u64 = 100_000;
 const SMALLEST_QUOTA: u64 = 1_000;
 /// The keeper waits while the kernel reclaims page cache for it, so it asks for no more than this at a time.
@@ -29,7 +34,7 @@ const RECLAIM_STEP: u64 = 256 << 20;
 pub(crate) trait Isolator {
     fn kind(&self) -> Isolation;
 
-    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault>;
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault>;
 
     /// The cgroups below which it works.
     fn tops(&self) -> Vec<PathBuf>;
@@ -41,16 +46,27 @@ pub(crate) trait Isolator {
         Ok(())
     }
 
-    /// Says whether that puts every other program first, which it does only among the groups at the top level.
+    /// Says whether every other program now goes first.
     fn set_idle(&self, _idle: bool) -> bool {
         false
     }
 }
 
-pub(crate) struct Limits {
-    pub cpu: Cpu,
-    pub cpu_cap: bool,
-    pub mem: Memory,
+/// `weights` are the least that the kernel takes, and that for the container's size. A kernel before 5.15 has no idle
+/// class for groups, and a group that is in it takes no weight.
+fn set_share(group: &Path, file: &str, weights: [u64; 2], class: Class) -> Result<(), Fault> {
+    match class {
+        Class::Opportunistic => files::write(group, "cpu.idle", 1).or_else(|_| files::write(group, file, weights[0])),
+        Class::Guaranteed => files::write(group, file, weights[1])
+            .or_else(|_| files::write(group, "cpu.idle", 0).and_then(|()| files::write(group, file, weights[1]))),
+    }
+}
+
+/// The idle class counts only among siblings, so it is the group at the top level that must be in it.
+fn set_idle(group: &Path, idle: bool, is_root: impl Fn(&Path) -> bool) -> bool {
+    _ = files::write(group, "cpu.idle", u8::from(idle));
+    let top_level = group.ancestors().find(|group| group.parent().is_some_and(&is_root));
+    top_level.is_some_and(|group| files::number(group, "cpu.idle") == Some(1))
 }
 
 fn quota(cpu: Cpu) -> u64 {
@@ -76,7 +92,11 @@ pub(crate) trait Group {
 
     fn sample(&self) -> Sample;
 
-    fn set_cpu(&self, _cpu: Cpu, _capped: bool) -> Result<(), Fault> {
+    fn set_share(&self, _cpu: Cpu, _class: Class) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn set_cap(&self, _cpu: Option<Cpu>) -> Result<(), Fault> {
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
 use procfs::process::Process;
 use rustix::process::{Pid, getpid, getsid, set_child_subreaper};
 
-use super::{Group, Isolator, Limits, Sample};
+use super::{Group, Isolator, Sample};
 use crate::{
     fault::{Doing, Fault},
     sizing::Lowering,
@@ -42,12 +42,12 @@ impl Isolator for Trees {
         Isolation::None
     }
 
-    fn create(&self, _: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+    fn create(&self, _: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
         Ok(Box::new(Tree {
             sessions: self.sessions.clone(),
             session: Cell::new(None),
             first: Cell::new(None),
-            limit: limits.mem.into(),
+            limit: limit.into(),
             over: Cell::new(0),
         }))
     }

@@ -7,17 +7,17 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
+use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::{
     event::{EventfdFlags, eventfd},
     process::Pid,
 };
 
 use super::{
-    Group, Isolator, Limits, RECLAIM_STEP, Sample,
+    Group, Isolator, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
     home::Controllers,
-    quota,
+    quota, set_idle, set_share,
 };
 use crate::{fault::Fault, sizing::Lowering};
 
@@ -67,10 +67,9 @@ impl Isolator for Top {
         Isolation::Cgroup1
     }
 
-    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
         let groups = Groups::create(&self.0.paths, &format!("container-{id}"))?;
-        groups.tighten(limits.mem.0)?;
-        groups.set_cpu(limits.cpu, limits.cpu_cap)?;
+        groups.tighten(limit.0)?;
         Ok(Box::new(groups))
     }
 
@@ -83,13 +82,12 @@ impl Isolator for Top {
     }
 
     fn set_quota(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
-        files::write(&self.0.paths.cpu, "cpu.cfs_quota_us", cpu.map_or("-1".into(), |cpu| quota(cpu).to_string()))
+        self.0.set_cap(cpu)
     }
 
     fn set_idle(&self, idle: bool) -> bool {
         // Only the root of a hierarchy has this file.
-        let is_top_level = self.0.paths.cpu.with_file_name("release_agent").exists();
-        files::write(&self.0.paths.cpu, "cpu.idle", u8::from(idle)).is_ok() && is_top_level
+        set_idle(&self.0.paths.cpu, idle, |group| group.join("release_agent").exists())
     }
 }
 
@@ -110,9 +108,12 @@ impl Group for Groups {
         }
     }
 
-    fn set_cpu(&self, cpu: Cpu, capped: bool) -> Result<(), Fault> {
-        files::write(&self.paths.cpu, "cpu.shares", (cpu.0 * 1024 / 1000).clamp(2, 262_144))?;
-        if capped { files::write(&self.paths.cpu, "cpu.cfs_quota_us", quota(cpu)) } else { Ok(()) }
+    fn set_share(&self, cpu: Cpu, class: Class) -> Result<(), Fault> {
+        set_share(&self.paths.cpu, "cpu.shares", [2, (cpu.0 * 1024 / 1000).clamp(2, 262_144)], class)
+    }
+
+    fn set_cap(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
+        files::write(&self.paths.cpu, "cpu.cfs_quota_us", cpu.map_or("-1".into(), |cpu| quota(cpu).to_string()))
     }
 
     fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {

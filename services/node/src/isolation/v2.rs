@@ -6,13 +6,13 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Cpu, Memory, Reason, node::Isolation};
+use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Group, Isolator, Limits, PERIOD, RECLAIM_STEP, Sample,
+    Group, Isolator, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
-    quota,
+    quota, set_idle, set_share,
 };
 use crate::{
     fault::{Doing, Fault},
@@ -63,12 +63,11 @@ impl Isolator for Top {
         Isolation::Cgroup2
     }
 
-    fn create(&self, id: ContainerId, limits: &Limits) -> Result<Box<dyn Group>, Fault> {
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
         let group = Cgroup::create(self.0.0.join(format!("container-{id}")))?;
-        group.raise_limit(limits.mem)?;
+        group.raise_limit(limit)?;
         files::write_if_present(&group.0, "memory.swap.max", 0)?;
         files::write(&group.0, "memory.oom.group", 1)?;
-        group.set_cpu(limits.cpu, limits.cpu_cap)?;
         Ok(Box::new(group))
     }
 
@@ -81,11 +80,11 @@ impl Isolator for Top {
     }
 
     fn set_quota(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
-        files::write(&self.0.0, "cpu.max", cpu.map_or("max".into(), |cpu| quota(cpu).to_string()))
+        self.0.set_cap(cpu)
     }
 
     fn set_idle(&self, idle: bool) -> bool {
-        files::write(&self.0.0, "cpu.idle", u8::from(idle)).is_ok() && self.0.0.parent().is_some_and(is_root)
+        set_idle(&self.0.0, idle, is_root)
     }
 }
 
@@ -105,9 +104,12 @@ impl Group for Cgroup {
         }
     }
 
-    fn set_cpu(&self, cpu: Cpu, capped: bool) -> Result<(), Fault> {
-        files::write(&self.0, "cpu.weight", (cpu.0 / 10).clamp(1, 10_000))?;
-        if capped { files::write(&self.0, "cpu.max", format!("{} {PERIOD}", quota(cpu))) } else { Ok(()) }
+    fn set_share(&self, cpu: Cpu, class: Class) -> Result<(), Fault> {
+        set_share(&self.0, "cpu.weight", [1, (cpu.0 / 10).clamp(1, 10_000)], class)
+    }
+
+    fn set_cap(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
+        files::write(&self.0, "cpu.max", cpu.map_or("max".into(), |cpu| quota(cpu).to_string()))
     }
 
     fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {

@@ -2,13 +2,13 @@
 
 use std::{cell::Cell, fs, path::Path};
 
-use neap_messages::{Cpu, Launch, Memory, Resources, codec::Format};
+use neap_messages::{Class, Cpu, Launch, Memory, Resources, codec::Format};
 use nix::{sys::signal, unistd};
 use procfs::process::Process;
 use rustix::process::Pid;
 use tracing::warn;
 
-use super::{Keeper, container::Controls};
+use super::{Keeper, controls::Controls, restraint::Share};
 use crate::{
     fault::{Doing, Fault},
     isolation::Group,
@@ -24,15 +24,36 @@ pub struct Processes<'a> {
     pub may_be_paused: Cell<bool>,
 }
 
+impl Processes<'_> {
+    /// Brings its cap up to date. On cgroup v1, the quota of all containers together must at no moment be below it.
+    pub fn cap(&self) {
+        let share = self.controls.share.get();
+        let is_rationed = share.class == Class::Opportunistic && !self.controls.is_stopping();
+        let ration = self.keeper.reins.borrow().ration(share.size).filter(|_| is_rationed);
+        let cap = self.launch.cpu_cap.then_some(share.size).into_iter().chain(ration).min();
+        if cap != share.cap {
+            self.hold(Share { cap: cap.max(share.cap), ..share });
+            _ = self.group.set_cap(cap).inspect_err(|fault| warn!("{fault}"));
+            self.hold(Share { cap, ..share });
+        }
+    }
+
+    fn hold(&self, share: Share) {
+        self.controls.share.set(share);
+        self.keeper.rein_in();
+    }
+}
+
 impl Body for Processes<'_> {
-    /// On cgroup v1, the quota of all containers together must at no moment be below that of one.
-    fn set_cpu(&self, cpu: Cpu) {
-        let (before, capped) = self.controls.cpu.get();
-        self.controls.cpu.set((cpu.max(before), capped));
-        self.keeper.rein_in();
-        _ = self.group.set_cpu(cpu, capped).inspect_err(|fault| warn!("{fault}"));
-        self.controls.cpu.set((cpu, capped));
-        self.keeper.rein_in();
+    fn set_share(&self, size: Cpu, class: Class) {
+        let before = self.controls.share.get();
+        _ = self.group.set_share(size, class).inspect_err(|fault| warn!("{fault}"));
+        self.hold(Share { size, class, ..before });
+        self.cap();
+        if class != before.class {
+            self.group.members().into_iter().for_each(|pid| self.keeper.standing(class).confer(pid));
+            self.keeper.alert.notify_one();
+        }
     }
 
     fn raise_limit(&self, limit: Memory) -> bool {

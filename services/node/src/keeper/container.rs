@@ -1,21 +1,24 @@
 //! One container's life, from its group's creation to its removal.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::Cell,
     convert::Infallible,
     fs,
     future::pending,
     io::PipeReader,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     path::Path,
+    rc::Rc,
     time::Duration,
 };
 
 use neap_bus::{now, wall};
 use neap_messages::{
-    Attempt, Cpu, Exit, Reason, Start, codec, limits,
+    Exit, Reason, Start,
+    capacity::Yielding,
+    codec, limits,
     logs::Streams,
-    node::{Grant, Status, Usage},
+    node::{Status, Usage},
     shorten,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -23,24 +26,23 @@ use tokio::{
     io::{AsyncReadExt, unix::AsyncFd},
     net::unix::pipe,
     select,
-    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
 use super::{
     Keeper,
     body::{Processes, write_size},
+    controls::Controls,
     meter::Meter,
-    output::{Capture, Reader},
+    output::Capture,
     reaper::Remains,
     spawn::{Failure, Forked},
 };
 use crate::{
     fault::{Doing, Fault},
-    isolation::{Group, Limits},
+    isolation::Group,
     logs::LogWriter,
     protocol::Order,
-    sizing::Sizer,
 };
 
 /// The time that the kernel gets to act after an out-of-memory alarm, and the wait for the first sample.
@@ -49,60 +51,17 @@ const MOMENT: Duration = Duration::from_millis(20);
 /// How long a task's other processes may outlast its first. The tail of a pipeline, as in `tee >(gzip)`, needs that.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The keeper's hold on a container that has not ended.
-pub struct Controls {
-    pub attempt: Attempt,
-    /// Its size in CPU, and whether it is capped at that.
-    pub cpu: Cell<(Cpu, bool)>,
-    pub sizer: RefCell<Sizer>,
-    /// Wakes the loop that samples it.
-    nudge: Notify,
-    pub reader: watch::Sender<Reader>,
-    pub usage: RefCell<Option<Usage>>,
-    stop: watch::Sender<Option<Reason>>,
-    /// What the reason for stopping it leaves out.
-    note: Cell<Option<String>>,
-}
-
-impl Controls {
-    pub fn new(order: &Order, sizer: Sizer) -> Self {
-        Self {
-            attempt: order.attempt,
-            cpu: (order.grant.size.cpu, order.launch.cpu_cap).into(),
-            sizer: sizer.into(),
-            nudge: Notify::new(),
-            reader: watch::Sender::new(Reader::new()),
-            usage: RefCell::default(),
-            stop: watch::Sender::new(None),
-            note: Cell::default(),
-        }
-    }
-
-    /// SIGTERM now, and SIGKILL after the stop timeout. The first reason stands.
-    pub fn stop(&self, reason: Reason, note: Option<&str>) {
-        if self.stop.borrow().is_none() {
-            self.stop.send_replace(Some(reason));
-            self.note.set(note.map(Into::into));
-            self.sizer.borrow_mut().part();
-            self.nudge.notify_one();
-        }
-    }
-
-    pub fn resize(&self, grant: Grant) {
-        self.sizer.borrow_mut().retarget(grant);
-        self.nudge.notify_one();
-    }
-}
-
 /// Returns once nothing of the container is left.
 pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status {
     let size_file = keeper.settings.dir.size_file(order.id);
     let life = async {
         write_size(&size_file, &order.grant.size)?;
-        let limits =
-            Limits { cpu: order.grant.size.cpu, cpu_cap: order.launch.cpu_cap, mem: controls.sizer.borrow().limit() };
-        let group = keeper.isolator.create(order.id, &limits)?;
-        let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.reins.borrow().yielding)?;
+        let group: Rc<dyn Group> = keeper.isolator.create(order.id, controls.sizer.borrow().limit())?.into();
+        _ = controls.group.set(Rc::downgrade(&group));
+        let (share, yields) = (controls.share.get(), keeper.reins.borrow().yielding != Yielding::Off);
+        group.set_share(share.size, share.class)?;
+        share.cap.map_or(Ok(()), |cap| group.set_cap(Some(cap)))?;
+        let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.standing(share.class), yields)?;
         Life { keeper, order, controls, group: &*group, size_file: &size_file, first: Some(forked.pid).into() }
             .live(forked)
             .await
@@ -205,7 +164,8 @@ impl Life<'_> {
             Some(_) => self.controls.note.take(),
             None => outstayed.then(|| "processes that it left running were killed".into()),
         };
-        Exit { code, signal, note, peak: Some(meter.conclude(&remains, self.group.high_water())), ..exit }
+        let peak = Some(meter.conclude(&remains, self.group.high_water()));
+        Exit { code, signal, note, peak, cpu_time: meter.cpu_time().max(remains.cpu_time).into(), ..exit }
     }
 
     async fn stop_when_told(&self) -> Infallible {
@@ -244,6 +204,7 @@ impl Life<'_> {
                 self.signal(Signal::KILL);
             }
             let wanted = controls.sizer.borrow_mut().step(&meter.used, &body, &mut keeper.crowd.borrow_mut(), now());
+            body.cap();
             keeper.sized(*id, controls.sizer.borrow().applied());
             let pace = wanted.map_or(group.pace(), |wanted| wanted.max(keeper.shortest_pace()).min(group.pace()));
             select! {

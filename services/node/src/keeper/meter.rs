@@ -34,6 +34,11 @@ impl Meter {
         self.peak = self.peak.join(&self.used);
     }
 
+    /// As of the last sample.
+    pub fn cpu_time(&self) -> Duration {
+        self.last.1
+    }
+
     /// Samples miss a short spike. The kernel's figures do not, but each counts too much: one includes shared libraries
     /// and the other page cache. The smaller is the better guess.
     pub fn conclude(&self, remains: &Remains, high_water: Option<Memory>) -> Resources {

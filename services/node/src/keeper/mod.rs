@@ -5,6 +5,7 @@
 
 mod body;
 mod container;
+mod controls;
 mod meter;
 mod orphans;
 mod output;
@@ -12,6 +13,8 @@ mod reaper;
 mod records;
 mod restraint;
 mod spawn;
+mod standing;
+mod watch;
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,19 +23,24 @@ use std::{
     time::Duration,
 };
 
-use neap_messages::{ContainerId, Reason, node::Status, resize::Applied};
+use neap_messages::{
+    Class, ContainerId, Reason,
+    capacity::Yielding,
+    node::{Isolation, Status},
+    resize::Applied,
+};
 use tokio::{
     net::UnixStream,
     select,
     signal::unix::{SignalKind, signal},
-    sync::mpsc::UnboundedSender,
+    sync::{Notify, mpsc::UnboundedSender},
     task::{JoinHandle, LocalSet, spawn_local},
     time::{sleep, timeout},
 };
 use tracing::info;
 
 pub use self::orphans::clear_up;
-use self::{container::Controls, reaper::Reaper, restraint::Reins, spawn::Spawner};
+use self::{controls::Controls, reaper::Reaper, restraint::Reins, spawn::Spawner, standing::Standing};
 use crate::{
     Settings, dir,
     fault::{Doing, Fault},
@@ -60,6 +68,8 @@ struct Keeper {
     /// Those of them that have not ended.
     live: RefCell<BTreeMap<ContainerId, Rc<Controls>>>,
     agent: RefCell<Option<UnboundedSender<FromKeeper>>>,
+    /// Has the guard look at once.
+    alert: Notify,
     closing: Cell<bool>,
 }
 
@@ -79,6 +89,7 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
             crowd: RefCell::default(),
             live: RefCell::default(),
             agent: RefCell::default(),
+            alert: Notify::new(),
             closing: false.into(),
             settings,
         };
@@ -92,6 +103,7 @@ impl Keeper {
         let mut interrupt = signal(SignalKind::interrupt()).doing("handle signals")?;
         let listener = dir::listen(&self.settings.dir.keeper_socket())?;
         info!("keeping containers with isolation {}", self.isolator.kind());
+        spawn_local(self.clone().watch());
         let mut conversation: Option<JoinHandle<()>> = None;
         loop {
             select! {
@@ -137,6 +149,7 @@ impl Keeper {
         while let Some(message) = incoming.next().await {
             self.obey(message);
         }
+        self.crowd.borrow_mut().restraint.is_cut_off = true;
         self.agent.take();
     }
 
@@ -159,11 +172,12 @@ impl Keeper {
             ToKeeper::Measure { machine } => {
                 let containers =
                     self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();
-                let machine = machine.then(|| self.gauge.borrow_mut().read(self.isolator.sample())).flatten();
+                let machine = machine.then(|| self.read()).flatten();
                 self.tell(FromKeeper::Measured { containers, machine, yielding: self.reins.borrow().yielding });
             }
             ToKeeper::Restrain(restraint) => {
-                self.crowd.borrow_mut().restraint = restraint;
+                self.crowd.borrow_mut().restraint = restraint.clone();
+                self.alert.notify_one();
                 self.reins.borrow_mut().set(restraint, &*self.isolator);
                 self.rein_in();
             }
@@ -193,6 +207,9 @@ impl Keeper {
         self.kept.borrow_mut().insert(id, Kept::new(&order));
         self.live.borrow_mut().insert(id, controls.clone());
         self.rein_in();
+        if order.grant.class == Class::Opportunistic {
+            self.alert.notify_one();
+        }
         let keeper = self.clone();
         spawn_local(async move {
             let ended = container::run(&keeper, &order, &controls).await;
@@ -203,7 +220,14 @@ impl Keeper {
     }
 
     fn rein_in(&self) {
-        self.reins.borrow_mut().apply(self.live.borrow().values().map(|controls| controls.cpu.get()), &*self.isolator);
+        self.reins
+            .borrow_mut()
+            .apply(self.live.borrow().values().map(|controls| controls.share.get()), &*self.isolator);
+    }
+
+    fn standing(&self, class: Class) -> Standing {
+        let idle = class == Class::Opportunistic || self.reins.borrow().yielding == Yielding::IdleTasks;
+        Standing { class, idle: (self.isolator.kind() == Isolation::None).then_some(idle) }
     }
 
     fn shortest_pace(&self) -> Duration {

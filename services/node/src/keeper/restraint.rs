@@ -1,15 +1,26 @@
 //! Limits on all the containers together: their CPU quota, and giving way to the machine's other programs.
 
-use neap_messages::{Cpu, capacity::Yielding, node::Isolation};
+use neap_messages::{Class, Cpu, capacity::Yielding, node::Isolation};
 use tracing::warn;
 
 use crate::{isolation::Isolator, protocol::Restraint};
+
+/// What one container has of the CPU.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub size: Cpu,
+    pub class: Class,
+    pub cap: Option<Cpu>,
+}
 
 #[derive(Default)]
 pub struct Reins {
     wanted: Restraint,
     pub yielding: Yielding,
     quota: Option<Cpu>,
+    written: Option<Cpu>,
+    /// The part of the quota that guaranteed containers leave, and the sizes of the others together.
+    rations: Option<(Cpu, Cpu)>,
 }
 
 impl Reins {
@@ -26,19 +37,40 @@ impl Reins {
         self.wanted = wanted;
     }
 
-    /// `sizes` has each container's CPU, and whether it is capped at that.
-    pub fn apply(&mut self, sizes: impl Iterator<Item = (Cpu, bool)> + Clone, isolator: &dyn Isolator) {
-        let allocated = || Cpu(sizes.clone().map(|(cpu, _)| cpu.0).sum());
-        let promised = self.wanted.capacity.map(|capacity| capacity.max(allocated()));
-        let left = self.wanted.left.filter(|_| self.yielding == Yielding::Quota);
+    pub fn apply(&mut self, shares: impl Iterator<Item = Share> + Clone, isolator: &dyn Isolator) {
+        let Restraint { physical, capacity, cpu_left, .. } = &self.wanted;
+        let guaranteed = shares.clone().filter(|share| share.class == Class::Guaranteed);
+        let allocated = || Cpu(guaranteed.map(|share| share.size.0).sum());
+        let promised = (capacity.cpu < physical.cpu).then(|| capacity.cpu.max(allocated()));
+        let left = Some(*cpu_left).filter(|left| *left < physical.cpu && self.yielding == Yielding::Quota);
         // cgroup v1 refuses a quota below that of any group inside.
-        let largest_cap = || sizes.clone().filter(|(_, capped)| *capped).map(|(cpu, _)| cpu).max().unwrap_or_default();
-        let quota = promised.into_iter().chain(left).min().map(|quota| quota.max(largest_cap()));
-        if quota != self.quota {
-            self.quota = quota;
-            if let Err(fault) = isolator.set_quota(quota).or_else(|_| isolator.set_quota(None)) {
+        let largest_cap = || shares.filter_map(|share| share.cap).max().unwrap_or_default();
+        let quota = promised.into_iter().chain(left).min();
+        let lenient = quota.map(|quota| quota.max(largest_cap()));
+        if lenient != self.written {
+            self.written = lenient;
+            if let Err(fault) = isolator.set_quota(lenient).or_else(|_| isolator.set_quota(None)) {
                 warn!("{fault}");
             }
         }
+        self.quota = quota;
+    }
+
+    /// A quota that is spent stops every container, whatever its class. So the opportunistic ones get only what the
+    /// others leave of it. `uses` has each container's measured CPU.
+    pub fn share_out(&mut self, uses: impl Iterator<Item = (Share, Cpu)>) {
+        let (mut needed, mut sizes) = (0, 0);
+        for (share, used) in uses {
+            match share.class {
+                Class::Guaranteed => needed += used.0 * 5 / 4,
+                Class::Opportunistic => sizes += share.size.0,
+            }
+        }
+        self.rations = self.quota.map(|quota| (Cpu(quota.0.saturating_sub(needed.next_multiple_of(50))), Cpu(sizes)));
+    }
+
+    /// The cap for an opportunistic container of `size`.
+    pub fn ration(&self, size: Cpu) -> Option<Cpu> {
+        self.rations.map(|(spare, sizes)| Cpu(spare.0 * size.0 / sizes.max(size).0.max(1)))
     }
 }

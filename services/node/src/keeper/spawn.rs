@@ -12,12 +12,15 @@ use std::{
     process::Command,
 };
 
-use neap_messages::{Attempt, NodeName, capacity::Yielding, codec, logs::Streams};
+use neap_messages::{Attempt, Class, NodeName, codec, logs::Streams};
 use nix::unistd::{Uid, User};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit, setsid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getpid, getrlimit, set_parent_process_death_signal, setrlimit, setsid,
+};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 use serde::{Deserialize, Serialize};
 
+use super::standing::Standing;
 use crate::{
     Settings,
     fault::{Doing, Fault},
@@ -67,7 +70,8 @@ impl Spawner {
         order: &Order,
         size_file: &Path,
         group: &dyn Group,
-        yielding: Yielding,
+        standing: Standing,
+        yields: bool,
     ) -> Result<Forked, Fault> {
         let pipe = || io::pipe().doing("create a pipe");
         let ((verdict, mut report), (stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?, pipe()?);
@@ -84,7 +88,7 @@ impl Spawner {
             return Ok(Forked { pid, verdict, output: Streams { stdout, stderr } });
         }
         let failure = match self.prepare(order, size_file, Streams { stdout: to_stdout, stderr: to_stderr }) {
-            Ok(mut command) => match self.confine(group, yielding) {
+            Ok(mut command) => match self.confine(group, standing, yields) {
                 Ok(()) => cannot_run(&order.launch.command[0], &command.exec()),
                 Err(fault) => Failure::Node(fault.to_string()),
             },
@@ -129,15 +133,12 @@ impl Spawner {
     }
 
     /// Runs in the child, last, since from here on it may get no CPU for a long time.
-    fn confine(&self, group: &dyn Group, yielding: Yielding) -> Result<(), Fault> {
-        if yielding != Yielding::Off {
+    fn confine(&self, group: &dyn Group, standing: Standing, yields: bool) -> Result<(), Fault> {
+        if yields || standing.class == Class::Opportunistic {
             // SAFETY: it takes only numbers. A disk whose scheduler knows no priorities ignores them.
             unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) };
         }
-        if yielding == Yielding::IdleTasks {
-            // SAFETY: the pointer is to a value that outlives the call.
-            unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
-        }
+        standing.confer(getpid());
         group.enter()?;
         setrlimit(Resource::Nofile, self.open_files).doing("restore the limit on open files")
     }

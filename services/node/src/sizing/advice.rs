@@ -1,6 +1,6 @@
 //! What size an elastic container's use calls for: more ahead of a rise, and less once use has stayed low.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use neap_messages::{
     Cpu, Memory, Moment, Resources,
@@ -9,7 +9,7 @@ use neap_messages::{
 };
 
 use super::Crowd;
-use crate::protocol::Order;
+use crate::{peak::Peak, protocol::Order};
 
 /// An increase is asked for this long before the container would reach its size.
 const LEAD: Duration = Duration::from_millis(100);
@@ -100,25 +100,5 @@ impl Adviser {
             () => range.mem().clamp(soon.plus_share(6, Memory::mib(16))),
         };
         size.join(&Resources::new(cpu, mem))
-    }
-}
-
-/// The highest of the recent samples. It keeps only those that no later one has reached.
-#[derive(Default)]
-struct Peak(VecDeque<(Moment, u64)>);
-
-impl Peak {
-    fn add(&mut self, sample: u64, now: Moment, span: Duration) {
-        while self.0.back().is_some_and(|(_, earlier)| *earlier <= sample) {
-            self.0.pop_back();
-        }
-        self.0.push_back((now, sample));
-        while self.0.front().is_some_and(|(time, _)| now.since(*time) > span) {
-            self.0.pop_front();
-        }
-    }
-
-    fn highest(&self) -> u64 {
-        self.0.front().map_or(0, |(_, sample)| *sample)
     }
 }

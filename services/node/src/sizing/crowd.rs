@@ -1,6 +1,6 @@
 //! What one container's [`Sizer`] must know of its node and of the others.
 
-use neap_messages::{Memory, node::Grant};
+use neap_messages::{Class, Memory, node::Grant};
 
 use super::Sizer;
 use crate::protocol::Restraint;
@@ -8,24 +8,33 @@ use crate::protocol::Restraint;
 #[derive(Default)]
 pub struct Crowd {
     pub restraint: Restraint,
-    /// For each container, its size or its use, whichever is more.
+    /// Memory is in use up to the line at which no more opportunistic work is admitted.
+    pub is_short: bool,
+    /// For each guaranteed container, its size or its use, whichever is more.
     taken: u64,
     paused: usize,
 }
 
 impl Crowd {
     pub(super) fn add(&mut self, sizer: &Sizer) {
-        self.taken += sizer.footprint().0;
-        self.paused += usize::from(sizer.applied.pause.is_some());
+        if sizer.applied.class == Class::Guaranteed {
+            self.taken += sizer.footprint().0;
+            self.paused += usize::from(sizer.applied.pause.is_some());
+        }
     }
 
     pub(super) fn remove(&mut self, sizer: &Sizer) {
-        self.taken -= sizer.footprint().0;
-        self.paused -= usize::from(sizer.applied.pause.is_some());
+        if sizer.applied.class == Class::Guaranteed {
+            self.taken -= sizer.footprint().0;
+            self.paused -= usize::from(sizer.applied.pause.is_some());
+        }
     }
 
-    pub(super) fn has_room_for(&self, memory: Memory) -> bool {
-        self.taken + memory.0 <= self.restraint.mem_capacity.0
+    pub(super) fn has_room_for(&self, memory: Memory, class: Class) -> bool {
+        match class {
+            Class::Guaranteed => self.taken + memory.0 <= self.restraint.capacity.mem.0,
+            Class::Opportunistic => !self.is_short,
+        }
     }
 
     pub(super) fn has_paused(&self) -> bool {

@@ -8,7 +8,7 @@ mod crowd;
 use std::time::Duration;
 
 use neap_messages::{
-    Cpu, Memory, Moment, Now, Reason, Resources, Timestamp,
+    Class, Cpu, Memory, Moment, Now, Reason, Resources, Timestamp,
     node::{Grant, Status},
     resize::{Applied, Pause},
 };
@@ -22,7 +22,7 @@ use crate::protocol::Order;
 const QUICK: Duration = Duration::from_millis(10);
 const CALM: Duration = Duration::from_millis(50);
 const CRAMPED: Duration = Duration::from_millis(100);
-/// How long a container may run past its size on room that nobody else has been given.
+/// How long a container may run past its size on room that nobody else has been given, while grants can come.
 const UNBOOKED: Duration = Duration::from_secs(1);
 /// How long one try at lowering a limit may go on.
 const LOWERING: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(20);
 
 /// A running container.
 pub trait Body {
-    fn set_cpu(&self, cpu: Cpu);
+    fn set_share(&self, cpu: Cpu, class: Class);
 
     /// Says whether the kernel took it.
     fn raise_limit(&self, limit: Memory) -> bool;
@@ -74,10 +74,10 @@ pub struct Sizer {
 
 impl Sizer {
     pub fn new(order: &Order, crowd: &mut Crowd, now: Moment) -> Self {
-        let Grant { version, size, .. } = &order.grant;
+        let Grant { version, size, class, .. } = &order.grant;
         let sizer = Self {
             target: order.grant.clone(),
-            applied: Applied::new(*version, size.clone()),
+            applied: Applied::new(*version, size.clone(), *class),
             limit: crowd.ceiling(&order.grant),
             announced: size.clone(),
             adviser: Adviser::new(order, now),
@@ -151,6 +151,8 @@ impl Sizer {
         if let Status::Ended { exit, .. } = status {
             exit.needs = match exit.reason {
                 Reason::Preempted => self.outgrown,
+                Reason::Evicted if self.applied.class == Class::Opportunistic => Some(self.used)
+                    .filter(|used| *used > self.target.range.least.mem && self.target.range.max_mem.is_some()),
                 Reason::Evicted => (self.used > self.applied.size.mem).then_some(self.used),
                 Reason::Oom => (self.limit < self.target.range.mem().top()).then_some(self.limit),
                 _ => None,
@@ -163,8 +165,9 @@ impl Sizer {
         if ceiling > self.limit && !body.raise_limit(ceiling) {
             return false;
         }
-        if self.target.size.cpu > self.applied.size.cpu {
-            body.set_cpu(self.target.size.cpu);
+        if self.target.size.cpu > self.applied.size.cpu || self.target.class != self.applied.class {
+            self.applied.class = self.target.class;
+            body.set_share(self.target.size.cpu, self.applied.class);
         }
         if self.target.size.mem > self.applied.size.mem {
             self.over_since = None;
@@ -177,7 +180,7 @@ impl Sizer {
     fn shrink(&mut self, body: &impl Body, crowd: &Crowd, now: Moment) {
         let Grant { size, range, .. } = &self.target;
         if size.cpu < self.applied.size.cpu {
-            body.set_cpu(size.cpu);
+            body.set_share(size.cpu, self.applied.class);
             self.applied.size.cpu = size.cpu;
         }
         // A node that offers less does not lower the limit. Only the container's owner does.
@@ -209,9 +212,12 @@ impl Sizer {
             let has_moved = self.used.0.abs_diff(pause.used.0) >= Memory::mib(1).0 || pause.used <= allowed;
             return Some(Pause { used: if has_moved { self.used } else { pause.used }, ..pause });
         }
+        self.over_since.take_if(|_| crowd.restraint.is_cut_off);
         let is_overdue = now.mono.since(*self.over_since.get_or_insert(now.mono)) >= UNBOOKED;
-        (is_overdue || !crowd.has_room_for(self.used)).then(|| {
-            let length = now.mono.since(self.began).clamp(SHORTEST_PAUSE, Pause::LONGEST);
+        (is_overdue || !crowd.has_room_for(self.used, self.applied.class)).then(|| {
+            // No neighbour's end will help one that needs more than the whole node.
+            let longest = if self.used < crowd.restraint.mem_offered { Pause::LONGEST } else { SHORTEST_PAUSE };
+            let length = now.mono.since(self.began).clamp(SHORTEST_PAUSE, longest);
             Pause { used: self.used, deadline: now.wall.0.checked_add(length).map_or(now.wall, Timestamp) }
         })
     }

@@ -1,8 +1,10 @@
 //! Briefing a job's master, and carrying out its orders.
 
-use neap_ledger::{Job, Record};
+use std::collections::BTreeSet;
+
+use neap_ledger::{Job, Ledger, Record};
 use neap_messages::{
-    Ask, AskId, Code, JobId, PeerName, Refusal, TaskIndex, codec,
+    Ask, AskId, Code, JobId, Millis, Moment, PeerName, Refusal, TaskIndex, codec,
     inbox::check_size,
     limits,
     master::{Brief, Order, Orders, Refused, Setback, Tenure},
@@ -74,12 +76,32 @@ impl Leader {
                 return Err(Code::Invalid.because(format!("job {id} cannot be sealed while tasks have no ask")));
             }
             Order::Seal => (!job.sealed).then_some(Record::Sealed { job: id }),
-            Order::Retry { index, attempt } => awaits(index, attempt).then_some(Record::Retried { job: id, index }),
+            Order::Retry { index, attempt, after } if awaits(index, attempt) => {
+                self.alarms.extend((after > Millis(0)).then_some((self.now.mono + after.duration(), id, index)));
+                Some(Record::Retried { job: id, index, after })
+            }
+            Order::Retry { .. } => None,
             Order::GiveUp { index, attempt } => awaits(index, attempt).then_some(Record::GaveUp { job: id, index }),
         };
         record.into_iter().for_each(|record| self.write(record));
         Ok(())
     }
+
+    pub(super) fn wake_rested(&mut self) {
+        for _ in 0..limits::PAGE_ITEMS {
+            let due = self.alarms.first().filter(|(time, ..)| *time <= self.now.mono && !self.resigned);
+            let Some(&(_, job, index)) = due else { return };
+            self.alarms.pop_first();
+            if self.ledger().jobs().get(&job).is_some_and(|job| job.resting.contains_key(&index)) {
+                self.write(Record::Rested { job, index });
+            }
+        }
+    }
+}
+
+pub(super) fn alarms(ledger: &Ledger, now: Moment) -> BTreeSet<(Moment, JobId, TaskIndex)> {
+    let resting = ledger.jobs().values().flat_map(|job| job.resting.iter().map(move |rest| (job.id, rest)));
+    resting.map(|(job, (index, rest))| (now + rest.duration(), job, *index)).collect()
 }
 
 fn new_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {

@@ -17,9 +17,9 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{Draft, Ledger, Record, Replica};
+use neap_ledger::{Draft, Ledger, Loads, Record, Replica};
 use neap_messages::{
-    JobId, Moment, NodeName, Now, PeerName, Revision, Token,
+    JobId, Moment, NodeName, Now, PeerName, Revision, TaskIndex, Token,
     inbox::{Envelope, ToScheduler},
     limits,
 };
@@ -54,6 +54,9 @@ pub struct Leader {
     /// Since when the journal has answered without a break. Silence from a node counts only from then.
     connected_since: Moment,
     links: BTreeMap<NodeName, Link>,
+    loads: Loads,
+    /// When each task that rests before a retry is woken. A new leader times each rest from its start.
+    alarms: BTreeSet<(Moment, JobId, TaskIndex)>,
     /// Those to be sent their state with the next batch, whether or not it changes.
     due_nodes: BTreeSet<NodeName>,
     due_jobs: BTreeSet<JobId>,
@@ -72,6 +75,8 @@ impl Leader {
             settings,
             instance,
             links: links.collect(),
+            loads: Loads::default(),
+            alarms: masters::alarms(replica.ledger(), now.mono),
             replica,
             now,
             draft: None,
@@ -95,7 +100,9 @@ impl Leader {
     /// Runs one handler, then moves the journal on.
     pub fn step(&mut self, now: Now, act: impl FnOnce(&mut Self)) -> Vec<Effect> {
         self.now = now;
+        self.loads.expire(now.mono);
         act(self);
+        self.wake_rested();
         // Checked at every input, not only at ticks, which a full mailbox would delay.
         if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_pulse) >= PULSE {
             self.pulse();
@@ -133,7 +140,7 @@ impl Leader {
             ToScheduler::Order(orders) => self.obey(from.name, orders),
             ToScheduler::Register(register) => self.register(from.name.into(), register),
             ToScheduler::Report(report) => self.report(&from.name.into(), report),
-            ToScheduler::Heartbeat(heartbeat) => _ = self.hear(&from.name.into(), heartbeat.session),
+            ToScheduler::Heartbeat(heartbeat) => self.heartbeat(&from.name.into(), &heartbeat),
         }
     }
 

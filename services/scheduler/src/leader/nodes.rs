@@ -6,7 +6,8 @@ use neap_ledger::{Container, Ledger, Node, Record};
 use neap_messages::{
     Code, Generation, Moment, NodeName, Refusal, codec, limits,
     node::{
-        Assignment, Assignments, Confirm, Directions, Group, NodeState, Register, Rejoin, Report, Session, Welcome,
+        Assignment, Assignments, Confirm, Directions, Group, Heartbeat, NodeState, Register, Rejoin, Report, Session,
+        Welcome,
     },
     shorten,
 };
@@ -94,6 +95,12 @@ impl Leader {
         let link = self.links.get_mut(name)?;
         link.heard = self.now.mono;
         Some(link)
+    }
+
+    pub(super) fn heartbeat(&mut self, name: &NodeName, heartbeat: &Heartbeat) {
+        if self.hear(name, heartbeat.session).is_some() {
+            self.loads.hear(self.replica.ledger(), name, heartbeat, self.now.mono);
+        }
     }
 
     pub(super) fn report(&mut self, name: &NodeName, report: Report) {
@@ -200,7 +207,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
 }
 
 fn assignment(container: &Container, priority: i32) -> Assignment {
-    let Container { id, attempt, generation, class, stop, .. } = *container;
+    let Container { id, attempt, generation, stop, .. } = *container;
     let (grant, started) = (container.sizes.grant(), container.start.is_some());
-    Assignment { id, attempt, generation, class, priority, grant, started, stop }
+    Assignment { id, attempt, generation, priority, grant, started, stop }
 }

@@ -3,7 +3,7 @@
 use neap_ledger::Record;
 use neap_messages::{
     PeerName, limits,
-    planner::{Answer, Place, Proposal, Proposals, Rejected, Rejection, Reservation},
+    planner::{Answer, Grow, Place, Proposal, Proposals, Rejected, Rejection, Reservation},
 };
 
 use super::Leader;
@@ -25,13 +25,14 @@ impl Leader {
     fn check(&self, proposal: Proposal) -> Result<Record, Rejection> {
         let ledger = self.ledger();
         match proposal {
-            Proposal::Place(place) => ledger.check_place(&place).map(|()| {
-                let Place { job, ask, index, node, .. } = place;
-                Record::Placed { job, ask, index, node }
+            Proposal::Place(place) => ledger.check_place(&place, &self.loads).map(|()| {
+                let Place { job, ask, index, node, class, .. } = place;
+                Record::Placed { job, ask, index, node, class }
             }),
-            Proposal::Grow(grow) => {
-                ledger.check_grow(&grow).map(|()| Record::Grown { container: grow.container, size: grow.size })
-            }
+            Proposal::Grow(grow) => ledger.check_grow(&grow, &self.loads).map(|()| {
+                let Grow { container, size, class, .. } = grow;
+                Record::Grown { container, size, class }
+            }),
             Proposal::Reserve(reservation) => {
                 ledger.check_reserve(&reservation).map(|()| Record::Reserved(reservation))
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use neap_ledger::{Node, Record};
 use neap_messages::{
-    ContainerId, Exit, Moment, NodeName, PeerName, Reason, Resources, Start, Timestamp,
+    Class, ContainerId, Exit, Moment, NodeName, PeerName, Reason, Resources, Start, Timestamp,
     capacity::Supply,
     limits,
     master::Warning,
@@ -57,7 +57,10 @@ impl Leader {
                 self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });
             }
             Status::Declined => {
-                let had_cause = container.stop.is_some() || has_cause_to_decline(&self.ledger().nodes()[node]);
+                // Use may have risen since the node last said.
+                let went_by_use = container.sizes.applied().class == Class::Opportunistic;
+                let had_cause =
+                    went_by_use || container.stop.is_some() || has_cause_to_decline(&self.ledger().nodes()[node]);
                 self.write(Record::Declined { container: id });
                 if !had_cause {
                     self.strike(node, "it declines tasks that it has room for");

@@ -2,10 +2,10 @@
 
 use neap_ledger::{Container, Record};
 use neap_messages::{
-    Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, TaskIndex, UserName,
+    Class, Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, TaskIndex, UserName,
     master::Resized,
     node::NodeState,
-    resize::{Applied, Resizing},
+    resize::{Applied, Resizing, SizeRange},
 };
 
 use super::Leader;
@@ -37,6 +37,9 @@ impl Leader {
             }
             return Ok(tasks);
         }
+        let asks = job.asks.values().map(|standing| &standing.ask).chain([&job.spec.work]);
+        asks.filter(|ask| index.is_none_or(|index| ask.tasks.contains(index)))
+            .try_for_each(|ask| ask.size.with(&size).validate())?;
         if version.is_some() && job.containers(index).next().is_none() {
             return Err(Code::NotFound.because(format!("a version is a container's, and job {id} has no such one")));
         }
@@ -46,7 +49,8 @@ impl Leader {
                 let refusal = Code::StaleVersion.because(format!("{task} is at version {current}"));
                 return Err(Refusal { version: Some(current), ..refusal });
             }
-            let (least, offered) = (sizes.range().with(&size).least, ledger.nodes()[node].offered());
+            let SizeRange { least, class, .. } = sizes.range().with(&size);
+            let offered = ledger.nodes()[node].most_for(class.best());
             if !least.fits_in(&offered.join(sizes.charge())) {
                 return Err(Code::NeverFits.because(format!("{task} can never have {least}: {node} offers {offered}")));
             }
@@ -71,6 +75,7 @@ impl Leader {
         let is_new = (self.ledger().nodes()[node].session.0, report) > *reported && applied != *sizes.applied();
         let is_sound = applied.version <= sizes.version()
             && applied.size.fits_in(sizes.charge())
+            && (applied.class == Class::Opportunistic || sizes.booked() == Class::Guaranteed)
             && applied.wish.validate().is_ok()
             && applied.pause.is_none_or(|pause| pause.used <= Memory::MAX);
         if is_new && is_sound {
@@ -84,8 +89,8 @@ impl Leader {
 
     fn announce_size(&mut self, id: ContainerId) {
         let Container { attempt, sizes, .. } = &self.ledger().containers()[&id];
-        let (version, size) = (sizes.applied().version, sizes.applied().size.clone());
-        let resized = Resized { job: attempt.job, index: attempt.index, attempt: attempt.number, version, size };
+        let Applied { version, size, class, .. } = sizes.applied().clone();
+        let resized = Resized { job: attempt.job, index: attempt.index, attempt: attempt.number, version, size, class };
         self.tell(Effect::ToMaster(PeerName::builtin(), resized.into()));
     }
 
@@ -95,9 +100,13 @@ impl Leader {
         let (ledger, container) = (self.ledger(), &self.ledger().containers()[&id]);
         let only = &ledger.jobs()[&container.attempt.job].asks[&container.ask].ask.node;
         let allowed = ledger.nodes().values().filter(|node| only.as_ref().is_none_or(|only| *only == node.name));
-        let largest = allowed.filter(|node| node.state == NodeState::Ready).map(|node| node.offered().mem).max();
-        let (largest, span) = (largest.unwrap_or_default(), container.sizes.range().mem());
-        if used >= span.top() {
+        let (class, span) = (container.sizes.range().class.best(), container.sizes.range().mem());
+        let ready = allowed.filter(|node| node.state == NodeState::Ready);
+        let largest = ready.map(|node| node.most_for(class).mem).max().unwrap_or_default();
+        if exit.reason == Reason::Evicted && container.sizes.applied().class == Class::Opportunistic && used < largest {
+            // It was not its growth that ended it, but it will grow as far again.
+            Exit { needs: Some(span.clamp(used.plus_share(16, Memory::mib(4)).min(largest))), ..exit }
+        } else if used >= span.top() {
             Exit { reason: Reason::Oom, needs: None, ..exit }
         } else if used >= largest && container.sizes.applied().size.mem <= largest {
             // A node that offers less than the task had been given has shrunk, and may well grow again.

@@ -1,14 +1,14 @@
 use neap_messages::{
     Reason,
     event::What,
-    resize::{Holdup, SizeRange},
+    resize::{Holdup, Resizing, SizeChange, SizeRange},
     subject::Role,
 };
 use neap_sim::{Faults, hungry_task};
 
 use super::{
     capacity::{preempted, set, start, to},
-    resize::{mem, resize},
+    resize::{ask, mem, resize},
     *,
 };
 
@@ -110,14 +110,29 @@ fn a_node_that_wants_room_back_shrinks_elastic_tasks_before_it_preempts() {
 }
 
 #[test]
-fn without_the_bus_a_task_past_its_size_waits_and_is_not_killed() {
+fn without_the_bus_a_task_grows_as_far_as_its_node_has_room() {
     let mut sim = cluster(&[2]);
-    let job = start(&mut sim, hungry("64M..", &[(100, 1000), (110, 1000)]));
+    start(&mut sim, array(1, 1, secs(10)));
+    let job = start(&mut sim, hungry("64M..", &[(60, 1500), (70, 1500)]));
     sim.cut_off(Role::Node, "node-1");
     sim.run_for(secs(8));
-    assert!(sim.sizes_on(&node(1))[0].1.mem < Memory::mib(200));
+    assert!((1024..1050).contains(&(sim.sizes_on(&node(1))[1].1.mem.0 >> 20)));
     sim.faults().cut_off.clear();
     assert_eq!(outcome(&mut sim, job), FIRST_TIME);
+}
+
+#[test]
+fn a_request_that_waits_does_not_keep_a_task_from_growing() {
+    let cpu = Resizing { size: SizeChange::new("1000".parse().ok(), None), ..Resizing::default() };
+    for request in [cpu, mem("1900M"), mem("128M")] {
+        let mut sim = cluster(&[2]);
+        start(&mut sim, array(1, 1, FOREVER));
+        let job = start(&mut sim, hungry("64M..", &[(10, 300), (30, 300), (40, 600), (80, 600), (81, 50), (99, 50)]));
+        sim.run_for(secs(2));
+        ask(&mut sim, job, request).unwrap();
+        assert_eq!((outcome(&mut sim, job), sim.elapsed().as_secs() < 12), (FIRST_TIME, true), "{request:?}");
+        assert_eq!(mib(&sim, job) == 128, request == mem("128M"));
+    }
 }
 
 #[test]

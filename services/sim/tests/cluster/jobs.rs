@@ -32,7 +32,7 @@ fn every_resource_counts_in_a_fit() {
         sim.run_for(secs(1));
 
         assert_eq!(running(&sim, job), fitting);
-        let why = sim.ledger().why_waiting(&sim.ledger().jobs()[&job]).unwrap().to_string();
+        let why = sim.books().why_waiting(&sim.ledger().jobs()[&job]).unwrap().to_string();
         assert!(why.ends_with(&format!("1 node has too little {short} free")), "{why}");
     }
 }
@@ -56,7 +56,7 @@ fn a_job_larger_than_every_node_blocks_nobody_and_runs_when_one_joins() {
     assert_eq!(sim.books().warnings(&sim.ledger().jobs()[&large]).len(), 1);
 
     sim.run_until(|sim| state(sim, small) == State::Succeeded);
-    assert!(sim.ledger().why_waiting(&sim.ledger().jobs()[&large]).unwrap().is_stuck());
+    assert!(sim.books().why_waiting(&sim.ledger().jobs()[&large]).unwrap().is_stuck());
 
     sim.add_node("big", room(16));
     sim.run_until(|sim| state(sim, large) == State::Succeeded);
@@ -70,7 +70,7 @@ fn max_parallel_limits_an_array() {
     let job = sim.submit(spec);
     sim.run_for(secs(1));
     assert_eq!(running(&sim, job), 3);
-    assert_eq!(sim.ledger().why_waiting(&sim.ledger().jobs()[&job]), Some(Waiting::ParallelLimit { limit: 3 }));
+    assert_eq!(sim.books().why_waiting(&sim.ledger().jobs()[&job]), Some(Waiting::ParallelLimit { limit: 3 }));
     assert_eq!(sim.run_until(|sim| state(sim, job) == State::Succeeded).as_secs(), 39);
 }
 

@@ -4,6 +4,7 @@ mod capacity;
 mod elastic;
 mod faults;
 mod follow;
+mod harvest;
 mod jobs;
 mod nodes;
 mod proposals;

@@ -21,6 +21,7 @@ fn two_of_five() -> (Sim, [Place; 2]) {
         index: TaskIndex(index),
         turn: 0,
         node: node.clone(),
+        class: Default::default(),
     };
     (sim, [place(0), place(1)])
 }

@@ -96,6 +96,7 @@ fn large_ask() -> (Sim, JobId, Reservation, impl Fn(u32) -> Place) {
         index: TaskIndex(index),
         turn: 0,
         node: node(number),
+        class: Default::default(),
     };
     assert_eq!(sim.propose(&[0, 1, 2].map(|index| place(others, index, index + 1))), [Ok(()), Ok(()), Ok(())]);
     let waiter = Waiter::Task { job: large, ask: AskId(0), index: TaskIndex(0) };

@@ -226,3 +226,20 @@ fn jostle(seed: u64) {
 fn through_lost_messages_and_restarts_the_last_request_wins_on_every_side() {
     for_each_seed(40, jostle);
 }
+
+#[test]
+fn a_withdrawal_undoes_its_own_request_also_for_waiting_tasks_and_no_other() {
+    let mut sim = cluster(&[4]);
+    let job = start(&mut sim, array(3, 2, FOREVER));
+    let cpu = |span: &str| Resizing { size: SizeChange::new(span.parse().ok(), None), ..Resizing::default() };
+    resize(&mut sim, job, "3G");
+    ask(&mut sim, job, Resizing { withdraw: true, ..mem("3G") }).unwrap();
+    assert_eq!([0, 1, 2].map(|index| view(&sim, job, index).wanted), [2, 2, 2].map(size));
+
+    resize(&mut sim, job, "3G");
+    ask(&mut sim, job, cpu("2")).unwrap();
+    sim.run_for(secs(1));
+    ask(&mut sim, job, Resizing { withdraw: true, ..cpu("2") }).unwrap();
+    let task = view(&sim, job, 0);
+    assert_eq!((task.size.cpu, task.wanted.mem), (Cpu::cores(2), Memory::gib(3)));
+}

@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use neap_messages::{Code, ContainerId, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding};
+use neap_messages::{
+    Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding,
+};
 
 use super::{Agent, Membership};
 use crate::{
@@ -31,7 +33,7 @@ impl Agent {
 
     /// The answer may be given once the effects are done.
     pub fn request(&mut self, request: &Request, peer: &Peer, now: Now) -> (Result<Answer, Refusal>, Vec<Effect>) {
-        let occupied = self.is_attached().then(|| self.containers.taken());
+        let occupied = self.is_attached().then(|| self.containers.taken().join(&self.containers.use_with_guests()));
         let answer = match request {
             Request::Set(change) => self.lender.set(change, peer, self.containers.tenants(), now).map(Answer::Changed),
             Request::Hold(claim) => self.lender.hold(claim, peer, occupied.as_ref(), now),
@@ -48,6 +50,8 @@ impl Agent {
         if foreign(self) != before {
             self.pulse.beat_now();
         }
+        let load = self.load(Generation(0));
+        self.pulse.loaded(load.as_ref(), Memory(self.lender.capacity().mem.0 / 100));
     }
 
     pub(super) fn is_attached(&self) -> bool {
@@ -64,8 +68,10 @@ impl Agent {
                 self.make_room();
             }
             self.break_jam();
-            let restraint = self.lender.restraint(&self.containers.taken());
-            if self.restraint.replace(restraint) != Some(restraint) {
+            let is_heard = matches!(self.membership, Membership::Member { .. }) && !self.reports.is_unanswered();
+            let restraint = self.lender.restraint(&self.containers.taken(), !is_heard);
+            if self.restraint.as_ref() != Some(&restraint) {
+                self.restraint = Some(restraint.clone());
                 self.order(ToKeeper::Restrain(restraint));
             }
             if self.pulse.should_measure(self.now.mono) {
@@ -76,7 +82,11 @@ impl Agent {
     }
 
     fn make_room(&mut self) {
-        let victims = self.lender.victims(&self.containers.taken(), || self.containers.tenants(), self.now);
+        let victims = self.lender.victims(
+            &self.containers.taken(),
+            || (self.containers.tenants(), self.containers.guests()),
+            self.now,
+        );
         for id in mem::take(&mut self.warned) {
             let stays = self.containers.all().get(&id).is_some_and(Local::is_staying);
             if stays && !victims.contains_key(&id) {

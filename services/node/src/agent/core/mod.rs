@@ -1,5 +1,6 @@
 //! The agent's core.
 
+mod harvest;
 mod lending;
 mod sizes;
 
@@ -11,7 +12,7 @@ use std::{
 };
 
 use neap_messages::{
-    Attempt, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
+    Attempt, Class, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
     inbox::{ToNode, ToScheduler},
     node::{Assignment, Assignments, Grant, Heartbeat, Profile, Register, Session, Status, Welcome},
 };
@@ -21,6 +22,7 @@ use super::{
     containers::{Containers, Local, Phase},
     jam::Jam,
     lender::{Facts, Lender, Saved},
+    load::Survey,
     pulse::Pulse,
     reports::{Reports, blank},
 };
@@ -46,6 +48,7 @@ pub struct Agent {
     containers: Containers,
     reports: Reports,
     pulse: Pulse,
+    survey: Survey,
     closing: bool,
     effects: Vec<Effect>,
 }
@@ -84,6 +87,7 @@ impl Agent {
             containers,
             reports,
             pulse,
+            survey: Survey::default(),
             closing: false,
             effects,
         }
@@ -119,6 +123,12 @@ impl Agent {
             FromKeeper::Sized { id, applied } => agent.sized(id, applied),
             FromKeeper::Measured { containers, machine, yielding } => {
                 agent.containers.measured(&containers);
+                agent.survey.sample(
+                    &agent.containers,
+                    &containers,
+                    agent.lender.thresholds().warmup.duration(),
+                    now.mono,
+                );
                 agent.pulse.measured(if agent.lender.switches().measure_containers { containers } else { Vec::new() });
                 agent.measured(machine, yielding);
             }
@@ -188,6 +198,8 @@ impl Agent {
             self.containers.remove(id);
             self.order(ToKeeper::Forget { id });
         }
+        // Before the report, so that whoever learns of an end or a refusal has the load that goes with it.
+        self.beat(session, generation);
         if let Some(report) = self.reports.due(
             blank(session, generation, self.closing),
             &self.containers,
@@ -196,19 +208,23 @@ impl Agent {
         ) {
             self.send(report);
         }
-        let heartbeat = || Heartbeat {
-            session,
-            capacity: self.lender.capacity(),
-            used: self.lender.switches().measure_containers.then(Resources::default),
-            machine: self.lender.machine_use(),
-            containers: Vec::new(),
-        };
-        self.pulse
-            .due(heartbeat, self.profile.heartbeat.duration(), self.now.mono)
-            .into_iter()
-            .for_each(|beat| self.send(beat));
         if self.reports.all_confirmed(generation) && self.containers.all().values().all(Local::is_over) {
             self.effects.push(Effect::Done);
+        }
+    }
+
+    fn beat(&mut self, session: Session, generation: Generation) {
+        let interval = self.profile.heartbeat.duration();
+        if self.pulse.is_due(interval, self.now.mono) {
+            let blank = Heartbeat {
+                session,
+                capacity: self.lender.capacity(),
+                used: self.lender.switches().measure_containers.then(Resources::default),
+                machine: self.lender.machine_use(),
+                load: self.load(generation),
+                containers: Vec::new(),
+            };
+            self.pulse.beat(blank, interval, self.now.mono).into_iter().for_each(|beat| self.send(beat));
         }
     }
 
@@ -226,6 +242,7 @@ impl Agent {
 
     fn adopt(&mut self, kept: Vec<Kept>) {
         (self.containers, self.pulse, self.closing, self.restraint, self.warned, self.jam) = Default::default();
+        self.survey = Survey::default();
         for kept in kept {
             self.jam.note(kept.id, &kept.applied, self.now);
             self.containers.insert(kept.id, Local::adopted(kept));
@@ -261,7 +278,8 @@ impl Agent {
             return;
         }
         if page.base > reached || page.generation <= reached {
-            // A gap or a repeat. Either way, the scheduler does not know where this node is.
+            // A gap or a repeat. Either way, the scheduler does not know where this node is, and may be new.
+            self.pulse.send_load();
             return self.send(blank(session, reached, false));
         }
         page.directions.into_iter().for_each(|directions| self.lender.direct(directions, self.now));
@@ -289,7 +307,10 @@ impl Agent {
             self.regrant(id, grant);
             return stop.into_iter().for_each(|reason| self.stop(id, reason, None));
         }
-        let fits = self.containers.promised().plus(&grant.size).fits_in(&self.lender.room());
+        let fits = match grant.class {
+            Class::Guaranteed => self.containers.promised().plus(&grant.size).fits_in(&self.lender.room()),
+            Class::Opportunistic => self.has_unused(&grant.size),
+        };
         let order = Order { id, attempt, priority, grant, launch: launch.clone(), line: None };
         self.containers.insert(id, Local::held(order));
         if started {
@@ -319,6 +340,9 @@ impl Agent {
     }
 
     fn settle(&mut self, id: ContainerId, status: Status) {
+        if status.is_over() {
+            self.vacated(id, &status);
+        }
         self.containers.edit(id, |local| local.phase = Phase::Known(status));
         self.reports.changed(id);
     }
@@ -327,10 +351,13 @@ impl Agent {
         for id in self.containers.held().clone() {
             let Local { charge, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
             let has_line = order.line.is_some() || order.launch.lines.is_none();
-            let room = self.lender.room();
-            if !self.containers.promised().fits_in(&room) {
+            let (room, is_booked) = (self.lender.room(), order.grant.class == Class::Guaranteed);
+            if is_booked && !self.containers.promised().fits_in(&room) {
                 self.settle(id, Status::Declined);
-            } else if has_line && self.containers.occupied().plus(charge).fits_in(&room) {
+            } else if has_line
+                && (!is_booked
+                    || self.containers.occupied().plus(charge).plus(&self.containers.unbooked).fits_in(&room))
+            {
                 self.order(ToKeeper::Start(order.clone()));
                 self.containers.edit(id, |local| local.phase = Phase::Starting);
             }

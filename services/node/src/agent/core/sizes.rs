@@ -3,7 +3,7 @@
 use std::mem;
 
 use neap_messages::{
-    Attempt, Code, ContainerId, Reason, Refusal,
+    Attempt, Class, Code, ContainerId, Reason, Refusal, Resources,
     node::{Grant, Status},
     resize::Applied,
 };
@@ -41,14 +41,19 @@ impl Agent {
         }
     }
 
-    /// The node has the last word on an increase too. It waits while stale containers hold its room, and it is cut off if
-    /// the node has shrunk: the report of that version then shows the smaller size.
+    /// The node has the last word on an increase or a promotion too. It waits while stale containers hold its room, and
+    /// it is cut off if the node has shrunk: the report of that version then shows what the container had before.
     pub(super) fn pass_grants_on(&mut self) {
         for (id, mut grant) in mem::take(&mut self.grants) {
             let Some(local) = self.containers.all().get(&id).filter(|local| !local.is_over()) else { continue };
-            let (more, capacity) = (grant.size.minus(&local.charge), self.lender.capacity());
+            let more = match (local.booked(), grant.class) {
+                (Class::Guaranteed, Class::Guaranteed) => grant.size.minus(&local.charge),
+                (Class::Opportunistic, Class::Guaranteed) => grant.size.join(&local.charge),
+                (_, Class::Opportunistic) => Resources::default(),
+            };
+            let capacity = self.lender.capacity();
             if !more.fits_in(&capacity.minus(self.containers.promised())) {
-                grant.size = grant.size.meet(&local.charge);
+                (grant.size, grant.class) = (grant.size.meet(&local.charge), local.booked());
                 grant.range = grant.range.where_reached(&grant.size, &local.grant.range);
             } else if !more.fits_in(&capacity.minus(self.containers.occupied())) {
                 self.grants.insert(id, grant);
@@ -72,8 +77,10 @@ impl Agent {
     }
 
     pub(super) fn break_jam(&mut self) {
-        while let Some(id) = self.jam.victim(&self.containers, self.lender.capacity().mem, self.now) {
-            self.stop(id, Reason::Preempted, None);
+        for class in Class::ALL {
+            while let Some(id) = self.jam.victim(&self.containers, class, self.lender.capacity().mem, self.now) {
+                self.stop(id, Reason::Preempted, None);
+            }
         }
     }
 }

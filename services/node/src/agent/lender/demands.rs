@@ -108,14 +108,19 @@ impl Demands {
     pub fn victims(
         &mut self,
         mut tenants: Vec<Tenant>,
+        guests: &[ContainerId],
         allowed: impl Fn(&Cause) -> Resources,
     ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
         let total: Resources = tenants.iter().map(|tenant| &tenant.size).sum();
         self.0.iter_mut().for_each(|demand| demand.room = demand.room.join(&allowed(&demand.cause)));
-        self.0.retain(|demand| !total.fits_in(&demand.room));
+        // Only a drain concerns opportunistic containers. Otherwise they go as use requires.
+        let guests =
+            |demand: &Demand| if demand.cause == Cause::Drain && demand.room.mem.0 == 0 { guests } else { &[] };
+        self.0.retain(|demand| !total.fits_in(&demand.room) || !guests(demand).is_empty());
         let of = |demand: &Demand| -> Vec<_> {
             let victims = take_victims(&mut tenants, &demand.room);
-            victims.iter().map(|victim| (victim.id, (demand.deadline, demand.cause.clone()))).collect()
+            let victims = victims.iter().map(|victim| &victim.id).chain(guests(demand));
+            victims.map(|id| (*id, (demand.deadline, demand.cause.clone()))).collect()
         };
         self.0.iter().flat_map(of).collect()
     }

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use neap_messages::{
     Code, ContainerId, Cpu, Memory, Now, Refusal, Resources,
     capacity::{Author, Bandwidth, Change, Drain, Impact, Lending, Supply, Tenant, Terms, Via, Yielding},
+    harvest::Thresholds,
     limits,
     node::{Directions, MachineUse},
     shorten,
@@ -30,6 +31,8 @@ use crate::protocol::{Reading, Restraint};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub physical: Resources,
+    /// Tells which agents share their memory.
+    pub machine: u64,
     pub bandwidth: Bandwidth,
     /// From the last version of the file that could be read.
     pub configured: Lending,
@@ -68,6 +71,7 @@ pub struct Lender {
     saved: Saved,
     on_disk: Option<Saved>,
     switches: Switches,
+    machine: u64,
     foreign: Foreign,
     reading: Option<Reading>,
     supply: Supply,
@@ -88,7 +92,7 @@ impl Lender {
             }
         }
         let (switches, foreign, reading, supply, published) = Default::default();
-        let mut lender = Self { saved, on_disk, switches, foreign, reading, supply, published };
+        let mut lender = Self { saved, on_disk, switches, machine: 0, foreign, reading, supply, published };
         lender.observe(facts);
         lender
     }
@@ -99,6 +103,14 @@ impl Lender {
 
     pub fn switches(&self) -> Switches {
         self.switches
+    }
+
+    pub fn machine(&self) -> u64 {
+        self.machine
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        self.lending().thresholds()
     }
 
     pub fn capacity(&self) -> Resources {
@@ -138,7 +150,7 @@ impl Lender {
         }
     }
 
-    pub fn observe(&mut self, Facts { physical, bandwidth, configured, file_problem, switches }: Facts) {
+    pub fn observe(&mut self, Facts { physical, machine, bandwidth, configured, file_problem, switches }: Facts) {
         let edited = self.lending().edited(&self.saved.configured, &configured);
         if switches.local_changes && edited != *self.lending() {
             self.saved.terms = self.saved.terms.next(edited, None, Author::default());
@@ -146,7 +158,7 @@ impl Lender {
         if !switches.measure_machine {
             (self.foreign, self.reading) = Default::default();
         }
-        (self.saved.configured, self.switches) = (configured, switches);
+        (self.saved.configured, self.switches, self.machine) = (configured, switches, machine);
         (self.supply.physical, self.supply.bandwidth) = (physical, bandwidth);
         self.supply.file_problem = file_problem.map(|problem| shorten(&problem, limits::NOTE_BYTES));
         self.refresh();
@@ -165,18 +177,19 @@ impl Lender {
         Some(MachineUse { used: reading.machine.clone(), foreign: foreign.clone(), bandwidth: reading.bandwidth })
     }
 
-    pub fn restraint(&self, taken: &Resources) -> Restraint {
+    pub fn restraint(&self, taken: &Resources, is_cut_off: bool) -> Restraint {
         let physical = &self.supply.physical;
         let left =
             physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
-        let below_physical = |cpu: Cpu| (cpu < physical.cpu).then_some(cpu);
         Restraint {
-            capacity: below_physical(self.capacity().cpu),
-            yields: self.lending().yields(),
-            left: below_physical(left.cpu),
-            mem_capacity: self.capacity().mem,
+            physical: physical.clone(),
+            capacity: self.capacity(),
             mem_offered: self.offered().mem,
+            yields: self.lending().yields(),
+            cpu_left: left.cpu,
             squeeze: self.saved.demands.squeeze(taken),
+            thresholds: self.thresholds(),
+            is_cut_off,
         }
     }
 
@@ -251,11 +264,11 @@ impl Lender {
         changed
     }
 
-    /// Who must go, when and why. `tenants` is called only if anyone might have to.
+    /// Who must go, when and why. `containers` gives the guaranteed ones and the others, and is called only if need be.
     pub fn victims(
         &mut self,
         occupied: &Resources,
-        tenants: impl FnOnce() -> Vec<Tenant>,
+        containers: impl FnOnce() -> (Vec<Tenant>, Vec<ContainerId>),
         now: Now,
     ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
         let left = self.allowed(&Cause::Foreign);
@@ -266,7 +279,8 @@ impl Lender {
             return BTreeMap::new();
         }
         let mut demands = std::mem::take(&mut self.saved.demands);
-        let victims = demands.victims(tenants(), |cause| self.allowed(cause));
+        let (tenants, guests) = containers();
+        let victims = demands.victims(tenants, &guests, |cause| self.allowed(cause));
         self.saved.demands = demands;
         victims
     }

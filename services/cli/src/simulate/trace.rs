@@ -1,0 +1,154 @@
+//! Reading a trace: a CSV file with a row for each sample of each VM.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+use neap_messages::{Code, Cpu, Memory, Refusal, Resources, resize::SizeRange, shorten};
+use neap_sim::replay::Resident;
+
+use crate::text_file;
+
+const COLUMNS: [&str; 6] = ["vm", "second", "cpu_size_millis", "cpu_use_millis", "mem_size_mib", "mem_use_mib"];
+const FILE_BYTES: usize = 256 << 20;
+/// Of all VMs together, once the gaps are filled.
+const SAMPLES: u64 = 10_000_000;
+const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+const LARGEST_NUMBER: f64 = 1e12;
+
+#[derive(Debug, PartialEq)]
+pub struct Trace {
+    pub step: Duration,
+    /// In the order of their names, with numbers by value.
+    pub residents: Vec<Resident>,
+}
+
+/// Size and use, by second.
+type Samples = BTreeMap<u64, (Resources, Resources)>;
+
+pub fn read(path: &Path) -> Result<Trace, Refusal> {
+    let text = text_file::read(path, FILE_BYTES)?;
+    parse(&text).map_err(|problem| Code::Invalid.because(format!("{}: {problem}", path.display())))
+}
+
+fn parse(text: &str) -> Result<Trace, String> {
+    let mut reader =
+        ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
+    let mut rows = reader.records().filter(|row| !row.as_ref().is_ok_and(|row| row.iter().all(str::is_empty)));
+    let header = rows.next().ok_or("the file is empty")?.map_err(|error| error.to_string())?;
+    let columns = COLUMNS.iter().map(|name| column(&header, name)).collect::<Result<Vec<_>, _>>()?;
+    let mut vms = BTreeMap::<(Option<u64>, String), Samples>::new();
+    for row in rows {
+        let row = row.map_err(|error| error.to_string())?;
+        let at = |problem| format!("line {}: {problem}", row.position().map_or(0, csv::Position::line));
+        if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
+            return Err(at("it has more cells than the header; is a number written with a comma?".into()));
+        }
+        let (vm, second, sample) = sample(&row, &columns).map_err(at)?;
+        let earlier = vms.entry((vm.parse().ok(), vm.into())).or_default().insert(second, sample.clone());
+        if earlier.is_some_and(|earlier| earlier != sample) {
+            return Err(at(format!("VM {:?} has another sample for second {second}", shorten(vm, 60))));
+        }
+    }
+    resample(&vms.into_values().collect::<Vec<_>>())
+}
+
+fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
+    let mut found = header.iter().enumerate().filter(|(_, title)| title.eq_ignore_ascii_case(name));
+    match (found.next(), found.next()) {
+        (Some((position, _)), None) => Ok(position),
+        (Some(_), Some(_)) => Err(format!("there are two columns named {name}")),
+        (None, _) => Err(format!(
+            "there is no column named {name}: the first line must name {}, with commas between them, but is {:?}",
+            COLUMNS.join(", "),
+            shorten(&header.iter().collect::<Vec<_>>().join(","), 100)
+        )),
+    }
+}
+
+fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64, (Resources, Resources)), String> {
+    let cell = |column: usize| {
+        row.get(columns[column]).filter(|cell| !cell.is_empty()).ok_or(format!("{} is empty", COLUMNS[column]))
+    };
+    let number = |column: usize| {
+        let text = cell(column)?;
+        let number = text.parse().ok().filter(|number| (0.0..=LARGEST_NUMBER).contains(number));
+        number.ok_or(format!(
+            "{} is {:?}, which is not a plain number of 0 or more",
+            COLUMNS[column],
+            shorten(text, 40)
+        ))
+    };
+    let amount = |cpu: f64, mib: f64| Resources::new(Cpu(cpu.round() as u64), Memory((mib * 1_048_576.0) as u64));
+    let (size, used) = (amount(number(2)?, number(4)?), amount(number(3)?, number(5)?));
+    size.validate().map_err(|refusal| refusal.message)?;
+    Ok((cell(0)?, number(1)?.round() as u64, (size.clone(), used.meet(&size))))
+}
+
+/// Onto the most common time between samples. A missing sample repeats the one before, and a VM's size is its largest.
+fn resample(vms: &[Samples]) -> Result<Trace, String> {
+    let mut gaps = BTreeMap::<u64, usize>::new();
+    for samples in vms {
+        samples.keys().zip(samples.keys().skip(1)).for_each(|(then, now)| *gaps.entry(now - then).or_default() += 1);
+    }
+    let step = gaps.into_iter().rev().max_by_key(|(_, count)| *count).ok_or("no VM has more than one sample")?.0;
+    let seconds = || vms.iter().flat_map(Samples::keys).copied();
+    let (first, last) = (seconds().min().unwrap_or(0), seconds().max().unwrap_or(0));
+    if last - first > LONGEST.as_secs() || ((last - first) / step + 1).saturating_mul(vms.len() as u64) > SAMPLES {
+        return Err(format!("it runs from second {first} to {last}, and the limit is a year and {SAMPLES} samples"));
+    }
+    let resident = |samples: &Samples| {
+        let at = |second| samples.range(..=second).next_back().map(|(_, (_, used))| used.clone()).unwrap_or_default();
+        let size = samples.values().fold(SizeRange::SMALLEST, |most, (size, _)| most.join(size));
+        Resident { size, uses: (first..=last).step_by(step as usize).map(at).collect() }
+    };
+    Ok(Trace { step: Duration::from_secs(step), residents: vms.iter().map(resident).collect() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "vm,second,cpu_size_millis,cpu_use_millis,mem_size_mib,mem_use_mib
+2,0,1000,100,64,8
+2,60,1000,200,64,16
+2,180,2000,300,64,99
+10,60,500,50,32,4
+10,120,500,60,32,4
+";
+
+    #[test]
+    fn gaps_repeat_the_sample_before_and_use_is_clipped_to_size() {
+        let Trace { step, residents } = parse(CLEAN).unwrap();
+        let uses = |vm: usize| residents[vm].uses.iter().map(|used| (used.cpu.0, used.mem.0 >> 20)).collect::<Vec<_>>();
+        assert_eq!((step.as_secs(), residents[0].size.cpu), (60, Cpu(2000)));
+        assert_eq!(uses(0), [(100, 8), (200, 16), (200, 16), (300, 64)]);
+        assert_eq!(uses(1), [(0, 0), (50, 4), (60, 4), (60, 4)]);
+    }
+
+    #[test]
+    fn the_order_of_rows_and_columns_and_the_way_of_saving_make_no_difference() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for ending in ["\n", "\r\n", "\r", ",,\n,,,\n", " \n\n"] {
+            let (mut lines, mut order): (Vec<&str>, _) = (CLEAN.lines().collect(), [0, 1, 2, 3, 4, 5]);
+            random.shuffle(&mut lines[1..]);
+            random.shuffle(&mut order);
+            let rewrite = |line: &&str| order.map(|at| line.split(',').nth(at).unwrap().to_uppercase()).join(", ");
+            assert_eq!(parse(&lines.iter().map(rewrite).collect::<Vec<_>>().join(ending)), parse(CLEAN), "{ending:?}");
+        }
+    }
+
+    #[test]
+    fn a_problem_is_named_with_its_line() {
+        for (from, to, problem) in [
+            (",", ";", "with commas between them"),
+            ("200,", "2,00,", "line 3: it has more cells"),
+            ("200,", "-1,", "line 3: cpu_use_millis is \"-1\""),
+            ("200,", ",", "line 3: cpu_use_millis is empty"),
+            ("2,180", "2,60", "line 4: VM \"2\" has another sample"),
+            ("2,180", "2,99999999999", "the limit is a year"),
+        ] {
+            let said = parse(&CLEAN.replace(from, to)).unwrap_err();
+            assert!(said.contains(problem), "{said}");
+        }
+    }
+}

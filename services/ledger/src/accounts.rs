@@ -1,0 +1,58 @@
+//! What each user has in each queue, and which of their jobs wait.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use neap_messages::{ByClass, Class, JobId, QueueName, Resources, UserName};
+
+use crate::{Job, Ledger};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Account {
+    pub charged: ByClass<Resources>,
+    /// Jobs that a planner could give something of that class: highest priority first, then oldest.
+    waiting: ByClass<BTreeSet<(Reverse<i32>, JobId)>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Accounts(BTreeMap<(QueueName, UserName), Account>);
+
+impl Accounts {
+    pub fn edit(&mut self, job: &Job, change: impl FnOnce(&mut Account)) {
+        let key = (job.spec.queue.clone(), job.owner.clone());
+        let account = self.0.entry(key.clone()).or_default();
+        change(account);
+        if *account == Account::default() {
+            self.0.remove(&key);
+        }
+    }
+
+    pub fn file(&mut self, job: &Job) {
+        let key = (Reverse(job.spec.priority), job.id);
+        self.edit(job, |Account { waiting, .. }| {
+            for class in Class::ALL {
+                _ = if job.could_use(class) { waiting[class].insert(key) } else { waiting[class].remove(&key) };
+            }
+        });
+    }
+}
+
+impl Account {
+    pub fn waiting<'a>(&'a self, ledger: &'a Ledger, class: Class) -> impl Iterator<Item = &'a Job> {
+        self.waiting[class].iter().map(|(_, id)| &ledger.jobs[id])
+    }
+}
+
+impl Ledger {
+    /// Those that have or want anything, by queue.
+    pub fn accounts(&self) -> &BTreeMap<(QueueName, UserName), Account> {
+        &self.index.accounts.0
+    }
+
+    /// The jobs that a planner could give something of `class`.
+    pub fn waiting(&self, class: Class) -> impl Iterator<Item = &Job> {
+        self.accounts().values().flat_map(move |account| account.waiting(self, class))
+    }
+}

@@ -1,0 +1,87 @@
+//! Nodes' measured loads, and the room that they leave for opportunistic containers.
+//!
+//! This is soft state. It is never journaled, so each service that needs it keeps one beside its ledger.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use neap_messages::{
+    Moment, NodeName,
+    harvest::{Headroom, Load},
+    node::{Heartbeat, Session},
+};
+
+use crate::{Container, Ledger, Node};
+
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+/// A load is fresh for this many of its node's heartbeats.
+const FRESH_FOR: u32 = 3;
+
+#[derive(Default)]
+pub struct Loads {
+    heard: BTreeMap<NodeName, Heard>,
+    machines: BTreeMap<u64, BTreeSet<NodeName>>,
+    swept: Moment,
+}
+
+struct Heard {
+    session: Session,
+    load: Load,
+    fresh_until: Moment,
+}
+
+impl Loads {
+    /// Returns the nodes whose room may have changed.
+    pub fn hear(&mut self, ledger: &Ledger, name: &NodeName, beat: &Heartbeat, now: Moment) -> Vec<NodeName> {
+        // A follower may hear of a session before its replica does.
+        let node = ledger.nodes.get(name);
+        let interval = node.map_or(Duration::from_secs(60), |node| node.profile.heartbeat.duration());
+        let Some(load) = beat.load.clone().filter(|load| load.validate().is_ok()) else { return self.forget(name) };
+        let is_late = |heard: &Heard| (heard.session.0, heard.load.serial) > (beat.session.0, load.serial);
+        if self.heard.get(name).is_some_and(is_late) {
+            return Vec::new();
+        }
+        let stays = self.heard.get(name).is_some_and(|heard| heard.load.machine == load.machine);
+        let mut changed = if stays { Vec::new() } else { self.forget(name) };
+        let sharers = self.machines.entry(load.machine).or_default();
+        sharers.insert(name.clone());
+        changed.extend(sharers.iter().filter(|sharer| !stays || *sharer == name).cloned());
+        let fresh_until = now + interval.saturating_mul(FRESH_FOR);
+        self.heard.insert(name.clone(), Heard { session: beat.session, load, fresh_until });
+        changed
+    }
+
+    /// Forgets what is no longer fresh. Returns the nodes whose room may have changed.
+    pub fn expire(&mut self, now: Moment) -> Vec<NodeName> {
+        if now.since(self.swept) < SWEEP_EVERY {
+            return Vec::new();
+        }
+        self.swept = now;
+        let stale = self.heard.iter().filter(|(_, heard)| now > heard.fresh_until).map(|(name, _)| name.clone());
+        stale.collect::<Vec<_>>().iter().flat_map(|name| self.forget(name)).collect()
+    }
+
+    fn forget(&mut self, name: &NodeName) -> Vec<NodeName> {
+        let Some(Heard { load: Load { machine, .. }, .. }) = self.heard.remove(name) else { return Vec::new() };
+        let mut sharers = self.machines.remove(&machine).unwrap_or_default();
+        let changed = sharers.iter().cloned().collect();
+        sharers.remove(name);
+        self.machines.extend((!sharers.is_empty()).then_some((machine, sharers)));
+        changed
+    }
+
+    /// Whatever was committed after the node spoke is pending launch too. So a heartbeat never resets that sum: it only
+    /// moves containers from the ledger's part of it into the node's.
+    pub fn headroom(&self, ledger: &Ledger, node: &Node) -> Option<Headroom> {
+        let mut load = self.heard.get(&node.name).filter(|heard| node.is_in(heard.session))?.load.clone();
+        for (_, id) in node.containers.range(load.generation.next()..) {
+            let Container { placed, sizes, .. } = &ledger.containers[id];
+            let is_new = *placed > load.generation;
+            load.pending += &if is_new { sizes.charge().clone() } else { sizes.charge().minus(&sizes.applied().size) };
+        }
+        let (admit, agents) = (node.terms.lending.thresholds().admit, self.machines[&load.machine].len() as u32);
+        Some(Headroom::new(admit, node.capacity(), &node.supply.physical, &load, agents))
+    }
+}

@@ -1,0 +1,132 @@
+//! What opportunistic work costs those whose room it uses: a service's latency, and whether anyone is killed.
+
+use std::{
+    env,
+    io::Read,
+    path::Path,
+    process::Stdio,
+    thread::{available_parallelism, sleep},
+    time::Duration,
+};
+
+use neap_harness::{Cluster, Enclosure, Running, wait_until};
+use neap_node::isolation::{Controllers, Home};
+use procfs::{CurrentSI, KernelStats};
+
+use super::{NEAP, tabulate};
+
+const SPIN: &str = "while :; do :; done";
+const TRIES: usize = 5;
+const ROUNDS: usize = 100;
+/// It holds 120 MiB, and writes once it has them.
+const HOLD: &str = "dd if=/dev/zero bs=120M count=1 iflag=fullblock";
+const HOLDERS: usize = 11;
+
+fn this_program(role: &str) -> String {
+    format!("'{}' {role}", env::current_exe().expect("this program has a path").display())
+}
+
+#[derive(Clone, Copy)]
+enum Neighbour {
+    None,
+    IdleSlice,
+    Nested,
+    Plain,
+}
+
+pub fn latency() {
+    let Ok(Home::V1(Controllers { cpu: home, .. }) | Home::V2(home)) = Home::find() else {
+        return println!("latency: skipped, since there is no cgroup");
+    };
+    let cases = [
+        ("alone", Neighbour::None),
+        ("beside neap in an idle slice", Neighbour::IdleSlice),
+        ("beside neap in the same slice", Neighbour::Nested),
+        ("beside the same load without neap", Neighbour::Plain),
+    ];
+    // In turns, so that a noisy minute does not fall on one case alone.
+    let tries: Vec<_> = (0..TRIES).map(|_| cases.map(|(_, neighbour)| serve_beside(&home, neighbour))).collect();
+    for (position, (name, _)) in cases.iter().enumerate() {
+        tabulate(&format!("a service's p99 {name}, us"), tries.iter().map(|cases| cases[position].0).collect());
+        tabulate("  machine CPU, %", tries.iter().map(|cases| cases[position].1).collect());
+    }
+}
+
+/// The groups are laid out as systemd does: slices at the top, and a group for each unit in them.
+fn serve_beside(home: &Path, neighbour: Neighbour) -> (f64, f64) {
+    let [system, own] = ["system", "slice"].map(|name| Enclosure::below(home, name));
+    let slice = if matches!(neighbour, Neighbour::IdleSlice) { &own } else { &system };
+    [&system, &own].into_iter().filter(|slice| slice.0.join("cgroup.type").exists()).for_each(|slice| {
+        slice.set("cgroup.subtree_control", "+cpu +memory");
+    });
+    own.set("cpu.idle", 1);
+    let (service, unit) = (Enclosure::below(&system.0, "service"), Enclosure::below(&slice.0, "unit"));
+    let (cluster, cpus) = (Cluster::new(NEAP), available_parallelism().map_or(1, usize::from));
+    let serve =
+        |seconds: u32| Running::start(&mut service.shell(&cluster, &this_program(&format!("service {seconds}"))));
+    let (warm_up, mut hogs) = (serve(5), Vec::new());
+    match neighbour {
+        Neighbour::None => {}
+        Neighbour::Plain => {
+            hogs.extend((0..cpus).map(|_| Running::start(&mut unit.shell(&cluster, &format!("sh -c '{SPIN}'")))))
+        }
+        Neighbour::IdleSlice | Neighbour::Nested => {
+            unit.up(&cluster, "");
+            cluster.neap("node set node-1 --follow on").ok();
+            cluster.submit(&format!("--class opportunistic --cpu 0.5 --mem 16M --array 1-{cpus}"), SPIN);
+        }
+    }
+    warm_up.finish().ok();
+    let idle = || KernelStats::current().expect("/proc/stat can be read").total.idle_duration();
+    let (before, p99) = (idle(), serve(10).finish().ok());
+    let idle = (idle() - before).as_secs_f64() / 10.0 / cpus as f64;
+    (p99.trim().parse().expect("it prints a number"), 100.0 * (1.0 - idle))
+}
+
+pub fn squeeze() {
+    let Ok(Home::V1(Controllers { memory: home, .. }) | Home::V2(home)) = Home::find() else {
+        return println!("squeeze: skipped, since there is no cgroup");
+    };
+    let gulp = this_program("gulp 1500");
+    let count = |name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> (bool, bool)| {
+        let outcomes = (0..ROUNDS).map(|_| {
+            let (group, cluster) = (Enclosure::below(&home, "squeeze"), Cluster::new(NEAP));
+            group.limit_memory(2 << 30);
+            round(&group, &cluster)
+        });
+        let (killed, by_kernel) =
+            outcomes.fold((0, 0), |sum, round| (sum.0 + u32::from(round.0), sum.1 + u32::from(round.1)));
+        println!("{name}: killed in {killed} of {ROUNDS} rounds; the kernel killed anything in {by_kernel}");
+    };
+    count("a guaranteed task that takes 1.5G of 2G", &|group, cluster| {
+        among_guests(group, cluster, || cluster.shell(&format!("neap run --mem 1600M -- {gulp}")).code)
+    });
+    count("a foreign process that does", &|group, cluster| {
+        among_guests(group, cluster, || Running::start(&mut group.shell(cluster, &gulp)).finish().code)
+    });
+    count("the same load without neap", &|group, cluster| {
+        let start =
+            |_| group.shell(cluster, HOLD).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("dd runs");
+        let mut holders: Vec<_> = (0..HOLDERS).map(start).collect();
+        holders
+            .iter_mut()
+            .flat_map(|holder| &mut holder.stdout)
+            .for_each(|pipe| pipe.read_exact(&mut [0]).expect("it writes"));
+        let killed = Running::start(&mut group.shell(cluster, &gulp)).finish().code != Some(0);
+        let others = holders.iter_mut().any(|holder| holder.try_wait().is_ok_and(|status| status.is_some()));
+        holders.iter_mut().for_each(|holder| _ = (holder.kill(), holder.wait()));
+        (killed, killed || others)
+    });
+}
+
+/// Says whether the intruder was killed, and whether the kernel killed anything.
+fn among_guests(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> Option<i32>) -> (bool, bool) {
+    let kills = || procfs::vmstat().expect("/proc/vmstat can be read")["oom_kill"];
+    group.up(cluster, "");
+    cluster.submit("--class opportunistic --cpu 0.01 --mem 128M --array 1-100", &format!("{HOLD} | sleep 1000"));
+    let used = || cluster.json("node show node-1")["use"]["mem_bytes"].as_u64().unwrap_or(0) as usize;
+    wait_until("the node is full", || used() >= HOLDERS * (120 << 20));
+    sleep(Duration::from_millis(fastrand::u64(..50)));
+    let before = kills();
+    (intrude() != Some(0), kills() > before)
+}
