@@ -2,9 +2,11 @@
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 
 NATS = NEAP_NATS_SERVER=$${NEAP_NATS_SERVER:-$$(deploy/get-nats.sh)} && export NEAP_NATS_SERVER
-NEAP = $(or $(CARGO_TARGET_DIR),target)/release/neap
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+NEAP = $(TARGET)/release/neap
+PYTHON_TOOLS = .tools/python/installed
 
-.PHONY: build demo install test test-cgroup2 lint bench
+.PHONY: build demo install test test-rust test-python test-cgroup2 lint bench
 
 build:
 	cargo build --release --locked
@@ -17,17 +19,28 @@ install: build
 	@command -v nats-server >/dev/null || [ -x "$(PREFIX)/bin/nats-server" ] || \
 		{ server=$$(deploy/get-nats.sh) && install -v "$$server" "$(PREFIX)/bin/nats-server"; }
 
+test: test-rust test-python
+
 # The tests spend most of their time waiting for processes, so run more of them than there are cores.
-test:
+test-rust:
+	cargo build --workspace --bins --examples --locked
 	$(NATS) && RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked $(ARGS)
+
+test-python: $(PYTHON_TOOLS)
+	cargo build --workspace --bins --examples --locked
+	$(NATS) && tests/python.sh $(TARGET)/debug/neap
+
+$(PYTHON_TOOLS): messages/python/tools.txt
+	python3 -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
 
 test-cgroup2:
 	$(NATS) && tests/cgroup2/run.sh
 
-lint:
+lint: $(PYTHON_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh tests/cgroup2/run.sh tests/cgroup2/init
+	shellcheck .ci/run deploy/*.sh tests/*.sh tests/cgroup2/run.sh tests/cgroup2/init
+	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy
 
 bench:
 	@$(NATS) && cargo bench --locked --package neap --bench cluster -- $(ARGS)

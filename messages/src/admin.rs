@@ -1,13 +1,17 @@
 //! Requests to admin, the cluster's front door, and their replies. A page's `next` is the following request's `from`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EventSeq, Indices, JobId, JobRef, JobSpec, LinePage, Millis, NodeName, State, TaskIndex, Timestamp, Token,
+    EventSeq, Indices, JobId, JobRef, JobSpec, LinePage, Millis, NodeName, Piece, ProfileName, QueueName, State,
+    TaskIndex, Timestamp, Token,
     capacity::{Change, Grace},
     event::Event,
     logs::Cursor,
-    resize::Resizing,
+    queue::{QueueChange, QueueView},
+    resize::{Resizing, SizeRange},
     view::{JobView, NodeView, TaskView},
 };
 
@@ -41,6 +45,29 @@ pub struct Submitted {
 pub struct Upload {
     pub upload: Token,
     pub page: LinePage,
+}
+
+/// Stores one piece of the archive that a job will ship.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ship {
+    pub upload: Token,
+    pub number: u32,
+    #[serde(flatten)]
+    pub piece: Piece,
+}
+
+/// Runs a job's failed tasks again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub job: JobRef,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retried {
+    pub id: JobId,
+    pub tasks: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -231,4 +258,56 @@ pub struct Resume {
     pub node: NodeName,
     #[serde(default)]
     pub why: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Queues {
+    pub from: Option<QueueName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueuePage {
+    pub queues: Vec<QueueView>,
+    pub next: Option<QueueName>,
+}
+
+/// Creates the queue, and those above it, if need be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetQueue {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub queue: QueueName,
+    #[serde(flatten)]
+    pub change: QueueChange,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemoveQueue {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub queue: QueueName,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profiles {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProfileList {
+    pub profiles: BTreeMap<ProfileName, SizeRange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetProfile {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub profile: ProfileName,
+    pub size: SizeRange,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemoveProfile {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub profile: ProfileName,
 }

@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, BadValue, Code, ContainerId, Cpu, Generation, HoldName, Memory, Millis, Refusal, ResourceName, Resources,
-    Timestamp, UserName,
+    Attempt, BadValue, Code, ContainerId, Cpu, Generation, HoldName, Label, Memory, Millis, Refusal, ResourceName,
+    Resources, Timestamp, UserName,
     harvest::{Oversubscription, Thresholds},
     limits, text,
 };
@@ -59,7 +59,9 @@ pub struct Lending {
     #[serde(rename = "mem_bytes")]
     pub mem: Option<Memory>,
     #[serde(rename = "resources")]
-    pub counted: Option<BTreeMap<ResourceName, u64>>,
+    pub counted: BTreeMap<ResourceName, u64>,
+    /// In a change, a label without a value is taken away.
+    pub labels: BTreeMap<Label, Option<Label>>,
     pub follow: Option<bool>,
     #[serde(rename = "margin_mem_bytes")]
     pub margin_mem: Option<Memory>,
@@ -85,16 +87,24 @@ impl Lending {
                 }
             )*};
         }
-        pick!(cpu, mem, counted, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace);
+        pick!(cpu, mem, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace);
         pick!(oversubscription.admit_cpu, oversubscription.admit_mem, oversubscription.warmup);
         pick!(oversubscription.reclaim_cpu, oversubscription.reclaim_mem);
+        edit_keys(&mut edited.counted, &before.counted, &after.counted);
+        edit_keys(&mut edited.labels, &before.labels, &after.labels);
+        edited.counted.retain(|_, count| *count > 0);
+        edited.labels.retain(|_, value| value.is_some());
         edited
+    }
+
+    pub fn has_labels(&self, wanted: &BTreeMap<Label, Label>) -> bool {
+        wanted.iter().all(|(key, value)| self.labels.get(key).and_then(Option::as_ref) == Some(value))
     }
 
     /// By default every CPU, and the memory less a reserve for the system: a tenth, up to 1 GiB.
     pub fn offered(&self, physical: &Resources) -> Resources {
         let spare = Memory::mib((physical.mem.0 - (physical.mem.0 / 10).min(Memory::gib(1).0)) >> 20);
-        let counted = self.counted.clone().unwrap_or_default();
+        let counted = self.counted.clone();
         Resources { cpu: self.cpu.unwrap_or(physical.cpu), mem: self.mem.unwrap_or(spare), counted }
     }
 
@@ -124,9 +134,22 @@ impl Lending {
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
+        if self.labels.len() > limits::LABELS {
+            return Err(Code::TooLarge.because(format!("a node is limited to {} labels", limits::LABELS)));
+        }
         let none = Resources::default();
         [self.offered(&none), self.margin(&none), self.floor(&none)].iter().try_for_each(Resources::validate)
     }
+}
+
+fn edit_keys<K: Ord + Clone, V: PartialEq + Clone>(
+    map: &mut BTreeMap<K, V>,
+    before: &BTreeMap<K, V>,
+    after: &BTreeMap<K, V>,
+) {
+    map.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+    let changed = after.iter().filter(|(key, value)| before.get(key) != Some(value));
+    map.extend(changed.map(|(key, value)| (key.clone(), value.clone())));
 }
 
 /// A request to change a node's [`Lending`], from either side.
@@ -192,6 +215,7 @@ impl Terms {
             return Err(Code::TooLarge.because(format!("a reason is limited to {} bytes", limits::NOTE_BYTES)));
         }
         let lending = if change.reset { configured } else { &self.lending }.edited(&Lending::default(), &change.set);
+        lending.validate()?;
         Ok(self.next(lending, change.grace, Author { via, by, why: change.why.clone() }))
     }
 

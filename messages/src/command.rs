@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, Indices, JobId, JobSpec, NodeName, Refusal, TaskIndex, Token, UserName,
+    Code, Indices, JobId, JobSpec, NodeName, ProfileName, QueueName, Refusal, TaskIndex, Token, UserName,
     capacity::{Change, Grace},
-    resize::Resizing,
+    master::{Attach, Orders},
+    queue::QueueChange,
+    resize::{Resizing, SizeRange},
 };
 
 /// Who is asking, as admin read it from the subject.
@@ -52,6 +54,21 @@ pub enum Action {
         index: Option<TaskIndex>,
         resizing: Resizing,
     },
+    Retry {
+        job: JobId,
+    },
+    Attach(Attach),
+    Order(Orders),
+    /// With `None`, it is removed.
+    SetQueue {
+        queue: QueueName,
+        change: Option<QueueChange>,
+    },
+    /// With `None`, it is removed.
+    SetProfile {
+        profile: ProfileName,
+        size: Option<SizeRange>,
+    },
     SetNode {
         node: NodeName,
         change: Change,
@@ -74,6 +91,11 @@ impl Action {
             Self::Submit { .. } => "submit",
             Self::Cancel { .. } => "cancel",
             Self::Resize { .. } => "resize",
+            Self::Retry { .. } => "retry",
+            Self::Attach(_) => "attach",
+            Self::Order(_) => "order",
+            Self::SetQueue { .. } => "set_queue",
+            Self::SetProfile { .. } => "set_profile",
             Self::SetNode { .. } => "set_node",
             Self::Drain { .. } => "drain",
             Self::Resume { .. } => "resume",

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Counts, EventSeq, HoldName, JobId, JobName, Millis, NodeName, PeerName, QueueName, Reason, Resources, State,
-    TaskIndex, Timestamp, UserName, Version,
+    Class, Counts, EventSeq, Generation, HoldName, JobId, JobName, Millis, NodeName, PeerName, QueueName, Reason,
+    Resources, State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Author, Grace, Lending},
     node::Isolation,
+    queue::Queue,
     resize::SizeChange,
 };
 
@@ -150,6 +151,21 @@ pub enum What {
         index: TaskIndex,
         node: NodeName,
     },
+    /// With `None`, it was removed.
+    QueueChanged {
+        queue: QueueName,
+        by: UserName,
+        settings: Option<Queue>,
+    },
+    MasterAttached {
+        job: JobId,
+        generation: Generation,
+    },
+    RetryRequested {
+        job: JobId,
+        by: UserName,
+        tasks: u64,
+    },
     JobSubmitted {
         job: JobId,
         name: Option<JobName>,
@@ -166,6 +182,7 @@ pub enum What {
         job: JobId,
         state: State,
         counts: Counts,
+        note: Option<String>,
     },
     TaskStarted {
         job: JobId,
@@ -227,6 +244,9 @@ impl What {
             Self::TaskUnpaused { job, node, .. } => ("task_unpaused", Some(*job), Some(node)),
             Self::ReservationMade { job, node, .. } => ("reservation_made", Some(*job), Some(node)),
             Self::ReservationEnded { job, node, .. } => ("reservation_ended", Some(*job), Some(node)),
+            Self::QueueChanged { .. } => ("queue_changed", None, None),
+            Self::MasterAttached { job, .. } => ("master_attached", Some(*job), None),
+            Self::RetryRequested { job, .. } => ("retry_requested", Some(*job), None),
             Self::JobSubmitted { job, .. } => ("job_submitted", Some(*job), None),
             Self::CancelRequested { job, .. } => ("cancel_requested", Some(*job), None),
             Self::JobEnded { job, .. } => ("job_ended", Some(*job), None),

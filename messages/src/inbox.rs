@@ -3,9 +3,9 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Code, LinePage, Memory, Refusal, admin, capacity,
+    Code, LinePage, Memory, Piece, Refusal, admin, capacity,
     codec::Format,
-    command, limits, logs, master, node, planner, shorten,
+    command, limits, logs, master, node, planner, queue, shorten,
     subject::{
         Role::{self, Admin, Master, Node, Operator, Planner, Scheduler, User},
         Sender,
@@ -117,6 +117,10 @@ inbox!(ToAdmin for Admin {
     "ping" from User | Operator => Ping(admin::Ping) -> admin::Pong,
     "submit" from User | Operator => Submit(admin::Submit) -> admin::Submitted,
     "upload" from User | Operator => Upload(admin::Upload) -> (),
+    "ship" from User | Operator => Ship(admin::Ship) -> (),
+    "retry" from User | Operator => Retry(admin::Retry) -> admin::Retried,
+    "attach" from User | Operator => Attach(master::Attach) -> master::Attached,
+    "order" from User | Operator => Order(master::Orders) -> (),
     "cancel" from User | Operator => Cancel(admin::Cancel) -> admin::Cancelled,
     "resize" from User | Operator => Resize(admin::Resize) -> admin::Resized,
     "jobs" from User | Operator => Jobs(admin::Jobs) -> admin::JobPage,
@@ -124,14 +128,22 @@ inbox!(ToAdmin for Admin {
     "wait" from User | Operator => Wait(admin::Wait) -> view::JobView,
     "logs" from User | Operator => Logs(admin::Logs) -> logs::Output,
     "follow" from User | Operator => Follow(admin::Follow) -> (),
-    "nodes" from User | Operator => Nodes(admin::Nodes) -> admin::NodePage,
+    "nodes" from User | Operator | Planner => Nodes(admin::Nodes) -> admin::NodePage,
     "node" from User | Operator => ShowNode(admin::ShowNode) -> view::NodeView,
     "set_node" from Operator => SetNode(admin::SetNode) -> capacity::Impact,
     "drain" from Operator => Drain(admin::Drain) -> view::NodeView,
     "resume" from Operator => Resume(admin::Resume) -> view::NodeView,
+    "queues" from User | Operator | Planner => Queues(admin::Queues) -> admin::QueuePage,
+    "set_queue" from Operator => SetQueue(admin::SetQueue) -> queue::QueueView,
+    "remove_queue" from Operator => RemoveQueue(admin::RemoveQueue) -> (),
+    "profiles" from User | Operator => Profiles(admin::Profiles) -> admin::ProfileList,
+    "set_profile" from Operator => SetProfile(admin::SetProfile) -> (),
+    "remove_profile" from Operator => RemoveProfile(admin::RemoveProfile) -> (),
+    "asks" from Planner => Asks(planner::Asks) -> planner::AskPage,
     "events" from User | Operator => Events(admin::Events) -> admin::EventPage,
     "resize_self" from Node => ResizeSelf(admin::ResizeSelf) -> admin::Resized,
     "lines" from Node => Lines(node::FetchLines) -> LinePage,
+    "shipped" from Node => Shipped(node::FetchPiece) -> Piece,
 });
 
 inbox!(ToScheduler for Scheduler {

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, Indices, JobName, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token, codec, limits,
+    Code, Indices, JobId, JobName, Label, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token, codec,
+    limits,
     resize::{ResizeSignal, SizeRange},
     shorten,
 };
@@ -19,6 +20,14 @@ pub struct JobSpec {
     /// Higher goes first.
     #[serde(default)]
     pub priority: i32,
+    /// It starts once all of these have succeeded, and is cancelled if one does not.
+    #[serde(default)]
+    pub after: Vec<JobId>,
+    #[serde(default)]
+    pub master: MasterKind,
+    /// How long a master of its own may stay away.
+    #[serde(default = "JobSpec::default_master_timeout", rename = "master_timeout_ms")]
+    pub master_timeout: Millis,
     #[serde(flatten)]
     pub recovery: Recovery,
     #[serde(flatten)]
@@ -28,15 +37,51 @@ pub struct JobSpec {
 impl JobSpec {
     /// One task of the default size.
     pub fn new(launch: Launch) -> Self {
-        let work = Ask {
-            tasks: Ask::default_tasks(),
-            max_parallel: None,
-            size: SizeRange::default(),
-            node: None,
-            launch: Arc::new(launch),
-        };
-        Self { name: None, queue: QueueName::default(), priority: 0, recovery: Recovery::default(), work }
+        let (name, queue, priority, after, master, recovery) = Default::default();
+        let (master_timeout, work) = (Self::default_master_timeout(), Ask::new(launch));
+        Self { name, queue, priority, after, master, master_timeout, recovery, work }
     }
+
+    /// A job without tasks, to which a master that runs anywhere will attach.
+    pub fn outside() -> Self {
+        Self { master: MasterKind::Outside, ..Self::new(Launch::new([""; 0])) }
+    }
+
+    pub fn default_master_timeout() -> Millis {
+        Millis::secs(60)
+    }
+
+    pub fn validate(&self) -> Result<(), Refusal> {
+        if self.after.len() > limits::DEPENDENCIES {
+            return Err(Code::TooLarge.because(format!("a job can wait for at most {} others", limits::DEPENDENCIES)));
+        }
+        if self.master_timeout < Millis::secs(1) {
+            return Err(Code::Invalid.because("a master's timeout is at least 1s"));
+        }
+        match self.master {
+            MasterKind::Outside if self.work.launch.command.is_empty() && self.after.is_empty() => Ok(()),
+            MasterKind::Outside => {
+                Err(Code::Invalid.because("a job with an outside master has no command, and waits for no other"))
+            }
+            MasterKind::Container if self.work.tasks != Ask::default_tasks() || self.recovery.service => {
+                Err(Code::Invalid.because("a master is one task: it cannot be an array or a service"))
+            }
+            MasterKind::Container | MasterKind::Builtin => self.work.validate(),
+        }
+    }
+}
+
+/// Who decides which tasks a job has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MasterKind {
+    /// They are those that were submitted.
+    #[default]
+    Builtin,
+    /// The job's command is a master, and runs as its task 0. The job ends as that does.
+    Container,
+    /// A program that runs anywhere.
+    Outside,
 }
 
 /// What the built-in master does about an attempt that did not succeed.
@@ -47,11 +92,13 @@ pub struct Recovery {
     pub retries: u32,
     /// Whether it runs again after an interruption that was not its fault. That spends no retry.
     pub requeue: bool,
+    /// Whether it runs again however it ended.
+    pub service: bool,
 }
 
 impl Default for Recovery {
     fn default() -> Self {
-        Self { retries: 0, requeue: true }
+        Self { retries: 0, requeue: true, service: false }
     }
 }
 
@@ -67,11 +114,20 @@ pub struct Ask {
     /// The only node that may run it.
     #[serde(default)]
     pub node: Option<NodeName>,
+    /// Labels that its node must have.
+    #[serde(default)]
+    pub node_labels: BTreeMap<Label, Label>,
     #[serde(flatten)]
     pub launch: Arc<Launch>,
 }
 
 impl Ask {
+    /// One task of the default size.
+    pub fn new(launch: Launch) -> Self {
+        let (max_parallel, size, node, node_labels) = Default::default();
+        Self { tasks: Self::default_tasks(), max_parallel, size, node, node_labels, launch: Arc::new(launch) }
+    }
+
     fn default_tasks() -> Indices {
         Indices::single(TaskIndex(0))
     }
@@ -87,6 +143,9 @@ impl Ask {
         }
         if self.tasks.is_empty() {
             return Err(Code::Invalid.because("the job has no tasks"));
+        }
+        if self.node_labels.len() > limits::LABELS {
+            return Err(Code::TooLarge.because(format!("a job can ask for at most {} labels", limits::LABELS)));
         }
         self.size.validate()?;
         let mut files = [&self.launch.stdout, &self.launch.stderr].into_iter().flatten();
@@ -108,6 +167,7 @@ fn is_stream(path: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
     /// The program and its arguments. No shell is involved.
+    #[serde(default)]
     pub command: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -121,6 +181,12 @@ pub struct Launch {
     pub stderr: Option<String>,
     #[serde(default)]
     pub lines: Option<Lines>,
+    /// The task runs in a folder of its own that holds these files, whatever `cwd` says.
+    #[serde(default)]
+    pub ship: Option<Shipment>,
+    /// The task is told how to reach the cluster.
+    #[serde(default)]
+    pub login: Option<Login>,
     #[serde(default, rename = "time_limit_ms")]
     pub time_limit: Option<Millis>,
     /// The time between SIGTERM and SIGKILL.
@@ -146,6 +212,8 @@ impl Launch {
             stdout: None,
             stderr: None,
             lines: None,
+            ship: None,
+            login: None,
             time_limit: None,
             stop_timeout: Self::default_stop_timeout(),
             cpu_cap: false,
@@ -174,6 +242,9 @@ impl Launch {
         if let Some(path) = paths().find(|path| !path.starts_with('/')) {
             return Err(format!("the path {} is not absolute", quoted(path)));
         }
+        if self.ship.is_some_and(|ship| ship.pieces as usize > limits::SHIPMENT_BYTES / limits::PAGE_BYTES) {
+            return Err(format!("shipped files are limited to {}", Memory(limits::SHIPMENT_BYTES as u64)));
+        }
         if self.time_limit == Some(Millis(0)) {
             return Err("a time limit of 0 would stop the task as it starts: leave it out for no limit".into());
         }
@@ -194,6 +265,27 @@ impl Lines {
     pub fn page_of(&self, index: TaskIndex) -> Option<TaskIndex> {
         self.pages[..self.pages.partition_point(|first| *first <= index)].last().copied()
     }
+}
+
+/// Refers to an uploaded tar archive, whose pieces are numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shipment {
+    pub upload: Token,
+    pub pieces: u32,
+}
+
+/// Bytes of an archive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+/// A task gets `NEAP_URL`, and `NEAP_CREDS` with the path of a file that holds these credentials.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Login {
+    pub credentials: Option<String>,
 }
 
 /// A run of consecutive lines.

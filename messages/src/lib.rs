@@ -16,6 +16,7 @@ pub mod logs;
 pub mod master;
 pub mod node;
 pub mod planner;
+pub mod queue;
 pub mod resize;
 pub mod subject;
 pub mod text;

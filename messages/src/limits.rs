@@ -20,5 +20,13 @@ pub const NOTE_BYTES: usize = 400;
 pub const HOLDS: usize = 32;
 /// Kinds of counted resource in one amount.
 pub const RESOURCE_KINDS: usize = 8;
+pub const QUEUES: usize = 1_000;
+pub const PROFILES: usize = 200;
+/// Labels of one node or one ask.
+pub const LABELS: usize = 32;
+/// Jobs that one job waits for.
+pub const DEPENDENCIES: usize = 1_000;
+/// The files that a job ships, as an archive.
+pub const SHIPMENT_BYTES: usize = 256 * 1024 * 1024;
 /// How deeply a message may nest.
 pub const DEPTH: usize = 32;

@@ -1,13 +1,15 @@
 //! Between a job's master and the scheduler.
 //!
 //! The scheduler sends a [`Brief`] whenever a job needs a decision, and repeats it until it has one. Orders can be
-//! repeated too, so a master has nothing to remember and nothing to recover.
+//! repeated too, so the built-in master has nothing to remember and nothing to recover.
+//!
+//! A job's own master sends the same orders through admin, as the job's owner, and reads the job's events.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ask, AskId, Class, Generation, JobId, Millis, Reason, Recovery, Refusal, Resources, TaskIndex, Timestamp, Token,
-    Version, resize::Resizing,
+    Ask, AskId, Class, EventSeq, Generation, Indices, JobId, Millis, Reason, Recovery, Refusal, Resources, TaskIndex,
+    Timestamp, Token, Version, resize::Resizing,
 };
 
 /// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
@@ -25,6 +27,23 @@ impl Tenure {
             _ => Self { generation: current.map_or(Generation(0), |tenure| tenure.generation).next(), instance },
         }
     }
+}
+
+/// Makes `instance` the job's own master, and fences the one before. It must then send orders, if only none, within
+/// each of the job's master timeouts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attach {
+    pub job: JobId,
+    pub instance: Token,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attached {
+    pub tenure: Tenure,
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Millis,
+    /// Read the job's tasks, and then its events from this one on.
+    pub events_from: EventSeq,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +64,10 @@ pub struct Setback {
     pub reason: Reason,
     /// The task's attempts so far, this one included, that ended through its own fault.
     pub failures: u32,
+    /// Its latest attempts in a row that each lasted less than a minute.
+    pub short_runs: u32,
+    /// It is the job's own master.
+    pub is_master: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +96,14 @@ pub enum Order {
     GiveUp {
         index: TaskIndex,
         attempt: u32,
+    },
+    /// Cancels them.
+    Release {
+        tasks: Indices,
+    },
+    /// Ends a job that has a master of its own, and cancels the tasks that are left.
+    Finish {
+        succeeded: bool,
     },
     /// A repeat changes nothing, and is answered with the size that is in force.
     Resize {

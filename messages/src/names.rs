@@ -50,7 +50,15 @@ macro_rules! name {
 }
 
 name!(ClusterName, "a cluster name", word);
-name!(QueueName, "a queue name", word);
+name!(
+    /// A path in the tree of queues, like `research.vision`.
+    QueueName, "a queue name", path
+);
+name!(ProfileName, "a profile name", account);
+name!(
+    /// The key or the value of a node's label.
+    Label, "a label", account
+);
 name!(
     /// A counted resource other than CPU and memory, such as `gpu`.
     ResourceName, "a resource name", word
@@ -97,6 +105,22 @@ macro_rules! peer {
 
 peer!(NodeName, UserName);
 
+impl QueueName {
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once('.').map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// It, and then each queue above it.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    /// Whether `other` is this queue, or one below it.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
 impl PeerName {
     /// The master that looks after every job that brings none of its own.
     pub fn builtin() -> Self {
@@ -106,6 +130,11 @@ impl PeerName {
 
 fn word(text: &str) -> Result<(), &'static str> {
     token(text, "_-").then_some(()).ok_or("use 1 to 64 ASCII letters, digits, '_' or '-', and do not start with '-'")
+}
+
+fn path(text: &str) -> Result<(), &'static str> {
+    let advice = "use at most 64 ASCII letters, digits, '_' or '-', with a dot between a queue and one below it";
+    (text.len() <= 64 && text.split('.').all(|part| word(part).is_ok())).then_some(()).ok_or(advice)
 }
 
 /// Host and account names may hold dots, which a subject writes as `~`.

@@ -9,8 +9,8 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Millis, Reason, Reply, Resources, Start, TaskIndex,
-    Timestamp, Token, Version,
+    Attempt, Class, ContainerId, Exit, Generation, Launch, Millis, Reason, Reply, Resources, Start, Timestamp, Token,
+    Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
     harvest::Load,
     resize::{Applied, SizeRange},
@@ -256,9 +256,15 @@ pub struct MachineUse {
     pub bandwidth: Bandwidth,
 }
 
-/// Asks admin for the page of a job's lines that holds the line of one task.
+/// Asks admin for the page of a job's lines that holds the line of a container's task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FetchLines {
-    pub job: JobId,
-    pub index: TaskIndex,
+    pub container: ContainerId,
+}
+
+/// Asks admin for a piece of the archive that a container's task ships.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FetchPiece {
+    pub container: ContainerId,
+    pub number: u32,
 }

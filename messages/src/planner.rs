@@ -1,8 +1,13 @@
 //! Between a planner and the scheduler.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{AskId, Class, ContainerId, Generation, JobId, NodeName, Resources, Revision, TaskIndex, Token, Version};
+use crate::{
+    AskId, Class, ContainerId, Generation, JobId, Label, Millis, NodeName, QueueName, Resources, Revision, TaskIndex,
+    Token, UserName, Version, resize::SizeRange,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposals {
@@ -19,6 +24,7 @@ pub enum Proposal {
     /// Keep what becomes free on the node for one who waits.
     Reserve(Reservation),
     Unreserve(Reservation),
+    Reclaim(Reclaim),
     #[serde(other)]
     Unknown,
 }
@@ -53,6 +59,14 @@ pub struct Grow {
 pub struct Reservation {
     pub node: NodeName,
     pub waiter: Waiter,
+}
+
+/// Preempts for a task whose queue is below its minimum, and reserves the node for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reclaim {
+    #[serde(flatten)]
+    pub reservation: Reservation,
+    pub victims: Vec<ContainerId>,
 }
 
 /// One who waits for room.
@@ -90,6 +104,14 @@ pub enum Rejection {
     /// The waiter has a reservation already, or the one to be dropped is gone.
     ReservationChanged,
     ParallelLimit,
+    /// It would take this queue past its maximum.
+    QueueLimit {
+        queue: QueueName,
+    },
+    /// Another planner has been given the task's queue.
+    OtherPlanner,
+    /// The waiter is not due that much, or a victim's queue cannot spare it.
+    NotEntitled,
     UnknownNode,
     Misfit {
         misfit: Misfit,
@@ -104,7 +126,7 @@ pub enum Rejection {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Misfit {
-    /// The job asked for another node.
+    /// The job asked for another node, or for other labels.
     Excluded,
     NotReady,
     Draining,
@@ -139,4 +161,41 @@ impl Misfit {
             Self::TooSmall { .. } | Self::Unknown => false,
         }
     }
+}
+
+/// What waits in a queue and those below it, for a planner that has no replica of the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asks {
+    pub queue: QueueName,
+    #[serde(default)]
+    pub from: JobId,
+    /// Wait, for up to `wait_ms`, until the ledger is past this.
+    #[serde(default)]
+    pub after: Revision,
+    #[serde(default, rename = "wait_ms")]
+    pub wait: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AskPage {
+    pub revision: Revision,
+    /// The first few of each job.
+    pub tasks: Vec<WaitingTask>,
+    pub next: Option<JobId>,
+}
+
+/// With a node and a class, this is a [`Place`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WaitingTask {
+    pub job: JobId,
+    pub master: Generation,
+    pub ask: AskId,
+    pub index: TaskIndex,
+    pub turn: u32,
+    pub owner: UserName,
+    pub priority: i32,
+    /// Its low end is what the task is placed with.
+    pub size: SizeRange,
+    pub only_node: Option<NodeName>,
+    pub node_labels: BTreeMap<Label, Label>,
 }

@@ -28,6 +28,8 @@ pub enum Code {
     StaleVersion,
     /// The size is more than the container's node offers.
     NeverFits,
+    /// The size would take the queue past its maximum.
+    OverLimit,
     /// The service could not answer now. The same request may be sent again.
     Unavailable,
     #[serde(other)]

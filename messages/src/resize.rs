@@ -4,7 +4,9 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, Class, ClassChoice, Code, Cpu, Memory, NodeName, Refusal, Resources, Timestamp, Version, text};
+use crate::{
+    BadValue, Class, ClassChoice, Code, Cpu, Memory, NodeName, QueueName, Refusal, Resources, Timestamp, Version, text,
+};
 
 /// One axis of a size as people type it: `1G`, `256M..8G` or `256M..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -276,6 +278,8 @@ pub enum Holdup {
         reserved: bool,
         pause: Option<Pause>,
     },
+    /// An increase or a promotion would take this queue past its maximum.
+    Queue { queue: QueueName, pause: Option<Pause> },
     /// A decrease waits until the task has freed memory.
     Use {
         #[serde(rename = "use_bytes")]
@@ -301,6 +305,10 @@ impl fmt::Display for Holdup {
             Self::Room { node, lacks, free, reserved, pause: None } => {
                 let kept = if *reserved { ", reserved for it" } else { "" };
                 write!(f, "it needs {lacks:#} more, and {node} has {free} free{kept}")
+            }
+            Self::Queue { queue, pause } => {
+                let paused = if pause.is_some() { "it is paused, because " } else { "" };
+                write!(f, "{paused}more would take the queue {queue} past its maximum")
             }
             Self::Use { used: Some(used), target } if used > target => {
                 write!(f, "it uses {used} of memory, and will shrink to {target} once its use fits")

@@ -138,7 +138,7 @@ impl Resources {
         Self { cpu, mem, counted: BTreeMap::new() }
     }
 
-    fn count(&self, name: &ResourceName) -> u64 {
+    pub fn count(&self, name: &ResourceName) -> u64 {
         self.counted.get(name).copied().unwrap_or(0)
     }
 
@@ -175,6 +175,11 @@ impl Resources {
         self.combine(other, u64::saturating_sub)
     }
 
+    #[must_use]
+    pub fn times(&self, count: u64) -> Self {
+        self.combine(self, |amount, _| amount.saturating_mul(count))
+    }
+
     /// The larger amount on each axis.
     #[must_use]
     pub fn join(&self, other: &Self) -> Self {
@@ -187,7 +192,7 @@ impl Resources {
         self.combine(other, u64::min)
     }
 
-    fn combine(&self, other: &Self, op: fn(u64, u64) -> u64) -> Self {
+    fn combine(&self, other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
         let names = self.counted.keys().chain(other.counted.keys());
         let counts = names.map(|name| (name.clone(), op(self.count(name), other.count(name))));
         Self {

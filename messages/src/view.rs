@@ -1,16 +1,17 @@
 //! Jobs, tasks and nodes as users see them. `--json` prints these.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Counts, JobId, JobName, NodeName, QueueName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
-    Version,
+    Class, Counts, JobId, JobName, Label, MasterKind, NodeName, PeerName, QueueName, Reason, Resources, State,
+    TaskIndex, Timestamp, UserName, Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
     harvest::{Harvest, Headroom, Thresholds},
     node::{Isolation, MachineUse, NodeState},
     planner::Misfit,
+    queue::Bounds,
     resize::{Holdup, SizeRange},
 };
 
@@ -23,6 +24,9 @@ pub struct JobView {
     pub priority: i32,
     pub state: State,
     pub counts: Counts,
+    pub master: MasterKind,
+    /// Why it ended, where its tasks do not say.
+    pub note: Option<String>,
     /// Of each task, unless it has been given its own.
     pub size: SizeRange,
     /// The most that any of its finished attempts used.
@@ -75,6 +79,7 @@ pub struct NodeView {
     pub state: NodeState,
     pub version: String,
     pub isolation: Isolation,
+    pub labels: BTreeMap<Label, Label>,
     pub physical: Resources,
     pub offered: Resources,
     pub held: Resources,
@@ -127,6 +132,10 @@ pub enum Waiting {
     Master,
     /// There is room, and a planner has yet to use it.
     Planner,
+    /// There is room, and its queue has been given to this planner.
+    OwnPlanner {
+        planner: PeerName,
+    },
     /// Its tasks are placed, and their nodes have yet to start them.
     Starting,
     ParallelLimit {
@@ -134,7 +143,20 @@ pub enum Waiting {
     },
     /// Its tasks rest before their next attempt.
     BackOff,
+    /// It starts after this job.
+    After {
+        job: JobId,
+    },
+    QueueLimit {
+        queue: QueueName,
+        max: Bounds,
+        allocated: Resources,
+        size: Resources,
+    },
     NoNodes,
+    NoSuchLabels {
+        labels: BTreeMap<Label, Label>,
+    },
     NoSuchNode {
         node: NodeName,
     },
@@ -168,12 +190,13 @@ pub struct MisfitCount {
 }
 
 impl Waiting {
-    /// Whether it will wait until someone adds or changes a node.
+    /// Whether it will wait until someone adds or changes a node or a queue.
     pub fn is_stuck(&self) -> bool {
         match self {
             Self::Master | Self::Planner | Self::Starting | Self::BackOff => false,
-            Self::ParallelLimit { .. } | Self::Unknown => false,
-            Self::NoNodes | Self::NoSuchNode { .. } => true,
+            Self::ParallelLimit { .. } | Self::After { .. } | Self::OwnPlanner { .. } | Self::Unknown => false,
+            Self::QueueLimit { max, size, .. } => !max.admit(&Resources::default(), size),
+            Self::NoNodes | Self::NoSuchNode { .. } | Self::NoSuchLabels { .. } => true,
             Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
         }
     }
@@ -185,9 +208,18 @@ impl fmt::Display for Waiting {
         match self {
             Self::Master => f.write_str("its master has not asked for containers yet"),
             Self::Planner => f.write_str("about to be placed"),
+            Self::OwnPlanner { planner } => write!(f, "for the planner {planner}, which serves its queue"),
             Self::Starting => f.write_str("starting"),
             Self::ParallelLimit { limit } => write!(f, "at its limit of {limit} in parallel"),
             Self::BackOff => f.write_str("backing off before its next attempt"),
+            Self::After { job } => write!(f, "for job {job} to succeed"),
+            Self::QueueLimit { queue, max, allocated, size } => {
+                write!(f, "needs {size}: the queue {queue} has [{allocated}] of its maximum of [{max}]")
+            }
+            Self::NoSuchLabels { labels } => {
+                f.write_str("no node that it may use has the labels")?;
+                labels.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))
+            }
             Self::NoNodes => f.write_str("the cluster has no nodes"),
             Self::NoSuchNode { node } => write!(f, "there is no node named {node}"),
             Self::Unknown => f.write_str("for a reason that this release of neap does not know"),

@@ -39,21 +39,24 @@ pub fn latency() {
         return println!("latency: skipped, since there is no cgroup");
     };
     let cases = [
-        ("alone", Neighbour::None),
-        ("beside neap in an idle slice", Neighbour::IdleSlice),
-        ("beside neap in the same slice", Neighbour::Nested),
-        ("beside the same load without neap", Neighbour::Plain),
+        ("alone", "service", Neighbour::None),
+        ("beside neap in an idle slice", "service", Neighbour::IdleSlice),
+        ("beside neap in the same slice", "service", Neighbour::Nested),
+        ("beside the same load without neap", "service", Neighbour::Plain),
+        ("in bursts, alone", "bursts", Neighbour::None),
+        ("in bursts, beside an idle slice", "bursts", Neighbour::IdleSlice),
     ];
     // In turns, so that a noisy minute does not fall on one case alone.
-    let tries: Vec<_> = (0..TRIES).map(|_| cases.map(|(_, neighbour)| serve_beside(&home, neighbour))).collect();
-    for (position, (name, _)) in cases.iter().enumerate() {
+    let tries: Vec<_> =
+        (0..TRIES).map(|_| cases.map(|(_, role, neighbour)| serve_beside(&home, role, neighbour))).collect();
+    for (position, (name, ..)) in cases.iter().enumerate() {
         tabulate(&format!("a service's p99 {name}, us"), tries.iter().map(|cases| cases[position].0).collect());
         tabulate("  machine CPU, %", tries.iter().map(|cases| cases[position].1).collect());
     }
 }
 
 /// The groups are laid out as systemd does: slices at the top, and a group for each unit in them.
-fn serve_beside(home: &Path, neighbour: Neighbour) -> (f64, f64) {
+fn serve_beside(home: &Path, role: &str, neighbour: Neighbour) -> (f64, f64) {
     let [system, own] = ["system", "slice"].map(|name| Enclosure::below(home, name));
     let slice = if matches!(neighbour, Neighbour::IdleSlice) { &own } else { &system };
     [&system, &own].into_iter().filter(|slice| slice.0.join("cgroup.type").exists()).for_each(|slice| {
@@ -63,7 +66,7 @@ fn serve_beside(home: &Path, neighbour: Neighbour) -> (f64, f64) {
     let (service, unit) = (Enclosure::below(&system.0, "service"), Enclosure::below(&slice.0, "unit"));
     let (cluster, cpus) = (Cluster::new(NEAP), available_parallelism().map_or(1, usize::from));
     let serve =
-        |seconds: u32| Running::start(&mut service.shell(&cluster, &this_program(&format!("service {seconds}"))));
+        |seconds: u32| Running::start(&mut service.shell(&cluster, &this_program(&format!("{role} {seconds}"))));
     let (warm_up, mut hogs) = (serve(5), Vec::new());
     match neighbour {
         Neighbour::None => {}
@@ -83,27 +86,33 @@ fn serve_beside(home: &Path, neighbour: Neighbour) -> (f64, f64) {
     (p99.trim().parse().expect("it prints a number"), 100.0 * (1.0 - idle))
 }
 
-pub fn squeeze() {
+/// Each round has a group of 2 GiB, and says whether the intruder was killed, and whether the kernel killed anything.
+fn count(name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> (bool, bool)) {
     let Ok(Home::V1(Controllers { memory: home, .. }) | Home::V2(home)) = Home::find() else {
-        return println!("squeeze: skipped, since there is no cgroup");
+        return println!("{name}: skipped, since there is no cgroup");
     };
+    let outcomes = (0..ROUNDS).map(|_| {
+        let (group, cluster) = (Enclosure::below(&home, "squeeze"), Cluster::new(NEAP));
+        group.limit_memory(2 << 30);
+        round(&group, &cluster)
+    });
+    let (killed, by_kernel) =
+        outcomes.fold((0, 0), |sum, round| (sum.0 + u32::from(round.0), sum.1 + u32::from(round.1)));
+    println!("{name}: killed in {killed} of {ROUNDS} rounds; the kernel killed anything in {by_kernel}");
+}
+
+pub fn squeeze() {
     let gulp = this_program("gulp 1500");
-    let count = |name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> (bool, bool)| {
-        let outcomes = (0..ROUNDS).map(|_| {
-            let (group, cluster) = (Enclosure::below(&home, "squeeze"), Cluster::new(NEAP));
-            group.limit_memory(2 << 30);
-            round(&group, &cluster)
-        });
-        let (killed, by_kernel) =
-            outcomes.fold((0, 0), |sum, round| (sum.0 + u32::from(round.0), sum.1 + u32::from(round.1)));
-        println!("{name}: killed in {killed} of {ROUNDS} rounds; the kernel killed anything in {by_kernel}");
-    };
     count("a guaranteed task that takes 1.5G of 2G", &|group, cluster| {
         among_guests(group, cluster, || cluster.shell(&format!("neap run --mem 1600M -- {gulp}")).code)
     });
     count("a foreign process that does", &|group, cluster| {
         among_guests(group, cluster, || Running::start(&mut group.shell(cluster, &gulp)).finish().code)
     });
+}
+
+pub fn unguarded() {
+    let gulp = this_program("gulp 1500");
     count("the same load without neap", &|group, cluster| {
         let start =
             |_| group.shell(cluster, HOLD).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("dd runs");
@@ -119,7 +128,6 @@ pub fn squeeze() {
     });
 }
 
-/// Says whether the intruder was killed, and whether the kernel killed anything.
 fn among_guests(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> Option<i32>) -> (bool, bool) {
     let kills = || procfs::vmstat().expect("/proc/vmstat can be read")["oom_kill"];
     group.up(cluster, "");

@@ -2,6 +2,7 @@
 
 mod balloon;
 mod harvest;
+mod packing;
 mod service;
 mod sizes;
 
@@ -20,13 +21,15 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 8] = [
     ("speed", speed),
     ("capacity", capacity),
     ("resize", sizes::resize),
     ("elastic", sizes::elastic),
     ("latency", harvest::latency),
     ("squeeze", harvest::squeeze),
+    ("unguarded", harvest::unguarded),
+    ("packing", packing::packing),
 ];
 
 fn main() {
@@ -37,7 +40,7 @@ fn main() {
         return match role.as_str() {
             "balloon" => balloon::rise_and_fall(number),
             "gulp" => balloon::gulp(number),
-            "service" => service::serve(number),
+            "service" | "bursts" => service::serve(number, role == "bursts"),
             _ => panic!("{role} is no role of this program"),
         };
     }

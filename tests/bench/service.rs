@@ -9,11 +9,13 @@ use std::{
 const WORK: Duration = Duration::from_millis(1);
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(5);
 
-/// Prints the 99th percentile, in microseconds, of the time from when a request was due until it was done.
-pub fn serve(seconds: usize) {
+/// Prints the 99th percentile, in microseconds, of the time from when a request was due until it was done. It has a
+/// worker for each CPU, and their requests come evenly spaced or, with `in_bursts`, all at the same instants.
+pub fn serve(seconds: usize, in_bursts: bool) {
+    let cpus = thread::available_parallelism().map_or(1, usize::from) as u32;
     let requests = Duration::from_secs(seconds as u64).div_duration_f64(BETWEEN_REQUESTS) as u32;
-    let worker = move || -> Vec<Duration> {
-        let began = Instant::now();
+    let worker = move |number: u32| -> Vec<Duration> {
+        let began = Instant::now() + if in_bursts { Duration::ZERO } else { BETWEEN_REQUESTS * number / cpus };
         let answer = |number| {
             let due = began + BETWEEN_REQUESTS * number;
             sleep(due.saturating_duration_since(Instant::now()));
@@ -23,8 +25,7 @@ pub fn serve(seconds: usize) {
         };
         (1..=requests).map(answer).collect()
     };
-    let workers: Vec<_> =
-        (0..thread::available_parallelism().map_or(1, Into::into)).map(|_| thread::spawn(worker)).collect();
+    let workers: Vec<_> = (0..cpus).map(|number| thread::spawn(move || worker(number))).collect();
     let mut times: Vec<Duration> =
         workers.into_iter().flat_map(|worker| worker.join().expect("it does not panic")).collect();
     times.sort();

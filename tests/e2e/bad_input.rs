@@ -45,7 +45,7 @@ fn a_job_that_cannot_work_is_refused_before_it_is_submitted() {
         ("--each-line wide", "line 1 is longer than the limit of 64K"),
         ("--each-line /dev/zero", "larger than the limit of 128M"),
         ("--env UNSET", "write --env UNSET=VALUE"),
-        ("--cpu 0", "needs at least"),
+        ("--cpu 0", "no size may be less than"),
     ] {
         cluster.neap(&format!("submit {options} -- true")).exits(1, saying);
     }
@@ -73,7 +73,9 @@ fn without_a_cluster_a_command_says_so() {
     cluster.neap("nodes --creds missing").exits(125, "cannot read the credentials in missing");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap();
-    cluster.neap(&format!("nodes --url nats://{address}")).exits(125, &format!("cannot connect to NATS at {address}"));
+    cluster
+        .neap(&format!("nodes --url nats://{address}"))
+        .exits(125, &format!("cannot connect to NATS at nats://{address}"));
 }
 
 /// The sender, and the rest of the subject, of every message that a service takes.

@@ -3,6 +3,7 @@ use super::*;
 #[test]
 fn json_has_the_promised_fields() {
     let cluster = up("");
+    cluster.neap("queue set batch").ok();
     assert_eq!(cluster.json("submit --name first --queue batch --array 1-2 --cpu 3 -- sleep 1000"), json!({ "id": 1 }));
     cluster.started("1/1");
 

@@ -5,12 +5,15 @@ mod capacity;
 mod commands;
 mod harvest;
 mod isolation;
+mod job_files;
 mod local_cluster;
 mod logs;
+mod masters;
 mod recovery;
 mod resize;
 mod run;
 mod services;
+mod team;
 mod wire;
 
 use neap_harness::{Cluster, Running, Signal, eventually, is_alive, signal, wait_until};

@@ -1,4 +1,4 @@
-//! The lines of `--each-line` jobs. They are kept in the object store a page at a time, outside the journal.
+//! The lines of `--each-line` jobs, and the files of `--ship`. They are kept in the object store a page at a time, outside the journal.
 
 use std::{
     cell::RefCell,
@@ -9,8 +9,12 @@ use std::{
 
 use neap_bus::{Fault, Shelf, wall};
 use neap_ledger::{Job, Ledger};
-use neap_messages::{Code, LinePage, Lines, Memory, Refusal, TaskIndex, Token, UserName, admin::Upload, codec, limits};
-use serde::{Deserialize, Serialize};
+use neap_messages::{
+    Ask, Code, Launch, LinePage, Lines, Memory, Piece, Refusal, TaskIndex, Token, UserName,
+    admin::{Ship, Upload},
+    codec, limits,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::desk::unavailable;
 
@@ -25,9 +29,9 @@ pub struct Uploads {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct Stored<T> {
     format: u16,
-    page: LinePage,
+    page: T,
 }
 
 /// A job's lines. The owner is part of each object's name, so nobody can read or replace those of another user.
@@ -38,7 +42,11 @@ pub struct Source {
 
 impl Source {
     pub fn of(job: &Job) -> Option<Self> {
-        Some(Self { owner: job.owner.clone(), lines: job.spec.work.launch.lines.clone()? })
+        Self::of_launch(job, &job.spec.work.launch)
+    }
+
+    pub fn of_launch(job: &Job, launch: &Launch) -> Option<Self> {
+        Some(Self { owner: job.owner.clone(), lines: launch.lines.clone()? })
     }
 }
 
@@ -70,20 +78,47 @@ impl Uploads {
         if let Some((_, page)) = self.cache.borrow().iter().find(|(cached, _)| *cached == name) {
             return Ok(page.clone());
         }
-        let bytes = self.shelf.get(&name).await.map_err(unavailable)?.ok_or_else(missing)?;
-        let stored = codec::decode::<Stored>(&bytes).ok().filter(|stored| stored.format == FORMAT);
-        let unreadable = || Code::Invalid.because("the job's input is damaged, or was stored by a newer neap");
-        let page = Rc::new(stored.ok_or_else(unreadable)?.page);
+        let page = Rc::new(self.get::<LinePage>(&name).await?.ok_or_else(missing)?);
         let mut cache = self.cache.borrow_mut();
         cache.push_front((name, page.clone()));
         cache.truncate(PAGES_CACHED);
         Ok(page)
     }
 
+    pub async fn put_piece(&self, owner: &UserName, Ship { upload, number, piece }: Ship) -> Result<(), Refusal> {
+        if piece.bytes.len() > limits::PAGE_BYTES || number as usize >= limits::SHIPMENT_BYTES / limits::PAGE_BYTES {
+            let [piece, all] = [limits::PAGE_BYTES, limits::SHIPMENT_BYTES].map(|bytes| Memory(bytes as u64));
+            return Err(Code::TooLarge.because(format!("shipped files are limited to {all}, in pieces of {piece}")));
+        }
+        let name = format!("{}/{number}", folder(owner, upload));
+        self.shelf.put(&name, &codec::encode(&Stored { format: FORMAT, page: piece })).await.map_err(unavailable)
+    }
+
+    pub async fn piece(&self, owner: &UserName, upload: Token, number: u32) -> Result<Piece, Refusal> {
+        let piece = self.get(&format!("{}/{number}", folder(owner, upload))).await?;
+        piece.ok_or_else(|| Code::NotFound.because("the job's shipped files are not in the store"))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Refusal> {
+        let Some(bytes) = self.shelf.get(name).await.map_err(unavailable)? else { return Ok(None) };
+        let stored = codec::decode::<Stored<T>>(&bytes).ok().filter(|stored| stored.format == FORMAT);
+        let unreadable = || Code::Invalid.because("the job's input is damaged, or was stored by a newer neap");
+        Ok(Some(stored.ok_or_else(unreadable)?.page))
+    }
+
     /// The folders that jobs in the ledger refer to.
     pub fn claimed(ledger: &Ledger) -> BTreeSet<String> {
-        let sources = ledger.jobs().values().filter_map(Source::of);
-        sources.map(|source| folder(&source.owner, source.lines.upload)).collect()
+        let mut claimed = BTreeSet::new();
+        for job in ledger.jobs().values() {
+            // Shipped files are large, so they are kept only while a task may still need them.
+            let may_run = job.ended.is_none() || job.counts().failed > 0;
+            for Ask { launch, .. } in job.asks.values().map(|standing| &standing.ask).chain([&job.spec.work]) {
+                let shipped = launch.ship.filter(|_| may_run).map(|ship| ship.upload);
+                let uploads = launch.lines.as_ref().map(|lines| lines.upload).into_iter().chain(shipped);
+                claimed.extend(uploads.map(|upload| folder(&job.owner, upload)));
+            }
+        }
+        claimed
     }
 
     pub async fn sweep(&self, claimed: &BTreeSet<String>) -> Result<(), Fault> {

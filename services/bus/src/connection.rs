@@ -1,6 +1,10 @@
 //! A connection that speaks as one sender: typed send, request, reply and listen.
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{
+    future::ready,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_nats::{Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, Subscriber};
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -17,11 +21,14 @@ use crate::Access;
 
 /// Messages that may wait to be sent, and to be read from each subscription. More are dropped, as NATS itself may.
 const BACKLOG: usize = 16_384;
+/// Longer than admin ever holds a request.
+pub const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) client: Client,
     pub(crate) cluster: ClusterName,
+    url: Arc<str>,
     subjects: Arc<Subjects>,
     me: Sender,
 }
@@ -72,11 +79,20 @@ impl Bus {
         if let (Some(user), Some(password)) = (&access.user, &access.password) {
             options = options.user_and_password(user.clone(), password.clone());
         }
-        let client = options.connect(&servers).await.map_err(|cause| {
-            let servers: Vec<String> = servers.iter().map(|at| format!("{}:{}", at.host(), at.port())).collect();
-            ConnectError::Failed { servers: servers.join(", "), cause }
-        })?;
-        Ok(Self { client, cluster: access.cluster.clone(), subjects: Arc::new(subjects), me })
+        let public = |server: &ServerAddr| {
+            let mut url = server.clone().into_inner();
+            _ = url.set_username("").and(url.set_password(None));
+            url.to_string()
+        };
+        let url = servers.iter().map(public).collect::<Vec<_>>().join(",");
+        let client =
+            options.connect(&servers).await.map_err(|cause| ConnectError::Failed { servers: url.clone(), cause })?;
+        Ok(Self { client, cluster: access.cluster.clone(), url: url.into(), subjects: Arc::new(subjects), me })
+    }
+
+    /// The servers' addresses, without any login that they were given with.
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     pub fn me(&self) -> &Sender {
@@ -140,6 +156,18 @@ impl Bus {
             })?;
         let garbled = |error| Code::Invalid.because(format!("cannot read the reply of {}: {error}", whom()));
         codec::decode::<Reply<R::Reply>>(&reply.payload).map_err(garbled)?.into()
+    }
+
+    /// Asks again for as long as the answer is `Unavailable`, or until `patience` has run out.
+    pub async fn insist<R: Request + Clone>(&self, request: R, patience: Duration) -> Result<R::Reply, Refusal> {
+        let began = Instant::now();
+        loop {
+            match self.request(None, request.clone(), ANSWER_WITHIN).await {
+                Err(refusal) if refusal.code == Code::Unavailable && began.elapsed() < patience => {}
+                answer => return answer,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Everything for this kind of service, or for `recipient` among them.

@@ -8,9 +8,9 @@ mod shelf;
 mod snapshots;
 mod store;
 
-pub use access::{Access, AccessError};
+pub use access::{Access, AccessError, local_dir};
 pub use clock::{now, wall};
-pub use connection::{Bus, ConnectError};
+pub use connection::{ANSWER_WITHIN, Bus, ConnectError};
 pub use journal::{Appended, Journal};
 pub use shelf::Shelf;
 pub use snapshots::Snapshots;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use neap_messages::ClusterName;
+use neap_messages::{ClusterName, JobRef};
 
-use crate::{capacity, jobs, local, serve, show, simulate};
+use crate::{capacity, jobs, local, serve, sharing, show, simulate};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -54,6 +54,8 @@ pub enum Command {
     Logs(jobs::LogsArgs),
     /// Cancel jobs or single tasks
     Cancel(jobs::CancelArgs),
+    /// Run a job's failed tasks again
+    Retry { job: JobRef },
     /// Change the size of tasks, running or not
     Resize(jobs::ResizeArgs),
     /// Explain why a job waits, or why it ended
@@ -67,6 +69,16 @@ pub enum Command {
     Hold(capacity::HoldArgs),
     /// End a hold
     Release(capacity::ReleaseArgs),
+    /// List the queues, with their share, use and demand
+    Queues,
+    /// Create, change or remove a queue
+    #[command(subcommand)]
+    Queue(sharing::QueueCommand),
+    /// List the named sizes
+    Profiles,
+    /// Name a size, or forget one
+    #[command(subcommand)]
+    Profile(sharing::ProfileCommand),
     /// Print what has happened in the cluster
     Events(show::EventsArgs),
     /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost

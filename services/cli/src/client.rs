@@ -2,19 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use neap_bus::{Access, Bus};
+use neap_bus::{ANSWER_WITHIN, Access, Bus};
 use neap_messages::{
-    Code, PeerName, Refusal,
+    Code, Refusal,
     inbox::{Request, ToAdmin},
-    subject::{Role, Sender},
 };
-use nix::unistd::{Uid, User};
 use tokio::time::sleep;
 
 use crate::{args::Global, failure::Failure, local::LocalDir};
 
-/// Longer than admin ever holds a request.
-const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 /// Longer than a restart of the control services takes.
 const PATIENCE: Duration = Duration::from_secs(8);
 /// For a command that waits for jobs, which run on while the cluster is out of reach.
@@ -41,12 +37,6 @@ impl Global {
     }
 }
 
-/// The name of the account that runs this command.
-pub fn account_name() -> PeerName {
-    let named = User::from_uid(Uid::effective()).ok().flatten().and_then(|user| user.name.parse().ok());
-    named.unwrap_or_else(|| format!("uid-{}", Uid::effective()).parse().expect("digits are valid in a name"))
-}
-
 impl Client {
     pub async fn connect(global: &Global) -> Result<Self, Failure> {
         let local = global.is_local().then(LocalDir::find).transpose()?;
@@ -64,9 +54,7 @@ impl Client {
 
     async fn open(global: &Global) -> Result<Bus, Failure> {
         let access = global.access()?;
-        let me =
-            Sender { role: access.role.unwrap_or(Role::User), name: access.name.clone().unwrap_or_else(account_name) };
-        Bus::connect(&access, me).await.map_err(Failure::broken)
+        Bus::connect(&access, access.sender()).await.map_err(Failure::broken)
     }
 
     pub async fn ask_once<R: Request<Inbox = ToAdmin>>(&self, request: R) -> Result<R::Reply, Refusal> {

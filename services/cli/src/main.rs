@@ -6,7 +6,9 @@ mod client;
 mod failure;
 mod jobs;
 mod local;
+mod pair;
 mod serve;
+mod sharing;
 mod show;
 mod simulate;
 mod text_file;
@@ -70,6 +72,11 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Why(args) => connected(global, async |client| show::why(client, &args).await),
         Command::Nodes => connected(global, show::nodes),
         Command::Node(command) => block_on(capacity::node(global, &command)),
+        Command::Retry { job } => connected(global, async |client| jobs::retry(client, job).await),
+        Command::Queues => connected(global, sharing::queues),
+        Command::Queue(command) => connected(global, async |client| sharing::queue(client, &command).await),
+        Command::Profiles => connected(global, sharing::profiles),
+        Command::Profile(command) => connected(global, async |client| sharing::profile(client, &command).await),
         Command::Hold(args) => block_on(capacity::hold(global, &args)),
         Command::Release(args) => block_on(capacity::release(global, &args)),
         Command::Events(args) => connected(global, async |client| show::events(client, &args).await),

@@ -26,12 +26,37 @@ impl<'de> Deserialize<'de> for Switch {
     }
 }
 
-pub fn read_toml<T: de::DeserializeOwned>(path: &Path) -> Result<T, Refusal> {
-    let text = read(path, TOML_BYTES)?;
-    toml::from_str(&text).map_err(|error| {
-        let line = error.span().map_or(1, |span| line_at(&text, span.start));
-        Code::Invalid.because(format!("line {line} of {}: {}", path.display(), error.message()))
-    })
+pub struct Toml<'a> {
+    path: &'a Path,
+    text: String,
+}
+
+impl<'a> Toml<'a> {
+    pub fn read(path: &'a Path) -> Result<Self, Refusal> {
+        Ok(Self { path, text: read(path, TOML_BYTES)? })
+    }
+
+    pub fn parse<T: de::DeserializeOwned>(&self) -> Result<T, Refusal> {
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(line_at(&self.text, offset) - 1).unwrap_or_default();
+            // These come with text that was pasted from a page or a word processor, and look like the real thing.
+            let impostor = line.chars().find(|c| "“”‘’„\u{a0}\u{200b}\u{feff}\u{3000}\r".contains(*c));
+            let hint = impostor.map(|c| {
+                format!("; the line holds {c:?}, where TOML takes only plain quotes, spaces and line endings")
+            });
+            self.mistake(offset, &format!("{}{}", error.message(), hint.unwrap_or_default()))
+        })
+    }
+
+    /// Whether the key at `offset` is written in brackets.
+    pub fn is_header(&self, offset: usize) -> bool {
+        self.text[..offset].trim_end_matches(' ').ends_with(['[']) || self.text[offset..].starts_with('[')
+    }
+
+    pub fn mistake(&self, offset: usize, problem: &str) -> Refusal {
+        Code::Invalid.because(format!("line {} of {}: {problem}", line_at(&self.text, offset), self.path.display()))
+    }
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -1,6 +1,6 @@
 //! What is remembered of a task's attempts, and a compact store for that of finished tasks.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{Class, Exit, NodeName, Resources, Start, TaskIndex, codec, resize::SizeChange};
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,8 @@ pub struct History {
     /// Where they ran, which is where their logs are: the first attempt of each recent stay on a node.
     stays: Vec<(u32, NodeName)>,
     pub last: Option<Outcome>,
+    /// The latest attempts in a row that were short.
+    pub short_runs: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ pub struct Outcome {
 
 impl History {
     const STAYS_KEPT: usize = 16;
+    const LONG_RUN: Duration = Duration::from_secs(60);
 
     /// The node of a finished attempt.
     pub fn node_of(&self, attempt: u32) -> Option<&NodeName> {
@@ -48,6 +51,8 @@ impl History {
             self.stays.drain(..self.stays.len().saturating_sub(Self::STAYS_KEPT));
         }
         self.failures += u32::from(!outcome.exit.succeeded() && !outcome.exit.reason.is_interruption());
+        let was_long = outcome.start.is_some_and(|start| outcome.exit.time.since(start.time) >= Self::LONG_RUN);
+        self.short_runs = if was_long { 0 } else { self.short_runs.saturating_add(1) };
         self.last = Some(outcome);
     }
 }

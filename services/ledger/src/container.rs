@@ -21,6 +21,7 @@ pub struct Container {
     pub start: Option<Start>,
     /// Why it has been told to stop.
     pub stop: Option<Reason>,
+    pub stop_note: Option<String>,
     /// When its node will preempt it.
     pub preempt_at: Option<Timestamp>,
 }

@@ -14,11 +14,19 @@ use crate::{Container, Job, Ledger, Loads, Need, Node};
 impl Ledger {
     pub fn why_waiting(&self, job: &Job, loads: &Loads) -> Option<Waiting> {
         if job.counts().pending == 0 {
-            return None;
+            return (job.ended.is_none() && job.counts().running == 0).then_some(Waiting::Master);
+        }
+        if let Some(other) = job.awaited.first() {
+            return Some(Waiting::After { job: *other });
         }
         let obstacle = |id, ask, index| {
             let needs: Vec<Need> = Class::ALL.into_iter().filter_map(|class| job.need(id, ask, index, class)).collect();
-            self.obstacle(&needs, loads)
+            let limited = |need: &Need| self.limiting(need, |_| Resources::default());
+            let (over, needs): (Vec<Need>, Vec<Need>) = needs.into_iter().partition(|need| limited(need).is_some());
+            let Some(need) = over.first().filter(|_| needs.is_empty()) else { return self.obstacle(&needs, loads) };
+            let queue = limited(need)?;
+            let (max, allocated) = (self.queue(&queue).max.clone(), self.committed(&queue, Some(need.waiter)));
+            Some(Waiting::QueueLimit { queue, max, allocated, size: need.size.clone() })
         };
         let first = job.asks.iter().find_map(|(id, standing)| Some((*id, standing, standing.waiting.iter().next()?)));
         let Some((id, standing, index)) = first else {
@@ -29,7 +37,11 @@ impl Ledger {
         };
         Some(match standing.ask.max_parallel {
             Some(limit) if standing.placeable() == 0 => Waiting::ParallelLimit { limit: limit.get() },
-            _ => obstacle(id, &standing.ask, index).unwrap_or(Waiting::Planner),
+            _ => obstacle(id, &standing.ask, index).unwrap_or_else(|| {
+                self.planner_of(&job.spec.queue)
+                    .cloned()
+                    .map_or(Waiting::Planner, |planner| Waiting::OwnPlanner { planner })
+            }),
         })
     }
 
@@ -50,7 +62,11 @@ impl Ledger {
             }
         }
         if misfits.is_empty() {
-            return Some(need.node.cloned().map_or(Waiting::NoNodes, |node| Waiting::NoSuchNode { node }));
+            return Some(match (need.node.filter(|node| !self.nodes.contains_key(*node)), need.labels) {
+                (Some(node), _) => Waiting::NoSuchNode { node: node.clone() },
+                (None, Some(labels)) => Waiting::NoSuchLabels { labels: labels.clone() },
+                (None, None) => Waiting::NoNodes,
+            });
         }
         usable.retain(|_| needs.iter().any(|need| need.class == Class::Opportunistic));
         let unused = |node: &Node| Some(Unused { node: node.name.clone(), headroom: loads.headroom(self, node)? });
@@ -70,7 +86,10 @@ impl Ledger {
         } else if container.is_growing() && need.size != Resources::default() {
             let (reserved, pause) = (self.reservation_of(need.waiter).is_some(), sizes.applied().pause);
             let free = need.room(self, loads, node).unwrap_or_default();
-            Some(Holdup::Room { node: node.name.clone(), free, lacks: need.size, reserved, pause })
+            Some(match self.limiting(&need, |_| Resources::default()) {
+                Some(queue) => Holdup::Queue { queue, pause },
+                None => Holdup::Room { node: node.name.clone(), free, lacks: need.size, reserved, pause },
+            })
         } else if sizes.applied().cramped && sizes.applied().version == sizes.version() {
             Some(Holdup::Use { used, target: sizes.granted().mem })
         } else {

@@ -1,8 +1,10 @@
 //! The one rule for what may go where. The planner plans by it, the scheduler commits by it, and `neap why` explains by
 //! it, so the three cannot disagree.
 
+use std::collections::BTreeMap;
+
 use neap_messages::{
-    Ask, AskId, Class, NodeName, Resources, TaskIndex,
+    Ask, AskId, Class, Label, NodeName, Resources, TaskIndex,
     node::NodeState,
     planner::{Grow, Misfit, Place, Rejection, Reservation, Waiter},
 };
@@ -18,6 +20,7 @@ pub struct Need<'a> {
     pub class: Class,
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
+    pub labels: Option<&'a BTreeMap<Label, Label>>,
     /// Beyond what it has.
     pub size: Resources,
     /// What it has on that node already.
@@ -29,19 +32,36 @@ pub struct Need<'a> {
 pub struct Rank {
     /// A paused container holds memory and does nothing with it, so its increase comes before any priority.
     pub paused: bool,
+    /// Others have been preempted for it, since its queue was below its minimum.
+    pub entitled: bool,
     pub priority: i32,
 }
 
 impl Rank {
+    pub fn plain(priority: i32) -> Self {
+        Self { paused: false, entitled: false, priority }
+    }
+
     pub(crate) fn of(container: &Container, job: &Job) -> Self {
         let paused = container.sizes.applied().pause.is_some() && container.sizes.class() == Class::Guaranteed;
-        Self { paused, priority: job.spec.priority }
+        Self { paused, ..Self::plain(job.spec.priority) }
     }
 }
 
 impl Need<'_> {
     pub fn is_increase(&self) -> bool {
         matches!(self.waiter, Waiter::Increase { .. })
+    }
+
+    /// As it ranks once others are preempted for it.
+    #[must_use]
+    pub fn as_entitled(&self) -> Self {
+        Self { rank: Rank { entitled: true, ..self.rank }, ..self.clone() }
+    }
+
+    pub fn allows(&self, node: &Node) -> bool {
+        self.node.is_none_or(|wanted| *wanted == node.name)
+            && self.labels.is_none_or(|labels| node.terms.lending.has_labels(labels))
     }
 
     /// Paused containers may have overshot their sizes. That room is taken, but not for the others that are paused: if
@@ -62,7 +82,7 @@ impl Need<'_> {
 
     /// Whether the node could take it if it were otherwise empty.
     fn suits(&self, node: &Node) -> Result<(), Misfit> {
-        if self.node.is_some_and(|wanted| *wanted != node.name) {
+        if !self.allows(node) {
             return Err(Misfit::Excluded);
         }
         if node.state != NodeState::Ready {
@@ -144,7 +164,7 @@ impl Ledger {
             has.mem.0 += sizes.overshoot().0;
         }
         let (waiter, rank) = (Waiter::Increase { container: *id }, Rank::of(container, &self.jobs[&attempt.job]));
-        Need { waiter, rank, class, node: Some(node), size: size.join(sizes.charge()).minus(&has), has }
+        Need { waiter, rank, class, node: Some(node), labels: None, size: size.join(sizes.charge()).minus(&has), has }
     }
 
     /// Whether a proposal holds against the state of this moment.
@@ -180,6 +200,7 @@ impl Ledger {
     }
 
     fn check_fit(&self, need: &Need, node: &Node, loads: &Loads) -> Result<(), Rejection> {
+        self.check_limit(need)?;
         need.fit(self, loads, node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
     }
 
@@ -189,6 +210,7 @@ impl Ledger {
             return Err(Rejection::ReservationChanged);
         }
         let node = self.nodes.get(node).ok_or(Rejection::UnknownNode)?;
+        self.check_limit(&need)?;
         need.may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })
     }
 }
@@ -198,9 +220,10 @@ impl Job {
     pub fn need<'a>(&self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
         self.range(ask, index).class.allows(class).then(|| Need {
             waiter: Waiter::Task { job: self.id, ask: id, index },
-            rank: Rank { paused: false, priority: self.spec.priority },
+            rank: Rank::plain(self.spec.priority),
             class,
             node: ask.node.as_ref(),
+            labels: Some(&ask.node_labels).filter(|labels| !labels.is_empty()),
             size: self.first_size(ask, index),
             has: Resources::default(),
         })

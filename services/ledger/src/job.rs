@@ -5,11 +5,12 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, Memory, Millis, NodeName, Reason,
-    Resources, State, TaskIndex, Timestamp, UserName,
+    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis, NodeName,
+    Reason, Resources, State, TaskIndex, Timestamp, UserName,
     master::Tenure,
     resize::{SizeChange, SizeRange},
 };
@@ -24,8 +25,14 @@ pub struct Job {
     pub spec: JobSpec,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
+    /// The unfinished jobs after which it starts.
+    pub awaited: BTreeSet<JobId>,
+    /// Of the built-in master. That decides on retries also where the job has a master of its own.
     pub tenure: Option<Tenure>,
-    /// Its master will make no more asks.
+    pub own_tenure: Option<Tenure>,
+    /// How it ends, whatever becomes of its tasks.
+    pub verdict: Option<Verdict>,
+    /// The built-in master has asked for what was submitted.
     pub sealed: bool,
     /// Submitted tasks that no ask covers yet.
     pub unasked: Indices,
@@ -49,11 +56,18 @@ pub struct Job {
     pub peak: Option<Resources>,
     /// A task was stopped before its end, so it might have come to use more.
     pub cut_short: bool,
+    indices: Indices,
     running: Indices,
     succeeded: Indices,
     failed: Indices,
     cancelled: Indices,
     archive: Archive,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub state: State,
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,15 +132,21 @@ pub enum Stage {
 
 impl Job {
     pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, submitted: Timestamp) -> Self {
+        let is_outside = spec.master == MasterKind::Outside;
+        let indices = if is_outside { Indices::default() } else { spec.work.tasks.clone() };
         Self {
             id,
             owner,
-            unasked: spec.work.tasks.clone(),
+            unasked: indices.clone(),
+            indices,
+            awaited: spec.after.iter().copied().collect(),
             spec,
             submitted,
             ended: None,
             tenure: None,
-            sealed: false,
+            own_tenure: None,
+            verdict: None,
+            sealed: is_outside,
             asks: BTreeMap::new(),
             tasks: BTreeMap::new(),
             undecided: Indices::default(),
@@ -146,15 +166,36 @@ impl Job {
     }
 
     pub fn indices(&self) -> &Indices {
-        &self.spec.work.tasks
+        &self.indices
     }
 
+    /// Rises whenever either of its masters is replaced.
     pub fn master_generation(&self) -> Generation {
-        self.tenure.map_or(Generation(0), |tenure| tenure.generation)
+        Generation([self.tenure, self.own_tenure].into_iter().flatten().map(|tenure| tenure.generation.0).sum())
+    }
+
+    pub fn is_master(&self, index: TaskIndex) -> bool {
+        self.spec.master == MasterKind::Container && index == TaskIndex(0)
+    }
+
+    /// How its master's task has ended, if that leaves the job to be wound up.
+    pub(crate) fn master_ended(&self) -> Option<State> {
+        Some(self.state_of(TaskIndex(0)))
+            .filter(|state| self.is_master(TaskIndex(0)) && state.is_final() && self.verdict.is_none())
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        // A master that waits for room to run in is not to blame for its silence.
+        let could_speak = self.own_tenure.is_some() && self.running.contains(TaskIndex(0));
+        self.verdict.is_none() && (self.spec.master == MasterKind::Outside || could_speak)
+    }
+
+    pub fn note(&self) -> Option<&String> {
+        self.verdict.as_ref()?.note.as_ref()
     }
 
     pub fn needs_master(&self) -> bool {
-        self.ended.is_none() && !(self.sealed && self.undecided.is_empty())
+        self.ended.is_none() && self.awaited.is_empty() && !(self.sealed && self.undecided.is_empty())
     }
 
     /// Whether a planner might have something of `class` to give it, if there were room.
@@ -178,6 +219,9 @@ impl Job {
     }
 
     pub fn state(&self) -> State {
+        if let Some((verdict, _)) = self.verdict.as_ref().zip(self.ended) {
+            return verdict.state;
+        }
         match self.ended {
             None if self.running.is_empty() => State::Pending,
             None => State::Running,
@@ -281,6 +325,14 @@ impl Job {
     }
 
     pub(crate) fn ask(&mut self, id: AskId, ask: Ask) {
+        let mut added = ask.tasks.clone();
+        added.remove_all(&self.indices);
+        if !added.is_empty() {
+            let unfinished = self.unfinished();
+            self.asks.retain(|_, standing| !standing.ask.tasks.common(&unfinished).is_empty());
+            self.indices.add_all(&added);
+            self.unasked.add_all(&added);
+        }
         // Some may have been cancelled while the ask was on its way.
         let waiting = ask.tasks.common(&self.unasked);
         self.unasked.remove_all(&waiting);
@@ -370,9 +422,26 @@ impl Job {
         containers
     }
 
+    /// Each failed task gets its retries anew.
+    pub(crate) fn reopen(&mut self) {
+        (self.ended, self.sealed, self.cut_short) = (None, true, !self.cancelled.is_empty());
+        if !self.asks.contains_key(&AskId(0)) {
+            // Whoever read its output has gone.
+            Arc::make_mut(&mut self.spec.work.launch).attached = false;
+        }
+        let fresh = || Standing { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
+        self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
+        for index in std::mem::take(&mut self.failed).iter() {
+            let mut history = self.archive.get(index).unwrap_or_default();
+            history.failures = 0;
+            self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
+        }
+    }
+
     /// Ends the job if its last task has finished, and says whether it did.
     pub(crate) fn conclude(&mut self, time: Timestamp) -> bool {
-        let concluded = self.ended.is_none() && self.counts().finished() == self.indices().len();
+        let is_closed = self.spec.master == MasterKind::Builtin || self.verdict.is_some();
+        let concluded = self.ended.is_none() && is_closed && self.counts().finished() == self.indices().len();
         if concluded {
             self.ended = Some(time);
             self.asks.clear();

@@ -12,6 +12,7 @@ mod fold;
 mod job;
 mod loads;
 mod node;
+mod queues;
 mod record;
 mod replica;
 mod sizes;
@@ -23,12 +24,14 @@ use std::{
 };
 
 use neap_messages::{
-    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, Refusal, Timestamp, Token,
+    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, ProfileName, QueueName, Refusal, Timestamp, Token,
     capacity::Tenant,
     codec,
     command::{Command, Receipt},
     event::Event,
     planner::Waiter,
+    queue::Queue,
+    resize::SizeRange,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -39,9 +42,10 @@ pub use crate::{
     archive::{History, Outcome},
     container::Container,
     fit::{Need, Rank},
-    job::{Job, Stage, Standing, Task},
+    job::{Job, Stage, Standing, Task, Verdict},
     loads::Loads,
     node::{Node, Reserved},
+    queues::Keeping,
     record::Record,
     replica::{Draft, Replica},
     sizes::Sizes,
@@ -53,6 +57,8 @@ pub struct Ledger {
     /// The instance of the scheduler that leads, unless it has resigned.
     leader: Option<Token>,
     nodes: BTreeMap<NodeName, Node>,
+    queues: BTreeMap<QueueName, Queue>,
+    profiles: BTreeMap<ProfileName, SizeRange>,
     jobs: BTreeMap<JobId, Job>,
     containers: BTreeMap<ContainerId, Container>,
     /// Finished jobs, in the order in which they finished.
@@ -71,6 +77,11 @@ pub struct Ledger {
 struct Index {
     accounts: accounts::Accounts,
     need_master: BTreeSet<JobId>,
+    /// Jobs that are ended if their own master stays away.
+    watched: BTreeSet<JobId>,
+    /// The unfinished jobs that start after each.
+    dependents: BTreeMap<JobId, BTreeSet<JobId>>,
+    stopping: BTreeSet<ContainerId>,
     /// Containers that wait for an increase: highest rank first, then oldest.
     growing: BTreeSet<(Reverse<Rank>, ContainerId)>,
     reservations: BTreeSet<(JobId, Option<NodeName>)>,
@@ -85,6 +96,7 @@ pub struct Changes {
     pub reset: bool,
     pub nodes: BTreeSet<NodeName>,
     pub jobs: BTreeSet<JobId>,
+    pub queues: bool,
     pub ended: Vec<ContainerId>,
     pub events: Vec<Event>,
     time: Timestamp,
@@ -130,11 +142,22 @@ impl Ledger {
         let tenant = |container: &Container| Tenant {
             id: container.id,
             attempt: container.attempt,
-            priority: self.jobs[&container.attempt.job].spec.priority,
+            priority: self.priority_of(container),
             size: container.sizes.charge().clone(),
             least: container.sizes.range().tightest(container.sizes.charge(), used(container.id)),
         };
         staying.map(tenant).collect()
+    }
+
+    /// As a victim. A job's own master goes last.
+    pub fn priority_of(&self, Container { attempt, .. }: &Container) -> i32 {
+        let job = &self.jobs[&attempt.job];
+        if job.is_master(attempt.index) { i32::MAX } else { job.spec.priority }
+    }
+
+    /// The jobs that are ended if their own master stays away.
+    pub fn watched(&self) -> &BTreeSet<JobId> {
+        &self.index.watched
     }
 
     /// The containers that wait for an increase: highest rank first, then oldest.
@@ -204,7 +227,10 @@ impl Ledger {
         };
         self.nodes.values_mut().for_each(Node::reckon);
         std::mem::take(&mut self.containers).into_values().for_each(|container| self.book(container));
-        self.jobs.values().for_each(|job| self.index.file(job));
+        for job in self.jobs.values() {
+            self.index.file(job);
+            self.index.depend(job);
+        }
         let reserved =
             self.nodes.values().filter_map(|node| Some((node.reserved.as_ref()?.job, Some(node.name.clone()))));
         self.index.reservations = reserved.collect();
@@ -217,6 +243,7 @@ impl Ledger {
         self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(&container);
         self.index.accounts.edit(job, |account| account.charged[class] += charge);
         self.index.growing.extend(Index::growth_key(&container, job));
+        self.index.stopping.extend(container.stop.map(|_| container.id));
         if container.may_be_promoted() {
             job.promotable.insert(container.id);
             self.index.file(job);
@@ -231,6 +258,7 @@ impl Ledger {
         self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").release(&container);
         self.index.accounts.edit(job, |account| account.charged[class] -= charge);
         Index::growth_key(&container, job).map(|key| self.index.growing.remove(&key));
+        self.index.stopping.remove(&id);
         if job.promotable.remove(&id) {
             self.index.file(job);
         }
@@ -246,5 +274,18 @@ impl Index {
     fn file(&mut self, job: &Job) {
         self.accounts.file(job);
         _ = if job.needs_master() { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
+        _ = if job.is_watched() { self.watched.insert(job.id) } else { self.watched.remove(&job.id) };
+    }
+
+    fn depend(&mut self, job: &Job) {
+        job.awaited.iter().for_each(|other| _ = self.dependents.entry(*other).or_default().insert(job.id));
+    }
+
+    fn forget_dependence(&mut self, job: JobId, awaited: &BTreeSet<JobId>) {
+        for other in awaited {
+            if self.dependents.get_mut(other).is_some_and(|jobs| jobs.remove(&job) && jobs.is_empty()) {
+                self.dependents.remove(other);
+            }
+        }
     }
 }

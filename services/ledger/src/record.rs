@@ -1,14 +1,15 @@
 //! The journal's vocabulary. A record states a decision that has been checked; applying one cannot fail.
 
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, Resources, Start,
-    TaskIndex, Timestamp, Token, UserName,
+    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, ProfileName, QueueName,
+    Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
     master::Tenure,
     node::Profile,
-    planner::Reservation,
-    resize::{Applied, SizeChange},
+    planner::{Reclaim, Reservation},
+    queue::Queue,
+    resize::{Applied, SizeChange, SizeRange},
 };
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,17 @@ pub enum Record {
         node: NodeName,
     },
 
+    /// With `None`, it is removed.
+    QueueSet {
+        queue: QueueName,
+        settings: Option<Queue>,
+        by: UserName,
+    },
+    ProfileSet {
+        profile: ProfileName,
+        size: Option<SizeRange>,
+    },
+
     /// The job gets the next id.
     Submitted {
         owner: UserName,
@@ -77,12 +89,29 @@ pub enum Record {
         tasks: Option<Indices>,
         by: UserName,
     },
+    /// Its failed tasks run again.
+    Reopened {
+        job: JobId,
+        by: UserName,
+    },
     /// Drops the job that finished longest ago.
     ForgotOldest,
 
     MasterChanged {
         job: JobId,
         tenure: Tenure,
+    },
+    /// These three are for a job's own master.
+    Attached {
+        job: JobId,
+        tenure: Tenure,
+    },
+    Finished {
+        job: JobId,
+        succeeded: bool,
+    },
+    Abandoned {
+        job: JobId,
     },
     Asked {
         job: JobId,
@@ -141,6 +170,10 @@ pub enum Record {
     },
     /// Takes the place of any other on the node. It ends by itself once its waiter is served, or cannot be there.
     Reserved(Reservation),
+    Reclaimed {
+        reclaim: Reclaim,
+        queue: QueueName,
+    },
     Unreserved {
         node: NodeName,
     },

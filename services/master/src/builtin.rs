@@ -5,6 +5,9 @@ use neap_messages::{
     master::{Brief, Order, Orders, Setback, Tenure},
 };
 
+/// A job's own master is started again after this many crashes in quick succession, whatever its retries.
+const MASTER_CRASHES: u32 = 3;
+
 pub struct Master {
     instance: Token,
 }
@@ -21,10 +24,16 @@ impl Master {
     }
 }
 
-fn verdict(&Setback { index, attempt, reason, failures }: &Setback, recovery: Recovery) -> Order {
-    let again = if reason.is_interruption() { recovery.requeue } else { failures <= recovery.retries };
-    let after = if reason == Reason::Evicted { back_off(attempt.saturating_sub(failures)) } else { Millis(0) };
-    if again { Order::Retry { index, attempt, after } } else { Order::GiveUp { index, attempt } }
+fn verdict(setback: &Setback, Recovery { retries, requeue, service }: Recovery) -> Order {
+    let &Setback { index, attempt, reason, failures, short_runs, is_master } = setback;
+    let has_crashed = is_master && matches!(reason, Reason::Signalled | Reason::Oom) && short_runs <= MASTER_CRASHES;
+    let again = if reason.is_interruption() { requeue || is_master } else { failures <= retries || has_crashed };
+    let after = match reason {
+        Reason::Evicted => back_off(attempt.saturating_sub(failures)),
+        _ if (service || is_master) && !reason.is_interruption() => back_off(short_runs),
+        _ => Millis(0),
+    };
+    if again || service { Order::Retry { index, attempt, after } } else { Order::GiveUp { index, attempt } }
 }
 
 /// A second after the first time, and twice as long after each further one, up to five minutes.

@@ -1,8 +1,35 @@
-//! The built-in application master. It asks for a job's containers, and decides which tasks run again.
+//! Masters: the programs that decide which tasks a job has.
 //!
-//! It sees neither ledger nor nodes, only the briefs that the scheduler sends to any master.
+//! To write one, open a [`Session`]. It can run anywhere that reaches the cluster, or, submitted with `--master`, as a
+//! task of its own job. `examples/pool.rs` is a whole master.
+//!
+//! ```no_run
+//! use neap_master::{Access, Session, messages::{Ask, JobSpec, Launch, event::What}};
+//!
+//! # async fn example() -> Result<(), neap_master::Error> {
+//! let mut session = Session::start(&Access::from_env()?, JobSpec::outside()).await?;
+//! let mut left = session.ask(3, Ask::new(Launch::new(["hostname"]))).await?;
+//! while !left.is_empty() {
+//!     if let What::TaskEnded { index, exit_code: Some(0), .. } = session.next().await? {
+//!         left.remove(index);
+//!     }
+//! }
+//! session.finish(true).await
+//! # }
+//! ```
+//!
+//! The built-in [`Master`] asks for the tasks that were submitted, and decides for every job which tasks run again. It
+//! sees neither ledger nor nodes, only the scheduler's briefs.
 
 mod actor;
 mod builtin;
+mod session;
 
-pub use crate::{actor::MasterActor, builtin::Master};
+pub use neap_bus::Access;
+pub use neap_messages as messages;
+
+pub use crate::{
+    actor::MasterActor,
+    builtin::Master,
+    session::{Error, Session},
+};

@@ -26,7 +26,7 @@ pub struct NodeDir(pub PathBuf);
 impl NodeDir {
     /// Creates the folder, and holds it for one process of a kind. The lock file holds that process's id.
     pub(crate) fn lock(&self, kind: &str) -> Result<File, Fault> {
-        for path in [self.records(), self.all_logs()] {
+        for path in [self.records(), self.all_logs(), self.archives(), self.all_inputs()] {
             DirBuilder::new().recursive(true).mode(0o700).create(&path).at("create", &path)?;
         }
         let path = self.pid_file(kind);
@@ -87,6 +87,18 @@ impl NodeDir {
 
     pub(crate) fn size_file(&self, id: ContainerId) -> PathBuf {
         self.record(id).with_extension("size")
+    }
+
+    pub(crate) fn archives(&self) -> PathBuf {
+        self.0.join("shipped")
+    }
+
+    pub(crate) fn all_inputs(&self) -> PathBuf {
+        self.0.join("inputs")
+    }
+
+    pub(crate) fn inputs(&self, id: ContainerId) -> PathBuf {
+        self.all_inputs().join(id.to_string())
     }
 
     pub(crate) fn all_logs(&self) -> PathBuf {

@@ -41,6 +41,7 @@ pub struct Eviction {
     pub id: ContainerId,
     /// Memory is about to run out, so it gets no stop timeout.
     pub at_once: bool,
+    pub is_for_memory: bool,
     pub why: &'static str,
 }
 
@@ -97,6 +98,7 @@ impl Guard {
         let reclaim = restraint.thresholds.reclaim;
         let mut wanted = excess(reading, restraint, reclaim);
         let at_once = wanted.mem > Memory(0) && margin(reading, restraint, last_line(reclaim)) == Memory(0);
+        let is_for_memory = wanted.mem > Memory(0) || self.is_pressed;
         let why = match () {
             () if wanted.mem > Memory(0) => "memory use passed its node's reclaim threshold",
             () if self.is_pressed => "programs on its machine were waiting for memory",
@@ -110,6 +112,10 @@ impl Guard {
         let mut staying = staying.into_iter().map(|guest| guest.tenant).collect();
         let victims = take_victims(&mut staying, &total.minus(&wanted));
         let hurried = leaving.into_iter().map(|guest| guest.tenant).filter(|_| at_once);
-        victims.into_iter().chain(hurried).map(|victim| Eviction { id: victim.id, at_once, why }).collect()
+        victims
+            .into_iter()
+            .chain(hurried)
+            .map(|victim| Eviction { id: victim.id, at_once, is_for_memory, why })
+            .collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Between agent and keeper. An upgraded agent may meet an older keeper, so these change only as wire messages do.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use neap_messages::{
     Attempt, ContainerId, Cpu, JobId, Launch, Memory, Reason, Resources,
@@ -61,7 +61,17 @@ pub struct Order {
     pub priority: i32,
     pub grant: Grant,
     pub launch: Arc<Launch>,
-    pub line: Option<String>,
+    /// `None` until the agent has fetched them.
+    pub inputs: Option<Inputs>,
+    /// Its own devices, on a node that has any.
+    pub gpus: Option<Vec<u32>>,
+}
+
+/// What a launch refers to, once it is on the node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub env: BTreeMap<String, String>,
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,14 +107,23 @@ pub struct Kept {
     /// The latest that the keeper was given.
     pub grant: Grant,
     pub applied: Applied,
+    pub gpus: Vec<u32>,
     /// `None` while it is starting.
     pub status: Option<Status>,
 }
 
 impl Kept {
-    pub fn new(&Order { id, attempt, priority, ref grant, .. }: &Order) -> Self {
+    pub fn new(&Order { id, attempt, priority, ref grant, ref gpus, .. }: &Order) -> Self {
         let applied = Applied::new(grant.version, grant.size.clone(), grant.class);
-        Self { id, attempt, priority, grant: grant.clone(), applied, status: None }
+        Self {
+            id,
+            attempt,
+            priority,
+            grant: grant.clone(),
+            applied,
+            gpus: gpus.clone().unwrap_or_default(),
+            status: None,
+        }
     }
 }
 

@@ -25,7 +25,7 @@ impl PlannerActor {
             ctx.add_stream(inbox);
             ctx.add_stream(journal.follow());
             ctx.run_interval(TICK, |this, _| propose(&this.bus, this.core.tick(now())));
-            Self { core: Planner::new(Token::random()), bus }
+            Self { core: Planner::new(bus.me().name.clone(), Token::random()), bus }
         })
     }
 }

@@ -7,7 +7,8 @@ use std::{
 
 use neap_ledger::Ledger;
 use neap_messages::{
-    AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, Resources, Revision, TaskIndex, Token, limits,
+    AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, QueueName, Resources, Revision, TaskIndex, Token,
+    limits,
     planner::{Proposal, Proposals},
 };
 
@@ -23,6 +24,8 @@ pub struct Claims {
     unsent: Vec<Claim>,
     flights: Vec<Flight>,
     count: usize,
+    /// Of guaranteed room.
+    by_job: BTreeMap<JobId, Resources>,
     tasks: BTreeMap<(JobId, AskId), Indices>,
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
@@ -54,6 +57,16 @@ impl Claims {
         self.flights.iter().flat_map(|flight| &flight.claims).chain(&self.unsent)
     }
 
+    /// The guaranteed room that is claimed for a queue and those below it.
+    pub fn in_queue(&self, ledger: &Ledger, queue: &QueueName) -> Resources {
+        let is_within = |job| ledger.jobs().get(job).is_some_and(|job| queue.covers(&job.spec.queue));
+        self.by_job.iter().filter(|(job, _)| is_within(*job)).map(|(_, size)| size).sum()
+    }
+
+    pub fn is_rearranging(&self) -> bool {
+        !self.reserving.is_empty()
+    }
+
     pub fn count_on(&self, job: JobId, ask: AskId) -> u64 {
         self.tasks.get(&(job, ask)).map_or(0, Indices::len)
     }
@@ -75,10 +88,13 @@ impl Claims {
         _ = match &claim.proposal {
             Proposal::Place(place) => self.tasks.entry((place.job, place.ask)).or_default().insert(place.index),
             Proposal::Grow(grow) => self.growing.insert(grow.container),
-            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => {
+            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
                 self.reserving.insert(claim.node.clone())
             }
         };
+        if claim.class == Class::Guaranteed {
+            *self.by_job.entry(claim.job).or_default() += &claim.size;
+        }
         self.unsent.push(claim);
         self.count += 1;
     }
@@ -109,7 +125,12 @@ impl Claims {
         for flight in &mut self.flights {
             let over = flight.decided.map_or(now.since(flight.sent) >= LOST_AFTER, |decided| decided <= revision);
             let settled = flight.claims.extract_if(.., |claim| over || !is_open(ledger, &claim.proposal));
-            for Claim { proposal, node, class, size, .. } in settled {
+            for Claim { proposal, job, node, class, size } in settled {
+                self.by_job
+                    .get_mut(&job)
+                    .filter(|_| class == Class::Guaranteed)
+                    .into_iter()
+                    .for_each(|sum| *sum -= &size);
                 room.release(&node, class, &size);
                 self.count -= 1;
                 _ = match proposal {
@@ -117,12 +138,15 @@ impl Claims {
                         self.tasks.get_mut(&(place.job, place.ask)).is_some_and(|tasks| tasks.remove(place.index))
                     }
                     Proposal::Grow(grow) => self.growing.remove(&grow.container),
-                    Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Unknown => self.reserving.remove(&node),
+                    Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
+                        self.reserving.remove(&node)
+                    }
                 };
             }
         }
         self.flights.retain(|flight| !flight.claims.is_empty());
         self.tasks.retain(|_, tasks| !tasks.is_empty());
+        self.by_job.retain(|_, sum| *sum != Resources::default());
         self.count < before
     }
 }
@@ -138,6 +162,7 @@ fn is_open(ledger: &Ledger, proposal: &Proposal) -> bool {
         }
         Proposal::Reserve(reservation) => ledger.reservation_of(reservation.waiter).is_none(),
         Proposal::Unreserve(reservation) => ledger.reservation_of(reservation.waiter).is_some(),
+        Proposal::Reclaim(_) => true,
         Proposal::Unknown => false,
     }
 }

@@ -6,6 +6,7 @@
 mod actor;
 mod claims;
 mod plan;
+mod reclaim;
 mod reserve;
 mod room;
 mod round;

@@ -4,19 +4,20 @@ use std::{mem, time::Duration};
 
 use neap_ledger::{Replica, StoreError};
 use neap_messages::{
-    ByClass, Class, Moment, NodeName, Now, Token,
+    ByClass, Class, Moment, NodeName, Now, PeerName, Token,
     inbox::ToPlanner,
     journal::Entry,
     node::Heartbeat,
     planner::{Misfit, Proposals, Rejection},
 };
 
-use crate::{claims::Claims, reserve::Reserver, room::Room, round::Round};
+use crate::{claims::Claims, reclaim::Reclaimer, reserve::Reserver, room::Room, round::Round};
 
 /// How long to hold opportunistic proposals back when the scheduler has measurements that differ from ours.
 const DISAGREEMENT: Duration = Duration::from_millis(200);
 
 pub struct Planner {
+    name: PeerName,
     replica: Replica,
     /// While it replays history, the replica shows asks that were met long ago.
     caught_up: bool,
@@ -26,13 +27,14 @@ pub struct Planner {
     room: Room,
     claims: Claims,
     reserver: Reserver,
+    reclaimer: Reclaimer,
     batch: Token,
 }
 
 impl Planner {
-    pub fn new(seed: Token) -> Self {
-        let (replica, planned, agreed_from, room, claims, reserver) = Default::default();
-        Self { replica, caught_up: false, planned, agreed_from, room, claims, reserver, batch: seed }
+    pub fn new(name: PeerName, seed: Token) -> Self {
+        let (replica, planned, agreed_from, room, claims, reserver, reclaimer) = Default::default();
+        Self { name, replica, caught_up: false, planned, agreed_from, room, claims, reserver, reclaimer, batch: seed }
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Proposals>, StoreError> {
@@ -40,13 +42,13 @@ impl Planner {
         if changes.reset {
             changes.nodes.extend(self.replica.ledger().nodes().keys().cloned());
             let loads = mem::take(&mut self.room.loads);
-            *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.batch) };
+            *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.name.clone(), self.batch) };
             self.room.loads = loads;
         }
         changes.nodes.iter().for_each(|node| self.room.refresh(self.replica.ledger(), node));
         self.reserver.notice(&changes.nodes);
         self.caught_up |= *entry == Entry::CaughtUp;
-        if !changes.nodes.is_empty() || !changes.jobs.is_empty() {
+        if !changes.nodes.is_empty() || !changes.jobs.is_empty() || changes.queues {
             self.planned = ByClass::default();
         }
         Ok(self.tick(now))
@@ -87,7 +89,7 @@ impl Planner {
         if !(self.caught_up && self.replica.ledger().leader().is_some()) {
             return Vec::new();
         }
-        let mut round = Round::new(self.replica.ledger(), &mut self.claims, &mut self.room);
+        let mut round = Round::new(&self.name, self.replica.ledger(), &mut self.claims, &mut self.room);
         for class in Class::ALL {
             if (class == Class::Guaranteed || now.mono >= self.agreed_from)
                 && !mem::replace(&mut self.planned[class], true)
@@ -96,6 +98,7 @@ impl Planner {
             }
         }
         self.reserver.review(&mut round, now.mono);
+        self.reclaimer.review(&mut round, now.mono);
         self.claims.send(&mut self.batch, now.mono)
     }
 }

@@ -60,7 +60,10 @@ impl Reserver {
             let pointless = match reserved.waiter {
                 Waiter::Task { job, ask, .. } => {
                     served.insert((job, ask));
-                    self.waits.entry(reserved.waiter).or_insert(recall(reserved.waiter)).is_stalled(node.kept(), now)
+                    let wait = self.waits.entry(reserved.waiter).or_insert(recall(reserved.waiter));
+                    let is_being_cleared =
+                        reserved.rank.entitled && guaranteed(ledger, node).any(|it| it.stop.is_some());
+                    wait.is_stalled(node.kept(), now) && !is_being_cleared
                 }
                 Waiter::Increase { .. } => {
                     ledger.need(reserved.waiter).is_some_and(|need| is_deadlocked(ledger, &need, node))

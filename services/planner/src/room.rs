@@ -8,6 +8,12 @@ use std::{
 use neap_ledger::{Ledger, Loads, Need, Node};
 use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState, resize::SizeRange};
 
+/// How many of the nodes that fit are compared.
+const COMPARED: usize = 8;
+
+/// All counted resources together, CPU and memory.
+type Key = (u64, Cpu, Memory);
+
 #[derive(Default)]
 pub struct Room {
     pub loads: Loads,
@@ -22,8 +28,8 @@ pub struct Room {
 #[derive(Default)]
 struct Shelf {
     /// The name is an `Option` only so that a range can start below every name.
-    by_room: BTreeSet<(Cpu, Memory, Option<NodeName>)>,
-    filed_under: BTreeMap<NodeName, (Cpu, Memory)>,
+    by_room: BTreeSet<(Key, Option<NodeName>)>,
+    filed_under: BTreeMap<NodeName, Key>,
     /// These are filed anew only when the shelf is next needed.
     outdated: BTreeSet<NodeName>,
 }
@@ -71,22 +77,32 @@ impl Room {
     /// Whether any node has room for the smallest task there can be.
     pub fn any(&mut self, ledger: &Ledger, class: Class) -> bool {
         self.catch_up(ledger, class);
-        self.shelves[class].by_room.last().is_some_and(|(cpu, _, _)| *cpu >= SizeRange::SMALLEST.cpu)
+        !self.shelves[class].by_room.is_empty()
     }
 
-    /// A guaranteed task gets the fullest node that fits, which keeps large gaps open for large tasks. An opportunistic
-    /// one gets the emptiest, where it is least likely to be evicted.
+    /// An opportunistic task gets the emptiest node, where it is least likely to be evicted.
+    ///
+    /// A guaranteed one gets the node with the least to spare, which keeps large gaps open. Counted resources come
+    /// first, so that a task without GPUs does not take the CPUs that some would need. Then CPU and memory count
+    /// together, so that the last CPU of a node with much memory is kept for a task that needs that.
     pub fn find(&mut self, ledger: &Ledger, need: &Need, avoid: Option<&NodeName>) -> Option<NodeName> {
         self.catch_up(ledger, need.class);
         let fits = |name: &&NodeName| ledger.nodes().get(*name).is_some_and(|node| self.fits(ledger, need, node));
         let suits = |name: &&NodeName| Some(*name) != avoid && fits(name);
         let shelf = &self.shelves[need.class];
+        let spare = |name: &&NodeName| {
+            let (counted, cpu, mem) = shelf.filed_under[*name];
+            (
+                counted,
+                u128::from(cpu.0) * u128::from(self.total.mem.0) + u128::from(mem.0) * u128::from(self.total.cpu.0),
+            )
+        };
         let found = match (need.node, need.class) {
             (Some(wanted), _) => Some(wanted).filter(fits),
-            (None, Class::Guaranteed) => shelf.fullest_first(&need.size).find(suits).or(avoid.filter(fits)),
-            (None, Class::Opportunistic) => shelf.emptiest_first(&need.size).find(suits).or(avoid.filter(fits)),
+            (None, Class::Guaranteed) => shelf.fullest_first(&need.size).filter(suits).take(COMPARED).min_by_key(spare),
+            (None, Class::Opportunistic) => shelf.emptiest_first(&need.size).find(suits),
         };
-        found.cloned()
+        found.or(avoid.filter(fits)).cloned()
     }
 
     fn catch_up(&mut self, ledger: &Ledger, class: Class) {
@@ -104,30 +120,37 @@ impl Room {
 
 impl Shelf {
     fn file(&mut self, name: NodeName, room: Option<Resources>) {
-        if let Some((cpu, mem)) = self.filed_under.remove(&name) {
-            self.by_room.remove(&(cpu, mem, Some(name.clone())));
+        if let Some(key) = self.filed_under.remove(&name) {
+            self.by_room.remove(&(key, Some(name.clone())));
         }
-        if let Some(Resources { cpu, mem, .. }) = room {
-            self.by_room.insert((cpu, mem, Some(name.clone())));
-            self.filed_under.insert(name, (cpu, mem));
+        // A node without CPU or memory to spare is of no use, and would only lengthen every search.
+        if let Some(room) = room.filter(|room| SizeRange::SMALLEST.fits_in(room)) {
+            self.by_room.insert((key(&room), Some(name.clone())));
+            self.filed_under.insert(name, key(&room));
         }
     }
 
-    fn fullest_first<'a>(&'a self, size: &'a Resources) -> impl Iterator<Item = &'a NodeName> {
-        let mut rest = self.by_room.range((size.cpu, size.mem, None)..);
+    fn fullest_first(&self, size: &Resources) -> impl Iterator<Item = &NodeName> {
+        let (least, from) = (key(size), |key| self.by_room.range((key, None)..));
+        let mut rest = from(least);
         std::iter::from_fn(move || {
             loop {
+                // Skip the others that are as good as this one on one axis, and as short on the next.
                 match rest.next()? {
-                    // Skip the others that have this much CPU and too little memory.
-                    (cpu, mem, _) if *mem < size.mem => rest = self.by_room.range((*cpu, size.mem, None)..),
-                    (_, _, name) => return name.as_ref(),
+                    ((counted, cpu, _), _) if *cpu < least.1 => rest = from((*counted, least.1, least.2)),
+                    ((counted, cpu, mem), _) if *mem < least.2 => rest = from((*counted, *cpu, least.2)),
+                    (_, name) => return name.as_ref(),
                 }
             }
         })
     }
 
-    fn emptiest_first<'a>(&'a self, size: &'a Resources) -> impl Iterator<Item = &'a NodeName> {
-        let enough_cpu = self.by_room.range((size.cpu, size.mem, None)..).rev();
-        enough_cpu.filter(|(_, mem, _)| *mem >= size.mem).flat_map(|(_, _, name)| name)
+    fn emptiest_first(&self, size: &Resources) -> impl Iterator<Item = &NodeName> {
+        let least = key(size);
+        self.by_room.range((least, None)..).rev().filter(move |(room, _)| room.2 >= least.2).flat_map(|(_, name)| name)
     }
+}
+
+fn key(room: &Resources) -> Key {
+    (room.counted.values().sum(), room.cpu, room.mem)
 }

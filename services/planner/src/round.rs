@@ -3,8 +3,8 @@
 
 use neap_ledger::{Container, Job, Ledger, Need, Node, Rank};
 use neap_messages::{
-    Class, JobId, NodeName, Resources,
-    planner::{Grow, Place, Proposal, Reservation, Waiter},
+    Class, JobId, NodeName, PeerName, Resources,
+    planner::{Grow, Place, Proposal, Reclaim, Reservation, Waiter},
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub struct Round<'a> {
+    pub planner: &'a PeerName,
     pub ledger: &'a Ledger,
     claims: &'a mut Claims,
     room: &'a mut Room,
@@ -24,8 +25,8 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(ledger: &'a Ledger, claims: &'a mut Claims, room: &'a mut Room) -> Self {
-        Self { ledger, claims, room, hopeless: Vec::new() }
+    pub fn new(planner: &'a PeerName, ledger: &'a Ledger, claims: &'a mut Claims, room: &'a mut Room) -> Self {
+        Self { planner, ledger, claims, room, hopeless: Vec::new() }
     }
 
     pub fn serve_all(&mut self, class: Class) {
@@ -39,8 +40,8 @@ impl<'a> Round<'a> {
         if ledger.waiting(class).next().is_some() {
             let mut everyone = Line::everyone(ledger, self.claims, class);
             while !self.claims.is_full() && self.room.any(ledger, class) {
-                let given = everyone.take_turn(&total, &mut |waiters| {
-                    let rank = Rank { paused: false, priority: waiters.job.spec.priority };
+                let given = everyone.take_turn(&total, class, &mut |waiters| {
+                    let rank = Rank::plain(waiters.job.spec.priority);
                     while let Some((_, container)) = unserved.next_if(|(found, _)| *found >= rank) {
                         self.grow(container, class, false);
                     }
@@ -62,6 +63,9 @@ impl<'a> Round<'a> {
             if let Some(size) = self.grow(&self.ledger.containers()[id], class, false) {
                 return Some(size);
             }
+        }
+        if !self.ledger.is_planned_by(&waiters.job.spec.queue, self.planner) {
+            return None;
         }
         loop {
             let candidate = waiters.next_task(self.ledger, self.claims)?;
@@ -93,15 +97,16 @@ impl<'a> Round<'a> {
         let (Container { sizes, attempt, .. }, ledger) = (container, self.ledger);
         let (node, needed, granted) = (&ledger.nodes()[&container.node], sizes.needed(), sizes.granted());
         let (need, is_promotion) = (ledger.increase(container, &needed, class), class != sizes.class());
-        if self.room.fits(ledger, &need, node) {
+        let is_allowed = |size: &Resources| self.is_within_limits(&ledger.increase(container, size, class));
+        if self.room.fits(ledger, &need, node) && is_allowed(&needed) {
             let room = need.room(ledger, &self.room.loads, node)?.minus(self.room.claimed_on(&node.name, class));
             let most = sizes.wanted().meet(&need.has.plus(&room));
             let size = Resources { cpu: if with_spare_cpu { most.cpu } else { needed.cpu }, ..most };
-            return Some(size).filter(|size| size != granted || is_promotion);
+            return [size, needed].into_iter().find(is_allowed).filter(|size| size != granted || is_promotion);
         }
         let axes = [Resources { cpu: needed.cpu, ..granted.clone() }, Resources { mem: needed.mem, ..granted.clone() }];
         let fits = |size: &Resources| self.room.fits(ledger, &ledger.increase(container, size, class), node);
-        let alone = axes.into_iter().find(|size| !is_promotion && size != granted && fits(size));
+        let alone = axes.into_iter().find(|size| !is_promotion && size != granted && fits(size) && is_allowed(size));
         // What is claimed may be a reservation on its way, or be given back.
         let is_short = || need.fit(ledger, &self.room.loads, node, &Resources::default()).is_err();
         let may_wait = class == Class::Guaranteed && sizes.needed_class() == class;
@@ -114,7 +119,24 @@ impl<'a> Round<'a> {
     pub fn reserve(&mut self, need: &Need, job: JobId, node: &Node) -> bool {
         let reservation = Reservation { node: node.name.clone(), waiter: need.waiter };
         self.ledger.check_reserve(&reservation).is_ok()
+            && self.is_within_limits(need)
             && self.change_reservation(Proposal::Reserve(reservation), job, node, need.size.clone())
+    }
+
+    pub fn reclaim(&mut self, reclaim: Reclaim, job: JobId, node: &Node, size: Resources) -> bool {
+        self.ledger.check_reclaim(&reclaim).is_ok()
+            && self.change_reservation(Proposal::Reclaim(reclaim), job, node, size)
+    }
+
+    /// Whether the ledger shows every reservation that this planner has proposed, and all that it could place for
+    /// queues with a minimum.
+    pub fn is_settled(&self) -> bool {
+        let is_served = |(name, _)| self.claims.in_queue(self.ledger, name) != Resources::default();
+        !self.claims.is_rearranging() && !self.ledger.queues_with_min().any(is_served)
+    }
+
+    fn is_within_limits(&self, need: &Need) -> bool {
+        self.ledger.limiting(need, |queue| self.claims.in_queue(self.ledger, queue)).is_none()
     }
 
     pub fn unreserve(&mut self, waiter: Waiter, job: JobId, node: &Node) {
@@ -135,8 +157,11 @@ impl<'a> Round<'a> {
         if self.claims.is_full() || (!has_reservation && self.hopeless.iter().any(is_no_harder)) {
             return None;
         }
+        if !self.is_within_limits(&need) {
+            return None;
+        }
         let Some(node) = self.room.find(self.ledger, &need, job.evicted_from(index)) else {
-            self.hopeless.extend(need.node.is_none().then_some(need));
+            self.hopeless.extend((need.node.is_none() && need.labels.is_none()).then_some(need));
             return None;
         };
         let (master, turn) = (job.master_generation(), job.turn(index));

@@ -1,15 +1,19 @@
-//! Whose turn it is: the queue with the least dominant share, then its user with the least, then priority, then age.
+//! Whose turn it is. Among sibling queues, and among the users of a queue, the least dominant share for its weight goes
+//! first, and before that a queue that is below its minimum. A user's jobs go by priority, then by age.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use neap_ledger::{Job, Ledger};
-use neap_messages::{Class, JobId, QueueName, Resources, UserName};
+use neap_messages::{Class, JobId, QueueName, Resources, UserName, queue::Queue};
 
 use crate::{claims::Claims, waiters::Waiters};
 
-/// A queue, a user in one, or everyone.
+/// A queue, its own jobs as against the queues below it, one user's, or everyone's.
 pub struct Line<'a> {
+    queue: Option<&'a Queue>,
     used: Resources,
+    /// The resources that its next jobs ask for. A minimum of any other gives it no precedence.
+    wants: Resources,
     /// Of two with the same share, the one whose next job is older goes first.
     age: JobId,
     branches: Vec<Line<'a>>,
@@ -25,31 +29,43 @@ impl<'a> Line<'a> {
                 *claimed.entry((&job.spec.queue, &job.owner)).or_default() += &claim.size;
             }
         }
-        let mut queues = BTreeMap::<&QueueName, Vec<Self>>::new();
+        let mut users = BTreeMap::<&QueueName, Vec<Self>>::new();
         for ((queue, user), account) in ledger.accounts() {
             let used = account.charged[class].plus(&claimed.remove(&(queue, user)).unwrap_or_default());
-            let age = account.waiting(ledger, class).next().map_or(JobId(u64::MAX), |job| job.id);
-            let jobs = Box::new(account.waiting(ledger, class));
-            queues.entry(queue).or_default().push(Self { used, age, branches: Vec::new(), jobs, current: None });
+            let next = account.waiting(ledger, class).next();
+            let wants = next.iter().flat_map(|job| job.asks.values()).map(|standing| &standing.ask.size.least).sum();
+            let (age, jobs) = (next.map_or(JobId(u64::MAX), |job| job.id), Box::new(account.waiting(ledger, class)));
+            let line = Self { used, wants, age, jobs, ..Self::of(None, Vec::new()) };
+            users.entry(queue).or_default().push(line);
         }
-        Self::of(queues.into_values().map(Self::of).collect())
+        // A name sorts after that of its parent, so each queue is complete before the one above it is taken.
+        let names: BTreeSet<QueueName> = users.keys().flat_map(|queue| queue.lineage()).collect();
+        let mut below = BTreeMap::<Option<QueueName>, Vec<Self>>::new();
+        for name in names.into_iter().rev() {
+            let mut branches = below.remove(&Some(name.clone())).unwrap_or_default();
+            branches.extend(users.remove(&name).map(|users| Self::of(None, users)));
+            below.entry(name.parent()).or_default().push(Self::of(Some(ledger.queue(&name)), branches));
+        }
+        Self::of(None, below.remove(&None).unwrap_or_default())
     }
 
-    fn of(branches: Vec<Self>) -> Self {
+    fn of(queue: Option<&'a Queue>, branches: Vec<Self>) -> Self {
         let used = branches.iter().map(|branch| &branch.used).sum();
         let age = branches.iter().map(|branch| branch.age).min().unwrap_or_default();
-        Self { used, age, branches, jobs: Box::new(std::iter::empty()), current: None }
+        let wants = branches.iter().map(|branch| &branch.wants).sum();
+        Self { queue, used, wants, age, branches, jobs: Box::new(std::iter::empty()), current: None }
     }
 
     /// Offers jobs their turn, in order, until `serve` gives one something. Those that it gives nothing are dropped.
     pub fn take_turn(
         &mut self,
         total: &Resources,
+        class: Class,
         serve: &mut impl FnMut(&mut Waiters<'a>) -> Option<Resources>,
     ) -> Option<Resources> {
         let given = loop {
-            if let Some(position) = self.neediest(total) {
-                match self.branches[position].take_turn(total, serve) {
+            if let Some(position) = self.neediest(total, class) {
+                match self.branches[position].take_turn(total, class, serve) {
                     Some(given) => break given,
                     None => _ = self.branches.swap_remove(position),
                 }
@@ -63,8 +79,24 @@ impl<'a> Line<'a> {
         Some(given)
     }
 
-    fn neediest(&self, total: &Resources) -> Option<usize> {
-        let keys = self.branches.iter().map(|branch| (branch.used.dominant_share(total), branch.age)).enumerate();
-        keys.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))).map(|(position, _)| position)
+    fn neediest(&self, total: &Resources, class: Class) -> Option<usize> {
+        let key = |line: &Self| {
+            let share =
+                line.used.dominant_share(total) / f64::from(line.queue.map(|queue| queue.weight).unwrap_or_default());
+            (if class == Class::Guaranteed { line.of_minimum() } else { 1.0 }, share, line.age)
+        };
+        let keys = self.branches.iter().map(key).enumerate();
+        let least = keys.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
+        least.map(|(position, _)| position)
+    }
+
+    /// The part of its minimum that it has, or that a queue below it has of its own. It is 1 for all that are not short.
+    fn of_minimum(&self) -> f64 {
+        let own = self
+            .queue
+            .filter(|queue| queue.min.concern(&self.wants))
+            .and_then(|queue| queue.min.reached_by(&self.used));
+        let below = self.branches.iter().filter(|branch| branch.queue.is_some()).map(Self::of_minimum);
+        below.chain(own).fold(1.0, f64::min)
     }
 }

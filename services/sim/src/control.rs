@@ -98,12 +98,8 @@ impl Control {
     }
 
     pub fn start_planner(&mut self, number: usize, network: &mut Network) {
-        start(
-            &mut self.planners,
-            number,
-            Planner::new(network.token()),
-            address(Role::Planner, &format!("planner-{number}")),
-        );
+        let address = address(Role::Planner, &format!("planner-{number}"));
+        start(&mut self.planners, number, Planner::new(address.name.clone(), network.token()), address);
     }
 
     pub fn receive(&mut self, packet: &Packet, network: &mut Network) {

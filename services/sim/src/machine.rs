@@ -97,8 +97,8 @@ impl Machine {
                         Happening::ToKeeper { node: self.name.clone(), link: self.keeper.link, message },
                     );
                 }
-                Effect::FetchLine(..) => unreachable!("a job from `task` has no lines"),
-                Effect::Welcomed(_) | Effect::Done => {}
+                Effect::Fetch(_) => unreachable!("a job from `task` has no inputs"),
+                Effect::Discard(_) | Effect::Welcomed(_) | Effect::Done => {}
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use neap_ledger::{Container, Ledger};
 use neap_messages::{
-    Attempt, ContainerId, NodeName, Resources,
+    Attempt, Class, ContainerId, NodeName, QueueName, Resources,
     event::{Event, What},
 };
 use neap_node::protocol::Kept;
@@ -22,6 +22,7 @@ pub(crate) struct Watchdog {
     started: BTreeSet<ContainerId>,
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
+    committed: BTreeMap<QueueName, [Resources; 2]>,
     pub starts: Vec<Attempt>,
 }
 
@@ -38,7 +39,27 @@ impl Watchdog {
         unreported.for_each(|container| _ = self.started.remove(&container.id));
     }
 
+    /// A queue is above its maximum only because that was lowered.
+    fn check_queues(&mut self, ledger: &Ledger, events: &[Event]) {
+        let has_changed = events.iter().any(|event| matches!(event.what, What::QueueChanged { .. }));
+        for name in ledger.queue_names().into_iter().filter(|name| has_changed || !ledger.queue(name).max.is_empty()) {
+            // A reservation may count on the room of those who were preempted for it.
+            let now = [
+                ledger.charged(&name, Class::Guaranteed),
+                ledger.committed(&name, None).minus(&ledger.leaving(&name, &[])),
+            ];
+            let before = self.committed.insert(name.clone(), now.clone()).unwrap_or_default();
+            for (before, now) in before.iter().zip(&now).filter(|_| !has_changed) {
+                assert!(
+                    ledger.queue(&name).max.admit(before, &now.minus(before)),
+                    "a commit took {name} past its maximum, to {now}"
+                );
+            }
+        }
+    }
+
     pub fn check(&mut self, ledger: &Ledger, events: &[Event]) {
+        self.check_queues(ledger, events);
         for node in ledger.nodes().values() {
             let books = (node.allocated.clone(), node.capacity().clone());
             let (allocated, capacity) = self.allocated.insert(node.name.clone(), books).unwrap_or_default();

@@ -153,7 +153,7 @@ impl Sim {
             isolation: Isolation::Unknown,
             heartbeat: self.heartbeat,
         };
-        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), Some(size.counted.clone()));
+        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), size.counted.clone());
         let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
         let facts = Facts { physical: size, machine: self.network.random.u64(..), configured, ..Facts::default() };
         self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));

@@ -58,6 +58,8 @@ impl Books {
             priority: job.spec.priority,
             state: job.state(),
             counts: job.counts(),
+            master: job.spec.master,
+            note: job.note().cloned(),
             size: job.spec.work.size.with(&job.resized.sum),
             peak: job.peak.clone(),
             enough: enough(job),

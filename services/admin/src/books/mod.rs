@@ -2,6 +2,7 @@
 
 mod jobs;
 mod nodes;
+mod queues;
 mod sizes;
 mod tasks;
 

@@ -39,6 +39,7 @@ impl Books {
             },
             version: node.profile.version.clone(),
             isolation: node.profile.isolation,
+            labels: lending.labels.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect(),
             physical: supply.physical.clone(),
             offered: node.offered(),
             held: supply.held(),
@@ -78,6 +79,14 @@ impl Books {
         let tenants = self.ledger().tenants(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
         let foreign = self.node_view(node).foreign;
         let mut impact = Impact::of(&node.supply, foreign.as_ref(), &terms.lending, change.grace, tenants);
+        let (used, line) = (
+            self.node_view(node).used.unwrap_or_default().mem,
+            terms.lending.thresholds().reclaim.of(&impact.capacity).mem,
+        );
+        let evicts = used > line && node.opportunistic.mem.0 > 0;
+        impact.warnings.extend(evicts.then(|| {
+            format!("tasks use {used}, which is above the reclaim line of {line}: opportunistic ones get no grace, and are evicted")
+        }));
         let away = node.state != NodeState::Ready;
         impact
             .warnings

@@ -2,7 +2,7 @@
 
 use clap::{Args, builder::BoolishValueParser};
 use neap_messages::{
-    Cpu, Memory, NodeName, Token,
+    Cpu, Label, Memory, NodeName, ResourceName, Token,
     admin::SetNode,
     capacity::{Change, Grace, Impact, Lending, Tenant},
 };
@@ -13,6 +13,7 @@ use crate::{
     args::Global,
     client::Client,
     failure::{Failure, Outcome, exit},
+    pair::{self, OrNone, Pair},
     show,
 };
 
@@ -43,6 +44,12 @@ pub struct SetArgs {
     /// The memory that it offers
     #[arg(long, value_name = "M")]
     mem: Option<Memory>,
+    /// Another counted resource that it offers, like gpu=4
+    #[arg(long, value_name = "NAME=N")]
+    resource: Vec<Pair<ResourceName, u32>>,
+    /// A label that jobs can ask for; K= takes it away
+    #[arg(long, value_name = "K=V")]
+    label: Vec<Pair<Label, OrNone<Label>>>,
     #[command(flatten)]
     target: Target,
     /// Lend only what the machine's other programs leave
@@ -69,18 +76,18 @@ pub struct SetArgs {
 
 pub async fn set(global: &Global, args: &SetArgs) -> Outcome {
     let &SetArgs { cpu, mem, follow, margin_mem, floor_mem, floor_cpu, yields, default_grace, ref target, .. } = args;
-    let (counted, oversubscription) = (None, args.thresholds.chosen());
     let set = Lending {
         cpu,
         mem,
-        counted,
+        counted: pair::table(&args.resource, u64::from),
+        labels: pair::table(&args.label, |value| value.0),
         follow,
         margin_mem,
         floor_mem,
         floor_cpu,
         yields,
         default_grace,
-        oversubscription,
+        oversubscription: args.thresholds.chosen(),
     };
     if set == Lending::default() && target.grace.is_none() {
         return Err(Failure::usage(

@@ -1,185 +1,146 @@
-//! From the flags of `run` and `submit` to a job.
+//! The flags of `run` and `submit`, which are also the keys of a job file.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    num::NonZeroU32,
-    path::{self, Path, PathBuf},
-    sync::Arc,
-};
+use std::{num::NonZeroU32, path::PathBuf};
 
-use clap::{Args, builder::BoolishValueParser};
-use neap_messages::{
-    Ask, ClassChoice, Code, Cpu, Indices, JobName, JobSpec, Launch, LinePage, Lines, Memory, Millis, NodeName,
-    QueueName, Recovery, Refusal, TaskIndex, Token,
-    resize::{ResizeSignal, SizeChange, SizeRange, Span},
-};
+use clap::{Args, ValueHint, builder::BoolishValueParser};
+use neap_messages::{Indices, JobName, JobRef, Label, Millis, NodeName, ProfileName, QueueName, resize::ResizeSignal};
 
-use super::lines;
-use crate::{args::Global, show};
+use crate::{pair::Pair, sharing::SizeArgs};
 
 #[derive(Args)]
 pub struct JobArgs {
+    /// A TOML job file, whose keys are these options; flags override them
+    #[arg(value_name = "FILE.toml", required_unless_present = "command")]
+    pub file: Vec<String>,
     /// The program and its arguments; no shell is involved
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    command: Vec<String>,
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    pub options: JobOptions,
+}
 
-    /// Each task's memory: a limit like 512M, or an elastic range like 64M..4G; 256M.. has an open top
-    #[arg(long, value_name = "M", default_value_t = SizeRange::default().mem(), allow_hyphen_values = true)]
-    mem: Span<Memory>,
-    /// Each task's CPU: a share like 2, 0.5 or 500m, or an elastic range like 0.5..4
-    #[arg(long, value_name = "C", default_value_t = SizeRange::default().cpu(), allow_hyphen_values = true)]
-    cpu: Span<Cpu>,
+#[derive(Args, Clone)]
+pub struct JobOptions {
+    #[command(flatten)]
+    pub size: SizeArgs,
+    /// A named size to start from; `neap profiles` lists them
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<ProfileName>,
     /// Keep each task to its share, even when more CPU is idle
     #[arg(long)]
-    cpu_cap: bool,
-    /// guaranteed; opportunistic, which runs on unused room and may be evicted; or any, which is promoted when it can be
-    #[arg(long, value_name = "K", default_value_t)]
-    class: ClassChoice,
+    pub cpu_cap: bool,
     /// Send this signal, like USR1, before a task shrinks and after it has grown; NEAP_SIZE_FILE holds the size
     #[arg(long, value_name = "SIGNAL")]
-    on_resize: Option<ResizeSignal>,
+    pub on_resize: Option<ResizeSignal>,
 
     /// Run one task for each index, like 1-100, 1,5,9 or 0-99:10; it gets NEAP_INDEX
     #[arg(long, value_name = "INDICES", conflicts_with = "each_line")]
-    array: Option<Indices>,
+    pub array: Option<Indices>,
     /// Run one task for each line that is not blank; it gets NEAP_LINE. - is standard input
     #[arg(long, value_name = "FILE")]
-    each_line: Option<PathBuf>,
+    pub each_line: Option<PathBuf>,
     /// Run at most this many tasks at once
     #[arg(long, value_name = "N")]
-    max_parallel: Option<NonZeroU32>,
+    pub max_parallel: Option<NonZeroU32>,
 
     /// A name to use instead of the job's id
     #[arg(long)]
-    name: Option<JobName>,
-    /// The queue that the job is filed under
-    #[arg(long, default_value_t)]
-    queue: QueueName,
-    /// Higher goes first
-    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
-    priority: i32,
+    pub name: Option<JobName>,
+    /// The queue whose share it uses [default: default]
+    #[arg(long)]
+    pub queue: Option<QueueName>,
+    /// Among your jobs in that queue, higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// Start once this job has succeeded, and be cancelled if it does not
+    #[arg(long, value_name = "JOB")]
+    pub after: Vec<JobRef>,
     /// Run only on this node
     #[arg(long)]
-    node: Option<NodeName>,
+    pub node: Option<NodeName>,
+    /// Run only on nodes that have this label
+    #[arg(long, value_name = "K=V")]
+    pub node_label: Vec<Pair<Label, Label>>,
 
-    /// Run a task that fails up to this many times more
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    retries: u32,
-    /// Run a task again when it was interrupted through no fault of its own; this spends no retry
-    #[arg(long, value_name = "on|off", default_value = "on", value_parser = BoolishValueParser::new())]
-    #[arg(action = clap::ArgAction::Set, hide_possible_values = true)]
-    requeue: bool,
+    /// Run a task that fails up to this many times more [default: 0]
+    #[arg(long, value_name = "N")]
+    pub retries: Option<u32>,
+    /// Run a task again when it was interrupted through no fault of its own; this spends no retry [default: on]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub requeue: Option<bool>,
+    /// Start a task again whenever it ends, with back-off, until it is cancelled
+    #[arg(long)]
+    pub service: bool,
     /// Stop an attempt after this long, like 30s or 1h30m
     #[arg(long, value_name = "T")]
-    time_limit: Option<Millis>,
-    /// The time between SIGTERM and SIGKILL
-    #[arg(long, value_name = "T", default_value_t = Launch::default_stop_timeout())]
-    stop_timeout: Millis,
+    pub time_limit: Option<Millis>,
+    /// The time between SIGTERM and SIGKILL [default: 10s]
+    #[arg(long, value_name = "T")]
+    pub stop_timeout: Option<Millis>,
 
     /// Set a variable, or pass yours on; PATH and LANG always are
     #[arg(long, value_name = "K[=V]")]
-    env: Vec<String>,
+    pub env: Vec<String>,
     /// Pass your whole environment on
     #[arg(long)]
-    env_all: bool,
+    pub env_all: bool,
     /// The folder to run in [default: this one]
-    #[arg(long, value_name = "DIR")]
-    cwd: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "ship")]
+    pub cwd: Option<PathBuf>,
+    /// Send a file or folder along; each task runs in a private folder that holds a copy
+    #[arg(long, value_name = "PATH")]
+    pub ship: Vec<PathBuf>,
     /// Write standard output to this file instead of the capped log; {job}, {index} and {attempt} expand
     #[arg(long, value_name = "PATH")]
-    stdout: Option<PathBuf>,
+    pub stdout: Option<PathBuf>,
     /// The same for standard error
     #[arg(long, value_name = "PATH")]
-    stderr: Option<PathBuf>,
+    pub stderr: Option<PathBuf>,
+
+    /// CMD is the job's master, which asks for further tasks; it gets NEAP_URL and NEAP_CREDS
+    #[arg(long)]
+    pub master: bool,
+    /// End the job if its master has attached, and then stays away for this long [default: 1m]
+    #[arg(long, value_name = "T")]
+    pub master_timeout: Option<Millis>,
 }
 
-pub struct Prepared {
-    pub spec: JobSpec,
-    /// To upload first.
-    pub pages: Vec<LinePage>,
-}
-
-impl JobArgs {
-    pub fn is_array(&self) -> bool {
-        self.array.is_some() || self.each_line.is_some()
-    }
-
-    pub fn prepare(&self, global: &Global, attached: bool) -> Result<Prepared, Refusal> {
-        let (tasks, pages) = match &self.each_line {
-            Some(file) => lines::read(file)?,
-            None => (self.array.clone().unwrap_or(Indices::single(TaskIndex(0))), Vec::new()),
-        };
-        let firsts = pages.iter().map(|page| page.first).collect();
-        let launch = Launch {
-            command: self.command.clone(),
-            env: self.environment()?,
-            cwd: Some(absolute(self.cwd.as_deref().unwrap_or(".".as_ref()))?),
-            stdout: self.stdout.as_deref().map(absolute).transpose()?,
-            stderr: self.stderr.as_deref().map(absolute).transpose()?,
-            lines: self.each_line.is_some().then(|| Lines { upload: Token::random(), pages: firsts }),
-            time_limit: self.time_limit,
-            stop_timeout: self.stop_timeout,
-            cpu_cap: self.cpu_cap,
-            on_resize: self.on_resize,
-            attached,
-        };
-        // Another cluster's nodes may have folders that this machine lacks.
-        if global.is_local() {
-            check_folders(&launch)?;
+impl JobOptions {
+    /// Tables are merged key by key. An option also sets aside one in the file that it cannot go with.
+    pub fn over(self, mut file: Self) -> Self {
+        if self.array.is_some() || self.each_line.is_some() {
+            (file.array, file.each_line) = (None, None);
         }
-        let size =
-            SizeRange::default().with(&SizeChange::new(Some(self.cpu), Some(self.mem)).in_class(Some(self.class)));
-        let work =
-            Ask { tasks, max_parallel: self.max_parallel, size, node: self.node.clone(), launch: Arc::new(launch) };
-        work.validate()?;
-        let recovery = Recovery { retries: self.retries, requeue: self.requeue };
-        let spec =
-            JobSpec { name: self.name.clone(), queue: self.queue.clone(), priority: self.priority, recovery, work };
-        Ok(Prepared { spec, pages })
-    }
-
-    fn environment(&self) -> Result<BTreeMap<String, String>, Refusal> {
-        let mut environment = BTreeMap::new();
-        for (key, value) in env::vars_os().filter(|(key, _)| self.env_all || key == "PATH" || key == "LANG") {
-            match key.to_str().zip(value.to_str()) {
-                Some((key, value)) => _ = environment.insert(key.into(), value.into()),
-                None => show::note(&format!("warning: the variable {key:?} is not UTF-8 text, and is left out")),
-            }
+        if self.cwd.is_some() || !self.ship.is_empty() {
+            (file.cwd, file.ship) = Default::default();
         }
-        for setting in &self.env {
-            let (key, value) = match setting.split_once('=') {
-                Some((key, value)) => (key, value.into()),
-                None => (
-                    setting.as_str(),
-                    env::var(setting).map_err(|error| {
-                        Code::Invalid
-                            .because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
-                    })?,
-                ),
-            };
-            environment.insert(key.into(), value);
+        Self {
+            size: self.size.over(file.size),
+            profile: self.profile.or(file.profile),
+            cpu_cap: self.cpu_cap || file.cpu_cap,
+            on_resize: self.on_resize.or(file.on_resize),
+            array: self.array.or(file.array),
+            each_line: self.each_line.or(file.each_line),
+            max_parallel: self.max_parallel.or(file.max_parallel),
+            name: self.name.or(file.name),
+            queue: self.queue.or(file.queue),
+            priority: self.priority.or(file.priority),
+            after: if self.after.is_empty() { file.after } else { self.after },
+            node: self.node.or(file.node),
+            node_label: [file.node_label, self.node_label].concat(),
+            retries: self.retries.or(file.retries),
+            requeue: self.requeue.or(file.requeue),
+            service: self.service || file.service,
+            time_limit: self.time_limit.or(file.time_limit),
+            stop_timeout: self.stop_timeout.or(file.stop_timeout),
+            env: [file.env, self.env].concat(),
+            env_all: self.env_all || file.env_all,
+            cwd: self.cwd.or(file.cwd),
+            ship: [file.ship, self.ship].concat(),
+            stdout: self.stdout.or(file.stdout),
+            stderr: self.stderr.or(file.stderr),
+            master: self.master || file.master,
+            master_timeout: self.master_timeout.or(file.master_timeout),
         }
-        Ok(environment)
-    }
-}
-
-fn absolute(path: &Path) -> Result<String, Refusal> {
-    let absolute =
-        path::absolute(path).map_err(|error| Code::Invalid.because(format!("cannot find {path:?}: {error}")))?;
-    absolute
-        .into_os_string()
-        .into_string()
-        .map_err(|path| Code::Invalid.because(format!("the path {path:?} is not UTF-8 text")))
-}
-
-fn check_folders(launch: &Launch) -> Result<(), Refusal> {
-    let parents = [&launch.stdout, &launch.stderr].into_iter().flatten().filter_map(|file| Path::new(file).parent());
-    let fixed = parents.filter(|folder| !folder.to_string_lossy().contains('{'));
-    match launch.cwd.iter().map(Path::new).chain(fixed).find(|folder| !folder.is_dir()) {
-        Some(missing) => {
-            Err(Code::NotFound.because(format!("there is no folder {missing:?}: create it, or name another")))
-        }
-        None => Ok(()),
     }
 }

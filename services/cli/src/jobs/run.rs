@@ -7,7 +7,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use neap_messages::{
-    JobId, Reason, Refusal, State, Token,
+    JobId, MasterKind, Reason, Refusal, State, Token,
     admin::{Cancel, Follow, TaskFilter},
     view::{JobView, TaskView},
 };
@@ -16,7 +16,8 @@ use tokio::{select, time::sleep};
 use super::{
     JobArgs,
     relay::{Mode, Pass, Relay, Sink, Stopped},
-    send, wait,
+    submit::Prepared,
+    wait,
 };
 use crate::{
     args::Global,
@@ -31,20 +32,21 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 const FAILURES_SHOWN: usize = 10;
 
 pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
-    let prepared = args.prepare(global, true)?;
-    let tasks = prepared.spec.work.tasks.len();
+    let prepared = Prepared::new(global, args, true)?;
+    let (tasks, is_array) = (prepared.spec.work.tasks.len(), prepared.is_array());
+    let whole_lines = tasks > 1 || prepared.spec.master != MasterKind::Builtin;
     let client = &Client::connect(global).await?;
     // From here on a signal is held until there is a job to cancel.
     let mut signals = Signals::new()?;
-    let job = send(client, prepared).await?;
+    let job = prepared.send(client).await?;
 
-    let bar = if args.is_array() { progress_bar(tasks) } else { ProgressBar::hidden() };
+    let bar = if is_array { progress_bar(tasks) } else { ProgressBar::hidden() };
     let sink = Sink::Terminal { bar: bar.clone(), all_to_stderr: global.json };
     let mode = Mode::Attached;
-    let relay = Relay { client, job, tasks: None, mode, whole_lines: tasks > 1, sink, progress: Default::default() };
+    let relay = Relay { client, job, tasks: None, mode, whole_lines, sink, progress: Default::default() };
     let mut interrupted = None;
     let followed = select! {
-        followed = follow(relay, &bar, args.is_array()) => followed,
+        followed = follow(relay, &bar, is_array) => followed,
         cancelled = cancel_on_signal(client, job, &mut signals, &mut interrupted) => cancelled.map_err(Stopped::from),
         never = keep_tasks_waiting(client, job) => match never {},
     };
@@ -68,7 +70,8 @@ async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Resu
     let (mut explained, mut failures, mut code) = (false, 0, exit::FAILED);
     loop {
         let Pass { job, finished, complete } = relay.pass().await?;
-        for task in &finished {
+        // What becomes of a master's workers is for the master to judge.
+        for task in finished.iter().filter(|task| job.master == MasterKind::Builtin || task.index.0 == 0) {
             code = exit_code(task);
             // A lone task's own exit code speaks for itself.
             let is_news = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
@@ -94,12 +97,12 @@ async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Resu
 }
 
 fn conclude(job: &JobView, is_array: bool, last_code: u8) -> u8 {
-    if is_array || job.state == State::Cancelled {
+    if is_array || job.state == State::Cancelled || job.note.is_some() {
         show::note(&show::verdict(job));
     }
     match job.state {
         State::Succeeded => exit::DONE,
-        _ if is_array => exit::FAILED,
+        _ if is_array || job.note.is_some() || last_code == exit::DONE => exit::FAILED,
         _ => last_code,
     }
 }

@@ -1,7 +1,7 @@
 //! `NEAP_DIR`: a local cluster's data, address and credentials. Only its owner can read any of it.
 
 use std::{
-    env, fmt,
+    fmt,
     fs::{self, DirBuilder, File},
     io::Write,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -22,10 +22,7 @@ pub struct LocalDir(PathBuf);
 
 impl LocalDir {
     pub fn find() -> Result<Self, Failure> {
-        let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let state = || set("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
-        let root = set("NEAP_DIR").or_else(|| Some(state()?.join("neap")));
-        let root = root.ok_or_else(|| Failure::broken("there is no home folder: set NEAP_DIR"))?;
+        let root = neap_bus::local_dir().ok_or_else(|| Failure::broken("there is no home folder: set NEAP_DIR"))?;
         root.canonicalize().or_else(|_| std::path::absolute(&root)).map(Self).map_err(Failure::io("find", &root))
     }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::time::sleep;
 
 use super::{LocalDir, dir::write_private};
-use crate::{client::account_name, failure::Failure, serve};
+use crate::{failure::Failure, serve};
 
 /// To nats-server, this port means any that is free.
 const ANY_PORT: &str = "-1";
@@ -22,12 +22,17 @@ const ANY_PORT: &str = "-1";
 pub struct Nats {
     pub program: PathBuf,
     dir: LocalDir,
-    password: Token,
+    password: String,
 }
 
 impl Nats {
     pub fn configure(dir: &LocalDir) -> Result<Self, Failure> {
-        let nats = Self { program: find()?, dir: dir.clone(), password: Token::random() };
+        // It stays the same, because a job's master that waits in the queue has a copy.
+        let file = dir.run_file("password");
+        let password = fs::read_to_string(&file).ok().and_then(|text| text.parse().map(Token).ok());
+        let password = password.unwrap_or_else(Token::random).to_string();
+        write_private(&file, &password)?;
+        let nats = Self { program: find()?, dir: dir.clone(), password };
         nats.port_files().iter().for_each(|stale| _ = fs::remove_file(stale));
         nats.write_config(ANY_PORT)?;
         Ok(nats)
@@ -54,16 +59,16 @@ impl Nats {
         let access = Access {
             url: Some(url),
             role: Some(Role::Operator),
-            name: Some(account_name()),
+            name: Some(Access::default().sender().name),
             user: Some("neap".into()),
-            password: Some(self.password.to_string()),
+            password: Some(self.password.clone()),
             ..Access::default()
         };
         write_private(&self.dir.credentials(), &toml::to_string(&access).map_err(Failure::broken)?)
     }
 
     fn write_config(&self, port: &str) -> Result<(), Failure> {
-        let password = self.password;
+        let password = &self.password;
         let config =
             format!("host: 127.0.0.1\nport: {port}\nauthorization {{ user: neap, password: \"{password}\" }}\n");
         write_private(&self.dir.run_file("nats.conf"), &config)

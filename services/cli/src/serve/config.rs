@@ -1,6 +1,7 @@
 //! A service's settings file.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     num::{NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
@@ -8,7 +9,7 @@ use std::{
 };
 
 use neap_messages::{
-    BadValue, ClusterName, Code, Cpu, Memory, Millis, NodeName, PeerName,
+    BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, ResourceName,
     capacity::{Bandwidth, Grace, Lending},
     harvest::Ratio,
     text::Typed,
@@ -20,7 +21,7 @@ use crate::{
     capacity::ThresholdArgs,
     failure::Failure,
     local::LocalDir,
-    text_file::{self, Switch},
+    text_file::{Switch, Toml},
 };
 
 const SHORTEST_HEARTBEAT: Millis = Millis(100);
@@ -52,6 +53,8 @@ pub struct NodeConfig {
     pub dir: Option<PathBuf>,
     pub cpu: Option<Typed<Cpu>>,
     pub mem: Option<Typed<Exact>>,
+    pub resource: Option<BTreeMap<ResourceName, u32>>,
+    pub label: Option<BTreeMap<Label, Typed<Label>>>,
     pub follow: Option<Switch>,
     pub margin_mem: Option<Typed<Exact>>,
     pub floor_mem: Option<Typed<Exact>>,
@@ -107,7 +110,7 @@ pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
 impl Config {
     /// Paths in the file are relative to it.
     pub fn load(path: &Path) -> Result<Self, Failure> {
-        let mut config: Self = text_file::read_toml(path)?;
+        let mut config: Self = Toml::read(path)?.parse()?;
         let file = std::path::absolute(path).map_err(Failure::io("find", path))?;
         for relative in config
             .creds
@@ -166,7 +169,14 @@ impl NodeConfig {
             lending: Lending {
                 cpu: self.cpu.map(|cpu| cpu.0),
                 mem: memory(self.mem),
-                counted: None,
+                counted: self
+                    .resource
+                    .iter()
+                    .flatten()
+                    .filter(|(_, count)| **count > 0)
+                    .map(|(name, count)| (name.clone(), u64::from(*count)))
+                    .collect(),
+                labels: self.label.iter().flatten().map(|(key, value)| (key.clone(), Some(value.0.clone()))).collect(),
                 follow: self.follow.map(|switch| switch.0),
                 margin_mem: memory(self.margin_mem),
                 floor_mem: memory(self.floor_mem),

@@ -8,6 +8,7 @@ use neap_messages::{
     admin::{Events, LONGEST_WAIT, Wait},
     capacity::Author,
     event::{Event, What},
+    queue::Queue,
 };
 
 use super::{
@@ -127,7 +128,15 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             format!("{job}{name} by {owner} to queue {queue}, {}", count(*tasks, "task"))
         }
         What::CancelRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "task")),
-        What::JobEnded { job, state, counts } => format!("{job} {state} ({})", tally(counts)),
+        What::RetryRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "failed task")),
+        What::MasterAttached { job, generation } => format!("{job}, generation {generation}"),
+        What::QueueChanged { queue, by, settings: None } => format!("{queue} removed by {by}"),
+        What::QueueChanged { queue, by, settings: Some(Queue { weight, min, max, .. }) } => {
+            format!("{queue} by {by}: weight {weight}, minimum [{min}], maximum [{max}]")
+        }
+        What::JobEnded { job, state, counts, note } => {
+            format!("{job} {state} ({}){}", tally(counts), because(note.as_ref()))
+        }
         What::TaskStarted { job, index, attempt, node, pid, class } => {
             format!("{job}/{index} attempt {attempt} on {node}, pid {pid}, {class}")
         }

@@ -136,6 +136,7 @@ pub async fn status(client: &Client, args: &StatusArgs) -> Outcome {
     ));
     job.command.as_ref().inspect(|command| line(&format!("command: {}", plain(command))));
     line(&format!("size: {}{}", job.size, cell(hindsight(&job).map(|advice| format!("; {advice}")))));
+    job.note.inspect(|note| line(note));
     job.waiting.inspect(|why| line(&format!("waiting: {why:#}")));
     line("");
     let header = [
@@ -162,7 +163,9 @@ fn task_row(task: &TaskView) -> [String; 13] {
         task.index.to_string(),
         match (task.preempt_at, &task.holdup) {
             (Some(time), _) => format!("{} until {:.0}", task.state, time.0),
-            (None, Some(Holdup::Room { pause: Some(_), .. })) => format!("{}, paused", task.state),
+            (None, Some(Holdup::Room { pause: Some(_), .. } | Holdup::Queue { pause: Some(_), .. })) => {
+                format!("{}, paused", task.state)
+            }
             (None, _) => task.state.to_string(),
         },
         cell(Some(task.attempt).filter(|attempt| *attempt > 0)),

@@ -13,7 +13,7 @@ pub use self::{
     jobs::{PsArgs, StatusArgs, TASKS_SHOWN, job_with_tasks, ps, status},
     node::node,
     nodes::{all_nodes, nodes},
-    terminal::{cannot_write, json, line, note, table, try_line},
+    terminal::{cannot_write, json, line, note, removed, table, try_line},
     why::{WhyArgs, why},
-    words::{count, ending, share, verdict},
+    words::{cell, count, ending, share, verdict},
 };

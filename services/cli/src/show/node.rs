@@ -10,7 +10,7 @@ use neap_messages::{
 
 use super::{
     terminal::{json, line, plain, table},
-    words::{count, share},
+    words::{count, counted_share, labels, share},
 };
 use crate::{
     client::Client,
@@ -29,6 +29,13 @@ pub async fn node(client: &Client, name: &NodeName) -> Outcome {
     node.file_problem
         .iter()
         .for_each(|why| line(&format!("its file is broken, so the last good values hold: {}", plain(why))));
+    for (term, text) in
+        [("labels", labels(&node.labels)), ("allocated", counted_share(&node.allocated, &node.capacity))]
+    {
+        if !text.is_empty() {
+            line(&format!("{term}: {text}"));
+        }
+    }
     line("");
     table(["", "CPUS", "MEMORY", ""], sums(&node));
     line("");

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     terminal::{json, line, table},
-    words::{cell, share},
+    words::{cell, counted_share, labels, share},
 };
 use crate::{
     client::Client,
@@ -39,9 +39,11 @@ pub async fn nodes(client: &Client) -> Outcome {
                 "TASKS",
                 "CPUS ALLOCATED",
                 "MEMORY ALLOCATED",
+                "OTHER ALLOCATED",
                 "IN USE",
                 "OPPORTUNISTIC",
                 "ROOM FOR MORE",
+                "LABELS",
                 "NOTE",
             ],
             nodes.iter().map(row),
@@ -50,7 +52,7 @@ pub async fn nodes(client: &Client) -> Outcome {
     Ok(exit::DONE)
 }
 
-fn row(node: &NodeView) -> [String; 10] {
+fn row(node: &NodeView) -> [String; 12] {
     [
         node.name.to_string(),
         node.state.to_string(),
@@ -58,9 +60,11 @@ fn row(node: &NodeView) -> [String; 10] {
         node.containers.to_string(),
         format!("{} of {}", node.allocated.cpu, node.capacity.cpu),
         format!("{} of {}", node.allocated.mem, node.capacity.mem),
+        counted_share(&node.allocated, &node.capacity),
         cell(node.used.as_ref().map(|used| share(used, &node.capacity))),
         cell(Some(&node.opportunistic).filter(|sizes| **sizes != Resources::default())),
         cell(node.headroom.as_ref().map(|headroom| &headroom.room)),
+        labels(&node.labels),
         cell(node.set_aside.as_ref().map(|_| "set aside").or(node.file_problem.as_ref().map(|_| "its file is broken"))),
     ]
 }

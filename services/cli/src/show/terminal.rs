@@ -34,6 +34,10 @@ pub fn json(value: &impl Serialize) {
     line(&serde_json::to_string(value).expect("views have only text as keys"));
 }
 
+pub fn removed(as_json: bool, name: &str) {
+    if as_json { json(&serde_json::json!({ "removed": name })) } else { line(&format!("removed {name}")) }
+}
+
 /// neap's own remarks go to standard error.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();

@@ -53,6 +53,7 @@ pub async fn why(client: &Client, args: &WhyArgs) -> Outcome {
         tasks.push(Explained { message: ending(job.id, &task), stderr, task });
     }
     let mut message = format!("job {}: {} ({})", job.id, job.state, tally(&job.counts));
+    message.extend(job.note.iter().map(|note| format!("\n{note}")));
     message.extend(job.waiting.iter().map(|why| format!("\nwaiting: {why:#}")));
     let filter = TaskFilter { tasks: args.job.tasks(), held_up: true, ..TaskFilter::default() };
     let held_up = job_with_tasks(client, job.id.into(), filter, TASKS_EXPLAINED).await?.tasks;

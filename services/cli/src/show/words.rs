@@ -1,7 +1,9 @@
 //! Phrases that several commands share.
 
+use std::collections::BTreeMap;
+
 use neap_messages::{
-    Counts, JobId, Millis, Reason, Resources, State, Timestamp, shorten,
+    Counts, JobId, Label, Millis, Reason, Resources, State, Timestamp, shorten,
     view::{JobView, TaskView},
 };
 use nix::sys::signal::Signal;
@@ -20,10 +22,21 @@ pub fn share(part: &Resources, whole: &Resources) -> String {
     format!("{} of {} CPUs, {} of {}", part.cpu, whole.cpu, part.mem, whole.mem)
 }
 
+/// "2 of 8 gpu".
+pub fn counted_share(part: &Resources, whole: &Resources) -> String {
+    let shares = whole.counted.iter().map(|(name, count)| format!("{} of {count} {name}", part.count(name)));
+    shares.collect::<Vec<_>>().join(", ")
+}
+
+pub fn labels(labels: &BTreeMap<Label, Label>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
 /// "3 running, 7 succeeded".
 pub fn tally(counts: &Counts) -> String {
     let present = State::ALL.into_iter().filter(|state| counts.of(*state) > 0);
-    present.map(|state| format!("{} {state}", counts.of(state))).collect::<Vec<_>>().join(", ")
+    let parts = present.map(|state| format!("{} {state}", counts.of(state)));
+    parts.reduce(|all, part| format!("{all}, {part}")).unwrap_or("no tasks".into())
 }
 
 /// From `began` until `ended` or now, with no more precision than is of interest.
@@ -37,6 +50,9 @@ pub fn span(began: Timestamp, ended: Option<Timestamp>) -> String {
 /// How a job that has ended did.
 pub fn verdict(job: &JobView) -> String {
     let (id, tally) = (job.id, tally(&job.counts));
+    if let Some(note) = &job.note {
+        return format!("job {id} ended as {}: {note}", job.state);
+    }
     match job.state {
         State::Failed => format!("job {id} failed ({tally}); `neap why {id}` says more"),
         State::Cancelled => format!("job {id} was cancelled ({tally})"),

@@ -31,8 +31,15 @@ pub fn read(path: &Path) -> Result<Trace, Refusal> {
 }
 
 fn parse(text: &str) -> Result<Trace, String> {
-    let mut reader =
-        ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
+    // The reader counts only line feeds, and those too late if a carriage return comes first.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let delimiter = text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let mut reader = ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All)
+        .from_reader(text.as_bytes());
     let mut rows = reader.records().filter(|row| !row.as_ref().is_ok_and(|row| row.iter().all(str::is_empty)));
     let header = rows.next().ok_or("the file is empty")?.map_err(|error| error.to_string())?;
     let columns = COLUMNS.iter().map(|name| column(&header, name)).collect::<Result<Vec<_>, _>>()?;
@@ -49,6 +56,12 @@ fn parse(text: &str) -> Result<Trace, String> {
             return Err(at(format!("VM {:?} has another sample for second {second}", shorten(vm, 60))));
         }
     }
+    if let Some(((_, vm), _)) = vms.iter().find(|(_, samples)| samples.len() == 1) {
+        return Err(format!(
+            "VM {:?} has only one sample: remove it if it is a total, or mend its name",
+            shorten(vm, 60)
+        ));
+    }
     resample(&vms.into_values().collect::<Vec<_>>())
 }
 
@@ -58,7 +71,7 @@ fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
         (Some((position, _)), None) => Ok(position),
         (Some(_), Some(_)) => Err(format!("there are two columns named {name}")),
         (None, _) => Err(format!(
-            "there is no column named {name}: the first line must name {}, with commas between them, but is {:?}",
+            "there is no column named {name}: the first line must name {}, but is {:?}",
             COLUMNS.join(", "),
             shorten(&header.iter().collect::<Vec<_>>().join(","), 100)
         )),
@@ -84,20 +97,28 @@ fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64,
     Ok((cell(0)?, number(1)?.round() as u64, (size.clone(), used.meet(&size))))
 }
 
-/// Onto the most common time between samples. A missing sample repeats the one before, and a VM's size is its largest.
+/// Onto the most common time between samples. Of several samples in one step the largest counts, and a missing one
+/// repeats the one before. A VM's size is its largest.
 fn resample(vms: &[Samples]) -> Result<Trace, String> {
     let mut gaps = BTreeMap::<u64, usize>::new();
     for samples in vms {
         samples.keys().zip(samples.keys().skip(1)).for_each(|(then, now)| *gaps.entry(now - then).or_default() += 1);
     }
-    let step = gaps.into_iter().rev().max_by_key(|(_, count)| *count).ok_or("no VM has more than one sample")?.0;
+    let step = gaps.into_iter().rev().max_by_key(|(_, count)| *count).ok_or("it has no samples")?.0;
     let seconds = || vms.iter().flat_map(Samples::keys).copied();
     let (first, last) = (seconds().min().unwrap_or(0), seconds().max().unwrap_or(0));
     if last - first > LONGEST.as_secs() || ((last - first) / step + 1).saturating_mul(vms.len() as u64) > SAMPLES {
         return Err(format!("it runs from second {first} to {last}, and the limit is a year and {SAMPLES} samples"));
     }
     let resident = |samples: &Samples| {
-        let at = |second| samples.range(..=second).next_back().map(|(_, (_, used))| used.clone()).unwrap_or_default();
+        let at = |second: u64| {
+            let recent = samples
+                .range(..=second)
+                .rev()
+                .enumerate()
+                .take_while(|(back, (then, _))| *back == 0 || *then + step > second);
+            recent.fold(Resources::default(), |most, (_, (_, (_, used)))| most.join(used))
+        };
         let size = samples.values().fold(SizeRange::SMALLEST, |most, (size, _)| most.join(size));
         Resident { size, uses: (first..=last).step_by(step as usize).map(at).collect() }
     };
@@ -138,16 +159,23 @@ mod tests {
     }
 
     #[test]
+    fn a_spike_between_two_steps_is_kept_and_semicolons_will_do() {
+        let spiky = format!("{CLEAN}2,75,1000,900,64,1\n2,240,1000,1,64,1\n").replace(',', ";");
+        assert_eq!(parse(&spiky).unwrap().residents[0].uses[2].cpu, Cpu(900));
+    }
+
+    #[test]
     fn a_problem_is_named_with_its_line() {
         for (from, to, problem) in [
-            (",", ";", "with commas between them"),
+            (",", "|", "the first line must name"),
+            ("10,120", "Total,120", "only one sample"),
             ("200,", "2,00,", "line 3: it has more cells"),
             ("200,", "-1,", "line 3: cpu_use_millis is \"-1\""),
             ("200,", ",", "line 3: cpu_use_millis is empty"),
             ("2,180", "2,60", "line 4: VM \"2\" has another sample"),
             ("2,180", "2,99999999999", "the limit is a year"),
         ] {
-            let said = parse(&CLEAN.replace(from, to)).unwrap_err();
+            let said = parse(&CLEAN.replace(from, to).replace('\n', "\r\n")).unwrap_err();
             assert!(said.contains(problem), "{said}");
         }
     }

@@ -1,19 +1,21 @@
 //! What each record does to the ledger.
 
+mod jobs;
 mod nodes;
 mod reservations;
 mod sizes;
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, Generation, Indices, JobId, JobSpec, Millis, NodeName, Reason, Start,
-    State, TaskIndex, Timestamp, Token, UserName,
+    AskId, Attempt, Class, ContainerId, Exit, Generation, JobId, Millis, NodeName, QueueName, Reason, Start, State,
+    TaskIndex, Timestamp, Token, UserName,
     command::Receipt,
     event::{Event, What},
     harvest::{Harvest, Work},
     node::NodeState,
+    queue::Queue,
 };
 
-use crate::{Changes, Container, Job, Ledger, Node, Outcome, Record, Sizes};
+use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -22,8 +24,9 @@ impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes) {
-        let mut fold = Fold { ledger: self, changes, doubted: Vec::new() };
+        let mut fold = Fold { ledger: self, changes, doubted: Vec::new(), verdicts: Vec::new() };
         fold.apply(record);
+        fold.pass_verdicts();
         fold.review_reservations();
     }
 }
@@ -33,6 +36,8 @@ struct Fold<'a> {
     changes: &'a mut Changes,
     /// Nodes whose reservation the record may have overtaken.
     doubted: Vec<NodeName>,
+    /// Jobs that are to be ended as a consequence of the record.
+    verdicts: Vec<(JobId, Verdict)>,
 }
 
 impl Fold<'_> {
@@ -57,6 +62,13 @@ impl Fold<'_> {
             Record::NodeLost { node } => self.lose(&node),
             Record::Submitted { owner, spec } => self.submit(owner, spec),
             Record::Cancelled { job, tasks, by } => self.cancel(job, tasks, by),
+            Record::Reopened { job, by } => self.reopen(job, by),
+            Record::Attached { job, tenure } => self.attach(job, tenure),
+            Record::Finished { job, succeeded } => self.finish(job, succeeded),
+            Record::Abandoned { job } => self.abandon(job),
+            Record::QueueSet { queue, settings, by } => self.set_queue(queue, settings, by),
+            Record::ProfileSet { profile, size: Some(size) } => _ = self.ledger.profiles.insert(profile, size),
+            Record::ProfileSet { profile, size: None } => _ = self.ledger.profiles.remove(&profile),
             Record::ForgotOldest => self.forget_oldest(),
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
             Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, ask)),
@@ -72,7 +84,8 @@ impl Fold<'_> {
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
             Record::Grown { container, size, class } => self.amend(container, |grown| grown.sizes.grow(size, class)),
             Record::Applied { container, applied, report } => self.confirm(container, applied, report),
-            Record::Reserved(reservation) => self.reserve(reservation),
+            Record::Reserved(reservation) => self.reserve(reservation, false),
+            Record::Reclaimed { reclaim, queue } => self.reclaim(reclaim, &queue),
             Record::Unreserved { node } => self.unreserve(&node),
             Record::Started { container, start } => self.start(container, start),
             Record::Warned { container, deadline } => self.warn(container, deadline),
@@ -93,23 +106,6 @@ impl Fold<'_> {
         node
     }
 
-    /// Every change to a job goes through here, so that the indexes follow and the job ends with its last task.
-    fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> T {
-        self.doubted.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
-        let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
-        let result = change(job);
-        let concluded = job.conclude(self.changes.time);
-        self.ledger.index.file(job);
-        self.changes.jobs.insert(id);
-        if concluded {
-            let (state, counts) = (job.state(), job.counts());
-            self.ledger.finished.push_back(id);
-            self.ledger.index.finished_tasks += counts.total();
-            self.emit(What::JobEnded { job: id, state, counts });
-        }
-        result
-    }
-
     fn answer(&mut self, request: Token, receipt: Receipt) {
         let Ledger { receipts, index, .. } = self.ledger;
         receipts.push_back((request, receipt));
@@ -119,29 +115,17 @@ impl Fold<'_> {
         }
     }
 
-    fn submit(&mut self, owner: UserName, spec: JobSpec) {
-        let id = self.ledger.last_job.next();
-        self.ledger.last_job = id;
-        let (name, queue, tasks) = (spec.name.clone(), spec.queue.clone(), spec.work.tasks.len());
-        self.emit(What::JobSubmitted { job: id, name, owner: owner.clone(), queue, tasks });
-        self.ledger.jobs.insert(id, Job::new(id, owner, spec, self.changes.time));
-        self.update(id, |_| ());
-    }
-
-    fn cancel(&mut self, id: JobId, tasks: Option<Indices>, by: UserName) {
-        let unfinished = self.ledger.jobs[&id].unfinished();
-        let tasks = tasks.map(|tasks| tasks.common(&unfinished)).unwrap_or(unfinished);
-        self.emit(What::CancelRequested { job: id, by, tasks: tasks.len() });
-        for container in self.update(id, |job| job.cancel(&tasks)) {
-            self.amend(container, |container| container.stop = Some(Reason::Cancelled));
+    fn set_queue(&mut self, name: QueueName, settings: Option<Queue>, by: UserName) {
+        match &settings {
+            Some(settings) => {
+                name.lineage().for_each(|above| _ = self.ledger.queues.entry(above).or_default());
+                self.ledger.queues.insert(name.clone(), settings.clone());
+            }
+            None => _ = self.ledger.queues.remove(&name),
         }
-    }
-
-    fn forget_oldest(&mut self) {
-        let id = self.ledger.finished.pop_front().expect("only a finished job is forgotten");
-        let job = self.ledger.jobs.remove(&id).expect("a finished job is in the ledger");
-        self.ledger.index.finished_tasks -= job.counts().total();
-        self.changes.jobs.insert(id);
+        self.doubted.extend(self.ledger.reserved_nodes(None).map(|node| node.name.clone()));
+        self.changes.queues = true;
+        self.emit(What::QueueChanged { queue: name, by, settings });
     }
 
     fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName, class: Class) {
@@ -164,6 +148,7 @@ impl Fold<'_> {
             reported: (Generation(0), 0),
             start: None,
             stop: None,
+            stop_note: None,
             preempt_at: None,
         };
         self.put(container);
@@ -217,7 +202,9 @@ impl Fold<'_> {
     }
 
     fn end(&mut self, id: ContainerId, exit: Exit) {
-        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, .. } = self.remove(id);
+        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
+            self.remove(id);
+        let exit = Exit { note: exit.note.or(stop_note.filter(|_| stop == Some(exit.reason))), ..exit };
         let Exit { reason, code: exit_code, signal, .. } = exit;
         self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
         let class = sizes.applied().class;
@@ -226,7 +213,7 @@ impl Fold<'_> {
             if reason.is_interruption() { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
         }
         self.update(job, |job| {
-            let succeeded = exit.succeeded();
+            let succeeded = exit.succeeded() && !job.spec.recovery.service;
             let range = sizes.range().as_change();
             job.record(index, &node, Outcome { class, size: sizes.applied().size.clone(), start, exit, range });
             if succeeded {

@@ -3,22 +3,35 @@
 use std::mem;
 
 use neap_messages::{
-    NodeName,
+    NodeName, QueueName, Reason,
     event::What,
-    planner::{Reservation, Waiter},
+    planner::{Reclaim, Reservation, Waiter},
 };
 
 use super::Fold;
 use crate::Reserved;
 
 impl Fold<'_> {
-    pub(super) fn reserve(&mut self, Reservation { node, waiter }: Reservation) {
+    pub(super) fn reserve(&mut self, Reservation { node, waiter }: Reservation, entitled: bool) {
         self.unreserve(&node);
-        let reserved = self.reservation(&node, waiter).expect("a reservation is checked before it is recorded");
+        let reserved =
+            self.reservation(&node, waiter, entitled).expect("a reservation is checked before it is recorded");
         let (job, index, wants) = (reserved.job, reserved.index, reserved.wants.clone());
         self.node(&node).reserved = Some(reserved);
         self.ledger.index.reservations.insert((job, Some(node.clone())));
         self.emit(What::ReservationMade { job, index, node, wants });
+    }
+
+    pub(super) fn reclaim(&mut self, Reclaim { reservation, victims }: Reclaim, queue: &QueueName) {
+        if let Some(earlier) = self.ledger.reservation_of(reservation.waiter) {
+            self.unreserve(&earlier.name.clone());
+        }
+        for victim in victims {
+            self.warn(victim, Some(self.changes.time));
+            let note = format!("the queue {queue} was below its minimum");
+            self.amend(victim, |victim| (victim.stop, victim.stop_note) = (Some(Reason::Preempted), Some(note)));
+        }
+        self.reserve(reservation, true);
     }
 
     pub(super) fn unreserve(&mut self, node: &NodeName) {
@@ -31,7 +44,7 @@ impl Fold<'_> {
     pub(super) fn review_reservations(&mut self) {
         for node in mem::take(&mut self.doubted) {
             let Some(before) = &self.ledger.nodes[&node].reserved else { continue };
-            match self.reservation(&node, before.waiter) {
+            match self.reservation(&node, before.waiter, before.rank.entitled) {
                 Some(now) if now == *before => {}
                 Some(now) => self.node(&node).reserved = Some(now),
                 None => self.unreserve(&node),
@@ -40,8 +53,15 @@ impl Fold<'_> {
     }
 
     /// As it would be at this moment.
-    fn reservation(&self, node: &NodeName, waiter: Waiter) -> Option<Reserved> {
-        let need = self.ledger.need(waiter).filter(|need| need.may_reserve(&self.ledger.nodes[node]).is_ok())?;
+    fn reservation(&self, node: &NodeName, waiter: Waiter, entitled: bool) -> Option<Reserved> {
+        let mut need = self.ledger.need(waiter)?;
+        need.rank.entitled = entitled;
+        let is_over = if entitled {
+            self.ledger.limiting_after(&need, &[]).is_some()
+        } else {
+            self.ledger.check_limit(&need).is_err()
+        };
+        need.may_reserve(&self.ledger.nodes[node]).ok().filter(|()| !is_over)?;
         let (job, index) = match waiter {
             Waiter::Task { job, index, .. } => (job, index),
             Waiter::Increase { container } => {

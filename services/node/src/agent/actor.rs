@@ -1,12 +1,13 @@
 //! The agent on the bus, and at the keeper's socket.
 
 use std::{
+    fs,
     rc::Rc,
     time::{Duration, SystemTime},
 };
 
 use actix::prelude::*;
-use neap_bus::{Bus, now};
+use neap_bus::{ANSWER_WITHIN, Bus, now};
 use neap_messages::{
     Attempt, Code, Refusal, Token,
     admin::{Resize, ResizeSelf},
@@ -15,14 +16,14 @@ use neap_messages::{
     node::{Isolation, Profile},
 };
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     task::spawn_blocking,
 };
 use tracing::{info, warn};
 
 use super::{
     Agent, Effect, KeeperCommand, TICK,
-    lines::LineCache,
+    inputs::{self, Fetcher},
     link,
     lookout::Lookout,
     socket::{self, Asked},
@@ -36,8 +37,6 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
-/// Longer than admin ever holds a request.
-const ADMIN_WITHIN: Duration = Duration::from_secs(4);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long to go on reporting after the keeper has shut down. What is left is on disk for the next start.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -63,7 +62,7 @@ pub async fn run(
     let (done, stopped) = oneshot::channel();
     let actor = AgentActor::create(|ctx| {
         ctx.add_stream(inbox);
-        let lines = Rc::new(Mutex::new(LineCache::new(bus.clone())));
+        let fetcher = Rc::new(Fetcher::new(bus.clone(), settings.dir.clone()));
         AgentActor {
             core,
             bus,
@@ -72,7 +71,7 @@ pub async fn run(
             keeper_command,
             keeper: None,
             closing: false,
-            lines,
+            fetcher,
             done: Some(done),
         }
     });
@@ -92,8 +91,7 @@ struct AgentActor {
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     closing: bool,
-    /// Taken in turn, so that tasks which need the same page fetch it once.
-    lines: Rc<Mutex<LineCache>>,
+    fetcher: Rc<Fetcher>,
     done: Option<oneshot::Sender<()>>,
 }
 
@@ -108,13 +106,18 @@ impl AgentActor {
                 }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
                 Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
-                Effect::FetchLine(id, attempt, source) => {
-                    let lines = self.lines.clone();
-                    let fetched = async move { lines.lock().await.get(attempt, &source).await };
-                    ctx.spawn(fetched.into_actor(self).map(move |line, this, ctx| {
-                        let effects = this.core.line(id, line, now());
-                        this.perform(effects, ctx);
-                    }));
+                Effect::Fetch(order) => {
+                    let (id, fetcher) = (order.id, self.fetcher.clone());
+                    ctx.spawn(async move { fetcher.fetch(&order).await }.into_actor(self).map(
+                        move |inputs, this, ctx| {
+                            let effects = this.core.fetched(id, inputs, now());
+                            this.perform(effects, ctx);
+                        },
+                    ));
+                }
+                Effect::Discard(id) => {
+                    let folder = Some(self.settings.dir.inputs(id)).filter(|folder| folder.exists());
+                    folder.into_iter().for_each(|folder| _ = spawn_blocking(|| fs::remove_dir_all(folder)));
                 }
                 Effect::Welcomed(Ok(())) => info!("joined the cluster as {}", self.settings.name),
                 Effect::Welcomed(Err(refusal)) => warn!("cannot join the cluster: {refusal}"),
@@ -142,12 +145,14 @@ impl AgentActor {
         });
     }
 
-    fn sweep_logs(&self) {
-        let (root, total) = (self.settings.dir.all_logs(), self.settings.log_total);
-        let spare: Vec<_> = self.core.attempts().map(|attempt| self.settings.dir.logs(attempt)).collect();
+    fn sweep(&self) {
+        let (dir, total) = (self.settings.dir.clone(), self.settings.log_total);
+        let Some(containers) = self.core.containers() else { return };
+        let (inputs, logs): (_, Vec<_>) = containers.map(|(id, attempt)| (dir.inputs(id), dir.logs(attempt))).unzip();
         spawn_blocking(move || {
-            if let Err(error) = logs::sweep(&root, total, &spare, SystemTime::now()) {
-                warn!("cannot delete old logs in {}: {error}", root.display());
+            inputs::sweep(&dir, &inputs, SystemTime::now());
+            if let Err(error) = logs::sweep(&dir.all_logs(), total, &logs, SystemTime::now()) {
+                warn!("cannot delete old logs in {}: {error}", dir.all_logs().display());
             }
         });
     }
@@ -158,7 +163,7 @@ impl Actor for AgentActor {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.connect(ctx);
-        ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep_logs());
+        ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep());
         ctx.run_interval(LOOK_EVERY, |this, ctx| {
             let effects = this.core.observe(this.lookout.look(), now());
             this.perform(effects, ctx);
@@ -219,7 +224,7 @@ impl Handler<Asked> for AgentActor {
             return Box::pin(async move {
                 let Attempt { job, index, .. } = attempt?;
                 let resize = Resize { request: Some(request), job: job.into(), index: Some(index), resizing, wait };
-                Ok(Answer::Resized(bus.request(None, ResizeSelf(resize), ADMIN_WITHIN).await?.into()))
+                Ok(Answer::Resized(bus.request(None, ResizeSelf(resize), ANSWER_WITHIN).await?.into()))
             });
         }
         let answer = socket::admit(credentials, self.lookout.settings()).and_then(|peer| {

@@ -11,6 +11,9 @@ use neap_messages::{
 
 use crate::protocol::{Kept, Order};
 
+/// More would not fit in an environment variable.
+const MOST_GPUS: u64 = 10_000;
+
 pub struct Local {
     pub attempt: Attempt,
     /// The latest that it has been started with, or that has been passed on to the keeper.
@@ -18,6 +21,7 @@ pub struct Local {
     pub applied: Applied,
     /// The most that the keeper may be enforcing: the applied size, and every grant since.
     pub charge: Resources,
+    pub gpus: Vec<u32>,
     pub phase: Phase,
     /// The scheduler has mentioned it in this session.
     pub wanted: bool,
@@ -28,7 +32,7 @@ pub struct Local {
 }
 
 pub enum Phase {
-    /// Not yet with the keeper: it lacks its line, or stale containers still hold its room.
+    /// Not yet with the keeper: it lacks its inputs, or stale containers still hold its room.
     Held(Order),
     Starting,
     Known(Status),
@@ -44,10 +48,21 @@ impl Local {
         Self::new(kept, phase)
     }
 
-    fn new(Kept { attempt, priority, grant, applied, .. }: Kept, phase: Phase) -> Self {
+    fn new(Kept { attempt, priority, grant, applied, gpus, .. }: Kept, phase: Phase) -> Self {
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
-        Self { attempt, grant, applied, charge, phase, wanted: false, priority, stopping: false, preempt_at: None }
+        Self {
+            attempt,
+            grant,
+            applied,
+            charge,
+            gpus,
+            phase,
+            wanted: false,
+            priority,
+            stopping: false,
+            preempt_at: None,
+        }
     }
 
     pub fn status(&self) -> Option<&Status> {
@@ -133,6 +148,14 @@ impl Containers {
             least: local.grant.range.tightest(&local.charge, self.used.get(&id).copied()).plus(&local.overshoot()),
         };
         self.staying(Class::Guaranteed).map(tenant).collect()
+    }
+
+    /// The lowest device indices that no container has, as many as `size` needs. `None` on a node without any.
+    pub fn free_gpus(&self, size: &Resources, capacity: &Resources) -> Option<Vec<u32>> {
+        let (gpu, _) = capacity.counted.iter().find(|(name, _)| name.as_str() == "gpu")?;
+        let live = self.all.values().filter(|local| !local.is_over());
+        let taken: BTreeSet<u32> = live.flat_map(|local| local.gpus.iter().copied()).collect();
+        Some((0..).filter(|index| !taken.contains(index)).take(size.count(gpu).min(MOST_GPUS) as usize).collect())
     }
 
     pub fn guests(&self) -> Vec<ContainerId> {

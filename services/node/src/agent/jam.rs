@@ -57,7 +57,13 @@ impl Jam {
         let stuck = self.0.iter().filter_map(|(id, wait)| Stuck::new(*id, &containers.all()[id], wait, spare));
         let mut stuck: Vec<Stuck> = stuck.filter(|stuck| stuck.local.booked() == class).collect();
         stuck.sort_by_key(|stuck| (Reverse(stuck.local.priority), stuck.id));
-        let last = stuck.last()?;
+        let Some(last) = stuck.last() else {
+            // The node has room for them, so it is their queue that has none.
+            let is_overdue = |(id, wait): &(&ContainerId, &Wait)| {
+                containers.all()[*id].booked() == class && now.mono >= wait.deadline
+            };
+            return self.0.iter().find(is_overdue).map(|(id, _)| *id);
+        };
         let can_be_helped = |position: usize| {
             let behind: u64 = stuck[position + 1..].iter().map(|other| other.local.charge.mem.0).sum();
             stuck[position].lacks.is_some_and(|lacks| lacks <= behind)

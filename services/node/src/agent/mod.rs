@@ -3,9 +3,9 @@
 mod actor;
 mod containers;
 mod core;
+mod inputs;
 mod jam;
 mod lender;
-mod lines;
 mod link;
 mod load;
 mod lookout;
@@ -16,7 +16,7 @@ mod state;
 
 use std::time::Duration;
 
-use neap_messages::{Attempt, ContainerId, Lines, Refusal, inbox::ToScheduler};
+use neap_messages::{ContainerId, Refusal, inbox::ToScheduler};
 
 pub use self::{
     actor::{Reload, run},
@@ -24,7 +24,7 @@ pub use self::{
     lender::{Facts, Holder, Peer, Saved, Switches},
     link::KeeperCommand,
 };
-use crate::protocol::ToKeeper;
+use crate::protocol::{Order, ToKeeper};
 
 /// How often a core wants [`Agent::tick`].
 pub const TICK: Duration = Duration::from_millis(100);
@@ -36,8 +36,10 @@ pub enum Effect {
     Save(Box<Saved>),
     ToScheduler(ToScheduler),
     ToKeeper(ToKeeper),
-    /// Get a task's line, then call [`Agent::line`].
-    FetchLine(ContainerId, Attempt, Lines),
+    /// Get what its launch refers to, then call [`Agent::fetched`].
+    Fetch(Order),
+    /// Remove what was fetched for it, if anything.
+    Discard(ContainerId),
     /// The scheduler has accepted the node, or has turned it away for now.
     Welcomed(Result<(), Refusal>),
     /// The keeper has shut down, and all that there was to report is in the journal.

@@ -75,7 +75,9 @@ impl Controls {
             group.members().into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
         }
         // A process frees its memory only when it runs, which in the idle class may be never.
-        _ = group.set_share(self.share.get().size, Class::Guaranteed);
+        if eviction.is_for_memory {
+            _ = group.set_share(self.share.get().size, Class::Guaranteed);
+        }
     }
 
     pub fn resize(&self, grant: Grant) {

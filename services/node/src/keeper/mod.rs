@@ -170,6 +170,7 @@ impl Keeper {
                 }
             }
             ToKeeper::Measure { machine } => {
+                self.rein_in();
                 let containers =
                     self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();
                 let machine = machine.then(|| self.read()).flatten();

@@ -19,6 +19,8 @@ pub struct Reins {
     pub yielding: Yielding,
     quota: Option<Cpu>,
     written: Option<Cpu>,
+    /// The last that was complained of.
+    refused: Option<Option<Cpu>>,
     /// The part of the quota that guaranteed containers leave, and the sizes of the others together.
     rations: Option<(Cpu, Cpu)>,
 }
@@ -48,10 +50,14 @@ impl Reins {
         let quota = promised.into_iter().chain(left).min();
         let lenient = quota.map(|quota| quota.max(largest_cap()));
         if lenient != self.written {
-            self.written = lenient;
-            if let Err(fault) = isolator.set_quota(lenient).or_else(|_| isolator.set_quota(None)) {
-                warn!("{fault}");
-            }
+            // That goes for a group that has just been removed too, so this is tried again with each measurement.
+            let written = isolator.set_quota(lenient).map(|()| lenient).or_else(|fault| {
+                if self.refused.replace(lenient) != Some(lenient) {
+                    warn!("{fault}");
+                }
+                isolator.set_quota(None).map(|()| None)
+            });
+            self.written = written.unwrap_or(self.written);
         }
         self.quota = quota;
     }

@@ -101,11 +101,12 @@ impl Spawner {
 
     /// Runs in the child.
     fn prepare(&self, order: &Order, size_file: &Path, pipes: Streams<PipeWriter>) -> Result<Command, Fault> {
-        let Order { attempt, launch, line, .. } = order;
+        let Order { attempt, launch, inputs, gpus, .. } = order;
         setsid().doing("start a session")?;
         set_parent_process_death_signal(Some(Signal::KILL)).doing("tie the task to its keeper")?;
         let home = self.account.as_ref().map_or(Path::new("/"), |account| &account.dir);
-        let folder = launch.cwd.as_ref().map_or(home, Path::new);
+        let shipped = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
+        let folder = shipped.unwrap_or(launch.cwd.as_ref().map_or(home, Path::new));
         env::set_current_dir(folder).at("enter the folder", folder)?;
 
         let mut command = Command::new(&launch.command[0]);
@@ -127,8 +128,9 @@ impl Spawner {
             .env("NEAP_SIZE_FILE", size_file)
             .env("NEAP_NODE_SOCKET", &self.socket)
             .env_remove("NEAP_LINE")
-            .envs(line.iter().map(|line| ("NEAP_LINE", line)));
-
+            .envs(inputs.iter().flat_map(|inputs| &inputs.env));
+        let list = |gpus: &Vec<u32>| gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        command.envs(gpus.iter().map(|gpus| ("CUDA_VISIBLE_DEVICES", list(gpus))));
         Ok(command)
     }
 

@@ -102,7 +102,9 @@ impl Sizer {
 
     /// The next [`Self::step`] carries it out.
     pub fn retarget(&mut self, grant: Grant) {
-        if grant.version > self.target.version {
+        // One that is being evicted would otherwise end as a guaranteed task.
+        let is_too_late = self.parting.is_some() && grant.class != self.target.class;
+        if grant.version > self.target.version && !is_too_late {
             self.target = grant;
         }
     }

@@ -2,7 +2,7 @@
 
 use neap_ledger::{Ledger, Node, Record};
 use neap_messages::{
-    Code, Indices, JobId, JobSpec, NodeName, Refusal,
+    Code, Indices, JobId, JobSpec, MasterKind, Refusal, State, UserName,
     capacity::Via,
     command::{Action, Caller, Command, Receipt},
     inbox::ReplyTo,
@@ -33,47 +33,74 @@ impl Leader {
                 caller.must_own(job, &self.ledger().job(job)?.owner)?;
                 Receipt { job: Some(job), tasks: self.resize(job, index, resizing, Some(caller.name))? }
             }
-            Action::SetNode { node, change } => self.on_node(&caller, &node, |found| {
-                let terms = found.terms.changed(
-                    &change,
-                    &found.supply.configured,
-                    Via::Scheduler,
-                    Some(caller.name.clone()),
-                )?;
-                Ok(Record::TermsSet { node: node.clone(), terms })
+            Action::Retry { job } => self.retry(caller, job)?,
+            // Masters' requests can be repeated as they are, and are too frequent to be worth a receipt.
+            Action::Attach(attach) => return self.attach(&caller, attach).map(|()| Receipt::default()),
+            Action::Order(orders) => return self.obey_own(&caller, orders).map(|()| Receipt::default()),
+            Action::SetQueue { queue, change } => self.operate(caller, |this, by| this.set_queue(queue, change, by))?,
+            Action::SetProfile { profile, size } => self.operate(caller, |this, _| this.set_profile(profile, size))?,
+            Action::SetNode { node, change } => self.operate(caller, |this, by| {
+                let Node { terms, supply, .. } = this.ledger().node(&node)?;
+                Ok(Record::TermsSet {
+                    node,
+                    terms: terms.changed(&change, &supply.configured, Via::Scheduler, Some(by))?,
+                })
             })?,
-            Action::Drain { node, grace, why } => self.on_node(&caller, &node, |_| {
-                Ok(Record::Drained { node: node.clone(), grace, by: caller.name.clone(), why: brief(why) })
+            Action::Drain { node, grace, why } => self.operate(caller, |this, by| {
+                this.ledger().node(&node).map(|_| Record::Drained { node, grace, by, why: brief(why) })
             })?,
-            Action::Resume { node, why } => self.on_node(&caller, &node, |_| {
-                Ok(Record::Resumed { node: node.clone(), by: caller.name.clone(), why: brief(why) })
+            Action::Resume { node, why } => self.operate(caller, |this, by| {
+                this.ledger().node(&node).map(|_| Record::Resumed { node, by, why: brief(why) })
             })?,
         };
         self.write(Record::Answered { request, receipt });
         Ok(receipt)
     }
 
-    fn on_node(
+    fn operate(
         &mut self,
-        caller: &Caller,
-        node: &NodeName,
-        decide: impl FnOnce(&Node) -> Result<Record, Refusal>,
+        caller: Caller,
+        decide: impl FnOnce(&Self, UserName) -> Result<Record, Refusal>,
     ) -> Result<Receipt, Refusal> {
         if !caller.operator {
-            return Err(Code::Denied.because("only an operator may change a node"));
+            return Err(Code::Denied.because("only an operator may change nodes, queues and profiles"));
         }
-        self.write(decide(self.ledger().node(node)?)?);
+        self.write(decide(self, caller.name)?);
         Ok(Receipt::default())
     }
 
+    fn retry(&mut self, caller: Caller, id: JobId) -> Result<Receipt, Refusal> {
+        let job = self.ledger().job(id)?;
+        caller.must_own(id, &job.owner)?;
+        self.ledger().must_have_queue(&job.spec.queue)?;
+        let tasks = job.counts().failed;
+        if job.spec.master != MasterKind::Builtin {
+            return Err(Code::Conflict.because(format!("job {id} has a master of its own: submit it again")));
+        }
+        if tasks == 0 {
+            return Err(Code::Conflict.because(format!("job {id} has no failed tasks")));
+        }
+        self.write(Record::Reopened { job: id, by: caller.name });
+        Ok(Receipt { job: Some(id), tasks })
+    }
+
     fn submit(&mut self, caller: Caller, spec: JobSpec) -> Result<Receipt, Refusal> {
-        spec.work.validate()?;
+        spec.validate()?;
+        self.ledger().must_have_queue(&spec.queue)?;
+        for id in &spec.after {
+            let state = self.ledger().job(*id)?.state();
+            if state.is_final() && state != State::Succeeded {
+                return Err(
+                    Code::Conflict.because(format!("job {id} has ended as {state}, so nothing can start after it"))
+                );
+            }
+        }
         let tasks = spec.work.tasks.len();
         self.write(Record::Submitted { owner: caller.name, spec });
         Ok(Receipt { job: Some(self.ledger().last_job()), tasks })
     }
 
-    fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {
+    pub(super) fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
         let named = tasks.as_ref().unwrap_or(job.indices());
@@ -81,7 +108,7 @@ impl Leader {
             return Err(Code::NotFound.because(format!("job {id} has no task {stranger}")));
         }
         let unfinished = named.common(&job.unfinished()).len();
-        if unfinished > 0 {
+        if unfinished > 0 || (tasks.is_none() && job.ended.is_none()) {
             self.write(Record::Cancelled { job: id, tasks, by: caller.name });
         }
         Ok(Receipt { job: Some(id), tasks: unfinished })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use neap_ledger::{Job, Ledger, Record};
+use neap_ledger::{History, Job, Ledger, Record};
 use neap_messages::{
     Ask, AskId, Code, JobId, Millis, Moment, PeerName, Refusal, TaskIndex, codec,
     inbox::check_size,
@@ -56,7 +56,7 @@ impl Leader {
         if *master != PeerName::builtin() {
             return Err(Code::Denied.because(format!("job {id} is run by the built-in master")));
         }
-        if tenure.generation == job.master_generation().next() {
+        if tenure == Tenure::claim(job.tenure, tenure.instance) && job.tenure != Some(tenure) {
             self.write(Record::MasterChanged { job: id, tenure });
         } else if job.tenure != Some(tenure) {
             return Err(Code::Conflict.because(format!("another master has taken job {id} over")));
@@ -81,6 +81,9 @@ impl Leader {
                 Some(Record::Retried { job: id, index, after })
             }
             Order::Retry { .. } => None,
+            Order::Release { .. } | Order::Finish { .. } => {
+                return Err(Code::Denied.because("that order is for a job's own master"));
+            }
             Order::GiveUp { index, attempt } => awaits(index, attempt).then_some(Record::GaveUp { job: id, index }),
         };
         record.into_iter().for_each(|record| self.write(record));
@@ -121,5 +124,6 @@ fn new_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {
 fn setback(job: &Job, index: TaskIndex) -> Option<Setback> {
     let history = job.history(index);
     let reason = history.last.as_ref()?.exit.reason;
-    Some(Setback { index, attempt: history.attempts, reason, failures: history.failures })
+    let History { attempts: attempt, failures, short_runs, .. } = *history;
+    Some(Setback { index, attempt, reason, failures, short_runs, is_master: job.is_master(index) })
 }

@@ -7,7 +7,9 @@
 mod commands;
 mod masters;
 mod nodes;
+mod own_masters;
 mod proposals;
+mod queues;
 mod reports;
 mod sizes;
 
@@ -55,6 +57,7 @@ pub struct Leader {
     connected_since: Moment,
     links: BTreeMap<NodeName, Link>,
     loads: Loads,
+    masters_heard: BTreeMap<JobId, Moment>,
     /// When each task that rests before a retry is woken. A new leader times each rest from its start.
     alarms: BTreeSet<(Moment, JobId, TaskIndex)>,
     /// Those to be sent their state with the next batch, whether or not it changes.
@@ -76,6 +79,7 @@ impl Leader {
             instance,
             links: links.collect(),
             loads: Loads::default(),
+            masters_heard: BTreeMap::new(),
             alarms: masters::alarms(replica.ledger(), now.mono),
             replica,
             now,
@@ -188,6 +192,7 @@ impl Leader {
         self.last_pulse = self.now.mono;
         self.begin();
         self.check_nodes();
+        self.check_masters();
         self.try_rested_nodes();
         self.remind_masters();
         self.trim_history();

@@ -191,7 +191,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
             bytes += codec::encode(&launch).len();
             Group { launch, containers: Vec::new() }
         });
-        group.containers.push(assignment(container, ledger.jobs()[&container.attempt.job].spec.priority));
+        group.containers.push(assignment(container, ledger.priority_of(container)));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());
     }
     let complete = generation == node.generation;

@@ -14,7 +14,7 @@ impl Leader {
         let oversized = proposals.len() > limits::PAGE_ITEMS;
         let mut rejected = Vec::new();
         for (position, proposal) in proposals.into_iter().enumerate() {
-            let verdict = if oversized { Err(Rejection::Unsupported) } else { self.check(proposal) };
+            let verdict = if oversized { Err(Rejection::Unsupported) } else { self.check(&planner, proposal) };
             let verdict = verdict.map(|record| self.write(record));
             rejected.extend(verdict.err().map(|reason| Rejected { proposal: position, reason }));
         }
@@ -22,9 +22,17 @@ impl Leader {
         self.tell(Effect::ToPlanner(planner, answer.into()));
     }
 
-    fn check(&self, proposal: Proposal) -> Result<Record, Rejection> {
+    fn check(&self, planner: &PeerName, proposal: Proposal) -> Result<Record, Rejection> {
         let ledger = self.ledger();
         match proposal {
+            Proposal::Place(place)
+                if !ledger.jobs().get(&place.job).is_none_or(|job| ledger.is_planned_by(&job.spec.queue, planner)) =>
+            {
+                Err(Rejection::OtherPlanner)
+            }
+            Proposal::Reclaim(reclaim) if reclaim.victims.len() <= limits::PAGE_ITEMS => {
+                ledger.check_reclaim(&reclaim).map(|queue| Record::Reclaimed { reclaim, queue })
+            }
             Proposal::Place(place) => ledger.check_place(&place, &self.loads).map(|()| {
                 let Place { job, ask, index, node, class, .. } = place;
                 Record::Placed { job, ask, index, node, class }
@@ -40,7 +48,7 @@ impl Leader {
                 let stands = ledger.reservation_of(waiter).is_some_and(|found| found.name == node);
                 stands.then_some(Record::Unreserved { node }).ok_or(Rejection::ReservationChanged)
             }
-            Proposal::Unknown => Err(Rejection::Unsupported),
+            Proposal::Reclaim(_) | Proposal::Unknown => Err(Rejection::Unsupported),
         }
     }
 }

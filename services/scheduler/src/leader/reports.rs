@@ -83,7 +83,7 @@ impl Leader {
 
     fn note_warning(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
         let container = &self.ledger().containers()[&id];
-        if container.preempt_at != deadline {
+        if container.preempt_at != deadline && container.stop.is_none() {
             let attempt = container.attempt;
             let warning = Warning { job: attempt.job, index: attempt.index, attempt: attempt.number, deadline };
             self.write(Record::Warned { container: id, deadline });

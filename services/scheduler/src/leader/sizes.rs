@@ -1,11 +1,12 @@
 //! Requests for another size, and what nodes say of their containers' sizes.
 
-use neap_ledger::{Container, Record};
+use neap_ledger::{Container, Job, Need, Record};
 use neap_messages::{
-    Class, Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, TaskIndex, UserName,
+    Class, ClassChoice, Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, Resources, TaskIndex,
+    UserName,
     master::Resized,
     node::NodeState,
-    resize::{Applied, Resizing, SizeRange},
+    resize::{Applied, Resizing, SizeChange, SizeRange},
 };
 
 use super::Leader;
@@ -55,8 +56,29 @@ impl Leader {
                 return Err(Code::NeverFits.because(format!("{task} can never have {least}: {node} offers {offered}")));
             }
         }
+        self.check_queue(job, index, &size)?;
         self.write(Record::Resized { job: id, index, size, by });
         Ok(tasks)
+    }
+
+    fn check_queue(&self, job: &Job, index: Option<TaskIndex>, size: &SizeChange) -> Result<(), Refusal> {
+        let ledger = self.ledger();
+        let increase = |id| {
+            let container = &ledger.containers()[&id];
+            let (sizes, range) = (&container.sizes, container.sizes.range().with(size));
+            let class = if range.class == ClassChoice::Any { sizes.class() } else { range.class.best() };
+            Some(ledger.increase(container, &range.least, class)).filter(|need| need.class == Class::Guaranteed)
+        };
+        let together = job
+            .containers(index)
+            .filter_map(increase)
+            .reduce(|sum, need| Need { size: sum.size.plus(&need.size), ..sum });
+        let Some(queue) = together.and_then(|need| ledger.limiting(&need, |_| Resources::default())) else {
+            return Ok(());
+        };
+        let (has, max) = (ledger.committed(&queue, None), &ledger.queue(&queue).max);
+        Err(Code::OverLimit
+            .because(format!("that would take the queue {queue} past its maximum of [{max}]: it has [{has}]")))
     }
 
     pub(super) fn resize_for_master(&mut self, id: JobId, index: TaskIndex, resizing: Resizing) -> Result<(), Refusal> {
@@ -98,21 +120,26 @@ impl Leader {
     pub(super) fn judge_growth(&self, id: ContainerId, exit: Exit) -> Exit {
         let Some(used) = exit.needs else { return exit };
         let (ledger, container) = (self.ledger(), &self.ledger().containers()[&id]);
-        let only = &ledger.jobs()[&container.attempt.job].asks[&container.ask].ask.node;
-        let allowed = ledger.nodes().values().filter(|node| only.as_ref().is_none_or(|only| *only == node.name));
-        let (class, span) = (container.sizes.range().class.best(), container.sizes.range().mem());
+        let (job, range) = (&ledger.jobs()[&container.attempt.job], container.sizes.range());
+        let (class, span) = (range.class.best(), range.mem());
+        let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
+        let allowed = ledger.nodes().values().filter(|node| need.as_ref().is_none_or(|need| need.allows(node)));
         let ready = allowed.filter(|node| node.state == NodeState::Ready);
         let largest = ready.map(|node| node.most_for(class).mem).max().unwrap_or_default();
+        let maxima = job.spec.queue.lineage().filter_map(|queue| ledger.queue(&queue).max.mem);
+        let queue_max = maxima.min().filter(|_| class == Class::Guaranteed).unwrap_or(Memory::MAX);
         if exit.reason == Reason::Evicted && container.sizes.applied().class == Class::Opportunistic && used < largest {
             // It was not its growth that ended it, but it will grow as far again.
             Exit { needs: Some(span.clamp(used.plus_share(16, Memory::mib(4)).min(largest))), ..exit }
         } else if used >= span.top() {
             Exit { reason: Reason::Oom, needs: None, ..exit }
+        } else if used.plus_share(16, Memory::mib(4)) > queue_max {
+            Exit { reason: Reason::Oom, needs: None, ..exit }.noting(&format!("its queue has a maximum of {queue_max}"))
         } else if used >= largest && container.sizes.applied().size.mem <= largest {
             // A node that offers less than the task had been given has shrunk, and may well grow again.
             Exit { reason: Reason::Oom, needs: None, ..exit }.noting(&format!("no node offers more than {largest}"))
         } else {
-            let needs = span.clamp(used.plus_share(2, Memory::mib(16)).min(largest.max(used)));
+            let needs = span.clamp(used.plus_share(2, Memory::mib(16)).min(largest.max(used)).min(queue_max));
             let note = format!("it outgrew the room on {}, and needs a start at {needs}", container.node);
             Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
         }

@@ -8,7 +8,8 @@ impl Scenario {
     /// It starts a task whenever present use admits one, and no later use will have it evicted. Returns how many finish.
     pub(super) fn foresee(&self, capacity: &Resources, mut uses: Vec<Resources>) -> u64 {
         let thresholds = self.oversubscription.thresholds();
-        let (admit, reclaim) = (thresholds.admit.of(capacity), thresholds.reclaim.of(capacity));
+        let (admit, reclaim) =
+            [thresholds.admit, thresholds.reclaim].map(|line| line.of(capacity).meet(capacity)).into();
         let steps = self.task_time.div_duration_f64(self.step).ceil() as usize;
         let mut started = 0;
         for first in 0..(uses.len() + 1).saturating_sub(steps) {

@@ -294,8 +294,7 @@ fn agents_on_one_machine_split_its_room() {
 #[test]
 fn unused_room_is_shared_evenly_among_queues() {
     let mut sim = cluster(&[10]);
-    let jobs =
-        ["a", "b"].map(|queue| sim.submit(JobSpec { queue: queue.parse().unwrap(), ..guests(100, 1024, secs(20)) }));
+    let jobs = ["a", "b"].map(|queue| queues::submit_to(&mut sim, queue, guests(100, 1024, secs(20))));
     sim.run_for(secs(210));
     assert_eq!(jobs.map(|job| sim.ledger().jobs()[&job].counts().succeeded), [40, 40]);
 }

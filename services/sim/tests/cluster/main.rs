@@ -6,8 +6,10 @@ mod faults;
 mod follow;
 mod harvest;
 mod jobs;
+mod masters;
 mod nodes;
 mod proposals;
+mod queues;
 mod reservations;
 mod resize;
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use neap_messages::{
-    Attempt, Class, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
+    Attempt, Class, Code, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
     inbox::{ToNode, ToScheduler},
     node::{Assignment, Assignments, Grant, Heartbeat, Profile, Register, Session, Status, Welcome},
 };
@@ -26,7 +26,7 @@ use super::{
     pulse::Pulse,
     reports::{Reports, blank},
 };
-use crate::protocol::{FromKeeper, Kept, Order, Restraint, ToKeeper};
+use crate::protocol::{FromKeeper, Inputs, Kept, Order, Restraint, ToKeeper};
 
 /// The first wait for an answer to a registration. It doubles, up to the longest.
 const REGISTER_AGAIN: Duration = Duration::from_millis(50);
@@ -93,9 +93,9 @@ impl Agent {
         }
     }
 
-    /// The attempts that may still write to their logs.
-    pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
-        self.containers.all().values().map(|local| local.attempt)
+    /// Those whose files are still needed. `None` while there is no keeper to say.
+    pub fn containers(&self) -> Option<impl Iterator<Item = (ContainerId, Attempt)>> {
+        self.is_attached().then(|| self.containers.all().iter().map(|(id, local)| (*id, local.attempt)))
     }
 
     pub fn handle(&mut self, message: ToNode, now: Now) -> Vec<Effect> {
@@ -147,15 +147,19 @@ impl Agent {
         })
     }
 
-    pub fn line(&mut self, id: ContainerId, line: Result<String, Refusal>, now: Now) -> Vec<Effect> {
-        self.step(now, |agent| match line {
+    pub fn fetched(&mut self, id: ContainerId, inputs: Result<Inputs, Refusal>, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| match inputs {
+            _ if agent.containers.all().get(&id).is_none_or(Local::is_over) => agent.effects.push(Effect::Discard(id)),
             _ if !agent.containers.held().contains(&id) => {}
-            Ok(line) => {
+            Ok(inputs) => {
                 agent.containers.edit(id, |local| {
                     if let Phase::Held(order) = &mut local.phase {
-                        order.line = Some(line);
+                        order.inputs = Some(inputs);
                     }
                 });
+            }
+            Err(Refusal { code: Code::Unavailable, message, .. }) => {
+                agent.settle(id, Status::Faulted { note: message })
             }
             Err(refusal) => {
                 let exit = Exit::new(Reason::LaunchFailed, now.wall).noting(&refusal.message);
@@ -197,6 +201,7 @@ impl Agent {
         for id in self.reports.forgettable(generation) {
             self.containers.remove(id);
             self.order(ToKeeper::Forget { id });
+            self.effects.push(Effect::Discard(id));
         }
         // Before the report, so that whoever learns of an end or a refusal has the load that goes with it.
         self.beat(session, generation);
@@ -311,15 +316,16 @@ impl Agent {
             Class::Guaranteed => self.containers.promised().plus(&grant.size).fits_in(&self.lender.room()),
             Class::Opportunistic => self.has_unused(&grant.size),
         };
-        let order = Order { id, attempt, priority, grant, launch: launch.clone(), line: None };
-        self.containers.insert(id, Local::held(order));
+        let is_whole = launch.lines.is_none() && launch.ship.is_none() && launch.login.is_none();
+        let order = Order { id, attempt, priority, grant, launch, inputs: is_whole.then(Inputs::default), gpus: None };
+        self.containers.insert(id, Local::held(order.clone()));
         if started {
             let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
             self.settle(id, Status::Ended { start: None, exit });
         } else if stop.is_some() || self.closing || !fits {
             self.settle(id, Status::Declined);
-        } else if let Some(lines) = &launch.lines {
-            self.effects.push(Effect::FetchLine(id, attempt, lines.clone()));
+        } else if !is_whole {
+            self.effects.push(Effect::Fetch(order));
         }
     }
 
@@ -350,16 +356,18 @@ impl Agent {
     fn start_held(&mut self) {
         for id in self.containers.held().clone() {
             let Local { charge, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
-            let has_line = order.line.is_some() || order.launch.lines.is_none();
             let (room, is_booked) = (self.lender.room(), order.grant.class == Class::Guaranteed);
             if is_booked && !self.containers.promised().fits_in(&room) {
                 self.settle(id, Status::Declined);
-            } else if has_line
+            } else if order.inputs.is_some()
                 && (!is_booked
                     || self.containers.occupied().plus(charge).plus(&self.containers.unbooked).fits_in(&room))
             {
-                self.order(ToKeeper::Start(order.clone()));
-                self.containers.edit(id, |local| local.phase = Phase::Starting);
+                let order = Order { gpus: self.containers.free_gpus(charge, &self.lender.capacity()), ..order.clone() };
+                self.containers.edit(id, |local| {
+                    (local.phase, local.gpus) = (Phase::Starting, order.gpus.clone().unwrap_or_default())
+                });
+                self.order(ToKeeper::Start(order));
             }
         }
     }

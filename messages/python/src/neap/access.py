@@ -1,0 +1,37 @@
+"""Where a cluster is, and who we are there."""
+
+import getpass
+import os
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Access:
+    """The keys of a credentials file."""
+
+    url: str | None = None
+    cluster: str = "default"
+    role: str = "user"
+    name: str = field(default_factory=getpass.getuser)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+
+    @classmethod
+    def from_env(cls) -> Self:
+        """The cluster that the `neap` command would use: by NEAP_URL, NEAP_CREDS and NEAP_CLUSTER, or the local one."""
+        url, creds = os.getenv("NEAP_URL"), os.getenv("NEAP_CREDS")
+        if not (url or creds):
+            state = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
+            local = Path(os.getenv("NEAP_DIR") or state / "neap") / "run/local.creds"
+            if not local.exists():
+                raise ConnectionError(f"no cluster is running in {local.parents[1]}: run `neap up`, or set NEAP_URL")
+            return cls.load(local)
+        access = cls.load(Path(creds)) if creds else cls()
+        return replace(access, url=url or access.url, cluster=os.getenv("NEAP_CLUSTER") or access.cluster)

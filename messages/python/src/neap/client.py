@@ -1,0 +1,139 @@
+"""Jobs, admin commands and events."""
+
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Literal, Self, cast
+
+from .access import Access
+from .types import Event, Job, JobRef, JobSpec, Node, NodeSettings, Queue, QueueSettings, Size, SizeChange, Task
+from .wire import Connection, Refused, check_keys
+
+#: The longest that admin holds a request that waits.
+WAIT_MS = 1000
+
+
+def _once() -> dict[str, str]:
+    """A command that is repeated with this takes effect once."""
+    return {"request": str(uuid.uuid4())}
+
+
+class Client:
+    """Every method raises `Refused` if the cluster says no. For a deadline, use `asyncio.timeout`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @classmethod
+    async def connect(cls, access: Access | None = None, *, patience: float = 600) -> Self:
+        """`patience` is for how many seconds a request is repeated while the cluster is out of reach."""
+        return cls(await Connection.open(access or Access.from_env(), patience))
+
+    async def close(self) -> None:
+        await self._connection.nats.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def request(self, verb: str, body: Mapping[str, object]) -> Any:
+        """Any of admin's messages."""
+        return await self._connection.request(verb, body)
+
+    async def submit(self, job: JobSpec) -> int:
+        """Unlike the command line, it passes on neither your folder nor your PATH. Returns the job's id."""
+        check_keys(job, JobSpec)
+        return int((await self.request("submit", {**_once(), **job}))["id"])
+
+    async def job(self, job: JobRef) -> Job:
+        return cast(Job, await self.request("wait", {"job": job}))
+
+    async def wait(self, job: JobRef) -> Job:
+        """Returns the job once it has ended, however it did."""
+        view = await self.job(job)
+        while view["ended"] is None:
+            view = await self.request("wait", {"job": view["id"], "wait_ms": WAIT_MS})
+        return view
+
+    async def jobs(self, *, finished: bool = False) -> list[Job]:
+        return await self._connection.pages("jobs", {"all": finished}, "jobs")
+
+    async def tasks(self, job: JobRef) -> list[Task]:
+        return await self._connection.pages("status", {"job": (await self.job(job))["id"]}, "tasks")
+
+    async def logs(self, job: JobRef, index: int = 0, stream: Literal["stdout", "stderr"] = "stdout") -> bytes:
+        """What the task's node has kept of its latest attempt so far."""
+        output, offsets, goal = b"", {"stdout": 0, "stderr": 0}, None
+        while goal is None or offsets[stream] < goal:
+            chunks = await self.request("logs", {"job": job, "index": index, "from": offsets})
+            output += chunks[stream]["bytes"]
+            offsets = {name: chunks[name]["next" if name == stream else "end"] for name in offsets}
+            goal = min(chunks[stream]["end"], chunks[stream]["end"] if goal is None else goal)
+        return output
+
+    async def cancel(self, job: JobRef, tasks: str | None = None) -> int:
+        """Returns how many tasks had not finished."""
+        return int((await self.request("cancel", {**_once(), "job": job, "tasks": tasks}))["tasks"])
+
+    async def retry(self, job: JobRef) -> int:
+        """Runs the failed tasks again, and returns how many they are."""
+        return int((await self.request("retry", {**_once(), "job": job}))["tasks"])
+
+    async def resize(self, job: JobRef, size: SizeChange, index: int | None = None) -> None:
+        """Returns once the size is in force, for one task or for all."""
+        check_keys(size, SizeChange)
+        body = {**_once(), "job": job, "index": index, "size": size, "wait_ms": WAIT_MS}
+        while (await self.request("resize", body))["unapplied"]:
+            pass
+
+    async def nodes(self) -> list[Node]:
+        return await self._connection.pages("nodes", {}, "nodes")
+
+    async def set_node(self, node: str, settings: NodeSettings, *, grace: str | None = None) -> None:
+        """With a grace, like "30s", what no longer fits is preempted after that."""
+        check_keys(settings, NodeSettings)
+        await self.request("set_node", {**_once(), "node": node, "set": settings, "grace": grace})
+
+    async def drain(self, node: str, *, grace: str = "never") -> Node:
+        return cast(Node, await self.request("drain", {**_once(), "node": node, "grace": grace}))
+
+    async def resume(self, node: str) -> Node:
+        return cast(Node, await self.request("resume", {**_once(), "node": node}))
+
+    async def queues(self) -> list[Queue]:
+        return await self._connection.pages("queues", {}, "queues")
+
+    async def set_queue(self, queue: str, settings: QueueSettings) -> Queue:
+        check_keys(settings, QueueSettings)
+        return cast(Queue, await self.request("set_queue", {**_once(), "queue": queue, **settings}))
+
+    async def remove_queue(self, queue: str) -> None:
+        await self.request("remove_queue", {**_once(), "queue": queue})
+
+    async def profiles(self) -> dict[str, Size]:
+        return cast(dict[str, Size], (await self.request("profiles", {}))["profiles"])
+
+    async def set_profile(self, profile: str, size: Size) -> None:
+        check_keys(size, Size)
+        await self.request("set_profile", {**_once(), "profile": profile, "size": size})
+
+    async def remove_profile(self, profile: str) -> None:
+        await self.request("remove_profile", {**_once(), "profile": profile})
+
+    async def events(
+        self, *, after: int | None = None, job: JobRef | None = None, node: str | None = None
+    ) -> AsyncIterator[Event]:
+        """Every event after the one with that `seq`, or else from the oldest that is kept, and then each new one.
+
+        None is skipped in silence: if some were dropped before they were read, it raises with the code "missed".
+        """
+        query = {"job": job if job is None else (await self.job(job))["id"], "node": node, "wait_ms": WAIT_MS}
+        first = 0 if after is None else after + 1
+        while True:
+            page = await self.request("events", {**query, "from": first})
+            if page["missed"] and first:
+                raise Refused("missed", f"{page['missed']} events from {first} on are no longer kept")
+            for event in page["events"]:
+                yield event
+            first = page["next"]

@@ -1,0 +1,126 @@
+//! Describing queues: what each has, wants and is due, and what waits in it.
+
+use std::collections::BTreeMap;
+
+use neap_ledger::Job;
+use neap_messages::{
+    Class, Cpu, JobId, Memory, QueueName, Resources,
+    admin::QueuePage,
+    limits,
+    node::NodeState,
+    planner::{AskPage, WaitingTask},
+    queue::{Queue, QueueView},
+    resize::SizeRange,
+};
+
+use super::{Books, page};
+
+/// A planner is shown this many tasks of each job, and this many jobs on a page.
+const TASKS_SHOWN: usize = 20;
+const JOBS_SHOWN: usize = 10;
+
+/// One who shares in a resource.
+struct Claimant {
+    weight: f64,
+    least: f64,
+    most: f64,
+}
+
+impl Books {
+    pub fn queues(&self, from: Option<&QueueName>) -> QueuePage {
+        let listed = self.queue_views().into_values().filter(|queue| Some(&queue.name) >= from);
+        let (queues, next) = page(listed, limits::PAGE_ITEMS / 2);
+        QueuePage { queues, next: next.map(|queue| queue.name) }
+    }
+
+    pub fn queue_views(&self) -> BTreeMap<QueueName, QueueView> {
+        let ledger = self.ledger();
+        let view = |name: QueueName| {
+            let [allocated, opportunistic] = Class::ALL.map(|class| ledger.charged(&name, class));
+            let (settings, demand, (share, used, jobs)) =
+                (ledger.queue(&name).clone(), allocated.clone(), Default::default());
+            (name.clone(), QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs })
+        };
+        let mut views: BTreeMap<QueueName, QueueView> = ledger.queue_names().into_iter().map(view).collect();
+        for job in ledger.jobs().values().filter(|job| job.ended.is_none()) {
+            let used = job.containers(None).filter_map(|id| self.container_use.get(&id)).map(|usage| &usage.used).sum();
+            let waiting = waits_for(job);
+            for name in job.spec.queue.lineage() {
+                views.entry(name).and_modify(|view| {
+                    (view.used, view.demand, view.jobs) =
+                        (view.used.plus(&used), view.demand.plus(&waiting), view.jobs + 1);
+                });
+            }
+        }
+        let ready = ledger.nodes().values().filter(|node| node.state == NodeState::Ready);
+        share_out(&mut views, None, &ready.map(|node| node.capacity()).sum());
+        views
+    }
+
+    pub fn asks(&self, queue: &QueueName, from: JobId) -> AskPage {
+        let jobs = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| queue.covers(&job.spec.queue));
+        let (jobs, next) = page(jobs.filter(|job| waiting_tasks(job).next().is_some()), JOBS_SHOWN);
+        let tasks = jobs.into_iter().flat_map(|job| waiting_tasks(job).take(TASKS_SHOWN)).collect();
+        AskPage { revision: self.replica().revision(), tasks, next: next.map(|job| job.id) }
+    }
+}
+
+fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
+    job.asks.iter().flat_map(move |(id, standing)| {
+        standing.waiting.iter().take(standing.placeable() as usize).map(move |index| WaitingTask {
+            job: job.id,
+            master: job.master_generation(),
+            ask: *id,
+            index,
+            turn: job.turn(index),
+            owner: job.owner.clone(),
+            priority: job.spec.priority,
+            size: SizeRange { least: job.first_size(&standing.ask, index), ..job.range(&standing.ask, index) },
+            only_node: standing.ask.node.clone(),
+            node_labels: standing.ask.node_labels.clone(),
+        })
+    })
+}
+
+fn waits_for(job: &Job) -> Resources {
+    let ranges = job.asks.values().map(|standing| (standing.ask.size.with(&job.resized.sum), standing.placeable()));
+    let guaranteed = ranges.filter(|(range, _)| range.class.allows(Class::Guaranteed));
+    guaranteed.fold(Resources::default(), |sum, (range, count)| sum.plus(&range.least.times(count)))
+}
+
+/// Divides `whole` among the queues right below `parent`, beside that queue's own jobs, and so on down the tree.
+fn share_out(views: &mut BTreeMap<QueueName, QueueView>, parent: Option<&QueueName>, whole: &Resources) {
+    let names: Vec<QueueName> = views.keys().filter(|name| name.parent().as_ref() == parent).cloned().collect();
+    let mut demands: Vec<(Queue, Resources)> =
+        names.iter().map(|name| (views[name].settings.clone(), views[name].demand.clone())).collect();
+    let below = demands.iter().map(|(_, demand)| demand).sum();
+    demands.extend(parent.map(|parent| (Queue::default(), views[parent].demand.minus(&below))));
+    let divide = |axis: &dyn Fn(&Resources) -> u64| {
+        let claimant = |(queue, demand): &(Queue, Resources)| {
+            let most = axis(&queue.max.cap(demand)) as f64;
+            Claimant { weight: queue.weight.into(), least: most.min(axis(&queue.min.or_zero()) as f64), most }
+        };
+        fill(axis(whole) as f64, &demands.iter().map(claimant).collect::<Vec<_>>())
+    };
+    let (cpus, mems) = (divide(&|amount| amount.cpu.0), divide(&|amount| amount.mem.0));
+    let counts: Vec<_> = whole.counted.keys().map(|name| (name, divide(&|amount| amount.count(name)))).collect();
+    for (position, name) in names.iter().enumerate() {
+        let counted =
+            counts.iter().map(|(name, shares)| ((*name).clone(), shares[position])).filter(|(_, count)| *count > 0);
+        let share = Resources { cpu: Cpu(cpus[position]), mem: Memory(mems[position]), counted: counted.collect() };
+        share_out(views, Some(name), &share);
+        views.entry(name.clone()).and_modify(|view| view.share = share);
+    }
+}
+
+/// Raises all in proportion to their weights, each between its bounds, until `whole` is used up.
+fn fill(whole: f64, claimants: &[Claimant]) -> Vec<u64> {
+    let scale = (whole / claimants.iter().map(|claimant| claimant.least).sum::<f64>()).min(1.0);
+    let at = |level: f64| claimants.iter().map(move |it| (level * it.weight).min(it.most).max(it.least * scale));
+    let (mut low, mut high) = (0.0, claimants.iter().map(|it| it.most / it.weight).fold(0.0, f64::max));
+    for _ in 0..100 {
+        let level = f64::midpoint(low, high);
+        *if at(level).sum::<f64>() <= whole { &mut low } else { &mut high } = level;
+    }
+    at(low).map(|share| share.round() as u64).collect()
+}

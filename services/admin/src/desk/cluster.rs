@@ -1,0 +1,56 @@
+//! Requests about nodes and queues.
+
+use neap_messages::{
+    Code, NodeName, Refusal, Token,
+    admin::{self, LONGEST_WAIT},
+    capacity::Impact,
+    command::{Action, Caller},
+    planner::{AskPage, Asks},
+    queue::QueueView,
+    view::NodeView,
+};
+use tokio::time::timeout;
+
+use super::Desk;
+
+impl Desk {
+    pub(super) async fn node(&self, node: &NodeName) -> Result<NodeView, Refusal> {
+        self.read(|books| Ok(books.node_view(books.ledger().node(node)?))).await
+    }
+
+    pub(super) async fn set_node(
+        &self,
+        caller: &Caller,
+        admin::SetNode { request, node, change }: admin::SetNode,
+    ) -> Result<Impact, Refusal> {
+        let impact = self.read(|books| books.impact(&node, &change)).await?;
+        if !change.dry_run {
+            self.command(caller, request, Action::SetNode { node, change }).await?;
+        }
+        Ok(impact)
+    }
+
+    pub(super) async fn on_node(
+        &self,
+        caller: &Caller,
+        request: Option<Token>,
+        node: &NodeName,
+        action: Action,
+    ) -> Result<NodeView, Refusal> {
+        self.command(caller, request, action).await?;
+        self.node(node).await
+    }
+
+    pub(super) async fn set_queue(&self, caller: &Caller, set: admin::SetQueue) -> Result<QueueView, Refusal> {
+        let admin::SetQueue { request, queue, change } = set;
+        self.command(caller, request, Action::SetQueue { queue: queue.clone(), change: Some(change) }).await?;
+        let removed = || Code::Conflict.because(format!("{queue} has been removed since"));
+        self.read(|books| books.queue_views().remove(&queue).ok_or_else(removed)).await
+    }
+
+    pub(super) async fn asks(&self, Asks { queue, from, after, wait }: Asks) -> Result<AskPage, Refusal> {
+        let mut revision = self.revision.subscribe();
+        _ = timeout(wait.min(LONGEST_WAIT).duration(), revision.wait_for(|revision| *revision > after)).await;
+        self.read(|books| books.ledger().must_have_queue(&queue).map(|()| books.asks(&queue, from))).await
+    }
+}

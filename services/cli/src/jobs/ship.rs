@@ -1,0 +1,57 @@
+//! Packing the files of `--ship`.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use neap_messages::{Code, Memory, Refusal, limits};
+
+/// Refuses to grow past the limit, so that a huge folder is not read to its end.
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > limits::SHIPMENT_BYTES {
+            let problem = format!("shipped files are limited to {}", Memory(limits::SHIPMENT_BYTES as u64));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A tar archive with each path under its last name. A path that ends in `.` stands for what is in that folder.
+pub fn pack(paths: &[PathBuf]) -> Result<Vec<u8>, Refusal> {
+    let (mut archive, mut names) = (tar::Builder::new(Bounded(Vec::new())), BTreeSet::new());
+    archive.sparse(false);
+    for path in paths {
+        let is_content = path.as_os_str().as_encoded_bytes().ends_with(b"/.");
+        let name = path.file_name().filter(|_| !is_content).unwrap_or(".".as_ref());
+        if name != "." && !names.insert(name) {
+            return Err(Code::Invalid.because(format!("two shipped paths would both arrive as {name:?}")));
+        }
+        let added =
+            if path.is_dir() { archive.append_dir_all(name, path) } else { archive.append_path_with_name(path, name) };
+        added.map_err(|error| refusal(path, &error))?;
+    }
+    archive.into_inner().map(|archive| archive.0).map_err(|error| refusal(&paths[0], &error))
+}
+
+fn refusal(path: &Path, error: &io::Error) -> Refusal {
+    let code = match error.kind() {
+        io::ErrorKind::NotFound => Code::NotFound,
+        io::ErrorKind::FileTooLarge => Code::TooLarge,
+        _ => Code::Invalid,
+    };
+    let hint = if code == Code::NotFound && path.is_dir() {
+        "; links are followed, and `find -xtype l` lists broken ones"
+    } else {
+        ""
+    };
+    code.because(format!("cannot ship {}: {error}{hint}", path.display()))
+}

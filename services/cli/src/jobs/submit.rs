@@ -1,0 +1,220 @@
+//! From flags and a job file to a job in the cluster.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{self, Path},
+};
+
+use neap_bus::Access;
+use neap_messages::{
+    Ask, Code, Indices, JobId, JobSpec, Launch, LinePage, Lines, Login, MasterKind, Millis, Piece, Recovery, Refusal,
+    Shipment, TaskIndex, Token,
+    admin::{Profiles, Ship, Submit, Upload, Wait},
+    limits,
+    resize::SizeRange,
+};
+use serde_json::json;
+
+use super::{JobArgs, file, lines, options::JobOptions, ship};
+use crate::{
+    args::Global,
+    client::Client,
+    failure::{Failure, Outcome, exit},
+    pair, show,
+};
+
+pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
+    let job = Prepared::new(global, args, false)?;
+    let id = job.send(&Client::connect(global).await?).await?;
+    show::line(&if global.json { json!({ "id": id }).to_string() } else { id.to_string() });
+    Ok(exit::DONE)
+}
+
+/// All that can be settled without the cluster.
+pub struct Prepared {
+    pub spec: JobSpec,
+    options: JobOptions,
+    pages: Vec<LinePage>,
+    archive: Vec<u8>,
+}
+
+impl Prepared {
+    pub fn new(global: &Global, args: &JobArgs, attached: bool) -> Result<Self, Failure> {
+        let (options, command) = combine(args)?;
+        let (tasks, pages) = match &options.each_line {
+            Some(file) => lines::read(file)?,
+            None => (options.array.clone().unwrap_or(Indices::single(TaskIndex(0))), Vec::new()),
+        };
+        let archive = if options.ship.is_empty() { Vec::new() } else { ship::pack(&options.ship)? };
+        let (firsts, pieces) =
+            (pages.iter().map(|page| page.first).collect(), archive.len().div_ceil(limits::PAGE_BYTES) as u32);
+        let launch = Launch {
+            lines: options.each_line.is_some().then(|| Lines { upload: Token::random(), pages: firsts }),
+            ship: (pieces > 0).then(|| Shipment { upload: Token::random(), pieces }),
+            login: options.master.then(|| login(global)).transpose()?,
+            attached,
+            ..options.launch(command)?
+        };
+        // Another cluster's nodes may have folders that this machine lacks.
+        if global.is_local() {
+            check_folders(&launch)?;
+        }
+        let spec = options.spec(tasks, launch);
+        spec.validate()?;
+        Ok(Self { spec, options, pages, archive })
+    }
+
+    /// Whether it may have more tasks than one.
+    pub fn is_array(&self) -> bool {
+        self.options.array.is_some() || self.options.each_line.is_some()
+    }
+
+    pub async fn send(self, client: &Client) -> Result<JobId, Refusal> {
+        let Self { mut spec, options, pages, archive } = self;
+        if let Some(name) = &options.profile {
+            let unknown =
+                || Code::NotFound.because(format!("there is no profile named {name}: `neap profiles` lists them"));
+            spec.work.size =
+                options.size.applied_to(client.ask(Profiles {}).await?.profiles.get(name).ok_or_else(unknown)?);
+        }
+        for job in options.after {
+            spec.after.push(client.ask(Wait { job, wait: Millis(0) }).await?.id);
+        }
+        if let Some(Lines { upload, .. }) = spec.work.launch.lines {
+            for page in pages {
+                client.ask(Upload { upload, page }).await?;
+            }
+        }
+        if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
+            for (number, bytes) in (0..).zip(archive.chunks(limits::PAGE_BYTES)) {
+                client.ask(Ship { upload, number, piece: Piece { bytes: bytes.into() } }).await?;
+            }
+        }
+        let submitted = client.ask(Submit { request: Some(Token::random()), job: spec }).await.map_err(|refusal| {
+            let doubt = if refusal.code == Code::Unavailable {
+                "; `neap ps` will show whether the job got through"
+            } else {
+                ""
+            };
+            refusal.code.because(format!("{refusal}{doubt}"))
+        })?;
+        submitted.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
+        Ok(submitted.id)
+    }
+}
+
+fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, Vec<String>), Failure> {
+    match &file[..] {
+        [] => Ok((options.clone(), command.clone())),
+        [path] if path == "-" || path.to_lowercase().ends_with(".toml") => {
+            let (keys, mut written) = file::read(path.as_ref())?;
+            if command.is_empty() && written.is_empty() {
+                let advice = r#"add command = ["program", "argument"] above any [table]"#;
+                return Err(Code::Invalid.because(format!("{path} names no program to run: {advice}")).into());
+            }
+            let (has_cwd, options) = (keys.cwd.is_some(), options.clone().over(keys));
+            if let Some(program) =
+                written.first_mut().filter(|it| it.contains('/') && !has_cwd && options.ship.is_empty())
+            {
+                *program = absolute(&Path::new(path).with_file_name("").join(&program))?;
+            }
+            Ok((options, if command.is_empty() { written } else { command.clone() }))
+        }
+        words => Err(Failure::usage(format!(
+            "{:?} is not one job file, whose name ends in .toml: put -- before a command",
+            words.join(" ")
+        ))),
+    }
+}
+
+/// The submitter's own credentials. The node adds the address at which it reaches the cluster.
+fn login(global: &Global) -> Result<Login, Failure> {
+    let access = global.access()?;
+    let access = Access { url: None, name: Some(access.sender().name), ..access };
+    Ok(Login { credentials: Some(toml::to_string(&access).map_err(Failure::broken)?) })
+}
+
+impl JobOptions {
+    fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
+        Ok(Launch {
+            env: self.environment()?,
+            cwd: self.ship.is_empty().then(|| absolute(self.cwd.as_deref().unwrap_or(".".as_ref()))).transpose()?,
+            stdout: self.stdout.as_deref().map(absolute).transpose()?,
+            stderr: self.stderr.as_deref().map(absolute).transpose()?,
+            time_limit: self.time_limit,
+            stop_timeout: self.stop_timeout.unwrap_or(Launch::default_stop_timeout()),
+            cpu_cap: self.cpu_cap,
+            on_resize: self.on_resize,
+            ..Launch::new(command)
+        })
+    }
+
+    fn spec(&self, tasks: Indices, launch: Launch) -> JobSpec {
+        JobSpec {
+            name: self.name.clone(),
+            queue: self.queue.clone().unwrap_or_default(),
+            priority: self.priority.unwrap_or(0),
+            after: Vec::new(),
+            master: if self.master { MasterKind::Container } else { MasterKind::Builtin },
+            master_timeout: self.master_timeout.unwrap_or(JobSpec::default_master_timeout()),
+            recovery: Recovery {
+                retries: self.retries.unwrap_or(0),
+                requeue: self.requeue.unwrap_or(true),
+                service: self.service,
+            },
+            work: Ask {
+                tasks,
+                max_parallel: self.max_parallel,
+                size: self.size.applied_to(&SizeRange::default()),
+                node: self.node.clone(),
+                node_labels: pair::table(&self.node_label, |value| value),
+                launch: launch.into(),
+            },
+        }
+    }
+
+    fn environment(&self) -> Result<BTreeMap<String, String>, Refusal> {
+        let mut environment = BTreeMap::new();
+        for (key, value) in env::vars_os().filter(|(key, _)| self.env_all || key == "PATH" || key == "LANG") {
+            match key.to_str().zip(value.to_str()) {
+                Some((key, value)) => _ = environment.insert(key.into(), value.into()),
+                None => show::note(&format!("warning: the variable {key:?} is not UTF-8 text, and is left out")),
+            }
+        }
+        for setting in &self.env {
+            let (key, value) = match setting.split_once('=') {
+                Some((key, value)) => (key, value.into()),
+                None => (
+                    setting.as_str(),
+                    env::var(setting).map_err(|error| {
+                        Code::Invalid
+                            .because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
+                    })?,
+                ),
+            };
+            environment.insert(key.into(), value);
+        }
+        Ok(environment)
+    }
+}
+
+fn absolute(path: &Path) -> Result<String, Refusal> {
+    let absolute =
+        path::absolute(path).map_err(|error| Code::Invalid.because(format!("cannot find {path:?}: {error}")))?;
+    absolute
+        .into_os_string()
+        .into_string()
+        .map_err(|path| Code::Invalid.because(format!("the path {path:?} is not UTF-8 text")))
+}
+
+fn check_folders(launch: &Launch) -> Result<(), Refusal> {
+    let parents = [&launch.stdout, &launch.stderr].into_iter().flatten().filter_map(|file| Path::new(file).parent());
+    let fixed = parents.filter(|folder| !folder.to_string_lossy().contains('{'));
+    match launch.cwd.iter().map(Path::new).chain(fixed).find(|folder| !folder.is_dir()) {
+        Some(missing) => {
+            Err(Code::NotFound.because(format!("there is no folder {missing:?}: create it, or name another")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,119 @@
+//! `neap queues` and `neap queue`.
+
+use clap::{Args, Subcommand};
+use neap_messages::{
+    Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Resources, Token,
+    admin::{Queues, RemoveQueue, SetQueue},
+    queue::{Bounds, QueueChange, QueueView, Weight},
+};
+use serde_json::json;
+
+use crate::{
+    client::Client,
+    failure::{Outcome, exit},
+    pair::{self, OrNone, Pair},
+    show::{self, cell},
+};
+
+#[derive(Subcommand)]
+pub enum QueueCommand {
+    /// Change a queue, and create it if need be; a.b is a queue below a
+    Set(Box<SetArgs>),
+    /// Remove a queue that has no unfinished jobs and no queues below it
+    Remove { queue: QueueName },
+}
+
+#[derive(Args)]
+pub struct SetArgs {
+    queue: QueueName,
+    /// Its claim beside that of its siblings [default: 1]
+    #[arg(long, value_name = "W", allow_negative_numbers = true)]
+    weight: Option<Weight>,
+    /// Below its minimum it goes first, and takes room back from others
+    #[arg(long, value_name = "C")]
+    min_cpu: Option<OrNone<Cpu>>,
+    #[arg(long, value_name = "M")]
+    min_mem: Option<OrNone<Memory>>,
+    #[arg(long, value_name = "NAME=N")]
+    min_resource: Vec<Pair<ResourceName, OrNone<u32>>>,
+    /// The most that its guaranteed tasks may have together, or none
+    #[arg(long, value_name = "C")]
+    max_cpu: Option<OrNone<Cpu>>,
+    #[arg(long, value_name = "M")]
+    max_mem: Option<OrNone<Memory>>,
+    #[arg(long, value_name = "NAME=N")]
+    max_resource: Vec<Pair<ResourceName, OrNone<u32>>>,
+    /// How long it waits below its minimum before others are preempted [default: 10s]
+    #[arg(long, value_name = "T")]
+    grace: Option<Millis>,
+    /// The only planner that places its tasks, or builtin
+    #[arg(long, value_name = "NAME")]
+    planner: Option<PeerName>,
+}
+
+impl SetArgs {
+    fn change(&self) -> QueueChange {
+        let min = Bounds {
+            cpu: self.min_cpu.map(|cpu| cpu.0.unwrap_or_default()),
+            mem: self.min_mem.map(|mem| mem.0.unwrap_or_default()),
+            counted: pair::table(&self.min_resource, |count| count.0.map_or(0, u64::from)),
+        };
+        let max = Bounds {
+            cpu: self.max_cpu.map(|cpu| cpu.0.unwrap_or(Cpu::MAX)),
+            mem: self.max_mem.map(|mem| mem.0.unwrap_or(Memory::MAX)),
+            counted: pair::table(&self.max_resource, |count| count.0.map_or(Bounds::OPEN_COUNT, u64::from)),
+        };
+        QueueChange { weight: self.weight, min, max, grace: self.grace, planner: self.planner.clone() }
+    }
+}
+
+pub async fn queue(client: &Client, command: &QueueCommand) -> Outcome {
+    let request = Some(Token::random());
+    match command {
+        QueueCommand::Set(args) => {
+            let queue = client.ask(SetQueue { request, queue: args.queue.clone(), change: args.change() }).await?;
+            if client.json { show::json(&queue) } else { tabulate(&[queue]) }
+        }
+        QueueCommand::Remove { queue } => {
+            client.ask(RemoveQueue { request, queue: queue.clone() }).await?;
+            show::removed(client.json, queue.as_str());
+        }
+    }
+    Ok(exit::DONE)
+}
+
+pub async fn queues(client: &Client) -> Outcome {
+    let (mut queues, mut next) = (Vec::new(), Some(None));
+    while let Some(from) = next {
+        let page = client.ask(Queues { from }).await?;
+        queues.extend(page.queues);
+        next = page.next.map(Some);
+    }
+    if client.json {
+        show::json(&json!({ "queues": queues }))
+    } else {
+        tabulate(&queues)
+    }
+    Ok(exit::DONE)
+}
+
+fn tabulate(queues: &[QueueView]) {
+    let row = |QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs }: &QueueView| {
+        [
+            name.to_string(),
+            settings.weight.to_string(),
+            settings.min.to_string(),
+            settings.max.to_string(),
+            share.to_string(),
+            allocated.to_string(),
+            cell(Some(opportunistic).filter(|sizes| **sizes != Resources::default())),
+            used.to_string(),
+            demand.to_string(),
+            jobs.to_string(),
+            cell(settings.planner.as_ref()),
+        ]
+    };
+    let header =
+        ["QUEUE", "WEIGHT", "MIN", "MAX", "SHARE", "ALLOCATED", "OPPORTUNISTIC", "IN USE", "DEMAND", "JOBS", "PLANNER"];
+    show::table(header, queues.iter().map(row));
+}

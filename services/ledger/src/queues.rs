@@ -1,0 +1,167 @@
+//! The tree of queues: what each has, and the rules for its maximum and its minimum.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use neap_messages::{
+    Class, Code, ContainerId, PeerName, ProfileName, QueueName, Refusal, Resources,
+    planner::{Reclaim, Rejection, Reservation, Waiter},
+    queue::Queue,
+    resize::SizeRange,
+};
+
+use crate::{Container, Job, Ledger, Need};
+
+/// The one that jobs are in unless they say otherwise. It is there from the start.
+static UNSET: LazyLock<Queue> = LazyLock::new(Queue::default);
+
+impl Ledger {
+    pub fn queue_names(&self) -> Vec<QueueName> {
+        let mut names: Vec<QueueName> = self.queues.keys().cloned().chain([QueueName::default()]).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub fn queue(&self, name: &QueueName) -> &Queue {
+        self.queues.get(name).unwrap_or(&UNSET)
+    }
+
+    pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {
+        let unknown = || {
+            format!("there is no queue named {name}: `neap queues` lists them, and `neap queue set {name}` creates it")
+        };
+        let exists = *name == QueueName::default() || self.queues.contains_key(name);
+        exists.then_some(()).ok_or_else(|| Code::NotFound.because(unknown()))
+    }
+
+    /// A queue that names no planner has that of the queue above it.
+    pub(crate) fn planner_of(&self, queue: &QueueName) -> Option<&PeerName> {
+        queue.lineage().find_map(|name| self.queue(&name).planner.as_ref())
+    }
+
+    pub fn is_planned_by(&self, queue: &QueueName, planner: &PeerName) -> bool {
+        self.planner_of(queue).is_none_or(|named| named == planner)
+    }
+
+    pub fn queues_with_min(&self) -> impl Iterator<Item = (&QueueName, &Queue)> {
+        self.queues.iter().filter(|(_, queue)| !queue.min.is_empty())
+    }
+
+    pub fn profiles(&self) -> &BTreeMap<ProfileName, SizeRange> {
+        &self.profiles
+    }
+
+    /// The sizes of the containers in a queue and those below it.
+    pub fn charged(&self, queue: &QueueName, class: Class) -> Resources {
+        let within = self.accounts().iter().filter(|((name, _), _)| queue.covers(name));
+        within.map(|(_, account)| &account.charged[class]).sum()
+    }
+
+    /// What counts against its maximum: guaranteed containers, and the reservations of all but `except`.
+    pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
+        let reservations = self.reserved_nodes(None).flat_map(|node| &node.reserved);
+        let within =
+            reservations.filter(|kept| Some(kept.waiter) != except && queue.covers(&self.jobs[&kept.job].spec.queue));
+        self.charged(queue, Class::Guaranteed).plus(&within.map(|kept| &kept.wants).sum())
+    }
+
+    /// The queue that `need` would take past its maximum, beside `claimed`: what the caller means to add to each first.
+    pub fn limiting(&self, need: &Need, claimed: impl Fn(&QueueName) -> Resources) -> Option<QueueName> {
+        if need.class == Class::Opportunistic || self.queues.is_empty() {
+            return None;
+        }
+        self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
+            let max = &self.queue(name).max;
+            !max.is_empty() && !max.admit(&self.committed(name, Some(need.waiter)).plus(&claimed(name)), &need.size)
+        })
+    }
+
+    /// As [`Self::limiting`], but once `victims` are gone, and the containers that have been told to stop.
+    pub fn limiting_after(&self, need: &Need, victims: &[ContainerId]) -> Option<QueueName> {
+        self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
+            let has = || self.committed(name, Some(need.waiter)).minus(&self.leaving(name, victims));
+            !self.queue(name).max.is_empty() && !self.queue(name).max.admit(&has(), &need.size)
+        })
+    }
+
+    /// What a queue will get back from its containers that have been told to stop, and from `victims`.
+    pub fn leaving(&self, queue: &QueueName, victims: &[ContainerId]) -> Resources {
+        let all = self.index.stopping.iter().chain(victims).map(|id| &self.containers[id]);
+        let within = all.filter(|it| {
+            it.sizes.booked() == Class::Guaranteed && queue.covers(&self.jobs[&it.attempt.job].spec.queue)
+        });
+        within.map(|container| container.sizes.charge()).sum()
+    }
+
+    pub(crate) fn check_limit(&self, need: &Need) -> Result<(), Rejection> {
+        self.limiting(need, |_| Resources::default()).map_or(Ok(()), |queue| Err(Rejection::QueueLimit { queue }))
+    }
+
+    fn job_of(&self, waiter: Waiter) -> Option<&Job> {
+        self.jobs.get(&match waiter {
+            Waiter::Task { job, .. } => job,
+            Waiter::Increase { container } => self.containers.get(&container)?.attempt.job,
+        })
+    }
+
+    /// The queue, the task's own or one above it, within whose minimum `need` lies.
+    pub fn entitled(&self, need: &Need) -> Option<QueueName> {
+        self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
+            let (queue, has) = (self.queue(name), || self.committed(name, Some(need.waiter)));
+            queue.min.concern(&need.size) && queue.is_below_min(&has()) && queue.min.admit(&has(), &need.size)
+        })
+    }
+
+    /// What each queue that has a minimum would be left with, once the containers that have been told to stop are gone.
+    pub fn keeping(&self) -> Keeping<'_> {
+        let has = self.queues_with_min().map(|(name, _)| (name, self.charged(name, Class::Guaranteed)));
+        let mut keeping = Keeping { ledger: self, has: has.collect() };
+        self.index.stopping.iter().for_each(|id| keeping.take(&self.containers[id]));
+        keeping
+    }
+
+    /// Returns the queue for whose minimum it is.
+    pub fn check_reclaim(&self, Reclaim { reservation, victims }: &Reclaim) -> Result<QueueName, Rejection> {
+        let Reservation { node, waiter } = reservation;
+        let need = self.need(*waiter).filter(|need| !need.is_increase()).ok_or(Rejection::NotWaiting)?;
+        let node = self.nodes.get(node).ok_or(Rejection::UnknownNode)?;
+        need.as_entitled().may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })?;
+        if self.reservation_of(*waiter).is_some_and(|node| node.reserved.iter().any(|kept| kept.rank.entitled)) {
+            return Err(Rejection::ReservationChanged);
+        }
+        let (starved, mut keeping) = (self.entitled(&need).ok_or(Rejection::NotEntitled)?, self.keeping());
+        for (position, id) in victims.iter().enumerate() {
+            let victim =
+                self.containers.get(id).filter(|victim| victim.node == node.name && !victims[..position].contains(id));
+            keeping.take(victim.filter(|victim| keeping.can_spare(victim, &starved)).ok_or(Rejection::NotEntitled)?);
+        }
+        self.limiting_after(&need, victims).map_or(Ok(starved), |queue| Err(Rejection::QueueLimit { queue }))
+    }
+}
+
+#[derive(Clone)]
+pub struct Keeping<'a> {
+    ledger: &'a Ledger,
+    has: BTreeMap<&'a QueueName, Resources>,
+}
+
+impl Keeping<'_> {
+    /// Preemption never takes a queue below its own minimum, so what one queue gets back no other can claim in turn.
+    pub fn can_spare(&self, victim: &Container, starved: &QueueName) -> bool {
+        let queue = &self.ledger.jobs[&victim.attempt.job].spec.queue;
+        let mut guarded = self.has.iter().filter(|(name, _)| {
+            name.covers(queue) && !name.covers(starved) && self.ledger.queue(name).min.concern(victim.sizes.charge())
+        });
+        let is_staying = victim.stop.is_none() && victim.sizes.booked() == Class::Guaranteed;
+        is_staying
+            && !starved.covers(queue)
+            && guarded.all(|(name, has)| !self.ledger.queue(name).is_below_min(&has.minus(victim.sizes.charge())))
+    }
+
+    pub fn take(&mut self, victim: &Container) {
+        let queue = &self.ledger.jobs[&victim.attempt.job].spec.queue;
+        let losers =
+            self.has.iter_mut().filter(|(name, _)| name.covers(queue) && victim.sizes.booked() == Class::Guaranteed);
+        losers.for_each(|(_, has)| *has -= victim.sizes.charge());
+    }
+}

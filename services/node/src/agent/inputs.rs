@@ -1,0 +1,141 @@
+//! Getting a task what its launch only refers to: its line, its shipped files, and its login.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use neap_bus::Bus;
+use neap_messages::{
+    Attempt, Code, ContainerId, JobId, LinePage, Lines, Login, Refusal, Shipment, Token,
+    node::{FetchLines, FetchPiece},
+};
+use tokio::{sync::Mutex, task::spawn_blocking};
+
+use crate::{
+    Fault, NodeDir,
+    fault::Doing,
+    protocol::{Inputs, Order},
+};
+
+const PAGES_CACHED: usize = 8;
+/// An archive is kept for this long after a task last needed it.
+const ARCHIVES_KEPT: Duration = Duration::from_secs(600);
+
+/// Its caches go by job as well as by upload, since an upload's id is chosen by its user. Each is used by one task at a
+/// time, so that those which need the same thing fetch it once.
+pub struct Fetcher {
+    bus: Bus,
+    dir: NodeDir,
+    pages: Mutex<VecDeque<(JobId, Token, LinePage)>>,
+    archives: Mutex<()>,
+}
+
+impl Fetcher {
+    pub fn new(bus: Bus, dir: NodeDir) -> Self {
+        Self { bus, dir, pages: Mutex::default(), archives: Mutex::default() }
+    }
+
+    /// Waits for as long as admin is away. A refusal with the code `Unavailable` is this node's own fault.
+    pub async fn fetch(&self, Order { id, attempt, launch, .. }: &Order) -> Result<Inputs, Refusal> {
+        let mut inputs = Inputs::default();
+        if let Some(lines) = &launch.lines {
+            inputs.env.insert("NEAP_LINE".into(), self.line(*id, *attempt, lines).await?);
+        }
+        if let Some(shipment) = launch.ship {
+            let (archive, folder) =
+                (self.archive(*id, attempt.job, shipment).await?, self.dir.inputs(*id).join("files"));
+            inputs.folder = Some(folder.clone());
+            spawn_blocking(move || unpack(archive, &folder)).await.expect("unpacking does not panic")?;
+        }
+        if let Some(Login { credentials }) = &launch.login {
+            let file = self.dir.inputs(*id).join("creds");
+            let written =
+                create(&file).and_then(|mut open| open.write_all(credentials.as_deref().unwrap_or("").as_bytes()));
+            written.at("write", &file).map_err(own_fault)?;
+            inputs.env.insert("NEAP_CREDS".into(), file.display().to_string());
+            inputs.env.insert("NEAP_URL".into(), self.bus.url().into());
+        }
+        Ok(inputs)
+    }
+
+    async fn line(&self, container: ContainerId, attempt: Attempt, lines: &Lines) -> Result<String, Refusal> {
+        let (Attempt { job, index, .. }, mut pages) = (attempt, self.pages.lock().await);
+        let of_job = pages.iter().filter(|(cached, upload, _)| *cached == job && *upload == lines.upload);
+        if let Some(line) = of_job.filter_map(|(_, _, page)| page.line(index)).next() {
+            return Ok(line.clone());
+        }
+        let page = self.bus.insist(FetchLines { container }, Duration::MAX).await?;
+        let line = page.line(index).cloned();
+        pages.push_front((job, lines.upload, page));
+        pages.truncate(PAGES_CACHED);
+        line.ok_or_else(|| Code::NotFound.because(format!("the job's input has no line {index}")))
+    }
+
+    async fn archive(&self, container: ContainerId, job: JobId, shipment: Shipment) -> Result<File, Refusal> {
+        let (_turn, path) =
+            (self.archives.lock().await, self.dir.archives().join(format!("{job}-{}", shipment.upload)));
+        if !path.exists() {
+            let draft = path.with_extension("new");
+            let mut file = create(&draft).at("create", &draft).map_err(own_fault)?;
+            for number in 0..shipment.pieces {
+                let piece = self.bus.insist(FetchPiece { container, number }, Duration::MAX).await?;
+                file.write_all(&piece.bytes).at("write", &draft).map_err(own_fault)?;
+            }
+            fs::rename(&draft, &path).at("write", &path).map_err(own_fault)?;
+        }
+        let opened = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()).map(|()| file));
+        opened.at("open", &path).map_err(own_fault)
+    }
+}
+
+fn own_fault(fault: Fault) -> Refusal {
+    Code::Unavailable.because(fault.to_string())
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
+}
+
+fn unpack(archive: File, folder: &Path) -> Result<(), Refusal> {
+    let unpacked = fs::create_dir_all(folder).and_then(|()| tar::Archive::new(archive).unpack(folder));
+    unpacked.map_err(|error| {
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if is_full { Code::Unavailable } else { Code::Invalid }
+            .because(format!("cannot unpack the shipped files: {error}"))
+    })
+}
+
+/// Removes archives that are no longer used, and what an agent that was killed has left of containers' inputs.
+pub fn sweep(dir: &NodeDir, spare: &BTreeSet<PathBuf>, now: SystemTime) {
+    let entries = [dir.archives(), dir.all_inputs()].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    for entry in entries.filter(|entry| !spare.contains(&entry.path())) {
+        if entry.metadata().and_then(|file| file.modified()).is_ok_and(|used| used + ARCHIVES_KEPT < now) {
+            _ = fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_spares_what_is_in_use_or_was_lately() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = NodeDir(root.path().into());
+        let files =
+            [dir.archives().join("a"), dir.inputs(ContainerId(1)).join("f"), dir.inputs(ContainerId(2)).join("f")];
+        files.iter().for_each(|file| _ = create(file).unwrap());
+        let left_after = |time| {
+            sweep(&dir, &[dir.inputs(ContainerId(2))].into(), SystemTime::now() + time);
+            files.each_ref().map(|file| file.exists())
+        };
+        assert_eq!([left_after(ARCHIVES_KEPT / 2), left_after(2 * ARCHIVES_KEPT)], [[true; 3], [false, false, true]]);
+    }
+}

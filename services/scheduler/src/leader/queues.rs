@@ -1,0 +1,41 @@
+//! Operators' changes to queues and profiles.
+
+use neap_ledger::Record;
+use neap_messages::{Code, ProfileName, QueueName, Refusal, UserName, limits, queue::QueueChange, resize::SizeRange};
+
+use super::Leader;
+
+impl Leader {
+    pub(super) fn set_queue(
+        &self,
+        queue: QueueName,
+        change: Option<QueueChange>,
+        by: UserName,
+    ) -> Result<Record, Refusal> {
+        let (ledger, names) = (self.ledger(), self.ledger().queue_names());
+        let settings = change.map(|change| ledger.queue(&queue).changed(&change)).transpose()?;
+        if settings.is_none() {
+            ledger.must_have_queue(&queue)?;
+            let has_jobs = ledger.jobs().values().any(|job| job.ended.is_none() && job.spec.queue == queue);
+            if has_jobs || names.iter().any(|name| name.parent().as_ref() == Some(&queue)) {
+                return Err(Code::Conflict.because(format!("{queue} has unfinished jobs, or queues below it")));
+            }
+        } else if names.len() + queue.lineage().filter(|name| !names.contains(name)).count() > limits::QUEUES {
+            return Err(Code::TooLarge.because(format!("a cluster is limited to {} queues", limits::QUEUES)));
+        }
+        Ok(Record::QueueSet { queue, settings, by })
+    }
+
+    pub(super) fn set_profile(&self, profile: ProfileName, size: Option<SizeRange>) -> Result<Record, Refusal> {
+        let profiles = self.ledger().profiles();
+        match &size {
+            None if !profiles.contains_key(&profile) => {
+                Err(Code::NotFound.because(format!("there is no profile named {profile}")))
+            }
+            Some(_) if profiles.len() >= limits::PROFILES && !profiles.contains_key(&profile) => {
+                Err(Code::TooLarge.because(format!("a cluster is limited to {} profiles", limits::PROFILES)))
+            }
+            _ => size.iter().try_for_each(SizeRange::validate).map(|()| Record::ProfileSet { profile, size }),
+        }
+    }
+}
