@@ -6,7 +6,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
 
-.PHONY: build demo install test test-rust test-python test-cgroup2 lint bench
+.PHONY: build demo install test test-rust test-python test-cgroup2 chaos mutants lint bench
 
 build:
 	cargo build --release --locked
@@ -36,9 +36,16 @@ $(PYTHON_TOOLS): messages/python/tools.txt
 test-cgroup2:
 	$(NATS) && tests/cgroup2/run.sh
 
+chaos:
+	cargo build --workspace --bins --examples --locked
+	$(NATS) && cargo test --workspace --locked --test chaos -- $(ARGS)
+
+mutants:
+	tests/mutants.sh
+
 lint: $(PYTHON_TOOLS)
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --test chaos --locked -- -D warnings
 	shellcheck .ci/run deploy/*.sh tests/*.sh tests/cgroup2/run.sh tests/cgroup2/init
 	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy
 

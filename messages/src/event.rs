@@ -6,7 +6,7 @@ use crate::{
     Class, Counts, EventSeq, Generation, HoldName, JobId, JobName, Millis, NodeName, PeerName, QueueName, Reason,
     Resources, State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Author, Grace, Lending},
-    node::Isolation,
+    node::{Comeback, Isolation},
     queue::Queue,
     resize::SizeChange,
 };
@@ -25,10 +25,15 @@ pub enum What {
     LeaderElected {
         leader: PeerName,
     },
+    /// The node has acted on a batch that the journal lacks, so the store is an older copy.
+    StoreRolledBack {
+        node: NodeName,
+    },
     NodeJoined {
         node: NodeName,
         capacity: Resources,
         isolation: Isolation,
+        after: Comeback,
     },
     NodeStopped {
         node: NodeName,
@@ -184,6 +189,13 @@ pub enum What {
         counts: Counts,
         note: Option<String>,
     },
+    /// It was found on its node after the store had been rolled back.
+    TaskAdopted {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+    },
     TaskStarted {
         job: JobId,
         index: TaskIndex,
@@ -224,6 +236,8 @@ impl What {
         let (kind, job, node) = match self {
             Self::LeaderElected { .. } => ("leader_elected", None, None),
             Self::NodeJoined { node, .. } => ("node_joined", None, Some(node)),
+            Self::StoreRolledBack { node } => ("store_rolled_back", None, Some(node)),
+            Self::TaskAdopted { job, node, .. } => ("task_adopted", Some(*job), Some(node)),
             Self::NodeStopped { node } => ("node_stopped", None, Some(node)),
             Self::NodeLost { node } => ("node_lost", None, Some(node)),
             Self::NodeChanged { node, .. } => ("node_changed", None, Some(node)),

@@ -48,7 +48,7 @@ counter! {
 }
 
 /// A UUID, written as text in every format. It names a request, a running instance or an upload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Token(#[serde(with = "text")] pub Uuid);
 

@@ -153,6 +153,7 @@ inbox!(ToScheduler for Scheduler {
     "register" from Node => Register(node::Register),
     "report" from Node => Report(node::Report),
     "heartbeat" from Node => Heartbeat(node::Heartbeat),
+    "renew" from Node => Renew(node::Lease),
 });
 
 inbox!(ToPlanner for Planner {
@@ -171,6 +172,7 @@ inbox!(ToNode for Node {
     "rejoin" from Scheduler => Rejoin(node::Rejoin),
     "assign" from Scheduler => Assign(node::Assignments),
     "confirm" from Scheduler => Confirm(node::Confirm),
+    "lease" from Scheduler => Lease(node::Lease),
     "logs" from Admin => Logs(logs::Read) -> logs::Output,
     "follow" from Admin => Follow(logs::Following),
 });

@@ -1,12 +1,12 @@
 //! What a user submits, and what a master asks for.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU32, sync::Arc};
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, Indices, JobId, JobName, Label, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token, codec,
-    limits,
+    BadValue, Code, Indices, JobId, JobName, Label, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token,
+    codec, limits,
     resize::{ResizeSignal, SizeRange},
     shorten,
 };
@@ -198,6 +198,8 @@ pub struct Launch {
     /// Sent before a shrink and after a growth.
     #[serde(default)]
     pub on_resize: Option<ResizeSignal>,
+    #[serde(default)]
+    pub on_node_lost: OnNodeLost,
     /// Someone reads the output as it comes, so a task that fills its log waits for them instead of losing any.
     #[serde(default)]
     pub attached: bool,
@@ -218,6 +220,7 @@ impl Launch {
             stop_timeout: Self::default_stop_timeout(),
             cpu_cap: false,
             on_resize: None,
+            on_node_lost: OnNodeLost::Keep,
             attached: false,
         }
     }
@@ -249,6 +252,29 @@ impl Launch {
             return Err("a time limit of 0 would stop the task as it starts: leave it out for no limit".into());
         }
         Ok(())
+    }
+}
+
+/// What a node does with a task when it cannot reach the scheduler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnNodeLost {
+    /// It runs on, and so may overlap with the attempt that replaces it.
+    #[default]
+    Keep,
+    /// It is killed when its [lease](crate::node::Lease) runs out, and is replaced only after that.
+    Stop,
+}
+
+impl FromStr for OnNodeLost {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match text {
+            "keep" => Ok(Self::Keep),
+            "stop" => Ok(Self::Stop),
+            _ => Err(BadValue::new(text, "something to do on a lost node", "choose keep or stop")),
+        }
     }
 }
 

@@ -18,6 +18,7 @@ pub mod node;
 pub mod planner;
 pub mod queue;
 pub mod resize;
+pub mod stored;
 pub mod subject;
 pub mod text;
 pub mod view;

@@ -28,5 +28,7 @@ pub const LABELS: usize = 32;
 pub const DEPENDENCIES: usize = 1_000;
 /// The files that a job ships, as an archive.
 pub const SHIPMENT_BYTES: usize = 256 * 1024 * 1024;
+/// The lines and shipped files of all jobs together.
+pub const UPLOADS_BYTES: u64 = 4 << 30;
 /// How deeply a message may nest.
 pub const DEPTH: usize = 32;

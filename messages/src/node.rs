@@ -4,15 +4,16 @@
 //! after the generation that the node has reached, and the node reports each container's status until that is
 //! confirmed. Both repeat themselves, so any message may be lost, doubled or late.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Class, ContainerId, Exit, Generation, Launch, Millis, Reason, Reply, Resources, Start, Timestamp, Token,
-    Version,
+    Attempt, Class, ContainerId, Exit, Generation, Launch, Millis, Moment, Reason, Reply, Resources, Start, Timestamp,
+    Token, UserName, Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
     harvest::Load,
+    journal::Mark,
     resize::{Applied, SizeRange},
 };
 
@@ -72,9 +73,50 @@ pub struct Profile {
     /// The release of neap that it runs.
     pub version: String,
     pub isolation: Isolation,
-
     #[serde(rename = "heartbeat_ms")]
     pub heartbeat: Millis,
+    pub lives: Lives,
+}
+
+/// Each of these is new whenever that has been started again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lives {
+    pub machine: u64,
+    pub keeper: Token,
+    pub agent: Token,
+}
+
+/// What came before a node's joining.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Comeback {
+    /// It is new to the cluster.
+    Nothing,
+    Reboot,
+    KeeperRestart,
+    AgentRestart,
+    /// It ran on all the while.
+    LostContact,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Profile {
+    pub fn after(&self, earlier: &Self) -> Comeback {
+        match (self.lives, earlier.lives) {
+            _ if self.identity != earlier.identity => Comeback::Nothing,
+            (now, then) if now.machine != then.machine => Comeback::Reboot,
+            (now, then) if now.keeper != then.keeper => Comeback::KeeperRestart,
+            (now, then) if now.agent != then.agent => Comeback::AgentRestart,
+            _ => Comeback::LostContact,
+        }
+    }
+}
+
+impl fmt::Display for Comeback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +124,9 @@ pub struct Register {
     pub request: Token,
     pub profile: Profile,
     pub supply: Supply,
+    /// The latest batch that the node has acted on.
+    #[serde(default)]
+    pub mark: Option<Mark>,
 }
 
 /// One spell of a node's membership. Messages from any other are ignored.
@@ -93,6 +138,7 @@ pub struct Session(pub Generation);
 pub struct Welcome {
     pub request: Token,
     pub session: Reply<Session>,
+    pub mark: Mark,
 }
 
 /// The session is over: the node must register again.
@@ -105,6 +151,7 @@ pub struct Rejoin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignments {
     pub session: Session,
+    pub mark: Mark,
     pub base: Generation,
     pub generation: Generation,
     /// No later change exists. From then on, a container that this session never mentioned is stale.
@@ -125,6 +172,7 @@ pub struct Directions {
 /// Containers of one ask, which share their command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
+    pub owner: UserName,
     pub launch: Arc<Launch>,
     pub containers: Vec<Assignment>,
 }
@@ -157,6 +205,9 @@ pub struct Report {
     pub number: u64,
     /// The generation that the node has reached.
     pub generation: Generation,
+    /// The latest batch that the node has acted on.
+    #[serde(default)]
+    pub mark: Option<Mark>,
     /// The node is shutting down, and takes no more work.
     #[serde(default)]
     pub closing: bool,
@@ -183,6 +234,20 @@ pub struct ContainerReport {
     /// While it runs.
     #[serde(default)]
     pub applied: Option<Applied>,
+    /// In its first report of a session, if it is from an earlier one.
+    #[serde(default)]
+    pub origin: Option<Box<Origin>>,
+}
+
+/// Enough to put a container on the books again, if the journal has lost its placement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The batch with which it came to the node.
+    pub mark: Mark,
+    pub owner: UserName,
+    pub attempt: Attempt,
+    pub grant: Grant,
+    pub leased: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,8 +283,25 @@ impl Status {
 pub struct Confirm {
     pub session: Session,
     pub number: u64,
-    /// No assignment past this generation mentions a container that the report ended.
+    /// No assignment past this generation mentions a container that the report ended, and those up to it mention every
+    /// container of the report that is to run on.
     pub generation: Generation,
+    pub mark: Mark,
+}
+
+/// A node with containers that must stop when it is lost sends this every second, and the leader sends it back once it
+/// has proved that it still leads. Those containers may then run until [`Lease::LENGTH`] after `sent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub session: Session,
+    pub sent: Moment,
+}
+
+impl Lease {
+    /// Longer than a failover takes.
+    pub const LENGTH: Duration = Duration::from_secs(15);
+    /// The silence after which they are certainly gone: the keeper has had time to kill, on a clock that runs slow.
+    pub const OVER_AFTER: Duration = Duration::from_secs(17);
 }
 
 /// Proves that the node is alive, and carries measurements. Placement never waits for one: a change in its load is sent at once.

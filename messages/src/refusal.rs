@@ -28,15 +28,22 @@ pub enum Code {
     StaleVersion,
     /// The size is more than the container's node offers.
     NeverFits,
-    /// The size would take the queue past its maximum.
+    /// It would take a queue past its maximum, or the cluster past a limit on jobs or commands.
     OverLimit,
     /// The service could not answer now. The same request may be sent again.
     Unavailable,
+    /// The journal has not been writable for longer than a failover takes, as on a full disk.
+    StoreFailing,
     #[serde(other)]
     Unknown,
 }
 
 impl Code {
+    /// Whether the cluster could not answer. The request may have taken effect all the same, and may be sent again.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Unavailable | Self::StoreFailing)
+    }
+
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into(), version: None }
     }

@@ -13,8 +13,8 @@ pub struct Now {
     pub wall: Timestamp,
 }
 
-/// A point on one process's monotonic clock. It means nothing elsewhere, so it cannot be serialized.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// The time since a machine started. It means nothing on another machine, or after a reboot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(pub Duration);
 
 impl Moment {

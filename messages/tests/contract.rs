@@ -131,7 +131,13 @@ fn samples() -> Vec<Vec<u8>> {
         json!({ "session": 1, "number": 2, "generation": 3, "containers": [{ "id": 4, "status": exit }] }),
         json!({ "job": 1, "tenure": { "generation": 1, "instance": token }, "orders": [ask] }),
     ];
-    samples.iter().flat_map(|sample| [Format::Json, Format::MessagePack].map(|format| format.encode(sample))).collect()
+    let vectors = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/vectors")).unwrap();
+    let mut all: Vec<_> = vectors.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+    all.extend(
+        samples.iter().flat_map(|sample| [Format::Json, Format::MessagePack].map(|format| format.encode(sample))),
+    );
+    all.sort();
+    all
 }
 
 fn amounts() -> impl Strategy<Value = Resources> {
@@ -158,14 +164,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_damaged_message_is_refused_or_read_consistently(
-        mut body in prop::sample::select(samples()),
+    fn a_damaged_or_arbitrary_message_is_refused_or_read_consistently(
+        mut body in prop_oneof![prop::sample::select(samples()), prop::collection::vec(any::<u8>(), 1..200)],
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
     ) {
         damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut body) = byte);
         decode_as_everything::<ToAdmin>(&body);
         decode_as_everything::<ToScheduler>(&body);
         decode_as_everything::<ToNode>(&body);
+        decode_as_everything::<ToPlanner>(&body);
+        decode_as_everything::<ToMaster>(&body);
     }
 
     #[test]

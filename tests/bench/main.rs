@@ -5,6 +5,7 @@ mod harvest;
 mod packing;
 mod service;
 mod sizes;
+mod soak;
 
 use std::{
     env,
@@ -21,7 +22,7 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 10] = [
     ("speed", speed),
     ("capacity", capacity),
     ("resize", sizes::resize),
@@ -30,6 +31,8 @@ const PARTS: [(&str, fn()); 8] = [
     ("squeeze", harvest::squeeze),
     ("unguarded", harvest::unguarded),
     ("packing", packing::packing),
+    ("soak", soak::control),
+    ("soak-node", soak::node),
 ];
 
 fn main() {

@@ -39,5 +39,5 @@ truncate -s 1G "$work/disk"
 
 timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 5G -nic none -display none -serial stdio -no-reboot \
   -kernel "$guest"/boot/vmlinuz-* -initrd "$work/initramfs" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-  -append "console=ttyS0 loglevel=1 panic=-1" </dev/null | tr -d '\r' | tee "$work/console"
+  -append "console=ttyS0 loglevel=1 panic=-1" </dev/null | sed -u 's/\r//' | tee "$work/console"
 grep -q '^the tests exited with 0$' "$work/console" && grep -q '^test result: ok. [1-9]' "$work/console"

@@ -3,12 +3,15 @@
 mod bad_input;
 mod capacity;
 mod commands;
+mod deployment;
+mod faults;
 mod harvest;
 mod isolation;
 mod job_files;
 mod local_cluster;
 mod logs;
 mod masters;
+mod overload;
 mod recovery;
 mod resize;
 mod run;
@@ -29,6 +32,18 @@ fn up(options: &str) -> Cluster {
     let cluster = Cluster::new(NEAP);
     cluster.neap(&format!("up --cpu 4 --mem 2G --yield off {options}")).ok();
     cluster
+}
+
+/// Whether the test may make namespaces of its own. If not, it is skipped.
+fn may_unshare() -> bool {
+    let may = std::process::Command::new("unshare")
+        .args(["--mount", "--pid", "--fork", "true"])
+        .status()
+        .is_ok_and(|status| status.success());
+    if !may {
+        isolation::skip("it needs root, to make namespaces");
+    }
+    may
 }
 
 /// Runs the shell blocks of a page, which must print each of `expected`.

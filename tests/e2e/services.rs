@@ -1,46 +1,8 @@
-//! `neap serve`, against a nats-server that neap did not start.
+//! `neap serve`.
 
 use std::fs;
 
-use async_nats::jetstream;
-
-use super::*;
-
-struct Deployment {
-    services: Vec<Running>,
-    _nats: Running,
-    url: String,
-    cluster: Cluster,
-}
-
-impl Deployment {
-    fn new() -> Self {
-        let cluster = Cluster::new(NEAP);
-        let mut nats = cluster.program(neap_harness::nats_server());
-        let nats = Running::start(nats.args("-a 127.0.0.1 -p -1 -js -sd store --ports_file_dir .".split(' ')));
-        let ports = || serde_json::from_str::<Value>(&cluster.read(&format!("nats-server_{}.ports", nats.pid()))).ok();
-        let url = eventually("NATS listens", ports)["nats"][0].as_str().unwrap().to_owned();
-        Self { services: Vec::new(), _nats: nats, url, cluster }
-    }
-
-    fn serve(&mut self, service: &str, config: &str) {
-        let file = format!("{}.toml", self.services.len());
-        self.cluster.write(&file, format!("url = '{}'\n{config}", self.url));
-        self.services.push(Running::start(&mut self.cluster.command(&format!("serve {service} --config {file}"))));
-    }
-
-    fn neap(&self, words: &str) -> String {
-        self.cluster.neap(&format!("--url {} {words}", self.url)).ok()
-    }
-
-    fn with_journal<T>(&self, act: impl AsyncFnOnce(jetstream::Context, jetstream::stream::Stream) -> T) -> T {
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
-            let journal = context.get_stream("neap-default-journal").await.unwrap();
-            act(context, journal).await
-        })
-    }
-}
+use super::{deployment::Deployment, *};
 
 #[test]
 fn each_service_can_run_in_a_process_of_its_own() {
@@ -102,7 +64,7 @@ fn a_journal_from_a_newer_release_is_refused() {
     deployment.serve("control", "");
     deployment.neap("submit -- true");
     deployment.services.pop();
-    let newer = [&999u16.to_be_bytes()[..], &[0; 20]].concat();
+    let newer = neap_messages::stored::Format(999).encode("from the future");
     deployment.with_journal(async |context, _| {
         context.publish("neap.default.store.journal", newer.into()).await.unwrap().await.unwrap()
     });

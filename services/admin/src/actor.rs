@@ -13,7 +13,10 @@ use neap_messages::{
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use crate::{Books, Filing, Settings, archivist::Archivist, desk::Desk, event_log::EventLog, uploads::Uploads};
+use crate::{
+    Books, Filing, Settings, archivist::Archivist, desk::Desk, event_log::EventLog, throttle::Throttle,
+    uploads::Uploads,
+};
 
 /// Requests that may be under way at once.
 const CONCURRENCY: usize = 4096;
@@ -40,9 +43,17 @@ impl AdminActor {
         });
         let (events, (stored, stored_event)) = (EventLog(store.events), watch::channel(Default::default()));
         actix::spawn(
-            Archivist { bus: bus.clone(), log: events.clone(), snapshots: store.snapshots, stored }.run(archive),
+            Archivist {
+                bus: bus.clone(),
+                log: events.clone(),
+                snapshots: store.snapshots,
+                stored,
+                furthest: Default::default(),
+            }
+            .run(archive),
         );
         let desk = Desk {
+            throttle: RefCell::new(Throttle::new(settings.command_rate)),
             books: RefCell::new(Books::new(settings)),
             bus,
             journal: store.journal,
@@ -55,7 +66,10 @@ impl AdminActor {
             ctx.add_stream(entries);
             ctx.add_stream(requests);
             ctx.add_stream(heartbeats);
-            ctx.run_interval(TICK, |this, _| this.desk.books.borrow_mut().tick(now().mono));
+            ctx.run_interval(TICK, |this, _| {
+                this.desk.books.borrow_mut().tick(now().mono);
+                this.desk.throttle.borrow_mut().forget_idle(now().mono);
+            });
             ctx.run_interval(SWEEP_EVERY, |this, _| _ = actix::spawn(sweep(this.desk.clone())));
             Self { desk: Rc::new(desk) }
         })

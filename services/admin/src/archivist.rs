@@ -2,7 +2,7 @@
 //!
 //! Every admin derives the same events. Writes are fenced, so each is stored and sent by only one of them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use neap_bus::{Bus, Fault, Snapshots};
 use neap_messages::{
@@ -31,6 +31,8 @@ pub struct Archivist {
     pub snapshots: Snapshots,
     /// The last event that is known to be stored.
     pub stored: watch::Sender<EventSeq>,
+    /// The furthest that the log has been seen to reach since the journal was last read anew.
+    pub furthest: Cell<EventSeq>,
 }
 
 impl Archivist {
@@ -39,7 +41,13 @@ impl Archivist {
         let mut tail = None;
         self.store(&[], &mut tail).await;
         while filings.recv_many(&mut gathered, filings.max_capacity()).await > 0 {
-            gathered.iter().filter_map(|filing| filing.archived).for_each(|event| self.note_stored(event));
+            // The journal is read anew from there, and may be another one by now.
+            if let Some(reset) = gathered.iter().rposition(|filing| filing.archived.is_some()) {
+                gathered.drain(..reset);
+                self.stored.send_replace(gathered[0].archived.unwrap_or_default());
+                self.furthest.take();
+                tail = None;
+            }
             let snapshot = gathered.iter_mut().rev().find_map(|filing| filing.snapshot.take());
             let events: Vec<Event> = gathered.drain(..).flat_map(|filing| filing.events).collect();
             self.store(&events, &mut tail).await;
@@ -69,9 +77,13 @@ impl Archivist {
                 Some(known) => known,
                 None => self.log.tail().await?,
             };
+            let was_ahead = self.furthest.replace(self.furthest.get().max(known.last_event)) > known.last_event;
             self.note_stored(known.last_event);
             let unstored = &events[events.partition_point(|event| event.seq <= known.last_event)..];
-            let Some(run) = unstored.chunks(limits::PAGE_ITEMS).next() else {
+            // After a gap, they are from a history that the store has been rolled back out of.
+            let goes_on =
+                |run: &&[Event]| !was_ahead || run[0].seq <= known.last_event.next() || known.last_event == EventSeq(0);
+            let Some(run) = unstored.chunks(limits::PAGE_ITEMS).next().filter(goes_on) else {
                 *tail = Some(known);
                 return Ok(());
             };

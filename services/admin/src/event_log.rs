@@ -3,21 +3,19 @@
 use std::ops::Range;
 
 use neap_bus::{Fault, Log, fatal};
-use neap_messages::{EventSeq, codec, event::Event, limits};
-use serde::{Deserialize, Serialize};
+use neap_messages::{
+    EventSeq,
+    event::Event,
+    limits,
+    stored::{Format, Unreadable},
+};
 
-const FORMAT: u16 = 1;
+const FORMAT: Format = Format(1);
 /// One query reads at most this many messages, however few of their events it wants.
 const SCAN: usize = 200;
 
 #[derive(Clone)]
 pub struct EventLog(pub Log);
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    format: u16,
-    events: Vec<Event>,
-}
 
 /// The end of the log, as a writer last saw it.
 #[derive(Clone, Copy)]
@@ -42,7 +40,7 @@ impl EventLog {
 
     /// Returns the new tail, or `None` if another admin wrote first.
     pub async fn append(&self, tail: Tail, events: &[Event]) -> Result<Option<Tail>, Fault> {
-        let body = codec::encode(&Stored { format: FORMAT, events: events.to_vec() });
+        let body = FORMAT.encode(events);
         let last_event = events.last().map_or(tail.last_event, |event| event.seq);
         let stored = self.0.put(tail.next_message, body.into()).await?;
         Ok(stored.then_some(Tail { next_message: tail.next_message + 1, last_event }))
@@ -76,9 +74,11 @@ impl EventLog {
 
     /// A message that has just been trimmed reads as empty.
     async fn read(&self, number: u64) -> Result<Vec<Event>, Fault> {
-        Ok(self.0.get(number).await?.map_or(Vec::new(), |bytes| match codec::decode::<Stored>(&bytes) {
-            Ok(Stored { format: FORMAT, events }) => events,
-            Ok(Stored { format, .. }) => fatal(format!("stored events are in format {format}: upgrade neap")),
+        Ok(self.0.get(number).await?.map_or(Vec::new(), |bytes| match FORMAT.decode(&bytes) {
+            Ok(events) => events,
+            Err(newer @ Unreadable::Newer { .. }) => {
+                fatal(format!("cannot read message {number} of the stored events: {newer}"))
+            }
             Err(error) => {
                 tracing::warn!("skipped message {number} of the stored events: {error}");
                 Vec::new()

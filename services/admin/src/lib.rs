@@ -6,7 +6,10 @@ mod archivist;
 mod books;
 mod desk;
 mod event_log;
+mod throttle;
 mod uploads;
+
+use std::num::NonZeroU32;
 
 pub use crate::{
     actor::AdminActor,
@@ -17,10 +20,12 @@ pub use crate::{
 pub struct Settings {
     /// The fewest batches between two snapshots.
     pub snapshot_every: u64,
+    /// How many commands each user may send in a second.
+    pub command_rate: NonZeroU32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { snapshot_every: 2_000 }
+        Self { snapshot_every: 2_000, command_rate: NonZeroU32::new(1_000).expect("it is not 0") }
     }
 }

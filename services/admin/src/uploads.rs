@@ -12,13 +12,14 @@ use neap_ledger::{Job, Ledger};
 use neap_messages::{
     Ask, Code, Launch, LinePage, Lines, Memory, Piece, Refusal, TaskIndex, Token, UserName,
     admin::{Ship, Upload},
-    codec, limits,
+    limits,
+    stored::Format,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::desk::unavailable;
 
-const FORMAT: u16 = 1;
+const FORMAT: Format = Format(1);
 const PAGES_CACHED: usize = 8;
 /// An upload that no job refers to is left alone for this long, since its job may be on the way.
 const UNCLAIMED: Duration = Duration::from_secs(3600);
@@ -26,12 +27,6 @@ const UNCLAIMED: Duration = Duration::from_secs(3600);
 pub struct Uploads {
     shelf: Shelf,
     cache: RefCell<VecDeque<(String, Rc<LinePage>)>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    format: u16,
-    page: T,
 }
 
 /// A job's lines. The owner is part of each object's name, so nobody can read or replace those of another user.
@@ -67,7 +62,7 @@ impl Uploads {
             return Err(Code::TooLarge.because(format!("a page of lines is limited to {limit}")));
         }
         let name = format!("{}/{}", folder(owner, upload), page.first);
-        self.shelf.put(&name, &codec::encode(&Stored { format: FORMAT, page })).await.map_err(unavailable)
+        self.store(&name, &page).await
     }
 
     /// The page that holds the line of task `index`.
@@ -91,7 +86,7 @@ impl Uploads {
             return Err(Code::TooLarge.because(format!("shipped files are limited to {all}, in pieces of {piece}")));
         }
         let name = format!("{}/{number}", folder(owner, upload));
-        self.shelf.put(&name, &codec::encode(&Stored { format: FORMAT, page: piece })).await.map_err(unavailable)
+        self.store(&name, &piece).await
     }
 
     pub async fn piece(&self, owner: &UserName, upload: Token, number: u32) -> Result<Piece, Refusal> {
@@ -101,9 +96,19 @@ impl Uploads {
 
     async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Refusal> {
         let Some(bytes) = self.shelf.get(name).await.map_err(unavailable)? else { return Ok(None) };
-        let stored = codec::decode::<Stored<T>>(&bytes).ok().filter(|stored| stored.format == FORMAT);
-        let unreadable = || Code::Invalid.because("the job's input is damaged, or was stored by a newer neap");
-        Ok(Some(stored.ok_or_else(unreadable)?.page))
+        FORMAT
+            .decode(&bytes)
+            .map(Some)
+            .map_err(|why| Code::Invalid.because(format!("cannot read the job's input: {why}")))
+    }
+
+    async fn store(&self, name: &str, page: &impl Serialize) -> Result<(), Refusal> {
+        if self.shelf.bytes().await.map_err(unavailable)? >= limits::UPLOADS_BYTES {
+            let limit = Memory(limits::UPLOADS_BYTES);
+            return Err(Code::OverLimit
+                .because(format!("jobs' lines and shipped files have reached their limit of {limit} together")));
+        }
+        self.shelf.put(name, &FORMAT.encode(page)).await.map_err(unavailable)
     }
 
     /// The folders that jobs in the ledger refer to.

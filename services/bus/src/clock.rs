@@ -1,12 +1,11 @@
 //! The real clocks, for actors to pass to their cores.
 
-use std::{sync::LazyLock, time::Instant};
-
 use neap_messages::{Moment, Now, Timestamp};
+use rustix::time::{ClockId, clock_gettime};
 
+/// Agent and keeper share the monotonic clock, and it counts on while the machine is suspended. A lease needs both.
 pub fn now() -> Now {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Now { mono: Moment(START.elapsed()), wall: wall() }
+    Now { mono: Moment(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()), wall: wall() }
 }
 
 /// Cut to the precision of the wire, so that a time is the same after it has been stored.

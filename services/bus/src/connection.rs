@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_nats::{Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, Subscriber};
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, future::select_all};
 use neap_messages::{
     ClusterName, Code, Memory, PeerName, Refusal, Reply,
     codec::{self, Format},
@@ -23,6 +23,7 @@ use crate::Access;
 const BACKLOG: usize = 16_384;
 /// Longer than admin ever holds a request.
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(4);
+const SEND_AGAIN_AFTER: Duration = Duration::from_millis(1250);
 
 #[derive(Clone)]
 pub struct Bus {
@@ -72,8 +73,9 @@ impl Bus {
             .custom_inbox_prefix(subjects.inbox(&me))
             .client_capacity(BACKLOG)
             .subscription_capacity(BACKLOG)
-            .connection_timeout(Duration::from_secs(3))
-            .ping_interval(Duration::from_secs(5))
+            .connection_timeout(Duration::from_secs(2))
+            // Three of these pass before a silent server is left, which must be well within the node timeout.
+            .ping_interval(Duration::from_secs(1))
             .reconnect_delay_callback(|tries| Duration::from_millis(25 * tries.saturating_sub(1).min(20) as u64))
             .event_callback(|event| async move { log(&event) });
         if let (Some(user), Some(password)) = (&access.user, &access.password) {
@@ -158,12 +160,27 @@ impl Bus {
         codec::decode::<Reply<R::Reply>>(&reply.payload).map_err(garbled)?.into()
     }
 
-    /// Asks again for as long as the answer is `Unavailable`, or until `patience` has run out.
+    /// For a request that is safe to repeat. It may have gone to an admin that hangs, so if there is no answer by the time
+    /// that most have one, it is sent again. The first answer counts.
+    pub async fn ask<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
+        let tries = (0..3).map(|earlier| {
+            let (delay, request) = (SEND_AGAIN_AFTER * earlier, request.clone());
+            Box::pin(async move {
+                if earlier > 0 {
+                    tokio::time::sleep(delay).await;
+                }
+                self.request(None, request, ANSWER_WITHIN - delay).await
+            })
+        });
+        select_all(tries).await.0
+    }
+
+    /// Asks again for as long as the cluster cannot answer, or until `patience` has run out.
     pub async fn insist<R: Request + Clone>(&self, request: R, patience: Duration) -> Result<R::Reply, Refusal> {
         let began = Instant::now();
         loop {
-            match self.request(None, request.clone(), ANSWER_WITHIN).await {
-                Err(refusal) if refusal.code == Code::Unavailable && began.elapsed() < patience => {}
+            match self.ask(request.clone()).await {
+                Err(refusal) if refusal.code.is_outage() && began.elapsed() < patience => {}
                 answer => return answer,
             }
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -45,13 +45,16 @@ impl Journal {
     }
 
     /// Sends the batch again, unchanged, until it is certain what has that revision.
-    pub async fn append(&self, revision: Revision, batch: Vec<u8>) -> Appended {
+    pub async fn append(&self, revision: Revision, batch: Vec<u8>, on_fault: impl Fn(&Fault)) -> Appended {
         let batch = Bytes::from(batch);
         loop {
             match self.try_append(revision, &batch).await {
                 Ok(Appended::Fenced) => return Appended::Fenced,
                 Ok(Appended::Stored) => break,
-                Err(fault) => warn!("{fault}; trying again"),
+                Err(fault) => {
+                    warn!("{fault}; trying again");
+                    on_fault(&fault);
+                }
             }
             sleep(RETRY).await;
         }

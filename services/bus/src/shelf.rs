@@ -50,6 +50,10 @@ impl Shelf {
         Ok(Some(bytes))
     }
 
+    pub async fn bytes(&self) -> Result<u64, Fault> {
+        self.log.bytes().await
+    }
+
     pub async fn delete(&self, name: &str) -> Result<(), Fault> {
         self.objects.delete(name).await.map_err(|error| self.log.fault("delete from", error))
     }

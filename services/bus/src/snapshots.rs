@@ -41,6 +41,9 @@ impl Snapshots {
     /// Stores a snapshot, then drops what lies behind the one before it. A follower that lags a little can thus go on
     /// reading batches.
     pub async fn save(&self, revision: Revision, bytes: &[u8]) -> Result<(), Fault> {
+        if revision.0 >= self.batches.span().await?.end {
+            return Err(self.batches.fault("take a snapshot of", "it has been rolled back meanwhile"));
+        }
         let name = Name { revision: revision.0, begins: self.shelf.log.span().await?.end };
         self.shelf.put(&name.to_string(), bytes).await?;
         if let [.., previous, newest] = self.names().await?[..] {

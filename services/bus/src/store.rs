@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::{Bus, Journal, Shelf, Snapshots};
 
 /// The events stream drops its oldest messages past either limit.
-const EVENTS_BYTES: i64 = 256 << 20;
+const EVENTS_BYTES: i64 = 128 << 20;
 const EVENTS_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -106,6 +106,10 @@ impl Log {
         let state = self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state;
         let end = state.last_sequence + 1;
         Ok(if state.messages == 0 { end..end } else { state.first_sequence..end })
+    }
+
+    pub(crate) async fn bytes(&self) -> Result<u64, Fault> {
+        Ok(self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state.bytes)
     }
 
     pub async fn get(&self, number: u64) -> Result<Option<Bytes>, Fault> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use neap_bus::{ANSWER_WITHIN, Access, Bus};
+use neap_bus::{Access, Bus};
 use neap_messages::{
     Code, Refusal,
     inbox::{Request, ToAdmin},
@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use crate::{args::Global, failure::Failure, local::LocalDir};
 
-/// Longer than a restart of the control services takes.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// Longer than a failover takes.
+const PATIENCE: Duration = Duration::from_secs(15);
 /// For a command that waits for jobs, which run on while the cluster is out of reach.
 const ENDURANCE: Duration = Duration::from_secs(600);
 
@@ -57,8 +57,8 @@ impl Client {
         Bus::connect(&access, access.sender()).await.map_err(Failure::broken)
     }
 
-    pub async fn ask_once<R: Request<Inbox = ToAdmin>>(&self, request: R) -> Result<R::Reply, Refusal> {
-        self.bus.request(None, request, ANSWER_WITHIN).await
+    pub async fn ask_once<R: Request<Inbox = ToAdmin> + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
+        self.bus.ask(request).await
     }
 
     /// Every request is safe to repeat: those that change something carry an id.
@@ -79,7 +79,9 @@ impl Client {
         let mut pause = Duration::from_millis(5);
         loop {
             match self.ask_once(request.clone()).await {
-                Err(refusal) if refusal.code == Code::Unavailable => {
+                Err(refusal)
+                    if refusal.code == Code::Unavailable || (refusal.code.is_outage() && patience > PATIENCE) =>
+                {
                     if self.local.as_ref().is_some_and(|local| !local.is_up()) {
                         return Err(
                             Code::Unavailable.because("the local cluster has stopped: `neap up` starts it again")

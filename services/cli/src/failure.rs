@@ -59,7 +59,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(Refusal { code, message, .. }: Refusal) -> Self {
-        Self { code: json!(code), message, exit: if code == Code::Unavailable { exit::BROKEN } else { exit::FAILED } }
+        Self { code: json!(code), message, exit: if code.is_outage() { exit::BROKEN } else { exit::FAILED } }
     }
 }
 

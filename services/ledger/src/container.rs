@@ -27,6 +27,18 @@ pub struct Container {
 }
 
 impl Container {
+    pub(crate) fn new(
+        id: ContainerId,
+        attempt: Attempt,
+        ask: AskId,
+        node: NodeName,
+        placed: Generation,
+        sizes: Sizes,
+    ) -> Self {
+        let (reported, start, stop, stop_note, preempt_at) = Default::default();
+        Self { id, attempt, ask, node, generation: placed, placed, sizes, reported, start, stop, stop_note, preempt_at }
+    }
+
     /// Whether it waits for a planner to grant an increase.
     pub fn is_growing(&self) -> bool {
         self.stop.is_none() && self.sizes.wants_more()

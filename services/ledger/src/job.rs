@@ -9,8 +9,8 @@ use std::{
 };
 
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis, NodeName,
-    Reason, Resources, State, TaskIndex, Timestamp, UserName,
+    Ask, AskId, Attempt, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis,
+    NodeName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
     master::Tenure,
     resize::{SizeChange, SizeRange},
 };
@@ -350,6 +350,32 @@ impl Job {
         task.history.attempts + 1
     }
 
+    /// Places an attempt that is running already, under `stand_in` if the job has no ask for its task.
+    pub(crate) fn adopt(
+        &mut self,
+        Attempt { index, number, .. }: Attempt,
+        container: ContainerId,
+        stand_in: Ask,
+    ) -> AskId {
+        if self.unasked.contains(index) {
+            self.ask(AskId(0), self.spec.work.clone());
+            self.sealed = true;
+        }
+        let known = self.asks.iter().find(|(_, standing)| standing.ask.tasks.contains(index));
+        let ask = known.map_or(AskId(u32::MAX), |(id, _)| *id);
+        let standing =
+            self.asks.entry(ask).or_insert(Standing { ask: stand_in, waiting: Indices::default(), placed: 0 });
+        standing.ask.tasks.insert(index);
+        standing.waiting.insert(index);
+        self.indices.insert(index);
+        self.undecided.remove(index);
+        self.resting.remove(&index);
+        self.running.remove(index);
+        self.place(ask, index, container);
+        self.task(index).history.attempts = number - 1;
+        ask
+    }
+
     pub(crate) fn start(&mut self, index: TaskIndex) {
         self.attempted.insert(index);
         self.running.insert(index);
@@ -424,7 +450,7 @@ impl Job {
 
     /// Each failed task gets its retries anew.
     pub(crate) fn reopen(&mut self) {
-        (self.ended, self.sealed, self.cut_short) = (None, true, !self.cancelled.is_empty());
+        (self.sealed, self.cut_short) = (true, !self.cancelled.is_empty());
         if !self.asks.contains_key(&AskId(0)) {
             // Whoever read its output has gone.
             Arc::make_mut(&mut self.spec.work.launch).attached = false;

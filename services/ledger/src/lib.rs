@@ -15,8 +15,8 @@ mod node;
 mod queues;
 mod record;
 mod replica;
+mod rollback;
 mod sizes;
-mod stored;
 
 use std::{
     cmp::Reverse,
@@ -24,11 +24,13 @@ use std::{
 };
 
 use neap_messages::{
-    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, ProfileName, QueueName, Refusal, Timestamp, Token,
+    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
+    Timestamp, Token,
     capacity::Tenant,
     codec,
     command::{Command, Receipt},
     event::Event,
+    journal::Mark,
     planner::Waiter,
     queue::Queue,
     resize::SizeRange,
@@ -47,15 +49,18 @@ pub use crate::{
     node::{Node, Reserved},
     queues::Keeping,
     record::Record,
-    replica::{Draft, Replica},
+    replica::{Draft, Replica, StoreError},
     sizes::Sizes,
-    stored::{FORMAT, StoreError},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     /// The instance of the scheduler that leads, unless it has resigned.
     leader: Option<Token>,
+    /// The latest leaders, oldest first, each with its first batch.
+    reigns: VecDeque<Mark>,
+    /// Leaders of whom the journal is known to have lost batches.
+    cut_short: BTreeSet<Token>,
     nodes: BTreeMap<NodeName, Node>,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
@@ -147,6 +152,13 @@ impl Ledger {
             least: container.sizes.range().tightest(container.sizes.charge(), used(container.id)),
         };
         staying.map(tenant).collect()
+    }
+
+    /// Whether any of the node's containers must be gone before its task runs elsewhere.
+    pub fn has_leases(&self, node: &Node) -> bool {
+        node.containers.values().map(|id| &self.containers[id]).any(|Container { attempt, ask, .. }| {
+            self.jobs[&attempt.job].asks[ask].ask.launch.on_node_lost == OnNodeLost::Stop
+        })
     }
 
     /// As a victim. A job's own master goes last.

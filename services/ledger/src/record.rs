@@ -5,8 +5,9 @@ use neap_messages::{
     Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
+    journal::Mark,
     master::Tenure,
-    node::Profile,
+    node::{Origin, Profile},
     planner::{Reclaim, Reservation},
     queue::Queue,
     resize::{Applied, SizeChange, SizeRange},
@@ -19,7 +20,18 @@ use serde::{Deserialize, Serialize};
 pub enum Record {
     TookOver {
         leader: PeerName,
-        instance: Token,
+        first: Mark,
+    },
+    /// A node has acted on a batch of this leader's that the journal lacks.
+    RolledBack {
+        node: NodeName,
+        leader: Token,
+    },
+    /// A container that the journal had lost, or had lost the latest size of.
+    Adopted {
+        container: ContainerId,
+        node: NodeName,
+        origin: Origin,
     },
     /// A standby need not wait for silence.
     Resigned,

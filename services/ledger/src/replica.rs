@@ -1,12 +1,26 @@
 //! A ledger together with its place in the journal: reading batches, writing them, and snapshots.
 
-use neap_messages::{Revision, Timestamp, Token, codec, journal::Entry};
+use neap_messages::{
+    Revision, Timestamp, Token, codec,
+    journal::Entry,
+    stored::{Format, Unreadable},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Changes, Ledger, Record,
-    stored::{StoreError, frame, unframe},
-};
+use crate::{Changes, Ledger, Record};
+
+/// Of batches and snapshots.
+const FORMAT: Format = Format(1);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot read batch {0} of the journal: {1}")]
+    Batch(Revision, Unreadable),
+    #[error("cannot read the newest snapshot: {0}")]
+    Snapshot(Unreadable),
+    #[error("the journal does not go on from batch {0} as it was read: the store holds another history")]
+    Diverged(Revision),
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Replica {
@@ -60,12 +74,15 @@ impl Replica {
     }
 
     fn replay(&mut self, revision: Revision, bytes: &[u8]) -> Result<Changes, StoreError> {
-        let (mut body, checksum) = unframe(bytes)?;
-        let header: Header = codec::take(&mut body)?;
+        let read = || {
+            let (mut body, checksum) = FORMAT.unframe(bytes)?;
+            let header: Header = codec::take(&mut body)?;
+            Ok((header, codec::decode_all(body).collect::<Result<Vec<Record>, _>>()?, checksum))
+        };
+        let (header, records, checksum) = read().map_err(|why| StoreError::Batch(revision, why))?;
         if revision != self.revision.next() || header.previous != self.checksum {
             return Err(StoreError::Diverged(self.revision));
         }
-        let records: Vec<Record> = codec::decode_all(body).collect::<Result<_, _>>()?;
         let mut changes = Changes { time: header.time, ..Changes::default() };
         records.into_iter().for_each(|record| self.ledger.apply(record, &mut changes));
         (self.revision, self.checksum) = (revision, checksum);
@@ -85,17 +102,17 @@ impl Replica {
 
     /// Closes the batch, and returns the bytes to store at the new revision.
     pub fn seal(&mut self, draft: &Draft) -> Vec<u8> {
-        let (bytes, checksum) = frame(&draft.body);
+        let (bytes, checksum) = FORMAT.frame(&draft.body);
         (self.revision, self.checksum) = (self.revision.next(), checksum);
         bytes
     }
 
     pub fn snapshot(&self) -> Vec<u8> {
-        frame(&codec::encode(self)).0
+        FORMAT.encode(self)
     }
 
     fn restore(snapshot: &[u8]) -> Result<Self, StoreError> {
-        let mut replica: Self = codec::decode(unframe(snapshot)?.0)?;
+        let mut replica: Self = FORMAT.decode(snapshot).map_err(StoreError::Snapshot)?;
         replica.ledger.reindex();
         Ok(replica)
     }

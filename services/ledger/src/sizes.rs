@@ -38,6 +38,11 @@ impl Sizes {
         }
     }
 
+    pub(crate) fn granted_as(Grant { version, size, class, range }: &Grant) -> Self {
+        let applied = Applied::new(*version, size.clone(), *class);
+        Self { version: *version, applied, ..Self::new(range.clone(), size.clone(), *class) }
+    }
+
     pub fn range(&self) -> &SizeRange {
         &self.range
     }

@@ -39,6 +39,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
+    fn arbitrary_bytes_are_refused_even_in_a_sound_frame(body: Vec<u8>, format in 1..3u16) {
+        let framed = neap_messages::stored::Format(format).frame(&body).0;
+        let mut follower = Replica::default();
+        for entry in [body, framed].into_iter().flat_map(|bytes| [Entry::Batch(Revision(1), bytes.clone()), Entry::Reset(Some(bytes))]) {
+            prop_assert!(follower.absorb(&entry).is_err());
+        }
+        prop_assert_eq!(follower, Replica::default());
+    }
+
+    #[test]
     fn any_damage_is_noticed_and_changes_nothing(at: prop::sample::Index, flip in 1..=255u8, cut: bool) {
         let mut writer = Replica::default();
         let [batch, snapshot] = [submit(&mut writer, "a"), writer.snapshot()].map(|mut bytes| {

@@ -2,16 +2,12 @@
 
 use actix::prelude::*;
 use neap_bus::Bus;
-use neap_messages::{
-    Token,
-    inbox::{Envelope, ToMaster, ToScheduler},
-};
+use neap_messages::inbox::{Envelope, ToMaster, ToScheduler};
 use tracing::{debug, info};
 
-use crate::Master;
+use crate::decide;
 
 pub struct MasterActor {
-    core: Master,
     bus: Bus,
 }
 
@@ -20,7 +16,7 @@ impl MasterActor {
         let inbox = bus.listen::<ToMaster>(Some(&bus.me().name)).await;
         Self::create(|ctx| {
             ctx.add_stream(inbox);
-            Self { core: Master::new(Token::random()), bus }
+            Self { bus }
         })
     }
 }
@@ -32,7 +28,7 @@ impl Actor for MasterActor {
 impl StreamHandler<Envelope<ToMaster>> for MasterActor {
     fn handle(&mut self, envelope: Envelope<ToMaster>, _: &mut Context<Self>) {
         match envelope.message {
-            ToMaster::Brief(brief) => self.bus.send(None, &ToScheduler::from(self.core.handle(brief))),
+            ToMaster::Brief(brief) => self.bus.send(None, &ToScheduler::from(decide(brief))),
             // It has no state to save. The task is told by SIGTERM at the deadline, and is then run again.
             ToMaster::Warn(warning) => {
                 debug!("task {}/{} is due to be preempted at {:?}", warning.job, warning.index, warning.deadline)

@@ -8,20 +8,11 @@ use neap_messages::{
 /// A job's own master is started again after this many crashes in quick succession, whatever its retries.
 const MASTER_CRASHES: u32 = 3;
 
-pub struct Master {
-    instance: Token,
-}
-
-impl Master {
-    pub fn new(instance: Token) -> Self {
-        Self { instance }
-    }
-
-    pub fn handle(&self, Brief { job, tenure, recovery, unasked, setbacks }: Brief) -> Orders {
-        let opening = unasked.into_iter().flat_map(|ask| [Order::Ask { id: AskId(0), ask }, Order::Seal]);
-        let verdicts = setbacks.iter().map(|setback| verdict(setback, recovery));
-        Orders { job, tenure: Tenure::claim(tenure, self.instance), orders: opening.chain(verdicts).collect() }
-    }
+/// All its instances decide alike, so they share one tenure, and any number of them can run.
+pub fn decide(Brief { job, tenure, recovery, unasked, setbacks }: Brief) -> Orders {
+    let opening = unasked.into_iter().flat_map(|ask| [Order::Ask { id: AskId(0), ask }, Order::Seal]);
+    let verdicts = setbacks.iter().map(|setback| verdict(setback, recovery));
+    Orders { job, tenure: Tenure::claim(tenure, Token::default()), orders: opening.chain(verdicts).collect() }
 }
 
 fn verdict(setback: &Setback, Recovery { retries, requeue, service }: Recovery) -> Order {

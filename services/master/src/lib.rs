@@ -18,7 +18,7 @@
 //! # }
 //! ```
 //!
-//! The built-in [`Master`] asks for the tasks that were submitted, and decides for every job which tasks run again. It
+//! The built-in master, [`decide`], asks for the tasks that were submitted, and decides for every job which tasks run again. It
 //! sees neither ledger nor nodes, only the scheduler's briefs.
 
 mod actor;
@@ -30,6 +30,6 @@ pub use neap_messages as messages;
 
 pub use crate::{
     actor::MasterActor,
-    builtin::Master,
+    builtin::decide,
     session::{Error, Session},
 };

@@ -14,6 +14,8 @@ pub mod sizing;
 
 mod dir;
 mod fault;
+#[cfg(test)]
+mod formats;
 mod logs;
 mod peak;
 

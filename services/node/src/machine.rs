@@ -4,6 +4,7 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::Path,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -29,11 +30,16 @@ pub fn physical() -> Result<Resources, Fault> {
     Ok(Resources::new(Cpu::cores(cores.into()).min(cpu_limit), Memory(memory).min(mem_limit)))
 }
 
+/// New at each boot.
+pub fn life() -> u64 {
+    static BOOT: LazyLock<Option<Uuid>> = LazyLock::new(|| procfs::sys::kernel::random::boot_id().ok()?.parse().ok());
+    BOOT.map_or(0, |id| id.as_u64_pair().0)
+}
+
 /// The same for all processes that draw on the same `memory`: that of this boot of the machine, or of a limited cgroup.
 pub(crate) fn identity(memory: Memory) -> u64 {
-    let boot = procfs::sys::kernel::random::boot_id().ok().and_then(|id| id.parse().ok());
     let group = Home::find().ok().and_then(|home| home.limited_to(memory)?.metadata().ok());
-    boot.map_or(0, |id: Uuid| id.as_u64_pair().0) ^ group.map_or(0, |group| group.ino())
+    life() ^ group.map_or(0, |group| group.ino())
 }
 
 /// The speed of the network interfaces together, where their drivers say. No driver says that of a disk.

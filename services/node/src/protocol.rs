@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Reason, Resources,
+    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Token, UserName,
     capacity::{Bandwidth, Yielding},
     codec,
     harvest::Thresholds,
+    journal::Mark,
     logs::Streams,
     node::{Grant, Isolation, Status, Usage},
     resize::Applied,
@@ -36,6 +37,11 @@ pub enum ToKeeper {
         id: ContainerId,
         grant: Grant,
     },
+    /// Extends their leases.
+    Renew {
+        ids: Vec<ContainerId>,
+        until: Moment,
+    },
     /// Its end is in the journal.
     Forget {
         id: ContainerId,
@@ -60,7 +66,11 @@ pub struct Order {
     pub attempt: Attempt,
     pub priority: i32,
     pub grant: Grant,
+    pub owner: UserName,
+    pub mark: Mark,
     pub launch: Arc<Launch>,
+    /// When it is killed, unless that is put off.
+    pub lease: Option<Moment>,
     /// `None` until the agent has fetched them.
     pub inputs: Option<Inputs>,
     /// Its own devices, on a node that has any.
@@ -79,6 +89,7 @@ pub struct Inputs {
 pub enum FromKeeper {
     /// The first message on every connection.
     Hello {
+        instance: Token,
         isolation: Isolation,
         containers: Vec<Kept>,
     },
@@ -104,6 +115,10 @@ pub struct Kept {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
+    pub owner: UserName,
+    /// The batch with which it came.
+    pub mark: Mark,
+    pub leased: bool,
     /// The latest that the keeper was given.
     pub grant: Grant,
     pub applied: Applied,
@@ -113,12 +128,16 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn new(&Order { id, attempt, priority, ref grant, ref gpus, .. }: &Order) -> Self {
+    pub fn new(&Order { id, attempt, priority, mark, ref owner, ref grant, ref launch, ref gpus, .. }: &Order) -> Self {
         let applied = Applied::new(grant.version, grant.size.clone(), grant.class);
+        let (owner, leased) = (owner.clone(), launch.on_node_lost == OnNodeLost::Stop);
         Self {
             id,
             attempt,
             priority,
+            owner,
+            mark,
+            leased,
             grant: grant.clone(),
             applied,
             gpus: gpus.clone().unwrap_or_default(),

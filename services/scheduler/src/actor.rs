@@ -1,21 +1,28 @@
 //! The scheduler on the bus.
 
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
 use actix::prelude::*;
-use neap_bus::{Appended, Bus, Journal, fatal, now};
+use neap_bus::{Appended, Bus, Fault, Journal, fatal, now};
 use neap_messages::{
-    Token,
+    Code, Refusal, Token,
     inbox::{Envelope, ToScheduler},
     journal::Entry,
 };
 use tokio::sync::oneshot;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::{Effect, Scheduler, Settings, TICK};
+
+/// The store is failing once a write has not got through for longer than NATS takes to elect a leader.
+const FAILING_AFTER: Duration = Duration::from_secs(10);
 
 pub struct SchedulerActor {
     core: Scheduler,
     bus: Bus,
     journal: Journal,
+    /// Why the write in flight has not got through. Commands are turned away meanwhile, so that they do not pile up.
+    trouble: Rc<RefCell<Option<Refusal>>>,
     following: Option<SpawnHandle>,
     retired: Option<oneshot::Sender<()>>,
 }
@@ -33,7 +40,7 @@ impl SchedulerActor {
         let core = Scheduler::new(bus.me().name.clone(), Token::random(), settings);
         Self::create(|ctx| {
             ctx.add_stream(inbox);
-            Self { core, bus, journal, following: None, retired: None }
+            Self { core, bus, journal, trouble: Rc::default(), following: None, retired: None }
         })
     }
 
@@ -41,8 +48,15 @@ impl SchedulerActor {
         for effect in effects {
             match effect {
                 Effect::Append(revision, batch) => {
-                    let journal = self.journal.clone();
-                    let appended = async move { journal.append(revision, batch).await };
+                    let (journal, trouble, began) = (self.journal.clone(), self.trouble.clone(), now().mono);
+                    let note = move |fault: &Fault| {
+                        trouble.replace(Some(match now().mono.since(began) < FAILING_AFTER {
+                            true => Code::Unavailable.because(fault.to_string()),
+                            false => Code::StoreFailing
+                                .because(format!("{fault}; is the NATS store full, or has it lost its quorum?")),
+                        }));
+                    };
+                    let appended = async move { journal.append(revision, batch, note).await };
                     ctx.spawn(appended.into_actor(self).map(|outcome, this, ctx| this.appended(outcome, ctx)));
                 }
                 Effect::Lead => {
@@ -51,6 +65,7 @@ impl SchedulerActor {
                 }
                 Effect::Follow => self.following = Some(ctx.add_stream(self.journal.follow())),
                 Effect::Retire => _ = self.retired.take().map(|retired| retired.send(())),
+                Effect::Alarm(text) => error!("{text}"),
                 Effect::ToNode(node, message) => self.bus.send(Some(&node.into()), &message),
                 Effect::ToPlanner(planner, message) => self.bus.send(Some(&planner), &message),
                 Effect::ToMaster(master, message) => self.bus.send(Some(&master), &message),
@@ -60,6 +75,7 @@ impl SchedulerActor {
     }
 
     fn appended(&mut self, outcome: Appended, ctx: &mut Context<Self>) {
+        self.trouble.take();
         let effects = match outcome {
             Appended::Stored => self.core.stored(now()),
             Appended::Fenced => {
@@ -85,6 +101,9 @@ impl Actor for SchedulerActor {
 
 impl StreamHandler<Envelope<ToScheduler>> for SchedulerActor {
     fn handle(&mut self, envelope: Envelope<ToScheduler>, ctx: &mut Context<Self>) {
+        if let (Some(to), Some(refusal)) = (&envelope.reply, &*self.trouble.borrow()) {
+            return self.bus.reply::<()>(to, Err(refusal.clone()));
+        }
         let effects = self.core.handle(envelope, now());
         self.perform(effects, ctx);
     }

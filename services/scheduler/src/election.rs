@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use neap_ledger::{Replica, StoreError};
 use neap_messages::{
-    Moment, Now, PeerName, Token,
+    Moment, Now, PeerName, Revision, Token,
     inbox::{Envelope, ToScheduler},
     journal::Entry,
 };
@@ -22,13 +22,13 @@ pub struct Scheduler {
 }
 
 enum Role {
-    Standby { replica: Box<Replica>, last_batch: Moment },
+    Standby { replica: Box<Replica>, last_batch: Moment, caught_up_at: Option<Revision> },
     Leader(Box<Leader>),
 }
 
 impl Role {
     fn standby() -> Self {
-        Self::Standby { replica: Box::default(), last_batch: Moment::default() }
+        Self::Standby { replica: Box::default(), last_batch: Moment::default(), caught_up_at: None }
     }
 }
 
@@ -46,16 +46,21 @@ impl Scheduler {
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Effect>, StoreError> {
-        let Role::Standby { replica, last_batch } = &mut self.role else { return Ok(Vec::new()) };
-        replica.absorb(entry)?;
+        let Role::Standby { replica, last_batch, caught_up_at } = &mut self.role else { return Ok(Vec::new()) };
+        if replica.absorb(entry)?.reset {
+            *caught_up_at = None;
+        } else if *entry == Entry::CaughtUp {
+            caught_up_at.get_or_insert(replica.revision());
+        }
         // Only `CaughtUp` tells a silent leader from a store that is out of reach.
         if *entry != Entry::CaughtUp {
             *last_batch = now.mono;
         } else if replica.ledger().leader().is_none() || now.mono.since(*last_batch) >= TAKEOVER_AFTER {
+            let from_storage = *caught_up_at == Some(replica.revision());
             let leader = Leader::new(mem::take(replica), self.instance.advance(), self.settings.clone(), now);
             self.role = Role::Leader(Box::new(leader));
             let name = self.name.clone();
-            return Ok([vec![Effect::Lead], self.lead(now, |leader| leader.take_over(name))].concat());
+            return Ok([vec![Effect::Lead], self.lead(now, |leader| leader.take_over(name, from_storage))].concat());
         }
         Ok(Vec::new())
     }

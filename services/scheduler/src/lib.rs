@@ -27,11 +27,13 @@ pub struct Settings {
     pub node_timeout: Duration,
     /// How many finished jobs the history holds.
     pub history_jobs: usize,
+    /// How many unfinished jobs there may be.
+    pub max_jobs: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { node_timeout: Duration::from_secs(10), history_jobs: 10_000 }
+        Self { node_timeout: Duration::from_secs(10), history_jobs: 10_000, max_jobs: 100_000 }
     }
 }
 
@@ -45,6 +47,8 @@ pub enum Effect {
     Follow,
     /// The resignation is stored.
     Retire,
+    /// Something that an operator must know.
+    Alarm(String),
     ToNode(NodeName, ToNode),
     ToPlanner(PeerName, ToPlanner),
     ToMaster(PeerName, ToMaster),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use neap_admin::Books;
-use neap_master::Master;
+use neap_ledger::Replica;
 use neap_messages::{
     Now, PeerName, Refusal, Revision,
     command::Receipt,
@@ -17,14 +17,13 @@ use neap_messages::{
 use neap_planner::Planner;
 use neap_scheduler::{Effect, Scheduler, Settings};
 
-use crate::network::{Address, Happening, Network, Packet, address};
+use crate::network::{Address, HOP, Happening, Network, Packet, address};
 
 pub(crate) struct Control {
     pub settings: Settings,
-    store: Store,
+    pub store: Store,
     schedulers: Vec<Process<Scheduler>>,
     planners: Vec<Process<Planner>>,
-    pub master: Master,
     /// Admin's core. It is fed each batch as it is stored, so it always shows the acknowledged state.
     pub books: Books,
     pub events: Vec<Event>,
@@ -32,12 +31,16 @@ pub(crate) struct Control {
     pub answers: Vec<Answer>,
     pub warnings: Vec<Warning>,
     pub told_master: Vec<ToMaster>,
+    pub alarms: Vec<String>,
+    /// How many messages a paused scheduler had no room for.
+    pub dropped: usize,
 }
 
-#[derive(Default)]
-struct Store {
-    batches: Vec<Vec<u8>>,
-    snapshot: Option<(Revision, Vec<u8>)>,
+/// A copy of the store.
+#[derive(Clone, Default)]
+pub struct Store {
+    pub batches: Vec<Vec<u8>>,
+    pub snapshot: Option<(Revision, Vec<u8>)>,
 }
 
 struct Process<T> {
@@ -45,6 +48,8 @@ struct Process<T> {
     address: Address,
     life: u32,
     reading: Reading,
+    /// While it is paused: what waits for it, and how much more may.
+    mailbox: Option<(Vec<Packet>, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,10 +61,13 @@ enum Reading {
 
 impl Store {
     fn read(&self, reading: &mut Reading) -> Vec<Entry> {
-        let (mut entries, after) = match (*reading, self.snapshot.clone().unzip()) {
-            (Reading::No, _) => return Vec::new(),
-            (Reading::FromSnapshot, (revision, bytes)) => (vec![Entry::Reset(bytes)], revision.unwrap_or_default()),
-            (Reading::After(revision), _) => (Vec::new(), revision),
+        let (mut entries, after) = match *reading {
+            Reading::No => return Vec::new(),
+            Reading::FromSnapshot => {
+                let (revision, bytes) = self.snapshot.clone().unzip();
+                (vec![Entry::Reset(bytes)], revision.unwrap_or_default())
+            }
+            Reading::After(revision) => (Vec::new(), revision),
         };
         let unread = (after.0 + 1..).zip(&self.batches[after.0 as usize..]);
         entries.extend(unread.map(|(revision, batch)| Entry::Batch(Revision(revision), batch.clone())));
@@ -70,8 +78,8 @@ impl Store {
 }
 
 impl Control {
-    pub fn new(network: &mut Network) -> Self {
-        let mut books = Books::new(neap_admin::Settings { snapshot_every: 50 });
+    pub fn new() -> Self {
+        let mut books = Books::new(neap_admin::Settings { snapshot_every: 50, ..Default::default() });
         books.follow(&Entry::CaughtUp).expect("nothing has been read yet");
         let (settings, store, schedulers, planners, events, replies, answers, warnings, told_master) =
             Default::default();
@@ -80,13 +88,14 @@ impl Control {
             store,
             schedulers,
             planners,
-            master: Master::new(network.token()),
             books,
             events,
             replies,
             answers,
             warnings,
             told_master,
+            alarms: Vec::new(),
+            dropped: 0,
         }
     }
 
@@ -106,15 +115,24 @@ impl Control {
         match packet.to {
             Role::Scheduler => {
                 for number in 0..self.schedulers.len() {
-                    if network.reaches(&self.schedulers[number].address) {
-                        self.drive(number, network, |core, now| core.handle(packet.open(), now));
+                    let Process { address, mailbox, .. } = &mut self.schedulers[number];
+                    match mailbox {
+                        _ if !network.reaches(address) => {}
+                        Some((waiting, most)) if waiting.len() < *most => waiting.push(packet.clone()),
+                        Some(_) => self.dropped += 1,
+                        None => self.drive(number, network, |core, now| core.handle(packet.open(), now)),
                     }
                 }
-                if let (name, ToScheduler::Heartbeat(heartbeat)) = (packet.from.name.clone(), packet.open().message) {
+                if packet.verb == "heartbeat"
+                    && let ToScheduler::Heartbeat(heartbeat) = packet.open().message
+                {
+                    let node = packet.from.name.clone().into();
                     for Process { core, address, .. } in &mut self.planners {
-                        propose(address, core.overhear(&name.clone().into(), &heartbeat, network.now()), network);
+                        if network.reaches(address) {
+                            propose(address, core.overhear(&node, &heartbeat, network.now()), network);
+                        }
                     }
-                    self.books.measure(name.into(), heartbeat, network.now().mono);
+                    self.books.measure(node, heartbeat, network.now().mono);
                 }
             }
             Role::Planner => {
@@ -130,7 +148,7 @@ impl Control {
             Role::Master => match packet.open().message {
                 ToMaster::Brief(brief) => {
                     let master = address(Role::Master, PeerName::builtin().as_str());
-                    network.send(&master, None, &ToScheduler::from(self.master.handle(brief)), None);
+                    network.send(&master, None, &ToScheduler::from(neap_master::decide(brief)), None);
                 }
                 ToMaster::Warn(warning) => self.warnings.push(warning),
                 other @ (ToMaster::Resized(_) | ToMaster::Refuse(_)) => self.told_master.push(other),
@@ -143,21 +161,25 @@ impl Control {
         self.books.tick(network.now().mono);
         self.read_journal(network);
         for number in 0..self.schedulers.len() {
-            self.drive(number, network, Scheduler::tick);
+            if self.schedulers[number].mailbox.is_none() {
+                self.drive(number, network, Scheduler::tick);
+            }
         }
     }
 
     pub fn read_journal(&mut self, network: &mut Network) {
         for number in 0..self.schedulers.len() {
             let scheduler = &mut self.schedulers[number];
-            if network.reaches(&scheduler.address) {
+            if network.reaches(&scheduler.address) && scheduler.mailbox.is_none() {
                 for entry in self.store.read(&mut scheduler.reading) {
                     self.drive(number, network, |core, now| core.follow(&entry, now).expect("the journal is sound"));
                 }
             }
         }
         for planner in &mut self.planners {
-            for entry in self.store.read(&mut planner.reading) {
+            for entry in
+                network.reaches(&planner.address).then(|| self.store.read(&mut planner.reading)).into_iter().flatten()
+            {
                 propose(
                     &planner.address,
                     planner.core.follow(&entry, network.now()).expect("the journal is sound"),
@@ -181,14 +203,50 @@ impl Control {
             let latency = network.latency();
             network.schedule(latency, Happening::Announce);
         }
-        if self.schedulers[scheduler].life == life {
-            self.drive(scheduler, network, |core, now| if is_next { core.stored(now) } else { core.fenced() });
+        let latency = network.latency() - HOP;
+        network.schedule(latency, Happening::Appended { scheduler, life, is_stored: is_next });
+    }
+
+    pub fn appended(&mut self, scheduler: usize, life: u32, is_stored: bool, network: &mut Network) {
+        let process = &self.schedulers[scheduler];
+        if process.life != life {
+            return;
+        }
+        if process.mailbox.is_some() || !network.reaches(&process.address) {
+            network.schedule(neap_scheduler::TICK, Happening::Appended { scheduler, life, is_stored });
+        } else {
+            self.drive(scheduler, network, |core, now| if is_stored { core.stored(now) } else { core.fenced() });
         }
     }
 
+    pub fn pause(&mut self, scheduler: usize, mailbox: usize) {
+        self.schedulers[scheduler].mailbox.get_or_insert((Vec::new(), mailbox));
+    }
+
+    pub fn resume(&mut self, scheduler: usize, network: &mut Network) {
+        for packet in self.schedulers[scheduler].mailbox.take().unwrap_or_default().0 {
+            self.drive(scheduler, network, |core, now| core.handle(packet.open(), now));
+        }
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.schedulers.iter().map(|scheduler| scheduler.core.replica())
+    }
+
+    /// Every control service starts again from the copy.
+    pub fn restore(&mut self, store: Store, network: &mut Network) {
+        self.store = store;
+        for entry in self.store.read(&mut Reading::FromSnapshot) {
+            self.books.follow(&entry).expect("the journal is sound");
+        }
+        self.events.truncate(self.books.ledger().last_event().0 as usize);
+        (0..self.schedulers.len()).for_each(|number| self.start_scheduler(number, network));
+        (0..self.planners.len()).for_each(|number| self.start_planner(number, network));
+    }
+
     fn drive(&mut self, number: usize, network: &mut Network, act: impl FnOnce(&mut Scheduler, Now) -> Vec<Effect>) {
-        let Process { core, address, life, reading } = &mut self.schedulers[number];
-        for effect in act(core, network.now()) {
+        let Process { core, address, life, reading, .. } = &mut self.schedulers[number];
+        for effect in act(core, network.now_at(address.name.clone())) {
             match effect {
                 Effect::Append(revision, batch) => {
                     let latency = network.latency();
@@ -196,6 +254,7 @@ impl Control {
                 }
                 Effect::Lead | Effect::Retire => *reading = Reading::No,
                 Effect::Follow => *reading = Reading::FromSnapshot,
+                Effect::Alarm(text) => self.alarms.push(text),
                 Effect::ToNode(node, message) => network.send(address, Some(node.into()), &message, None),
                 Effect::ToPlanner(planner, message) => network.send(address, Some(planner), &message, None),
                 Effect::ToMaster(master, message) => network.send(address, Some(master), &message, None),
@@ -207,7 +266,7 @@ impl Control {
 
 fn start<T>(processes: &mut Vec<Process<T>>, number: usize, core: T, address: Address) {
     let life = processes.get(number).map_or(0, |earlier| earlier.life + 1);
-    let process = Process { core, address, life, reading: Reading::FromSnapshot };
+    let process = Process { core, address, life, reading: Reading::FromSnapshot, mailbox: None };
     match processes.get_mut(number) {
         Some(earlier) => *earlier = process,
         None => processes.push(process),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, Exit, JobId, NodeName, Reason, Resources,
+    Class, ContainerId, Cpu, Exit, JobId, NodeName, Reason, Resources, Token,
     capacity::Tenant,
     node::{Isolation, Status, Usage},
 };
@@ -24,6 +24,7 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Keeper {
     node: NodeName,
+    instance: Token,
     /// Counts the connections to an agent. What was sent on an earlier one is lost.
     pub link: u32,
     /// What the machine's other programs use.
@@ -37,13 +38,13 @@ pub(crate) struct Keeper {
     crowd: Crowd,
     guard: Guard,
     /// Every start that the watchdog has not seen yet.
-    pub starts: Vec<(ContainerId, Attempt)>,
+    pub starts: Vec<Kept>,
 }
 
 impl Keeper {
     pub fn new(node: NodeName) -> Self {
         let (link, foreign, stalled, broken, kept, live, crowd, guard, starts) = Default::default();
-        Self { node, link, foreign, stalled, broken, kept, live, crowd, guard, starts }
+        Self { node, instance: Token::default(), link, foreign, stalled, broken, kept, live, crowd, guard, starts }
     }
 
     /// Each running container, with the size that is in force and what it uses.
@@ -56,8 +57,19 @@ impl Keeper {
     }
 
     /// Loses every container without trace.
-    pub fn reboot(&mut self) {
-        (self.kept, self.live, self.crowd) = Default::default();
+    pub fn reboot(&mut self, network: &mut Network) {
+        self.die(network);
+        self.kept.clear();
+    }
+
+    /// Its containers die with it, and the next one finds their records.
+    pub fn die(&mut self, network: &mut Network) {
+        (self.instance, self.link, self.crowd) = (network.token(), self.link + 1, Crowd::default());
+        for (id, (process, _)) in std::mem::take(&mut self.live) {
+            let status =
+                Status::Ended { start: Some(process.start), exit: Exit::new(Reason::NodeLost, network.now().wall) };
+            self.kept.entry(id).and_modify(|kept| kept.status = Some(status));
+        }
     }
 
     pub fn lose_agent(&mut self) {
@@ -66,7 +78,7 @@ impl Keeper {
 
     pub fn greet(&self, network: &mut Network) {
         let containers = self.kept.values().cloned().collect();
-        self.tell(FromKeeper::Hello { isolation: Isolation::Cgroup2, containers }, network);
+        self.tell(FromKeeper::Hello { instance: self.instance, isolation: Isolation::Cgroup2, containers }, network);
     }
 
     pub fn obey(&mut self, link: u32, message: ToKeeper, network: &mut Network) {
@@ -80,6 +92,10 @@ impl Keeper {
             ToKeeper::Resize { id, grant } => {
                 self.kept.entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
                 self.nudge(id, network, |_, sizer| sizer.retarget(grant));
+            }
+            ToKeeper::Renew { ids, until } => {
+                let renewed = self.live.iter_mut().filter(|(id, _)| ids.contains(id));
+                renewed.for_each(|(_, (process, _))| process.lease = process.lease.map(|lease| lease.max(until)));
             }
             ToKeeper::Forget { id } => {
                 assert!(!self.live.contains_key(&id), "{} forgot container {id} while it ran", self.node);
@@ -145,8 +161,8 @@ impl Keeper {
 
     fn start(&mut self, order: &Order, network: &mut Network) {
         let (id, sizer) = (order.id, Sizer::new(order, &mut self.crowd, network.now().mono));
-        let process = Process::new(order, sizer.limit(), network.now());
-        self.starts.push((id, order.attempt));
+        let process = Process::new(order, sizer.limit(), network.now_at(self.node.clone()));
+        self.starts.push(Kept::new(order));
         self.kept.insert(id, Kept::new(order));
         self.update(id, Status::Running { start: process.start }, network);
         self.live.insert(id, (process, sizer));
@@ -173,7 +189,7 @@ impl Keeper {
 
     /// Brings one container up to the present, if that is due.
     pub fn look(&mut self, id: ContainerId, network: &mut Network) {
-        let now = network.now();
+        let now = network.now_at(self.node.clone());
         let Some((process, sizer)) = self.live.get_mut(&id).filter(|(process, _)| process.next_look == now.mono) else {
             return;
         };
@@ -181,6 +197,9 @@ impl Keeper {
         let used = process.used();
         match process.stop {
             Some((reason, time)) if now.mono >= time || process.is_done() => return self.end(id, reason, network),
+            _ if process.lease.is_some_and(|lease| now.mono >= lease) => {
+                return self.end(id, Reason::NodeLost, network);
+            }
             _ if used.mem > process.limit.get() => return self.end(id, Reason::Oom, network),
             _ if process.is_done() => return self.end(id, Reason::Exited, network),
             _ => {}
@@ -189,6 +208,7 @@ impl Keeper {
             sizer.step(&used, process, &mut self.crowd, now),
             process.program.varies().then_some(SAMPLE_EVERY),
             process.stop.map(|(_, time)| time.since(now.mono)),
+            process.lease.map(|lease| lease.since(now.mono)),
             process.time_left(),
         ];
         if let Some(wait) = waits.into_iter().flatten().min() {
@@ -206,8 +226,12 @@ impl Keeper {
         let (process, sizer) = self.live.remove(&id).expect("it is running");
         let (code, peak) =
             (process.program.code.filter(|_| reason == Reason::Exited), Resources::new(Cpu(0), process.peak));
-        let exit =
-            Exit { code, peak: Some(peak), cpu_time: process.cpu_time.into(), ..Exit::new(reason, network.now().wall) };
+        let exit = Exit {
+            code,
+            peak: Some(peak),
+            cpu_time: process.cpu_time.into(),
+            ..Exit::new(reason, network.now_at(self.node.clone()).wall)
+        };
         let mut status = Status::Ended { start: Some(process.start), exit };
         sizer.end(&mut status, &mut self.crowd);
         self.update(id, status, network);

@@ -14,6 +14,7 @@ mod watchdog;
 mod world;
 
 pub use crate::{
+    control::Store,
     network::{Address, Faults},
     program::{hungry_task, steady_task, task},
     world::Sim,

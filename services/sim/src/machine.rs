@@ -43,13 +43,25 @@ impl Machine {
     pub fn start_agent(&mut self, network: &mut Network) {
         self.kill_agent();
         let (profile, saved, facts) = (self.profile.clone(), self.saved.clone(), self.facts.clone());
-        self.agent = Some(Agent::new(profile, saved, facts, network.token(), network.now()));
+        self.agent = Some(Agent::new(profile, saved, facts, network.token(), network.now_at(self.name.clone())));
         self.keeper.greet(network);
     }
 
     pub fn reboot(&mut self, network: &mut Network) {
-        self.keeper.reboot();
+        self.facts.life += 1;
+        self.keeper.reboot(network);
         self.start_agent(network);
+    }
+
+    pub fn kill_keeper(&mut self, network: &mut Network) {
+        self.keeper.die(network);
+        self.drive(network, Agent::keeper_gone);
+        self.keeper.link += 1;
+        self.keeper.greet(network);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keeper.is_empty() && self.agent.iter().flat_map(Agent::containers).flatten().next().is_none()
     }
 
     pub fn receive(&mut self, message: ToNode, network: &mut Network) {
@@ -70,7 +82,7 @@ impl Machine {
     pub fn request(&mut self, request: &Request, network: &mut Network) -> Option<Result<Answer, Refusal>> {
         let peer =
             Peer { user: self.address().name.into(), privileged: true, process: Some(Holder { pid: 1, started: 0 }) };
-        let (answer, effects) = self.agent.as_mut()?.request(request, &peer, network.now());
+        let (answer, effects) = self.agent.as_mut()?.request(request, &peer, network.now_at(self.name.clone()));
         self.drive(network, |_, _| effects);
         Some(answer)
     }
@@ -86,7 +98,8 @@ impl Machine {
     }
 
     fn drive(&mut self, network: &mut Network, act: impl FnOnce(&mut Agent, Now) -> Vec<Effect>) {
-        for effect in self.agent.as_mut().map(|agent| act(agent, network.now())).unwrap_or_default() {
+        for effect in self.agent.as_mut().map(|agent| act(agent, network.now_at(self.name.clone()))).unwrap_or_default()
+        {
             match effect {
                 Effect::Save(saved) => self.saved = Some(*saved),
                 Effect::ToScheduler(message) => network.send(&self.address(), None, &message, None),

@@ -28,6 +28,10 @@ pub struct Faults {
     pub cut_off: BTreeSet<Address>,
     /// Those who can only receive.
     pub unheard: BTreeSet<Address>,
+    /// NATS is down for everyone.
+    pub outage: bool,
+    /// By how many seconds the wall clock is wrong for each process, by name.
+    pub skews: BTreeMap<PeerName, i64>,
 }
 
 pub type Address = Sender;
@@ -42,7 +46,7 @@ pub(crate) struct Packet {
     pub to: Role,
     /// All of that role, if none is named.
     pub recipient: Option<PeerName>,
-    verb: &'static str,
+    pub verb: &'static str,
     reply: Option<ReplyTo>,
     body: Vec<u8>,
 }
@@ -67,6 +71,12 @@ pub(crate) enum Happening {
         life: u32,
         revision: Revision,
         batch: Vec<u8>,
+    },
+    /// The answer to a write reaches its scheduler.
+    Appended {
+        scheduler: usize,
+        life: u32,
+        is_stored: bool,
     },
     /// The followers of the journal read on.
     Announce,
@@ -111,6 +121,12 @@ impl Network {
         Now { mono: Moment(self.elapsed), wall }
     }
 
+    /// As the process with that name sees it.
+    pub fn now_at(&self, name: impl Into<PeerName>) -> Now {
+        let skew = self.faults.skews.get(&name.into()).map_or(0, |seconds| seconds * 1_000_000);
+        Now { wall: Timestamp::from_micros(self.elapsed.as_micros() as i64 + skew).unwrap_or_default(), ..self.now() }
+    }
+
     pub fn token(&mut self) -> Token {
         Token(Uuid::from_u128(self.random.u128(..)))
     }
@@ -132,7 +148,7 @@ impl Network {
     }
 
     pub fn reaches(&self, address: &Address) -> bool {
-        !self.faults.cut_off.contains(address)
+        !self.faults.outage && !self.faults.cut_off.contains(address)
     }
 
     pub fn send<I: Inbox>(&mut self, from: &Address, recipient: Option<PeerName>, message: &I, reply: Option<ReplyTo>) {

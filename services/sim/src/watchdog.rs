@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use neap_ledger::{Container, Ledger};
 use neap_messages::{
-    Attempt, Class, ContainerId, NodeName, QueueName, Resources,
+    Attempt, Class, ContainerId, NodeName, QueueName, Resources, State,
     event::{Event, What},
 };
 use neap_node::protocol::Kept;
@@ -23,13 +23,31 @@ pub(crate) struct Watchdog {
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
     committed: BTreeMap<QueueName, [Resources; 2]>,
+    /// The store has been rolled back, which voids the promises.
+    pub is_restored: bool,
     pub starts: Vec<Attempt>,
 }
 
 impl Watchdog {
-    pub fn saw_start(&mut self, id: ContainerId, attempt: Attempt) {
+    /// `running` is all that runs on any machine, this container included.
+    pub fn saw_start<'a>(&mut self, ledger: &Ledger, kept: &Kept, running: impl Iterator<Item = &'a Kept>) {
+        let Kept { id, attempt: Attempt { job, index, .. }, .. } = *kept;
+        self.starts.push(kept.attempt);
+        if self.is_restored {
+            return;
+        }
         assert!(self.started.insert(id), "container {id} was started twice");
-        self.starts.push(attempt);
+        assert!(
+            ledger.has(kept.mark) && id <= ledger.last_container(),
+            "container {id} was told of before it was stored"
+        );
+        let has_succeeded = ledger.jobs().get(&job).is_some_and(|job| job.state_of(index) == State::Succeeded);
+        assert!(!has_succeeded, "task {job}/{index} was run again after it had succeeded");
+        let mut others = running.filter(|other| other.id != id);
+        assert!(
+            !kept.leased || !others.any(|other| (other.attempt.job, other.attempt.index) == (job, index)),
+            "two attempts of {job}/{index} overlap"
+        );
     }
 
     /// A reboot takes with it a start that was never reported, and nobody can know that there was one.

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, time::Duration};
 
 use neap_admin::Books;
 use neap_ledger::Ledger;
-use neap_master::Master;
 use neap_messages::{
     Attempt, Class, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
     capacity::Lending,
@@ -24,7 +23,7 @@ use neap_node::{
 };
 
 use crate::{
-    control::Control,
+    control::{Control, Store},
     machine::Machine,
     network::{Address, Faults, Happening, Network, address},
     watchdog::{self, Watchdog},
@@ -54,7 +53,7 @@ impl Sim {
 
     pub fn with_settings(seed: u64, settings: neap_scheduler::Settings) -> Self {
         let mut network = Network::new(seed);
-        let mut control = Control::new(&mut network);
+        let mut control = Control::new();
         control.settings = settings;
         control.start_scheduler(0, &mut network);
         network.schedule(Duration::ZERO, Happening::Tick);
@@ -119,8 +118,7 @@ impl Sim {
 
     /// Every job has ended, and no node holds on to anything.
     pub fn is_at_rest(&self) -> bool {
-        self.ledger().jobs().values().all(|job| job.ended.is_some())
-            && self.machines.values().all(|machine| machine.keeper.is_empty())
+        self.ledger().jobs().values().all(|job| job.ended.is_some()) && self.machines.values().all(Machine::is_empty)
     }
 
     pub fn faults(&mut self) -> &mut Faults {
@@ -140,8 +138,42 @@ impl Sim {
         self.control.start_planner(number, &mut self.network);
     }
 
-    pub fn restart_master(&mut self) {
-        self.control.master = Master::new(self.network.token());
+    /// As with SIGSTOP. Messages past `mailbox` are dropped.
+    pub fn pause_scheduler(&mut self, number: usize, mailbox: usize) {
+        self.control.pause(number, mailbox);
+    }
+
+    pub fn resume_scheduler(&mut self, number: usize) {
+        self.control.resume(number, &mut self.network);
+    }
+
+    /// How many messages paused schedulers had no room for.
+    pub fn dropped(&self) -> usize {
+        self.control.dropped
+    }
+
+    pub fn alarms(&self) -> &[String] {
+        &self.control.alarms
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.control.store
+    }
+
+    pub fn restore(&mut self, store: Store) {
+        self.watchdog.is_restored = true;
+        self.control.restore(store, &mut self.network);
+    }
+
+    pub fn kill_keeper(&mut self, node: &NodeName) {
+        self.on(node, Machine::kill_keeper);
+    }
+
+    /// Whether every scheduler has the acknowledged ledger, and every agent the capacity that this says.
+    pub fn books_agree(&self) -> bool {
+        let capacity = |name| self.ledger().nodes().get(name).map(|node| node.capacity().clone());
+        self.control.replicas().all(|replica| replica.ledger() == self.ledger())
+            && self.machines.iter().all(|(name, machine)| machine.capacity() == capacity(name))
     }
 
     /// It offers all of its `size`, and does not follow. Returns once it has joined.
@@ -152,6 +184,7 @@ impl Sim {
             version: "sim".into(),
             isolation: Isolation::Unknown,
             heartbeat: self.heartbeat,
+            lives: Default::default(),
         };
         let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), size.counted.clone());
         let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
@@ -310,9 +343,15 @@ impl Sim {
             Happening::Append { scheduler, life, revision, batch } => {
                 let earlier = self.control.events.len();
                 self.control.append(scheduler, life, revision, batch, &mut self.network);
+                if self.watchdog.is_restored {
+                    return;
+                }
                 self.watchdog.check(self.control.books.ledger(), &self.control.events[earlier..]);
                 let running = self.machines.values().flat_map(|machine| machine.keeper.running());
                 running.for_each(|(kept, _)| watchdog::check_charge(self.control.books.ledger(), kept));
+            }
+            Happening::Appended { scheduler, life, is_stored } => {
+                self.control.appended(scheduler, life, is_stored, &mut self.network)
             }
             Happening::Announce => self.control.read_journal(&mut self.network),
             Happening::ToKeeper { node, link, message } => {
@@ -328,7 +367,10 @@ impl Sim {
     fn on(&mut self, node: &NodeName, act: impl FnOnce(&mut Machine, &mut Network)) {
         if let Some(machine) = self.machines.get_mut(node) {
             act(machine, &mut self.network);
-            machine.keeper.starts.drain(..).for_each(|(id, attempt)| self.watchdog.saw_start(id, attempt));
+            for kept in std::mem::take(&mut machine.keeper.starts) {
+                let running = self.machines.values().flat_map(|machine| machine.keeper.running());
+                self.watchdog.saw_start(self.control.books.ledger(), &kept, running.map(|(kept, _)| kept));
+            }
         }
     }
 }

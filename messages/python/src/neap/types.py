@@ -64,6 +64,7 @@ class Ask(TypedDict, total=False):
     stop_timeout_ms: int
     cpu_cap: bool
     on_resize: str | None
+    on_node_lost: Literal["keep", "stop"]
     attached: bool
 
 

@@ -105,7 +105,7 @@ class Connection:
                 reply = {"error": {"code": "unavailable", "message": "the admin service does not answer"}}
             if "ok" in reply:
                 return reply["ok"]
-            if reply["error"]["code"] != "unavailable" or clock() > deadline:
+            if reply["error"]["code"] not in ("unavailable", "store_failing") or clock() > deadline:
                 raise Refused(reply["error"]["code"], reply["error"]["message"])
             await asyncio.sleep(0.1)
 

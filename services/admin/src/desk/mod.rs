@@ -6,7 +6,7 @@ mod jobs;
 
 use std::{cell::RefCell, time::Duration};
 
-use neap_bus::{Bus, Fault, Journal};
+use neap_bus::{Bus, Fault, Journal, now};
 use neap_messages::{
     Code, EventSeq, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
@@ -17,13 +17,14 @@ use neap_messages::{
 };
 use tokio::{sync::watch, time::timeout};
 
-use crate::{Books, event_log::EventLog, uploads::Uploads};
+use crate::{Books, event_log::EventLog, throttle::Throttle, uploads::Uploads};
 
 /// How long to wait for another service. After that the caller is told to ask again.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Desk {
     pub books: RefCell<Books>,
+    pub throttle: RefCell<Throttle>,
     pub bus: Bus,
     pub journal: Journal,
     pub events: EventLog,
@@ -103,6 +104,10 @@ impl Desk {
     }
 
     async fn command(&self, caller: &Caller, request: Option<Token>, action: Action) -> Result<Receipt, Refusal> {
+        // A master that was turned away would be taken for gone.
+        if !matches!(action, Action::Ping | Action::Attach(_) | Action::Order(_)) {
+            self.throttle.borrow_mut().admit(&caller.name, now().mono)?;
+        }
         let command = Command { request: request.unwrap_or_else(Token::random), caller: caller.clone(), action };
         self.bus.request(None, command, PATIENCE).await
     }

@@ -1,7 +1,7 @@
 //! `neap cancel`.
 
 use clap::Args;
-use neap_messages::{Code, Refusal, Token, admin::Cancel};
+use neap_messages::{Refusal, Token, admin::Cancel};
 use serde_json::json;
 
 use super::TaskRef;
@@ -24,7 +24,7 @@ pub async fn cancel(client: &Client, args: &CancelArgs) -> Outcome {
     for task in &args.tasks {
         match client.ask(Cancel { request: Some(Token::random()), job: task.job.clone(), tasks: task.tasks() }).await {
             Ok(done) => cancelled.push(done),
-            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal.into()),
+            Err(refusal) if refusal.code.is_outage() => return Err(refusal.into()),
             Err(refusal) => refusals.push(refusal),
         }
     }

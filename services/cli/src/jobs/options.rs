@@ -3,7 +3,9 @@
 use std::{num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, ValueHint, builder::BoolishValueParser};
-use neap_messages::{Indices, JobName, JobRef, Label, Millis, NodeName, ProfileName, QueueName, resize::ResizeSignal};
+use neap_messages::{
+    Indices, JobName, JobRef, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName, resize::ResizeSignal,
+};
 
 use crate::{pair::Pair, sharing::SizeArgs};
 
@@ -71,6 +73,9 @@ pub struct JobOptions {
     /// Start a task again whenever it ends, with back-off, until it is cancelled
     #[arg(long)]
     pub service: bool,
+    /// keep lets a task run on while its node is cut off; stop kills it then, so that two attempts never overlap [default: keep]
+    #[arg(long, value_name = "keep|stop")]
+    pub on_node_lost: Option<OnNodeLost>,
     /// Stop an attempt after this long, like 30s or 1h30m
     #[arg(long, value_name = "T")]
     pub time_limit: Option<Millis>,
@@ -131,6 +136,7 @@ impl JobOptions {
             retries: self.retries.or(file.retries),
             requeue: self.requeue.or(file.requeue),
             service: self.service || file.service,
+            on_node_lost: self.on_node_lost.or(file.on_node_lost),
             time_limit: self.time_limit.or(file.time_limit),
             stop_timeout: self.stop_timeout.or(file.stop_timeout),
             env: [file.env, self.env].concat(),

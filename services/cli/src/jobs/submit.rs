@@ -92,11 +92,7 @@ impl Prepared {
             }
         }
         let submitted = client.ask(Submit { request: Some(Token::random()), job: spec }).await.map_err(|refusal| {
-            let doubt = if refusal.code == Code::Unavailable {
-                "; `neap ps` will show whether the job got through"
-            } else {
-                ""
-            };
+            let doubt = if refusal.code.is_outage() { "; `neap ps` will show whether the job got through" } else { "" };
             refusal.code.because(format!("{refusal}{doubt}"))
         })?;
         submitted.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
@@ -146,6 +142,7 @@ impl JobOptions {
             stop_timeout: self.stop_timeout.unwrap_or(Launch::default_stop_timeout()),
             cpu_cap: self.cpu_cap,
             on_resize: self.on_resize,
+            on_node_lost: self.on_node_lost.unwrap_or_default(),
             ..Launch::new(command)
         })
     }

@@ -69,8 +69,11 @@ impl Nats {
 
     fn write_config(&self, port: &str) -> Result<(), Failure> {
         let password = &self.password;
-        let config =
-            format!("host: 127.0.0.1\nport: {port}\nauthorization {{ user: neap, password: \"{password}\" }}\n");
+        // By default the server would keep to a part of what was free when it started, however much is freed later.
+        let config = format!(
+            "host: 127.0.0.1\nport: {port}\nauthorization {{ user: neap, password: \"{password}\" }}\n\
+             jetstream {{ max_file_store: 1TB }}\n"
+        );
         write_private(&self.dir.run_file("nats.conf"), &config)
     }
 

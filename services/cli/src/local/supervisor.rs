@@ -1,6 +1,7 @@
 //! Starting the local cluster's processes, and starting again any that dies.
 
 use std::{
+    convert::Infallible,
     ffi::OsString,
     fs::{self, File},
     io::Write,
@@ -10,10 +11,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use neap_messages::{Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed, view::NodeView};
+use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed, view::NodeView};
 use neap_node::{isolation, machine};
 use procfs::process::Process;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    fs::statvfs,
+    process::{Pid, Signal, kill_process},
+};
 use tokio::{process::Command, select, sync::mpsc, task::JoinSet, time::sleep};
 
 use super::{
@@ -58,6 +62,7 @@ pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started
     if outcome.is_ok() {
         select! {
             _ = signals.next() => {}
+            never = revive_store(dir) => match never {},
             () = abandoned(dir) => supervisor.kill_children(),
         }
     }
@@ -65,6 +70,27 @@ pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started
     supervisor.children.shutdown().await;
     stop::everything(dir).await;
     outcome.map(|()| exit::DONE)
+}
+
+/// A nats-server that has met a full disk stores nothing more until it is started again.
+async fn revive_store(dir: &LocalDir) -> Infallible {
+    let mut client = None;
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        if client.is_none() {
+            client = Client::connect(&Global::default()).await.ok();
+        }
+        let Some(client) = &client else { continue };
+        let has_room =
+            statvfs(dir.root().join("store")).is_ok_and(|disk| disk.f_bavail * disk.f_frsize > Memory::mib(16).0);
+        if has_room && client.ask_once(Ping {}).await.is_err_and(|refusal| refusal.code == Code::StoreFailing) {
+            show::note("the store is failing although its disk has room, so nats is started again");
+            let pid =
+                fs::read_to_string(dir.pid_file("nats")).ok().and_then(|text| Pid::from_raw(text.trim().parse().ok()?));
+            pid.into_iter().for_each(|pid| _ = kill_process(pid, Signal::TERM));
+            sleep(Duration::from_secs(20)).await;
+        }
+    }
 }
 
 /// Returns when the folder has been deleted or moved, after which no command could find this cluster to stop it.

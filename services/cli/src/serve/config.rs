@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    num::{NonZeroU64, NonZeroUsize},
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -45,6 +45,8 @@ pub struct ControlConfig {
     pub node_timeout: Option<Typed<Millis>>,
     pub history_jobs: Option<NonZeroUsize>,
     pub snapshot_every: Option<NonZeroU64>,
+    pub max_jobs: Option<NonZeroUsize>,
+    pub command_rate: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -129,12 +131,16 @@ impl ControlConfig {
         neap_scheduler::Settings {
             node_timeout: self.node_timeout.map_or(default.node_timeout, |timeout| timeout.0.duration()),
             history_jobs: self.history_jobs.map_or(default.history_jobs, NonZeroUsize::get),
+            max_jobs: self.max_jobs.map_or(default.max_jobs, NonZeroUsize::get),
         }
     }
 
     pub fn admin(&self) -> neap_admin::Settings {
-        let settings = |every: NonZeroU64| neap_admin::Settings { snapshot_every: every.get() };
-        self.snapshot_every.map(settings).unwrap_or_default()
+        let default = neap_admin::Settings::default();
+        neap_admin::Settings {
+            snapshot_every: self.snapshot_every.map_or(default.snapshot_every, NonZeroU64::get),
+            command_rate: self.command_rate.unwrap_or(default.command_rate),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use neap_messages::{
     admin::{Events, LONGEST_WAIT, Wait},
     capacity::Author,
     event::{Event, What},
+    node::Comeback,
     queue::Queue,
 };
 
@@ -86,7 +87,12 @@ pub async fn events(client: &Client, args: &EventsArgs) -> Outcome {
 fn describe(Event { seq, time, what }: &Event) -> String {
     let details = match what {
         What::LeaderElected { leader } => leader.to_string(),
-        What::NodeJoined { node, capacity, isolation } => format!("{node} with {capacity}, isolation {isolation}"),
+        What::NodeJoined { node, capacity, isolation, after } => {
+            let after = (*after != Comeback::Nothing).then(|| format!(", after {after}"));
+            format!("{node} with {capacity}, isolation {isolation}{}", cell(after))
+        }
+        What::StoreRolledBack { node } => format!("{node} has acted on changes that the journal lacks"),
+        What::TaskAdopted { job, index, attempt, node } => format!("{job}/{index} attempt {attempt} on {node}"),
         What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
         What::NodeChanged { node, author, grace, offered, capacity, .. } => {
             format!("{node} offers {offered} (capacity {capacity}), grace {grace}, {}", credit(author))

@@ -97,14 +97,18 @@ impl Fold<'_> {
     }
 
     pub(super) fn reopen(&mut self, id: JobId, by: UserName) {
-        let job = &self.ledger.jobs[&id];
-        let counts = job.counts();
-        if job.ended.is_some() {
-            self.ledger.finished.retain(|finished| *finished != id);
-            self.ledger.index.finished_tasks -= counts.total();
-        }
-        self.emit(What::RetryRequested { job: id, by, tasks: counts.failed });
+        self.take_from_history(id);
+        self.emit(What::RetryRequested { job: id, by, tasks: self.ledger.jobs[&id].counts().failed });
         self.update(id, Job::reopen);
+    }
+
+    /// If it has ended. It must be given a task to run, or its next update ends it again.
+    pub(super) fn take_from_history(&mut self, id: JobId) {
+        let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
+        if job.ended.take().is_some() {
+            self.ledger.finished.retain(|finished| *finished != id);
+            self.ledger.index.finished_tasks -= job.counts().total();
+        }
     }
 
     pub(super) fn forget_oldest(&mut self) {

@@ -3,11 +3,12 @@
 mod jobs;
 mod nodes;
 mod reservations;
+mod rollback;
 mod sizes;
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, Generation, JobId, Millis, NodeName, QueueName, Reason, Start, State,
-    TaskIndex, Timestamp, Token, UserName,
+    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, QueueName, Reason, Start, State, TaskIndex,
+    Timestamp, Token, UserName,
     command::Receipt,
     event::{Event, What},
     harvest::{Harvest, Work},
@@ -43,10 +44,9 @@ struct Fold<'a> {
 impl Fold<'_> {
     fn apply(&mut self, record: Record) {
         match record {
-            Record::TookOver { leader, instance } => {
-                self.ledger.leader = Some(instance);
-                self.emit(What::LeaderElected { leader });
-            }
+            Record::TookOver { leader, first } => self.take_over(leader, first),
+            Record::RolledBack { node, leader } => self.roll_back(node, leader),
+            Record::Adopted { container, node, origin } => self.adopt_container(container, node, origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
             Record::NodeJoined { node, request, profile, supply } => self.join(node, request, profile, *supply),
@@ -136,22 +136,8 @@ impl Fold<'_> {
             let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index), class);
             (job.place(ask, index, id), sizes)
         });
-        let node = self.node(node);
-        let container = Container {
-            id,
-            attempt: Attempt { job, index, number },
-            ask,
-            node: node.name.clone(),
-            generation: node.next_generation(),
-            placed: node.generation,
-            sizes,
-            reported: (Generation(0), 0),
-            start: None,
-            stop: None,
-            stop_note: None,
-            preempt_at: None,
-        };
-        self.put(container);
+        let generation = self.node(node).next_generation();
+        self.put(Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes));
     }
 
     /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.

@@ -6,7 +6,7 @@ use neap_messages::{
     ContainerId, Exit, Generation, NodeName, Reason, Token, UserName,
     capacity::{Drain, Grace, Hold, Supply, Terms},
     event::What,
-    node::{NodeState, Profile, Session},
+    node::{Comeback, NodeState, Profile, Session},
 };
 
 use super::Fold;
@@ -14,6 +14,7 @@ use crate::Node;
 
 impl Fold<'_> {
     pub(super) fn join(&mut self, name: NodeName, request: Token, profile: Profile, supply: Supply) {
+        let after = self.ledger.nodes.get(&name).map_or(Comeback::Nothing, |node| profile.after(&node.profile));
         let node = self.ledger.nodes.entry(name.clone()).or_insert_with(|| Node {
             name: name.clone(),
             state: NodeState::Ready,
@@ -45,7 +46,7 @@ impl Fold<'_> {
         self.supply(&name, supply);
         let node = self.node(&name);
         let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
-        self.emit(What::NodeJoined { node: name, capacity, isolation });
+        self.emit(What::NodeJoined { node: name, capacity, isolation, after });
     }
 
     pub(super) fn lose(&mut self, name: &NodeName) {

@@ -13,8 +13,9 @@ use neap_messages::{
     admin::{Resize, ResizeSelf},
     inbox::{Envelope, ReplyTo, ToNode},
     logs::Read,
-    node::{Isolation, Profile},
+    node::{Isolation, Lives, Profile},
 };
+use rustix::process::{WaitOptions, getpid, wait};
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_blocking,
@@ -53,7 +54,13 @@ pub async fn run(
 ) -> Result<(), Fault> {
     let _lock = settings.dir.lock("agent")?;
     let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
-    let profile = Profile { identity, version, isolation: Isolation::Unknown, heartbeat: settings.heartbeat };
+    let profile = Profile {
+        identity,
+        version,
+        isolation: Isolation::Unknown,
+        heartbeat: settings.heartbeat,
+        lives: Lives::default(),
+    };
     let saved = state::load(&settings.dir)?;
     let serve_socket = socket::open(&settings)?;
     let lookout = Lookout::new(settings.clone(), reload)?;
@@ -165,6 +172,8 @@ impl Actor for AgentActor {
         self.connect(ctx);
         ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep());
         ctx.run_interval(LOOK_EVERY, |this, ctx| {
+            // As a container's first process, the agent inherits what a killed keeper leaves.
+            while getpid().is_init() && matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
             let effects = this.core.observe(this.lookout.look(), now());
             this.perform(effects, ctx);
         });

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp,
+    Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp, UserName,
     capacity::Tenant,
-    node::{Grant, Status, Usage},
+    journal::Mark,
+    node::{Grant, Origin, Status, Usage},
     resize::Applied,
 };
 
@@ -21,6 +22,9 @@ pub struct Local {
     pub applied: Applied,
     /// The most that the keeper may be enforcing: the applied size, and every grant since.
     pub charge: Resources,
+    pub owner: UserName,
+    pub mark: Mark,
+    pub leased: bool,
     pub gpus: Vec<u32>,
     pub phase: Phase,
     /// The scheduler has mentioned it in this session.
@@ -48,7 +52,7 @@ impl Local {
         Self::new(kept, phase)
     }
 
-    fn new(Kept { attempt, priority, grant, applied, gpus, .. }: Kept, phase: Phase) -> Self {
+    fn new(Kept { attempt, priority, owner, mark, leased, grant, applied, gpus, .. }: Kept, phase: Phase) -> Self {
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
         Self {
@@ -56,6 +60,9 @@ impl Local {
             grant,
             applied,
             charge,
+            owner,
+            mark,
+            leased,
             gpus,
             phase,
             wanted: false,
@@ -75,6 +82,11 @@ impl Local {
     /// A demotion counts once the keeper has carried it out.
     pub fn booked(&self) -> Class {
         if self.applied.class == Class::Guaranteed { Class::Guaranteed } else { self.grant.class }
+    }
+
+    pub fn origin(&self) -> Origin {
+        let grant = Grant { size: self.charge.clone(), class: self.booked(), ..self.grant.clone() };
+        Origin { mark: self.mark, owner: self.owner.clone(), attempt: self.attempt, grant, leased: self.leased }
     }
 
     pub fn is_over(&self) -> bool {
@@ -100,6 +112,8 @@ impl Local {
 pub struct Containers {
     all: BTreeMap<ContainerId, Local>,
     held: BTreeSet<ContainerId>,
+    /// Those that the scheduler wants, and that run only as long as it keeps saying so.
+    leased: BTreeSet<ContainerId>,
     /// The room of those that the scheduler wants.
     promised: Resources,
     /// The room of those that the keeper has, wanted or not.
@@ -117,6 +131,10 @@ impl Containers {
 
     pub fn held(&self) -> &BTreeSet<ContainerId> {
         &self.held
+    }
+
+    pub fn leased(&self) -> &BTreeSet<ContainerId> {
+        &self.leased
     }
 
     pub fn promised(&self) -> &Resources {
@@ -177,11 +195,13 @@ impl Containers {
     pub fn insert(&mut self, id: ContainerId, local: Local) {
         self.tally(&local, Resources::plus);
         self.held.extend(local.is_held().then_some(id));
+        self.leased.extend((local.leased && local.wanted && !local.is_over()).then_some(id));
         self.all.insert(id, local);
     }
 
     pub fn remove(&mut self, id: ContainerId) -> Option<Local> {
         self.held.remove(&id);
+        self.leased.remove(&id);
         self.all.remove(&id).inspect(|local| self.tally(local, Resources::minus))
     }
 

@@ -42,6 +42,7 @@ impl Lookout {
         Facts {
             physical: self.physical.clone(),
             machine: self.machine,
+            life: machine::life(),
             bandwidth: Bandwidth { network: bandwidth.network.or_else(machine::network_speed), ..*bandwidth },
             configured: lending.clone(),
             file_problem: self.problem.clone(),

@@ -12,7 +12,7 @@ mod lookout;
 mod pulse;
 mod reports;
 mod socket;
-mod state;
+pub(crate) mod state;
 
 use std::time::Duration;
 

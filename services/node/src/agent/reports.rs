@@ -6,17 +6,23 @@ use neap_messages::{
     ContainerId, Generation, Moment,
     capacity::Supply,
     limits,
-    node::{Confirm, ContainerReport, Report, Session},
+    node::{Confirm, ContainerReport, Report},
 };
 
 use super::containers::Containers;
 
+/// With their origins and the longest notes, this many still fit in a message.
+const CONTAINERS: usize = limits::PAGE_ITEMS / 2;
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Reports {
     number: u64,
     unsent: BTreeSet<ContainerId>,
+    /// Containers from an earlier session that have not been reported in this one.
+    unintroduced: BTreeSet<ContainerId>,
+    /// Those that have, each with the generation by which the scheduler will have mentioned it if it is wanted.
+    introduced: Vec<(Generation, ContainerId)>,
     /// The serial of the last supply that was sent.
     supplied: Option<u64>,
     in_flight: Option<InFlight>,
@@ -34,6 +40,11 @@ struct InFlight {
 }
 
 impl Reports {
+    /// For a new session, in which all of `containers` must be reported.
+    pub fn new(containers: BTreeSet<ContainerId>) -> Self {
+        Self { unsent: containers.clone(), unintroduced: containers, ..Self::default() }
+    }
+
     pub fn changed(&mut self, id: ContainerId) {
         self.unsent.insert(id);
     }
@@ -51,7 +62,7 @@ impl Reports {
         if let Some(InFlight { sent, is_repeat, report }) = &mut self.in_flight {
             // The same number again, so that a confirmation counts however late it is.
             return (now.since(*sent) >= RESEND_AFTER).then(|| {
-                (*sent, *is_repeat, report.generation) = (now, true, blank.generation);
+                (*sent, *is_repeat, report.generation, report.mark) = (now, true, blank.generation, blank.mark);
                 report.clone()
             });
         }
@@ -59,9 +70,11 @@ impl Reports {
         let changes = ids.filter_map(|id| {
             let local = containers.all().get(&id)?;
             let applied = (!local.is_over()).then(|| local.applied.clone());
-            Some(ContainerReport { id, status: local.status()?.clone(), preempt_at: local.preempt_at, applied })
+            let (status, origin) =
+                (local.status()?.clone(), self.unintroduced.remove(&id).then(|| local.origin().into()));
+            Some(ContainerReport { id, status, preempt_at: local.preempt_at, applied, origin })
         });
-        let containers: Vec<ContainerReport> = changes.take(limits::PAGE_ITEMS).collect();
+        let containers: Vec<ContainerReport> = changes.take(CONTAINERS).collect();
         let supply = (self.supplied != Some(supply.serial)).then(|| Box::new(supply.clone()));
         if containers.is_empty() && supply.is_none() && (self.closed_at.is_some() || !blank.closing) {
             return None;
@@ -78,16 +91,18 @@ impl Reports {
             self.closed_at = self.closed_at.or(report.closing.then_some(confirm.generation));
             let ended = report.containers.iter().filter(|container| container.status.is_over());
             self.confirmed.extend(ended.map(|container| (confirm.generation, container.id)));
+            let introduced = report.containers.iter().filter(|container| container.origin.is_some());
+            self.introduced.extend(introduced.map(|container| (confirm.generation, container.id)));
         }
+    }
+
+    /// The containers from earlier sessions that the scheduler has had its say on, in all that it sent up to `generation`.
+    pub fn judged(&mut self, generation: Generation) -> Vec<ContainerId> {
+        self.introduced.extract_if(.., |(needed, _)| *needed <= generation).map(|(_, id)| id).collect()
     }
 
     /// The containers that nothing can bring back, now that the node is at `generation`.
     pub fn forgettable(&mut self, generation: Generation) -> Vec<ContainerId> {
         self.confirmed.extract_if(.., |(needed, _)| *needed <= generation).map(|(_, id)| id).collect()
     }
-}
-
-/// A report that only says how far the node has got.
-pub fn blank(session: Session, generation: Generation, closing: bool) -> Report {
-    Report { session, number: 0, generation, closing, supply: None, containers: Vec::new() }
 }

@@ -152,6 +152,7 @@ impl Life<'_> {
             biased;
             ended = first_and_rest => ended,
             never = self.stop_when_told() => match never {},
+            never = self.kill_when_lease_ends() => match never {},
             never = self.watch_use(&mut meter) => match never {},
         };
         if outstayed {
@@ -182,6 +183,19 @@ impl Life<'_> {
         self.signal(Signal::CONT);
         sleep(launch.stop_timeout.duration()).await;
         self.signal(Signal::KILL);
+        pending().await
+    }
+
+    /// Tokio's clock stands still while the machine is suspended, so this looks at the lease's own clock often.
+    async fn kill_when_lease_ends(&self) -> Infallible {
+        while let Some(lease) = self.controls.lease.get() {
+            if now().mono >= lease {
+                self.controls
+                    .stop(Reason::NodeLost, Some("its node could not reach the scheduler, and it was to stop then"));
+                self.signal(Signal::KILL);
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
         pending().await
     }
 

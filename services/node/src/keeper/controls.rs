@@ -6,7 +6,7 @@ use std::{
 };
 
 use neap_messages::{
-    Attempt, Class, Memory, Reason, Resources,
+    Attempt, Class, Memory, Moment, Reason, Resources,
     node::{Grant, Usage},
 };
 use rustix::process::{Signal, kill_process};
@@ -17,6 +17,7 @@ use crate::{guard::Eviction, isolation::Group, protocol::Order, sizing::Sizer};
 
 pub struct Controls {
     pub attempt: Attempt,
+    pub lease: Cell<Option<Moment>>,
     pub share: Cell<Share>,
     pub sizer: RefCell<Sizer>,
     pub group: OnceCell<Weak<dyn Group>>,
@@ -30,10 +31,11 @@ pub struct Controls {
 }
 
 impl Controls {
-    pub fn new(Order { attempt, grant, launch, .. }: &Order, sizer: Sizer) -> Self {
+    pub fn new(Order { attempt, grant, launch, lease, .. }: &Order, sizer: Sizer) -> Self {
         let size = grant.size.cpu;
         Self {
             attempt: *attempt,
+            lease: Cell::new(*lease),
             share: Share { size, class: grant.class, cap: launch.cpu_cap.then_some(size) }.into(),
             sizer: sizer.into(),
             group: OnceCell::new(),

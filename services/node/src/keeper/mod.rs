@@ -10,7 +10,7 @@ mod meter;
 mod orphans;
 mod output;
 mod reaper;
-mod records;
+pub(crate) mod records;
 mod restraint;
 mod spawn;
 mod standing;
@@ -24,7 +24,7 @@ use std::{
 };
 
 use neap_messages::{
-    Class, ContainerId, Reason,
+    Class, ContainerId, Reason, Token,
     capacity::Yielding,
     node::{Isolation, Status},
     resize::Applied,
@@ -56,6 +56,7 @@ const IDLE: Duration = Duration::from_secs(10);
 const SAMPLE_SPACING: Duration = Duration::from_micros(300);
 
 struct Keeper {
+    instance: Token,
     settings: Settings,
     isolator: Box<dyn Isolator>,
     spawner: Spawner,
@@ -80,6 +81,7 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start a runtime")?;
     LocalSet::new().block_on(&runtime, async {
         let keeper = Keeper {
+            instance: Token::random(),
             isolator: isolation::choose(&settings)?,
             spawner: Spawner::new(&settings),
             reaper: Reaper::start()?,
@@ -145,7 +147,7 @@ impl Keeper {
         let (agent, mut incoming) = protocol::open(socket);
         self.agent.replace(Some(agent));
         let containers = self.kept.borrow().values().cloned().collect();
-        self.tell(FromKeeper::Hello { isolation: self.isolator.kind(), containers });
+        self.tell(FromKeeper::Hello { instance: self.instance, isolation: self.isolator.kind(), containers });
         while let Some(message) = incoming.next().await {
             self.obey(message);
         }
@@ -163,6 +165,12 @@ impl Keeper {
             ToKeeper::Resize { id, grant } => {
                 self.kept.borrow_mut().entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
                 self.live.borrow().get(&id).into_iter().for_each(|controls| controls.resize(grant.clone()));
+            }
+            ToKeeper::Renew { ids, until } => {
+                let live = self.live.borrow();
+                ids.iter()
+                    .filter_map(|id| live.get(id))
+                    .for_each(|controls| controls.lease.update(|lease| lease.map(|lease| lease.max(until))));
             }
             ToKeeper::Forget { id } => {
                 if !self.live.borrow().contains_key(&id) && self.kept.borrow_mut().remove(&id).is_some() {
@@ -200,7 +208,7 @@ impl Keeper {
         if self.kept.borrow().contains_key(&id) {
             return;
         }
-        if self.closing.get() {
+        if self.closing.get() || order.lease.is_some_and(|lease| lease <= neap_bus::now().mono) {
             return self.tell(FromKeeper::Changed { id, status: Status::Declined });
         }
         let sizer = Sizer::new(&order, &mut self.crowd.borrow_mut(), neap_bus::now().mono);

@@ -1,6 +1,4 @@
-//! Containers' statuses on disk, so that an exit outlives the keeper.
-//!
-//! Each container has a file, to which each new status is appended. The last whole entry counts.
+//! Containers' statuses on disk, so that an exit outlives the keeper. Each has a file, which is overwritten in place.
 
 use std::{
     collections::BTreeMap,
@@ -9,22 +7,35 @@ use std::{
 };
 
 use neap_bus::wall;
-use neap_messages::{ContainerId, Exit, Reason, codec, node::Status};
+use neap_messages::{
+    ContainerId, Exit, Reason,
+    node::Status,
+    stored::{Format, Unreadable},
+};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::{
     NodeDir,
     fault::{Doing, Fault},
+    machine,
     protocol::Kept,
 };
 
-const FORMAT: u16 = 1;
+const FORMAT: Format = Format(1);
+
+#[derive(Serialize, Deserialize)]
+struct Record<K> {
+    machine: u64,
+    kept: K,
+}
 
 /// A failure loses nothing while the keeper lives, so it is only logged.
 pub fn save(dir: &NodeDir, kept: &Kept) {
-    let path = dir.record(kept.id);
-    let entry = [codec::encode(&FORMAT), codec::encode(kept)].concat();
-    let saved = File::options().create(true).append(true).open(&path).and_then(|mut file| file.write_all(&entry));
+    let (path, bytes) = (dir.record(kept.id), FORMAT.encode(&Record { machine: machine::life(), kept }));
+    // Emptying it first would make some file systems wait for the disk.
+    let file = File::options().create(true).write(true).truncate(false).open(&path);
+    let saved = file.and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
     if let Err(fault) = saved.at("write", &path) {
         warn!("{fault}");
     }
@@ -39,30 +50,28 @@ pub fn recover(dir: &NodeDir) -> Result<BTreeMap<ContainerId, Kept>, Fault> {
     let mut recovered = BTreeMap::new();
     for entry in fs::read_dir(dir.records()).at("list", &dir.records())? {
         let path = entry.at("list", &dir.records())?.path();
-        let is_record = path.extension().is_none();
-        let kept =
-            if is_record { fs::read(&path).and_then(|bytes| last_entry(&bytes)).at("read", &path)? } else { None };
-        let Some(mut kept) = kept else {
+        if path.extension().is_some() {
             _ = fs::remove_file(&path);
             continue;
-        };
-        if let Some(Status::Running { start }) = kept.status {
-            let exit = Exit::new(Reason::NodeLost, wall()).noting("the node's keeper died, or its machine restarted");
-            kept.status = Some(Status::Ended { start: Some(start), exit });
         }
-        recovered.insert(kept.id, kept);
+        match FORMAT.decode::<Record<Kept>>(&fs::read(&path).at("read", &path)?) {
+            Ok(record) => _ = recovered.insert(record.kept.id, bury(record)),
+            Err(newer @ Unreadable::Newer { .. }) => return Err(io::Error::other(newer)).at("read", &path),
+            // A power cut can leave one so, and the node must come back from that by itself.
+            Err(why) => {
+                warn!("cannot read {}: {why}; its task counts as lost", path.display());
+                _ = fs::remove_file(&path);
+            }
+        }
     }
     Ok(recovered)
 }
 
-fn last_entry(mut bytes: &[u8]) -> io::Result<Option<Kept>> {
-    let mut last = None;
-    while let Ok(format) = codec::take::<u16>(&mut bytes) {
-        if format > FORMAT {
-            return Err(io::Error::other(format!("it is in format {format}, from a newer release of neap")));
-        }
-        let Ok(kept) = codec::take(&mut bytes) else { break };
-        last = Some(kept);
+fn bury(Record { machine, mut kept }: Record<Kept>) -> Kept {
+    if let Some(Status::Running { start }) = kept.status {
+        let note = if machine == machine::life() { "its keeper died" } else { "its machine restarted" };
+        kept.status =
+            Some(Status::Ended { start: Some(start), exit: Exit::new(Reason::NodeLost, wall()).noting(note) });
     }
-    Ok(last)
+    kept
 }

@@ -87,6 +87,13 @@ impl Leader {
     fn submit(&mut self, caller: Caller, spec: JobSpec) -> Result<Receipt, Refusal> {
         spec.validate()?;
         self.ledger().must_have_queue(&spec.queue)?;
+        let most = self.settings.max_jobs;
+        if self.ledger().jobs().len() - self.ledger().finished().len() >= most {
+            let advice = "wait until some have ended, or put many tasks in one job with --array or --each-line";
+            return Err(
+                Code::OverLimit.because(format!("the cluster has its limit of {most} unfinished jobs: {advice}"))
+            );
+        }
         for id in &spec.after {
             let state = self.ledger().job(*id)?.state();
             if state.is_final() && state != State::Succeeded {

@@ -11,6 +11,7 @@ mod own_masters;
 mod proposals;
 mod queues;
 mod reports;
+mod roll_call;
 mod sizes;
 
 use std::{
@@ -23,10 +24,11 @@ use neap_ledger::{Draft, Ledger, Loads, Record, Replica};
 use neap_messages::{
     JobId, Moment, NodeName, Now, PeerName, Revision, TaskIndex, Token,
     inbox::{Envelope, ToScheduler},
+    journal::Mark,
     limits,
 };
 
-use self::nodes::Link;
+use self::{nodes::Link, roll_call::RollCall};
 use crate::{Effect, Settings};
 
 /// The pace of housekeeping, and of the batches by which an idle leader shows that it is alive.
@@ -56,6 +58,7 @@ pub struct Leader {
     /// Since when the journal has answered without a break. Silence from a node counts only from then.
     connected_since: Moment,
     links: BTreeMap<NodeName, Link>,
+    roll_call: Option<RollCall>,
     loads: Loads,
     masters_heard: BTreeMap<JobId, Moment>,
     /// When each task that rests before a retry is woken. A new leader times each rest from its start.
@@ -73,11 +76,12 @@ struct Sealed {
 
 impl Leader {
     pub fn new(replica: Replica, instance: Token, settings: Settings, now: Now) -> Self {
-        let links = replica.ledger().nodes().values().map(|node| (node.name.clone(), Link::inherited(node, now.mono)));
+        let links = replica.ledger().nodes().values().map(|node| (node.name.clone(), Link::inherited(now.mono)));
         Self {
             settings,
             instance,
             links: links.collect(),
+            roll_call: None,
             loads: Loads::default(),
             masters_heard: BTreeMap::new(),
             alarms: masters::alarms(replica.ledger(), now.mono),
@@ -106,16 +110,16 @@ impl Leader {
         self.now = now;
         self.loads.expire(now.mono);
         act(self);
+        self.take_up_deferred();
         self.wake_rested();
         // Checked at every input, not only at ticks, which a full mailbox would delay.
         if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_pulse) >= PULSE {
             self.pulse();
         }
-        if let Some(draft) = &self.draft
-            && (self.sealed.is_empty() || draft.bytes() >= BATCH_BYTES || self.held.len() >= BATCH_EFFECTS)
-        {
+        if self.sealed.is_empty() {
             self.seal();
         }
+        self.seal_if_full();
         if let Some(next) = self.sealed.front_mut().filter(|_| !self.writing) {
             self.writing = true;
             self.released.push(Effect::Append(next.revision, mem::take(&mut next.bytes)));
@@ -123,8 +127,11 @@ impl Leader {
         mem::take(&mut self.released)
     }
 
-    pub fn take_over(&mut self, name: PeerName) {
-        self.write(Record::TookOver { leader: name, instance: self.instance });
+    /// A standby that has seen its predecessor at work does not start `from_storage`.
+    pub fn take_over(&mut self, name: PeerName, from_storage: bool) {
+        self.write(Record::TookOver { leader: name, first: self.next_mark() });
+        self.due_nodes = self.expected_nodes();
+        self.roll_call = from_storage.then(|| RollCall::new(self.due_nodes.clone(), self.now.mono));
         self.remind_masters();
     }
 
@@ -134,10 +141,11 @@ impl Leader {
         self.resigned = true;
     }
 
-    pub fn receive(&mut self, Envelope { from, reply, message }: Envelope<ToScheduler>) {
+    pub fn receive(&mut self, envelope: Envelope<ToScheduler>) {
         if self.resigned || self.sealed.len() >= BACKLOG {
             return;
         }
+        let Some(Envelope { from, reply, message }) = self.defer(envelope) else { return };
         match message {
             ToScheduler::Command(command) => self.command(command, reply),
             ToScheduler::Propose(proposals) => self.consider(from.name, proposals),
@@ -145,6 +153,7 @@ impl Leader {
             ToScheduler::Register(register) => self.register(from.name.into(), register),
             ToScheduler::Report(report) => self.report(&from.name.into(), report),
             ToScheduler::Heartbeat(heartbeat) => self.heartbeat(&from.name.into(), &heartbeat),
+            ToScheduler::Renew(lease) => self.renew(from.name.into(), lease),
         }
     }
 
@@ -162,6 +171,11 @@ impl Leader {
         self.replica.ledger()
     }
 
+    /// Of the batch that is being drafted.
+    fn next_mark(&self) -> Mark {
+        Mark { revision: self.replica.revision().next(), leader: self.instance }
+    }
+
     /// Makes sure that there is a next batch.
     fn begin(&mut self) {
         self.draft.get_or_insert_with(|| self.replica.draft(self.instance, self.now.wall));
@@ -175,6 +189,12 @@ impl Leader {
     fn tell(&mut self, effect: Effect) {
         self.begin();
         self.held.push(effect);
+    }
+
+    fn seal_if_full(&mut self) {
+        if self.draft.as_ref().is_some_and(|draft| draft.bytes() >= BATCH_BYTES || self.held.len() >= BATCH_EFFECTS) {
+            self.seal();
+        }
     }
 
     fn seal(&mut self) {

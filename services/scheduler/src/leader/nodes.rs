@@ -1,13 +1,18 @@
 //! Keeping each node in step with the ledger, and noticing when one is gone.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use neap_ledger::{Container, Ledger, Node, Record};
 use neap_messages::{
-    Code, Generation, Moment, NodeName, Refusal, codec, limits,
+    Code, Generation, Moment, NodeName, Refusal, codec,
+    journal::Mark,
+    limits,
     node::{
-        Assignment, Assignments, Confirm, Directions, Group, Heartbeat, NodeState, Register, Rejoin, Report, Session,
-        Welcome,
+        Assignment, Assignments, Confirm, Directions, Group, Heartbeat, Lease, NodeState, Register, Rejoin, Report,
+        Session, Welcome,
     },
     shorten,
 };
@@ -35,48 +40,40 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn inherited(node: &Node, now: Moment) -> Self {
+    pub(super) fn inherited(now: Moment) -> Self {
         Self {
             heard: now,
             reached: None,
-            sent: node.generation,
+            sent: Generation(0),
             stalled_since: now,
-            asking: false,
+            asking: true,
             last_report: 0,
             health: Health::default(),
         }
     }
 
     fn fresh(now: Moment) -> Self {
-        Self {
-            heard: now,
-            reached: Some(Generation(0)),
-            sent: Generation(0),
-            stalled_since: now,
-            asking: false,
-            last_report: 0,
-            health: Health::default(),
-        }
+        Self { reached: Some(Generation(0)), asking: false, ..Self::inherited(now) }
     }
 }
 
 impl Leader {
     pub(super) fn register(&mut self, name: NodeName, register: Register) {
-        let request = register.request;
-        let session = self.join(&name, register).into();
-        self.tell(Effect::ToNode(name, Welcome { request, session }.into()));
+        let (request, mark) = (register.request, register.mark);
+        let session = self.join(&name, register).inspect(|_| _ = self.vouch(&name, mark)).into();
+        self.tell(Effect::ToNode(name, Welcome { request, session, mark: self.next_mark() }.into()));
     }
 
     fn join(
         &mut self,
         name: &NodeName,
-        Register { request, mut profile, supply }: Register,
+        Register { request, mut profile, supply, .. }: Register,
     ) -> Result<Session, Refusal> {
         supply.validate()?;
         profile.version = shorten(&profile.version, 64);
         match self.ledger().nodes().get(name).filter(|node| node.state != NodeState::Lost) {
             Some(node) if node.request == request => return Ok(node.session),
-            Some(node) if node.state == NodeState::Ready && node.profile.identity != profile.identity => {
+            Some(node) if is_expected(node) && node.profile.identity != profile.identity => {
                 return Err(Code::Conflict.because(format!("another agent is running as {name}: choose another name")));
             }
             Some(_) | None => {}
@@ -103,7 +100,21 @@ impl Leader {
         }
     }
 
+    /// Like all that is told, the answer leaves once a batch is stored, which proves that this scheduler still leads.
+    pub(super) fn renew(&mut self, name: NodeName, lease: Lease) {
+        if self.hear(&name, lease.session).is_some_and(|link| link.reached.is_some()) {
+            self.tell(Effect::ToNode(name, lease.into()));
+        }
+    }
+
+    pub(super) fn expected_nodes(&self) -> BTreeSet<NodeName> {
+        self.ledger().nodes().values().filter(|node| is_expected(node)).map(|node| node.name.clone()).collect()
+    }
+
     pub(super) fn report(&mut self, name: &NodeName, report: Report) {
+        if !self.vouch(name, report.mark) {
+            return self.tell(Effect::ToNode(name.clone(), Rejoin { session: report.session }.into()));
+        }
         let now = self.now.mono;
         let newest = self.ledger().nodes().get(name).map(|node| node.generation);
         let Some(link) = self.hear(name, report.session) else { return };
@@ -128,7 +139,8 @@ impl Leader {
         }
         report.supply.into_iter().for_each(|supply| self.note_supply(name, supply));
         report.containers.into_iter().for_each(|container| self.take_note(name, container, report.number, is_latest));
-        let confirm = Confirm { session: report.session, number: report.number, generation };
+        let generation = self.ledger().nodes()[name].generation;
+        let confirm = Confirm { session: report.session, number: report.number, generation, mark: self.next_mark() };
         self.tell(Effect::ToNode(name.clone(), confirm.into()));
     }
 
@@ -139,11 +151,12 @@ impl Leader {
             let link = self.links.get_mut(&node.name).expect("every node has a link");
             // Counted up to the last stored batch: until then, this scheduler certainly led and was connected.
             let silence = self.last_stored.since(link.heard.max(self.connected_since));
-            if silence > self.settings.node_timeout.max(node.profile.heartbeat.duration().saturating_mul(3)) {
+            let is_overdue =
+                silence > self.settings.node_timeout.max(node.profile.heartbeat.duration().saturating_mul(3));
+            if is_overdue && (silence > Lease::OVER_AFTER || !self.replica.ledger().has_leases(node)) {
                 lost.push(node.name.clone());
             } else if link.reached != Some(node.generation) && self.now.mono.since(link.stalled_since) >= RESEND_AFTER {
-                // Without word from the node, send no containers: its answer will say where to begin.
-                link.sent = link.reached.unwrap_or(link.sent);
+                link.sent = link.reached.unwrap_or_default();
                 link.stalled_since = self.now.mono;
                 self.due_nodes.insert(node.name.clone());
                 link.asking = true;
@@ -156,13 +169,20 @@ impl Leader {
     pub(super) fn assignments(&mut self, name: &NodeName) -> Option<Effect> {
         let node = self.replica.ledger().nodes().get(name).filter(|node| is_expected(node))?;
         let link = self.links.get_mut(name)?;
-        if !std::mem::take(&mut link.asking) && link.sent == node.generation {
+        if !std::mem::take(&mut link.asking) && (link.sent == node.generation || link.reached.is_none()) {
             return None;
+        }
+        let mark = Mark { revision: self.replica.revision(), leader: self.instance };
+        if link.reached.is_none() {
+            // Without word from the node, send it nothing: its answer will say where to begin, and in which history.
+            let (base, generation, complete, directions, groups) = Default::default();
+            let question = Assignments { session: node.session, mark, base, generation, complete, directions, groups };
+            return Some(Effect::ToNode(name.clone(), question.into()));
         }
         if link.reached == Some(link.sent) {
             link.stalled_since = self.now.mono;
         }
-        let page = page(self.replica.ledger(), node, link.sent);
+        let page = page(self.replica.ledger(), node, link.sent, mark);
         link.sent = page.generation;
         Some(Effect::ToNode(name.clone(), page.into()))
     }
@@ -177,7 +197,7 @@ fn is_expected(node: &Node) -> bool {
     }
 }
 
-fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
+fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignments {
     let mut groups = BTreeMap::new();
     let (mut generation, mut bytes) = (node.generation, 0);
     for (changed, id) in node.containers.range(base.next()..) {
@@ -187,9 +207,10 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
         }
         let container = &ledger.containers()[id];
         let group = groups.entry((container.attempt.job, container.ask)).or_insert_with(|| {
-            let launch = ledger.jobs()[&container.attempt.job].asks[&container.ask].ask.launch.clone();
+            let job = &ledger.jobs()[&container.attempt.job];
+            let launch = job.asks[&container.ask].ask.launch.clone();
             bytes += codec::encode(&launch).len();
-            Group { launch, containers: Vec::new() }
+            Group { owner: job.owner.clone(), launch, containers: Vec::new() }
         });
         group.containers.push(assignment(container, ledger.priority_of(container)));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());
@@ -198,6 +219,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation) -> Assignments {
     let directions = (node.directed > base).then(|| Directions { terms: node.terms.clone(), drain: node.drain });
     Assignments {
         session: node.session,
+        mark,
         base,
         generation,
         complete,

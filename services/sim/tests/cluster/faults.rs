@@ -1,89 +1,161 @@
-use neap_ledger::Replica;
-use neap_messages::{NodeName, event::What, journal::Entry, subject::Role};
-use neap_sim::Faults;
+use neap_messages::{
+    Code, OnNodeLost, Reason,
+    command::Action,
+    event::What,
+    node::Comeback,
+    subject::{Role, Sender},
+};
+use neap_scheduler::Settings;
 
 use super::*;
 
-fn elections(sim: &Sim) -> usize {
-    sim.events().iter().filter(|event| matches!(event.what, What::LeaderElected { .. })).count()
+pub fn leased(mut job: JobSpec) -> JobSpec {
+    std::sync::Arc::make_mut(&mut job.work.launch).on_node_lost = OnNodeLost::Stop;
+    job
+}
+
+fn leader(sim: &Sim) -> usize {
+    let leaders = sim.events().iter().filter_map(|event| match &event.what {
+        What::LeaderElected { leader } => leader.as_str().strip_prefix("scheduler-")?.parse().ok(),
+        _ => None,
+    });
+    { leaders }.next_back().unwrap()
 }
 
 #[test]
-fn a_standby_takes_over_from_a_silent_leader_which_then_commits_nothing() {
+fn a_standby_takes_over_from_a_paused_leader_which_then_commits_nothing() {
     let mut sim = cluster(&[4]);
     sim.start_scheduler(1);
     let job = sim.submit(array(2, 1, FOREVER));
     sim.run_for(secs(10));
-    assert_eq!(elections(&sim), 1);
 
-    sim.cut_off(Role::Scheduler, "scheduler-0");
-    assert!(sim.run_until(|sim| elections(sim) == 2) < secs(3));
-    sim.faults().cut_off.clear();
+    sim.pause_scheduler(0, usize::MAX);
+    assert!(sim.run_until(|sim| leader(sim) == 1) < secs(3));
     let next = sim.submit(array(1, 1, secs(1)));
+    sim.resume_scheduler(0);
     sim.run_for(secs(20));
-    assert_eq!((elections(&sim), running(&sim, job), state(&sim, next)), (2, 2, State::Succeeded));
-    assert_eq!(sim.starts().len(), 3);
-}
-
-/// Returns the jobs that must succeed.
-fn storm(sim: &mut Sim, nodes: &[NodeName], random: &mut fastrand::Rng) -> Vec<JobId> {
-    let mut jobs = Vec::new();
-    for _ in 0..30 {
-        let node = &nodes[random.usize(..nodes.len())];
-        match random.u32(..14) {
-            0..=3 => {
-                let mut spec = task(
-                    size(random.u64(1..4)),
-                    Duration::from_millis(random.u64(..3000)),
-                    &[1, 0][random.usize(..2)..],
-                );
-                spec.work.tasks = (0..random.u32(1..6)).map(TaskIndex).collect();
-                spec.work.max_parallel = random.u32(..3).try_into().ok();
-                spec.recovery.retries = 1;
-                jobs.push(sim.submit(spec));
-            }
-            4 if !jobs.is_empty() => _ = sim.cancel(jobs.swap_remove(random.usize(..jobs.len())), None).unwrap(),
-            5 => sim.start_scheduler(random.usize(..2)),
-            6 => sim.start_planner(random.usize(..2)),
-            7 => sim.restart_master(),
-            8 => sim.kill_agent(node),
-            9 => sim.start_agent(node),
-            10 => sim.reboot(node),
-            11 => sim.cut_off(Role::Node, node.as_str()),
-            12 => {
-                sim.cut_off(Role::Scheduler, &format!("scheduler-{}", random.u32(..2)));
-                sim.run_for(Duration::from_millis(random.u64(..4000)));
-                sim.faults().cut_off.retain(|address| address.role == Role::Node);
-            }
-            _ => sim.faults().cut_off.clear(),
-        }
-        sim.run_for(Duration::from_millis(random.u64(..45).pow(2)));
-    }
-    jobs
-}
-
-fn weather(seed: u64) {
-    let mut sim = Sim::new(seed);
-    sim.start_scheduler(1);
-    (0..2).for_each(|number| sim.start_planner(number));
-    let nodes = ["a", "b", "c"].map(|name| sim.add_node(name, room(4)));
-    *sim.faults() = Faults { loss: 0.1, duplication: 0.1, delay: Duration::from_millis(700), ..Faults::default() };
-
-    let jobs = storm(&mut sim, &nodes, &mut fastrand::Rng::with_seed(seed));
-    *sim.faults() = Faults::default();
-    nodes.iter().for_each(|node| sim.start_agent(node));
-    sim.run_until(Sim::is_at_rest);
-
-    assert!(jobs.iter().all(|job| state(&sim, *job) == State::Succeeded));
-    assert!(sim.ledger().containers().is_empty());
-    assert!(sim.ledger().nodes().values().all(|node| node.allocated == Resources::default()));
-    assert!(sim.events().iter().zip(1..).all(|(event, seq)| event.seq.0 == seq));
-    let mut restored = Replica::default();
-    restored.absorb(&Entry::Reset(Some(sim.books().replica().snapshot()))).unwrap();
-    assert_eq!(&restored, sim.books().replica());
+    assert_eq!((kinds(&sim, "leader_elected"), running(&sim, job), state(&sim, next)), (2, 2, State::Succeeded));
+    assert!(sim.starts().len() == 3 && sim.ledger().jobs().len() == 2 && sim.books_agree());
 }
 
 #[test]
-fn through_lost_messages_crashes_and_partitions_every_job_ends_and_no_room_leaks() {
-    for_each_seed(40, weather);
+fn ten_changes_of_leader_touch_no_task_and_a_long_outage_none_that_is_to_be_kept() {
+    let mut sim = cluster(&[4, 4]);
+    sim.start_scheduler(1);
+    let (kept, stopped) = (sim.submit(array(6, 1, FOREVER)), sim.submit(leased(array(1, 1, FOREVER))));
+    sim.run_for(secs(1));
+    for change in 1..=10 {
+        sim.start_scheduler(leader(&sim));
+        assert!(sim.run_until(|sim| kinds(sim, "leader_elected") > change) < secs(3));
+        sim.run_for(secs(1));
+    }
+    assert_eq!(sim.starts().len(), 7);
+
+    sim.faults().outage = true;
+    sim.run_for(secs(120));
+    sim.faults().outage = false;
+    sim.run_for(secs(30));
+    assert_eq!((running(&sim, kept), kinds(&sim, "node_lost"), sim.starts().len()), (6, 0, 8));
+    assert_eq!((view(&sim, stopped, 0).attempt, view(&sim, stopped, 0).reason), (2, Some(Reason::NodeLost)));
+}
+
+/// The watchdog sees to it that the attempts do not overlap.
+#[test]
+fn a_task_that_is_to_stop_is_gone_before_it_runs_elsewhere() {
+    let faults: [fn(&mut Sim); 3] = [
+        |sim| sim.cut_off(Role::Node, "node-1"),
+        |sim| _ = sim.faults().unheard.insert(Sender { role: Role::Node, name: node(1).into() }),
+        |sim| sim.kill_agent(&node(1)),
+    ];
+    for fault in faults {
+        let mut sim = cluster(&[1, 2]);
+        let job = sim.submit(leased(array(1, 1, FOREVER)));
+        sim.run_for(secs(60));
+        fault(&mut sim);
+        let stopped = sim.run_until(|sim| sim.running_on(&node(1)).is_empty());
+        let replaced = sim.run_until(|sim| view(sim, job, 0).attempt == 2);
+        assert!(stopped > secs(13) && stopped + replaced < secs(19), "{stopped:?}, {replaced:?}");
+    }
+}
+
+#[test]
+fn a_late_result_from_a_lost_node_is_ignored() {
+    let mut sim = cluster(&[1, 2]);
+    let job = sim.submit(task(size(1), secs(30), &[0, 7]));
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.cut_off(Role::Node, "node-1");
+    sim.run_for(secs(32));
+    sim.faults().cut_off.clear();
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!((state(&sim, job), view(&sim, job, 0).exit_code), (State::Failed, Some(7)));
+}
+
+#[test]
+fn a_node_says_what_it_comes_back_from() {
+    let mut sim = cluster(&[1]);
+    let job = sim.submit(array(1, 1, FOREVER));
+    let faults: [fn(&mut Sim, &NodeName); 4] =
+        [Sim::start_agent, Sim::kill_keeper, Sim::reboot, |sim, _| sim.cut_off(Role::Node, "node-1")];
+    sim.run_for(secs(1));
+    let attempts = faults.map(|fault| {
+        fault(&mut sim, &node(1));
+        sim.run_for(secs(15));
+        sim.faults().cut_off.clear();
+        sim.run_for(secs(3));
+        view(&sim, job, 0).attempt
+    });
+    let comebacks = sim.events().iter().filter_map(|event| match event.what {
+        What::NodeJoined { after, .. } => Some(after),
+        _ => None,
+    });
+    let expected =
+        [Comeback::Nothing, Comeback::AgentRestart, Comeback::KeeperRestart, Comeback::Reboot, Comeback::LostContact];
+    assert_eq!((comebacks.collect::<Vec<_>>(), attempts), (expected.into(), [1, 2, 3, 4]));
+}
+
+#[test]
+fn a_wall_clock_that_jumps_a_day_loses_no_node_hurries_no_deadline_and_elects_no_leader() {
+    for (name, skew) in
+        ["scheduler-0", "scheduler-1", "node-1"].into_iter().flat_map(|name| [(name, 86_400), (name, -86_400)])
+    {
+        let mut sim = cluster(&[4]);
+        sim.start_scheduler(1);
+        let job = sim.submit(leased(array(2, 2, FOREVER)));
+        sim.run_until(|sim| running(sim, job) == 2);
+        capacity::set(&mut sim, capacity::to(2, Some(60)));
+        sim.run_for(secs(5));
+
+        sim.faults().skews.insert(name.parse().unwrap(), skew);
+        sim.run_for(secs(5));
+        sim.start_agent(&node(1));
+        let waited = sim.run_until(|sim| running(sim, job) == 1);
+        assert!((secs(50)..secs(51)).contains(&waited), "{name} by {skew}: {waited:?}");
+        assert_eq!(["node_lost", "leader_elected", "task_ended"].map(|kind| kinds(&sim, kind)), [0, 1, 1]);
+    }
+}
+
+#[test]
+fn nothing_leaks_when_twenty_thousand_tasks_end_while_the_scheduler_drops_messages() {
+    let mut sim = cluster(&[2000; 10]);
+    sim.tick = Duration::from_millis(500);
+    let job = sim.submit(array(20_000, 1, secs(3)));
+    sim.run_until(|sim| running(sim, job) == 20_000);
+    sim.pause_scheduler(0, 8);
+    sim.run_for(secs(20));
+    assert!(sim.dropped() > 0 && sim.running_on(&node(1)).is_empty());
+
+    sim.resume_scheduler(0);
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!((state(&sim, job), sim.starts().len()), (State::Succeeded, 20_000));
+    assert!(sim.ledger().nodes().values().all(|node| node.allocated == Resources::default()));
+}
+
+#[test]
+fn past_the_limit_on_unfinished_jobs_a_submit_is_refused_until_one_ends() {
+    let mut sim = Sim::with_settings(1, Settings { max_jobs: 2, ..Settings::default() });
+    let submit =
+        |sim: &mut Sim| sim.command(Action::Submit { job: array(1, 1, FOREVER) }).err().map(|refusal| refusal.code);
+    assert_eq!([(); 3].map(|()| submit(&mut sim)), [None, None, Some(Code::OverLimit)]);
+    sim.cancel(JobId(1), None).unwrap();
+    assert_eq!(submit(&mut sim), None);
 }

@@ -4,6 +4,7 @@ mod capacity;
 mod elastic;
 mod faults;
 mod follow;
+mod formats;
 mod harvest;
 mod jobs;
 mod masters;
@@ -12,6 +13,8 @@ mod proposals;
 mod queues;
 mod reservations;
 mod resize;
+mod rollback;
+mod storm;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! The agent's core.
 
 mod harvest;
+mod lease;
 mod lending;
 mod sizes;
 
@@ -13,10 +14,15 @@ use std::{
 
 use neap_messages::{
     Attempt, Class, Code, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
+    UserName,
     inbox::{ToNode, ToScheduler},
-    node::{Assignment, Assignments, Grant, Heartbeat, Profile, Register, Session, Status, Welcome},
+    journal::Mark,
+    node::{
+        Assignment, Assignments, Confirm, Grant, Group, Heartbeat, Profile, Register, Report, Session, Status, Welcome,
+    },
 };
 
+use self::lease::Tenancy;
 use super::{
     Effect,
     containers::{Containers, Local, Phase},
@@ -24,7 +30,7 @@ use super::{
     lender::{Facts, Lender, Saved},
     load::Survey,
     pulse::Pulse,
-    reports::{Reports, blank},
+    reports::Reports,
 };
 use crate::protocol::{FromKeeper, Inputs, Kept, Order, Restraint, ToKeeper};
 
@@ -42,6 +48,9 @@ pub struct Agent {
     /// Grants that have yet to be passed on to the keeper.
     grants: BTreeMap<ContainerId, Grant>,
     jam: Jam,
+    tenancy: Tenancy,
+    /// The latest batch that it has acted on.
+    mark: Option<Mark>,
     token: Token,
     now: Now,
     membership: Membership,
@@ -64,15 +73,17 @@ enum Membership {
     Member {
         session: Session,
         generation: Generation,
-        swept: bool,
+        /// That of the last page which left nothing out.
+        complete_at: Generation,
     },
 }
 
 impl Agent {
-    /// The profile's isolation is replaced by what the keeper says.
-    pub fn new(profile: Profile, saved: Option<Saved>, facts: Facts, seed: Token, now: Now) -> Self {
+    /// It fills in the profile's isolation and lives.
+    pub fn new(mut profile: Profile, saved: Option<Saved>, facts: Facts, seed: Token, now: Now) -> Self {
         let (restraint, warned, grants, jam, containers, reports, pulse, effects) = Default::default();
         let membership = Membership::Detached;
+        (profile.lives.machine, profile.lives.agent) = (facts.life, seed);
         let lender = Lender::new(saved, facts, now);
         Self {
             profile,
@@ -81,6 +92,8 @@ impl Agent {
             warned,
             grants,
             jam,
+            tenancy: Tenancy::default(),
+            mark: None,
             token: seed,
             now,
             membership,
@@ -103,8 +116,9 @@ impl Agent {
             ToNode::Welcome(welcome) => agent.welcome(welcome),
             ToNode::Rejoin(rejoin) if agent.is_in(rejoin.session) => agent.join(),
             ToNode::Assign(assignments) => agent.assign(assignments),
-            ToNode::Confirm(confirm) if agent.is_in(confirm.session) => agent.reports.confirm(&confirm),
-            ToNode::Rejoin(_) | ToNode::Confirm(_) => {}
+            ToNode::Confirm(confirm) if agent.is_in(confirm.session) => agent.confirm(&confirm),
+            ToNode::Lease(lease) if agent.is_in(lease.session) => agent.renew(lease),
+            ToNode::Rejoin(_) | ToNode::Confirm(_) | ToNode::Lease(_) => {}
             ToNode::Logs(read) if read.cursor.consume => {
                 agent.order(ToKeeper::Consumed { attempt: read.attempt, offsets: read.cursor.from });
             }
@@ -115,8 +129,8 @@ impl Agent {
 
     pub fn hear_keeper(&mut self, message: FromKeeper, now: Now) -> Vec<Effect> {
         self.step(now, |agent| match message {
-            FromKeeper::Hello { isolation, containers } => {
-                agent.profile.isolation = isolation;
+            FromKeeper::Hello { instance, isolation, containers } => {
+                (agent.profile.lives.keeper, agent.profile.isolation) = (instance, isolation);
                 agent.adopt(containers);
             }
             FromKeeper::Changed { id, status } => agent.settle(id, status),
@@ -185,12 +199,17 @@ impl Agent {
                     request: self.token,
                     profile: self.profile.clone(),
                     supply: self.lender.published().clone(),
+                    mark: self.mark,
                 });
                 self.membership =
                     Membership::Joining { next_try: now.mono + wait, wait: REGISTER_AGAIN_LONGEST.min(2 * wait) };
             }
             Membership::Joining { .. } => {}
-            Membership::Member { session, generation, .. } => self.keep_up(session, generation),
+            Membership::Member { session, generation, complete_at } => {
+                self.stop_stale(complete_at);
+                self.ask_for_lease(session);
+                self.keep_up(session, generation);
+            }
         }
         mem::take(&mut self.effects)
     }
@@ -206,7 +225,7 @@ impl Agent {
         // Before the report, so that whoever learns of an end or a refusal has the load that goes with it.
         self.beat(session, generation);
         if let Some(report) = self.reports.due(
-            blank(session, generation, self.closing),
+            Report { closing: self.closing, ..self.blank(session, generation) },
             &self.containers,
             self.lender.published(),
             self.now.mono,
@@ -233,6 +252,16 @@ impl Agent {
         }
     }
 
+    /// A report that only says how far the node has got.
+    fn blank(&self, session: Session, generation: Generation) -> Report {
+        Report { session, number: 0, generation, mark: self.mark, closing: false, supply: None, containers: Vec::new() }
+    }
+
+    fn confirm(&mut self, confirm: &Confirm) {
+        self.mark = self.mark.max(Some(confirm.mark));
+        self.reports.confirm(confirm);
+    }
+
     fn send(&mut self, message: impl Into<ToScheduler>) {
         self.effects.push(Effect::ToScheduler(message.into()));
     }
@@ -247,7 +276,7 @@ impl Agent {
 
     fn adopt(&mut self, kept: Vec<Kept>) {
         (self.containers, self.pulse, self.closing, self.restraint, self.warned, self.jam) = Default::default();
-        self.survey = Survey::default();
+        (self.survey, self.mark) = (Survey::default(), kept.iter().map(|kept| kept.mark).max().max(self.mark));
         for kept in kept {
             self.jam.note(kept.id, &kept.applied, self.now);
             self.containers.insert(kept.id, Local::adopted(kept));
@@ -259,18 +288,18 @@ impl Agent {
     fn join(&mut self) {
         self.token.advance();
         self.membership = Membership::Joining { next_try: self.now.mono, wait: REGISTER_AGAIN };
-        (self.reports, self.grants) = Default::default();
+        (self.tenancy, self.grants) = Default::default();
         self.containers.held().clone().into_iter().for_each(|id| _ = self.containers.remove(id));
-        for id in self.containers.all().keys().copied().collect::<Vec<_>>() {
-            self.containers.edit(id, |local| local.wanted = false);
-            self.reports.changed(id);
-        }
+        let all: BTreeSet<ContainerId> = self.containers.all().keys().copied().collect();
+        all.iter().for_each(|id| _ = self.containers.edit(*id, |local| local.wanted = false));
+        self.reports = Reports::new(all);
     }
 
-    fn welcome(&mut self, Welcome { request, session }: Welcome) {
+    fn welcome(&mut self, Welcome { request, session, mark }: Welcome) {
         if request == self.token && matches!(self.membership, Membership::Joining { .. }) {
             let joined = Result::from(session).map(|session| {
-                self.membership = Membership::Member { session, generation: Generation(0), swept: false };
+                self.membership = Membership::Member { session, generation: Generation(0), complete_at: Generation(0) };
+                self.mark = Some(mark);
                 self.pulse.beat_now();
             });
             self.effects.push(Effect::Welcomed(joined));
@@ -278,36 +307,30 @@ impl Agent {
     }
 
     fn assign(&mut self, page: Assignments) {
-        let Membership::Member { session, generation: reached, swept } = self.membership else { return };
-        if page.session != session {
-            return;
-        }
-        if page.base > reached || page.generation <= reached {
+        let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
+        if page.session != session || page.base > reached || page.generation <= reached {
             // A gap or a repeat. Either way, the scheduler does not know where this node is, and may be new.
             self.pulse.send_load();
-            return self.send(blank(session, reached, false));
+            return self.send(self.blank(session, reached));
         }
         page.directions.into_iter().for_each(|directions| self.lender.direct(directions, self.now));
-        let mut news: Vec<(Assignment, Arc<Launch>)> = Vec::new();
-        for group in page.groups {
-            let unseen = group.containers.into_iter().filter(|assignment| assignment.generation > reached);
-            news.extend(unseen.map(|assignment| (assignment, group.launch.clone())));
+        self.mark = self.mark.max(Some(page.mark));
+        let mut news = Vec::new();
+        for Group { owner, launch, containers } in page.groups {
+            let unseen = containers.into_iter().filter(|assignment| assignment.generation > reached);
+            news.extend(unseen.map(|assignment| (assignment, owner.clone(), launch.clone())));
         }
-        news.sort_by_key(|(assignment, _)| assignment.id);
-        news.into_iter().for_each(|(assignment, launch)| self.ensure(assignment, launch));
-        self.membership = Membership::Member { session, generation: page.generation, swept: swept || page.complete };
+        news.sort_by_key(|(assignment, ..)| assignment.id);
+        news.into_iter().for_each(|(assignment, owner, launch)| self.ensure(assignment, owner, launch, page.mark));
+        let complete_at = if page.complete { page.generation } else { complete_at };
+        self.membership = Membership::Member { session, generation: page.generation, complete_at };
         if !page.complete {
-            self.send(blank(session, page.generation, false));
-        } else if !swept {
-            self.stop_stale();
+            self.send(self.blank(session, page.generation));
         }
     }
 
-    fn ensure(
-        &mut self,
-        Assignment { id, attempt, priority, grant, started, stop, .. }: Assignment,
-        launch: Arc<Launch>,
-    ) {
+    fn ensure(&mut self, assignment: Assignment, owner: UserName, launch: Arc<Launch>, mark: Mark) {
+        let Assignment { id, attempt, priority, grant, started, stop, .. } = assignment;
         if self.containers.edit(id, |local| local.wanted = true).is_some() {
             self.regrant(id, grant);
             return stop.into_iter().for_each(|reason| self.stop(id, reason, None));
@@ -317,7 +340,18 @@ impl Agent {
             Class::Opportunistic => self.has_unused(&grant.size),
         };
         let is_whole = launch.lines.is_none() && launch.ship.is_none() && launch.login.is_none();
-        let order = Order { id, attempt, priority, grant, launch, inputs: is_whole.then(Inputs::default), gpus: None };
+        let order = Order {
+            id,
+            attempt,
+            priority,
+            grant,
+            owner,
+            mark,
+            launch,
+            lease: None,
+            inputs: is_whole.then(Inputs::default),
+            gpus: None,
+        };
         self.containers.insert(id, Local::held(order.clone()));
         if started {
             let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
@@ -330,10 +364,12 @@ impl Agent {
     }
 
     /// The scheduler gave these up while the node was away, and their tasks may be running elsewhere.
-    fn stop_stale(&mut self) {
-        let stale = self.containers.all().iter().filter(|(_, local)| !local.wanted && !local.is_over());
-        let stale: Vec<ContainerId> = stale.map(|(id, _)| *id).collect();
-        stale.into_iter().for_each(|id| self.stop(id, Reason::NodeLost, None));
+    fn stop_stale(&mut self, complete_at: Generation) {
+        for id in self.reports.judged(complete_at) {
+            if self.containers.all().get(&id).is_some_and(|local| !local.wanted && !local.is_over()) {
+                self.stop(id, Reason::NodeLost, None);
+            }
+        }
     }
 
     fn stop(&mut self, id: ContainerId, reason: Reason, note: Option<String>) {
@@ -355,15 +391,20 @@ impl Agent {
 
     fn start_held(&mut self) {
         for id in self.containers.held().clone() {
-            let Local { charge, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
+            let Local { charge, leased, phase: Phase::Held(order), .. } = &self.containers.all()[&id] else { continue };
             let (room, is_booked) = (self.lender.room(), order.grant.class == Class::Guaranteed);
             if is_booked && !self.containers.promised().fits_in(&room) {
                 self.settle(id, Status::Declined);
             } else if order.inputs.is_some()
+                && (!leased || self.tenancy.is_fresh(self.now.mono))
                 && (!is_booked
                     || self.containers.occupied().plus(charge).plus(&self.containers.unbooked).fits_in(&room))
             {
-                let order = Order { gpus: self.containers.free_gpus(charge, &self.lender.capacity()), ..order.clone() };
+                let order = Order {
+                    gpus: self.containers.free_gpus(charge, &self.lender.capacity()),
+                    lease: leased.then_some(self.tenancy.until),
+                    ..order.clone()
+                };
                 self.containers.edit(id, |local| {
                     (local.phase, local.gpus) = (Phase::Starting, order.gpus.clone().unwrap_or_default())
                 });

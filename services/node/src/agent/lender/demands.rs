@@ -17,8 +17,7 @@ const MOST: usize = 64;
 pub struct Deadline {
     pub wall: Timestamp,
     length: Millis,
-    /// What counts while the agent runs.
-    #[serde(skip)]
+    /// What counts until the machine restarts.
     mono: Moment,
 }
 
@@ -28,7 +27,7 @@ impl Deadline {
         Self { wall: Timestamp(wall), length, mono: now.mono + length.duration() }
     }
 
-    /// After a restart, only the wall clock says how much is left. Whatever that has done, it is no more than at first.
+    /// After a reboot, only the wall clock says how much is left. Whatever that has done, it is no more than at first.
     pub fn revive(&mut self, now: Now) {
         self.mono = now.mono + Duration::min(self.wall.since(now.wall), self.length.duration());
     }

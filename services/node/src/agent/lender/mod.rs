@@ -33,6 +33,8 @@ pub struct Facts {
     pub physical: Resources,
     /// Tells which agents share their memory.
     pub machine: u64,
+    /// New at each boot.
+    pub life: u64,
     pub bandwidth: Bandwidth,
     /// From the last version of the file that could be read.
     pub configured: Lending,
@@ -57,6 +59,8 @@ impl Default for Switches {
 /// What must outlive the agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
+    /// The run of the machine in which its deadlines are timed.
+    life: u64,
     terms: Terms,
     /// The file as it was last seen. Only what differs from this is an edit, so a restart undoes nothing.
     configured: Lending,
@@ -85,10 +89,12 @@ impl Lender {
             Saved { terms, configured: facts.configured.clone(), ..Saved::default() }
         };
         let mut saved = on_disk.clone().unwrap_or_else(first);
-        saved.demands.revive(now);
-        for hold in &mut saved.holds {
-            if let Until::Time(deadline) = &mut hold.until {
-                deadline.revive(now);
+        if std::mem::replace(&mut saved.life, facts.life) != facts.life {
+            saved.demands.revive(now);
+            for hold in &mut saved.holds {
+                if let Until::Time(deadline) = &mut hold.until {
+                    deadline.revive(now);
+                }
             }
         }
         let (switches, foreign, reading, supply, published) = Default::default();
@@ -150,7 +156,7 @@ impl Lender {
         }
     }
 
-    pub fn observe(&mut self, Facts { physical, machine, bandwidth, configured, file_problem, switches }: Facts) {
+    pub fn observe(&mut self, Facts { physical, machine, bandwidth, configured, file_problem, switches, .. }: Facts) {
         let edited = self.lending().edited(&self.saved.configured, &configured);
         if switches.local_changes && edited != *self.lending() {
             self.saved.terms = self.saved.terms.next(edited, None, Author::default());

@@ -1,0 +1,47 @@
+//! The frame around what is stored: a format version, a checksum, then the body. It is read whole, or not at all.
+
+use serde::{Serialize, de::DeserializeOwned};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::codec::{self, DecodeError};
+
+/// The version of one kind of stored thing.
+#[derive(Clone, Copy, Debug)]
+pub struct Format(pub u16);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is in format {found}, and this release of neap reads formats up to {known}: upgrade neap")]
+    Newer { found: u16, known: u16 },
+    #[error("it is damaged: its checksum does not match")]
+    Damaged,
+    #[error(transparent)]
+    Malformed(#[from] DecodeError),
+}
+
+impl Format {
+    /// Returns the framed bytes and their checksum.
+    pub fn frame(self, body: &[u8]) -> (Vec<u8>, u64) {
+        let checksum = xxh3_64(body);
+        ([&self.0.to_be_bytes()[..], &checksum.to_be_bytes(), body].concat(), checksum)
+    }
+
+    /// Returns the body and its checksum. Every later format keeps this frame, so damage is not taken for one.
+    pub fn unframe(self, bytes: &[u8]) -> Result<(&[u8], u64), Unreadable> {
+        let (format, rest) = bytes.split_first_chunk().ok_or(Unreadable::Damaged)?;
+        let (checksum, body) = rest.split_first_chunk().ok_or(Unreadable::Damaged)?;
+        match (u16::from_be_bytes(*format), u64::from_be_bytes(*checksum)) {
+            (found, checksum) if checksum != xxh3_64(body) || found == 0 => Err(Unreadable::Damaged),
+            (found, _) if found > self.0 => Err(Unreadable::Newer { found, known: self.0 }),
+            (_, checksum) => Ok((body, checksum)),
+        }
+    }
+
+    pub fn encode<T: Serialize + ?Sized>(self, value: &T) -> Vec<u8> {
+        self.frame(&codec::encode(value)).0
+    }
+
+    pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, Unreadable> {
+        Ok(codec::decode(self.unframe(bytes)?.0)?)
+    }
+}

@@ -1,0 +1,67 @@
+//! Leaders' reigns, and taking back what a store that was rolled back has lost.
+
+use std::mem;
+
+use neap_messages::{
+    Ask, Attempt, ContainerId, Exit, Indices, JobId, JobSpec, Launch, NodeName, OnNodeLost, PeerName, Reason, Token,
+    event::What, journal::Mark, node::Origin,
+};
+
+use super::Fold;
+use crate::{Container, Job, Sizes, rollback::REIGNS_KEPT};
+
+/// Ids that the lost batches gave out are not known, so the next ones begin this much further on.
+const JOBS_SKIPPED: u64 = 1_000_000;
+const CONTAINERS_SKIPPED: u64 = 1 << 32;
+
+impl Fold<'_> {
+    pub(super) fn take_over(&mut self, leader: PeerName, first: Mark) {
+        let reigns = &mut self.ledger.reigns;
+        reigns.push_back(first);
+        reigns.drain(..reigns.len().saturating_sub(REIGNS_KEPT));
+        self.ledger.leader = Some(first.leader);
+        self.emit(What::LeaderElected { leader });
+    }
+
+    pub(super) fn roll_back(&mut self, node: NodeName, leader: Token) {
+        self.ledger.cut_short.insert(leader);
+        self.ledger.last_job = JobId((self.ledger.last_job.0 / JOBS_SKIPPED + 1) * JOBS_SKIPPED);
+        self.ledger.last_container.0 += CONTAINERS_SKIPPED;
+        self.emit(What::StoreRolledBack { node });
+    }
+
+    pub(super) fn adopt_container(&mut self, id: ContainerId, node: NodeName, origin: Origin) {
+        let (Attempt { job, index, number }, sizes) = (origin.attempt, Sizes::granted_as(&origin.grant));
+        if self.ledger.containers.contains_key(&id) {
+            return self.amend(id, |container| container.sizes = sizes);
+        }
+        self.revive(job, &origin);
+        if let Some(earlier) = self.ledger.jobs[&job].container_of(index) {
+            self.end(earlier, Exit::new(Reason::NodeLost, self.changes.time).noting("its end was lost with the store"));
+        }
+        let ask = self.update(job, |job| job.adopt(origin.attempt, id, stand_in(&origin)));
+        self.ledger.last_container = self.ledger.last_container.max(id);
+        self.emit(What::TaskAdopted { job, index, attempt: number, node: node.clone() });
+        let generation = self.node(&node).next_generation();
+        self.put(Container::new(id, origin.attempt, ask, node, generation, sizes));
+    }
+
+    /// Makes sure that the job is there, and neither waits for another nor has ended.
+    fn revive(&mut self, id: JobId, origin: &Origin) {
+        let job = self.ledger.jobs.entry(id).or_insert_with(|| {
+            let mut spec = JobSpec { work: stand_in(origin), ..JobSpec::new(Launch::new([""; 0])) };
+            spec.recovery.requeue = false;
+            Job::new(id, origin.owner.clone(), spec, self.changes.time)
+        });
+        self.ledger.index.forget_dependence(id, &mem::take(&mut job.awaited));
+        self.ledger.last_job = self.ledger.last_job.max(id);
+        self.take_from_history(id);
+    }
+}
+
+/// For a task whose command was lost. It can run to its end, but not again.
+fn stand_in(origin: &Origin) -> Ask {
+    let on_node_lost = if origin.leased { OnNodeLost::Stop } else { OnNodeLost::Keep };
+    let launch = Launch { on_node_lost, ..Launch::new(["(lost with the store)"]) };
+    Ask { tasks: Indices::single(origin.attempt.index), size: origin.grant.range.clone(), ..Ask::new(launch) }
+}

@@ -1,0 +1,84 @@
+//! A leader that starts from storage cannot know that it is the latest. So it asks the nodes before it places anything,
+//! or gives out a job's id.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use neap_ledger::Record;
+use neap_messages::{
+    Moment, NodeName,
+    command::{Action, Command},
+    inbox::{Envelope, ToScheduler},
+    journal::Mark,
+};
+
+use super::Leader;
+use crate::Effect;
+
+/// A node that is connected answers at once, and one that is not tries twice a second.
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// Once a loss is known, nodes that the ledger has never heard of may yet come forward.
+const COME_FORWARD_WITHIN: Duration = Duration::from_secs(5);
+/// After this, a node's word is not enough to put anything on the books.
+const OPEN_FOR: Duration = Duration::from_secs(600);
+const MOST_DEFERRED: usize = 256;
+
+pub(super) struct RollCall {
+    began: Moment,
+    unheard: BTreeSet<NodeName>,
+    quiet_until: Moment,
+    deferred: Vec<Envelope<ToScheduler>>,
+}
+
+impl RollCall {
+    pub fn new(unheard: BTreeSet<NodeName>, now: Moment) -> Self {
+        Self { began: now, unheard, quiet_until: now, deferred: Vec::new() }
+    }
+
+    fn is_waiting(&self, now: Moment) -> bool {
+        now < self.quiet_until || (!self.unheard.is_empty() && now.since(self.began) < ANSWER_WITHIN)
+    }
+}
+
+impl Leader {
+    /// Gives the message back if it need not wait.
+    pub(super) fn defer(&mut self, envelope: Envelope<ToScheduler>) -> Option<Envelope<ToScheduler>> {
+        let must_wait = matches!(
+            envelope.message,
+            ToScheduler::Propose(_) | ToScheduler::Command(Command { action: Action::Submit { .. }, .. })
+        );
+        let Some(call) = self.roll_call.as_mut().filter(|call| must_wait && call.is_waiting(self.now.mono)) else {
+            return Some(envelope);
+        };
+        call.deferred.extend((call.deferred.len() < MOST_DEFERRED).then_some(envelope));
+        None
+    }
+
+    pub(super) fn take_up_deferred(&mut self) {
+        let now = self.now.mono;
+        let deferred =
+            self.roll_call.as_mut().filter(|call| !call.is_waiting(now)).map(|call| mem::take(&mut call.deferred));
+        self.roll_call.take_if(|call| now.since(call.began) > OPEN_FOR && !call.is_waiting(now));
+        for envelope in deferred.into_iter().flatten() {
+            self.receive(envelope);
+            self.seal_if_full();
+        }
+    }
+
+    /// Says whether the batch that a node last acted on is part of this history.
+    pub(super) fn vouch(&mut self, node: &NodeName, mark: Option<Mark>) -> bool {
+        let lost = mark.filter(|mark| !self.ledger().has(*mark));
+        let news = lost.filter(|mark| !self.ledger().knows_of_loss(mark.leader));
+        if let Some(call) = &mut self.roll_call {
+            call.unheard.remove(node);
+            if let Some(Mark { revision, leader }) = news.filter(|_| self.now.mono.since(call.began) <= OPEN_FOR) {
+                call.quiet_until = self.now.mono + COME_FORWARD_WITHIN;
+                self.write(Record::RolledBack { node: node.clone(), leader });
+                self.tell(Effect::Alarm(format!(
+                    "the store has been rolled back: {node} has acted on a batch {revision} that the journal lacks. Running \
+                     tasks are adopted, but other changes since the copy was made are lost"
+                )));
+            }
+        }
+        lost.is_none()
+    }
+}

@@ -1,0 +1,65 @@
+use neap_messages::{
+    command::Action,
+    resize::{Resizing, SizeChange},
+};
+
+use super::{storm::Storm, *};
+
+fn everywhere(sim: &Sim) -> usize {
+    sim.running_on(&node(1)).len() + sim.running_on(&node(2)).len()
+}
+
+#[test]
+fn after_a_restore_running_tasks_are_adopted_and_neither_killed_nor_doubled() {
+    let mut sim = cluster(&[2]);
+    let old = sim.submit(array(4, 1, secs(100)));
+    sim.run_until(|sim| running(sim, old) == 2);
+    let copy = sim.store().clone();
+    sim.add_node("node-2", room(8));
+    let new = sim.submit(faults::leased(array(3, 1, secs(100))));
+    sim.run_until(|sim| running(sim, old) + running(sim, new) == 7);
+    let size = SizeChange::new(None, "512M".parse().ok());
+    sim.command(Action::Resize { job: old, index: None, resizing: Resizing { size, ..Resizing::default() } }).unwrap();
+    sim.run_for(secs(1));
+
+    sim.restore(copy);
+    let next = sim.submit(array(1, 1, secs(1)));
+    sim.run_for(secs(40));
+    assert_eq!((sim.alarms().len(), kinds(&sim, "store_rolled_back"), kinds(&sim, "task_adopted")), (1, 1, 5));
+    assert_eq!((running(&sim, old), running(&sim, new), everywhere(&sim), sim.starts().len()), (4, 3, 7, 8));
+    assert_eq!((next, view(&sim, old, 0).size.mem), (JobId(1_000_001), Memory::mib(512)));
+
+    sim.start_agent(&node(2));
+    sim.start_scheduler(0);
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!(
+        ([old, new].map(|job| state(&sim, job)), sim.starts().len(), sim.alarms().len()),
+        ([State::Succeeded; 2], 8, 1)
+    );
+}
+
+#[test]
+fn a_task_whose_end_was_lost_with_the_store_runs_again() {
+    let mut sim = cluster(&[1]);
+    let job = sim.submit(array(1, 1, secs(2)));
+    sim.run_until(|sim| running(sim, job) == 1);
+    let copy = sim.store().clone();
+    sim.run_until(Sim::is_at_rest);
+    sim.restore(copy);
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!((state(&sim, job), view(&sim, job, 0).attempt), (State::Succeeded, 2));
+}
+
+fn relapse(seed: u64) {
+    let mut storm = Storm::new(seed);
+    storm.rage(10);
+    let copy = storm.sim.store().clone();
+    storm.rage(15);
+    storm.sim.restore(copy);
+    storm.calm();
+}
+
+#[test]
+fn after_a_restore_amid_any_faults_every_job_ends_and_all_books_agree() {
+    for_each_seed(30, relapse);
+}

@@ -1,0 +1,204 @@
+//! Every kind of fault, under every kind of work. The watchdog checks the invariants at each step.
+
+use fastrand::Rng;
+use neap_ledger::Replica;
+use neap_messages::{
+    ClassChoice, Millis,
+    capacity::{Change, Grace},
+    command::Action,
+    journal::Entry,
+    queue::{Bounds, QueueChange},
+    resize::{Resizing, SizeChange, SizeRange, Span},
+    subject::{Role, Sender},
+};
+use neap_node::local::{Claim, Request};
+use neap_sim::{Faults, hungry_task, steady_task};
+
+use super::*;
+
+pub struct Storm {
+    pub sim: Sim,
+    random: Rng,
+    nodes: [NodeName; 3],
+    /// Every job that was acknowledged, and whether it was cancelled.
+    jobs: Vec<(JobId, bool)>,
+}
+
+impl Storm {
+    pub fn new(seed: u64) -> Self {
+        let (mut sim, mut random) = (Sim::new(seed), Rng::with_seed(!seed));
+        sim.caller.operator = true;
+        sim.start_scheduler(1);
+        (0..2).for_each(|number| sim.start_planner(number));
+        let nodes = ["a", "b", "c"].map(|name| sim.add_node(name, room(4)));
+        let (loss, duplication, delay) =
+            (0.2 * random.f64(), 0.2 * random.f64(), Duration::from_millis(random.u64(..1000)));
+        *sim.faults() = Faults { loss, duplication, delay, ..Faults::default() };
+        Self { sim, random, nodes, jobs: Vec::new() }
+    }
+
+    pub fn rage(&mut self, steps: usize) {
+        for _ in 0..steps {
+            match self.random.u32(..8) {
+                0 | 1 => self.submit(),
+                2 | 3 => self.change(),
+                4..=6 => self.fail(),
+                _ => self.heal(),
+            }
+            self.wait(1500);
+        }
+    }
+
+    /// Mostly for much less.
+    fn wait(&mut self, most_millis: u64) {
+        self.sim.run_for(Duration::from_millis(most_millis).mul_f64(self.random.f64().powi(3)));
+    }
+
+    fn node(&mut self) -> NodeName {
+        self.nodes[self.random.usize(..3)].clone()
+    }
+
+    fn class(&mut self) -> ClassChoice {
+        [ClassChoice::Guaranteed, ClassChoice::Guaranteed, ClassChoice::Opportunistic, ClassChoice::Any]
+            [self.random.usize(..4)]
+    }
+
+    fn grace(&mut self) -> Option<Grace> {
+        self.random.bool().then(|| Grace::For(Millis(self.random.u64(..2000))))
+    }
+
+    fn submit(&mut self) {
+        let (gib, longest) = (self.random.u64(1..3), if self.random.u32(..8) == 0 { 30_000 } else { 3000 });
+        let time = Duration::from_millis(self.random.u64(500..longest));
+        let mut job = match self.random.u32(..4) {
+            0 => hungry_task(SizeRange::default(), &[(time, Memory::mib(500 * gib))]),
+            1 => task(size(gib), time, &[1, 0]),
+            _ => steady_task(size(gib), &Resources::new(Cpu(0), Memory::mib(800 * gib)), time),
+        };
+        (job.work.size.class, job.priority, job.recovery.retries) = (self.class(), self.random.i32(0..2), 1);
+        job.work.tasks = (0..self.random.u32(1..5)).map(TaskIndex).collect();
+        job.work.max_parallel = self.random.u32(..3).try_into().ok();
+        let job = if self.random.bool() { faults::leased(job) } else { job };
+        let queue = ["default", "team"][self.random.usize(..2)];
+        self.jobs.push((queues::submit_to(&mut self.sim, queue, job), false));
+    }
+
+    fn change(&mut self) {
+        let (node, gib, grace) = (self.node(), self.random.u64(..6), self.grace());
+        let (job, change) = (self.random.choice(0..self.jobs.len()), Change { grace, ..capacity::to(gib, None) });
+        let action = match (self.random.u32(..10), job) {
+            (0, Some(job)) => {
+                self.jobs[job].1 = true;
+                Action::Cancel { job: self.jobs[job].0, tasks: None }
+            }
+            (1..=3, Some(job)) => {
+                let mem = Span { least: Memory::gib(2 + gib % 2), max: None };
+                let size = SizeChange::new(None, Some(mem)).in_class(self.random.bool().then(|| self.class()));
+                let resizing = Resizing { size, withdraw: self.random.u32(..5) == 0, version: None };
+                Action::Resize { job: self.jobs[job].0, index: self.random.bool().then_some(TaskIndex(0)), resizing }
+            }
+            (4, _) => return drop(self.sim.ask_node(&node, &Request::Set(change))),
+            (5, _) => {
+                let (size, lasts) = (Resources::new(Cpu(0), Memory::gib(gib / 2)), Some(Millis::secs(3)));
+                return drop(
+                    self.sim.ask_node(&node, &Request::Hold(Claim { name: "db".parse().unwrap(), size, grace, lasts })),
+                );
+            }
+            (6, _) => return self.sim.set_foreign_use(&node, Resources::new(Cpu(0), Memory::mib(700 * gib))),
+            (7, _) if gib < 2 => Action::Drain { node, grace: grace.unwrap_or_default(), why: None },
+            (8, _) => {
+                let [min, max] = [gib, gib + 3].map(|gib| Bounds { mem: Some(Memory::gib(gib)), ..Bounds::default() });
+                let change = QueueChange { min, max, grace: Some(Millis(500)), ..QueueChange::default() };
+                Action::SetQueue { queue: "team".parse().unwrap(), change: Some(change) }
+            }
+            _ => Action::SetNode { node, change },
+        };
+        _ = self.sim.command(action);
+    }
+
+    /// What would keep a command from ever being answered is mended before the next.
+    fn fail(&mut self) {
+        let (node, number, skew) = (self.node(), self.random.usize(..2), self.random.i64(-86_400..86_400));
+        let (scheduler, sim) = (format!("scheduler-{number}"), &mut self.sim);
+        match self.random.u32(..14) {
+            0 => sim.start_scheduler(number),
+            1 => sim.start_planner(number),
+            2 => sim.kill_agent(&node),
+            3 => sim.start_agent(&node),
+            4 => sim.kill_keeper(&node),
+            5 => sim.reboot(&node),
+            6 => sim.cut_off(Role::Node, node.as_str()),
+            7 => _ = sim.faults().unheard.insert(Sender { role: Role::Node, name: node.into() }),
+            8 => sim.cut_off(Role::Planner, &format!("planner-{number}")),
+            9 => {
+                _ = sim
+                    .faults()
+                    .skews
+                    .insert(if skew % 2 == 0 { node.into() } else { scheduler.parse().unwrap() }, skew)
+            }
+            10 => {
+                sim.cut_off(Role::Scheduler, &scheduler);
+                self.wait(8000);
+                self.sim.faults().cut_off.retain(|address| address.role != Role::Scheduler);
+            }
+            11 => {
+                sim.pause_scheduler(number, self.random.usize(..50));
+                self.wait(8000);
+                self.sim.resume_scheduler(number);
+            }
+            12 => {
+                sim.faults().outage = true;
+                self.wait(25_000);
+                self.sim.faults().outage = false;
+            }
+            _ => self.wait(25_000),
+        }
+    }
+
+    fn heal(&mut self) {
+        self.sim.faults().cut_off.clear();
+        self.sim.faults().unheard.clear();
+    }
+
+    /// Only what is broken is mended: a restart of everything would hide what does not mend itself.
+    pub fn calm(&mut self) {
+        *self.sim.faults() = Faults::default();
+        for node in &self.nodes {
+            if self.sim.capacity_on(node).is_none() {
+                self.sim.start_agent(node);
+            }
+            self.sim.set_foreign_use(node, Resources::default());
+        }
+        self.sim.run_for(secs(3));
+        for node in self.nodes.clone() {
+            self.sim.command(Action::Resume { node: node.clone(), why: None }).unwrap();
+            self.sim.command(Action::SetNode { node, change: capacity::to(4, None) }).unwrap();
+        }
+        self.sim.run_until(Sim::is_at_rest);
+        self.sim.run_until(Sim::books_agree);
+        assert!(self.sim.ledger().containers().is_empty() && self.sim.ledger().accounts().is_empty());
+        assert!(
+            self.sim.ledger().nodes().values().all(|node| node.free() == *node.capacity() && node.reserved.is_none())
+        );
+        assert!(self.sim.events().iter().zip(1..).all(|(event, seq)| event.seq.0 == seq));
+        let mut restored = Replica::default();
+        restored.absorb(&Entry::Reset(Some(self.sim.books().replica().snapshot()))).unwrap();
+        assert_eq!(&restored, self.sim.books().replica());
+    }
+}
+
+fn weather(seed: u64) {
+    let mut storm = Storm::new(seed);
+    storm.rage(40);
+    storm.calm();
+    let Storm { sim, jobs, .. } = &storm;
+    assert_eq!((sim.ledger().jobs().len(), sim.alarms()), (jobs.len(), &[][..]));
+    for (job, was_cancelled) in jobs {
+        assert!(state(sim, *job) == State::Succeeded || *was_cancelled, "{:?}", sim.ledger().jobs()[job]);
+    }
+}
+
+#[test]
+fn after_any_faults_every_job_ends_well_and_all_books_agree() {
+    for_each_seed(150, weather);
+}

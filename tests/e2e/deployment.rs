@@ -1,0 +1,54 @@
+//! Services in processes of their own, against a nats-server that neap did not start.
+
+use async_nats::jetstream;
+
+use super::*;
+
+pub struct Deployment {
+    pub services: Vec<Running>,
+    pub nats: Running,
+    pub url: String,
+    pub cluster: Cluster,
+}
+
+impl Deployment {
+    pub fn new() -> Self {
+        let cluster = Cluster::new(NEAP);
+        let nats = Self::start_nats(&cluster, "-1");
+        let ports = || serde_json::from_str::<Value>(&cluster.read(&format!("nats-server_{}.ports", nats.pid()))).ok();
+        let url = eventually("NATS listens", ports)["nats"][0].as_str().unwrap().to_owned();
+        Self { services: Vec::new(), nats, url, cluster }
+    }
+
+    fn start_nats(cluster: &Cluster, port: &str) -> Running {
+        let mut nats = cluster.program(neap_harness::nats_server());
+        Running::start(nats.args("-a 127.0.0.1 -js -sd store --ports_file_dir . -p".split(' ')).arg(port))
+    }
+
+    /// Runs a shell line while NATS is down.
+    pub fn without_nats(&mut self, line: &str) {
+        signal(self.nats.pid(), Signal::KILL);
+        wait_until("NATS has gone", || !is_alive(self.nats.pid()));
+        self.cluster.shell(line).ok();
+        self.nats = Self::start_nats(&self.cluster, self.url.rsplit(':').next().unwrap());
+        wait_until("NATS listens", || self.cluster.path(&format!("nats-server_{}.ports", self.nats.pid())).exists());
+    }
+
+    pub fn serve(&mut self, service: &str, config: &str) {
+        let file = format!("{}.toml", self.services.len());
+        self.cluster.write(&file, format!("url = '{}'\n{config}", self.url));
+        self.services.push(Running::start(&mut self.cluster.command(&format!("serve {service} --config {file}"))));
+    }
+
+    pub fn neap(&self, words: &str) -> String {
+        self.cluster.neap(&format!("--url {} {words}", self.url)).ok()
+    }
+
+    pub fn with_journal<T>(&self, act: impl AsyncFnOnce(jetstream::Context, jetstream::stream::Stream) -> T) -> T {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+            let journal = context.get_stream("neap-default-journal").await.unwrap();
+            act(context, journal).await
+        })
+    }
+}
