@@ -5,8 +5,9 @@ NATS = NEAP_NATS_SERVER=$${NEAP_NATS_SERVER:-$$(deploy/get-nats.sh)} && export N
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
+WEB_TOOLS = tests/dashboard/node_modules/.package-lock.json
 
-.PHONY: build demo install test test-rust test-python test-cgroup2 chaos mutants lint bench
+.PHONY: build demo install test test-rust test-python test-dashboard test-cgroup2 chaos mutants lint bench
 
 build:
 	cargo build --release --locked
@@ -19,11 +20,12 @@ install: build
 	@command -v nats-server >/dev/null || [ -x "$(PREFIX)/bin/nats-server" ] || \
 		{ server=$$(deploy/get-nats.sh) && install -v "$$server" "$(PREFIX)/bin/nats-server"; }
 
-test: test-rust test-python
+test: test-rust test-python test-dashboard
 
 # The tests spend most of their time waiting for processes, so run more of them than there are cores.
 test-rust:
 	cargo build --workspace --bins --examples --locked
+	deploy/get-nats.sh cli >/dev/null || true
 	$(NATS) && RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked $(ARGS)
 
 test-python: $(PYTHON_TOOLS)
@@ -32,6 +34,15 @@ test-python: $(PYTHON_TOOLS)
 
 $(PYTHON_TOOLS): messages/python/tools.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
+
+test-dashboard:
+	cargo build --workspace --bins --examples --locked
+	$(NATS) && if [ -n "$$CI" ] || { command -v npm && command -v "$${CHROMIUM:-/usr/bin/chromium}"; } >/dev/null; then \
+		$(MAKE) $(WEB_TOOLS) && NEAP_PROGRAM=$(abspath $(TARGET)/debug/neap) node --test tests/dashboard/dashboard.test.js; \
+	else echo "SKIPPED the dashboard's tests: they need npm and Chromium"; fi
+
+$(WEB_TOOLS): tests/dashboard/package-lock.json
+	npm ci --silent --prefix tests/dashboard
 
 test-cgroup2:
 	$(NATS) && tests/cgroup2/run.sh
@@ -43,11 +54,14 @@ chaos:
 mutants:
 	tests/mutants.sh
 
-lint: $(PYTHON_TOOLS)
+lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test chaos --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh tests/*.sh tests/cgroup2/run.sh tests/cgroup2/init
+	shellcheck .ci/run deploy/*.sh deploy/host/*.sh tests/*.sh tests/cgroup2/run.sh tests/cgroup2/init
 	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy
+	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
+	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard
+	tests/deploy-files.sh
 
 bench:
 	@$(NATS) && cargo bench --locked --package neap --bench cluster -- $(ARGS)

@@ -4,20 +4,24 @@
 #   get-nats.sh           the one on PATH, or else "current" where that can be built, or else "debian"
 #   get-nats.sh current   the pinned release, built with Go
 #   get-nats.sh debian    the distribution's package, unpacked without installing it
+#   get-nats.sh cli       not a server, but the `nats` command, built with Go
 set -euo pipefail
 
 readonly release=v2.15.1
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 
-current() {
-  local server=$tools/nats-$release/nats-server
-  if [[ ! -x $server ]]; then
+# with_go PROGRAM MODULE VERSION
+with_go() {
+  local program=$tools/nats-$3/$1
+  if [[ ! -x $program ]]; then
     command -v go >/dev/null || return 1
-    echo "Building nats-server $release" >&2
-    GOBIN=${server%/*} go install "github.com/nats-io/nats-server/v2@$release" >&2 || return 1
+    echo "Building $1 $3" >&2
+    GOBIN=${program%/*} go install "$2@$3" >&2 || return 1
   fi
-  echo "$server"
+  echo "$program"
 }
+
+current() { with_go nats-server github.com/nats-io/nats-server/v2 $release; }
 
 debian() {
   local root=$tools/nats-debian
@@ -33,7 +37,8 @@ case ${1:-any} in
   any) command -v nats-server || current || debian ;;
   current) current ;;
   debian) debian ;;
-  *) echo "usage: $0 [current|debian]" >&2; exit 2 ;;
+  cli) command -v nats || with_go nats github.com/nats-io/natscli/nats v0.2.4; exit ;;
+  *) echo "usage: $0 [current|debian|cli]" >&2; exit 2 ;;
 esac || {
   echo "Cannot get nats-server with Go or apt here. Install 2.9.10 or later with your package manager, or from" >&2
   echo "https://github.com/nats-io/nats-server/releases, and put it on PATH." >&2

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,15 +17,24 @@ use crate::{
 };
 
 /// Answered once a scheduler leads.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ping {}
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pong {
     pub version: String,
+    /// By admin's clock.
+    pub time: Timestamp,
+    /// How many NATS servers keep the journal.
+    pub replicas: usize,
+    /// The address of this admin's dashboard.
+    pub dashboard: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Overview {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submit {
     /// Give one to make the request safe to repeat.
     #[serde(default)]
@@ -33,7 +43,7 @@ pub struct Submit {
     pub job: JobSpec,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub id: JobId,
     #[serde(default)]
@@ -41,14 +51,14 @@ pub struct Submitted {
 }
 
 /// Stores one page of the lines that a job will refer to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Upload {
     pub upload: Token,
     pub page: LinePage,
 }
 
 /// Stores one piece of the archive that a job will ship.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ship {
     pub upload: Token,
     pub number: u32,
@@ -57,20 +67,20 @@ pub struct Ship {
 }
 
 /// Runs a job's failed tasks again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Retry {
     #[serde(default)]
     pub request: Option<Token>,
     pub job: JobRef,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Retried {
     pub id: JobId,
     pub tasks: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cancel {
     #[serde(default)]
     pub request: Option<Token>,
@@ -80,7 +90,7 @@ pub struct Cancel {
     pub tasks: Option<Indices>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cancelled {
     pub id: JobId,
     /// How many of the tasks had not finished.
@@ -88,7 +98,7 @@ pub struct Cancelled {
 }
 
 /// Answered when the size is in force, or else after `wait_ms`. Repeat it with the same `request` to wait longer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resize {
     #[serde(default)]
     pub request: Option<Token>,
@@ -102,7 +112,7 @@ pub struct Resize {
     pub wait: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resized {
     pub id: JobId,
     /// How many of the tasks had not finished.
@@ -115,11 +125,11 @@ pub struct Resized {
 }
 
 /// From a node, for one of its tasks that asks for itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct ResizeSelf(pub Resize);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Jobs {
     /// Include finished jobs.
@@ -127,20 +137,20 @@ pub struct Jobs {
     pub from: JobId,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobPage {
     pub jobs: Vec<JobView>,
     pub next: Option<JobId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub job: JobRef,
     #[serde(flatten)]
     pub filter: TaskFilter,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TaskFilter {
     pub tasks: Option<Indices>,
@@ -154,7 +164,7 @@ pub struct TaskFilter {
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskPage {
     pub job: JobView,
     pub tasks: Vec<TaskView>,
@@ -165,14 +175,14 @@ pub struct TaskPage {
 pub const LONGEST_WAIT: Millis = Millis::secs(1);
 
 /// Answered when the job has ended, or else after `wait_ms`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
     pub job: JobRef,
     #[serde(default, rename = "wait_ms")]
     pub wait: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Logs {
     pub job: JobRef,
     #[serde(default)]
@@ -185,24 +195,24 @@ pub struct Logs {
 }
 
 /// Sent every few seconds by the reader of an attached job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Follow {
     pub job: JobId,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Nodes {
     pub from: Option<NodeName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodePage {
     pub nodes: Vec<NodeView>,
     pub next: Option<NodeName>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Events {
     pub from: EventSeq,
@@ -210,12 +220,14 @@ pub struct Events {
     pub since: Option<Timestamp>,
     pub job: Option<JobRef>,
     pub node: Option<NodeName>,
+    /// Only events of these kinds, if any are named.
+    pub kinds: Vec<String>,
     /// How long to wait if there is no event at `from` yet.
     #[serde(rename = "wait_ms")]
     pub wait: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
     pub events: Vec<Event>,
     pub next: EventSeq,
@@ -225,12 +237,12 @@ pub struct EventPage {
     pub missed: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ShowNode {
     pub node: NodeName,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SetNode {
     #[serde(default)]
     pub request: Option<Token>,
@@ -240,7 +252,7 @@ pub struct SetNode {
 }
 
 /// Stops placement on a node until it is resumed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     #[serde(default)]
     pub request: Option<Token>,
@@ -251,7 +263,7 @@ pub struct Drain {
     pub why: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resume {
     #[serde(default)]
     pub request: Option<Token>,
@@ -260,20 +272,20 @@ pub struct Resume {
     pub why: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Queues {
     pub from: Option<QueueName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueuePage {
     pub queues: Vec<QueueView>,
     pub next: Option<QueueName>,
 }
 
 /// Creates the queue, and those above it, if need be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SetQueue {
     #[serde(default)]
     pub request: Option<Token>,
@@ -282,22 +294,22 @@ pub struct SetQueue {
     pub change: QueueChange,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RemoveQueue {
     #[serde(default)]
     pub request: Option<Token>,
     pub queue: QueueName,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Profiles {}
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ProfileList {
     pub profiles: BTreeMap<ProfileName, SizeRange>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SetProfile {
     #[serde(default)]
     pub request: Option<Token>,
@@ -305,7 +317,7 @@ pub struct SetProfile {
     pub size: SizeRange,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RemoveProfile {
     #[serde(default)]
     pub request: Option<Token>,

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,7 +13,8 @@ use crate::{
 };
 
 /// How long tasks may go on using room that is wanted back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String", description = r#"A length of time like "30s", or "never""#)]
 pub enum Grace {
     /// Nothing is preempted.
     #[default]
@@ -51,7 +53,7 @@ impl<'de> Deserialize<'de> for Grace {
 }
 
 /// What a node's owner has chosen. What is not set has a default, which may depend on the machine's size.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Lending {
     #[serde(rename = "cpu_millis")]
@@ -153,7 +155,7 @@ fn edit_keys<K: Ord + Clone, V: PartialEq + Clone>(
 }
 
 /// A request to change a node's [`Lending`], from either side.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Change {
     /// Go back to what the node's file says, before `set` is applied.
@@ -165,7 +167,7 @@ pub struct Change {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Scheduler,
@@ -180,7 +182,7 @@ impl fmt::Display for Via {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Author {
     pub via: Via,
     /// Unknown for an edit of the file.
@@ -189,7 +191,7 @@ pub struct Author {
 }
 
 /// A node's lending as one value with a generation, which both sides store and either may change.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     pub generation: Generation,
     pub lending: Lending,
@@ -236,7 +238,7 @@ impl Terms {
 }
 
 /// A named claim on the node by another program on its machine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
     pub name: HoldName,
     pub size: Resources,
@@ -246,7 +248,7 @@ pub struct Hold {
 }
 
 /// No new work, and with a grace, no old work after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     /// Tells a new drain from a repeat of the last.
     pub generation: Generation,
@@ -254,7 +256,7 @@ pub struct Drain {
 }
 
 /// Bytes a second, where known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Bandwidth {
     #[serde(rename = "disk_bytes_per_s")]
@@ -264,7 +266,7 @@ pub struct Bandwidth {
 }
 
 /// How containers give way to the machine's other programs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Yielding {
     #[default]
@@ -280,7 +282,7 @@ pub enum Yielding {
 }
 
 /// The node's side of its capacity. It is sent whole whenever any of it changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Supply {
     /// Rises with every change while the agent runs.
@@ -336,7 +338,7 @@ impl Supply {
 }
 
 /// A container, as far as the choice of victims goes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tenant {
     pub id: ContainerId,
     #[serde(flatten)]
@@ -370,7 +372,7 @@ pub fn take_victims(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> 
 }
 
 /// What a [`Change`] does, or would do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Impact {
     pub offered: Resources,
     pub capacity: Resources,

@@ -22,9 +22,10 @@ impl DecodeError {
 }
 
 impl Format {
-    /// The format that `Content-Type` names. Without the header, a body that starts with `{` is JSON.
+    /// The format that `Content-Type` names. Without the header, a body that is empty or starts with `{` is JSON.
     pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
-        let json = content_type.map_or(body.trim_ascii_start().starts_with(b"{"), |name| name.contains("json"));
+        let json = content_type
+            .map_or(body.is_empty() || body.trim_ascii_start().starts_with(b"{"), |name| name.contains("json"));
         if json { Self::Json } else { Self::MessagePack }
     }
 

@@ -1,5 +1,6 @@
 //! What admin asks the scheduler to change, on a user's behalf.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,13 +12,18 @@ use crate::{
 };
 
 /// Who is asking, as admin read it from the subject.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Caller {
     pub name: UserName,
     pub operator: bool,
 }
 
 impl Caller {
+    /// Owns nothing, whatever its login is called.
+    pub fn monitor() -> Self {
+        Self { name: UserName::nobody(), operator: false }
+    }
+
     pub fn owns(&self, owner: &UserName) -> bool {
         self.operator || self.name == *owner
     }
@@ -28,14 +34,14 @@ impl Caller {
 }
 
 /// Takes effect once, however often it is sent with the same `request`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Command {
     pub request: Token,
     pub caller: Caller,
     pub action: Action,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Action {
     /// Changes nothing. An answer proves that a scheduler leads.
@@ -103,7 +109,7 @@ impl Action {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Receipt {
     pub job: Option<JobId>,

@@ -1,5 +1,6 @@
 //! What happened, for people and their tools. Events are derived from the journal, so every replica agrees on them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     resize::SizeChange,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub seq: EventSeq,
     pub time: Timestamp,
@@ -19,7 +20,7 @@ pub struct Event {
     pub what: What,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum What {
     LeaderElected {
@@ -213,6 +214,14 @@ pub enum What {
         exit_code: Option<i32>,
         signal: Option<i32>,
     },
+    /// Follows the `task_ended` of one that was taken back for the sake of other work.
+    TaskEvicted {
+        job: JobId,
+        index: TaskIndex,
+        attempt: u32,
+        node: NodeName,
+        why: Option<String>,
+    },
     TaskRequeued {
         job: JobId,
         index: TaskIndex,
@@ -232,6 +241,13 @@ pub struct Topic<'a> {
 }
 
 impl What {
+    pub fn kinds() -> Vec<String> {
+        let schema = schemars::schema_for!(Self);
+        let variants = schema.get("oneOf").and_then(|variants| variants.as_array()).into_iter().flatten();
+        let kinds = variants.filter_map(|variant| variant["properties"]["kind"]["const"].as_str());
+        kinds.filter(|kind| *kind != "unknown").map(String::from).collect()
+    }
+
     pub fn topic(&self) -> Topic<'_> {
         let (kind, job, node) = match self {
             Self::LeaderElected { .. } => ("leader_elected", None, None),
@@ -266,6 +282,7 @@ impl What {
             Self::JobEnded { job, .. } => ("job_ended", Some(*job), None),
             Self::TaskStarted { job, node, .. } => ("task_started", Some(*job), Some(node)),
             Self::TaskEnded { job, node, .. } => ("task_ended", Some(*job), Some(node)),
+            Self::TaskEvicted { job, node, .. } => ("task_evicted", Some(*job), Some(node)),
             Self::TaskRequeued { job, .. } => ("task_requeued", Some(*job), None),
             Self::Unknown => ("unknown", None, None),
         };

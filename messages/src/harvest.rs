@@ -2,12 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BadValue, Code, Cpu, Generation, Memory, Millis, Refusal, Resources};
 
 /// A factor, kept in thousandths. It travels as a plain number, like 0.8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Ratio(u32);
 
@@ -51,7 +52,7 @@ impl fmt::Display for Ratio {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ratios {
     pub cpu: Ratio,
     pub mem: Ratio,
@@ -64,7 +65,7 @@ impl Ratios {
 }
 
 /// The thresholds as a node's owner has chosen them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Oversubscription {
     pub admit_cpu: Option<Ratio>,
@@ -76,7 +77,7 @@ pub struct Oversubscription {
 }
 
 /// The thresholds that are in force.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Thresholds {
     /// Opportunistic work is started while use stays below this share.
     pub admit: Ratios,
@@ -127,7 +128,7 @@ impl Oversubscription {
 }
 
 /// What a node has measured, as far as admission goes. It is soft state, and travels in heartbeats.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     /// Rises with each that is sent in a session.
     pub serial: u64,
@@ -150,7 +151,7 @@ impl Load {
 }
 
 /// The room for opportunistic containers on a node, with each term of its formula.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Headroom {
     pub room: Resources,
     /// admit × capacity.
@@ -189,7 +190,7 @@ impl fmt::Display for Headroom {
 }
 
 /// What a node's opportunistic containers have come to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Harvest {
     /// Attempts that ran to their end.
     pub harvested: Work,
@@ -197,7 +198,7 @@ pub struct Harvest {
     pub lost: Work,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Work {
     pub attempts: u64,
     #[serde(rename = "cpu_ms")]

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -10,7 +11,7 @@ use crate::{BadValue, JobName, text};
 macro_rules! counter {
     ($($(#[$doc:meta])* $type:ident($int:ty);)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(transparent)]
         pub struct $type(pub $int);
 
@@ -48,9 +49,13 @@ counter! {
 }
 
 /// A UUID, written as text in every format. It names a request, a running instance or an upload.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Token(#[serde(with = "text")] pub Uuid);
+pub struct Token(
+    #[serde(with = "text")]
+    #[schemars(with = "String")]
+    pub Uuid,
+);
 
 impl Token {
     pub fn random() -> Self {
@@ -71,7 +76,7 @@ impl fmt::Display for Token {
 }
 
 /// One start of one task. Attempts count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub job: JobId,
     pub index: TaskIndex,
@@ -79,7 +84,7 @@ pub struct Attempt {
 }
 
 /// A job as people name it: by id, or by the name of their newest job so called.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a job's id, as a number, or its name")]
 pub enum JobRef {
     Id(JobId),

@@ -1,13 +1,14 @@
 //! Every message that each service takes: its verb, who may send it, and what the reply holds.
 
+use schemars::{Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Code, LinePage, Memory, Piece, Refusal, admin, capacity,
+    Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
     command, limits, logs, master, node, planner, queue, shorten,
     subject::{
-        Role::{self, Admin, Master, Node, Operator, Planner, Scheduler, User},
+        Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
     },
     view,
@@ -18,6 +19,9 @@ pub trait Inbox: Sized + 'static {
     const OWNER: Role;
     /// Each verb, with the roles that may send it.
     const ROUTES: &'static [(&'static str, &'static [Role])];
+
+    /// For each of the routes, the schema of its message, and of its reply if it has one.
+    fn schemas(generator: &mut SchemaGenerator) -> Vec<(Schema, Option<Schema>)>;
 
     fn verb(&self) -> &'static str;
 
@@ -58,6 +62,7 @@ pub fn check_size(bytes: usize) -> Result<(), Refusal> {
 
 fn open<T: DeserializeOwned>(verb: &str, format: Format, body: &[u8]) -> Result<T, Refusal> {
     check_size(body.len())?;
+    let body = if body.is_empty() && format == Format::Json { b"{}" } else { body };
     format.decode(body).map_err(|error| Code::Invalid.because(format!("cannot read the {verb} message: {error}")))
 }
 
@@ -74,6 +79,13 @@ macro_rules! inbox {
         impl Inbox for $inbox {
             const OWNER: Role = $owner;
             const ROUTES: &'static [(&'static str, &'static [Role])] = &[$(($verb, &[$($sender),+])),*];
+
+            fn schemas(generator: &mut SchemaGenerator) -> Vec<(Schema, Option<Schema>)> {
+                vec![$((
+                    generator.subschema_for::<$message>(),
+                    None$(.or(Some(generator.subschema_for::<Reply<$reply>>())))?,
+                )),*]
+            }
 
             fn verb(&self) -> &'static str {
                 match self {
@@ -114,7 +126,8 @@ macro_rules! inbox {
 }
 
 inbox!(ToAdmin for Admin {
-    "ping" from User | Operator => Ping(admin::Ping) -> admin::Pong,
+    "ping" from User | Operator | Monitor | Planner | Node => Ping(admin::Ping) -> admin::Pong,
+    "overview" from User | Operator | Monitor => Overview(admin::Overview) -> view::ClusterView,
     "submit" from User | Operator => Submit(admin::Submit) -> admin::Submitted,
     "upload" from User | Operator => Upload(admin::Upload) -> (),
     "ship" from User | Operator => Ship(admin::Ship) -> (),
@@ -123,24 +136,24 @@ inbox!(ToAdmin for Admin {
     "order" from User | Operator => Order(master::Orders) -> (),
     "cancel" from User | Operator => Cancel(admin::Cancel) -> admin::Cancelled,
     "resize" from User | Operator => Resize(admin::Resize) -> admin::Resized,
-    "jobs" from User | Operator => Jobs(admin::Jobs) -> admin::JobPage,
-    "status" from User | Operator => Status(admin::Status) -> admin::TaskPage,
-    "wait" from User | Operator => Wait(admin::Wait) -> view::JobView,
+    "jobs" from User | Operator | Monitor => Jobs(admin::Jobs) -> admin::JobPage,
+    "status" from User | Operator | Monitor => Status(admin::Status) -> admin::TaskPage,
+    "wait" from User | Operator | Monitor => Wait(admin::Wait) -> view::JobView,
     "logs" from User | Operator => Logs(admin::Logs) -> logs::Output,
     "follow" from User | Operator => Follow(admin::Follow) -> (),
-    "nodes" from User | Operator | Planner => Nodes(admin::Nodes) -> admin::NodePage,
-    "node" from User | Operator => ShowNode(admin::ShowNode) -> view::NodeView,
+    "nodes" from User | Operator | Monitor | Planner => Nodes(admin::Nodes) -> admin::NodePage,
+    "node" from User | Operator | Monitor => ShowNode(admin::ShowNode) -> view::NodeView,
     "set_node" from Operator => SetNode(admin::SetNode) -> capacity::Impact,
     "drain" from Operator => Drain(admin::Drain) -> view::NodeView,
     "resume" from Operator => Resume(admin::Resume) -> view::NodeView,
-    "queues" from User | Operator | Planner => Queues(admin::Queues) -> admin::QueuePage,
+    "queues" from User | Operator | Monitor | Planner => Queues(admin::Queues) -> admin::QueuePage,
     "set_queue" from Operator => SetQueue(admin::SetQueue) -> queue::QueueView,
     "remove_queue" from Operator => RemoveQueue(admin::RemoveQueue) -> (),
-    "profiles" from User | Operator => Profiles(admin::Profiles) -> admin::ProfileList,
+    "profiles" from User | Operator | Monitor => Profiles(admin::Profiles) -> admin::ProfileList,
     "set_profile" from Operator => SetProfile(admin::SetProfile) -> (),
     "remove_profile" from Operator => RemoveProfile(admin::RemoveProfile) -> (),
     "asks" from Planner => Asks(planner::Asks) -> planner::AskPage,
-    "events" from User | Operator => Events(admin::Events) -> admin::EventPage,
+    "events" from User | Operator | Monitor => Events(admin::Events) -> admin::EventPage,
     "resize_self" from Node => ResizeSelf(admin::ResizeSelf) -> admin::Resized,
     "lines" from Node => Lines(node::FetchLines) -> LinePage,
     "shipped" from Node => Shipped(node::FetchPiece) -> Piece,

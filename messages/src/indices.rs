@@ -3,12 +3,14 @@
 use std::{fmt, str::FromStr};
 
 use roaring::RoaringBitmap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{BadValue, TaskIndex, limits, text};
 
 /// Small however many tasks it holds, in memory and on the wire, as long as they come in runs.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, JsonSchema)]
+#[schemars(with = "String", description = r#"Task indices, like "1-100,200-300:10""#)]
 pub struct Indices(RoaringBitmap);
 
 impl Eq for Indices {}

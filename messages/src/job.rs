@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, num::NonZeroU32, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     shorten,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobSpec {
     #[serde(default)]
     pub name: Option<JobName>,
@@ -72,7 +73,7 @@ impl JobSpec {
 }
 
 /// Who decides which tasks a job has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MasterKind {
     /// They are those that were submitted.
@@ -85,7 +86,7 @@ pub enum MasterKind {
 }
 
 /// What the built-in master does about an attempt that did not succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Recovery {
     /// How often a task runs again after it failed.
@@ -103,7 +104,7 @@ impl Default for Recovery {
 }
 
 /// A standing request for one container for each of `tasks`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ask {
     #[serde(default = "Ask::default_tasks")]
     pub tasks: Indices,
@@ -164,7 +165,7 @@ fn is_stream(path: &str) -> bool {
 }
 
 /// How to start a task's process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Launch {
     /// The program and its arguments. No shell is involved.
     #[serde(default)]
@@ -256,7 +257,7 @@ impl Launch {
 }
 
 /// What a node does with a task when it cannot reach the scheduler.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnNodeLost {
     /// It runs on, and so may overlap with the attempt that replaces it.
@@ -279,7 +280,7 @@ impl FromStr for OnNodeLost {
 }
 
 /// Refers to uploaded text of which each task gets the line with its index, as `NEAP_LINE`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lines {
     pub upload: Token,
     /// The number of the first line on each page, rising.
@@ -294,28 +295,29 @@ impl Lines {
 }
 
 /// Refers to an uploaded tar archive, whose pieces are numbered from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shipment {
     pub upload: Token,
     pub pieces: u32,
 }
 
 /// Bytes of an archive.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Piece {
     #[serde(with = "serde_bytes")]
+    #[schemars(with = "Vec<u8>")]
     pub bytes: Vec<u8>,
 }
 
 /// A task gets `NEAP_URL`, and `NEAP_CREDS` with the path of a file that holds these credentials.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Login {
     pub credentials: Option<String>,
 }
 
 /// A run of consecutive lines.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LinePage {
     pub first: TaskIndex,
     pub lines: Vec<String>,
@@ -328,7 +330,7 @@ impl LinePage {
 }
 
 /// The state of a job or of a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Pending,
@@ -356,7 +358,7 @@ impl fmt::Display for State {
 }
 
 /// How many of a job's tasks are in each state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub pending: u64,
     pub running: u64,
@@ -374,6 +376,12 @@ impl Counts {
             State::Failed => self.failed,
             State::Cancelled => self.cancelled,
         }
+    }
+
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        let [pending, running, succeeded, failed, cancelled] = State::ALL.map(|state| self.of(state) + other.of(state));
+        Self { pending, running, succeeded, failed, cancelled }
     }
 
     pub fn finished(&self) -> u64 {

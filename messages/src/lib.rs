@@ -4,6 +4,7 @@
 //! whom, [`subject`] says on which NATS subject, and [`codec`] in which bytes.
 
 pub mod admin;
+pub mod asyncapi;
 pub mod capacity;
 pub mod codec;
 pub mod command;
@@ -15,6 +16,7 @@ pub mod limits;
 pub mod logs;
 pub mod master;
 pub mod node;
+pub mod permissions;
 pub mod planner;
 pub mod queue;
 pub mod resize;

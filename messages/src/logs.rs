@@ -1,17 +1,19 @@
 //! Reading a task's output, which stays on its node. Offsets count every byte that the task wrote to a stream.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Attempt, JobId};
 
 /// A value for each output stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Streams_{T}")]
 pub struct Streams<T> {
     pub stdout: T,
     pub stderr: T,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Cursor {
     pub from: Streams<u64>,
@@ -21,7 +23,7 @@ pub struct Cursor {
     pub consume: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Read {
     pub attempt: Attempt,
     pub cursor: Cursor,
@@ -29,7 +31,7 @@ pub struct Read {
 
 pub type Output = Streams<Chunk>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {
     /// Where `bytes` begins. It is past the wanted offset when the cap has dropped what lay between.
     pub offset: u64,
@@ -38,6 +40,7 @@ pub struct Chunk {
     /// How much the task has written so far.
     pub end: u64,
     #[serde(serialize_with = "bytes_or_text", deserialize_with = "serde_bytes::deserialize")]
+    #[schemars(with = "String")]
     pub bytes: Vec<u8>,
 }
 
@@ -50,7 +53,7 @@ fn bytes_or_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S:
 }
 
 /// The job's reader is still there, however slow, so its attached tasks go on waiting for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Following {
     pub job: JobId,
 }

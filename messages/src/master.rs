@@ -5,6 +5,7 @@
 //!
 //! A job's own master sends the same orders through admin, as the job's owner, and reads the job's events.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// Which master instance runs a job. Orders under the next generation take the job over, and fence the old instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tenure {
     pub generation: Generation,
     pub instance: Token,
@@ -31,13 +32,13 @@ impl Tenure {
 
 /// Makes `instance` the job's own master, and fences the one before. It must then send orders, if only none, within
 /// each of the job's master timeouts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attach {
     pub job: JobId,
     pub instance: Token,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attached {
     pub tenure: Tenure,
     #[serde(rename = "timeout_ms")]
@@ -46,7 +47,7 @@ pub struct Attached {
     pub events_from: EventSeq,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Brief {
     pub job: JobId,
     pub tenure: Option<Tenure>,
@@ -57,7 +58,7 @@ pub struct Brief {
     pub setbacks: Vec<Setback>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Setback {
     pub index: TaskIndex,
     pub attempt: u32,
@@ -70,14 +71,14 @@ pub struct Setback {
     pub is_master: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Orders {
     pub job: JobId,
     pub tenure: Tenure,
     pub orders: Vec<Order>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Order {
     Ask {
@@ -113,7 +114,7 @@ pub enum Order {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Refused {
     pub job: JobId,
     pub tenure: Tenure,
@@ -121,7 +122,7 @@ pub struct Refused {
 }
 
 /// A task will be preempted at `deadline`. `None` withdraws the warning.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     pub job: JobId,
     pub index: TaskIndex,
@@ -130,7 +131,7 @@ pub struct Warning {
 }
 
 /// A task's node has confirmed this size.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resized {
     pub job: JobId,
     pub index: TaskIndex,

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::BadValue;
@@ -9,7 +10,7 @@ use crate::BadValue;
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:ident) => {
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
         pub struct $type(Arc<str>);
 
@@ -118,6 +119,13 @@ impl QueueName {
     /// Whether `other` is this queue, or one below it.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
+impl UserName {
+    /// No login can have it, since a name that is parsed is never empty.
+    pub(crate) fn nobody() -> Self {
+        Self("".into())
     }
 }
 

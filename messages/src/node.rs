@@ -6,6 +6,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
     resize::{Applied, SizeRange},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     Cgroup2,
@@ -34,7 +35,7 @@ impl fmt::Display for Isolation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Ready,
@@ -66,7 +67,7 @@ impl fmt::Display for NodeState {
 }
 
 /// What a node says about itself when it joins.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     /// Kept on the node's disk. It tells a node that is back from another that was given the same name.
     pub identity: Token,
@@ -79,7 +80,7 @@ pub struct Profile {
 }
 
 /// Each of these is new whenever that has been started again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lives {
     pub machine: u64,
     pub keeper: Token,
@@ -87,7 +88,7 @@ pub struct Lives {
 }
 
 /// What came before a node's joining.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Comeback {
     /// It is new to the cluster.
@@ -119,7 +120,7 @@ impl fmt::Display for Comeback {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Register {
     pub request: Token,
     pub profile: Profile,
@@ -130,11 +131,11 @@ pub struct Register {
 }
 
 /// One spell of a node's membership. Messages from any other are ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Session(pub Generation);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Welcome {
     pub request: Token,
     pub session: Reply<Session>,
@@ -142,13 +143,13 @@ pub struct Welcome {
 }
 
 /// The session is over: the node must register again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejoin {
     pub session: Session,
 }
 
 /// The containers that last changed after `base`, up to `generation`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignments {
     pub session: Session,
     pub mark: Mark,
@@ -163,21 +164,21 @@ pub struct Assignments {
 }
 
 /// The scheduler's side of a node's capacity.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Directions {
     pub terms: Terms,
     pub drain: Option<Drain>,
 }
 
 /// Containers of one ask, which share their command.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub owner: UserName,
     pub launch: Arc<Launch>,
     pub containers: Vec<Assignment>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignment {
     pub id: ContainerId,
     pub attempt: Attempt,
@@ -191,7 +192,7 @@ pub struct Assignment {
 }
 
 /// The size that a container is to have, and the range in which the node may move it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub version: Version,
     pub size: Resources,
@@ -199,7 +200,7 @@ pub struct Grant {
     pub range: SizeRange,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub session: Session,
     pub number: u64,
@@ -224,7 +225,7 @@ impl Report {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ContainerReport {
     pub id: ContainerId,
     pub status: Status,
@@ -240,7 +241,7 @@ pub struct ContainerReport {
 }
 
 /// Enough to put a container on the books again, if the journal has lost its placement.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     /// The batch with which it came to the node.
     pub mark: Mark,
@@ -250,7 +251,7 @@ pub struct Origin {
     pub leased: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Status {
     Running {
@@ -279,7 +280,7 @@ impl Status {
 }
 
 /// The report is in the journal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Confirm {
     pub session: Session,
     pub number: u64,
@@ -291,7 +292,7 @@ pub struct Confirm {
 
 /// A node with containers that must stop when it is lost sends this every second, and the leader sends it back once it
 /// has proved that it still leads. Those containers may then run until [`Lease::LENGTH`] after `sent`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     pub session: Session,
     pub sent: Moment,
@@ -305,7 +306,7 @@ impl Lease {
 }
 
 /// Proves that the node is alive, and carries measurements. Placement never waits for one: a change in its load is sent at once.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Heartbeat {
     pub session: Session,
     pub capacity: Resources,
@@ -321,7 +322,7 @@ pub struct Heartbeat {
     pub containers: Vec<Usage>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub id: ContainerId,
     #[serde(rename = "use")]
@@ -329,7 +330,7 @@ pub struct Usage {
     pub peak: Resources,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineUse {
     #[serde(rename = "use")]
     pub used: Resources,
@@ -339,13 +340,13 @@ pub struct MachineUse {
 }
 
 /// Asks admin for the page of a job's lines that holds the line of a container's task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FetchLines {
     pub container: ContainerId,
 }
 
 /// Asks admin for a piece of the archive that a container's task ships.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FetchPiece {
     pub container: ContainerId,
     pub number: u32,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,14 +10,14 @@ use crate::{
     Token, UserName, Version, resize::SizeRange,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Proposals {
     pub batch: Token,
     /// Each is checked by itself, in order.
     pub proposals: Vec<Proposal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Proposal {
     Place(Place),
@@ -29,7 +30,7 @@ pub enum Proposal {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub job: JobId,
     /// The generation of the job's master.
@@ -43,7 +44,7 @@ pub struct Place {
     pub class: Class,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Grow {
     pub container: ContainerId,
     /// A grant raises the version. This is why the proposal can be used only once.
@@ -55,14 +56,14 @@ pub struct Grow {
     pub class: Class,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Reservation {
     pub node: NodeName,
     pub waiter: Waiter,
 }
 
 /// Preempts for a task whose queue is below its minimum, and reserves the node for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Reclaim {
     #[serde(flatten)]
     pub reservation: Reservation,
@@ -70,7 +71,7 @@ pub struct Reclaim {
 }
 
 /// One who waits for room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "for", rename_all = "snake_case")]
 pub enum Waiter {
     Task { job: JobId, ask: AskId, index: TaskIndex },
@@ -78,21 +79,21 @@ pub enum Waiter {
 }
 
 /// Every proposal of the batch that is not in `rejected` is in the ledger at `revision`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {
     pub batch: Token,
     pub revision: Revision,
     pub rejected: Vec<Rejected>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejected {
     /// Its position in the batch.
     pub proposal: usize,
     pub reason: Rejection,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Rejection {
     /// The job has ended, was cancelled, or never was.
@@ -123,7 +124,7 @@ pub enum Rejection {
 }
 
 /// Why a task cannot go on a node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Misfit {
     /// The job asked for another node, or for other labels.
@@ -164,7 +165,7 @@ impl Misfit {
 }
 
 /// What waits in a queue and those below it, for a planner that has no replica of the ledger.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Asks {
     pub queue: QueueName,
     #[serde(default)]
@@ -176,7 +177,7 @@ pub struct Asks {
     pub wait: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AskPage {
     pub revision: Revision,
     /// The first few of each job.
@@ -185,7 +186,7 @@ pub struct AskPage {
 }
 
 /// With a node and a class, this is a [`Place`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WaitingTask {
     pub job: JobId,
     pub master: Generation,

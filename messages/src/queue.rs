@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BadValue, Code, Cpu, Memory, Millis, PeerName, QueueName, Refusal, ResourceName, Resources};
 
 /// A queue's claim beside its siblings', kept in thousandths. It travels as a plain number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Weight(u32);
 
@@ -47,7 +48,7 @@ impl fmt::Display for Weight {
 }
 
 /// Figures for some resources, and none for the others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Bounds {
     #[serde(rename = "cpu_millis")]
@@ -121,7 +122,7 @@ impl fmt::Display for Bounds {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     pub weight: Weight,
     /// Below this it goes first, and takes room back from others.
@@ -143,7 +144,7 @@ impl Default for Queue {
 }
 
 /// What is left out stays as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QueueChange {
     pub weight: Option<Weight>,
@@ -177,7 +178,7 @@ impl Queue {
 }
 
 /// Its figures include the queues below it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueView {
     pub name: QueueName,
     #[serde(flatten)]

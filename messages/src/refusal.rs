@@ -1,11 +1,12 @@
 //! How a service says no.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Version;
 
 /// An ordinary reply that turns a request down. Programs read the code, and people the message.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: Code,
@@ -15,7 +16,7 @@ pub struct Refusal {
     pub version: Option<Version>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Invalid,
@@ -50,8 +51,9 @@ impl Code {
 }
 
 /// The body of every reply: `{"ok": …}` or `{"error": {"code": …, "message": …}}`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Reply_{T}")]
 pub enum Reply<T> {
     Ok(T),
     Error(Refusal),

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -68,7 +69,7 @@ impl<T: Axis> fmt::Display for Span<T> {
 }
 
 /// The sizes and classes that a task may have. An axis with a maximum is elastic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SizeRange {
     #[serde(flatten)]
     pub least: Resources,
@@ -162,7 +163,7 @@ impl fmt::Display for SizeRange {
 }
 
 /// New values for some axes of a [`SizeRange`]. An axis that is given without a maximum becomes fixed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SizeChange {
     cpu_millis: Option<Cpu>,
@@ -212,7 +213,7 @@ impl SizeChange {
 }
 
 /// A request for another size, from a user or a master.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resizing {
     pub size: SizeChange,
     /// Refuse it unless the task's container is at this version.
@@ -224,7 +225,7 @@ pub struct Resizing {
 }
 
 /// What a node says of a container's size.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     /// The latest grant that the node has dealt with. It will not exceed `size` without a later one.
     pub version: Version,
@@ -247,7 +248,7 @@ impl Applied {
 }
 
 /// An elastic container is past its size, and frozen until that has grown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
     #[serde(rename = "use_bytes")]
     pub used: Memory,
@@ -266,7 +267,7 @@ impl Pause {
 }
 
 /// Why a task does not have the size that is wanted for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Holdup {
     /// An increase or a promotion does not fit on its node.
@@ -321,9 +322,13 @@ impl fmt::Display for Holdup {
 }
 
 /// A signal that a task can catch, by its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct ResizeSignal(#[serde(with = "text")] SignalName);
+pub struct ResizeSignal(
+    #[serde(with = "text")]
+    #[schemars(with = "String")]
+    SignalName,
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct SignalName(&'static str);

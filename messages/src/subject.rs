@@ -6,17 +6,20 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
 use crate::{ClusterName, JobId, NodeName, PeerName};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// A person or script that runs jobs.
     User,
-    /// A user who may also act on other people's jobs.
+    /// A user who may also change nodes and queues, and act on other people's jobs.
     Operator,
+    /// One who only looks.
+    Monitor,
     Admin,
     Scheduler,
     Planner,
@@ -30,7 +33,7 @@ impl fmt::Display for Role {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Sender {
     pub role: Role,
     pub name: PeerName,
@@ -54,7 +57,7 @@ impl Subjects {
     }
 
     pub fn message(&self, from: &Sender, to: Role, verb: &str, recipient: Option<&PeerName>) -> String {
-        format!("{}{}.{}.{to}.{verb}{}", self.prefix, from.role, token(from.name.as_str()), suffix(recipient))
+        format!("{}.{verb}{}", self.outbox(from, to), suffix(recipient))
     }
 
     /// What a recipient subscribes to. `verb` may be `*`.
@@ -90,6 +93,16 @@ impl Subjects {
     /// Subjects that only control services may use.
     pub fn store(&self, name: &str) -> String {
         format!("{}store.{name}", self.prefix)
+    }
+
+    /// What all of `sender`'s messages to one kind of service begin with.
+    pub fn outbox(&self, sender: &Sender, to: Role) -> String {
+        format!("{}{}.{}.{to}", self.prefix, sender.role, token(sender.name.as_str()))
+    }
+
+    /// Everything that begins with `rest`.
+    pub fn below(&self, rest: &str) -> String {
+        format!("{}{rest}.>", self.prefix)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::Add, str::FromStr, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::BadValue;
@@ -14,7 +15,7 @@ pub struct Now {
 }
 
 /// The time since a machine started. It means nothing on another machine, or after a reboot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Moment(pub Duration);
 
 impl Moment {
@@ -32,7 +33,7 @@ impl Add<Duration> for Moment {
 }
 
 /// A length of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Millis(pub u64);
 
@@ -83,7 +84,8 @@ impl fmt::Display for Millis {
 }
 
 /// Wall-clock time: RFC 3339 in JSON, and microseconds since 1970 in MessagePack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", description = r#"RFC 3339 in JSON, and microseconds since 1970 in MessagePack"#)]
 pub struct Timestamp(pub jiff::Timestamp);
 
 impl Timestamp {

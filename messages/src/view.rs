@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     resize::{Holdup, SizeRange},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobView {
     pub id: JobId,
     pub name: Option<JobName>,
@@ -41,7 +42,7 @@ pub struct JobView {
     pub waiting: Option<Waiting>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskView {
     pub index: TaskIndex,
     pub line: Option<String>,
@@ -73,7 +74,7 @@ pub struct TaskView {
     pub log_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
     pub name: NodeName,
     pub state: NodeState,
@@ -118,14 +119,60 @@ pub struct NodeView {
     pub set_aside: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The whole cluster at a glance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterView {
+    /// How many nodes are in each state.
+    pub nodes: BTreeMap<NodeState, u64>,
+    /// Of the nodes that are present.
+    #[serde(flatten)]
+    pub levels: Levels,
+    /// Unfinished ones.
+    pub jobs: u64,
+    /// Of those jobs.
+    pub tasks: Counts,
+    /// The nodes whose containers use the largest part of their capacity.
+    pub busiest: Vec<NodeView>,
+}
+
+/// How a machine, or several together, is divided. What is not measured counts as nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Levels {
+    pub physical: Resources,
+    pub capacity: Resources,
+    pub foreign: Resources,
+    pub allocated: Resources,
+    /// What containers of either class use.
+    #[serde(rename = "use")]
+    pub used: Resources,
+    /// The part of that which opportunistic containers use.
+    pub harvested: Resources,
+}
+
+impl Levels {
+    pub const NAMES: [&str; 6] = ["physical", "capacity", "foreign", "allocated", "used", "harvested"];
+
+    /// In the order of [`Self::NAMES`].
+    pub fn all(&self) -> [&Resources; 6] {
+        [&self.physical, &self.capacity, &self.foreign, &self.allocated, &self.used, &self.harvested]
+    }
+
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        let [physical, capacity, foreign, allocated, used, harvested] =
+            std::array::from_fn(|level| self.all()[level].plus(other.all()[level]));
+        Self { physical, capacity, foreign, allocated, used, harvested }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReservationView {
     pub job: JobId,
     pub index: TaskIndex,
     pub wants: Resources,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Waiting {
     /// Its master has not asked for containers yet.
@@ -176,14 +223,14 @@ pub enum Waiting {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Unused {
     pub node: NodeName,
     #[serde(flatten)]
     pub headroom: Headroom,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MisfitCount {
     pub misfit: Misfit,
     pub count: usize,

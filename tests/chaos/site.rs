@@ -60,7 +60,7 @@ impl Site {
                  cluster {{ name: neap, listen: 10.0.0.{number}:6222, routes: [{routes}] }}"
             ),
             Kind::Control => format!("{common}\n[control]\nreplicas = 3\nsnapshot-every = 200"),
-            Kind::Node => format!("{common}\n[node]\ncpu = 8\nmem = '2G'\nfollow = false\nyield = false"),
+            Kind::Node => format!("{common}\n[node]\nrun-as = 'agent'\ncpu = 8\nmem = '2G'\nfollow = false\nyield = false"),
         });
         Host { kind, name, anchor, service: Mutex::default() }
     }

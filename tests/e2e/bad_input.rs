@@ -103,7 +103,7 @@ fn no_garbled_or_oversized_message_brings_a_service_down() {
     wire.watch("neap.default.inbox.*.x.test");
     for (sender, rest) in all.concat() {
         let bodies = [
-            (vec![], "cannot read"),
+            (vec![0xc1], "cannot read"),
             ([0xc1].into_iter().chain(std::iter::repeat_with(|| random.u8(..)).take(200)).collect(), "cannot read"),
             (b"{\"job\": ".to_vec(), "cannot read"),
             ([&b"\x81\xa1x"[..], &[0x91; 100_000]].concat(), "cannot read"),

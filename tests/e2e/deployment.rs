@@ -36,7 +36,7 @@ impl Deployment {
 
     pub fn serve(&mut self, service: &str, config: &str) {
         let file = format!("{}.toml", self.services.len());
-        self.cluster.write(&file, format!("url = '{}'\n{config}", self.url));
+        self.cluster.write(&file, format!("url = '{}'\n{}", self.url, as_agent(config)));
         self.services.push(Running::start(&mut self.cluster.command(&format!("serve {service} --config {file}"))));
     }
 
@@ -51,4 +51,10 @@ impl Deployment {
             act(context, journal).await
         })
     }
+}
+
+/// The tests' folders are private, and their jobs may be root's.
+fn as_agent(config: &str) -> String {
+    let config = if config.contains("[node]") { config.to_owned() } else { format!("{config}\n[node]") };
+    config.replace("[node]", "[node]\nrun-as = 'agent'")
 }

@@ -110,8 +110,7 @@ fn as_the_first_process_of_a_namespace_the_agent_leaves_no_zombies() {
     }
     let mut deployment = Deployment::new();
     deployment.serve("control", "");
-    let config =
-        "name = 'a'\n[node]\ndir = 'node'\nfollow = false\nyield = false\ncgroups = false\ncpu = 16\nmem = '16G'";
+    let config = "name = 'a'\n[node]\ndir = 'node'\nrun-as = 'agent'\nfollow = false\nyield = false\ncgroups = false\ncpu = 16\nmem = '16G'";
     deployment.cluster.write("node.toml", format!("url = '{}'\n{config}", deployment.url));
     let mut agent = deployment.cluster.program("unshare");
     let _agent =

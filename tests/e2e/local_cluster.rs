@@ -16,7 +16,7 @@ fn the_cluster_listens_on_loopback_and_admits_only_its_owner() {
     for path in ["run", "run/local.creds", "run/nats.conf", "store", "nodes", "logs"] {
         assert_eq!(fs::metadata(cluster.state(path)).unwrap().permissions().mode() & 0o077, 0, "{path}");
     }
-    cluster.neap(&format!("ps --url {}", access(&cluster).url.unwrap())).exits(125, "authorization violation");
+    cluster.neap(&format!("ps --url {}", access(&cluster).url.unwrap())).exits(1, "denied");
     assert!(!nats.cmdline().unwrap().concat().contains(&access(&cluster).password.unwrap()));
 }
 

@@ -3,6 +3,7 @@
 mod bad_input;
 mod capacity;
 mod commands;
+mod deploy;
 mod deployment;
 mod faults;
 mod harvest;
@@ -17,6 +18,7 @@ mod resize;
 mod run;
 mod services;
 mod team;
+mod watch;
 mod wire;
 
 use neap_harness::{Cluster, Running, Signal, eventually, is_alive, signal, wait_until};
@@ -48,8 +50,12 @@ fn may_unshare() -> bool {
 
 /// Runs the shell blocks of a page, which must print each of `expected`.
 fn follow_guide(guide: &str, expected: &[&str]) {
+    follow_guide_after("", guide, expected);
+}
+
+fn follow_guide_after(prelude: &str, guide: &str, expected: &[&str]) {
     let commands: String = guide.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    let printed = Cluster::new(NEAP).shell(&format!("set -e\nexec 2>&1\n{commands}"));
+    let printed = Cluster::new(NEAP).shell(&format!("set -e\nexec 2>&1\n{prelude}\n{commands}"));
     let missing = expected.iter().find(|words| !printed.stdout.contains(**words));
     assert_eq!((printed.code, missing), (Some(0), None), "{}", printed.stdout);
 }

@@ -10,12 +10,15 @@ use neap_messages::{
     inbox::{Envelope, ToAdmin, ToScheduler},
     journal::Entry,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, watch},
+};
 use tracing::warn;
 
 use crate::{
     Books, Filing, Settings, archivist::Archivist, desk::Desk, event_log::EventLog, throttle::Throttle,
-    uploads::Uploads,
+    uploads::Uploads, web::Site,
 };
 
 /// Requests that may be under way at once.
@@ -27,13 +30,14 @@ const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub struct AdminActor {
     desk: Rc<Desk>,
+    site: Option<Rc<Site>>,
 }
 
 /// A journal entry, with room for what it adds to the archive.
 struct Admitted(Entry, mpsc::OwnedPermit<Filing>);
 
 impl AdminActor {
-    pub async fn launch(bus: Bus, store: Store, settings: Settings) -> Addr<Self> {
+    pub async fn launch(bus: Bus, store: Store, settings: Settings, dashboard: Option<TcpListener>) -> Addr<Self> {
         let requests = bus.share::<ToAdmin>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         let (filings, archive) = mpsc::channel(ARCHIVE_LAG);
@@ -52,7 +56,7 @@ impl AdminActor {
             }
             .run(archive),
         );
-        let desk = Desk {
+        let desk = Rc::new(Desk {
             throttle: RefCell::new(Throttle::new(settings.command_rate)),
             books: RefCell::new(Books::new(settings)),
             bus,
@@ -61,7 +65,9 @@ impl AdminActor {
             uploads: Uploads::new(store.uploads),
             revision: watch::Sender::default(),
             stored_event,
-        };
+            dashboard: dashboard.as_ref().and_then(|listener| listener.local_addr().ok()),
+        });
+        let site = dashboard.map(|listener| Site::open(desk.clone(), listener));
         Self::create(|ctx| {
             ctx.add_stream(entries);
             ctx.add_stream(requests);
@@ -71,7 +77,7 @@ impl AdminActor {
                 this.desk.throttle.borrow_mut().forget_idle(now().mono);
             });
             ctx.run_interval(SWEEP_EVERY, |this, _| _ = actix::spawn(sweep(this.desk.clone())));
-            Self { desk: Rc::new(desk) }
+            Self { desk, site }
         })
     }
 }
@@ -93,6 +99,9 @@ impl StreamHandler<Admitted> for AdminActor {
         let mut books = self.desk.books.borrow_mut();
         let filing = books.follow(&entry).unwrap_or_else(|error| fatal(error));
         self.desk.revision.send_replace(books.replica().revision());
+        if let Some(site) = &self.site {
+            site.note(&entry, &filing.events, books.is_caught_up());
+        }
         if !filing.events.is_empty() || filing.snapshot.is_some() || filing.archived.is_some() {
             archive.send(filing);
         }

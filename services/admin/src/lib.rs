@@ -1,5 +1,5 @@
 //! The cluster's front door. It passes commands to the scheduler, and answers queries from a replica of its own, so
-//! that no amount of looking slows the scheduling down. It also keeps the archive: events and snapshots.
+//! that no amount of looking slows the scheduling down. It also keeps the archive, of events and snapshots, and serves the dashboard.
 
 mod actor;
 mod archivist;
@@ -8,6 +8,7 @@ mod desk;
 mod event_log;
 mod throttle;
 mod uploads;
+mod web;
 
 use std::num::NonZeroU32;
 

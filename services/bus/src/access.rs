@@ -23,6 +23,8 @@ pub struct Access {
     pub name: Option<PeerName>,
     pub user: Option<String>,
     pub password: Option<String>,
+    /// In PEM, the authority that signed the servers' certificates. With it, TLS is required.
+    pub ca: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

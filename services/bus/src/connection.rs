@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_nats::{Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, Subscriber};
+use async_nats::{Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, ServerError, Subscriber};
 use futures_util::{FutureExt, Stream, StreamExt, future::select_all};
 use neap_messages::{
     ClusterName, Code, Memory, PeerName, Refusal, Reply,
@@ -15,9 +15,10 @@ use neap_messages::{
     subject::{Sender, Subjects},
 };
 use serde::Serialize;
+use tokio::{select, sync::broadcast};
 use tracing::{debug, info, warn};
 
-use crate::Access;
+use crate::{Access, tls};
 
 /// Messages that may wait to be sent, and to be read from each subscription. More are dropped, as NATS itself may.
 const BACKLOG: usize = 16_384;
@@ -32,6 +33,8 @@ pub struct Bus {
     url: Arc<str>,
     subjects: Arc<Subjects>,
     me: Sender,
+    /// What the server says of each message that it would not pass on. It says so apart from the request, which times out.
+    violations: broadcast::Sender<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,10 @@ pub enum ConnectError {
     NoUrl,
     #[error("the NATS address is not valid: {0}")]
     BadUrl(std::io::Error),
+    #[error("the `ca` of the credentials is not a certificate: {0}")]
+    BadAuthority(String),
+    #[error("access to NATS at {servers} was denied: it does not know the user and password of these credentials")]
+    Denied { servers: String },
     #[error("cannot connect to NATS at {servers}: {cause}")]
     Failed { servers: String, cause: async_nats::ConnectError },
 }
@@ -68,6 +75,8 @@ impl Bus {
         let servers = urls.map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(ConnectError::BadUrl)?;
         let subjects = Subjects::new(&access.cluster);
+        let violations = broadcast::Sender::new(16);
+        let heard = violations.clone();
         let mut options = options
             .name(format!("neap {me}"))
             .custom_inbox_prefix(subjects.inbox(&me))
@@ -77,7 +86,18 @@ impl Bus {
             // Three of these pass before a silent server is left, which must be well within the node timeout.
             .ping_interval(Duration::from_secs(1))
             .reconnect_delay_callback(|tries| Duration::from_millis(25 * tries.saturating_sub(1).min(20) as u64))
-            .event_callback(|event| async move { log(&event) });
+            .event_callback(move |event| {
+                log(&event);
+                if let Event::ServerError(ServerError::Other(error)) = event {
+                    _ = heard.send(error.to_lowercase());
+                }
+                ready(())
+            });
+        if let Some(authority) = &access.ca {
+            options = options
+                .require_tls(true)
+                .tls_client_config(tls::trusting(authority).map_err(ConnectError::BadAuthority)?);
+        }
         if let (Some(user), Some(password)) = (&access.user, &access.password) {
             options = options.user_and_password(user.clone(), password.clone());
         }
@@ -87,9 +107,39 @@ impl Bus {
             url.to_string()
         };
         let url = servers.iter().map(public).collect::<Vec<_>>().join(",");
-        let client =
-            options.connect(&servers).await.map_err(|cause| ConnectError::Failed { servers: url.clone(), cause })?;
-        Ok(Self { client, cluster: access.cluster.clone(), url: url.into(), subjects: Arc::new(subjects), me })
+        let client = options.connect(&servers).await.map_err(|cause| match cause.kind() {
+            async_nats::ConnectErrorKind::AuthorizationViolation => ConnectError::Denied { servers: url.clone() },
+            _ => ConnectError::Failed { servers: url.clone(), cause },
+        })?;
+        let (cluster, subjects) = (access.cluster.clone(), Arc::new(subjects));
+        Ok(Self { client, cluster, url: url.into(), subjects, me, violations })
+    }
+
+    /// The release of the server that it is connected to.
+    pub fn server_version(&self) -> String {
+        self.client.server_info().version
+    }
+
+    /// Finds out whether the server lets this login publish on `subject`, by sending an empty message there.
+    pub async fn may_publish(&self, subject: String) -> bool {
+        let denied = self.denial(&subject);
+        self.publish(subject.clone(), Vec::new());
+        tokio::time::timeout(Duration::from_secs(1), denied).await.is_err()
+    }
+
+    /// Is ready once the server has refused a message on `subject` that was sent after this call.
+    fn denial(&self, subject: &str) -> impl Future<Output = ()> + use<> {
+        let (mut violations, quoted) =
+            (self.violations.subscribe(), format!("publish to \"{}\"", subject.to_lowercase()));
+        async move {
+            loop {
+                match violations.recv().await {
+                    Ok(violation) if violation.contains(&quoted) => return,
+                    Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
+                    Ok(_) | Err(broadcast::error::RecvError::Lagged(_)) => {}
+                }
+            }
+        }
     }
 
     /// The servers' addresses, without any login that they were given with.
@@ -149,7 +199,14 @@ impl Bus {
         let whom =
             || recipient.map_or(format!("the {}", R::Inbox::OWNER), |name| format!("{} {name}", R::Inbox::OWNER));
         // The client's own timeout starts only once the request is on its way.
-        let sent = tokio::time::timeout(timeout, self.client.send_request(subject, request)).await;
+        let denied = self.denial(&subject);
+        let sent = select! {
+            sent = tokio::time::timeout(timeout, self.client.send_request(subject, request)) => sent,
+            () = denied => {
+                let denial = format!("NATS does not let this login speak to {} as the {} of the cluster {}", whom(), self.me, self.cluster);
+                return Err(Code::Denied.because(denial));
+            }
+        };
         let reply =
             sent.unwrap_or_else(|_| Err(RequestErrorKind::TimedOut.into())).map_err(|error| match error.kind() {
                 RequestErrorKind::NoResponders => Code::Unavailable.because(format!("{} is not running", whom())),

@@ -44,6 +44,11 @@ impl Journal {
         Ok(Revision(self.batches.span().await?.end - 1))
     }
 
+    /// How many servers keep it.
+    pub async fn replicas(&self) -> Result<usize, Fault> {
+        self.batches.replicas().await
+    }
+
     /// Sends the batch again, unchanged, until it is certain what has that revision.
     pub async fn append(&self, revision: Revision, batch: Vec<u8>, on_fault: impl Fn(&Fault)) -> Appended {
         let batch = Bytes::from(batch);

@@ -7,6 +7,7 @@ mod journal;
 mod shelf;
 mod snapshots;
 mod store;
+mod tls;
 
 pub use access::{Access, AccessError, local_dir};
 pub use clock::{now, wall};

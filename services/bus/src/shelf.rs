@@ -23,11 +23,13 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub(crate) async fn open(context: &Context, bucket: String, replicas: usize) -> Result<Self, Fault> {
-        let config = object_store::Config { bucket: bucket.clone(), num_replicas: replicas, ..Default::default() };
-        let objects = match context.get_object_store(&bucket).await {
-            Ok(objects) => objects,
-            Err(_) => {
+    /// With `replicas`, it is created if need be.
+    pub(crate) async fn open(context: &Context, bucket: String, replicas: Option<usize>) -> Result<Self, Fault> {
+        let objects = match (context.get_object_store(&bucket).await, replicas) {
+            (Ok(objects), _) => objects,
+            (Err(error), None) => return Err(Fault::new("open", &bucket, error)),
+            (Err(_), Some(num_replicas)) => {
+                let config = object_store::Config { bucket: bucket.clone(), num_replicas, ..Default::default() };
                 context.create_object_store(config).await.map_err(|error| Fault::new("create", &bucket, error))?
             }
         };

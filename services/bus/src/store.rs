@@ -9,6 +9,7 @@ use async_nats::jetstream::{
     stream::{self, RawMessageErrorKind},
 };
 use bytes::Bytes;
+use neap_messages::{permissions::stream_name, subject::Role};
 use tracing::warn;
 
 use crate::{Bus, Journal, Shelf, Snapshots};
@@ -42,21 +43,21 @@ pub struct Store {
 }
 
 impl Store {
-    /// Creates what is missing, and waits for as long as JetStream takes to answer.
+    /// Waits for as long as JetStream takes to answer. A scheduler creates what is missing, and others wait for that.
     pub async fn open(bus: &Bus, replicas: usize) -> Self {
         loop {
             match Self::try_open(bus, replicas).await {
                 Ok(store) => return store,
-                Err(fault) => warn!("{fault}; is JetStream enabled? Trying again"),
+                Err(fault) => warn!("{fault}; is JetStream enabled, and has a scheduler been started? Trying again"),
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }
 
     async fn try_open(bus: &Bus, replicas: usize) -> Result<Self, Fault> {
         let mut context = jetstream::new(bus.client.clone());
         context.set_timeout(TIMEOUT);
-        let name = |part: &str| format!("neap-{}-{part}", bus.cluster);
+        let (name, creates) = (|part: &str| stream_name(&bus.cluster, part), bus.me().role == Role::Scheduler);
         let config = |part: &str| stream::Config {
             name: name(part),
             subjects: vec![bus.subjects().store(part)],
@@ -65,10 +66,10 @@ impl Store {
         };
         let events = stream::Config { max_bytes: EVENTS_BYTES, max_age: EVENTS_AGE, ..config("events") };
         let (batches, events, snapshots, uploads) = tokio::try_join!(
-            Log::open(&context, config("journal")),
-            Log::open(&context, events),
-            Shelf::open(&context, name("snapshots"), replicas),
-            Shelf::open(&context, name("uploads"), replicas),
+            Log::open(&context, config("journal"), creates),
+            Log::open(&context, events, creates),
+            Shelf::open(&context, name("snapshots"), creates.then_some(replicas)),
+            Shelf::open(&context, name("uploads"), creates.then_some(replicas)),
         )?;
         let snapshots = Snapshots::new(snapshots, batches.clone());
         Ok(Self { journal: Journal::new(bus.clone(), batches, snapshots.clone()), snapshots, events, uploads })
@@ -86,9 +87,13 @@ pub struct Log {
 }
 
 impl Log {
-    async fn open(context: &Context, config: stream::Config) -> Result<Self, Fault> {
+    async fn open(context: &Context, config: stream::Config, creates: bool) -> Result<Self, Fault> {
         let (name, subject) = (config.name.clone(), config.subjects.concat());
-        context.get_or_create_stream(config).await.map_err(|error| Fault::new("create", &name, error))?;
+        if creates {
+            context.get_or_create_stream(config).await.map_err(|error| Fault::new("create", &name, error))?;
+        } else {
+            context.get_stream(&name).await.map_err(|error| Fault::new("open", &name, error))?;
+        }
         Self::existing(context, name, subject).await
     }
 
@@ -106,6 +111,10 @@ impl Log {
         let state = self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state;
         let end = state.last_sequence + 1;
         Ok(if state.messages == 0 { end..end } else { state.first_sequence..end })
+    }
+
+    pub(crate) async fn replicas(&self) -> Result<usize, Fault> {
+        Ok(self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.config.num_replicas)
     }
 
     pub(crate) async fn bytes(&self) -> Result<u64, Fault> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use neap_messages::{ClusterName, JobRef};
 
-use crate::{capacity, jobs, local, serve, sharing, show, simulate};
+use crate::{capacity, deploy, doctor, jobs, local, serve, sharing, show, simulate};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -81,6 +81,17 @@ pub enum Command {
     Profile(sharing::ProfileCommand),
     /// Print what has happened in the cluster
     Events(show::EventsArgs),
+    /// Watch the cluster, its busiest nodes and its jobs
+    Top(show::TopArgs),
+    /// Write the files for a cluster of several machines, and add or remove nodes and users
+    #[command(subcommand)]
+    Deploy(deploy::DeployCommand),
+    /// Check the connection, permissions, NATS, cgroups and clock, and say how to mend each
+    Doctor(doctor::DoctorArgs),
+    /// Print shell variables that lead the `nats` command to this cluster
+    NatsEnv,
+    /// Print a script that completes neap's commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost
     Simulate(simulate::SimulateArgs),
     /// Run one service against any NATS

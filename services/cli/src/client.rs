@@ -54,7 +54,11 @@ impl Client {
 
     async fn open(global: &Global) -> Result<Bus, Failure> {
         let access = global.access()?;
-        Bus::connect(&access, access.sender()).await.map_err(Failure::broken)
+        Ok(Bus::connect(&access, access.sender()).await?)
+    }
+
+    pub fn bus(&self) -> &Bus {
+        &self.bus
     }
 
     pub async fn ask_once<R: Request<Inbox = ToAdmin> + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {

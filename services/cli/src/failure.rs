@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, io, path::Path};
 
+use neap_bus::ConnectError;
 use neap_messages::{Code, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,6 +60,8 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(Refusal { code, message, .. }: Refusal) -> Self {
+        let message =
+            if code == Code::Denied && !message.contains("denied") { format!("denied: {message}") } else { message };
         Self { code: json!(code), message, exit: if code.is_outage() { exit::BROKEN } else { exit::FAILED } }
     }
 }
@@ -66,5 +69,14 @@ impl From<Refusal> for Failure {
 impl From<neap_node::Fault> for Failure {
     fn from(fault: neap_node::Fault) -> Self {
         Self::broken(fault)
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Denied { .. } => Code::Denied.because(error.to_string()).into(),
+            _ => Self::broken(error),
+        }
     }
 }

@@ -3,12 +3,16 @@
 mod args;
 mod capacity;
 mod client;
+mod deploy;
+mod doctor;
 mod failure;
 mod jobs;
 mod local;
 mod pair;
+mod private;
 mod serve;
 mod sharing;
+mod shell;
 mod show;
 mod simulate;
 mod text_file;
@@ -59,6 +63,11 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
     match command {
         Command::Serve(args) => serve::serve(global, &args),
         Command::Simulate(args) => simulate::simulate(global, &args),
+        Command::Deploy(command) => deploy::deploy(global, &command),
+        Command::Doctor(args) => block_on(doctor::doctor(global, &args)),
+        Command::NatsEnv => shell::nats_env(global),
+        Command::Completions { shell } => shell::completions(shell),
+        Command::Top(args) => connected(global, async |client| show::top(client, &args).await),
         Command::Up(args) => block_on(local::up(global, &args)),
         Command::Down => block_on(local::down(global)),
         Command::Run(args) => block_on(jobs::run(global, &args)),

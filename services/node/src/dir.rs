@@ -6,7 +6,7 @@ use std::{
     os::{
         fd::AsRawFd,
         unix::{
-            fs::{DirBuilderExt, FileTypeExt},
+            fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
             net,
         },
     },
@@ -18,16 +18,25 @@ use neap_messages::{Attempt, ContainerId, Token};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::fault::{Doing, Fault};
+use crate::{
+    RunAs,
+    fault::{Doing, Fault},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeDir(pub PathBuf);
 
 impl NodeDir {
     /// Creates the folder, and holds it for one process of a kind. The lock file holds that process's id.
-    pub(crate) fn lock(&self, kind: &str) -> Result<File, Fault> {
-        for path in [self.records(), self.all_logs(), self.archives(), self.all_inputs()] {
-            DirBuilder::new().recursive(true).mode(0o700).create(&path).at("create", &path)?;
+    pub(crate) fn lock(&self, kind: &str, run_as: RunAs) -> Result<File, Fault> {
+        // Tasks of other accounts must get through to their size files and inputs.
+        let passable = if run_as == RunAs::Agent { 0o700 } else { 0o711 };
+        let folders = [self.0.clone(), self.records(), self.all_inputs()].map(|path| (path, passable));
+        for (path, mode) in folders.into_iter().chain([self.all_logs(), self.archives()].map(|path| (path, 0o700))) {
+            DirBuilder::new().recursive(true).mode(mode).create(&path).at("create", &path)?;
+            if mode != 0o700 {
+                fs::set_permissions(&path, fs::Permissions::from_mode(mode)).at("open up", &path)?;
+            }
         }
         let path = self.pid_file(kind);
         let mut file = File::options().create(true).append(true).open(&path).at("open", &path)?;

@@ -40,6 +40,7 @@ pub struct Settings {
     pub socket: PathBuf,
     pub allow_users: Vec<String>,
     pub allow_groups: Vec<String>,
+    pub run_as: RunAs,
     pub heartbeat: Millis,
     /// Whether to use cgroups where that is possible.
     pub cgroups: bool,
@@ -47,4 +48,14 @@ pub struct Settings {
     pub log_cap: Memory,
     /// The most that the logs of finished attempts take together.
     pub log_total: Memory,
+}
+
+/// The Unix account that tasks get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunAs {
+    Agent,
+    /// The one with the name of the job's owner. This needs root.
+    Submitter {
+        allow_root: bool,
+    },
 }

@@ -153,7 +153,9 @@ impl Control {
                 ToMaster::Warn(warning) => self.warnings.push(warning),
                 other @ (ToMaster::Resized(_) | ToMaster::Refuse(_)) => self.told_master.push(other),
             },
-            Role::User | Role::Operator | Role::Admin | Role::Node => unreachable!("that is not for a control service"),
+            Role::User | Role::Operator | Role::Monitor | Role::Admin | Role::Node => {
+                unreachable!("that is not for a control service")
+            }
         }
     }
 

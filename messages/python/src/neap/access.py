@@ -18,6 +18,7 @@ class Access:
     name: str = field(default_factory=getpass.getuser)
     user: str | None = None
     password: str | None = field(default=None, repr=False)
+    ca: str | None = field(default=None, repr=False)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import ssl
 from collections.abc import Mapping
 from typing import Any, Self, get_type_hints, is_typeddict
 
@@ -62,6 +63,8 @@ class Connection:
         self.patience = patience
         self.prefix = f"neap.{token(access.cluster)}"
         self.sender = f"{token(access.role)}.{token(access.name)}"
+        #: What the server last objected to. It says so apart from the request, which times out.
+        self.complaint = ""
 
     @classmethod
     async def open(cls, access: Access, patience: float) -> Self:
@@ -69,10 +72,9 @@ class Connection:
         if not access.url:
             raise ConnectionError("no NATS server is named: set NEAP_URL")
         self = cls(access, patience)
-        errors: list[Exception] = []
 
         async def note(error: Exception) -> None:
-            errors[:] = [error]
+            self.complaint = str(error).lower()
 
         connecting = self.nats.connect(
             [url.strip() for url in access.url.split(",")],
@@ -82,11 +84,14 @@ class Connection:
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
             error_cb=note,
+            tls=ssl.create_default_context(cadata=access.ca) if access.ca else None,
         )
         try:
             await asyncio.wait_for(connecting, CONNECT_WITHIN)
         except TimeoutError:
-            raise ConnectionError(f"cannot connect to NATS: {errors[0] if errors else 'it does not answer'}") from None
+            if "authorization violation" in self.complaint:
+                raise Refused("denied", "access to NATS was denied: it does not know this user and password") from None
+            raise ConnectionError(f"cannot connect to NATS: {self.complaint or 'it does not answer'}") from None
         return self
 
     def subject(self, to: str, verb: str) -> str:
@@ -102,6 +107,8 @@ class Connection:
             try:
                 reply = decode((await self.nats.request(self.subject("admin", verb), payload, ANSWER_WITHIN)).data)
             except (nats.errors.TimeoutError, nats.errors.NoRespondersError):
+                if "permissions violation" in self.complaint:
+                    raise Refused("denied", f"NATS denied this login to speak as {self.sender}") from None
                 reply = {"error": {"code": "unavailable", "message": "the admin service does not answer"}}
             if "ok" in reply:
                 return reply["ok"]

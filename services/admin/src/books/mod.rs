@@ -1,5 +1,6 @@
 //! Admin's core: a replica of the ledger, the latest measurements, and the views made from them.
 
+mod cluster;
 mod jobs;
 mod nodes;
 mod queues;
@@ -64,6 +65,11 @@ impl Books {
 
     pub fn replica(&self) -> &Replica {
         &self.replica
+    }
+
+    /// Whether what it follows is happening now, and is not being replayed.
+    pub fn is_caught_up(&self) -> bool {
+        self.caught_up
     }
 
     pub fn ledger(&self) -> &Ledger {

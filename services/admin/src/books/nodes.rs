@@ -7,7 +7,7 @@ use neap_messages::{
     NodeName, Refusal, TaskIndex,
     admin::{NodePage, Nodes},
     capacity::{Change, Impact, Via},
-    node::NodeState,
+    node::{Heartbeat, NodeState},
     view::{NodeView, ReservationView},
 };
 
@@ -25,18 +25,17 @@ impl Books {
         NodePage { nodes, next: next.map(|node| node.name.clone()) }
     }
 
+    pub(super) fn measured(&self, node: &Node) -> Option<&Heartbeat> {
+        self.node_use.get(&node.name).filter(|beat| node.state == NodeState::Ready && node.is_in(beat.session))
+    }
+
     pub fn node_view(&self, node: &Node) -> NodeView {
-        let measured =
-            self.node_use.get(&node.name).filter(|beat| node.state == NodeState::Ready && node.is_in(beat.session));
+        let measured = self.measured(node);
         let machine = measured.and_then(|beat| beat.machine.clone());
         let (supply, lending) = (&node.supply, &node.terms.lending);
         NodeView {
             name: node.name.clone(),
-            state: match (node.state, node.drain) {
-                (NodeState::Ready, Some(_)) if node.containers.is_empty() => NodeState::Drained,
-                (NodeState::Ready, Some(_)) => NodeState::Draining,
-                (state, _) => state,
-            },
+            state: shown_state(node),
             version: node.profile.version.clone(),
             isolation: node.profile.isolation,
             labels: lending.labels.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect(),
@@ -100,5 +99,13 @@ impl Books {
 
     pub fn hosts_of(&self, job: &Job) -> BTreeSet<&NodeName> {
         job.tasks.keys().filter_map(|index| self.host_of(job, *index)).collect()
+    }
+}
+
+pub(super) fn shown_state(node: &Node) -> NodeState {
+    match (node.state, node.drain) {
+        (NodeState::Ready, Some(_)) if node.containers.is_empty() => NodeState::Drained,
+        (NodeState::Ready, Some(_)) => NodeState::Draining,
+        (state, _) => state,
     }
 }

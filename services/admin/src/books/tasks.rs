@@ -2,7 +2,7 @@
 
 use neap_ledger::{Container, Job};
 use neap_messages::{
-    Attempt, Code, Indices, NodeName, Refusal, State, TaskIndex,
+    Attempt, Code, Indices, NodeName, Reason, Refusal, State, TaskIndex,
     admin::{TaskFilter, TaskPage},
     command::Caller,
     limits,
@@ -16,7 +16,10 @@ impl Books {
     pub fn tasks(&self, caller: &Caller, job: &Job, filter: &TaskFilter) -> TaskPage {
         let limit = filter.limit.unwrap_or(usize::MAX).min(limits::PAGE_ITEMS);
         let (indices, next) = page(self.select(job, filter).iter_from(filter.from), limit);
-        let tasks = indices.into_iter().map(|index| self.task_view(job, index)).collect();
+        let mut tasks: Vec<TaskView> = indices.into_iter().map(|index| self.task_view(job, index)).collect();
+        // Such a note quotes the command or a path.
+        let is_private = |task: &&mut TaskView| task.reason == Some(Reason::LaunchFailed) && !caller.owns(&job.owner);
+        tasks.iter_mut().filter(is_private).for_each(|task| task.note = None);
         TaskPage { job: self.job_view(caller, job), tasks, next }
     }
 

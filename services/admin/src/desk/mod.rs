@@ -4,23 +4,27 @@ mod cluster;
 mod inputs;
 mod jobs;
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, net::SocketAddr, sync::LazyLock, time::Duration};
 
-use neap_bus::{Bus, Fault, Journal, now};
+use neap_bus::{Bus, Fault, Journal, now, wall};
 use neap_messages::{
     Code, EventSeq, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
     command::{Action, Caller, Command, Receipt},
-    event::Event,
+    event::{Event, What},
     inbox::{Envelope, ToAdmin},
+    shorten,
     subject::Role,
 };
 use tokio::{sync::watch, time::timeout};
+use tracing::warn;
 
 use crate::{Books, event_log::EventLog, throttle::Throttle, uploads::Uploads};
 
 /// How long to wait for another service. After that the caller is told to ask again.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+static KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
 
 pub struct Desk {
     pub books: RefCell<Books>,
@@ -32,6 +36,7 @@ pub struct Desk {
     /// The revision that the books have reached.
     pub revision: watch::Sender<Revision>,
     pub stored_event: watch::Receiver<EventSeq>,
+    pub dashboard: Option<SocketAddr>,
 }
 
 pub fn unavailable(fault: Fault) -> Refusal {
@@ -40,15 +45,21 @@ pub fn unavailable(fault: Fault) -> Refusal {
 
 impl Desk {
     pub async fn serve(&self, Envelope { from, reply, message }: Envelope<ToAdmin>) {
-        let caller = &Caller { name: from.name.clone().into(), operator: from.role == Role::Operator };
+        let named = &Caller { name: from.name.clone().into(), operator: from.role == Role::Operator };
+        let caller = if from.role == Role::Monitor { &Caller::monitor() } else { named };
+        let sender = from.clone();
         macro_rules! answer {
             ($served:expr) => {{
-                let result = $served.await;
-                reply.inspect(|to| self.bus.reply(to, result));
+                match (&reply, $served.await) {
+                    (Some(to), result) => self.bus.reply(to, result),
+                    (None, Err(refusal)) => warn!("refused a message from {sender}, who wants no reply: {refusal}"),
+                    (None, Ok(_)) => {}
+                }
             }};
         }
         match message {
-            ToAdmin::Ping(_) => answer!(self.ping(caller)),
+            ToAdmin::Ping(_) => answer!(self.ping(named)),
+            ToAdmin::Overview(_) => answer!(self.read(|books| Ok(books.overview()))),
             ToAdmin::Submit(submit) => answer!(self.submit(caller, submit)),
             ToAdmin::Upload(upload) => answer!(self.uploads.put(&caller.name, upload)),
             ToAdmin::Cancel(cancel) => answer!(self.cancel(caller, cancel)),
@@ -118,10 +129,16 @@ impl Desk {
 
     async fn ping(&self, caller: &Caller) -> Result<admin::Pong, Refusal> {
         self.command(caller, None, Action::Ping).await?;
-        Ok(admin::Pong { version: env!("CARGO_PKG_VERSION").into() })
+        let replicas = self.journal.replicas().await.map_err(unavailable)?;
+        let dashboard = self.dashboard.map(|address| format!("http://{address}/"));
+        Ok(admin::Pong { version: env!("CARGO_PKG_VERSION").into(), time: wall(), replicas, dashboard })
     }
 
     async fn events(&self, caller: &Caller, query: admin::Events) -> Result<admin::EventPage, Refusal> {
+        if let Some(kind) = query.kinds.iter().find(|kind| !KINDS.contains(kind)) {
+            let (kind, known) = (shorten(kind, 80), KINDS.join(", "));
+            return Err(Code::Invalid.because(format!("{kind:?} is no kind of event: choose from {known}")));
+        }
         let look = |books: &Books| {
             let job = query.job.as_ref().map(|job| books.find(caller, job).map(|job| job.id)).transpose()?;
             query.node.as_ref().map(|node| books.ledger().node(node)).transpose()?;
@@ -139,7 +156,9 @@ impl Desk {
         let reached = |event: &Event| event.seq >= from && query.since.is_none_or(|since| event.time >= since);
         let wanted = |event: &Event| {
             let topic = event.what.topic();
-            (job.is_none() || topic.job == job) && (query.node.is_none() || topic.node == query.node.as_ref())
+            (query.kinds.is_empty() || query.kinds.iter().any(|kind| kind == topic.kind))
+                && (job.is_none() || topic.job == job)
+                && (query.node.is_none() || topic.node == query.node.as_ref())
         };
         let scan = self.events.scan(reached, wanted).await.map_err(unavailable)?;
         let missed = scan.oldest_kept.unwrap_or(latest.next()).0.saturating_sub(from.0);

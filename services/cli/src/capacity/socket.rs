@@ -10,14 +10,14 @@ use neap_messages::{Code, NodeName, Refusal};
 use neap_node::local::{self, Addressed, Answer, Request};
 use tokio::time::{sleep, timeout};
 
-use crate::{failure::Failure, local::LocalDir};
+use crate::{deploy, failure::Failure, local::LocalDir};
 
 /// Longer than an agent takes to restart.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct SocketArgs {
-    /// The agent's socket, if it is not in NEAP_DIR
+    /// The agent's socket, if it is neither in NEAP_DIR nor where `neap deploy` puts it
     #[arg(long, env = "NEAP_NODE_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
 }
@@ -36,11 +36,12 @@ impl SocketArgs {
         if let Some(socket) = &self.socket {
             return Ok(socket.clone());
         }
-        let dir = LocalDir::find()?;
+        let (dir, deployed) = (LocalDir::find()?, PathBuf::from(deploy::DATA_DIR).join(deploy::SOCKET));
         let mut nodes = node.map_or_else(|| dir.running_nodes(), |node| vec![dir.node(node)]);
         nodes.retain(|node| node.agent_socket().try_exists().unwrap_or(true));
         match (&nodes[..], node) {
             ([only], _) => Ok(only.agent_socket()),
+            ([], _) if deployed.exists() => Ok(deployed),
             ([], Some(node)) => {
                 Err(Code::NotFound.because(format!("there is no node named {node} in {dir}: give --socket")).into())
             }

@@ -2,9 +2,8 @@
 
 use std::{
     fmt,
-    fs::{self, DirBuilder, File},
-    io::Write,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +11,7 @@ use neap_messages::NodeName;
 use neap_node::NodeDir;
 
 use super::{Shape, stop};
-use crate::failure::Failure;
+use crate::{failure::Failure, private::make_private};
 
 /// A service's log is begun anew when the service starts and finds it larger than this.
 const LOG_BYTES: u64 = 8 << 20;
@@ -48,7 +47,7 @@ impl LocalDir {
         Some(self.credentials()).filter(|path| path.exists()).ok_or_else(none)
     }
 
-    pub(super) fn run_file(&self, name: &str) -> PathBuf {
+    pub fn run_file(&self, name: &str) -> PathBuf {
         self.0.join("run").join(name)
     }
 
@@ -92,16 +91,4 @@ impl fmt::Display for LocalDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.display().fmt(f)
     }
-}
-
-pub(super) fn make_private(folder: &Path) -> Result<(), Failure> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Failure::io("create", folder))
-}
-
-/// Nobody else can read the file, and nobody sees half of it.
-pub(super) fn write_private(path: &Path, text: &str) -> Result<(), Failure> {
-    let draft = path.with_extension("new");
-    let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft);
-    let written = file.and_then(|mut file| file.write_all(text.as_bytes())).and_then(|()| fs::rename(&draft, path));
-    written.map_err(Failure::io("write", path))
 }

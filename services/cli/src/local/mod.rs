@@ -60,12 +60,21 @@ struct Shape {
     /// Hold tasks in process trees even where cgroups could be used
     #[arg(long)]
     no_cgroups: bool,
+    /// Where the dashboard listens [default: a free port on loopback]
+    #[arg(long, value_name = "ADDRESS|off")]
+    dashboard: Option<serve::Listen>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ready {
+    nodes: Vec<NodeView>,
+    dashboard: Option<String>,
 }
 
 /// What the supervisor tells the `neap up` that started it, on one line.
 #[derive(Serialize, Deserialize)]
 enum Started {
-    Ready(Vec<NodeView>),
+    Ready(Ready),
     AlreadyRunning,
 }
 
@@ -80,13 +89,13 @@ pub async fn up(global: &Global, args: &UpArgs) -> Outcome {
     }
     if args.foreground {
         return supervisor::run(&dir, &args.shape, |started| match started {
-            Started::Ready(nodes) => announce(global, &dir, "is up", &nodes),
+            Started::Ready(ready) => announce(global, &dir, "is up", &ready),
             Started::AlreadyRunning => show::note(&format!("a cluster is already running in {dir}")),
         })
         .await;
     }
     match detach(&dir)? {
-        Started::Ready(nodes) => announce(global, &dir, "is up", &nodes),
+        Started::Ready(ready) => announce(global, &dir, "is up", &ready),
         Started::AlreadyRunning => {
             let client = Client::connect(&Global::default()).await?;
             let running = dir.shape().unwrap_or_default();
@@ -115,13 +124,14 @@ fn detach(dir: &LocalDir) -> Result<Started, Failure> {
     line.and_then(|line| serde_json::from_str(&line).ok()).ok_or_else(silent)?
 }
 
-fn announce(global: &Global, dir: &LocalDir, verb: &str, nodes: &[NodeView]) {
+fn announce(global: &Global, dir: &LocalDir, verb: &str, Ready { nodes, dashboard }: &Ready) {
     let ready: Vec<&NodeView> = nodes.iter().filter(|node| node.state.is_present()).collect();
     if global.json {
-        show::json(&json!({ "dir": dir.to_string(), "nodes": ready }));
+        show::json(&json!({ "dir": dir.to_string(), "nodes": ready, "dashboard": dashboard }));
     } else if let Some(node) = ready.first() {
         let count = show::count(ready.len() as u64, "node");
         show::line(&format!("neap {verb} in {dir}: {count} of {}, with isolation {}", node.capacity, node.isolation));
+        dashboard.iter().for_each(|address| show::line(&format!("its dashboard is at {address}")));
     }
     if ready.iter().any(|node| node.isolation == Isolation::None) {
         show::note(

@@ -13,8 +13,8 @@ use neap_messages::{Token, subject::Role};
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::{LocalDir, dir::write_private};
-use crate::{failure::Failure, serve};
+use super::LocalDir;
+use crate::{failure::Failure, private::write_private, serve};
 
 /// To nats-server, this port means any that is free.
 const ANY_PORT: &str = "-1";

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed, view::NodeView};
+use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed};
 use neap_node::{isolation, machine};
 use procfs::process::Process;
 use rustix::{
@@ -20,17 +20,13 @@ use rustix::{
 };
 use tokio::{process::Command, select, sync::mpsc, task::JoinSet, time::sleep};
 
-use super::{
-    LocalDir, Shape, Started,
-    dir::{make_private, write_private},
-    nats::Nats,
-    stop,
-};
+use super::{LocalDir, Ready, Shape, Started, nats::Nats, stop};
 use crate::{
     args::Global,
     client::Client,
     failure::{Failure, Outcome, exit},
-    serve::{self, Config, NodeConfig, Signals},
+    private::{make_private, write_private},
+    serve::{self, Config, ControlConfig, Listen, NodeConfig, Signals, Whom},
     show,
     text_file::Switch,
 };
@@ -53,12 +49,12 @@ pub(super) async fn run(dir: &LocalDir, shape: &Shape, announce: impl Fn(Started
     let (report_death, mut deaths) = mpsc::channel(1);
     let mut supervisor = Supervisor { dir, children: JoinSet::new(), report_death };
     let started = select! {
-        nodes = supervisor.start(shape) => nodes,
+        ready = supervisor.start(shape) => ready,
         Some(failure) = deaths.recv() => Err(failure),
         () = sleep(START_WITHIN) => Err(Failure::broken(format!("the cluster did not start: see {dir}/logs"))),
         _ = signals.next() => Err(Failure::broken("the cluster was stopped while it started")),
     };
-    let outcome = started.map(|nodes| announce(Started::Ready(nodes)));
+    let outcome = started.map(|ready| announce(Started::Ready(ready)));
     if outcome.is_ok() {
         select! {
             _ = signals.next() => {}
@@ -137,13 +133,16 @@ impl Supervisor<'_> {
             .for_each(|pid| _ = kill_process(pid, Signal::KILL));
     }
 
-    async fn start(&mut self, shape: &Shape) -> Result<Vec<NodeView>, Failure> {
+    async fn start(&mut self, shape: &Shape) -> Result<Ready, Failure> {
         write_private(&self.dir.run_file("options.json"), &serde_json::json!(shape).to_string())?;
         let nats = Nats::configure(self.dir)?;
         self.keep("nats", nats.program.clone(), nats.args());
         nats.publish().await?;
 
-        self.serve("control", "control", &self.dir.run_file("control.toml"), None)?;
+        let dashboard = Some(Typed(shape.dashboard.unwrap_or(Listen::ANY_LOCAL_PORT)));
+        let control =
+            Config { control: Some(ControlConfig { dashboard, ..ControlConfig::default() }), ..Config::default() };
+        self.serve("control", "control", &self.dir.run_file("control.toml"), control)?;
         let count = node_names(shape).len() as u64;
         // A lone node's default follows the machine's size while it runs. Several must split it now.
         let machine = Some(Lending::default().offered(&machine::physical()?)).filter(|_| count > 1);
@@ -161,16 +160,18 @@ impl Supervisor<'_> {
                 heartbeat: shape.heartbeat.map(Typed),
                 cgroups: shape.no_cgroups.then_some(false),
                 yields: shape.yields.map(Switch).or(edited.yields),
+                // Only this account has the password, and only it can get into the folder.
+                run_as: Some(Whom::Agent),
                 ..edited
             };
             make_private(&self.dir.node(&name).0)?;
-            self.serve("node", name.as_str(), &file, Some(node))?;
+            self.serve("node", name.as_str(), &file, Config { node: Some(node), ..Config::default() })?;
         }
         ready(&Client::connect(&Global::default()).await?, shape).await
     }
 
-    fn serve(&mut self, service: &str, name: &str, file: &Path, node: Option<NodeConfig>) -> Result<(), Failure> {
-        let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), node, ..Config::default() };
+    fn serve(&mut self, service: &str, name: &str, file: &Path, config: Config) -> Result<(), Failure> {
+        let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), ..config };
         write_private(file, &toml::to_string(&config).map_err(Failure::broken)?)?;
         self.keep(name, serve::this_program()?, vec!["serve".into(), service.into(), "--config".into(), file.into()]);
         Ok(())
@@ -233,13 +234,13 @@ fn node_names(shape: &Shape) -> impl ExactSizeIterator<Item = NodeName> {
     (1..=shape.nodes.map_or(1, NonZeroU16::get)).map(name)
 }
 
-/// Returns the nodes, once a scheduler leads and all of `shape` have joined.
-pub(super) async fn ready(client: &Client, shape: &Shape) -> Result<Vec<NodeView>, Failure> {
-    client.keep_asking(Ping {}).await?;
+/// Returns once a scheduler leads and all of `shape` have joined.
+pub(super) async fn ready(client: &Client, shape: &Shape) -> Result<Ready, Failure> {
+    let dashboard = client.keep_asking(Ping {}).await?.dashboard;
     loop {
         let nodes = show::all_nodes(client).await?;
         if node_names(shape).all(|name| nodes.iter().any(|node| node.name == name && node.state.is_present())) {
-            return Ok(nodes);
+            return Ok(Ready { nodes, dashboard });
         }
         sleep(Duration::from_millis(5)).await;
     }

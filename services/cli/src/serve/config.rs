@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
     str::FromStr,
@@ -14,7 +15,7 @@ use neap_messages::{
     harvest::Ratio,
     text::Typed,
 };
-use neap_node::{NodeDir, agent::Switches};
+use neap_node::{NodeDir, RunAs, agent::Switches};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -47,6 +48,39 @@ pub struct ControlConfig {
     pub snapshot_every: Option<NonZeroU64>,
     pub max_jobs: Option<NonZeroUsize>,
     pub command_rate: Option<NonZeroU32>,
+    pub dashboard: Option<Typed<Listen>>,
+}
+
+/// An address to listen on, or none.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Listen(pub Option<SocketAddr>);
+
+impl Listen {
+    pub const USUAL: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7327);
+    pub const ANY_LOCAL_PORT: Self = Self(Some(SocketAddr::new(Self::USUAL.ip(), 0)));
+}
+
+impl FromStr for Listen {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad =
+            |_| BadValue::new(text, "an address to listen on", format!("write it like {}, or write off", Self::USUAL));
+        (text != "off").then(|| text.parse().map_err(bad)).transpose().map(Self)
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map_or("off".into(), |address| address.to_string()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Whom {
+    Submitter,
+    Agent,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +113,8 @@ pub struct NodeConfig {
     pub socket: Option<PathBuf>,
     pub allow_users: Option<Vec<String>>,
     pub allow_groups: Option<Vec<String>>,
+    pub run_as: Option<Whom>,
+    pub allow_root: Option<bool>,
     pub heartbeat: Option<Typed<Millis>>,
     pub cgroups: Option<bool>,
     pub start_keeper: Option<bool>,
@@ -168,7 +204,15 @@ impl NodeConfig {
         oversubscription.validate()?;
         let dir =
             self.dir.clone().map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?;
+        let run_as = match (self.run_as, rustix::process::geteuid().is_root()) {
+            (Some(Whom::Agent), _) | (None, false) => RunAs::Agent,
+            (_, true) => RunAs::Submitter { allow_root: self.allow_root.unwrap_or(false) },
+            (Some(Whom::Submitter), false) => {
+                return Err(Code::Invalid.because("only root can run tasks as their submitters: start the node as root, or set run-as = \"agent\"").into());
+            }
+        };
         Ok(neap_node::Settings {
+            run_as,
             socket: self.socket.clone().unwrap_or(dir.agent_socket()),
             dir,
             name,

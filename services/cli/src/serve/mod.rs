@@ -26,6 +26,7 @@ use neap_node::{
 use neap_planner::PlannerActor;
 use neap_scheduler::{Resign, SchedulerActor};
 use tokio::{
+    net::TcpListener,
     select,
     sync::oneshot,
     time::{sleep, timeout},
@@ -33,9 +34,8 @@ use tokio::{
 use tracing::{info, warn};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use self::config::ControlConfig;
 pub use self::{
-    config::{Config, Exact, NodeConfig, heartbeat},
+    config::{Config, ControlConfig, Exact, Listen, NodeConfig, Whom, heartbeat},
     signals::Signals,
 };
 use crate::{
@@ -120,7 +120,7 @@ async fn connect(access: &Access, role: Role, name: &PeerName) -> Result<Bus, Fa
     loop {
         match Bus::connect(access, Sender { role, name: name.clone() }).await {
             Err(error) if error.is_transient() => warn!("{error}; trying again"),
-            connected => return connected.map_err(Failure::broken),
+            connected => return Ok(connected?),
         }
         sleep(Duration::from_millis(250)).await;
     }
@@ -157,10 +157,25 @@ async fn run_agent(access: &Access, args: &ServeArgs, config: &NodeConfig, name:
     let reload = Box::new(move || reload().map_err(|failure| failure.message));
     let (mut signals, keeper_pid) = (Signals::new()?, settings.dir.pid_file("keeper"));
     select! {
-        ran = agent::run(bus.map_err(Failure::broken)?, settings, reload, keeper) => ran?,
+        ran = agent::run(bus?, settings, reload, keeper) => ran?,
         _ = signals.next() => info!("containers run on; to stop them, terminate the keeper ({})", keeper_pid.display()),
     }
     Ok(exit::DONE)
+}
+
+/// The usual port may be another admin's, which is no reason to stay down. One that was asked for must be had.
+async fn dashboard(config: &ControlConfig) -> Result<Option<TcpListener>, Failure> {
+    let Some(address) = config.dashboard.map_or(Some(Listen::USUAL), |chosen| chosen.0.0) else { return Ok(None) };
+    match TcpListener::bind(address).await {
+        Ok(listener) => Ok(Some(listener)),
+        Err(error) if config.dashboard.is_some() => {
+            Err(Failure::broken(format!("the dashboard cannot listen on {address}: {error}")))
+        }
+        Err(error) => {
+            warn!("there is no dashboard, since it cannot listen on {address}: {error}; set control.dashboard");
+            Ok(None)
+        }
+    }
 }
 
 async fn run_control(access: &Access, service: Service, config: &ControlConfig, name: PeerName) -> Outcome {
@@ -184,7 +199,7 @@ async fn run_control(access: &Access, service: Service, config: &ControlConfig, 
         }
         if runs(Service::Admin) {
             let (store, bus) = open(Role::Admin).await?;
-            AdminActor::launch(bus, store, config.admin()).await;
+            AdminActor::launch(bus, store, config.admin(), dashboard(config).await?).await;
         }
         std::future::pending::<Result<(), Failure>>().await
     };

@@ -32,6 +32,9 @@ pub struct EventsArgs {
     /// Only events of this node
     #[arg(long)]
     node: Option<NodeName>,
+    /// Only events of this kind, such as task_evicted; may be repeated
+    #[arg(long)]
+    kind: Vec<String>,
     /// Go on printing new events
     #[arg(short, long)]
     follow: bool,
@@ -59,7 +62,7 @@ impl FromStr for Since {
 }
 
 pub async fn events(client: &Client, args: &EventsArgs) -> Outcome {
-    let mut query = Events { node: args.node.clone(), ..Events::default() };
+    let mut query = Events { node: args.node.clone(), kinds: args.kind.clone(), ..Events::default() };
     if let Some(job) = &args.job {
         let job = client.ask(Wait { job: job.clone(), wait: Millis(0) }).await?;
         query.job = Some(job.id.into());
@@ -151,6 +154,9 @@ fn describe(Event { seq, time, what }: &Event) -> String {
                 .map(|code| format!(", code {code}"))
                 .or(signal.map(|signal| format!(", {}", signal_name(signal))));
             format!("{job}/{index} attempt {attempt} on {node}: {reason}{}", status.unwrap_or_default())
+        }
+        What::TaskEvicted { job, index, node, why, .. } => {
+            format!("{job}/{index} from {node}{}", because(why.as_ref()))
         }
         What::TaskRequeued { job, index, after: Millis(0) } => format!("{job}/{index}"),
         What::TaskRequeued { job, index, after } => format!("{job}/{index} after {after}"),

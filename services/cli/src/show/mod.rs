@@ -5,6 +5,7 @@ mod jobs;
 mod node;
 mod nodes;
 mod terminal;
+mod top;
 mod why;
 mod words;
 
@@ -14,6 +15,7 @@ pub use self::{
     node::node,
     nodes::{all_nodes, nodes},
     terminal::{cannot_write, json, line, note, removed, table, try_line},
+    top::{TopArgs, top},
     why::{WhyArgs, why},
     words::{cell, count, ending, share, verdict},
 };

@@ -44,13 +44,18 @@ pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "neap: {}", lines.join("\n"));
 }
 
-/// Spells control characters out.
+/// Spells out control characters, and those that reverse the direction of what follows.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// A column in which every cell is empty is left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    line(&tabulate(header, rows));
+}
+
+pub fn tabulate<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
     let shown: Vec<usize> =
         (0..N).filter(|column| rows.is_empty() || rows.iter().any(|row| !row[*column].is_empty())).collect();
@@ -58,5 +63,5 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.load_style(presets::NOTHING).set_header(shown.iter().map(|column| header[*column]));
     table.add_rows(rows.iter().map(|row| shown.iter().map(|column| plain(&row[*column])).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    line(&table.trim_fmt());
+    table.trim_fmt()
 }

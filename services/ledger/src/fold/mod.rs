@@ -193,6 +193,9 @@ impl Fold<'_> {
         let exit = Exit { note: exit.note.or(stop_note.filter(|_| stop == Some(exit.reason))), ..exit };
         let Exit { reason, code: exit_code, signal, .. } = exit;
         self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
+        if reason == Reason::Evicted {
+            self.emit(What::TaskEvicted { job, index, attempt: number, node: node.clone(), why: exit.note.clone() });
+        }
         let class = sizes.applied().class;
         if class == Class::Opportunistic && start.is_some() && stop.is_none() {
             let Harvest { harvested, lost } = &mut self.node(&node).harvest;

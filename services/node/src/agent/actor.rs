@@ -1,6 +1,7 @@
 //! The agent on the bus, and at the keeper's socket.
 
 use std::{
+    collections::BTreeSet,
     fs,
     rc::Rc,
     time::{Duration, SystemTime},
@@ -9,7 +10,7 @@ use std::{
 use actix::prelude::*;
 use neap_bus::{ANSWER_WITHIN, Bus, now};
 use neap_messages::{
-    Attempt, Code, Refusal, Token,
+    Attempt, Code, ContainerId, Refusal, Token,
     admin::{Resize, ResizeSelf},
     inbox::{Envelope, ReplyTo, ToNode},
     logs::Read,
@@ -52,7 +53,7 @@ pub async fn run(
     reload: Reload,
     keeper_command: Option<KeeperCommand>,
 ) -> Result<(), Fault> {
-    let _lock = settings.dir.lock("agent")?;
+    let _lock = settings.dir.lock("agent", settings.run_as)?;
     let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
     let profile = Profile {
         identity,
@@ -79,6 +80,7 @@ pub async fn run(
             keeper: None,
             closing: false,
             fetcher,
+            fetching: BTreeSet::new(),
             done: Some(done),
         }
     });
@@ -99,6 +101,8 @@ struct AgentActor {
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     closing: bool,
     fetcher: Rc<Fetcher>,
+    /// A second fetch beside the first could still be writing when the task's account has been given the folder.
+    fetching: BTreeSet<ContainerId>,
     done: Option<oneshot::Sender<()>>,
 }
 
@@ -113,10 +117,12 @@ impl AgentActor {
                 }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
                 Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
+                Effect::Fetch(order) if !self.fetching.insert(order.id) => {}
                 Effect::Fetch(order) => {
                     let (id, fetcher) = (order.id, self.fetcher.clone());
                     ctx.spawn(async move { fetcher.fetch(&order).await }.into_actor(self).map(
                         move |inputs, this, ctx| {
+                            this.fetching.remove(&id);
                             let effects = this.core.fetched(id, inputs, now());
                             this.perform(effects, ctx);
                         },

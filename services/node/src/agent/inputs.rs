@@ -2,9 +2,9 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -14,6 +14,7 @@ use neap_messages::{
     Attempt, Code, ContainerId, JobId, LinePage, Lines, Login, Refusal, Shipment, Token,
     node::{FetchLines, FetchPiece},
 };
+use rustix::process::geteuid;
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use crate::{
@@ -43,6 +44,9 @@ impl Fetcher {
     /// Waits for as long as admin is away. A refusal with the code `Unavailable` is this node's own fault.
     pub async fn fetch(&self, Order { id, attempt, launch, .. }: &Order) -> Result<Inputs, Refusal> {
         let mut inputs = Inputs::default();
+        if launch.ship.is_some() || launch.login.is_some() {
+            make_private(&self.dir.inputs(*id)).at("create", &self.dir.inputs(*id)).map_err(own_fault)?;
+        }
         if let Some(lines) = &launch.lines {
             inputs.env.insert("NEAP_LINE".into(), self.line(*id, *attempt, lines).await?);
         }
@@ -95,6 +99,14 @@ impl Fetcher {
 
 fn own_fault(fault: Fault) -> Refusal {
     Code::Unavailable.because(fault.to_string())
+}
+
+/// One from an earlier try may have been handed to the task's account, and nothing in it can be trusted.
+fn make_private(folder: &Path) -> io::Result<()> {
+    if folder.metadata().is_ok_and(|folder| folder.uid() != geteuid().as_raw()) {
+        fs::remove_dir_all(folder)?;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 fn create(path: &Path) -> io::Result<File> {

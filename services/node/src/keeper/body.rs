@@ -1,6 +1,12 @@
 //! Carrying a container's size into the kernel, and telling its task.
 
-use std::{cell::Cell, fs, path::Path};
+use std::{
+    cell::Cell,
+    fs::{self, File, Permissions},
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use neap_messages::{Class, Cpu, Launch, Memory, Resources, codec::Format};
 use nix::{sys::signal, unistd};
@@ -84,7 +90,10 @@ impl Body for Processes<'_> {
 }
 
 pub fn write_size(path: &Path, size: &Resources) -> Result<(), Fault> {
-    fs::write(path, [Format::Json.encode(size), b"\n".into()].concat()).at("write", path)
+    let mut file = File::create(path).at("create", path)?;
+    // Whatever the keeper's umask, a task of another account must be able to read it.
+    let readable = file.set_permissions(Permissions::from_mode(0o644));
+    readable.and_then(|()| file.write_all(&[Format::Json.encode(size), b"\n".into()].concat())).at("write", path)
 }
 
 /// The signal would kill any other process, such as the shell around the program that asked for it. One that blocks the

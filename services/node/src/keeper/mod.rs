@@ -3,6 +3,7 @@
 //!
 //! It has one thread and must keep to one, because it forks.
 
+mod account;
 mod body;
 mod container;
 mod controls;
@@ -29,6 +30,7 @@ use neap_messages::{
     node::{Isolation, Status},
     resize::Applied,
 };
+use rustix::process::geteuid;
 use tokio::{
     net::UnixStream,
     select,
@@ -76,7 +78,7 @@ struct Keeper {
 
 /// Runs until SIGTERM or SIGINT, which stop every container, or with `until_idle` until nothing needs it.
 pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
-    let _lock = settings.dir.lock("keeper")?;
+    let _lock = settings.dir.lock("keeper", settings.run_as)?;
     orphans::kill(&settings.dir);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start a runtime")?;
     LocalSet::new().block_on(&runtime, async {
@@ -110,8 +112,10 @@ impl Keeper {
         loop {
             select! {
                 Ok((socket, _)) = listener.accept() => {
-                    conversation.take().inspect(JoinHandle::abort);
-                    conversation = Some(spawn_local(self.clone().converse(socket)));
+                    if socket.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid())) {
+                        conversation.take().inspect(JoinHandle::abort);
+                        conversation = Some(spawn_local(self.clone().converse(socket)));
+                    }
                 }
                 () = sleep(IDLE), if until_idle => {
                     if self.agent.borrow().is_none() && self.live.borrow().is_empty() {

@@ -12,7 +12,7 @@ use std::{
     process::Command,
 };
 
-use neap_messages::{Attempt, Class, NodeName, codec, logs::Streams};
+use neap_messages::{Attempt, Class, codec, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, getpid, getrlimit, set_parent_process_death_signal, setrlimit, setsid,
@@ -20,9 +20,9 @@ use rustix::process::{
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 use serde::{Deserialize, Serialize};
 
-use super::standing::Standing;
+use super::{account, standing::Standing};
 use crate::{
-    Settings,
+    RunAs, Settings,
     fault::{Doing, Fault},
     isolation::Group,
     protocol::Order,
@@ -35,8 +35,8 @@ const THIS_PROCESS: libc::c_int = 1;
 const LOWEST_BEST_EFFORT: libc::c_int = 2 << 13 | 7;
 
 pub struct Spawner {
-    node: NodeName,
-    socket: PathBuf,
+    settings: Settings,
+    /// The keeper's own.
     account: Option<User>,
     /// The limit on open files before the keeper raised its own.
     open_files: Rlimit,
@@ -62,7 +62,7 @@ impl Spawner {
         let open_files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         let account = User::from_uid(Uid::effective()).ok().flatten();
-        Self { node: settings.name.clone(), socket: settings.socket.clone(), account, open_files }
+        Self { settings: settings.clone(), account, open_files }
     }
 
     pub fn fork(
@@ -87,12 +87,12 @@ impl Spawner {
         if let Some(pid) = forked.doing("fork")? {
             return Ok(Forked { pid, verdict, output: Streams { stdout, stderr } });
         }
-        let failure = match self.prepare(order, size_file, Streams { stdout: to_stdout, stderr: to_stderr }) {
-            Ok(mut command) => match self.confine(group, standing, yields) {
-                Ok(()) => cannot_run(&order.launch.command[0], &command.exec()),
-                Err(fault) => Failure::Node(fault.to_string()),
+        let failure = match self.confine(group, standing, yields) {
+            Ok(()) => match self.prepare(order, size_file, Streams { stdout: to_stdout, stderr: to_stderr }) {
+                Ok(mut command) => cannot_run(&order.launch.command[0], &command.exec()),
+                Err(fault) => Failure::Task { code: None, note: fault.to_string() },
             },
-            Err(fault) => Failure::Task { code: None, note: fault.to_string() },
+            Err(fault) => Failure::Node(fault.to_string()),
         };
         _ = report.write_all(&codec::encode(&failure));
         // SAFETY: always safe to call. Unlike `exit`, it runs none of the keeper's clean-up.
@@ -102,11 +102,20 @@ impl Spawner {
     /// Runs in the child.
     fn prepare(&self, order: &Order, size_file: &Path, pipes: Streams<PipeWriter>) -> Result<Command, Fault> {
         let Order { attempt, launch, inputs, gpus, .. } = order;
-        setsid().doing("start a session")?;
+        let account = match self.settings.run_as {
+            RunAs::Agent => self.account.clone(),
+            RunAs::Submitter { allow_root } => {
+                let account = account::find(&order.owner, allow_root)?;
+                account::become_owner(&account, &self.settings.dir.inputs(order.id), [&pipes.stdout, &pipes.stderr])?;
+                Some(account)
+            }
+        };
+        // A change of account would undo this.
         set_parent_process_death_signal(Some(Signal::KILL)).doing("tie the task to its keeper")?;
-        let home = self.account.as_ref().map_or(Path::new("/"), |account| &account.dir);
+        let home = account.as_ref().map_or(Path::new("/"), |account| &account.dir);
         let shipped = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
-        let folder = shipped.unwrap_or(launch.cwd.as_ref().map_or(home, Path::new));
+        let fallback = if home.is_dir() { home } else { Path::new("/") };
+        let folder = shipped.unwrap_or(launch.cwd.as_ref().map_or(fallback, Path::new));
         env::set_current_dir(folder).at("enter the folder", folder)?;
 
         let mut command = Command::new(&launch.command[0]);
@@ -120,13 +129,13 @@ impl Spawner {
             dup2_stderr(open_output(pattern, *attempt)?).doing("redirect the output")?;
         }
         command.env_clear().env("PATH", DEFAULT_PATH).env("HOME", home);
-        command.envs(self.account.iter().map(|account| ("USER", &account.name))).envs(&launch.env);
+        command.envs(account.iter().map(|account| ("USER", &account.name))).envs(&launch.env);
         command.envs(launch.env.contains_key("PWD").then_some(("PWD", folder)));
         command.env("NEAP_JOB", attempt.job.to_string()).env("NEAP_INDEX", attempt.index.to_string());
-        command.env("NEAP_ATTEMPT", attempt.number.to_string()).env("NEAP_NODE", self.node.as_str());
+        command.env("NEAP_ATTEMPT", attempt.number.to_string()).env("NEAP_NODE", self.settings.name.as_str());
         command
             .env("NEAP_SIZE_FILE", size_file)
-            .env("NEAP_NODE_SOCKET", &self.socket)
+            .env("NEAP_NODE_SOCKET", &self.settings.socket)
             .env_remove("NEAP_LINE")
             .envs(inputs.iter().flat_map(|inputs| &inputs.env));
         let list = |gpus: &Vec<u32>| gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
@@ -134,8 +143,9 @@ impl Spawner {
         Ok(command)
     }
 
-    /// Runs in the child, last, since from here on it may get no CPU for a long time.
+    /// Runs in the child, while that still has the keeper's rights.
     fn confine(&self, group: &dyn Group, standing: Standing, yields: bool) -> Result<(), Fault> {
+        setsid().doing("start a session")?;
         if yields || standing.class == Class::Opportunistic {
             // SAFETY: it takes only numbers. A disk whose scheduler knows no priorities ignores them.
             unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) };

@@ -1,0 +1,30 @@
+# Example rules for Prometheus, which is to scrape each admin's /metrics under the job name "neap".
+groups:
+  - name: neap
+    rules:
+      - alert: NeapIsDown
+        expr: max(neap_healthy) == 0 or absent(neap_healthy)
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "No scheduler leads, or the journal cannot be written. Tasks run on, but none starts." }
+      - alert: NeapNodesAreLost
+        expr: max(neap_nodes{state="lost"}) > 0
+        for: 5m
+        annotations: { summary: "Some nodes are silent. `neap nodes` says which." }
+      - alert: NeapNodesFailToStartTasks
+        expr: max(neap_nodes_set_aside) > 0
+        for: 15m
+        annotations: { summary: "Some nodes are set aside, perhaps with a full disk. `neap node show` says why." }
+      - alert: NeapLeadershipFlaps
+        expr: max(increase(neap_events_total{kind="leader_elected"}[15m])) > 3
+        annotations: { summary: "Schedulers keep taking over from each other. Look at their network, and at the disks of NATS." }
+      - alert: NeapEvictionsWasteWork
+        expr: >-
+          sum(rate(neap_opportunistic_cpu_seconds_total{outcome="lost"}[1h]))
+          / sum(rate(neap_opportunistic_cpu_seconds_total[1h])) > 0.1
+        for: 1h
+        annotations: { summary: "Over a tenth of opportunistic work is lost to evictions. Lower --admit." }
+      - alert: NeapTasksWaitAndNoneRuns
+        expr: max(neap_tasks{state="pending"}) > 0 and max(neap_tasks{state="running"}) == 0
+        for: 30m
+        annotations: { summary: "Work waits on an idle cluster. `neap ps` says why." }

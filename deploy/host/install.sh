@@ -1,0 +1,46 @@
+#!/bin/sh
+# Installs this folder as /etc/neap, and starts the services that it has files for. Settings that are there already are kept.
+set -eu
+cd "$(dirname "$0")"
+data="/var/lib/neap"
+
+need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" >/dev/null || { echo "Put $1 in /usr/local/bin first." >&2; exit 1; }; }
+account() { id "$1" >/dev/null 2>&1 || useradd --system --no-create-home --shell /usr/sbin/nologin "$1"; }
+# put GROUP FILE…: only root and that group can read them.
+put() {
+  group=$1
+  shift
+  for file; do
+    case $file in node.toml | nats.conf) [ ! -e "/etc/neap/$file" ] || continue ;; esac
+    install -m 640 -g "$group" "$file" /etc/neap/
+  done
+}
+
+install -d -m 755 /etc/neap "$data"
+units=
+if [ -e nats.conf ]; then
+  need nats-server
+  account neap-nats
+  put neap-nats nats.conf accounts.conf ca.pem server.pem server.key
+  install -d -m 700 -o neap-nats "$(sed -n 's/^ *store_dir: "\(.*\)"$/\1/p' /etc/neap/nats.conf)"
+  units="$units neap-nats"
+fi
+if [ -e control.toml ]; then
+  need neap
+  [ -e /etc/neap/control.toml ] || install -m 644 control.toml /etc/neap/
+  for service in scheduler planner master admin; do
+    account "neap-$service"
+    put "neap-$service" "$service.creds"
+    units="$units neap-control@$service"
+  done
+fi
+if [ -e node.creds ]; then
+  need neap
+  put root node.toml node.creds
+  install -m 644 neap.slice /etc/systemd/system/
+  units="$units neap-keeper neap-node"
+fi
+install -m 644 ./*.service /etc/systemd/system/
+systemctl daemon-reload
+# shellcheck disable=SC2086 # It is a list.
+systemctl enable --now $units

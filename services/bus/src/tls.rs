@@ -1,0 +1,21 @@
+//! TLS with a cluster's own certificate authority.
+
+use async_nats::rustls::{
+    ClientConfig, RootCertStore,
+    crypto::ring,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+
+#[allow(deprecated, reason = "the other provider of ciphers needs CMake to build")]
+pub fn trusting(authorities: &str) -> Result<ClientConfig, String> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(authorities.as_bytes()) {
+        roots.add(certificate.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
+    }
+    if roots.is_empty() {
+        return Err("give the certificate itself, from -----BEGIN on, not its path".into());
+    }
+    let config =
+        ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
+    Ok(config.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth())
+}

@@ -1,0 +1,45 @@
+//! Text for a shell to take in.
+
+use std::collections::BTreeMap;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use neap_messages::subject::{Role, Subjects};
+
+use crate::{
+    args::{Cli, Global},
+    failure::{Outcome, exit},
+    show,
+};
+
+pub fn completions(shell: Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "neap", &mut script);
+    show::line(&String::from_utf8_lossy(&script));
+    Ok(exit::DONE)
+}
+
+pub fn nats_env(global: &Global) -> Outcome {
+    let access = global.access()?;
+    let (subjects, me) = (Subjects::new(&access.cluster), access.sender());
+    let authority = global.creds.as_ref().and_then(|creds| creds.with_file_name("ca.pem").canonicalize().ok());
+    let variables = [
+        ("NATS_URL", access.url),
+        ("NATS_USER", access.user),
+        ("NATS_PASSWORD", access.password),
+        ("NATS_CA", authority.filter(|_| access.ca.is_some()).map(|path| path.display().to_string())),
+        ("NEAP_INBOX", Some(subjects.inbox(&me))),
+        ("NEAP_ADMIN", Some(subjects.outbox(&me, Role::Admin))),
+        ("NEAP_EVENTS", Some(subjects.below("events").trim_end_matches(".>").into())),
+    ];
+    let variables: BTreeMap<&str, String> =
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    if global.json {
+        show::json(&variables);
+    } else {
+        variables
+            .iter()
+            .for_each(|(name, value)| show::line(&format!("export {name}='{}'", value.replace('\'', "'\\''"))));
+    }
+    Ok(exit::DONE)
+}

@@ -1,0 +1,153 @@
+//! Looking at a cluster: metrics, health, `top`, `doctor`, events, and the stock `nats` command.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
+
+use super::{wire::Wire, *};
+
+/// Returns the status, and the rest of the response.
+fn http(cluster: &Cluster, method_and_path: &str, host: &str) -> (u16, String) {
+    let address = cluster.read("dashboard").replace("http://", "").replace('/', "");
+    let mut socket = TcpStream::connect(address).unwrap();
+    write!(socket, "{method_and_path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+    let mut response = String::new();
+    socket.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), response)
+}
+
+fn with_dashboard() -> Cluster {
+    let cluster = up("");
+    cluster.write("dashboard", cluster.json("up")["dashboard"].as_str().unwrap());
+    cluster
+}
+
+#[test]
+fn metrics_follow_the_cluster_and_have_all_that_the_alerts_use() {
+    let cluster = with_dashboard();
+    cluster.run("", "exit 1").exits(1, "");
+    cluster.started(&cluster.submit("--cpu 1.5 --mem 64M", UNTIL_GO));
+    let metrics = http(&cluster, "GET /metrics", "localhost:1").1;
+    for line in [
+        r#"neap_node_cpus{node="node-1",level="allocated"} 1.5"#,
+        r#"neap_queue_memory_bytes{queue="default",level="allocated"} 67108864"#,
+        r#"neap_tasks{state="running"} 1"#,
+        r#"neap_attempts_ended_total{reason="exited"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{line} is not in {metrics}");
+    }
+    let words = include_str!("../../deploy/alerts.yml").split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    for name in words.filter(|word| word.starts_with("neap_")) {
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
+    }
+}
+
+#[test]
+fn health_fails_while_the_journal_stands_still() {
+    let cluster = with_dashboard();
+    let wait_for =
+        |status| wait_until("health has changed", || http(&cluster, "GET /healthz", "127.0.0.1").0 == status);
+    wait_for(200);
+    signal(cluster.pid("run/nats.pid"), Signal::STOP);
+    wait_for(503);
+    signal(cluster.pid("run/nats.pid"), Signal::CONT);
+    wait_for(200);
+}
+
+#[test]
+fn the_dashboard_only_reads_and_only_under_its_own_name() {
+    let cluster = with_dashboard();
+    assert!(cluster.read("dashboard").starts_with("http://127.0.0.1:"));
+    let statuses = [
+        ("GET /", "[::1]:80"),
+        ("GET /", "rebound.example"),
+        ("POST /", "localhost"),
+        ("GET /../Cargo.toml", "localhost"),
+        ("GET /ui/job?id=x", "localhost"),
+    ];
+    assert_eq!(statuses.map(|(request, host)| http(&cluster, request, host).0), [200, 403, 405, 404, 400]);
+    assert_eq!(up("--dashboard off").json("up")["dashboard"], Value::Null);
+}
+
+#[test]
+fn top_shows_nodes_and_jobs_and_gives_the_terminal_back() {
+    let cluster = up("");
+    cluster.started(&cluster.submit("--name a\u{202e}b --cpu 2", UNTIL_GO));
+    let once = cluster.neap("top").ok();
+    assert!(
+        once.contains("allocated  2 of 4 CPUs") && once.contains("==..........") && once.contains("a\\u{202e}b"),
+        "{once}"
+    );
+    let mut script = cluster.program("script");
+    let screen = Running::start(script.args(["-qfc", "echo $$ > pid; exec neap top", "screen"]));
+    wait_until("it has drawn", || cluster.read("screen").contains("node-1"));
+    signal(cluster.read("pid").trim().parse().unwrap(), Signal::INT);
+    assert!(screen.finish().ok().ends_with("\x1b[?1049l"));
+}
+
+#[test]
+fn doctor_says_what_is_wrong_and_how_to_mend_it() {
+    let mut deployment = deployment::Deployment::new();
+    let check = |deployment: &deployment::Deployment, name: &str| {
+        let report = deployment.cluster.neap(&format!("doctor --json --url {}", deployment.url)).exits(1, "").stdout;
+        let checks = serde_json::from_str::<Value>(&report).unwrap()["checks"].take();
+        let check = checks.as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default();
+        (check["verdict"].as_str().unwrap_or_default().to_owned(), check["fix"].is_string())
+    };
+    assert_eq!(check(&deployment, "control"), ("failed".into(), true));
+    deployment.serve("control", "");
+    wait_until("it leads", || check(&deployment, "control") == ("ok".into(), false));
+    assert_eq!(["permissions", "nodes"].map(|name| check(&deployment, name).0), ["warning", "failed"]);
+    signal(deployment.nats.pid(), Signal::KILL);
+    assert_eq!(check(&deployment, "connection"), ("failed".into(), true));
+    up("").neap("doctor").ok();
+}
+
+#[test]
+fn a_follower_misses_nothing_across_a_restart_and_a_stalled_one_holds_nobody_up() {
+    let cluster = up("");
+    let mut deaf = Wire::open(&cluster);
+    deaf.watch("neap.default.events.>");
+    let follower = Running::start(cluster.program("sh").args(["-c", "exec neap events -f --json > followed"]));
+    wait_until("it follows", || cluster.read("followed").contains("node_joined"));
+    signal(follower.pid(), Signal::STOP);
+    let job = cluster.submit("--array 1-200 --cpu 0.5", "true");
+    cluster.kill("control");
+    cluster.neap(&format!("wait {job}")).ok();
+    signal(follower.pid(), Signal::CONT);
+    wait_until("it has caught up", || cluster.read("followed").contains("job_ended"));
+    let followed: Vec<Value> =
+        cluster.read("followed").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(followed.iter().zip(1..).all(|(event, number)| event["seq"] == number));
+    assert_eq!(cluster.events("--kind task_ended --kind job_ended").len(), 201);
+    cluster.neap("events --kind task_ennded").exits(1, "task_ended");
+}
+
+#[test]
+fn the_guide_to_other_clients_works_with_the_nats_command() {
+    let found = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/get-nats.sh"))
+        .arg("cli")
+        .output()
+        .unwrap();
+    if !found.status.success() {
+        return isolation::skip("the nats command is missing, and Go cannot build it");
+    }
+    let prelude = format!("PATH=$(dirname '{}'):$PATH", String::from_utf8_lossy(&found.stdout).trim());
+    let expected = [
+        r#"{"ok":{"id":1,"#,
+        r#""bytes":"hello\n""#,
+        r#""weight":3"#,
+        r#""kind":"job_ended","job":2"#,
+        r#""missed":0"#,
+    ];
+    follow_guide_after(&prelude, include_str!("../../docs/any-client.md"), &expected);
+}
+
+#[test]
+fn completions_are_a_script_that_bash_takes() {
+    let line =
+        "source <(neap completions bash); COMP_WORDS=(neap doc) COMP_CWORD=1; _neap neap doc neap; echo $COMPREPLY";
+    let cluster = Cluster::new(NEAP);
+    assert_eq!(Running::start(cluster.program("bash").args(["-c", line])).finish().ok(), "doctor\n");
+}
