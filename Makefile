@@ -57,8 +57,8 @@ mutants:
 lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test chaos --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh deploy/host/*.sh tests/*.sh tests/cgroup2/run.sh tests/cgroup2/init
-	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check && ruff format --check && mypy
+	shellcheck .ci/run deploy/*.sh deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init
+	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check --config pyproject.toml . ../../tests && ruff format --config pyproject.toml --check . ../../tests && mypy
 	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
 	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard
 	tests/deploy-files.sh

@@ -16,7 +16,13 @@ put() {
   done
 }
 
-install -d -m 755 /etc/neap "$data"
+for login in *.creds; do
+  if [ -e "/etc/neap/$login" ] && [ "$(grep '^cluster' "$login")" != "$(grep '^cluster' "/etc/neap/$login")" ]; then
+    echo "/etc/neap belongs to another cluster. A host can serve only one." >&2
+    exit 1
+  fi
+done
+(umask 022 && mkdir -p /etc/neap "$data")
 units=
 if [ -e nats.conf ]; then
   need nats-server
@@ -44,3 +50,9 @@ install -m 644 ./*.service /etc/systemd/system/
 systemctl daemon-reload
 # shellcheck disable=SC2086 # It is a list.
 systemctl enable --now $units
+for unit in $units; do
+  case $unit in
+    neap-keeper) ;; # That would stop its tasks.
+    *) systemctl reload-or-restart "$unit" ;;
+  esac
+done

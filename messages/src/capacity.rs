@@ -106,7 +106,7 @@ impl Lending {
     /// By default every CPU, and the memory less a reserve for the system: a tenth, up to 1 GiB.
     pub fn offered(&self, physical: &Resources) -> Resources {
         let spare = Memory::mib((physical.mem.0 - (physical.mem.0 / 10).min(Memory::gib(1).0)) >> 20);
-        let counted = self.counted.clone();
+        let counted = self.counted.clone().into();
         Resources { cpu: self.cpu.unwrap_or(physical.cpu), mem: self.mem.unwrap_or(spare), counted }
     }
 

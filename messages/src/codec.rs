@@ -25,7 +25,9 @@ impl Format {
     /// The format that `Content-Type` names. Without the header, a body that is empty or starts with `{` is JSON.
     pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
         let json = content_type
-            .map_or(body.is_empty() || body.trim_ascii_start().starts_with(b"{"), |name| name.contains("json"));
+            .map_or(body.is_empty() || without_mark(body).trim_ascii_start().starts_with(b"{"), |name| {
+                name.contains("json")
+            });
         if json { Self::Json } else { Self::MessagePack }
     }
 
@@ -39,9 +41,14 @@ impl Format {
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, DecodeError> {
         match self {
             Self::MessagePack => decode(bytes),
-            Self::Json => serde_json::from_slice(bytes).map_err(|error| DecodeError::new("JSON", error)),
+            Self::Json => serde_json::from_slice(without_mark(bytes)).map_err(|error| DecodeError::new("JSON", error)),
         }
     }
+}
+
+/// Some editors begin a file with a byte order mark.
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
@@ -73,6 +80,12 @@ pub fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
 }
 
 /// Decodes values that were appended one after another.
-pub fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = Result<T, DecodeError>> {
-    std::iter::from_fn(move || (!bytes.is_empty()).then(|| take(&mut bytes).inspect_err(|_| bytes = &[])))
+pub fn decode_all<T: DeserializeOwned>(bytes: &[u8]) -> impl Iterator<Item = Result<T, DecodeError>> {
+    let (mut deserializer, mut has_failed) = (rmp_serde::Deserializer::new(bytes), false);
+    deserializer.set_max_depth(limits::DEPTH);
+    std::iter::from_fn(move || {
+        let value = (!has_failed && !deserializer.get_ref().is_empty()).then(|| T::deserialize(&mut deserializer))?;
+        has_failed = value.is_err();
+        Some(value.map_err(|error| DecodeError::new("MessagePack", error)))
+    })
 }

@@ -26,6 +26,7 @@ pub mod text;
 pub mod view;
 
 mod class;
+mod counted;
 mod ids;
 mod indices;
 mod job;
@@ -36,6 +37,7 @@ mod resources;
 mod time;
 
 pub use class::*;
+pub use counted::*;
 pub use ids::*;
 pub use indices::*;
 pub use job::*;

@@ -1,9 +1,10 @@
 //! Validated names. Holding one proves that it is safe as a subject token or a file name.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::BadValue;
 
@@ -11,8 +12,9 @@ macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:ident) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-        #[serde(try_from = "String")]
-        pub struct $type(Arc<str>);
+        #[serde(try_from = "SmolStr")]
+        #[schemars(!try_from, with = "String")]
+        pub struct $type(SmolStr);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -28,10 +30,10 @@ macro_rules! name {
             }
         }
 
-        impl TryFrom<String> for $type {
+        impl TryFrom<SmolStr> for $type {
             type Error = BadValue;
 
-            fn try_from(text: String) -> Result<Self, BadValue> {
+            fn try_from(text: SmolStr) -> Result<Self, BadValue> {
                 text.parse()
             }
         }

@@ -93,7 +93,7 @@ impl Bounds {
         Resources {
             cpu: self.cpu.unwrap_or_default(),
             mem: self.mem.unwrap_or_default(),
-            counted: self.counted.clone(),
+            counted: self.counted.clone().into(),
         }
     }
 

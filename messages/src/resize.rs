@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BadValue, Class, ClassChoice, Code, Cpu, Memory, NodeName, QueueName, Refusal, Resources, Timestamp, Version, text,
+    BadValue, Class, ClassChoice, Code, Counted, Cpu, Memory, NodeName, QueueName, Refusal, Resources, Timestamp,
+    Version, text,
 };
 
 /// One axis of a size as people type it: `1G`, `256M..8G` or `256M..`.
@@ -70,15 +71,44 @@ impl<T: Axis> fmt::Display for Span<T> {
 
 /// The sizes and classes that a task may have. An axis with a maximum is elastic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "FlatRange", into = "FlatRange")]
 pub struct SizeRange {
-    #[serde(flatten)]
     pub least: Resources,
-    #[serde(default, rename = "max_cpu_millis")]
     pub max_cpu: Option<Cpu>,
-    #[serde(default, rename = "max_mem_bytes")]
     pub max_mem: Option<Memory>,
-    #[serde(default)]
     pub class: ClassChoice,
+}
+
+// `#[serde(flatten)]` would give the same bytes, but is slow to read, and cannot be a row.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct FlatRange {
+    cpu_millis: Cpu,
+    mem_bytes: Memory,
+    resources: Counted,
+    max_cpu_millis: Option<Cpu>,
+    max_mem_bytes: Option<Memory>,
+    class: ClassChoice,
+}
+
+impl From<FlatRange> for SizeRange {
+    fn from(flat: FlatRange) -> Self {
+        let least = Resources { cpu: flat.cpu_millis, mem: flat.mem_bytes, counted: flat.resources };
+        Self { least, max_cpu: flat.max_cpu_millis, max_mem: flat.max_mem_bytes, class: flat.class }
+    }
+}
+
+impl From<SizeRange> for FlatRange {
+    fn from(SizeRange { least, max_cpu: max_cpu_millis, max_mem: max_mem_bytes, class }: SizeRange) -> Self {
+        Self {
+            cpu_millis: least.cpu,
+            mem_bytes: least.mem,
+            resources: least.counted,
+            max_cpu_millis,
+            max_mem_bytes,
+            class,
+        }
+    }
 }
 
 impl Default for SizeRange {

@@ -1,7 +1,6 @@
 //! Amounts of CPU, memory and other counted things. All are integers.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     ops::{AddAssign, SubAssign},
     str::FromStr,
@@ -10,7 +9,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, Code, Refusal, ResourceName, limits};
+use crate::{BadValue, Code, Counted, Refusal, ResourceName, limits};
 
 /// Thousandths of a CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -123,7 +122,7 @@ impl fmt::Display for Resource {
 }
 
 /// A vector of resources. Arithmetic is per axis, and stops at zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Resources {
     #[serde(rename = "cpu_millis")]
@@ -131,12 +130,12 @@ pub struct Resources {
     #[serde(rename = "mem_bytes")]
     pub mem: Memory,
     #[serde(rename = "resources")]
-    pub counted: BTreeMap<ResourceName, u64>,
+    pub counted: Counted,
 }
 
 impl Resources {
     pub const fn new(cpu: Cpu, mem: Memory) -> Self {
-        Self { cpu, mem, counted: BTreeMap::new() }
+        Self { cpu, mem, counted: Counted::NONE }
     }
 
     pub fn count(&self, name: &ResourceName) -> u64 {
@@ -194,13 +193,13 @@ impl Resources {
     }
 
     fn combine(&self, other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
+        let (cpu, mem) = (Cpu(op(self.cpu.0, other.cpu.0)), Memory(op(self.mem.0, other.mem.0)));
+        if self.counted.is_empty() && other.counted.is_empty() {
+            return Self::new(cpu, mem);
+        }
         let names = self.counted.keys().chain(other.counted.keys());
         let counts = names.map(|name| (name.clone(), op(self.count(name), other.count(name))));
-        Self {
-            cpu: Cpu(op(self.cpu.0, other.cpu.0)),
-            mem: Memory(op(self.mem.0, other.mem.0)),
-            counted: counts.filter(|(_, count)| *count > 0).collect(),
-        }
+        Self { cpu, mem, counted: counts.filter(|(_, count)| *count > 0).collect() }
     }
 
     /// Refuses an amount from outside that is large enough for sums of it to overflow.

@@ -1,7 +1,7 @@
 //! The frame around what is stored: a format version, a checksum, then the body. It is read whole, or not at all.
 
 use serde::{Serialize, de::DeserializeOwned};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec::{self, DecodeError};
 
@@ -19,10 +19,15 @@ pub enum Unreadable {
     Malformed(#[from] DecodeError),
 }
 
+/// It covers the version too, so that damage there is not taken for a newer format.
+fn checksum_of(format: u16, body: &[u8]) -> u64 {
+    xxh3_64_with_seed(body, u64::from(format).wrapping_sub(1))
+}
+
 impl Format {
     /// Returns the framed bytes and their checksum.
     pub fn frame(self, body: &[u8]) -> (Vec<u8>, u64) {
-        let checksum = xxh3_64(body);
+        let checksum = checksum_of(self.0, body);
         ([&self.0.to_be_bytes()[..], &checksum.to_be_bytes(), body].concat(), checksum)
     }
 
@@ -31,7 +36,7 @@ impl Format {
         let (format, rest) = bytes.split_first_chunk().ok_or(Unreadable::Damaged)?;
         let (checksum, body) = rest.split_first_chunk().ok_or(Unreadable::Damaged)?;
         match (u16::from_be_bytes(*format), u64::from_be_bytes(*checksum)) {
-            (found, checksum) if checksum != xxh3_64(body) || found == 0 => Err(Unreadable::Damaged),
+            (found, checksum) if checksum != checksum_of(found, body) => Err(Unreadable::Damaged),
             (found, _) if found > self.0 => Err(Unreadable::Newer { found, known: self.0 }),
             (_, checksum) => Ok((body, checksum)),
         }

@@ -3,6 +3,8 @@
 mod balloon;
 mod harvest;
 mod packing;
+mod peers;
+mod scale;
 mod service;
 mod sizes;
 mod soak;
@@ -22,8 +24,13 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 15] = [
     ("speed", speed),
+    ("idle", idle),
+    ("allocations", scale::allocations),
+    ("yarn", peers::yarn),
+    ("growth", scale::growth),
+    ("large", scale::large),
     ("capacity", capacity),
     ("resize", sizes::resize),
     ("elastic", sizes::elastic),
@@ -62,11 +69,13 @@ fn speed() {
     let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 true");
     report("  with xargs -P 8", 5, || per_second(time(|| cluster.shell(&xargs).ok())));
 
+    peers::hyperqueue();
     report("submit to start, ms", 41, || start_delay(&cluster, || cluster.submit("", STAMP)));
     let mut xargs = cluster.program("xargs");
     xargs.args(["sh", "-c", STAMP]);
     report("  with xargs", 41, || start_delay(&cluster, || Running::start(&mut xargs).finish().ok()));
     drop(cluster);
+    peers::slurm();
 
     for heartbeat in ["1s", "60s"] {
         let cluster = up(&format!("--heartbeat {heartbeat}"));
@@ -76,6 +85,27 @@ fn speed() {
         let cluster = Cluster::new(NEAP);
         millis(time(|| (cluster.neap("up").ok(), cluster.neap("run -- true").ok())))
     });
+}
+
+fn idle() {
+    let processes = [&["run/control.pid"][..], &["run/node-1.pid", "nodes/node-1/keeper.pid"], &["run/nats.pid"]];
+    let runs = [(); 3].map(|()| {
+        let cluster = up("");
+        cluster.neap("run -- true").ok();
+        sleep(Duration::from_secs(5));
+        processes.map(|files| files.iter().map(|file| resident(&cluster, file)).sum::<f64>())
+    });
+    for (position, name) in
+        ["idle control, MiB", "idle agent and keeper, MiB", "idle NATS, MiB"].into_iter().enumerate()
+    {
+        tabulate(name, runs.iter().map(|run| run[position]).collect());
+    }
+}
+
+/// In MiB.
+fn resident(cluster: &Cluster, pid_file: &str) -> f64 {
+    let status = procfs::process::Process::new(cluster.pid(pid_file) as i32).and_then(|process| process.status());
+    status.ok().and_then(|status| status.vmrss).expect("it runs") as f64 / 1024.0
 }
 
 fn capacity() {
@@ -136,8 +166,12 @@ fn report(name: &str, runs: usize, measure: impl FnMut() -> f64) {
     tabulate(name, std::iter::repeat_with(measure).take(runs).collect());
 }
 
+fn median(figures: &[f64]) -> f64 {
+    *figures.to_vec().select_nth_unstable_by(figures.len() / 2, f64::total_cmp).1
+}
+
 fn tabulate(name: &str, mut figures: Vec<f64>) {
     let runs = figures.len();
     figures.sort_by(f64::total_cmp);
-    println!("{name:<52} {:>9.1} {:>9.1} {:>9.1}  {runs:>4}", figures[runs / 2], figures[0], figures[runs - 1]);
+    println!("{name:<52} {:>9.1} {:>9.1} {:>9.1}  {runs:>4}", median(&figures), figures[0], figures[runs - 1]);
 }

@@ -38,7 +38,7 @@ fn read(path: &Path, gpu_column: &str) -> Vec<Resources> {
     };
     rows.sort_by_key(|row| number(row, "creation_time"));
     let amount = |row| {
-        let counted = [("gpu".parse().expect("it is a name"), number(row, gpu_column))].into();
+        let counted = [("gpu".parse().expect("it is a name"), number(row, gpu_column))].into_iter().collect();
         Resources { cpu: Cpu(number(row, "cpu_milli")), mem: Memory::mib(number(row, "memory_mib")), counted }
             .join(&SizeRange::SMALLEST)
     };

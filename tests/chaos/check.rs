@@ -57,7 +57,10 @@ fn took_effect_once(Submitted { name, id, stops, resized, cancelled }: &Submitte
         resizes <= resized.iter().count() && resizes >= usize::from(*resized == Some(true)),
         "job {job} was resized {resizes} times"
     );
-    assert!(cancels <= cancelled.iter().count(), "job {job} was cancelled {cancels} times");
+    assert!(
+        cancels <= cancelled.iter().count() && cancels >= usize::from(*cancelled == Some(true)),
+        "job {job} was cancelled {cancels} times"
+    );
     let succeeded =
         of("task_ended").filter(|event| event["reason"] == "exited" && event["exit_code"] == 0).map(attempt_of);
     let succeeded =
@@ -97,8 +100,9 @@ fn nothing_leaks(site: &Site) {
     for node in site.hosts.iter().filter(|host| host.kind == Kind::Node) {
         let dir = site.cluster.state(&format!("nodes/{}", node.name));
         let groups = fs::read_to_string(dir.join("cgroups")).unwrap();
-        let mut inside = groups.lines().flat_map(|top| fs::read_dir(top).unwrap()).flatten();
-        assert!(!inside.any(|entry| entry.path().is_dir()), "a cgroup is left below {groups}");
+        wait_until("no cgroup is left", || {
+            !groups.lines().flat_map(|top| fs::read_dir(top).unwrap()).flatten().any(|entry| entry.path().is_dir())
+        });
         wait_until("no record is left", || fs::read_dir(dir.join("containers")).unwrap().next().is_none());
     }
     assert!(site.hosts.iter().all(|host| host.is_running()), "a service has died by itself");

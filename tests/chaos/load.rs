@@ -21,7 +21,7 @@ pub struct Submitted {
     /// `None` if the submit was not acknowledged.
     pub id: Option<u64>,
     pub stops: bool,
-    /// For each of these: whether it was acknowledged, if it was sent.
+    /// For each of these: whether it was acknowledged as having had an effect, if it was sent.
     pub resized: Option<bool>,
     pub cancelled: Option<bool>,
 }
@@ -41,9 +41,11 @@ pub fn work(site: &Site, user: u64, seed: u64, calm: &AtomicBool) -> Vec<Submitt
             Running::start(submit.args([TASK, &format!("{seconds:.2}")])).finish().stdout.trim().parse().ok();
         let mut perhaps = |words: &str| {
             sleep(Duration::from_millis(random.u64(..600)));
-            id.filter(|_| random.u32(..5) == 0).map(|id| site.neap(&format!("{words} {id}")).code == Some(0))
+            id.filter(|_| random.u32(..5) == 0).map(|id| site.neap(&format!("--json {words} {id}")))
         };
         let (resized, cancelled) = (perhaps("resize --no-wait --mem 48M"), perhaps("cancel"));
+        let resized = resized.map(|ran| ran.code == Some(0));
+        let cancelled = cancelled.map(|ran| ran.code == Some(0) && !ran.stdout.contains("\"tasks\":0"));
         jobs.push(Submitted { name, id, stops, resized, cancelled });
     }
     jobs

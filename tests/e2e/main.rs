@@ -1,6 +1,7 @@
 //! The `neap` binary, end to end. Each test has a cluster of its own, with its own nats-server.
 
 mod bad_input;
+mod bench;
 mod capacity;
 mod commands;
 mod deploy;

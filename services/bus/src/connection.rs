@@ -39,7 +39,7 @@ pub struct Bus {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("no NATS server is named: give --url or set NEAP_URL")]
+    #[error("no NATS server is named: give --url, set NEAP_URL, or put `url` in the credentials file")]
     NoUrl,
     #[error("the NATS address is not valid: {0}")]
     BadUrl(std::io::Error),
@@ -157,7 +157,12 @@ impl Bus {
 
     /// Sends without waiting, and in order. Like any message, it may be lost.
     pub fn send<I: Inbox>(&self, recipient: Option<&PeerName>, message: &I) {
-        let subject = self.subjects.message(&self.me, I::OWNER, message.verb(), recipient);
+        self.send_as(&self.me, recipient, message);
+    }
+
+    /// For a simulation, whose login may speak for anyone.
+    pub fn send_as<I: Inbox>(&self, sender: &Sender, recipient: Option<&PeerName>, message: &I) {
+        let subject = self.subjects.message(sender, I::OWNER, message.verb(), recipient);
         self.publish(subject, message.encode(Format::MessagePack));
     }
 
@@ -247,6 +252,15 @@ impl Bus {
     /// Everything for this kind of service, or for `recipient` among them.
     pub async fn listen<I: Inbox>(&self, recipient: Option<&PeerName>) -> impl Stream<Item = Envelope<I>> + use<I> {
         self.open(self.subscribe(self.subjects.pattern(I::OWNER, "*", recipient)).await)
+    }
+
+    /// For a simulation: everything for any service of this kind, with the last token of its subject, which names that.
+    pub async fn listen_for_all<I: Inbox>(&self) -> impl Stream<Item = (String, I)> + use<I> {
+        let (bus, messages) = (self.clone(), self.subscribe(self.subjects.pattern(I::OWNER, "*.*", None)).await);
+        messages.filter_map(move |message| {
+            let recipient = message.subject.rsplit('.').next().map(String::from);
+            ready(recipient.zip(bus.unwrap(&message).map(|envelope| envelope.message)))
+        })
     }
 
     /// As [`Self::listen`], but each message goes to only one of the services that share the work.

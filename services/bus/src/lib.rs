@@ -16,6 +16,7 @@ pub use journal::{Appended, Journal};
 pub use shelf::Shelf;
 pub use snapshots::Snapshots;
 pub use store::{Fault, Log, Store};
+pub use tls::trusting;
 
 /// Ends the process over a fault that retrying cannot mend, such as a journal written by a newer release.
 pub fn fatal(fault: impl std::fmt::Display) -> ! {

@@ -13,7 +13,7 @@ pub fn trusting(authorities: &str) -> Result<ClientConfig, String> {
         roots.add(certificate.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
     }
     if roots.is_empty() {
-        return Err("give the certificate itself, from -----BEGIN on, not its path".into());
+        return Err("it holds no -----BEGIN CERTIFICATE-----".into());
     }
     let config =
         ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();

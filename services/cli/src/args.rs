@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use neap_messages::{ClusterName, JobRef};
 
-use crate::{capacity, deploy, doctor, jobs, local, serve, sharing, show, simulate};
+use crate::{bench, capacity, deploy, doctor, jobs, local, serve, sharing, show, simulate};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -94,6 +94,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost
     Simulate(simulate::SimulateArgs),
+    /// Load an empty cluster with simulated nodes and jobs, and measure how fast it places tasks
+    Bench(bench::BenchArgs),
     /// Run one service against any NATS
     Serve(serve::ServeArgs),
 }

@@ -1,6 +1,7 @@
 //! The `neap` binary: the command line, the local cluster, and every service.
 
 mod args;
+mod bench;
 mod capacity;
 mod client;
 mod deploy;
@@ -67,6 +68,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Doctor(args) => block_on(doctor::doctor(global, &args)),
         Command::NatsEnv => shell::nats_env(global),
         Command::Completions { shell } => shell::completions(shell),
+        Command::Bench(args) => connected(global, async |client| bench::bench(client, &args).await),
         Command::Top(args) => connected(global, async |client| show::top(client, &args).await),
         Command::Up(args) => block_on(local::up(global, &args)),
         Command::Down => block_on(local::down(global)),

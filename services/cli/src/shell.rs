@@ -9,6 +9,8 @@ use neap_messages::subject::{Role, Subjects};
 use crate::{
     args::{Cli, Global},
     failure::{Outcome, exit},
+    local::LocalDir,
+    private::{make_private, write_private},
     show,
 };
 
@@ -22,12 +24,17 @@ pub fn completions(shell: Shell) -> Outcome {
 pub fn nats_env(global: &Global) -> Outcome {
     let access = global.access()?;
     let (subjects, me) = (Subjects::new(&access.cluster), access.sender());
-    let authority = global.creds.as_ref().and_then(|creds| creds.with_file_name("ca.pem").canonicalize().ok());
+    // The `nats` command takes a certificate only as a file.
+    let authority = access.ca.map(|certificate| {
+        let dir = LocalDir::find()?;
+        let file = dir.root().join(format!("ca-{}.pem", access.cluster));
+        make_private(dir.root()).and_then(|()| write_private(&file, &certificate)).map(|()| file.display().to_string())
+    });
     let variables = [
         ("NATS_URL", access.url),
         ("NATS_USER", access.user),
         ("NATS_PASSWORD", access.password),
-        ("NATS_CA", authority.filter(|_| access.ca.is_some()).map(|path| path.display().to_string())),
+        ("NATS_CA", authority.transpose()?),
         ("NEAP_INBOX", Some(subjects.inbox(&me))),
         ("NEAP_ADMIN", Some(subjects.outbox(&me, Role::Admin))),
         ("NEAP_EVENTS", Some(subjects.below("events").trim_end_matches(".>").into())),

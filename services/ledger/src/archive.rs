@@ -18,7 +18,7 @@ pub struct History {
     pub failures: u32,
     /// Where they ran, which is where their logs are: the first attempt of each recent stay on a node.
     stays: Vec<(u32, NodeName)>,
-    pub last: Option<Outcome>,
+    pub last: Option<Box<Outcome>>,
     /// The latest attempts in a row that were short.
     pub short_runs: u32,
 }
@@ -53,7 +53,7 @@ impl History {
         self.failures += u32::from(!outcome.exit.succeeded() && !outcome.exit.reason.is_interruption());
         let was_long = outcome.start.is_some_and(|start| outcome.exit.time.since(start.time) >= Self::LONG_RUN);
         self.short_runs = if was_long { 0 } else { self.short_runs.saturating_add(1) };
-        self.last = Some(outcome);
+        self.last = Some(outcome.into());
     }
 }
 

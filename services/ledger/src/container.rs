@@ -1,10 +1,44 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
+use std::{collections::BTreeMap, ops::Index};
+
 use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Sizes;
 
+/// Each is boxed, since a tree's nodes are half empty, and entries move whenever a neighbour comes or goes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Containers(pub(crate) BTreeMap<ContainerId, Box<Container>>);
+
+impl Containers {
+    pub fn get(&self, id: &ContainerId) -> Option<&Container> {
+        self.0.get(id).map(Box::as_ref)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Container> {
+        self.0.values().map(Box::as_ref)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Index<&ContainerId> for Containers {
+    type Output = Container;
+
+    fn index(&self, id: &ContainerId) -> &Container {
+        &self.0[id]
+    }
+}
+
+// This, and all that is in it, is stored as a row: add fields only at the end, with defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Container {
     pub id: ContainerId,
@@ -34,9 +68,22 @@ impl Container {
         node: NodeName,
         placed: Generation,
         sizes: Sizes,
-    ) -> Self {
+    ) -> Box<Self> {
         let (reported, start, stop, stop_note, preempt_at) = Default::default();
-        Self { id, attempt, ask, node, generation: placed, placed, sizes, reported, start, stop, stop_note, preempt_at }
+        Box::new(Self {
+            id,
+            attempt,
+            ask,
+            node,
+            generation: placed,
+            placed,
+            sizes,
+            reported,
+            start,
+            stop,
+            stop_note,
+            preempt_at,
+        })
     }
 
     /// Whether it waits for a planner to grant an increase.

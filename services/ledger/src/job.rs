@@ -38,6 +38,7 @@ pub struct Job {
     pub unasked: Indices,
     pub asks: BTreeMap<AskId, Standing>,
     /// Unfinished tasks that have been placed at least once.
+    #[serde(with = "crate::rows")]
     pub tasks: BTreeMap<TaskIndex, Task>,
     /// Those of them that wait for their master's verdict.
     pub undecided: Indices,
@@ -113,6 +114,7 @@ impl Standing {
     }
 }
 
+// Stored as a row: add fields only at the end, with defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub ask: AskId,

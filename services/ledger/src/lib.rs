@@ -16,6 +16,7 @@ mod queues;
 mod record;
 mod replica;
 mod rollback;
+mod rows;
 mod sizes;
 
 use std::{
@@ -42,7 +43,7 @@ use xxhash_rust::xxh3::xxh3_128;
 pub use crate::{
     accounts::Account,
     archive::{History, Outcome},
-    container::Container,
+    container::{Container, Containers},
     fit::{Need, Rank},
     job::{Job, Stage, Standing, Task, Verdict},
     loads::Loads,
@@ -65,7 +66,8 @@ pub struct Ledger {
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
     jobs: BTreeMap<JobId, Job>,
-    containers: BTreeMap<ContainerId, Container>,
+    #[serde(with = "rows")]
+    containers: Containers,
     /// Finished jobs, in the order in which they finished.
     finished: VecDeque<JobId>,
     /// The most recent commands, oldest first.
@@ -133,7 +135,7 @@ impl Ledger {
         })
     }
 
-    pub fn containers(&self) -> &BTreeMap<ContainerId, Container> {
+    pub fn containers(&self) -> &Containers {
         &self.containers
     }
 
@@ -238,7 +240,7 @@ impl Ledger {
             ..Index::default()
         };
         self.nodes.values_mut().for_each(Node::reckon);
-        std::mem::take(&mut self.containers).into_values().for_each(|container| self.book(container));
+        std::mem::take(&mut self.containers.0).into_values().for_each(|container| self.book(container));
         for job in self.jobs.values() {
             self.index.file(job);
             self.index.depend(job);
@@ -249,7 +251,7 @@ impl Ledger {
     }
 
     /// Enters a container in the sums of its node and its account, and in the indexes.
-    fn book(&mut self, container: Container) {
+    fn book(&mut self, container: Box<Container>) {
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         let (class, charge) = (container.sizes.booked(), container.sizes.charge());
         self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(&container);
@@ -260,11 +262,11 @@ impl Ledger {
             job.promotable.insert(container.id);
             self.index.file(job);
         }
-        self.containers.insert(container.id, container);
+        self.containers.0.insert(container.id, container);
     }
 
-    fn unbook(&mut self, id: ContainerId) -> Container {
-        let container = self.containers.remove(&id).expect("a record's container is in the ledger");
+    fn unbook(&mut self, id: ContainerId) -> Box<Container> {
+        let container = self.containers.0.remove(&id).expect("a record's container is in the ledger");
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         let (class, charge) = (container.sizes.booked(), container.sizes.charge());
         self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").release(&container);

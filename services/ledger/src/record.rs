@@ -27,6 +27,8 @@ pub enum Record {
         node: NodeName,
         leader: Token,
     },
+    /// Some nodes have not said what they have, so containers' ids that the journal has lost may still be in use.
+    Unanswered,
     /// A container that the journal had lost, or had lost the latest size of.
     Adopted {
         container: ContainerId,

@@ -40,6 +40,8 @@ impl NodeDir {
         }
         let path = self.pid_file(kind);
         let mut file = File::options().create(true).append(true).open(&path).at("open", &path)?;
+        // Whoever can open it can hold its lock.
+        file.set_permissions(fs::Permissions::from_mode(0o600)).at("protect", &path)?;
         let locked = file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other(format!("another {kind} is using this folder")),
             TryLockError::Error(error) => error,
@@ -75,6 +77,10 @@ impl NodeDir {
 
     pub(crate) fn lending_file(&self) -> PathBuf {
         self.0.join("lending")
+    }
+
+    pub(crate) fn mark_file(&self) -> PathBuf {
+        self.0.join("mark")
     }
 
     pub(crate) fn keeper_log(&self) -> PathBuf {

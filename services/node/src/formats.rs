@@ -76,7 +76,7 @@ proptest! {
             fs::write(&file, bytes).unwrap();
         }
         prop_assert!(state::load(&dir).is_err());
-        prop_assert!(!records::recover(&dir).is_ok_and(|kept| kept.contains_key(&ContainerId(2))));
+        prop_assert!(!records::recover(&dir).unwrap().contains_key(&ContainerId(2)));
     }
 
     #[test]

@@ -86,7 +86,9 @@ impl Reserver {
                 continue;
             };
             let wait = Wait { progress: None, ..recall(need.waiter) };
-            let found = nodes.iter().position(|node| is_overtaken(ledger, &need, node, wait.last_container));
+            let is_stuck = !nodes.is_empty() && !round.could_place(&need);
+            let found =
+                nodes.iter().position(|node| is_stuck && is_overtaken(ledger, &need, node, wait.last_container));
             if let Some(position) = found.filter(|position| round.reserve(&need, job.id, nodes[*position])) {
                 nodes.swap_remove(position);
             }

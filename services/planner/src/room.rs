@@ -1,14 +1,14 @@
 //! Nodes indexed by their room for each class, so that finding one does not mean looking at all.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     mem,
 };
 
 use neap_ledger::{Ledger, Loads, Need, Node};
 use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState, resize::SizeRange};
 
-/// How many of the nodes that fit are compared.
+/// How many of the nodes with room are compared at a time.
 const COMPARED: usize = 8;
 
 /// All counted resources together, CPU and memory.
@@ -18,9 +18,9 @@ type Key = (u64, Cpu, Memory);
 pub struct Room {
     pub loads: Loads,
     /// What proposals in flight would take from each class's room on each node.
-    claimed: BTreeMap<NodeName, ByClass<Resources>>,
+    claimed: HashMap<NodeName, ByClass<Resources>>,
     shelves: ByClass<Shelf>,
-    capacities: BTreeMap<NodeName, Resources>,
+    capacities: HashMap<NodeName, Resources>,
     /// The capacity of the ready nodes together.
     pub total: Resources,
 }
@@ -29,7 +29,7 @@ pub struct Room {
 struct Shelf {
     /// The name is an `Option` only so that a range can start below every name.
     by_room: BTreeSet<(Key, Option<NodeName>)>,
-    filed_under: BTreeMap<NodeName, Key>,
+    filed_under: HashMap<NodeName, Key>,
     /// These are filed anew only when the shelf is next needed.
     outdated: BTreeSet<NodeName>,
 }
@@ -90,16 +90,21 @@ impl Room {
         let fits = |name: &&NodeName| ledger.nodes().get(*name).is_some_and(|node| self.fits(ledger, need, node));
         let suits = |name: &&NodeName| Some(*name) != avoid && fits(name);
         let shelf = &self.shelves[need.class];
-        let spare = |name: &&NodeName| {
-            let (counted, cpu, mem) = shelf.filed_under[*name];
+        let spare = |&(&(counted, cpu, mem), _): &(&Key, &NodeName)| {
             (
                 counted,
                 u128::from(cpu.0) * u128::from(self.total.mem.0) + u128::from(mem.0) * u128::from(self.total.cpu.0),
             )
         };
+        let mut fullest = shelf.fullest_first(&need.size);
+        let tightest = std::iter::from_fn(|| {
+            let mut some: Vec<_> = fullest.by_ref().take(COMPARED).collect();
+            some.sort_by_key(spare);
+            (!some.is_empty()).then_some(some)
+        });
         let found = match (need.node, need.class) {
             (Some(wanted), _) => Some(wanted).filter(fits),
-            (None, Class::Guaranteed) => shelf.fullest_first(&need.size).filter(suits).take(COMPARED).min_by_key(spare),
+            (None, Class::Guaranteed) => tightest.flatten().map(|(_, name)| name).find(suits),
             (None, Class::Opportunistic) => shelf.emptiest_first(&need.size).find(suits),
         };
         found.or(avoid.filter(fits)).cloned()
@@ -130,7 +135,7 @@ impl Shelf {
         }
     }
 
-    fn fullest_first(&self, size: &Resources) -> impl Iterator<Item = &NodeName> {
+    fn fullest_first(&self, size: &Resources) -> impl Iterator<Item = (&Key, &NodeName)> {
         let (least, from) = (key(size), |key| self.by_room.range((key, None)..));
         let mut rest = from(least);
         std::iter::from_fn(move || {
@@ -139,7 +144,7 @@ impl Shelf {
                 match rest.next()? {
                     ((counted, cpu, _), _) if *cpu < least.1 => rest = from((*counted, least.1, least.2)),
                     ((counted, cpu, mem), _) if *mem < least.2 => rest = from((*counted, *cpu, least.2)),
-                    (_, name) => return name.as_ref(),
+                    (key, name) => return Some((key, name.as_ref()?)),
                 }
             }
         })

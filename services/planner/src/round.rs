@@ -123,6 +123,11 @@ impl<'a> Round<'a> {
             && self.change_reservation(Proposal::Reserve(reservation), job, node, need.size.clone())
     }
 
+    /// Whether some node has room for it now.
+    pub fn could_place(&mut self, need: &Need) -> bool {
+        self.room.find(self.ledger, need, None).is_some()
+    }
+
     pub fn reclaim(&mut self, reclaim: Reclaim, job: JobId, node: &Node, size: Resources) -> bool {
         self.ledger.check_reclaim(&reclaim).is_ok()
             && self.change_reservation(Proposal::Reclaim(reclaim), job, node, size)

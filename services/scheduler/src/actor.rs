@@ -63,7 +63,7 @@ impl SchedulerActor {
                     info!("taking the lead at revision {}", self.core.replica().revision());
                     self.following.take().map(|stream| ctx.cancel_future(stream));
                 }
-                Effect::Follow => self.following = Some(ctx.add_stream(self.journal.follow())),
+                Effect::Follow => self.follow(ctx),
                 Effect::Retire => _ = self.retired.take().map(|retired| retired.send(())),
                 Effect::Alarm(text) => error!("{text}"),
                 Effect::ToNode(node, message) => self.bus.send(Some(&node.into()), &message),
@@ -72,6 +72,14 @@ impl SchedulerActor {
                 Effect::Reply(to, result) => self.bus.reply(&to, result),
             }
         }
+    }
+
+    fn follow(&self, ctx: &mut Context<Self>) {
+        let journal = self.journal.clone();
+        ctx.spawn(async move { journal.revision().await }.into_actor(self).map(|end, this, ctx| {
+            end.into_iter().for_each(|revision| this.core.found(revision, now()));
+            this.following = Some(ctx.add_stream(this.journal.follow()));
+        }));
     }
 
     fn appended(&mut self, outcome: Appended, ctx: &mut Context<Self>) {

@@ -22,13 +22,19 @@ pub struct Scheduler {
 }
 
 enum Role {
-    Standby { replica: Box<Replica>, last_batch: Moment, caught_up_at: Option<Revision> },
+    Standby {
+        replica: Box<Replica>,
+        last_batch: Moment,
+        caught_up_at: Option<Revision>,
+        /// Batches up to this one were there by `last_batch`.
+        old: Option<Revision>,
+    },
     Leader(Box<Leader>),
 }
 
 impl Role {
     fn standby() -> Self {
-        Self::Standby { replica: Box::default(), last_batch: Moment::default(), caught_up_at: None }
+        Self::Standby { replica: Box::default(), last_batch: Moment::default(), caught_up_at: None, old: None }
     }
 }
 
@@ -45,16 +51,26 @@ impl Scheduler {
         }
     }
 
+    /// The journal ends at `revision` now. Silence then counts from here, and not from the end of a long replay.
+    pub fn found(&mut self, revision: Revision, now: Now) {
+        if let Role::Standby { last_batch, old, .. } = &mut self.role {
+            (*last_batch, *old) = (now.mono, Some(revision));
+        }
+    }
+
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Effect>, StoreError> {
-        let Role::Standby { replica, last_batch, caught_up_at } = &mut self.role else { return Ok(Vec::new()) };
+        let Role::Standby { replica, last_batch, caught_up_at, old } = &mut self.role else { return Ok(Vec::new()) };
         if replica.absorb(entry)?.reset {
             *caught_up_at = None;
         } else if *entry == Entry::CaughtUp {
             caught_up_at.get_or_insert(replica.revision());
+            *old = None;
         }
         // Only `CaughtUp` tells a silent leader from a store that is out of reach.
         if *entry != Entry::CaughtUp {
-            *last_batch = now.mono;
+            if old.is_none_or(|old| replica.revision() > old) {
+                *last_batch = now.mono;
+            }
         } else if replica.ledger().leader().is_none() || now.mono.since(*last_batch) >= TAKEOVER_AFTER {
             let from_storage = *caught_up_at == Some(replica.revision());
             let leader = Leader::new(mem::take(replica), self.instance.advance(), self.settings.clone(), now);

@@ -186,7 +186,7 @@ impl Sim {
             heartbeat: self.heartbeat,
             lives: Default::default(),
         };
-        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), size.counted.clone());
+        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), (*size.counted).clone());
         let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
         let facts = Facts { physical: size, machine: self.network.random.u64(..), configured, ..Facts::default() };
         self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));

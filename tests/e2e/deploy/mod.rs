@@ -119,7 +119,12 @@ fn on_a_root_agent_a_task_is_its_submitter_and_nothing_more() {
     assert_eq!(run("daemon", "--cwd /", "id -un; id -Gn; echo $USER > /dev/stdout").ok(), "daemon\ndaemon\ndaemon\n");
     let host = site.cluster.path(&format!("site/hosts/{}", site.hosts[0]));
     let state = site.data.path().join(format!("node-{}", site.hosts[0]));
-    for secret in [host.join("node.creds"), state.join("logs/1/0.1/stdout.0"), "/proc/$PPID/environ".into()] {
+    for secret in [
+        host.join("node.creds"),
+        state.join("logs/1/0.1/stdout.0"),
+        state.join("agent.pid"),
+        "/proc/$PPID/environ".into(),
+    ] {
         run("bin", "--cwd /", &format!("cat \"{}\"", secret.display())).exits(1, "Permission denied");
     }
     assert!(!run("bin", "--cwd /", "env").ok().contains("NEAP_CREDS"));
@@ -188,5 +193,7 @@ fn a_mistaken_deployment_is_refused_and_overwrites_nothing() {
     cluster.neap("deploy add node c b.example").exits(1, "already");
     cluster.neap("deploy remove planner a.example").exits(1, "no planner");
     assert_eq!(cluster.read("neap-deploy/deployment.json"), before);
+    cluster.shell("for name in a b c d e f; do neap deploy add user $name & done; wait").ok();
+    assert_eq!(cluster.read("neap-deploy/accounts.conf").matches("\"neap.default.inbox.user.").count(), 6);
     assert_eq!(cluster.shell("find neap-deploy -perm /077").ok(), "");
 }

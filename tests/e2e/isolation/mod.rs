@@ -147,6 +147,20 @@ fn memory_limit(cluster: &Cluster, container: u32) -> u64 {
 }
 
 #[test]
+fn a_group_passes_on_only_from_a_task_that_left_nothing_in_it() {
+    let Some(cluster) = with_cgroups() else { return };
+    let groups = |script: &str| {
+        let script = format!("{script}; grep -m 1 -o 'container-[0-9]*' /proc/self/cgroup >> groups");
+        cluster.write("groups", "");
+        cluster.run("--array 1-10 --max-parallel 1 --mem 64M", &script).ok();
+        cluster.read("groups").lines().collect::<std::collections::BTreeSet<_>>().len()
+    };
+    assert!(groups("true") < 10);
+    let shared = tempfile::tempdir_in("/dev/shm").unwrap();
+    assert_eq!(groups(&format!("head -c 3000000 /dev/zero > {}/$NEAP_INDEX", shared.path().display())), 10);
+}
+
+#[test]
 fn the_kernel_is_given_the_size_and_the_groups_are_removed_afterwards() {
     let Some(cluster) = with_cgroups() else { return };
     let pid = cluster.started(&cluster.submit("--cpu 0.5 --mem 100M --cpu-cap", "exec sleep 1000"));

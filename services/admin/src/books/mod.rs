@@ -19,6 +19,9 @@ use neap_messages::{
 
 use crate::Settings;
 
+/// So much of the journal takes about a second to replay, however few batches it is.
+const LONG_REPLAY_BYTES: usize = 32 << 20;
+
 pub struct Books {
     settings: Settings,
     replica: Replica,
@@ -124,7 +127,9 @@ impl Books {
     fn snapshot_is_due(&self) -> bool {
         let batches = self.replica.revision().0 - self.last_snapshot.revision.0;
         let worthwhile = self.bytes_since_snapshot >= self.last_snapshot.bytes / 2;
-        self.caught_up && batches >= self.settings.snapshot_every.saturating_mul(if worthwhile { 1 } else { 5 })
+        let is_long = self.bytes_since_snapshot >= self.last_snapshot.bytes.max(LONG_REPLAY_BYTES);
+        self.caught_up
+            && (is_long || batches >= self.settings.snapshot_every.saturating_mul(if worthwhile { 1 } else { 5 }))
     }
 }
 

@@ -83,7 +83,7 @@ fn write_host(folder: &Path, plan: &Plan, host: &Host) -> Result<(), Failure> {
         CONTROL
             .into_iter()
             .try_for_each(|role| write_login(&folder.join(format!("{role}.creds")), plan, &host.login(role)))?;
-        let replicas = if plan.urls.len() >= 3 { 3 } else { 1 };
+        let replicas = plan.replicas();
         offer(("control.toml", &format!("name = \"{host}\"\n\n[control]\nreplicas = {replicas}\n")))?;
         offer(template!("neap-control@.service"))?;
     }

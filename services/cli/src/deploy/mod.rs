@@ -5,7 +5,10 @@ mod folders;
 mod nats;
 mod plan;
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+};
 
 use clap::{Args, Subcommand};
 use neap_messages::{Code, PeerName};
@@ -82,15 +85,23 @@ struct Folder {
 }
 
 pub fn deploy(global: &Global, command: &DeployCommand) -> Outcome {
+    // Two changes at once would each write the file without the other's.
+    let _turn = match command {
+        DeployCommand::Add(change) | DeployCommand::Remove(change) => {
+            File::open(&change.folder.dir).and_then(|dir| dir.lock().map(|()| dir)).ok()
+        }
+        DeployCommand::Init(_) => None,
+    };
     let (plan, dir, mut steps) = match command {
         DeployCommand::Init(args) => init(global, args)?,
         DeployCommand::Add(change) => add(change)?,
         DeployCommand::Remove(change) => remove(change)?,
     };
-    let accounts = dir.join(nats::ACCOUNTS);
+    let (accounts, first) =
+        (dir.join(nats::ACCOUNTS), if matches!(command, DeployCommand::Remove(_)) { steps.len() } else { 0 });
     if plan.servers.is_empty() {
         steps.insert(
-            0,
+            first,
             format!(
                 "Put this account, which is also in {}, into `accounts {{ … }}` on each NATS server, and reload it.",
                 accounts.display()
@@ -98,10 +109,9 @@ pub fn deploy(global: &Global, command: &DeployCommand) -> Outcome {
         );
     } else if !matches!(command, DeployCommand::Init(_)) {
         let servers: Vec<String> = plan.servers.iter().map(Host::to_string).collect();
-        steps.insert(
-            0,
+        steps.insert(first,
             format!(
-                "On {}: copy {} to /etc/neap, and `systemctl reload neap-nats`.",
+                "Copy {1} to {0}. There: `install -m 640 -g neap-nats accounts.conf /etc/neap/ && systemctl reload neap-nats`.",
                 servers.join(", "),
                 accounts.display()
             ),
@@ -127,7 +137,7 @@ fn init<'a>(global: &Global, args: &'a InitArgs) -> Written<'a> {
     }
     let plan = Plan::new(global.cluster.clone().unwrap_or_default(), args)?;
     folders::write(dir, &plan)?;
-    let steps = vec![
+    let mut steps = vec![
         format!(
             "Put neap on each host, and nats-server on the servers. Copy {}/hosts/HOST there, and run its install.sh as root.",
             dir.display()
@@ -137,11 +147,17 @@ fn init<'a>(global: &Global, args: &'a InitArgs) -> Written<'a> {
             dir.display()
         ),
     ];
+    if plan.servers.is_empty() && plan.replicas() == 1 {
+        steps.push("With fewer than three addresses, the journal has one copy. For three, set `replicas = 3` in each control.toml first.".into());
+    }
     Ok((plan, dir, steps))
 }
 
 fn add(Change { kind, names, folder: Folder { dir } }: &Change) -> Written<'_> {
     let mut plan = Plan::load(dir)?;
+    if matches!(kind, Kind::Node) {
+        names.iter().try_for_each(|name| name.as_str().parse::<Host>().map(drop)).map_err(Failure::usage)?;
+    }
     names.iter().try_for_each(|name| plan.add(kind.login(name)))?;
     folders::write(dir, &plan)?;
     let step = |name| match kind {
@@ -158,7 +174,7 @@ fn remove(Change { kind, names, folder: Folder { dir } }: &Change) -> Written<'_
     names.iter().for_each(|name| _ = fs::remove_file(folders::credentials(dir, &kind.login(name))));
     let step = |name| match kind {
         Kind::Node => {
-            format!("Before that, `neap node drain {name}`, and there `systemctl disable --now neap-node neap-keeper`.")
+            format!("First `neap node drain {name}`, and there `systemctl disable --now neap-node neap-keeper`.")
         }
         _ => format!("Jobs of {name} run on until they end or are cancelled."),
     };

@@ -113,8 +113,16 @@ impl Plan {
                 "--data-dir is {data_dir:?}: give an absolute path of letters, digits, spaces, '.', '_' and '-'"
             )));
         }
+        if ["/home", "/root", "/usr", "/etc"].into_iter().any(|closed| Path::new(data_dir).starts_with(closed)) {
+            return Err(Failure::usage(format!(
+                "--data-dir is {data_dir:?}, where the unit of NATS may not write: choose another"
+            )));
+        }
         let own_urls = servers.iter().map(|host| format!("tls://{host}:{port}"));
         let theirs = args.ca.as_deref().map(|file| text_file::read(file, FILE_BYTES)).transpose()?;
+        if let Some(Err(problem)) = theirs.as_deref().map(neap_bus::trusting) {
+            return Err(Failure::usage(format!("--ca is not a certificate in PEM: {problem}")));
+        }
         let mut plan = Self {
             format: FORMAT,
             cluster,
@@ -175,6 +183,10 @@ impl Plan {
 
     pub fn login(&self, sender: &Sender) -> Option<&Login> {
         self.logins.iter().find(|login| login.sender == *sender)
+    }
+
+    pub fn replicas(&self) -> usize {
+        if self.urls.len() >= 3 { 3 } else { 1 }
     }
 
     pub fn is_control(&self, sender: &Sender) -> bool {

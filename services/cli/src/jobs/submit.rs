@@ -13,6 +13,7 @@ use neap_messages::{
     admin::{Profiles, Ship, Submit, Upload, Wait},
     limits,
     resize::SizeRange,
+    subject::Role,
 };
 use serde_json::json;
 
@@ -127,6 +128,9 @@ fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, 
 /// The submitter's own credentials. The node adds the address at which it reaches the cluster.
 fn login(global: &Global) -> Result<Login, Failure> {
     let access = global.access()?;
+    if access.role == Some(Role::Operator) && !global.is_local() {
+        show::note("warning: the master's node will have your operator's password; a user's login would be safer");
+    }
     let access = Access { url: None, name: Some(access.sender().name), ..access };
     Ok(Login { credentials: Some(toml::to_string(&access).map_err(Failure::broken)?) })
 }

@@ -8,7 +8,6 @@ mod supervisor;
 use std::{
     env,
     io::{BufRead, BufReader},
-    num::NonZeroU16,
     pin::pin,
     process::{Command, Stdio},
     time::Duration,
@@ -44,7 +43,7 @@ pub struct UpArgs {
 struct Shape {
     /// How many agents to start [default: 1]
     #[arg(long, value_name = "N")]
-    nodes: Option<NonZeroU16>,
+    nodes: Option<u16>,
     /// The CPUs that each node offers [default: its part of the machine]
     #[arg(long, value_name = "C")]
     cpu: Option<Cpu>,
@@ -128,9 +127,9 @@ fn announce(global: &Global, dir: &LocalDir, verb: &str, Ready { nodes, dashboar
     let ready: Vec<&NodeView> = nodes.iter().filter(|node| node.state.is_present()).collect();
     if global.json {
         show::json(&json!({ "dir": dir.to_string(), "nodes": ready, "dashboard": dashboard }));
-    } else if let Some(node) = ready.first() {
-        let count = show::count(ready.len() as u64, "node");
-        show::line(&format!("neap {verb} in {dir}: {count} of {}, with isolation {}", node.capacity, node.isolation));
+    } else {
+        let each = ready.first().map(|node| format!(" of {}, with isolation {}", node.capacity, node.isolation));
+        show::line(&format!("neap {verb} in {dir}: {}{}", show::count(ready.len() as u64, "node"), show::cell(each)));
         dashboard.iter().for_each(|address| show::line(&format!("its dashboard is at {address}")));
     }
     if ready.iter().any(|node| node.isolation == Isolation::None) {

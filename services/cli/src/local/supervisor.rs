@@ -5,7 +5,6 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::Write,
-    num::NonZeroU16,
     path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
@@ -231,7 +230,7 @@ impl Child {
 
 fn node_names(shape: &Shape) -> impl ExactSizeIterator<Item = NodeName> {
     let name = |number| format!("node-{number}").parse().expect("digits are valid in a name");
-    (1..=shape.nodes.map_or(1, NonZeroU16::get)).map(name)
+    (1..=shape.nodes.unwrap_or(1)).map(name)
 }
 
 /// Returns once a scheduler leads and all of `shape` have joined.

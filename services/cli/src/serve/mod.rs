@@ -178,28 +178,47 @@ async fn dashboard(config: &ControlConfig) -> Result<Option<TcpListener>, Failur
     }
 }
 
+/// So that a snapshot, or a long round of planning, holds up no other service.
+async fn on_own_thread<T: Send + 'static>(
+    access: &Access,
+    role: Role,
+    name: &PeerName,
+    replicas: usize,
+    launch: impl AsyncFnOnce(Bus, Store) -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let (access, name, (done, launched)) = (access.clone(), name.clone(), oneshot::channel());
+    actix::Arbiter::new().spawn_fn(move || {
+        let start = async move {
+            let bus = connect(&access, role, &name).await?;
+            launch(bus.clone(), Store::open(&bus, replicas).await).await
+        };
+        actix::spawn(async { done.send(start.await).is_ok() });
+    });
+    launched.await.expect("the thread runs for as long as the process")
+}
+
 async fn run_control(access: &Access, service: Service, config: &ControlConfig, name: PeerName) -> Outcome {
     let runs = |wanted| service == wanted || service == Service::Control;
-    let open = async |role| {
-        let bus = connect(access, role, &name).await?;
-        Ok::<_, Failure>((Store::open(&bus, config.replicas.map_or(1, Into::into)).await, bus))
-    };
-    let mut scheduler = None;
+    let (replicas, mut scheduler) = (config.replicas.map_or(1, Into::into), None);
     let start = async {
         if runs(Service::Master) {
             MasterActor::launch(connect(access, Role::Master, &PeerName::builtin()).await?).await;
         }
         if runs(Service::Scheduler) {
-            let (store, bus) = open(Role::Scheduler).await?;
-            scheduler = Some(SchedulerActor::launch(bus, store.journal, config.scheduler()).await);
+            let settings = config.scheduler();
+            let launch = async move |bus, store: Store| Ok(SchedulerActor::launch(bus, store.journal, settings).await);
+            scheduler = Some(on_own_thread(access, Role::Scheduler, &name, replicas, launch).await?);
         }
         if runs(Service::Planner) {
-            let (store, bus) = open(Role::Planner).await?;
-            PlannerActor::launch(bus, &store.journal).await;
+            let launch = async |bus, store: Store| Ok(PlannerActor::launch(bus, &store.journal).await);
+            on_own_thread(access, Role::Planner, &name, replicas, launch).await?;
         }
         if runs(Service::Admin) {
-            let (store, bus) = open(Role::Admin).await?;
-            AdminActor::launch(bus, store, config.admin(), dashboard(config).await?).await;
+            let config = config.clone();
+            let launch = async move |bus, store| {
+                Ok(AdminActor::launch(bus, store, config.admin(), dashboard(&config).await?).await)
+            };
+            on_own_thread(access, Role::Admin, &name, replicas, launch).await?;
         }
         std::future::pending::<Result<(), Failure>>().await
     };

@@ -46,6 +46,7 @@ impl Fold<'_> {
         match record {
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
+            Record::Unanswered => self.skip_containers(),
             Record::Adopted { container, node, origin } => self.adopt_container(container, node, origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
@@ -141,13 +142,13 @@ impl Fold<'_> {
     }
 
     /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
-    fn take(&mut self, id: ContainerId) -> Container {
+    fn take(&mut self, id: ContainerId) -> Box<Container> {
         let container = self.ledger.unbook(id);
         self.node(&container.node);
         container
     }
 
-    fn put(&mut self, container: Container) {
+    fn put(&mut self, container: Box<Container>) {
         self.node(&container.node);
         self.ledger.book(container);
     }
@@ -161,7 +162,7 @@ impl Fold<'_> {
     }
 
     fn start(&mut self, id: ContainerId, start: Start) {
-        let container = self.ledger.containers.get_mut(&id).expect("a record's container is in the ledger");
+        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
         container.start = Some(start);
         let (Attempt { job, index, number }, node) = (container.attempt, container.node.clone());
         let class = container.sizes.applied().class;
@@ -170,7 +171,7 @@ impl Fold<'_> {
     }
 
     fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
-        let container = self.ledger.containers.get_mut(&id).expect("a record's container is in the ledger");
+        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
         container.preempt_at = deadline;
         let (Attempt { job, index, number: attempt }, node) = (container.attempt, container.node.clone());
         self.emit(match deadline {
@@ -180,7 +181,7 @@ impl Fold<'_> {
     }
 
     /// Takes a container off the books, which frees its room.
-    fn remove(&mut self, id: ContainerId) -> Container {
+    fn remove(&mut self, id: ContainerId) -> Box<Container> {
         let container = self.take(id);
         self.update(container.attempt.job, |job| job.standing(container.ask).placed -= 1);
         self.changes.ended.push(id);
@@ -189,7 +190,7 @@ impl Fold<'_> {
 
     fn end(&mut self, id: ContainerId, exit: Exit) {
         let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
-            self.remove(id);
+            *self.remove(id);
         let exit = Exit { note: exit.note.or(stop_note.filter(|_| stop == Some(exit.reason))), ..exit };
         let Exit { reason, code: exit_code, signal, .. } = exit;
         self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
@@ -216,7 +217,7 @@ impl Fold<'_> {
     }
 
     fn decline(&mut self, id: ContainerId) {
-        let Container { attempt: Attempt { job, index, .. }, stop, .. } = self.remove(id);
+        let Container { attempt: Attempt { job, index, .. }, stop, .. } = *self.remove(id);
         self.update(job, |job| {
             if stop == Some(Reason::Cancelled) {
                 job.finish(index, State::Cancelled)

@@ -26,13 +26,17 @@ impl Fold<'_> {
     pub(super) fn roll_back(&mut self, node: NodeName, leader: Token) {
         self.ledger.cut_short.insert(leader);
         self.ledger.last_job = JobId((self.ledger.last_job.0 / JOBS_SKIPPED + 1) * JOBS_SKIPPED);
-        self.ledger.last_container.0 += CONTAINERS_SKIPPED;
+        self.skip_containers();
         self.emit(What::StoreRolledBack { node });
+    }
+
+    pub(super) fn skip_containers(&mut self) {
+        self.ledger.last_container.0 += CONTAINERS_SKIPPED;
     }
 
     pub(super) fn adopt_container(&mut self, id: ContainerId, node: NodeName, origin: Origin) {
         let (Attempt { job, index, number }, sizes) = (origin.attempt, Sizes::granted_as(&origin.grant));
-        if self.ledger.containers.contains_key(&id) {
+        if self.ledger.containers.get(&id).is_some() {
             return self.amend(id, |container| container.sizes = sizes);
         }
         self.revive(job, &origin);

@@ -65,7 +65,8 @@ pub async fn run(
     let saved = state::load(&settings.dir)?;
     let serve_socket = socket::open(&settings)?;
     let lookout = Lookout::new(settings.clone(), reload)?;
-    let core = Agent::new(profile, saved, lookout.facts(), Token::random(), now());
+    let mut core = Agent::new(profile, saved, lookout.facts(), Token::random(), now());
+    core.recall(state::load_mark(&settings.dir));
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
     let (done, stopped) = oneshot::channel();
     let actor = AgentActor::create(|ctx| {
@@ -183,7 +184,11 @@ impl Actor for AgentActor {
             let effects = this.core.observe(this.lookout.look(), now());
             this.perform(effects, ctx);
         });
-        ctx.run_interval(TICK, |this, ctx| {
+        let mut saved_mark = self.core.mark();
+        ctx.run_interval(TICK, move |this, ctx| {
+            if let Some(mark) = this.core.mark().filter(|mark| saved_mark.replace(*mark) != Some(*mark)) {
+                state::save_mark(&this.settings.dir, mark);
+            }
             let gone = this.core.holders().into_iter().filter(|holder| socket::identify(holder.pid) != Some(*holder));
             let mut effects: Vec<Effect> = gone.flat_map(|holder| this.core.holder_gone(holder, now())).collect();
             effects.extend(this.core.tick(now()));

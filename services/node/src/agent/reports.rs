@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
-    ContainerId, Generation, Moment,
+    ContainerId, Generation, Moment, Version,
     capacity::Supply,
     limits,
     node::{Confirm, ContainerReport, Report},
@@ -15,8 +15,12 @@ use super::containers::Containers;
 const CONTAINERS: usize = limits::PAGE_ITEMS / 2;
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 
+/// For this long after an end, starts wait for the next end. Short tasks then cost one report each, and not two.
+const BUSY_FOR: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub struct Reports {
+    busy_until: Moment,
     number: u64,
     unsent: BTreeSet<ContainerId>,
     /// Containers from an earlier session that have not been reported in this one.
@@ -66,6 +70,15 @@ impl Reports {
                 report.clone()
             });
         }
+        let can_wait =
+            |id| containers.all().get(id).is_some_and(|local| !local.is_over() && local.grant.version == Version(0));
+        if now < self.busy_until
+            && self.supplied == Some(supply.serial)
+            && !blank.closing
+            && self.unsent.iter().all(can_wait)
+        {
+            return None;
+        }
         let ids = std::iter::from_fn(|| self.unsent.pop_first());
         let changes = ids.filter_map(|id| {
             let local = containers.all().get(&id)?;
@@ -78,6 +91,9 @@ impl Reports {
         let supply = (self.supplied != Some(supply.serial)).then(|| Box::new(supply.clone()));
         if containers.is_empty() && supply.is_none() && (self.closed_at.is_some() || !blank.closing) {
             return None;
+        }
+        if containers.iter().any(|container| container.status.is_over()) {
+            self.busy_until = now + BUSY_FOR;
         }
         self.number += 1;
         self.supplied = supply.as_ref().map(|supply| supply.serial).or(self.supplied);

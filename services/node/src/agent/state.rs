@@ -1,11 +1,11 @@
-//! The file in which what the node lends outlives its agent.
+//! What outlives the agent: what the node lends, and how far it has followed the journal.
 
 use std::{
     fs::{self, File},
     io::{self, Write},
 };
 
-use neap_messages::stored::Format;
+use neap_messages::{journal::Mark, stored::Format};
 
 use super::Saved;
 use crate::{Fault, NodeDir, fault::Doing};
@@ -27,4 +27,16 @@ pub fn save(dir: &NodeDir, saved: &Saved) -> Result<(), Fault> {
     let draft = path.with_extension("new");
     let written = File::create(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_data()));
     written.and_then(|()| fs::rename(&draft, &path)).at("write", &path)
+}
+
+pub fn load_mark(dir: &NodeDir) -> Option<Mark> {
+    FORMAT.decode(&fs::read(dir.mark_file()).ok()?).ok()
+}
+
+/// It is written often, and only helps to notice a restore, so it is neither synced nor missed.
+pub fn save_mark(dir: &NodeDir, mark: Mark) {
+    _ = File::options().create(true).write(true).truncate(false).open(dir.mark_file()).and_then(|mut file| {
+        let bytes = FORMAT.encode(&mark);
+        file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64))
+    });
 }

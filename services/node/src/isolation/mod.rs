@@ -30,6 +30,9 @@ const SMALLEST_QUOTA: u64 = 1_000;
 /// The keeper waits while the kernel reclaims page cache for it, so it asks for no more than this at a time.
 const RECLAIM_STEP: u64 = 256 << 20;
 
+/// What an empty group may still be charged, by the kernel's own caches, and be used again.
+const RESIDUE: u64 = 2 << 20;
+
 /// Makes the groups of one node.
 pub(crate) trait Isolator {
     fn kind(&self) -> Isolation;
@@ -122,6 +125,11 @@ pub(crate) trait Group {
     /// How often to sample.
     fn pace(&self) -> Duration {
         Duration::from_millis(500)
+    }
+
+    /// The CPU time so far of an empty group that is fit for another container: it holds next to no memory.
+    fn reusable(&self) -> Option<Duration> {
+        None
     }
 
     /// The most memory that it has held, page cache included, where the kernel says.

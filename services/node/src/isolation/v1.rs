@@ -14,7 +14,7 @@ use rustix::{
 };
 
 use super::{
-    Group, Isolator, RECLAIM_STEP, Sample,
+    Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     home::Controllers,
     quota, set_idle, set_share,
@@ -45,6 +45,10 @@ impl Groups {
 
     fn memory(&self) -> &Path {
         &self.paths.memory
+    }
+
+    fn cpu_time(&self) -> Duration {
+        Duration::from_nanos(files::number(&self.paths.cpuacct, "cpuacct.usage").unwrap_or(0))
     }
 
     /// The limit on memory and swap together may never be below that on memory, hence the order here and in raising.
@@ -103,7 +107,7 @@ impl Group for Groups {
 
     fn sample(&self) -> Sample {
         Sample {
-            cpu_time: Duration::from_nanos(files::number(&self.paths.cpuacct, "cpuacct.usage").unwrap_or(0)),
+            cpu_time: self.cpu_time(),
             mem: Memory(files::fields(self.memory(), "memory.stat", &["total_rss", "total_shmem"])),
         }
     }
@@ -132,6 +136,10 @@ impl Group for Groups {
             Err(_) => Lowering::Refused,
         };
         self.raise_limit(Memory(before)).map_or(Lowering::Refused, |()| lowering)
+    }
+
+    fn reusable(&self) -> Option<Duration> {
+        (files::number(self.memory(), "memory.usage_in_bytes")? < RESIDUE).then(|| self.cpu_time())
     }
 
     fn high_water(&self) -> Option<Memory> {

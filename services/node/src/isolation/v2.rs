@@ -10,7 +10,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Group, Isolator, RECLAIM_STEP, Sample,
+    Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     quota, set_idle, set_share,
 };
@@ -30,6 +30,10 @@ pub fn vacated(group: &Path) -> Option<&Path> {
 
 fn is_root(group: &Path) -> bool {
     !group.join("cgroup.type").exists()
+}
+
+fn cpu_time(group: &Path) -> Duration {
+    Duration::from_micros(files::fields(group, "cpu.stat", &["usage_usec"]))
 }
 
 pub fn vacate(home: &Path) -> Result<(), Fault> {
@@ -98,10 +102,7 @@ impl Group for Cgroup {
     }
 
     fn sample(&self) -> Sample {
-        Sample {
-            cpu_time: Duration::from_micros(files::fields(&self.0, "cpu.stat", &["usage_usec"])),
-            mem: Memory(files::fields(&self.0, "memory.stat", &["anon", "shmem"])),
-        }
+        Sample { cpu_time: cpu_time(&self.0), mem: Memory(files::fields(&self.0, "memory.stat", &["anon", "shmem"])) }
     }
 
     fn set_share(&self, cpu: Cpu, class: Class) -> Result<(), Fault> {
@@ -145,6 +146,10 @@ impl Group for Cgroup {
 
     fn set_paused(&self, paused: bool) {
         _ = files::write(&self.0, "cgroup.freeze", u8::from(paused));
+    }
+
+    fn reusable(&self) -> Option<Duration> {
+        (files::number(&self.0, "memory.current")? < RESIDUE).then(|| cpu_time(&self.0))
     }
 
     fn high_water(&self) -> Option<Memory> {

@@ -19,7 +19,7 @@ pub fn find(owner: &UserName, allow_root: bool) -> Result<User, Fault> {
     let found = User::from_name(owner.as_str()).map_err(io::Error::from).and_then(|account| match account {
         None => Err(io::Error::other("this node has no such account")),
         Some(account) if account.uid.is_root() && !allow_root => {
-            Err(io::Error::other("that is denied, unless the node's file has allow-root = true"))
+            Err(io::Error::other("that is denied, unless the node's keeper was started with allow-root = true"))
         }
         Some(account) => Ok(account),
     });

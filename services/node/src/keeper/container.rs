@@ -1,4 +1,4 @@
-//! One container's life, from its group's creation to its removal.
+//! One container's life, from the choice of its group until that is empty.
 
 use std::{
     cell::Cell,
@@ -36,6 +36,7 @@ use super::{
     meter::Meter,
     output::Capture,
     reaper::Remains,
+    spares::Seat,
     spawn::{Failure, Forked},
 };
 use crate::{
@@ -55,16 +56,27 @@ const LINGER: Duration = Duration::from_secs(1);
 pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status {
     let size_file = keeper.settings.dir.size_file(order.id);
     let life = async {
+        // After a restore of the store, another job may have had this id.
+        _ = fs::remove_dir_all(keeper.settings.dir.logs(order.attempt));
         write_size(&size_file, &order.grant.size)?;
-        let group: Rc<dyn Group> = keeper.isolator.create(order.id, controls.sizer.borrow().limit())?.into();
+        let limit = controls.sizer.borrow().limit();
+        let fresh = || {
+            keeper.isolator.create(order.id, limit).map(|group| Seat { group: group.into(), cpu_time: Duration::ZERO })
+        };
+        let Seat { group, cpu_time } = keeper.spares.borrow_mut().take(limit).map_or_else(fresh, Ok)?;
         _ = controls.group.set(Rc::downgrade(&group));
         let (share, yields) = (controls.share.get(), keeper.reins.borrow().yielding != Yielding::Off);
         group.set_share(share.size, share.class)?;
         share.cap.map_or(Ok(()), |cap| group.set_cap(Some(cap)))?;
         let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.standing(share.class), yields)?;
-        Life { keeper, order, controls, group: &*group, size_file: &size_file, first: Some(forked.pid).into() }
-            .live(forked)
-            .await
+        let first = Some(forked.pid).into();
+        let life = Life { keeper, order, controls, group: &*group, size_file: &size_file, first };
+        let status = life.live(forked, Meter::new(cpu_time)).await?;
+        let is_untouched = !controls.was_resized.get() && controls.share.get().cap.is_none();
+        if is_untouched && matches!(&status, Status::Ended { exit, .. } if exit.reason == Reason::Exited) {
+            keeper.spares.borrow_mut().offer(group, limit);
+        }
+        Ok::<_, Fault>(status)
     };
     let mut status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault.to_string())));
     _ = fs::remove_file(&size_file);
@@ -92,7 +104,7 @@ struct Life<'a> {
 }
 
 impl Life<'_> {
-    async fn live(&self, Forked { pid, verdict, output }: Forked) -> Result<Status, Fault> {
+    async fn live(&self, Forked { pid, verdict, output }: Forked, meter: Meter) -> Result<Status, Fault> {
         let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time: wall() };
         let reaped = self.keeper.reaper.watch(pid);
         self.group.lead(Some(pid));
@@ -101,7 +113,7 @@ impl Life<'_> {
             .and_then(|stdout| Ok((stdout, self.capture(output.stderr, "stderr", |offsets| offsets.stderr)?)));
         let (mut stdout, mut stderr) = captures.inspect_err(|_| self.signal(Signal::KILL))?;
 
-        let lived = async { tokio::join!(self.launch(verdict, start), self.supervise(reaped)) };
+        let lived = async { tokio::join!(self.launch(verdict, start), self.supervise(reaped, meter)) };
         let (launched, exit) = select! {
             ended = lived => ended,
             never = stdout.pump() => match never {},
@@ -136,8 +148,7 @@ impl Life<'_> {
     }
 
     /// A task ends when its first process does. Whatever that leaves behind gets a moment to finish, and is then killed.
-    async fn supervise(&self, reaped: impl Future<Output = Remains>) -> Exit {
-        let mut meter = Meter::new();
+    async fn supervise(&self, reaped: impl Future<Output = Remains>, mut meter: Meter) -> Exit {
         let first_and_rest = async {
             let remains = reaped.await;
             self.first.set(None);

@@ -20,6 +20,7 @@ pub struct Controls {
     pub lease: Cell<Option<Moment>>,
     pub share: Cell<Share>,
     pub sizer: RefCell<Sizer>,
+    pub was_resized: Cell<bool>,
     pub group: OnceCell<Weak<dyn Group>>,
     /// Wakes the loop that samples it.
     pub nudge: Notify,
@@ -38,6 +39,7 @@ impl Controls {
             lease: Cell::new(*lease),
             share: Share { size, class: grant.class, cap: launch.cpu_cap.then_some(size) }.into(),
             sizer: sizer.into(),
+            was_resized: false.into(),
             group: OnceCell::new(),
             nudge: Notify::new(),
             reader: watch::Sender::new(Reader::new()),
@@ -83,6 +85,7 @@ impl Controls {
     }
 
     pub fn resize(&self, grant: Grant) {
+        self.was_resized.set(true);
         self.sizer.borrow_mut().retarget(grant);
         self.nudge.notify_one();
     }

@@ -13,15 +13,17 @@ const SHORTEST_SPAN: Duration = Duration::from_millis(400);
 
 pub struct Meter {
     began: Instant,
+    /// What its group had counted before it came.
+    inherited: Duration,
     last: (Instant, Duration),
     pub used: Resources,
     pub peak: Resources,
 }
 
 impl Meter {
-    pub fn new() -> Self {
+    pub fn new(inherited: Duration) -> Self {
         let began = Instant::now();
-        Self { began, last: (began, Duration::ZERO), used: Resources::default(), peak: Resources::default() }
+        Self { began, inherited, last: (began, inherited), used: Resources::default(), peak: Resources::default() }
     }
 
     pub fn add(&mut self, sample: Sample) {
@@ -36,7 +38,7 @@ impl Meter {
 
     /// As of the last sample.
     pub fn cpu_time(&self) -> Duration {
-        self.last.1
+        self.last.1.saturating_sub(self.inherited)
     }
 
     /// Samples miss a short spike. The kernel's figures do not, but each counts too much: one includes shared libraries

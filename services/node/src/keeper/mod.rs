@@ -13,6 +13,7 @@ mod output;
 mod reaper;
 pub(crate) mod records;
 mod restraint;
+mod spares;
 mod spawn;
 mod standing;
 mod watch;
@@ -42,7 +43,7 @@ use tokio::{
 use tracing::info;
 
 pub use self::orphans::clear_up;
-use self::{controls::Controls, reaper::Reaper, restraint::Reins, spawn::Spawner, standing::Standing};
+use self::{controls::Controls, reaper::Reaper, restraint::Reins, spares::Spares, spawn::Spawner, standing::Standing};
 use crate::{
     Settings, dir,
     fault::{Doing, Fault},
@@ -60,6 +61,8 @@ const SAMPLE_SPACING: Duration = Duration::from_micros(300);
 struct Keeper {
     instance: Token,
     settings: Settings,
+    /// They lie inside the isolator's groups, and so are dropped before it.
+    spares: RefCell<Spares>,
     isolator: Box<dyn Isolator>,
     spawner: Spawner,
     reaper: Reaper,
@@ -88,6 +91,7 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
             spawner: Spawner::new(&settings),
             reaper: Reaper::start()?,
             kept: RefCell::new(records::recover(&settings.dir)?),
+            spares: RefCell::default(),
             gauge: RefCell::default(),
             reins: RefCell::default(),
             crowd: RefCell::default(),
@@ -182,6 +186,7 @@ impl Keeper {
                 }
             }
             ToKeeper::Measure { machine } => {
+                self.spares.borrow_mut().expire();
                 self.rein_in();
                 let containers =
                     self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();

@@ -64,7 +64,7 @@ impl Capture {
     pub async fn pump(&mut self) -> Infallible {
         while self.pipe.readable().await.is_ok() {
             self.wait_for_reader().await;
-            match copy(&mut self.log, |buffer| self.pipe.try_read(buffer)) {
+            match copy(&mut self.log, |buffer| self.pipe.try_read_buf(buffer)) {
                 Ok(0) => break,
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => break,
                 // A task that writes flat out must not keep the keeper from its other work.
@@ -78,7 +78,7 @@ impl Capture {
     pub fn finish(mut self) -> u64 {
         // Bounded, in case the pipe was passed to some process outside the container.
         let enough = self.log.written() + self.log.safe_lag() / 2;
-        let read = |buffer: &mut [u8]| Ok(rustix::io::read(&self.pipe, buffer)?);
+        let read = |buffer: &mut Vec<u8>| Ok(rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer))?);
         while self.log.written() < enough && copy(&mut self.log, read).is_ok_and(|bytes| bytes > 0) {}
         self.log.written()
     }
@@ -99,7 +99,8 @@ impl Capture {
     }
 }
 
-fn copy(log: &mut LogWriter, read: impl FnOnce(&mut [u8]) -> io::Result<usize>) -> io::Result<usize> {
-    let mut buffer = [0; CHUNK_BYTES];
-    read(&mut buffer).inspect(|bytes| log.write(&buffer[..*bytes]))
+/// The buffer is not filled first: after a fork, each page that is written costs a fault, and most tasks say nothing.
+fn copy(log: &mut LogWriter, read: impl FnOnce(&mut Vec<u8>) -> io::Result<usize>) -> io::Result<usize> {
+    let mut buffer = Vec::with_capacity(CHUNK_BYTES);
+    read(&mut buffer).inspect(|_| log.write(&buffer))
 }

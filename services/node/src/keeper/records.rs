@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
 };
 
 use neap_bus::wall;
@@ -34,7 +35,7 @@ struct Record<K> {
 pub fn save(dir: &NodeDir, kept: &Kept) {
     let (path, bytes) = (dir.record(kept.id), FORMAT.encode(&Record { machine: machine::life(), kept }));
     // Emptying it first would make some file systems wait for the disk.
-    let file = File::options().create(true).write(true).truncate(false).open(&path);
+    let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(&path);
     let saved = file.and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
     if let Err(fault) = saved.at("write", &path) {
         warn!("{fault}");

@@ -40,6 +40,8 @@ pub struct Spawner {
     account: Option<User>,
     /// The limit on open files before the keeper raised its own.
     open_files: Rlimit,
+    /// Whether a task would inherit anything but 0.
+    has_oom_score: bool,
 }
 
 pub struct Forked {
@@ -62,7 +64,8 @@ impl Spawner {
         let open_files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         let account = User::from_uid(Uid::effective()).ok().flatten();
-        Self { settings: settings.clone(), account, open_files }
+        let has_oom_score = !std::fs::read_to_string("/proc/self/oom_score_adj").is_ok_and(|score| score.trim() == "0");
+        Self { settings: settings.clone(), account, open_files, has_oom_score }
     }
 
     pub fn fork(
@@ -150,7 +153,9 @@ impl Spawner {
             // SAFETY: it takes only numbers. A disk whose scheduler knows no priorities ignores them.
             unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) };
         }
-        standing.confer(getpid());
+        if standing.class == Class::Opportunistic || standing.idle.is_some() || self.has_oom_score {
+            standing.confer(getpid());
+        }
         group.enter()?;
         setrlimit(Resource::Nofile, self.open_files).doing("restore the limit on open files")
     }

@@ -131,7 +131,9 @@ impl Leader {
     pub fn take_over(&mut self, name: PeerName, from_storage: bool) {
         self.write(Record::TookOver { leader: name, first: self.next_mark() });
         self.due_nodes = self.expected_nodes();
-        self.roll_call = from_storage.then(|| RollCall::new(self.due_nodes.clone(), self.now.mono));
+        // Its predecessor may have gone before every node had been heard, so any leader adopts for a while.
+        let unheard = if from_storage { self.due_nodes.clone() } else { BTreeSet::new() };
+        self.roll_call = Some(RollCall::new(unheard, self.ledger().last_job().next(), self.now.mono));
         self.remind_masters();
     }
 

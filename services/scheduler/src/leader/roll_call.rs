@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use neap_ledger::Record;
 use neap_messages::{
-    Moment, NodeName,
+    JobId, Moment, NodeName,
     command::{Action, Command},
     inbox::{Envelope, ToScheduler},
     journal::Mark,
@@ -27,11 +27,18 @@ pub(super) struct RollCall {
     unheard: BTreeSet<NodeName>,
     quiet_until: Moment,
     deferred: Vec<Envelope<ToScheduler>>,
+    /// The ids that this leader gave out before it knew of a loss. The lost history may have used them for other jobs.
+    reused_from: JobId,
+    reused_until: Option<JobId>,
 }
 
 impl RollCall {
-    pub fn new(unheard: BTreeSet<NodeName>, now: Moment) -> Self {
-        Self { began: now, unheard, quiet_until: now, deferred: Vec::new() }
+    pub fn new(unheard: BTreeSet<NodeName>, next_job: JobId, now: Moment) -> Self {
+        Self { began: now, unheard, quiet_until: now, deferred: Vec::new(), reused_from: next_job, reused_until: None }
+    }
+
+    pub fn may_adopt_into(&self, job: JobId) -> bool {
+        self.reused_until.is_none_or(|until| !(self.reused_from..until).contains(&job))
     }
 
     fn is_waiting(&self, now: Moment) -> bool {
@@ -55,6 +62,10 @@ impl Leader {
 
     pub(super) fn take_up_deferred(&mut self) {
         let now = self.now.mono;
+        if let Some(call) = self.roll_call.as_mut().filter(|call| !call.is_waiting(now) && !call.unheard.is_empty()) {
+            call.unheard.clear();
+            self.write(Record::Unanswered);
+        }
         let deferred =
             self.roll_call.as_mut().filter(|call| !call.is_waiting(now)).map(|call| mem::take(&mut call.deferred));
         self.roll_call.take_if(|call| now.since(call.began) > OPEN_FOR && !call.is_waiting(now));
@@ -68,16 +79,23 @@ impl Leader {
     pub(super) fn vouch(&mut self, node: &NodeName, mark: Option<Mark>) -> bool {
         let lost = mark.filter(|mark| !self.ledger().has(*mark));
         let news = lost.filter(|mark| !self.ledger().knows_of_loss(mark.leader));
+        let next_job = self.ledger().last_job().next();
         if let Some(call) = &mut self.roll_call {
             call.unheard.remove(node);
-            if let Some(Mark { revision, leader }) = news.filter(|_| self.now.mono.since(call.began) <= OPEN_FOR) {
+            if news.is_some() {
                 call.quiet_until = self.now.mono + COME_FORWARD_WITHIN;
-                self.write(Record::RolledBack { node: node.clone(), leader });
-                self.tell(Effect::Alarm(format!(
-                    "the store has been rolled back: {node} has acted on a batch {revision} that the journal lacks. Running \
-                     tasks are adopted, but other changes since the copy was made are lost"
-                )));
+                call.reused_until.get_or_insert(next_job);
             }
+        }
+        if let Some(Mark { revision, leader }) = news {
+            let running = if self.roll_call.is_some() { "adopted" } else { "stopped, since it has come so late" };
+            if self.roll_call.is_some() {
+                self.write(Record::RolledBack { node: node.clone(), leader });
+            }
+            self.tell(Effect::Alarm(format!(
+                "the store has been rolled back: {node} has acted on a batch {revision} that the journal lacks. Its running \
+                 tasks are {running}, and other changes since the copy was made are lost"
+            )));
         }
         lost.is_none()
     }

@@ -18,7 +18,7 @@ fn the_heartbeat_has_no_bearing_on_how_fast_tasks_run() {
 #[test]
 fn every_resource_counts_in_a_fit() {
     let amount = |cpu, gib, gpus| Resources {
-        counted: [("gpu".parse().unwrap(), gpus)].into(),
+        counted: [("gpu".parse().unwrap(), gpus)].into_iter().collect(),
         ..Resources::new(Cpu::cores(cpu), Memory::gib(gib))
     };
     for (each, fitting, short) in

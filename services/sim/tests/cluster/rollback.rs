@@ -1,6 +1,7 @@
 use neap_messages::{
     command::Action,
     resize::{Resizing, SizeChange},
+    subject::Role,
 };
 
 use super::{storm::Storm, *};
@@ -62,4 +63,20 @@ fn relapse(seed: u64) {
 #[test]
 fn after_a_restore_amid_any_faults_every_job_ends_and_all_books_agree() {
     for_each_seed(30, relapse);
+}
+
+#[test]
+fn a_node_that_misses_the_roll_call_does_not_pass_its_task_off_as_a_new_one() {
+    let mut sim = cluster(&[2]);
+    let copy = sim.store().clone();
+    let old = sim.submit(array(1, 1, secs(1000)));
+    sim.run_until(|sim| running(sim, old) == 1);
+    sim.cut_off(Role::Node, "node-1");
+    sim.restore(copy);
+    let new = sim.submit(array(1, 1, secs(1)));
+    sim.run_for(secs(1));
+    *sim.faults() = Default::default();
+    sim.run_for(secs(30));
+    assert_eq!((new, state(&sim, new), sim.starts().len(), sim.alarms().len()), (old, State::Succeeded, 2, 1));
+    assert_eq!(sim.running_on(&node(1)), []);
 }

@@ -106,6 +106,15 @@ impl Agent {
         }
     }
 
+    /// The latest batch that it has acted on. An idle node has no other trace of that, so its next agent should be told.
+    pub fn mark(&self) -> Option<Mark> {
+        self.mark
+    }
+
+    pub fn recall(&mut self, mark: Option<Mark>) {
+        self.mark = self.mark.max(mark);
+    }
+
     /// Those whose files are still needed. `None` while there is no keeper to say.
     pub fn containers(&self) -> Option<impl Iterator<Item = (ContainerId, Attempt)>> {
         self.is_attached().then(|| self.containers.all().iter().map(|(id, local)| (*id, local.attempt)))

@@ -1,0 +1,40 @@
+"""2,000 times `true` on a HyperQueue worker with 8 CPUs. The wheel has server and worker in one process, and no journal."""
+
+import shutil
+import time
+from pathlib import Path
+
+from hyperqueue import Job
+from hyperqueue.cluster import LocalCluster, WorkerConfig
+
+TASKS = 2000
+RUNS = 5
+
+
+class Unfinished(Exception):
+    pass
+
+
+def look(progress: dict[int, dict[str, int]]) -> None:
+    """Left to itself, the client would look only once a second."""
+    if not all(job["completed"] for job in progress.values()):
+        raise Unfinished
+
+
+with LocalCluster(str(Path("server").absolute()), WorkerConfig(cores=8)) as cluster:
+    client, true = cluster.client(), shutil.which("true")
+    for run in range(1 + RUNS):
+        job = Job()
+        for _ in range(TASKS):
+            job.program([true], stdout=None, stderr=None)
+        began = time.monotonic()
+        submitted = client.submit(job)
+        while True:
+            try:
+                failures = client.connection.wait_for_jobs([submitted.id], look)
+                break
+            except Unfinished:
+                time.sleep(0.01)
+        assert not failures
+        if run > 0:
+            print("rate", TASKS / (time.monotonic() - began))

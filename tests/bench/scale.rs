@@ -1,0 +1,78 @@
+//! The control services under `neap bench`.
+
+use std::{thread::sleep, time::Duration};
+
+use neap_harness::{Cluster, Running, Signal, signal, wait_until};
+use procfs::process::Process;
+
+use super::{median, millis, report, resident, tabulate, time, up};
+
+const RUNNING: u64 = 200_000;
+
+pub fn allocations() {
+    let run = |options: &str| up("--nodes 0").json(&format!("bench --nodes 5000 {options}"));
+    let rates: Vec<f64> = (0..5).map(|_| run("")["allocations_per_s"].as_f64().expect("it is a number")).collect();
+    let half = median(&rates) as u32 / 2;
+    tabulate("5,000 nodes, allocations a second", rates);
+    report("  ask to grant at half that, p99, ms", 5, || {
+        run(&format!("--rate {half}"))["ask_to_grant_ms"]["p99"].as_f64().expect("tasks were granted")
+    });
+}
+
+/// Heartbeats cost the same whether or not anything is placed, so here they are rare.
+pub fn growth() {
+    for (nodes, waiting) in [(2_000, 100_000), (20_000, 1_000_000)] {
+        report(&format!("{nodes} nodes, {waiting} waiting, CPU us per allocation"), 3, || {
+            let cluster = up("--nodes 0");
+            let _load = load(&cluster, &format!("--nodes {nodes} --waiting {waiting} --heartbeat 10s"));
+            wait_until("tasks run", || tasks(&cluster, "succeeded") > 0);
+            sleep(Duration::from_secs(3));
+            let control = Process::new(cluster.pid("run/control.pid") as i32).expect("it runs");
+            let read =
+                || (tasks(&cluster, "succeeded"), control.stat().map(|stat| stat.utime + stat.stime).expect("it runs"));
+            let (before, _, after) = (read(), sleep(Duration::from_secs(10)), read());
+            1e6 * (after.1 - before.1) as f64 / procfs::ticks_per_second() as f64 / (after.0 - before.0) as f64
+        });
+    }
+}
+
+pub fn large() {
+    let (mut memory, mut restarts, mut pages) = (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
+    for _ in 0..3 {
+        let cluster = up("--nodes 0");
+        let idle = resident(&cluster, "run/control.pid");
+        let _load = load(&cluster, &format!("--nodes 5000 --cpu 96 --tasks {RUNNING} --task-time 10h --heartbeat 3s"));
+        wait_until("all run", || tasks(&cluster, "running") == RUNNING);
+        sleep(Duration::from_secs(10));
+        memory.push((resident(&cluster, "run/control.pid") - idle) * 1024.0 * 1024.0 / RUNNING as f64);
+        let page = format!(
+            "curl -sf '{}ui/cluster?seconds=1800&busiest=true'",
+            cluster.json("up")["dashboard"].as_str().expect("it has one")
+        );
+        pages.extend((0..5).map(|_| millis(time(|| cluster.shell(&page).ok()))));
+        for (ending, times) in [Signal::KILL, Signal::TERM].into_iter().zip(&mut restarts) {
+            let control = cluster.pid("run/control.pid");
+            times.push(millis(time(|| {
+                signal(control, ending);
+                wait_until("it has been started again", || cluster.pid("run/control.pid") != control);
+                cluster.neap(&format!("wait {}", cluster.neap("submit -- true").ok())).ok()
+            })));
+            assert_eq!(tasks(&cluster, "running"), RUNNING);
+            sleep(Duration::from_secs(3));
+        }
+    }
+    let [killed, stopped] = restarts;
+    tabulate("200,000 running on 5,000 nodes, bytes for each", memory);
+    tabulate("  from kill -9 of control to a new task's end, ms", killed);
+    tabulate("  from SIGTERM, ms", stopped);
+    tabulate("  the dashboard's request, ms", pages);
+}
+
+/// Goes on until it is dropped.
+pub fn load(cluster: &Cluster, options: &str) -> Running {
+    Running::start(&mut cluster.command(&format!("bench --duration 1h {options}")))
+}
+
+fn tasks(cluster: &Cluster, state: &str) -> u64 {
+    cluster.json("top")["tasks"][state].as_u64().expect("it is a number")
+}
