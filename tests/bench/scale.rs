@@ -15,7 +15,9 @@ pub fn allocations() {
     let half = median(&rates) as u32 / 2;
     tabulate("5,000 nodes, allocations a second", rates);
     report("  ask to grant at half that, p99, ms", 5, || {
-        run(&format!("--rate {half}"))["ask_to_grant_ms"]["p99"].as_f64().expect("tasks were granted")
+        let figures = run(&format!("--rate {half}"));
+        assert!(figures["allocations_per_s"].as_f64() > Some(0.95 * f64::from(half)), "it fell behind: {figures}");
+        figures["ask_to_grant_ms"]["p99"].as_f64().expect("tasks were granted")
     });
 }
 
@@ -27,6 +29,7 @@ pub fn growth() {
             let _load = load(&cluster, &format!("--nodes {nodes} --waiting {waiting} --heartbeat 10s"));
             wait_until("tasks run", || tasks(&cluster, "succeeded") > 0);
             sleep(Duration::from_secs(3));
+            assert!(tasks(&cluster, "pending") > waiting / 2);
             let control = Process::new(cluster.pid("run/control.pid") as i32).expect("it runs");
             let read =
                 || (tasks(&cluster, "succeeded"), control.stat().map(|stat| stat.utime + stat.stime).expect("it runs"));
@@ -36,12 +39,16 @@ pub fn growth() {
     }
 }
 
+/// With a heartbeat every 3 s.
 pub fn large() {
     let (mut memory, mut restarts, mut pages) = (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
     for _ in 0..3 {
         let cluster = up("--nodes 0");
         let idle = resident(&cluster, "run/control.pid");
-        let _load = load(&cluster, &format!("--nodes 5000 --cpu 96 --tasks {RUNNING} --task-time 10h --heartbeat 3s"));
+        let _load = load(
+            &cluster,
+            &format!("--nodes 5000 --cpu 128 --mem 512G --tasks {RUNNING} --task-time 10h --heartbeat 3s"),
+        );
         wait_until("all run", || tasks(&cluster, "running") == RUNNING);
         sleep(Duration::from_secs(10));
         memory.push((resident(&cluster, "run/control.pid") - idle) * 1024.0 * 1024.0 / RUNNING as f64);

@@ -9,10 +9,11 @@ fn simulated_nodes_run_every_task_that_is_asked_for_and_leave() {
         &mut cluster.command("bench --nodes 3 --cpu 4 --jobs 4 --queues 2 --tasks 80 --task-time 10ms --duration 1h"),
     );
     wait_until("all have run", || cluster.json("top")["tasks"]["succeeded"] == 80);
+    cluster.neap("run -- gzip").exits(125, "could not be started");
     signal(load.pid(), Signal::INT);
     load.finish().exits(1, "");
     assert_eq!(pick(&cluster.json("top"), "nodes jobs"), json!([{ "stopped": 3 }, 0]));
-    assert_eq!(cluster.events("--kind task_started").len(), 80);
+    assert_eq!(cluster.events("--kind task_started").len(), 81);
 
     let figures = cluster.json("bench --nodes 3 --jobs 2 --rate 1000 --tasks 40 --warmup 0 --duration 5s");
     assert!(figures["allocations"] == 40 && figures["ask_to_grant_ms"]["p99"].as_f64() > Some(0.0), "{figures}");

@@ -1,6 +1,6 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
-use std::{collections::BTreeMap, ops::Index};
+use std::{collections::BTreeMap, ops::Index, sync::Arc};
 
 use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,8 @@ pub struct Container {
     pub generation: Generation,
     /// And at its placement.
     pub placed: Generation,
-    pub sizes: Sizes,
+    /// Shared with its siblings for as long as they are alike. It is most of a container's memory.
+    pub sizes: Arc<Sizes>,
     /// The session and number of the report that `sizes` last took in. An older one may still arrive.
     pub reported: (Generation, u64),
     pub start: Option<Start>,
@@ -67,7 +68,7 @@ impl Container {
         ask: AskId,
         node: NodeName,
         placed: Generation,
-        sizes: Sizes,
+        sizes: Arc<Sizes>,
     ) -> Box<Self> {
         let (reported, start, stop, stop_note, preempt_at) = Default::default();
         Box::new(Self {
@@ -84,6 +85,10 @@ impl Container {
             stop_note,
             preempt_at,
         })
+    }
+
+    pub(crate) fn sizes_mut(&mut self) -> &mut Sizes {
+        Arc::make_mut(&mut self.sizes)
     }
 
     /// Whether it waits for a planner to grant an increase.

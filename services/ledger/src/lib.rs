@@ -22,6 +22,8 @@ mod sizes;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::RangeInclusive,
+    sync::Arc,
 };
 
 use neap_messages::{
@@ -62,6 +64,10 @@ pub struct Ledger {
     reigns: VecDeque<Mark>,
     /// Leaders of whom the journal is known to have lost batches.
     cut_short: BTreeSet<Token>,
+    /// The last job at the latest roll call that some nodes did not answer.
+    doubted_after: Option<JobId>,
+    /// Ids that were given out between such a roll call and the news of a loss. The lost batches may have used them too.
+    reused: Vec<RangeInclusive<JobId>>,
     nodes: BTreeMap<NodeName, Node>,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
@@ -240,7 +246,14 @@ impl Ledger {
             ..Index::default()
         };
         self.nodes.values_mut().for_each(Node::reckon);
-        std::mem::take(&mut self.containers.0).into_values().for_each(|container| self.book(container));
+        let mut latest = BTreeMap::new();
+        for mut container in std::mem::take(&mut self.containers.0).into_values() {
+            match latest.get(&container.attempt.job) {
+                Some(alike) if *alike == container.sizes => container.sizes = Arc::clone(alike),
+                _ => _ = latest.insert(container.attempt.job, container.sizes.clone()),
+            }
+            self.book(container);
+        }
         for job in self.jobs.values() {
             self.index.file(job);
             self.index.depend(job);

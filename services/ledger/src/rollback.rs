@@ -37,6 +37,7 @@ impl Ledger {
         let is_sound = attempt.number > 0 && attempt.job.0.max(id.0) < 1 << 60;
         is_sound
             && !self.has(*mark)
+            && !self.reused.iter().any(|ids| ids.contains(&attempt.job))
             && self.jobs.get(&attempt.job).is_none_or(|job| {
                 job.owner == *owner
                     && job.verdict.is_none()

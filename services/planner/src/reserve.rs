@@ -86,7 +86,8 @@ impl Reserver {
                 continue;
             };
             let wait = Wait { progress: None, ..recall(need.waiter) };
-            let is_stuck = !nodes.is_empty() && !round.could_place(&need);
+            // That search is quick unless it has to try every node's labels.
+            let is_stuck = !nodes.is_empty() && (need.labels.is_some() || !round.could_place(&need));
             let found =
                 nodes.iter().position(|node| is_stuck && is_overtaken(ledger, &need, node, wait.last_container));
             if let Some(position) = found.filter(|position| round.reserve(&need, job.id, nodes[*position])) {

@@ -1,4 +1,4 @@
-"""2,000 times `true` on a HyperQueue worker with 8 CPUs. The wheel has server and worker in one process, and no journal."""
+"""2,000 times `true` on a HyperQueue worker with 8 CPUs. Server and worker share a process, and have no journal."""
 
 import shutil
 import time

@@ -21,6 +21,7 @@ use crate::Settings;
 
 /// So much of the journal takes about a second to replay, however few batches it is.
 const LONG_REPLAY_BYTES: usize = 32 << 20;
+const SMALL_BYTES: usize = 1 << 20;
 
 pub struct Books {
     settings: Settings,
@@ -122,14 +123,13 @@ impl Books {
         self.bytes_since_snapshot = 0;
     }
 
-    /// A large ledger waits until the journal has grown by half its size, so that snapshots take a bounded share of
-    /// the work. Replay stays short, because that wait has a limit too.
+    /// A snapshot of a large ledger is a pause, so it waits until the journal has grown by as much. Replay stays short,
+    /// because that wait has a limit too.
     fn snapshot_is_due(&self) -> bool {
         let batches = self.replica.revision().0 - self.last_snapshot.revision.0;
-        let worthwhile = self.bytes_since_snapshot >= self.last_snapshot.bytes / 2;
         let is_long = self.bytes_since_snapshot >= self.last_snapshot.bytes.max(LONG_REPLAY_BYTES);
-        self.caught_up
-            && (is_long || batches >= self.settings.snapshot_every.saturating_mul(if worthwhile { 1 } else { 5 }))
+        let patience = if self.last_snapshot.bytes < SMALL_BYTES { 1 } else { 10 };
+        self.caught_up && (is_long || batches >= self.settings.snapshot_every.saturating_mul(patience))
     }
 }
 

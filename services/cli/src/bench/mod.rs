@@ -85,17 +85,21 @@ struct Delays {
 
 pub async fn bench(client: &Client, args: &BenchArgs) -> Outcome {
     must_be_ours(client).await?;
-    let (tally, mut signals) = (RefCell::new(Tally::default()), Signals::new()?);
+    let tally = RefCell::new(Tally::default());
     let mut fleet = Fleet::new(client.bus(), args, Resources::new(args.cpu, args.mem), &tally).await;
     fleet.join().await?;
     let work = async {
         let masters = try_join_all((0..args.jobs.get()).map(|number| Master::enter(client, args, number))).await?;
+        let mut signals = Signals::new()?;
         let figures = select! {
             failed = try_join_all(masters.iter().map(|master| master.ask_away(args, &tally))) => failed.map(|_| None).map_err(Failure::from),
             figures = measure(args, &tally) => Ok(Some(figures)),
             _ = signals.next() => Ok(None),
         };
-        try_join_all(masters.iter().map(Master::leave)).await?;
+        select! {
+            left = try_join_all(masters.iter().map(Master::leave)) => drop(left?),
+            _ = signals.next() => {}
+        }
         figures
     };
     let figures = select! {
@@ -118,7 +122,7 @@ pub async fn bench(client: &Client, args: &BenchArgs) -> Outcome {
     Ok(exit::DONE)
 }
 
-/// A simulated node would report real tasks as done, and a real node would run these.
+/// A simulated node would fail real tasks, and a real node would run these.
 async fn must_be_ours(client: &Client) -> Result<(), Refusal> {
     let node = show::all_nodes(client).await?.into_iter().find(|node| !node.name.as_str().starts_with(PREFIX));
     let jobs = client.ask(Jobs::default()).await?.jobs;

@@ -1,4 +1,4 @@
-//! A node that says all that an agent would, and runs nothing. `sleep N` takes N seconds, and any other command no time.
+//! A node that says all that an agent would, and runs nothing. `sleep N` takes N seconds, `true` none, and any other command fails.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -107,6 +107,8 @@ impl Phantom {
         }
         for group in page.groups.into_iter().filter(|_| is_next) {
             let seconds = group.launch.command.get(1).and_then(|seconds| seconds.parse().ok());
+            let is_harmless =
+                group.launch.command.first().is_some_and(|program| program == "sleep" || program == "true");
             let length = seconds.and_then(|seconds| Duration::try_from_secs_f32(seconds).ok()).unwrap_or_default();
             for assignment in group.containers.into_iter().filter(|assignment| assignment.generation > reached) {
                 let (id, grant, start) = (assignment.id, assignment.grant, Start { pid: 1, time: wall() });
@@ -119,7 +121,11 @@ impl Phantom {
                     );
                     started.push(Started { id, attempt: assignment.attempt, length });
                 }
-                assignment.stop.into_iter().for_each(|reason| self.finish(id, Some(reason)));
+                assignment
+                    .stop
+                    .or((!is_harmless).then_some(Reason::LaunchFailed))
+                    .into_iter()
+                    .for_each(|reason| self.finish(id, Some(reason)));
             }
         }
         if !is_next || !page.complete {
@@ -130,7 +136,11 @@ impl Phantom {
 
     pub fn finish(&mut self, id: ContainerId, stopped: Option<Reason>) {
         if let Some((start, used)) = self.running.remove(&id) {
-            let exit = Exit { code: Some(0), peak: Some(used), ..Exit::new(stopped.unwrap_or(Reason::Exited), wall()) };
+            let exit = Exit {
+                code: stopped.is_none().then_some(0),
+                peak: Some(used),
+                ..Exit::new(stopped.unwrap_or(Reason::Exited), wall())
+            };
             self.note(id, Status::Ended { start: Some(start), exit }, None);
         }
     }

@@ -46,7 +46,7 @@ impl Fold<'_> {
         match record {
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
-            Record::Unanswered => self.skip_containers(),
+            Record::Unanswered => self.doubt(),
             Record::Adopted { container, node, origin } => self.adopt_container(container, node, origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
@@ -83,7 +83,9 @@ impl Fold<'_> {
             Record::Placed { job, ask, index, node, class } => self.place(job, ask, index, &node, class),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
-            Record::Grown { container, size, class } => self.amend(container, |grown| grown.sizes.grow(size, class)),
+            Record::Grown { container, size, class } => {
+                self.amend(container, |grown| grown.sizes_mut().grow(size, class))
+            }
             Record::Applied { container, applied, report } => self.confirm(container, applied, report),
             Record::Reserved(reservation) => self.reserve(reservation, false),
             Record::Reclaimed { reclaim, queue } => self.reclaim(reclaim, &queue),
@@ -137,6 +139,9 @@ impl Fold<'_> {
             let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index), class);
             (job.place(ask, index, id), sizes)
         });
+        let sibling = self.ledger.jobs[&job].container_of(TaskIndex(index.0.wrapping_sub(1)));
+        let alike = sibling.map(|other| &self.ledger.containers[&other].sizes).filter(|other| ***other == sizes);
+        let sizes = alike.cloned().unwrap_or_else(|| sizes.into());
         let generation = self.node(node).next_generation();
         self.put(Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes));
     }

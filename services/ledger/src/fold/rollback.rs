@@ -25,17 +25,25 @@ impl Fold<'_> {
 
     pub(super) fn roll_back(&mut self, node: NodeName, leader: Token) {
         self.ledger.cut_short.insert(leader);
+        self.ledger.reused.extend(self.ledger.doubted_after.take().map(|last| last.next()..=self.ledger.last_job));
         self.ledger.last_job = JobId((self.ledger.last_job.0 / JOBS_SKIPPED + 1) * JOBS_SKIPPED);
         self.skip_containers();
         self.emit(What::StoreRolledBack { node });
     }
 
-    pub(super) fn skip_containers(&mut self) {
-        self.ledger.last_container.0 += CONTAINERS_SKIPPED;
+    pub(super) fn doubt(&mut self) {
+        self.ledger.doubted_after = Some(self.ledger.last_job);
+        self.skip_containers();
+    }
+
+    /// By an amount that depends on the time, since the lost batches may have skipped too.
+    fn skip_containers(&mut self) {
+        let scatter = self.changes.time.0.as_microsecond().unsigned_abs() % 256;
+        self.ledger.last_container.0 += CONTAINERS_SKIPPED * (1 + scatter);
     }
 
     pub(super) fn adopt_container(&mut self, id: ContainerId, node: NodeName, origin: Origin) {
-        let (Attempt { job, index, number }, sizes) = (origin.attempt, Sizes::granted_as(&origin.grant));
+        let (Attempt { job, index, number }, sizes) = (origin.attempt, Sizes::granted_as(&origin.grant).into());
         if self.ledger.containers.get(&id).is_some() {
             return self.amend(id, |container| container.sizes = sizes);
         }

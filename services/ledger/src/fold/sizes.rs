@@ -37,7 +37,10 @@ impl Fold<'_> {
     }
 
     fn request(&mut self, id: ContainerId, size: &SizeChange) {
-        self.amend(id, |container| container.sizes.request(container.sizes.range().with(size)));
+        self.amend(id, |container| {
+            let range = container.sizes.range().with(size);
+            container.sizes_mut().request(range)
+        });
     }
 
     pub(super) fn confirm(&mut self, id: ContainerId, applied: Applied, report: u64) {
@@ -54,7 +57,7 @@ impl Fold<'_> {
             (None, None) | (Some(_), Some(_)) => {}
         }
         container.reported = (self.ledger.nodes[&container.node].session.0, report);
-        container.sizes.confirm(applied);
+        container.sizes_mut().confirm(applied);
         let has_strayed = container.sizes.has_strayed();
         self.put(container);
         if has_strayed {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp, UserName,
+    Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp, UserName, Version,
     capacity::Tenant,
     journal::Mark,
     node::{Grant, Origin, Status, Usage},
@@ -96,6 +96,12 @@ impl Local {
     /// It is with the keeper, and has not been told to stop.
     pub fn is_staying(&self) -> bool {
         !(self.is_held() || self.is_over() || self.stopping)
+    }
+
+    /// Nothing has happened to it but its start.
+    pub fn is_as_placed(&self) -> bool {
+        let placed = Applied::new(Version(0), self.grant.size.clone(), self.grant.class);
+        !self.is_over() && self.preempt_at.is_none() && self.applied == placed
     }
 
     fn is_held(&self) -> bool {

@@ -3,19 +3,19 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
-    ContainerId, Generation, Moment, Version,
+    ContainerId, Generation, Moment,
     capacity::Supply,
     limits,
     node::{Confirm, ContainerReport, Report},
 };
 
-use super::containers::Containers;
+use super::containers::{Containers, Local};
 
 /// With their origins and the longest notes, this many still fit in a message.
 const CONTAINERS: usize = limits::PAGE_ITEMS / 2;
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 
-/// For this long after an end, starts wait for the next end. Short tasks then cost one report each, and not two.
+/// For this long after an end, starts wait for the next end or tick. Short tasks then cost one report each, and not two.
 const BUSY_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -70,8 +70,7 @@ impl Reports {
                 report.clone()
             });
         }
-        let can_wait =
-            |id| containers.all().get(id).is_some_and(|local| !local.is_over() && local.grant.version == Version(0));
+        let can_wait = |id| containers.all().get(id).is_some_and(Local::is_as_placed);
         if now < self.busy_until
             && self.supplied == Some(supply.serial)
             && !blank.closing

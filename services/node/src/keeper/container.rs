@@ -72,7 +72,9 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
         let first = Some(forked.pid).into();
         let life = Life { keeper, order, controls, group: &*group, size_file: &size_file, first };
         let status = life.live(forked, Meter::new(cpu_time)).await?;
-        let is_untouched = !controls.was_resized.get() && controls.share.get().cap.is_none();
+        let is_untouched = !controls.was_resized.get()
+            && controls.sizer.borrow().limit() == limit
+            && controls.share.get().cap.is_none();
         if is_untouched && matches!(&status, Status::Ended { exit, .. } if exit.reason == Reason::Exited) {
             keeper.spares.borrow_mut().offer(group, limit);
         }

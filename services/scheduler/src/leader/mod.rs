@@ -133,7 +133,7 @@ impl Leader {
         self.due_nodes = self.expected_nodes();
         // Its predecessor may have gone before every node had been heard, so any leader adopts for a while.
         let unheard = if from_storage { self.due_nodes.clone() } else { BTreeSet::new() };
-        self.roll_call = Some(RollCall::new(unheard, self.ledger().last_job().next(), self.now.mono));
+        self.roll_call = Some(RollCall::new(unheard, self.now.mono));
         self.remind_masters();
     }
 

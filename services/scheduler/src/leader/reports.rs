@@ -38,10 +38,9 @@ impl Leader {
     /// A report about a container that is not on the node's books is a repeat, or is late.
     pub(super) fn take_note(&mut self, node: &NodeName, report: ContainerReport, number: u64, is_latest: bool) {
         let ContainerReport { id, status, preempt_at, applied, origin } = report;
-        if let Some(origin) = origin.filter(|origin| {
-            self.roll_call.as_ref().is_some_and(|call| call.may_adopt_into(origin.attempt.job))
-                && self.ledger().may_adopt(id, node, origin)
-        }) {
+        if let Some(origin) =
+            origin.filter(|origin| self.roll_call.is_some() && self.ledger().may_adopt(id, node, origin))
+        {
             self.write(Record::Adopted { container: id, node: node.clone(), origin: *origin });
         }
         let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {

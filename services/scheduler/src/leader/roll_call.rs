@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use neap_ledger::Record;
 use neap_messages::{
-    JobId, Moment, NodeName,
+    Moment, NodeName,
     command::{Action, Command},
     inbox::{Envelope, ToScheduler},
     journal::Mark,
@@ -27,18 +27,11 @@ pub(super) struct RollCall {
     unheard: BTreeSet<NodeName>,
     quiet_until: Moment,
     deferred: Vec<Envelope<ToScheduler>>,
-    /// The ids that this leader gave out before it knew of a loss. The lost history may have used them for other jobs.
-    reused_from: JobId,
-    reused_until: Option<JobId>,
 }
 
 impl RollCall {
-    pub fn new(unheard: BTreeSet<NodeName>, next_job: JobId, now: Moment) -> Self {
-        Self { began: now, unheard, quiet_until: now, deferred: Vec::new(), reused_from: next_job, reused_until: None }
-    }
-
-    pub fn may_adopt_into(&self, job: JobId) -> bool {
-        self.reused_until.is_none_or(|until| !(self.reused_from..until).contains(&job))
+    pub fn new(unheard: BTreeSet<NodeName>, now: Moment) -> Self {
+        Self { began: now, unheard, quiet_until: now, deferred: Vec::new() }
     }
 
     fn is_waiting(&self, now: Moment) -> bool {
@@ -79,12 +72,10 @@ impl Leader {
     pub(super) fn vouch(&mut self, node: &NodeName, mark: Option<Mark>) -> bool {
         let lost = mark.filter(|mark| !self.ledger().has(*mark));
         let news = lost.filter(|mark| !self.ledger().knows_of_loss(mark.leader));
-        let next_job = self.ledger().last_job().next();
         if let Some(call) = &mut self.roll_call {
             call.unheard.remove(node);
             if news.is_some() {
                 call.quiet_until = self.now.mono + COME_FORWARD_WITHIN;
-                call.reused_until.get_or_insert(next_job);
             }
         }
         if let Some(Mark { revision, leader }) = news {

@@ -124,8 +124,9 @@ impl Leader {
         let (class, span) = (range.class.best(), range.mem());
         let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
         let allowed = ledger.nodes().values().filter(|node| need.as_ref().is_none_or(|need| need.allows(node)));
-        let ready = allowed.filter(|node| node.state == NodeState::Ready);
-        let largest = ready.map(|node| node.most_for(class).mem).max().unwrap_or_default();
+        // One that is lost may be back in a moment, and the task must not be given up meanwhile.
+        let expected = allowed.filter(|node| node.state != NodeState::Stopped);
+        let largest = expected.map(|node| node.most_for(class).mem).max().unwrap_or_default();
         let maxima = job.spec.queue.lineage().filter_map(|queue| ledger.queue(&queue).max.mem);
         let queue_max = maxima.min().filter(|_| class == Class::Guaranteed).unwrap_or(Memory::MAX);
         if exit.reason == Reason::Evicted && container.sizes.applied().class == Class::Opportunistic && used < largest {

@@ -111,7 +111,12 @@ function queueRow({ name, jobs, share, allocated, opportunistic, demand }) {
         ["harvested", opportunistic[axis]],
       ],
       Math.max(share[axis], allocated[axis] + opportunistic[axis]),
-      `${words(allocated[axis])} of a share of ${words(share[axis])}`,
+      [
+        share[axis] + allocated[axis] && `${words(allocated[axis])} of a share of ${words(share[axis])}`,
+        opportunistic[axis] && `${words(opportunistic[axis])} opportunistic`,
+      ]
+        .filter(Boolean)
+        .join(", ") || "none",
     );
   return [name, number(jobs), gauge("cpu_millis", cpus), gauge("mem_bytes", memory), amount(demand)];
 }

@@ -51,7 +51,8 @@ function chart(points, seconds, axis, title, words) {
     tip,
     area(
       "foreign",
-      (levels) => levels[PHYSICAL] - levels[FOREIGN],
+      // It is a recent peak, and so can seem to overlap neap's use.
+      (levels) => Math.max(levels[PHYSICAL] - levels[FOREIGN], levels[USED]),
       (levels) => levels[PHYSICAL],
     ),
     area("used", () => 0, guaranteed),
