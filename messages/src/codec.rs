@@ -1,6 +1,6 @@
 //! Bytes on the wire: MessagePack with named fields, or JSON for people and their tools.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{limits, shorten};
 
@@ -52,7 +52,7 @@ fn without_mark(text: &[u8]) -> &[u8] {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(256);
+    let mut bytes = Vec::with_capacity(512);
     append(&mut bytes, value);
     bytes
 }
@@ -66,26 +66,34 @@ pub fn append_row<T: Serialize>(bytes: &mut Vec<u8>, value: &T) {
     rmp_serde::encode::write(bytes, value).expect("writing to memory cannot fail");
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+/// Takes rows as well as named fields.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
     deserializer.set_max_depth(limits::DEPTH);
     T::deserialize(&mut deserializer).map_err(|error| DecodeError::new("MessagePack", error))
 }
 
-/// Decodes the value at the front of `bytes`, and moves past it.
-pub fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
-    let mut deserializer = rmp_serde::Deserializer::new(bytes);
-    deserializer.set_max_depth(limits::DEPTH);
-    T::deserialize(&mut deserializer).map_err(|error| DecodeError::new("MessagePack", error))
+/// A list that is encoded as it grows. Its bytes decode as a `Vec`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct List(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl Default for List {
+    /// MessagePack's array with a length of four bytes.
+    fn default() -> Self {
+        Self(vec![0xdd, 0, 0, 0, 0])
+    }
 }
 
-/// Decodes values that were appended one after another.
-pub fn decode_all<T: DeserializeOwned>(bytes: &[u8]) -> impl Iterator<Item = Result<T, DecodeError>> {
-    let (mut deserializer, mut has_failed) = (rmp_serde::Deserializer::new(bytes), false);
-    deserializer.set_max_depth(limits::DEPTH);
-    std::iter::from_fn(move || {
-        let value = (!has_failed && !deserializer.get_ref().is_empty()).then(|| T::deserialize(&mut deserializer))?;
-        has_failed = value.is_err();
-        Some(value.map_err(|error| DecodeError::new("MessagePack", error)))
-    })
+impl List {
+    /// `append` adds one value to the bytes.
+    pub fn push(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        let length = self.0[1..].first_chunk_mut().expect("it begins with its length");
+        *length = (u32::from_be_bytes(*length) + 1).to_be_bytes();
+        append(&mut self.0);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
 }

@@ -233,7 +233,7 @@ pub enum What {
 }
 
 /// What an event can be filtered by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Topic<'a> {
     pub kind: &'static str,
     pub job: Option<JobId>,

@@ -26,7 +26,7 @@ macro_rules! name {
             type Err = BadValue;
 
             fn from_str(text: &str) -> Result<Self, BadValue> {
-                $check(text).map(|()| Self(text.into())).map_err(|advice| BadValue::new(text, $kind, advice))
+                SmolStr::new(text).try_into()
             }
         }
 
@@ -34,7 +34,10 @@ macro_rules! name {
             type Error = BadValue;
 
             fn try_from(text: SmolStr) -> Result<Self, BadValue> {
-                text.parse()
+                match $check(&text) {
+                    Ok(()) => Ok(Self(text)),
+                    Err(advice) => Err(BadValue::new(&text, $kind, advice)),
+                }
             }
         }
 
@@ -156,7 +159,7 @@ fn account(text: &str) -> Result<(), &'static str> {
 fn token(text: &str, punctuation: &str) -> bool {
     (1..=64).contains(&text.len())
         && !text.starts_with(['-', '.'])
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.bytes().any(|mark| mark == byte))
 }
 
 fn label(text: &str) -> Result<(), &'static str> {

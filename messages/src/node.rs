@@ -184,7 +184,6 @@ pub struct Assignment {
     pub attempt: Attempt,
     pub generation: Generation,
     pub priority: i32,
-    #[serde(flatten)]
     pub grant: Grant,
     /// The node has reported its start, so it must not be started again.
     pub started: bool,
@@ -252,7 +251,8 @@ pub struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[serde(tag = "kind", rename_all = "snake_case", try_from = "FlatStatus")]
+#[schemars(!try_from)]
 pub enum Status {
     Running {
         start: Start,
@@ -268,6 +268,37 @@ pub enum Status {
     Faulted {
         note: String,
     },
+}
+
+/// Serde reads a tagged enum by way of a copy of all its fields, which took a tenth of a busy scheduler's time.
+#[derive(Deserialize)]
+struct FlatStatus {
+    kind: StatusKind,
+    start: Option<Start>,
+    exit: Option<Exit>,
+    note: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StatusKind {
+    Running,
+    Ended,
+    Declined,
+    Faulted,
+}
+
+impl TryFrom<FlatStatus> for Status {
+    type Error = &'static str;
+
+    fn try_from(FlatStatus { kind, start, exit, note }: FlatStatus) -> Result<Self, Self::Error> {
+        Ok(match kind {
+            StatusKind::Running => Self::Running { start: start.ok_or("missing field `start`")? },
+            StatusKind::Ended => Self::Ended { start, exit: exit.ok_or("missing field `exit`")? },
+            StatusKind::Declined => Self::Declined,
+            StatusKind::Faulted => Self::Faulted { note: note.ok_or("missing field `note`")? },
+        })
+    }
 }
 
 impl Status {

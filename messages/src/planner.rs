@@ -42,6 +42,10 @@ pub struct Place {
     pub node: NodeName,
     #[serde(default)]
     pub class: Class,
+    /// Makes it a standing proposal: whenever a guaranteed task of the job succeeds and nobody else is in line, put the next
+    /// in its place. It is checked at each use, and lapses with the leader or a rejection for that job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refill: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! The frame around what is stored: a format version, a checksum, then the body. It is read whole, or not at all.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec::{self, DecodeError};
@@ -24,11 +24,18 @@ fn checksum_of(format: u16, body: &[u8]) -> u64 {
     xxh3_64_with_seed(body, u64::from(format).wrapping_sub(1))
 }
 
+/// The version, and the checksum.
+const HEAD_BYTES: usize = 10;
+
 impl Format {
-    /// Returns the framed bytes and their checksum.
-    pub fn frame(self, body: &[u8]) -> (Vec<u8>, u64) {
-        let checksum = checksum_of(self.0, body);
-        ([&self.0.to_be_bytes()[..], &checksum.to_be_bytes(), body].concat(), checksum)
+    /// Returns the framed bytes and their checksum. `write` appends the body.
+    pub fn frame(self, write: impl FnOnce(&mut Vec<u8>)) -> (Vec<u8>, u64) {
+        let mut bytes = Vec::with_capacity(512);
+        bytes.resize(HEAD_BYTES, 0);
+        write(&mut bytes);
+        let checksum = checksum_of(self.0, &bytes[HEAD_BYTES..]);
+        bytes[..HEAD_BYTES].copy_from_slice(&[&self.0.to_be_bytes()[..], &checksum.to_be_bytes()].concat());
+        (bytes, checksum)
     }
 
     /// Returns the body and its checksum. Every later format keeps this frame, so damage is not taken for one.
@@ -43,10 +50,10 @@ impl Format {
     }
 
     pub fn encode<T: Serialize + ?Sized>(self, value: &T) -> Vec<u8> {
-        self.frame(&codec::encode(value)).0
+        self.frame(|bytes| codec::append(bytes, value)).0
     }
 
-    pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, Unreadable> {
+    pub fn decode<'a, T: Deserialize<'a>>(self, bytes: &'a [u8]) -> Result<T, Unreadable> {
         Ok(codec::decode(self.unframe(bytes)?.0)?)
     }
 }

@@ -4,7 +4,10 @@
 //! several to choose from. The sender comes first, so one publish permission pins a connection to its identity, and
 //! nothing in a payload has to be believed.
 
-use std::fmt;
+use std::{
+    borrow::Cow,
+    fmt::{self, Write},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
@@ -57,19 +60,22 @@ impl Subjects {
     }
 
     pub fn message(&self, from: &Sender, to: Role, verb: &str, recipient: Option<&PeerName>) -> String {
-        format!("{}.{verb}{}", self.outbox(from, to), suffix(recipient))
+        self.join(
+            format_args!("{}.{}.{to}.{verb}", from.role, token(from.name.as_str())),
+            recipient.map(PeerName::as_str),
+        )
     }
 
     /// What a recipient subscribes to. `verb` may be `*`.
     pub fn pattern(&self, to: Role, verb: &str, recipient: Option<&PeerName>) -> String {
-        format!("{}*.*.{to}.{verb}{}", self.prefix, suffix(recipient))
+        self.join(format_args!("*.*.{to}.{verb}"), recipient.map(PeerName::as_str))
     }
 
     /// The sender and verb of a subject made by [`Self::message`].
     pub fn parse<'a>(&self, subject: &'a str) -> Option<(Sender, &'a str)> {
         let mut tokens = subject.strip_prefix(&self.prefix)?.split('.');
         let role: Result<Role, serde::de::value::Error> = Role::deserialize(tokens.next()?.into_deserializer());
-        let name = tokens.next()?.replace('~', ".").parse().ok()?;
+        let name = swap(tokens.next()?, '~', ".").parse().ok()?;
         Some((Sender { role: role.ok()?, name }, tokens.nth(1)?))
     }
 
@@ -86,8 +92,8 @@ impl Subjects {
 
     /// Live events. `_` stands for no job or no node.
     pub fn event(&self, kind: &str, job: Option<JobId>, node: Option<&NodeName>) -> String {
-        let job = job.map_or("_".into(), |job| job.to_string());
-        format!("{}events.{kind}.{job}.{}", self.prefix, node.map_or("_".into(), |node| token(node.as_str())))
+        let job: &dyn fmt::Display = job.as_ref().map_or(&"_", |job| job);
+        self.join(format_args!("events.{kind}.{job}"), Some(node.map_or("_", NodeName::as_str)))
     }
 
     /// Subjects that only control services may use.
@@ -104,12 +110,21 @@ impl Subjects {
     pub fn below(&self, rest: &str) -> String {
         format!("{}{rest}.>", self.prefix)
     }
+
+    /// For subjects that are made by the hundred thousand a second, so in one allocation.
+    fn join(&self, middle: fmt::Arguments, name: Option<&str>) -> String {
+        let mut subject = String::with_capacity(96);
+        subject.push_str(&self.prefix);
+        _ = subject.write_fmt(middle);
+        name.into_iter().for_each(|name| subject.extend([".", &token(name)]));
+        subject
+    }
 }
 
-fn token(name: &str) -> String {
-    name.replace('.', "~")
+fn token(name: &str) -> Cow<'_, str> {
+    swap(name, '.', "~")
 }
 
-fn suffix(recipient: Option<&PeerName>) -> String {
-    recipient.map_or(String::new(), |name| format!(".{}", token(name.as_str())))
+fn swap<'a>(text: &'a str, old: char, new: &str) -> Cow<'a, str> {
+    if text.contains(old) { text.replace(old, new).into() } else { text.into() }
 }

@@ -2,17 +2,19 @@
 //!
 //! Every admin derives the same events. Writes are fenced, so each is stored and sent by only one of them.
 
-use std::{cell::Cell, collections::BTreeMap, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use neap_bus::{Bus, Fault, Snapshots};
+use neap_ledger::Snapshot;
 use neap_messages::{
     EventSeq,
-    codec::Format,
     event::{Event, Topic},
     limits,
 };
+use rustc_hash::FxHashMap;
 use tokio::{
     sync::{mpsc, watch},
+    task::spawn_blocking,
     time::sleep,
 };
 use tracing::warn;
@@ -49,14 +51,21 @@ impl Archivist {
                 tail = None;
             }
             let snapshot = gathered.iter_mut().rev().find_map(|filing| filing.snapshot.take());
-            let events: Vec<Event> = gathered.drain(..).flat_map(|filing| filing.events).collect();
+            let mut events = Vec::with_capacity(gathered.iter().map(|filing| filing.events.len()).sum());
+            gathered.drain(..).for_each(|mut filing| events.append(&mut filing.events));
             self.store(&events, &mut tail).await;
-            if let Some((revision, bytes)) = snapshot
-                && let Err(fault) = self.snapshots.save(revision, &bytes).await
-            {
-                warn!("{fault}; the journal will be trimmed with the next snapshot");
+            if let Some(snapshot) = snapshot {
+                self.save(snapshot).await;
             }
             sleep(GATHER).await;
+        }
+    }
+
+    async fn save(&self, snapshot: Snapshot) {
+        let revision = snapshot.revision;
+        let bytes = spawn_blocking(move || snapshot.encode()).await.expect("a panic ends the process");
+        if let Err(fault) = self.snapshots.save(revision, &bytes).await {
+            warn!("{fault}; the journal will be trimmed with the next snapshot");
         }
     }
 
@@ -94,13 +103,16 @@ impl Archivist {
         }
     }
 
-    /// One message for each subject, with one JSON object on each line.
+    /// One message for each subject, with one JSON object on each line. They leave in the order of their first events.
     fn send_live(&self, events: &[Event]) {
-        let mut bodies = BTreeMap::<Topic<'_>, Vec<u8>>::new();
+        let (mut places, mut bodies) = (FxHashMap::default(), Vec::new());
         for event in events {
-            let body = bodies.entry(event.what.topic()).or_default();
-            body.extend(Format::Json.encode(event));
-            body.push(b'\n');
+            let place = *places.entry(event.what.topic()).or_insert_with_key(|topic| {
+                bodies.push((*topic, Vec::with_capacity(512)));
+                bodies.len() - 1
+            });
+            serde_json::to_writer(&mut bodies[place].1, event).expect("events have only text as keys");
+            bodies[place].1.push(b'\n');
         }
         for (Topic { kind, job, node }, body) in bodies {
             self.bus.publish(self.bus.subjects().event(kind, job, node), body);

@@ -40,7 +40,7 @@ impl EventLog {
 
     /// Returns the new tail, or `None` if another admin wrote first.
     pub async fn append(&self, tail: Tail, events: &[Event]) -> Result<Option<Tail>, Fault> {
-        let body = FORMAT.encode(events);
+        let body = FORMAT.encode(&events.iter().map(|event| (event.seq, event.time, &event.what)).collect::<Vec<_>>());
         let last_event = events.last().map_or(tail.last_event, |event| event.seq);
         let stored = self.0.put(tail.next_message, body.into()).await?;
         Ok(stored.then_some(Tail { next_message: tail.next_message + 1, last_event }))
@@ -74,8 +74,8 @@ impl EventLog {
 
     /// A message that has just been trimmed reads as empty.
     async fn read(&self, number: u64) -> Result<Vec<Event>, Fault> {
-        Ok(self.0.get(number).await?.map_or(Vec::new(), |bytes| match FORMAT.decode(&bytes) {
-            Ok(events) => events,
+        Ok(self.0.get(number).await?.map_or(Vec::new(), |bytes| match FORMAT.decode::<Vec<_>>(&bytes) {
+            Ok(rows) => rows.into_iter().map(|(seq, time, what)| Event { seq, time, what }).collect(),
             Err(newer @ Unreadable::Newer { .. }) => {
                 fatal(format!("cannot read message {number} of the stored events: {newer}"))
             }

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use neap_messages::{ByClass, Class, JobId, QueueName, Resources, UserName};
+use neap_messages::{AskId, ByClass, Class, JobId, QueueName, Resources, TaskIndex, UserName};
 
 use crate::{Job, Ledger};
 
@@ -54,5 +54,16 @@ impl Ledger {
     /// The jobs that a planner could give something of `class`.
     pub fn waiting(&self, class: Class) -> impl Iterator<Item = &Job> {
         self.accounts().values().flat_map(move |account| account.waiting(self, class))
+    }
+
+    /// The task that gets the next guaranteed room under any rule of fairness, because nobody else is in line for it.
+    pub fn sole_waiter(&self) -> Option<(&Job, AskId, TaskIndex)> {
+        let mut firsts = self.accounts().values().filter_map(|account| account.waiting(self, Class::Guaranteed).next());
+        let job = firsts.next().filter(|job| job.promotable.is_empty() && job.exceptions.is_empty())?;
+        if firsts.next().is_some() || self.growing().next().is_some() {
+            return None;
+        }
+        let (ask, standing) = job.asks.iter().find(|(_, standing)| standing.is_placeable())?;
+        Some((job, *ask, standing.waiting.iter().next()?))
     }
 }

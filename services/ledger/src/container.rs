@@ -1,16 +1,17 @@
 //! One attempt of one task, from its placement until its node confirms its end.
 
-use std::{collections::BTreeMap, ops::Index, sync::Arc};
+use std::{ops::Index, sync::Arc};
 
 use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Sizes;
 
-/// Each is boxed, since a tree's nodes are half empty, and entries move whenever a neighbour comes or goes.
+/// In no order. Each is boxed, since up to half of a hash table is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Containers(pub(crate) BTreeMap<ContainerId, Box<Container>>);
+pub struct Containers(pub(crate) FxHashMap<ContainerId, Box<Container>>);
 
 impl Containers {
     pub fn get(&self, id: &ContainerId) -> Option<&Container> {

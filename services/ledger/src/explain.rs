@@ -62,7 +62,7 @@ impl Ledger {
             }
         }
         if misfits.is_empty() {
-            return Some(match (need.node.filter(|node| !self.nodes.contains_key(*node)), need.labels) {
+            return Some(match (need.node.filter(|node| self.nodes.get(node).is_none()), need.labels) {
                 (Some(node), _) => Waiting::NoSuchNode { node: node.clone() },
                 (None, Some(labels)) => Waiting::NoSuchLabels { labels: labels.clone() },
                 (None, None) => Waiting::NoNodes,

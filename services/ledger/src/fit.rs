@@ -145,7 +145,7 @@ impl Ledger {
             Waiter::Task { job, ask, index } => {
                 let job = self.jobs.get(&job)?;
                 let standing = job.asks.get(&ask).filter(|standing| standing.waiting.contains(index))?;
-                job.need(ask, &standing.ask, index, Class::Guaranteed).filter(|_| standing.placeable() > 0)
+                job.need(ask, &standing.ask, index, Class::Guaranteed).filter(|_| standing.is_placeable())
             }
             Waiter::Increase { container } => {
                 let container = self.containers.get(&container).filter(|container| container.is_growing())?;
@@ -176,7 +176,7 @@ impl Ledger {
         if !job.awaits(place.ask, place.index, place.turn) {
             return Err(Rejection::NotWaiting);
         }
-        let standing = Some(&job.asks[&place.ask]).filter(|standing| standing.placeable() > 0);
+        let standing = Some(&job.asks[&place.ask]).filter(|standing| standing.is_placeable());
         let ask = &standing.ok_or(Rejection::ParallelLimit)?.ask;
         let need = job.need(place.ask, ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
         self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)

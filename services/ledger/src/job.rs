@@ -16,7 +16,7 @@ use neap_messages::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{Archive, History, Outcome};
+use crate::{Filed, History, Outcome, archive::Shelves};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -62,7 +62,10 @@ pub struct Job {
     succeeded: Indices,
     failed: Indices,
     cancelled: Indices,
-    archive: Archive,
+    /// The histories of failed tasks, which may yet be retried.
+    failures: Shelves,
+    #[serde(skip)]
+    pub(crate) filed: Filed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +114,10 @@ impl Standing {
     pub fn placeable(&self) -> u64 {
         let slots = self.ask.max_parallel.map_or(u64::MAX, |limit| limit.get().saturating_sub(self.placed).into());
         slots.min(self.waiting.len())
+    }
+
+    pub fn is_placeable(&self) -> bool {
+        !self.waiting.is_empty() && self.ask.max_parallel.is_none_or(|limit| self.placed < limit.get())
     }
 }
 
@@ -163,7 +170,8 @@ impl Job {
             succeeded: Indices::default(),
             failed: Indices::default(),
             cancelled: Indices::default(),
-            archive: Archive::default(),
+            failures: Shelves::default(),
+            filed: Filed::default(),
         }
     }
 
@@ -182,14 +190,14 @@ impl Job {
 
     /// How its master's task has ended, if that leaves the job to be wound up.
     pub(crate) fn master_ended(&self) -> Option<State> {
-        Some(self.state_of(TaskIndex(0)))
-            .filter(|state| self.is_master(TaskIndex(0)) && state.is_final() && self.verdict.is_none())
+        let is_open = self.is_master(TaskIndex(0)) && self.verdict.is_none();
+        is_open.then(|| self.state_of(TaskIndex(0))).filter(|state| state.is_final())
     }
 
     pub(crate) fn is_watched(&self) -> bool {
         // A master that waits for room to run in is not to blame for its silence.
-        let could_speak = self.own_tenure.is_some() && self.running.contains(TaskIndex(0));
-        self.verdict.is_none() && (self.spec.master == MasterKind::Outside || could_speak)
+        let could_speak = || self.own_tenure.is_some() && self.running.contains(TaskIndex(0));
+        self.verdict.is_none() && (self.spec.master == MasterKind::Outside || could_speak())
     }
 
     pub fn note(&self) -> Option<&String> {
@@ -205,7 +213,7 @@ impl Job {
         let allows =
             |ask: &Ask| self.resized.sum.class.unwrap_or(ask.size.class).allows(class) || !self.exceptions.is_empty();
         (class == Class::Guaranteed && !self.promotable.is_empty())
-            || self.asks.values().any(|standing| standing.placeable() > 0 && allows(&standing.ask))
+            || self.asks.values().any(|standing| standing.is_placeable() && allows(&standing.ask))
     }
 
     pub fn counts(&self) -> Counts {
@@ -259,10 +267,11 @@ impl Job {
         unfinished
     }
 
+    /// Of a task that is unfinished or has failed. [`Replica::history`](crate::Replica::history) knows the others.
     pub fn history(&self, index: TaskIndex) -> Cow<'_, History> {
         match self.tasks.get(&index) {
             Some(task) => Cow::Borrowed(&task.history),
-            None => Cow::Owned(self.archive.get(index).unwrap_or_default()),
+            None => Cow::Owned(self.failures.get(index).unwrap_or_default()),
         }
     }
 
@@ -415,13 +424,13 @@ impl Job {
         self.standing(ask).waiting.insert(index);
     }
 
-    /// Finishes a task that has been placed before, and has no container now.
-    pub(crate) fn finish(&mut self, index: TaskIndex, state: State) {
+    /// Finishes a task that has been placed before, and has no container now. Returns what is for the archive.
+    #[must_use]
+    pub(crate) fn finish(&mut self, index: TaskIndex, state: State) -> Option<History> {
         let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
-        self.archive.put(index, &task.history);
         self.exceptions.remove(&index);
         self.resting.remove(&index);
-        self.cut_short |= task.history.last.is_none_or(|last| last.exit.reason != Reason::Exited);
+        self.cut_short |= task.history.last.as_ref().is_none_or(|last| last.exit.reason != Reason::Exited);
         self.undecided.remove(index);
         self.running.remove(index);
         match state {
@@ -430,24 +439,21 @@ impl Job {
             State::Cancelled => self.cancelled.insert(index),
             State::Pending | State::Running => unreachable!("{state} is no way to finish"),
         };
+        if state == State::Failed {
+            self.failures.put(index, &task.history);
+            return None;
+        }
+        Some(task.history)
     }
 
-    /// Cancels those of `tasks` that have no container, and returns the containers of the others.
-    pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<ContainerId> {
+    /// Cancels those of `tasks` that have never been placed, and returns the others, none of which waits any more.
+    pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<TaskIndex> {
         let queues = self.asks.values_mut().map(|standing| &mut standing.waiting).chain([&mut self.unasked]);
         for queue in queues {
             self.cancelled.add_all(&queue.common(tasks));
             queue.remove_all(tasks);
         }
-        let placed_before: Vec<TaskIndex> = self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect();
-        let mut containers = Vec::new();
-        for index in placed_before {
-            match self.container_of(index) {
-                Some(container) => containers.push(container),
-                None => self.finish(index, State::Cancelled),
-            }
-        }
-        containers
+        self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
     }
 
     /// Each failed task gets its retries anew.
@@ -460,18 +466,22 @@ impl Job {
         let fresh = || Standing { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
         self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
         for index in std::mem::take(&mut self.failed).iter() {
-            let mut history = self.archive.get(index).unwrap_or_default();
+            let mut history = self.failures.get(index).unwrap_or_default();
             history.failures = 0;
             self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
         }
+        self.failures = Shelves::default();
     }
 
     /// Ends the job if its last task has finished, and says whether it did.
     pub(crate) fn conclude(&mut self, time: Timestamp) -> bool {
         let is_closed = self.spec.master == MasterKind::Builtin || self.verdict.is_some();
-        let concluded = self.ended.is_none() && is_closed && self.counts().finished() == self.indices().len();
+        let is_done = || self.tasks.is_empty() && self.counts().finished() == self.indices().len();
+        let concluded = self.ended.is_none() && is_closed && is_done();
         if concluded {
             self.ended = Some(time);
+            // An empty map that was once in use still holds memory, and the job may be kept for long.
+            self.tasks.clear();
             self.asks.clear();
             self.exceptions.clear();
         }

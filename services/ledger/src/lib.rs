@@ -9,6 +9,7 @@ mod container;
 mod explain;
 mod fit;
 mod fold;
+mod history;
 mod job;
 mod loads;
 mod node;
@@ -38,21 +39,22 @@ use neap_messages::{
     queue::Queue,
     resize::SizeRange,
 };
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::{
     accounts::Account,
-    archive::{History, Outcome},
     container::{Container, Containers},
     fit::{Need, Rank},
+    history::{History, Outcome},
     job::{Job, Stage, Standing, Task, Verdict},
     loads::Loads,
-    node::{Node, Reserved},
+    node::{Node, Nodes, Reserved},
     queues::Keeping,
     record::Record,
-    replica::{Draft, Replica, StoreError},
+    replica::{Draft, Replica, Snapshot, StoreError},
     sizes::Sizes,
 };
 
@@ -68,7 +70,7 @@ pub struct Ledger {
     doubted_after: Option<JobId>,
     /// Ids that were given out between such a roll call and the news of a loss. The lost batches may have used them too.
     reused: Vec<RangeInclusive<JobId>>,
-    nodes: BTreeMap<NodeName, Node>,
+    nodes: Nodes,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
     jobs: BTreeMap<JobId, Job>,
@@ -102,15 +104,25 @@ struct Index {
     finished_tasks: u64,
 }
 
+/// In which of the indexes a job is.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Filed {
+    guaranteed: bool,
+    opportunistic: bool,
+    needs_master: bool,
+    is_watched: bool,
+}
+
 /// What some records touched, so that a reader need not look at anything else.
 #[derive(Debug, Default)]
 pub struct Changes {
     /// The ledger was replaced, and anything may differ.
     pub reset: bool,
-    pub nodes: BTreeSet<NodeName>,
+    pub nodes: FxHashSet<NodeName>,
     pub jobs: BTreeSet<JobId>,
     pub queues: bool,
     pub ended: Vec<ContainerId>,
+    /// Only a replica with an archive derives them.
     pub events: Vec<Event>,
     time: Timestamp,
 }
@@ -120,7 +132,7 @@ impl Ledger {
         self.leader
     }
 
-    pub fn nodes(&self) -> &BTreeMap<NodeName, Node> {
+    pub fn nodes(&self) -> &Nodes {
         &self.nodes
     }
 
@@ -245,16 +257,17 @@ impl Ledger {
             finished_tasks: self.finished.iter().map(|id| self.jobs[id].counts().total()).sum(),
             ..Index::default()
         };
-        self.nodes.values_mut().for_each(Node::reckon);
+        let mut unbooked: Vec<_> = self.containers.0.drain().collect();
+        unbooked.sort_unstable_by_key(|(id, _)| *id);
         let mut latest = BTreeMap::new();
-        for mut container in std::mem::take(&mut self.containers.0).into_values() {
+        for (_, mut container) in unbooked {
             match latest.get(&container.attempt.job) {
                 Some(alike) if *alike == container.sizes => container.sizes = Arc::clone(alike),
                 _ => _ = latest.insert(container.attempt.job, container.sizes.clone()),
             }
             self.book(container);
         }
-        for job in self.jobs.values() {
+        for job in self.jobs.values_mut() {
             self.index.file(job);
             self.index.depend(job);
         }
@@ -267,7 +280,7 @@ impl Ledger {
     fn book(&mut self, container: Box<Container>) {
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         let (class, charge) = (container.sizes.booked(), container.sizes.charge());
-        self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").host(&container);
+        self.nodes.get_mut(&container.node).host(&container);
         self.index.accounts.edit(job, |account| account.charged[class] += charge);
         self.index.growing.extend(Index::growth_key(&container, job));
         self.index.stopping.extend(container.stop.map(|_| container.id));
@@ -282,7 +295,7 @@ impl Ledger {
         let container = self.containers.0.remove(&id).expect("a record's container is in the ledger");
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         let (class, charge) = (container.sizes.booked(), container.sizes.charge());
-        self.nodes.get_mut(&container.node).expect("a container's node is in the ledger").release(&container);
+        self.nodes.get_mut(&container.node).release(&container);
         self.index.accounts.edit(job, |account| account.charged[class] -= charge);
         Index::growth_key(&container, job).map(|key| self.index.growing.remove(&key));
         self.index.stopping.remove(&id);
@@ -298,10 +311,15 @@ impl Index {
         container.is_growing().then(|| (Reverse(Rank::of(container, job)), container.id))
     }
 
-    fn file(&mut self, job: &Job) {
-        self.accounts.file(job);
-        _ = if job.needs_master() { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
-        _ = if job.is_watched() { self.watched.insert(job.id) } else { self.watched.remove(&job.id) };
+    /// It is called for every record, and nearly always finds nothing to do.
+    fn file(&mut self, job: &mut Job) {
+        let [guaranteed, opportunistic] = [Class::Guaranteed, Class::Opportunistic].map(|class| job.could_use(class));
+        let filed = Filed { guaranteed, opportunistic, needs_master: job.needs_master(), is_watched: job.is_watched() };
+        if std::mem::replace(&mut job.filed, filed) != filed {
+            self.accounts.file(job);
+            _ = if filed.needs_master { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
+            _ = if filed.is_watched { self.watched.insert(job.id) } else { self.watched.remove(&job.id) };
+        }
     }
 
     fn depend(&mut self, job: &Job) {

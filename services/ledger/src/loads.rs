@@ -2,16 +2,14 @@
 //!
 //! This is soft state. It is never journaled, so each service that needs it keeps one beside its ledger.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
     Moment, NodeName,
     harvest::{Headroom, Load},
     node::{Heartbeat, Session},
 };
+use rustc_hash::FxHashMap;
 
 use crate::{Container, Ledger, Node};
 
@@ -21,8 +19,8 @@ const FRESH_FOR: u32 = 3;
 
 #[derive(Default)]
 pub struct Loads {
-    heard: BTreeMap<NodeName, Heard>,
-    machines: BTreeMap<u64, BTreeSet<NodeName>>,
+    heard: FxHashMap<NodeName, Heard>,
+    machines: FxHashMap<u64, BTreeSet<NodeName>>,
     swept: Moment,
 }
 
@@ -44,10 +42,12 @@ impl Loads {
             return Vec::new();
         }
         let stays = self.heard.get(name).is_some_and(|heard| heard.load.machine == load.machine);
-        let mut changed = if stays { Vec::new() } else { self.forget(name) };
-        let sharers = self.machines.entry(load.machine).or_default();
-        sharers.insert(name.clone());
-        changed.extend(sharers.iter().filter(|sharer| !stays || *sharer == name).cloned());
+        let mut changed = if stays { vec![name.clone()] } else { self.forget(name) };
+        if !stays {
+            let sharers = self.machines.entry(load.machine).or_default();
+            sharers.insert(name.clone());
+            changed.extend(sharers.iter().cloned());
+        }
         let fresh_until = now + interval.saturating_mul(FRESH_FOR);
         self.heard.insert(name.clone(), Heard { session: beat.session, load, fresh_until });
         changed

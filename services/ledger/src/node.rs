@@ -1,6 +1,9 @@
-//! A node's books.
+//! The nodes' books.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::{Bound, Index},
+};
 
 use neap_messages::{
     Class, ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
@@ -9,9 +12,72 @@ use neap_messages::{
     node::{NodeState, Profile, Session},
     planner::Waiter,
 };
-use serde::{Deserialize, Serialize};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Container, Rank};
+
+/// Found by a hash, since every record looks one up, and listed by name.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<Box<Node>>")]
+pub struct Nodes {
+    by_name: FxHashMap<NodeName, Box<Node>>,
+    names: BTreeSet<NodeName>,
+}
+
+impl Nodes {
+    pub fn get(&self, name: &NodeName) -> Option<&Node> {
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Node> {
+        self.listed_from(None)
+    }
+
+    pub fn listed_from(&self, first: Option<&NodeName>) -> impl Iterator<Item = &Node> + use<'_> {
+        let first = first.map_or(Bound::Unbounded, Bound::Included);
+        self.names.range::<NodeName, _>((first, Bound::Unbounded)).map(|name| &self[name])
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
+    pub(crate) fn get_mut(&mut self, name: &NodeName) -> &mut Node {
+        self.by_name.get_mut(name).expect("a node that is named in the ledger is there")
+    }
+
+    pub(crate) fn get_or_add(&mut self, name: &NodeName, new: impl FnOnce() -> Node) -> &mut Node {
+        self.names.insert(name.clone());
+        self.by_name.entry(name.clone()).or_insert_with(|| new().into())
+    }
+}
+
+impl Index<&NodeName> for Nodes {
+    type Output = Node;
+
+    fn index(&self, name: &NodeName) -> &Node {
+        &self.by_name[name]
+    }
+}
+
+impl From<Vec<Box<Node>>> for Nodes {
+    fn from(mut nodes: Vec<Box<Node>>) -> Self {
+        nodes.iter_mut().for_each(|node| node.reckon());
+        let names = nodes.iter().map(|node| node.name.clone()).collect();
+        Self { names, by_name: nodes.into_iter().map(|node| (node.name.clone(), node)).collect() }
+    }
+}
+
+impl Serialize for Nodes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.values())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {

@@ -4,6 +4,7 @@ use neap_messages::{
     Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, ProfileName, QueueName,
     Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
+    codec,
     command::Receipt,
     journal::Mark,
     master::Tenure,
@@ -33,7 +34,7 @@ pub enum Record {
     Adopted {
         container: ContainerId,
         node: NodeName,
-        origin: Origin,
+        origin: Box<Origin>,
     },
     /// A standby need not wait for silence.
     Resigned,
@@ -56,7 +57,7 @@ pub enum Record {
     },
     TermsSet {
         node: NodeName,
-        terms: Terms,
+        terms: Box<Terms>,
     },
     Drained {
         node: NodeName,
@@ -85,7 +86,7 @@ pub enum Record {
     /// With `None`, it is removed.
     QueueSet {
         queue: QueueName,
-        settings: Option<Queue>,
+        settings: Option<Box<Queue>>,
         by: UserName,
     },
     ProfileSet {
@@ -96,7 +97,7 @@ pub enum Record {
     /// The job gets the next id.
     Submitted {
         owner: UserName,
-        spec: JobSpec,
+        spec: Box<JobSpec>,
     },
     Cancelled {
         job: JobId,
@@ -130,7 +131,7 @@ pub enum Record {
     Asked {
         job: JobId,
         id: AskId,
-        ask: Ask,
+        ask: Box<Ask>,
     },
     Sealed {
         job: JobId,
@@ -150,7 +151,7 @@ pub enum Record {
         index: TaskIndex,
     },
 
-    /// The container gets the next id.
+    /// The container gets the next id. This, `Started` and `Ended` are rows: add fields only at the end, with defaults.
     Placed {
         job: JobId,
         ask: AskId,
@@ -208,4 +209,15 @@ pub enum Record {
     Declined {
         container: ContainerId,
     },
+}
+
+impl Record {
+    pub(crate) fn append_to(&self, bytes: &mut Vec<u8>) {
+        // Nearly all of a busy journal is these.
+        if matches!(self, Self::Placed { .. } | Self::Started { .. } | Self::Ended { .. }) {
+            codec::append_row(bytes, self);
+        } else {
+            codec::append(bytes, self);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::{
     os::{
         fd::AsRawFd,
         unix::{
-            fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
+            fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt},
             net,
         },
     },
@@ -123,6 +123,12 @@ impl NodeDir {
     pub(crate) fn logs(&self, Attempt { job, index, number }: Attempt) -> PathBuf {
         self.all_logs().join(format!("{job}/{index}.{number}"))
     }
+}
+
+/// For a small file that is written often. Emptying it first would make some file systems wait for the disk.
+pub(crate) fn overwrite(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
+    let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64))).at("write", path)
 }
 
 /// Replaces the socket of an earlier process.

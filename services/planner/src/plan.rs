@@ -40,13 +40,13 @@ impl Planner {
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Proposals>, StoreError> {
         let mut changes = self.replica.absorb(entry)?;
         if changes.reset {
-            changes.nodes.extend(self.replica.ledger().nodes().keys().cloned());
+            changes.nodes.extend(self.replica.ledger().nodes().values().map(|node| node.name.clone()));
             let loads = mem::take(&mut self.room.loads);
             *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.name.clone(), self.batch) };
             self.room.loads = loads;
         }
         changes.nodes.iter().for_each(|node| self.room.refresh(self.replica.ledger(), node));
-        self.reserver.notice(&changes.nodes);
+        self.reserver.notice(changes.nodes.iter().cloned());
         self.caught_up |= *entry == Entry::CaughtUp;
         if !changes.nodes.is_empty() || !changes.jobs.is_empty() || changes.queues {
             self.planned = ByClass::default();

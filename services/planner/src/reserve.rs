@@ -38,8 +38,8 @@ struct Wait {
 }
 
 impl Reserver {
-    pub fn notice(&mut self, nodes: &BTreeSet<NodeName>) {
-        self.changed.extend(nodes.iter().cloned());
+    pub fn notice(&mut self, nodes: impl Iterator<Item = NodeName>) {
+        self.changed.extend(nodes);
     }
 
     pub fn review(&mut self, round: &mut Round, now: Moment) {

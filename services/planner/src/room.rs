@@ -1,12 +1,10 @@
 //! Nodes indexed by their room for each class, so that finding one does not mean looking at all.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
 
 use neap_ledger::{Ledger, Loads, Need, Node};
 use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState, resize::SizeRange};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many of the nodes with room are compared at a time.
 const COMPARED: usize = 8;
@@ -18,9 +16,9 @@ type Key = (u64, Cpu, Memory);
 pub struct Room {
     pub loads: Loads,
     /// What proposals in flight would take from each class's room on each node.
-    claimed: HashMap<NodeName, ByClass<Resources>>,
+    claimed: FxHashMap<NodeName, ByClass<Resources>>,
     shelves: ByClass<Shelf>,
-    capacities: HashMap<NodeName, Resources>,
+    capacities: FxHashMap<NodeName, Resources>,
     /// The capacity of the ready nodes together.
     pub total: Resources,
 }
@@ -29,9 +27,9 @@ pub struct Room {
 struct Shelf {
     /// The name is an `Option` only so that a range can start below every name.
     by_room: BTreeSet<(Key, Option<NodeName>)>,
-    filed_under: HashMap<NodeName, Key>,
+    filed_under: FxHashMap<NodeName, Option<Key>>,
     /// These are filed anew only when the shelf is next needed.
-    outdated: BTreeSet<NodeName>,
+    outdated: FxHashSet<NodeName>,
 }
 
 impl Room {
@@ -87,7 +85,7 @@ impl Room {
     /// together, so that the last CPU of a node with much memory is kept for a task that needs that.
     pub fn find(&mut self, ledger: &Ledger, need: &Need, avoid: Option<&NodeName>) -> Option<NodeName> {
         self.catch_up(ledger, need.class);
-        let fits = |name: &&NodeName| ledger.nodes().get(*name).is_some_and(|node| self.fits(ledger, need, node));
+        let fits = |name: &&NodeName| ledger.nodes().get(name).is_some_and(|node| self.fits(ledger, need, node));
         let suits = |name: &&NodeName| Some(*name) != avoid && fits(name);
         let shelf = &self.shelves[need.class];
         let spare = |&(&(counted, cpu, mem), _): &(&Key, &NodeName)| {
@@ -125,13 +123,12 @@ impl Room {
 
 impl Shelf {
     fn file(&mut self, name: NodeName, room: Option<Resources>) {
-        if let Some(key) = self.filed_under.remove(&name) {
-            self.by_room.remove(&(key, Some(name.clone())));
-        }
         // A node without CPU or memory to spare is of no use, and would only lengthen every search.
-        if let Some(room) = room.filter(|room| SizeRange::SMALLEST.fits_in(room)) {
-            self.by_room.insert((key(&room), Some(name.clone())));
-            self.filed_under.insert(name, key(&room));
+        let now = room.filter(|room| SizeRange::SMALLEST.fits_in(room)).map(|room| key(&room));
+        let before = self.filed_under.insert(name.clone(), now).flatten();
+        if before != now {
+            before.map(|key| self.by_room.remove(&(key, Some(name.clone()))));
+            self.by_room.extend(now.map(|key| (key, Some(name))));
         }
     }
 

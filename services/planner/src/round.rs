@@ -169,8 +169,8 @@ impl<'a> Round<'a> {
             self.hopeless.extend((need.node.is_none() && need.labels.is_none()).then_some(need));
             return None;
         };
-        let (master, turn) = (job.master_generation(), job.turn(index));
-        let place = Place { job: job.id, master, ask, index, turn, node: node.clone(), class };
+        let (master, turn, refill) = (job.master_generation(), job.turn(index), class == Class::Guaranteed);
+        let place = Place { job: job.id, master, ask, index, turn, node: node.clone(), class, refill };
         Some(self.claim(Proposal::Place(place), job.id, &node, class, need.size))
     }
 }

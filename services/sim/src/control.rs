@@ -200,7 +200,8 @@ impl Control {
         if is_next {
             let filing = self.books.follow(&Entry::Batch(revision, batch.clone())).expect("the journal is sound");
             self.events.extend(filing.events);
-            self.store.snapshot = filing.snapshot.or(self.store.snapshot.take());
+            self.store.snapshot =
+                filing.snapshot.map(|taken| (taken.revision, taken.encode())).or(self.store.snapshot.take());
             self.store.batches.push(batch);
             let latency = network.latency();
             network.schedule(latency, Happening::Announce);

@@ -13,6 +13,12 @@ const BUSIEST: usize = 20;
 
 impl Books {
     pub fn overview(&self) -> ClusterView {
+        let busiest = self.by_use().into_iter().take(BUSIEST).map(|node| self.node_view(node)).collect();
+        ClusterView { busiest, ..self.totals() }
+    }
+
+    /// The overview without the busiest nodes.
+    pub fn totals(&self) -> ClusterView {
         let mut view = ClusterView::default();
         for node in self.ledger().nodes().values() {
             *view.nodes.entry(shown_state(node)).or_default() += 1;
@@ -21,7 +27,6 @@ impl Books {
         for job in self.ledger().jobs().values().filter(|job| job.ended.is_none()) {
             (view.jobs, view.tasks) = (view.jobs + 1, view.tasks.plus(&job.counts()));
         }
-        view.busiest = self.by_use().into_iter().take(BUSIEST).map(|node| self.node_view(node)).collect();
         view
     }
 

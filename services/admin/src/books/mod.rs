@@ -7,20 +7,19 @@ mod queues;
 mod sizes;
 mod tasks;
 
-use std::collections::BTreeMap;
-
-use neap_ledger::{Ledger, Loads, Replica, StoreError};
+use neap_ledger::{Ledger, Loads, Replica, Snapshot, StoreError};
 use neap_messages::{
     ContainerId, EventSeq, Moment, NodeName, Revision,
     event::Event,
     journal::Entry,
     node::{Heartbeat, Usage},
 };
+use rustc_hash::FxHashMap;
 
 use crate::Settings;
 
-/// So much of the journal takes about a second to replay, however few batches it is.
-const LONG_REPLAY_BYTES: usize = 32 << 20;
+/// So much of the journal is some 150,000 tasks, however few batches it is.
+const LONG_REPLAY_BYTES: usize = 16 << 20;
 const SMALL_BYTES: usize = 1 << 20;
 
 pub struct Books {
@@ -28,8 +27,8 @@ pub struct Books {
     replica: Replica,
     caught_up: bool,
     /// Measurements are soft state: they come from heartbeats, and are never journaled.
-    node_use: BTreeMap<NodeName, Heartbeat>,
-    container_use: BTreeMap<ContainerId, Usage>,
+    node_use: FxHashMap<NodeName, Heartbeat>,
+    container_use: FxHashMap<ContainerId, Usage>,
     loads: Loads,
     last_snapshot: Mark,
     bytes_since_snapshot: usize,
@@ -49,15 +48,15 @@ pub struct Filing {
     /// Events up to this one were stored before the snapshot that has been loaded, though they may have expired since.
     pub archived: Option<EventSeq>,
     pub events: Vec<Event>,
-    pub snapshot: Option<(Revision, Vec<u8>)>,
+    pub snapshot: Option<Snapshot>,
 }
 
 impl Books {
     pub fn new(settings: Settings) -> Self {
-        let (replica, node_use, container_use, loads, last_snapshot, bytes_since_snapshot) = Default::default();
+        let (node_use, container_use, loads, last_snapshot, bytes_since_snapshot) = Default::default();
         Self {
             settings,
-            replica,
+            replica: Replica::with_archive(),
             caught_up: false,
             node_use,
             container_use,
@@ -92,11 +91,8 @@ impl Books {
             Entry::Batch(_, bytes) => self.bytes_since_snapshot += bytes.len(),
             Entry::CaughtUp => self.caught_up = true,
         }
-        let snapshot = self.snapshot_is_due().then(|| {
-            let bytes = self.replica.snapshot();
-            self.mark(bytes.len());
-            (self.replica.revision(), bytes)
-        });
+        let snapshot = self.snapshot_is_due().then(|| self.replica.snapshot());
+        snapshot.iter().for_each(|snapshot| self.mark(snapshot.size()));
         Ok(Filing { archived: changes.reset.then(|| self.ledger().last_event()), events: changes.events, snapshot })
     }
 

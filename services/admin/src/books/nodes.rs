@@ -1,6 +1,6 @@
 //! Describing nodes.
 
-use std::{collections::BTreeSet, ops::Bound};
+use std::collections::BTreeSet;
 
 use neap_ledger::{Job, Node};
 use neap_messages::{
@@ -18,9 +18,7 @@ const NODES_PER_PAGE: usize = 64;
 
 impl Books {
     pub fn nodes(&self, request: &Nodes) -> NodePage {
-        let from = request.from.as_ref().map_or(Bound::Unbounded, Bound::Included);
-        let listed = self.ledger().nodes().range::<NodeName, _>((from, Bound::Unbounded)).map(|(_, node)| node);
-        let (nodes, next) = page(listed, NODES_PER_PAGE);
+        let (nodes, next) = page(self.ledger().nodes().listed_from(request.from.as_ref()), NODES_PER_PAGE);
         let nodes = nodes.into_iter().map(|node| self.node_view(node)).collect();
         NodePage { nodes, next: next.map(|node| node.name.clone()) }
     }

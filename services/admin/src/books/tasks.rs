@@ -24,7 +24,7 @@ impl Books {
     }
 
     pub fn task_view(&self, job: &Job, index: TaskIndex) -> TaskView {
-        let (state, history, ask) = (job.state_of(index), job.history(index), job.ask_of(index));
+        let (state, history, ask) = (job.state_of(index), self.replica.history(job, index), job.ask_of(index));
         let exit = history.last.as_ref().map(|last| &last.exit);
         let mut view = TaskView {
             index,
@@ -85,7 +85,7 @@ impl Books {
         if !job.indices().contains(index) {
             return Err(Code::NotFound.because(format!("job {} has no task {index}", job.id)));
         }
-        let (running, history) = (self.started(job, index), job.history(index));
+        let (running, history) = (self.started(job, index), self.replica.history(job, index));
         let number = attempt.unwrap_or(running.map_or(history.attempts, |container| container.attempt.number));
         let node = running.filter(|container| container.attempt.number == number).map(|container| &container.node);
         match node.or(history.node_of(number)) {

@@ -52,14 +52,12 @@ pub fn cluster(books: &Books, history: &History, pulse: &Pulse, query: &str) -> 
     });
     let mut jobs: Vec<&Job> = books.ledger().jobs().values().collect();
     jobs.sort_by_key(|job| (job.ended.is_some(), Reverse(job.id)));
-    let mut overview = books.overview();
-    overview.busiest.clear();
+    let overview = books.totals();
     Ok(json!({
         "trouble": pulse.trouble(now().mono),
         "points": chart(Some(&history.cluster), &overview.levels),
         "overview": overview,
         "nodes": shown.collect::<Vec<_>>(),
-        "found": nodes.len(),
         "page": page,
         "pages": pages,
         "jobs": jobs.into_iter().take(JOBS_SHOWN).map(|job| describe(books, job)).collect::<Vec<_>>(),

@@ -37,7 +37,7 @@ fn label(key: &str, value: impl Display) -> String {
 }
 
 pub fn render(books: &Books, pulse: &Pulse, now: Moment) -> String {
-    let (mut page, overview) = (Page::default(), books.overview());
+    let (mut page, overview) = (Page::default(), books.totals());
     page.single(
         "healthy",
         "1 while a scheduler leads and the journal is written.",

@@ -73,8 +73,11 @@ impl Fold<'_> {
     }
 
     fn stop_tasks(&mut self, id: JobId, tasks: &Indices) {
-        for container in self.update(id, |job| job.cancel(tasks)) {
-            self.amend(container, |container| container.stop = Some(Reason::Cancelled));
+        for index in self.update(id, |job| job.cancel(tasks)) {
+            match self.ledger.jobs[&id].container_of(index) {
+                Some(container) => self.amend(container, |container| container.stop = Some(Reason::Cancelled)),
+                None => self.finish_task(id, index, State::Cancelled),
+            }
         }
     }
 
@@ -115,6 +118,7 @@ impl Fold<'_> {
         let id = self.ledger.finished.pop_front().expect("only a finished job is forgotten");
         let job = self.ledger.jobs.remove(&id).expect("a finished job is in the ledger");
         self.ledger.index.finished_tasks -= job.counts().total();
+        self.archive.as_mut().map(|archive| archive.remove(&id));
         self.changes.jobs.insert(id);
     }
 }

@@ -16,7 +16,7 @@ use neap_messages::{
     queue::Queue,
 };
 
-use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict};
+use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict, archive::Archive};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -24,8 +24,8 @@ const RECEIPTS_KEPT: usize = 20_000;
 impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
-    pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes) {
-        let mut fold = Fold { ledger: self, changes, doubted: Vec::new(), verdicts: Vec::new() };
+    pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
+        let mut fold = Fold { ledger: self, changes, archive, doubted: Vec::new(), verdicts: Vec::new() };
         fold.apply(record);
         fold.pass_verdicts();
         fold.review_reservations();
@@ -35,6 +35,7 @@ impl Ledger {
 struct Fold<'a> {
     ledger: &'a mut Ledger,
     changes: &'a mut Changes,
+    archive: Option<&'a mut Archive>,
     /// Nodes whose reservation the record may have overtaken.
     doubted: Vec<NodeName>,
     /// Jobs that are to be ended as a consequence of the record.
@@ -47,12 +48,12 @@ impl Fold<'_> {
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
             Record::Unanswered => self.doubt(),
-            Record::Adopted { container, node, origin } => self.adopt_container(container, node, origin),
+            Record::Adopted { container, node, origin } => self.adopt_container(container, node, *origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
             Record::NodeJoined { node, request, profile, supply } => self.join(node, request, profile, *supply),
             Record::Supplied { node, supply } => self.supply(&node, *supply),
-            Record::TermsSet { node, terms } => self.set_terms(&node, terms),
+            Record::TermsSet { node, terms } => self.set_terms(&node, *terms),
             Record::Drained { node, grace, by, why } => self.drain(node, grace, by, why),
             Record::Resumed { node, by, why } => self.resume(node, by, why),
             Record::SetAside { node, why } => self.set_aside(node, why),
@@ -61,25 +62,25 @@ impl Fold<'_> {
                 self.emit(What::NodeStopped { node });
             }
             Record::NodeLost { node } => self.lose(&node),
-            Record::Submitted { owner, spec } => self.submit(owner, spec),
+            Record::Submitted { owner, spec } => self.submit(owner, *spec),
             Record::Cancelled { job, tasks, by } => self.cancel(job, tasks, by),
             Record::Reopened { job, by } => self.reopen(job, by),
             Record::Attached { job, tenure } => self.attach(job, tenure),
             Record::Finished { job, succeeded } => self.finish(job, succeeded),
             Record::Abandoned { job } => self.abandon(job),
-            Record::QueueSet { queue, settings, by } => self.set_queue(queue, settings, by),
+            Record::QueueSet { queue, settings, by } => self.set_queue(queue, settings.map(|boxed| *boxed), by),
             Record::ProfileSet { profile, size: Some(size) } => _ = self.ledger.profiles.insert(profile, size),
             Record::ProfileSet { profile, size: None } => _ = self.ledger.profiles.remove(&profile),
             Record::ForgotOldest => self.forget_oldest(),
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
-            Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, ask)),
+            Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, *ask)),
             Record::Sealed { job } => self.update(job, |job| job.sealed = true),
             Record::Retried { job, index, after } => {
                 self.emit(What::TaskRequeued { job, index, after });
                 self.update(job, |job| job.requeue(index, after));
             }
             Record::Rested { job, index } => self.update(job, |job| job.requeue(index, Millis(0))),
-            Record::GaveUp { job, index } => self.update(job, |job| job.finish(index, State::Failed)),
+            Record::GaveUp { job, index } => self.finish_task(job, index, State::Failed),
             Record::Placed { job, ask, index, node, class } => self.place(job, ask, index, &node, class),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
@@ -99,12 +100,14 @@ impl Fold<'_> {
 
     fn emit(&mut self, what: What) {
         self.ledger.last_event = self.ledger.last_event.next();
-        self.changes.events.push(Event { seq: self.ledger.last_event, time: self.changes.time, what });
+        if self.archive.is_some() {
+            self.changes.events.push(Event { seq: self.ledger.last_event, time: self.changes.time, what });
+        }
     }
 
     fn node(&mut self, name: &NodeName) -> &mut Node {
         self.changes.nodes.insert(name.clone());
-        let node = self.ledger.nodes.get_mut(name).expect("a record's node is in the ledger");
+        let node = self.ledger.nodes.get_mut(name);
         self.doubted.extend(node.reserved.is_some().then(|| name.clone()));
         node
     }
@@ -207,28 +210,34 @@ impl Fold<'_> {
             let Harvest { harvested, lost } = &mut self.node(&node).harvest;
             if reason.is_interruption() { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
         }
-        self.update(job, |job| {
-            let succeeded = exit.succeeded() && !job.spec.recovery.service;
-            let range = sizes.range().as_change();
-            job.record(index, &node, Outcome { class, size: sizes.applied().size.clone(), start, exit, range });
-            if succeeded {
-                job.finish(index, State::Succeeded);
-            } else if stop == Some(Reason::Cancelled) {
-                job.finish(index, State::Cancelled);
-            } else {
-                job.await_verdict(index);
-            }
+        let outcome =
+            Outcome { class, size: sizes.applied().size.clone(), start, exit, range: sizes.range().as_change() };
+        let succeeded = self.update(job, |job| {
+            let succeeded = outcome.exit.succeeded() && !job.spec.recovery.service;
+            job.record(index, &node, outcome);
+            succeeded
         });
+        if succeeded {
+            self.finish_task(job, index, State::Succeeded);
+        } else if stop == Some(Reason::Cancelled) {
+            self.finish_task(job, index, State::Cancelled);
+        } else {
+            self.update(job, |job| job.await_verdict(index));
+        }
     }
 
     fn decline(&mut self, id: ContainerId) {
         let Container { attempt: Attempt { job, index, .. }, stop, .. } = *self.remove(id);
-        self.update(job, |job| {
-            if stop == Some(Reason::Cancelled) {
-                job.finish(index, State::Cancelled)
-            } else {
-                job.requeue(index, Millis(0))
-            }
-        });
+        if stop == Some(Reason::Cancelled) {
+            self.finish_task(job, index, State::Cancelled);
+        } else {
+            self.update(job, |job| job.requeue(index, Millis(0)));
+        }
+    }
+
+    fn finish_task(&mut self, job: JobId, index: TaskIndex, state: State) {
+        if let Some((history, archive)) = self.update(job, |job| job.finish(index, state)).zip(self.archive.as_mut()) {
+            archive.entry(job).or_default().put(index, &history);
+        }
     }
 }

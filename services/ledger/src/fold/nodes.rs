@@ -15,7 +15,7 @@ use crate::Node;
 impl Fold<'_> {
     pub(super) fn join(&mut self, name: NodeName, request: Token, profile: Profile, supply: Supply) {
         let after = self.ledger.nodes.get(&name).map_or(Comeback::Nothing, |node| profile.after(&node.profile));
-        let node = self.ledger.nodes.entry(name.clone()).or_insert_with(|| Node {
+        let node = self.ledger.nodes.get_or_add(&name, || Node {
             name: name.clone(),
             state: NodeState::Ready,
             profile: profile.clone(),

@@ -8,7 +8,7 @@ use std::{
 use neap_messages::{journal::Mark, stored::Format};
 
 use super::Saved;
-use crate::{Fault, NodeDir, fault::Doing};
+use crate::{Fault, NodeDir, dir::overwrite, fault::Doing};
 
 const FORMAT: Format = Format(1);
 
@@ -35,8 +35,5 @@ pub fn load_mark(dir: &NodeDir) -> Option<Mark> {
 
 /// It is written often, and only helps to notice a restore, so it is neither synced nor missed.
 pub fn save_mark(dir: &NodeDir, mark: Mark) {
-    _ = File::options().create(true).write(true).truncate(false).open(dir.mark_file()).and_then(|mut file| {
-        let bytes = FORMAT.encode(&mark);
-        file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64))
-    });
+    _ = overwrite(&dir.mark_file(), &FORMAT.encode(&mark));
 }

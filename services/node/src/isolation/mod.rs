@@ -1,6 +1,7 @@
 //! Holding a container's processes together, limiting them and measuring them: cgroup v2, cgroup v1, or process trees.
 
 mod files;
+mod first;
 mod home;
 mod tree;
 mod v1;
@@ -10,6 +11,7 @@ use std::{
     fs,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,6 +19,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::{Pid, Signal, kill_process};
 use tracing::warn;
 
+pub(crate) use self::first::First;
 pub use self::home::{Controllers, Home};
 use crate::{
     NodeDir, Settings,
@@ -83,13 +86,17 @@ pub(crate) struct Sample {
     pub mem: Memory,
 }
 
+/// What a process does to be in a group.
+pub(crate) enum Entrance {
+    /// It writes 0 to each.
+    Files(Vec<PathBuf>),
+    Subreaper,
+}
+
 /// One container's processes. Dropping it removes the group, which must be empty by then.
 pub(crate) trait Group {
-    /// Moves the calling process in. Called between fork and exec.
-    fn enter(&self) -> Result<(), Fault>;
-
-    /// The container's first process has been forked, or with `None`, has been reaped.
-    fn lead(&self, _first: Option<Pid>) {}
+    /// Says how its first process, which is about to be started, gets in.
+    fn admit(&self, first: &Arc<First>) -> Entrance;
 
     fn members(&self) -> Vec<Pid>;
 

@@ -4,34 +4,30 @@
 //! ends, its orphans pass to the keeper. There, any child outside the sessions of other containers is such a leftover.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::HashSet,
+    cell::{Cell, OnceCell, RefCell},
     fs,
     path::PathBuf,
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
 use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
 use procfs::process::Process;
-use rustix::process::{Pid, getpid, getsid, set_child_subreaper};
+use rustix::process::{Pid, getpid, getsid};
 
-use super::{Group, Isolator, Sample};
-use crate::{
-    fault::{Doing, Fault},
-    sizing::Lowering,
-};
+use super::{Entrance, First, Group, Isolator, Sample};
+use crate::{fault::Fault, sizing::Lowering};
 
 #[derive(Default)]
 pub struct Trees {
-    /// Each container's session, which has the id of its first process.
-    sessions: Rc<RefCell<HashSet<Pid>>>,
+    firsts: Rc<RefCell<Vec<Arc<First>>>>,
 }
 
 struct Tree {
-    sessions: Rc<RefCell<HashSet<Pid>>>,
-    session: Cell<Option<Pid>>,
-    first: Cell<Option<Pid>>,
+    /// Of every container.
+    firsts: Rc<RefCell<Vec<Arc<First>>>>,
+    first: OnceCell<Arc<First>>,
     limit: Cell<Memory>,
     /// Samples in a row that were over the limit. One is not enough: a `vfork` makes memory count twice for a moment.
     over: Cell<u32>,
@@ -44,9 +40,8 @@ impl Isolator for Trees {
 
     fn create(&self, _: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
         Ok(Box::new(Tree {
-            sessions: self.sessions.clone(),
-            session: Cell::new(None),
-            first: Cell::new(None),
+            firsts: self.firsts.clone(),
+            first: OnceCell::new(),
             limit: limit.into(),
             over: Cell::new(0),
         }))
@@ -69,21 +64,23 @@ impl Isolator for Trees {
 }
 
 impl Group for Tree {
-    fn enter(&self) -> Result<(), Fault> {
-        set_child_subreaper(Some(getpid())).doing("become a subreaper")
-    }
-
-    fn lead(&self, first: Option<Pid>) {
-        self.first.set(first);
-        self.session.set(self.session.get().or(first));
-        self.sessions.borrow_mut().extend(first);
+    fn admit(&self, first: &Arc<First>) -> Entrance {
+        self.first.get_or_init(|| first.clone());
+        self.firsts.borrow_mut().push(first.clone());
+        Entrance::Subreaper
     }
 
     fn members(&self) -> Vec<Pid> {
-        let is_anothers = |pid: Pid| Some(pid) != self.session.get() && self.sessions.borrow().contains(&pid);
-        let is_mine = |pid: &Pid| !is_anothers(*pid) && !getsid(Some(*pid)).is_ok_and(is_anothers);
-        let leftovers = || children(getpid()).into_iter().filter(is_mine).collect();
-        descendants(self.first.get().map_or_else(leftovers, |first| vec![first]))
+        let Some(first) = self.first.get() else { return Vec::new() };
+        if !first.is_reaped() {
+            return descendants(first.pid().into_iter().collect());
+        }
+        // First processes are the children of other threads.
+        let mut orphans = listed_children(format!("/proc/{0}/task/{0}", getpid()).into());
+        let others =
+            |session: Pid| self.firsts.borrow().iter().any(|it| !Arc::ptr_eq(it, first) && it.pid() == Some(session));
+        orphans.retain(|orphan| !getsid(Some(*orphan)).is_ok_and(others));
+        descendants(orphans)
     }
 
     fn sample(&self) -> Sample {
@@ -119,7 +116,7 @@ impl Group for Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        self.session.get().map(|session| self.sessions.borrow_mut().remove(&session));
+        self.firsts.borrow_mut().retain(|other| self.first.get().is_none_or(|first| !Arc::ptr_eq(other, first)));
     }
 }
 
@@ -148,8 +145,12 @@ fn ticks(count: u64) -> Duration {
 
 fn children(parent: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    threads.flat_map(|thread| listed_children(thread.path())).collect()
+}
+
+fn listed_children(thread: PathBuf) -> Vec<Pid> {
+    let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
 /// Cheap, but counts a page once for each process that shares it.

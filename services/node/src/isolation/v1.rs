@@ -4,6 +4,7 @@ use std::{
     fs::File,
     os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,7 +15,7 @@ use rustix::{
 };
 
 use super::{
-    Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, First, Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     home::Controllers,
     quota, set_idle, set_share,
@@ -96,9 +97,9 @@ impl Isolator for Top {
 }
 
 impl Group for Groups {
-    fn enter(&self) -> Result<(), Fault> {
+    fn admit(&self, _: &Arc<First>) -> Entrance {
         // A thread that moves only itself avoids the kernel's global lock. Before exec, there is just this one.
-        self.owned.iter().try_for_each(|group| files::write(&group.0, "tasks", 0))
+        Entrance::Files(self.owned.iter().map(|group| group.0.join("tasks")).collect())
     }
 
     fn members(&self) -> Vec<Pid> {

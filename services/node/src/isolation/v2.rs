@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -10,7 +11,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, First, Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     quota, set_idle, set_share,
 };
@@ -93,8 +94,8 @@ impl Isolator for Top {
 }
 
 impl Group for Cgroup {
-    fn enter(&self) -> Result<(), Fault> {
-        files::write(&self.0, "cgroup.procs", 0)
+    fn admit(&self, _: &Arc<First>) -> Entrance {
+        Entrance::Files(vec![self.0.join("cgroup.procs")])
     }
 
     fn members(&self) -> Vec<Pid> {

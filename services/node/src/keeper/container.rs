@@ -1,14 +1,14 @@
 //! One container's life, from the choice of its group until that is empty.
 
 use std::{
-    cell::Cell,
     convert::Infallible,
     fs,
     future::pending,
-    io::PipeReader,
+    io::{self, PipeReader, PipeWriter},
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     path::Path,
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,15 +16,14 @@ use neap_bus::{now, wall};
 use neap_messages::{
     Exit, Reason, Start,
     capacity::Yielding,
-    codec, limits,
+    limits,
     logs::Streams,
     node::{Status, Usage},
     shorten,
 };
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
-    io::{AsyncReadExt, unix::AsyncFd},
-    net::unix::pipe,
+    io::unix::AsyncFd,
     select,
     time::{sleep, timeout},
 };
@@ -37,11 +36,11 @@ use super::{
     output::Capture,
     reaper::Remains,
     spares::Seat,
-    spawn::{Failure, Forked},
+    spawn::{Confinement, Failure},
 };
 use crate::{
     fault::{Doing, Fault},
-    isolation::Group,
+    isolation::{First, Group},
     logs::LogWriter,
     protocol::Order,
 };
@@ -65,13 +64,11 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
         };
         let Seat { group, cpu_time } = keeper.spares.borrow_mut().take(limit).map_or_else(fresh, Ok)?;
         _ = controls.group.set(Rc::downgrade(&group));
-        let (share, yields) = (controls.share.get(), keeper.reins.borrow().yielding != Yielding::Off);
+        let share = controls.share.get();
         group.set_share(share.size, share.class)?;
         share.cap.map_or(Ok(()), |cap| group.set_cap(Some(cap)))?;
-        let forked = keeper.spawner.fork(order, &size_file, &*group, keeper.standing(share.class), yields)?;
-        let first = Some(forked.pid).into();
-        let life = Life { keeper, order, controls, group: &*group, size_file: &size_file, first };
-        let status = life.live(forked, Meter::new(cpu_time)).await?;
+        let life = Life { keeper, order, controls, group: &*group, size_file: &size_file, first: Arc::default() };
+        let status = life.live(Meter::new(cpu_time)).await?;
         let is_untouched = !controls.was_resized.get()
             && controls.sizer.borrow().limit() == limit
             && controls.share.get().cap.is_none();
@@ -80,7 +77,7 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
         }
         Ok::<_, Fault>(status)
     };
-    let mut status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault.to_string())));
+    let mut status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault)));
     _ = fs::remove_file(&size_file);
     controls.sizer.borrow().end(&mut status, &mut keeper.crowd.borrow_mut());
     status
@@ -88,7 +85,8 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
 
 fn launch_failed(failure: Failure) -> Status {
     match failure {
-        Failure::Node(note) => Status::Faulted { note: shorten(&note, limits::NOTE_BYTES) },
+        Failure::Node(fault) => Status::Faulted { note: shorten(&fault.to_string(), limits::NOTE_BYTES) },
+        Failure::Stopped => Status::Declined,
         Failure::Task { code, note } => {
             Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
         }
@@ -101,28 +99,25 @@ struct Life<'a> {
     controls: &'a Controls,
     group: &'a dyn Group,
     size_file: &'a Path,
-    /// Until it has been reaped.
-    first: Cell<Option<Pid>>,
+    first: Arc<First>,
 }
 
 impl Life<'_> {
-    async fn live(&self, Forked { pid, verdict, output }: Forked, meter: Meter) -> Result<Status, Fault> {
-        let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time: wall() };
-        let reaped = self.keeper.reaper.watch(pid);
-        self.group.lead(Some(pid));
-        let captures = self
-            .capture(output.stdout, "stdout", |offsets| offsets.stdout)
-            .and_then(|stdout| Ok((stdout, self.capture(output.stderr, "stderr", |offsets| offsets.stderr)?)));
-        let (mut stdout, mut stderr) = captures.inspect_err(|_| self.signal(Signal::KILL))?;
-
-        let lived = async { tokio::join!(self.launch(verdict, start), self.supervise(reaped, meter)) };
-        let (launched, exit) = select! {
-            ended = lived => ended,
+    async fn live(&self, meter: Meter) -> Result<Status, Fault> {
+        let pipe = || io::pipe().doing("create a pipe");
+        let ((stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?);
+        let mut stdout = self.capture(stdout, "stdout", |offsets| offsets.stdout)?;
+        let mut stderr = self.capture(stderr, "stderr", |offsets| offsets.stderr)?;
+        let lived = select! {
+            lived = self.supervise(Streams { stdout: to_stdout, stderr: to_stderr }, meter) => lived,
             never = stdout.pump() => match never {},
             never = stderr.pump() => match never {},
         };
-        let exit = Exit { log_bytes: Some(stdout.finish() + stderr.finish()), ..exit };
-        Ok(launched.map_or_else(launch_failed, |()| Status::Ended { start: Some(start), exit }))
+        let log_bytes = Some(stdout.finish() + stderr.finish());
+        Ok(lived.map_or_else(launch_failed, |(start, exit)| Status::Ended {
+            start: Some(start),
+            exit: Exit { log_bytes, ..exit },
+        }))
     }
 
     fn capture(
@@ -137,33 +132,38 @@ impl Life<'_> {
         Capture::new(pipe, log, reader, offset).doing("watch a pipe")
     }
 
-    async fn launch(&self, verdict: PipeReader, start: Start) -> Result<(), Failure> {
-        let mut said = Vec::new();
-        if let Ok(mut verdict) = pipe::Receiver::from_owned_fd(verdict.into()) {
-            _ = verdict.read_to_end(&mut said).await;
+    /// Returns once the first process has been reaped.
+    async fn run_first(&self, pipes: Streams<PipeWriter>) -> Result<(Start, Remains), Failure> {
+        let Self { keeper, order, controls, group, first, .. } = self;
+        let (time, reaped) = (wall(), keeper.reaper.watch(first.clone()));
+        let confinement = Confinement {
+            entrance: group.admit(first),
+            standing: keeper.standing(controls.share.get().class),
+            yields: keeper.reins.borrow().yielding != Yielding::Off,
+        };
+        let spawned = keeper.spawner.spawn(order, confinement, pipes, first.clone(), controls.stopped()).await;
+        let Some(pid) = first.pid() else { return Err(spawned.expect_err("a start leaves a process")) };
+        let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time };
+        if spawned.is_ok() {
+            keeper.update(order.id, Status::Running { start });
         }
-        if let Ok(failure) = codec::decode(&said) {
-            return Err(failure);
-        }
-        self.keeper.update(self.order.id, Status::Running { start });
-        Ok(())
+        let remains = reaped.await;
+        spawned.map(|()| (start, remains))
     }
 
     /// A task ends when its first process does. Whatever that leaves behind gets a moment to finish, and is then killed.
-    async fn supervise(&self, reaped: impl Future<Output = Remains>, mut meter: Meter) -> Exit {
+    async fn supervise(&self, pipes: Streams<PipeWriter>, mut meter: Meter) -> Result<(Start, Exit), Failure> {
         let first_and_rest = async {
-            let remains = reaped.await;
-            self.first.set(None);
-            self.group.lead(None);
+            let (start, remains) = self.run_first(pipes).await?;
             let stopped = *self.controls.stop.borrow();
             // After a SIGTERM the rest have until the SIGKILL, since the first is often just a shell that dies at once.
             let grace = if stopped.is_some() { self.order.launch.stop_timeout.duration() } else { LINGER };
             let outstayed = timeout(grace, until(|| self.group.members().is_empty())).await.is_err();
-            (remains, stopped, outstayed)
+            Ok((start, remains, stopped, outstayed))
         };
-        let (remains, stopped, outstayed) = select! {
+        let (start, remains, stopped, outstayed) = select! {
             biased;
-            ended = first_and_rest => ended,
+            ended = first_and_rest => ended?,
             never = self.stop_when_told() => match never {},
             never = self.kill_when_lease_ends() => match never {},
             never = self.watch_use(&mut meter) => match never {},
@@ -179,18 +179,19 @@ impl Life<'_> {
             None => outstayed.then(|| "processes that it left running were killed".into()),
         };
         let peak = Some(meter.conclude(&remains, self.group.high_water()));
-        Exit { code, signal, note, peak, cpu_time: meter.cpu_time().max(remains.cpu_time).into(), ..exit }
+        let cpu_time = meter.cpu_time().max(remains.cpu_time).into();
+        Ok((start, Exit { code, signal, note, peak, cpu_time, ..exit }))
     }
 
     async fn stop_when_told(&self) -> Infallible {
         let launch = &self.order.launch;
-        let mut stop = self.controls.stop.subscribe();
         select! {
-            _ = stop.wait_for(Option::is_some) => {}
+            () = self.controls.stopped() => {}
             () = sleep(launch.time_limit.map_or(Duration::MAX, |limit| limit.duration())) => {
                 self.controls.stop(Reason::TimeLimit, None);
             }
         }
+        until(|| self.first.pid().is_some()).await;
         self.signal(Signal::TERM);
         // A stopped process would not see the SIGTERM.
         self.signal(Signal::CONT);
@@ -245,7 +246,7 @@ impl Life<'_> {
     /// The first process may not have entered the group yet.
     fn signal(&self, signal: Signal) {
         let mut members = self.group.members();
-        members.extend(self.first.get().filter(|first| !members.contains(first)));
+        members.extend(self.first.alive().filter(|first| !members.contains(first)));
         signal_each(members, signal);
     }
 }

@@ -62,6 +62,10 @@ impl Controls {
         self.stop.borrow().is_some()
     }
 
+    pub async fn stopped(&self) {
+        _ = self.stop.subscribe().wait_for(Option::is_some).await;
+    }
+
     /// SIGTERM now, and SIGKILL after the stop timeout. The first reason stands.
     pub fn stop(&self, reason: Reason, note: Option<&str>) {
         if !self.is_stopping() {

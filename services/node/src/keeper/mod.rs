@@ -1,9 +1,6 @@
 //! The keeper: the parent of every container. It starts, limits, stops and reaps them, caps their logs, and writes their
 //! exits to disk. It knows nothing of the cluster, and does all this whether or not an agent is connected.
-//!
-//! It has one thread and must keep to one, because it forks.
 
-mod account;
 mod body;
 mod container;
 mod controls;
@@ -57,6 +54,8 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(10);
 /// However many containers want watching, their samples are on average this far apart.
 const SAMPLE_SPACING: Duration = Duration::from_micros(300);
+/// Starts that may hang at the same time before they hold up others.
+const STARTS_AT_ONCE: usize = 1024;
 
 struct Keeper {
     instance: Token,
@@ -83,7 +82,10 @@ struct Keeper {
 pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     let _lock = settings.dir.lock("keeper", settings.run_as)?;
     orphans::kill(&settings.dir);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing("start a runtime")?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // A task is killed when the thread that started it ends.
+    runtime.enable_all().thread_keep_alive(Duration::MAX).max_blocking_threads(STARTS_AT_ONCE);
+    let runtime = runtime.build().doing("start a runtime")?;
     LocalSet::new().block_on(&runtime, async {
         let keeper = Keeper {
             instance: Token::random(),

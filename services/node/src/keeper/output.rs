@@ -99,7 +99,7 @@ impl Capture {
     }
 }
 
-/// The buffer is not filled first: after a fork, each page that is written costs a fault, and most tasks say nothing.
+/// The buffer is not filled first, since most tasks say nothing.
 fn copy(log: &mut LogWriter, read: impl FnOnce(&mut Vec<u8>) -> io::Result<usize>) -> io::Result<usize> {
     let mut buffer = Vec::with_capacity(CHUNK_BYTES);
     read(&mut buffer).inspect(|_| log.write(&buffer))

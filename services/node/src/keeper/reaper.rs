@@ -1,8 +1,8 @@
 //! Collecting every child that ends: first processes, and the orphans that pass to the keeper as their subreaper.
 
 use std::{
-    cell::RefCell, collections::HashMap, mem::MaybeUninit, os::unix::process::ExitStatusExt, process::ExitStatus,
-    rc::Rc, time::Duration,
+    cell::RefCell, mem::MaybeUninit, os::unix::process::ExitStatusExt, process::ExitStatus, rc::Rc, sync::Arc,
+    time::Duration,
 };
 
 use neap_messages::Memory;
@@ -12,15 +12,24 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::fault::{Doing, Fault};
+use crate::{
+    fault::{Doing, Fault},
+    isolation::First,
+};
 
 #[derive(Clone, Default)]
-pub struct Reaper(Rc<RefCell<HashMap<Pid, oneshot::Sender<Remains>>>>);
+pub struct Reaper(Rc<RefCell<Vec<Watch>>>);
+
+struct Watch {
+    first: Arc<First>,
+    watcher: oneshot::Sender<Remains>,
+}
 
 /// The figures cover the process, and those of its descendants that were waited for.
 pub struct Remains {
     pub status: ExitStatus,
     pub cpu_time: Duration,
+    /// At least the keeper's own size, since the first process began in its memory.
     pub largest_process: Memory,
 }
 
@@ -33,18 +42,24 @@ impl Reaper {
         tokio::task::spawn_local(async move {
             while deaths.recv().await.is_some() {
                 while let Some((pid, remains)) = reap() {
-                    watched.borrow_mut().remove(&pid).map(|watcher| watcher.send(remains));
+                    let mut watched = watched.borrow_mut();
+                    if let Some(position) = watched.iter().position(|watch| watch.first.pid() == Some(pid)) {
+                        let Watch { first, watcher } = watched.swap_remove(position);
+                        first.bury();
+                        _ = watcher.send(remains);
+                    }
                 }
             }
         });
         Ok(reaper)
     }
 
-    /// Call it before the next `await` after the fork, or the child may have been reaped already.
-    pub fn watch(&self, pid: Pid) -> impl Future<Output = Remains> + use<> {
-        let (sender, receiver) = oneshot::channel();
-        self.0.borrow_mut().insert(pid, sender);
-        async { receiver.await.expect("a watched child is reaped before the reaper goes") }
+    /// Call it before the process is started, or that may have been reaped already.
+    pub fn watch(&self, first: Arc<First>) -> impl Future<Output = Remains> + use<> {
+        let ((watcher, remains), mut watched) = (oneshot::channel(), self.0.borrow_mut());
+        watched.retain(|watch| !watch.watcher.is_closed());
+        watched.push(Watch { first, watcher });
+        async { remains.await.expect("a watched child is reaped before the reaper goes") }
     }
 }
 

@@ -1,11 +1,6 @@
 //! Containers' statuses on disk, so that an exit outlives the keeper. Each has a file, which is overwritten in place.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-};
+use std::{collections::BTreeMap, fs, io};
 
 use neap_bus::wall;
 use neap_messages::{
@@ -18,6 +13,7 @@ use tracing::warn;
 
 use crate::{
     NodeDir,
+    dir::overwrite,
     fault::{Doing, Fault},
     machine,
     protocol::Kept,
@@ -33,11 +29,8 @@ struct Record<K> {
 
 /// A failure loses nothing while the keeper lives, so it is only logged.
 pub fn save(dir: &NodeDir, kept: &Kept) {
-    let (path, bytes) = (dir.record(kept.id), FORMAT.encode(&Record { machine: machine::life(), kept }));
-    // Emptying it first would make some file systems wait for the disk.
-    let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(&path);
-    let saved = file.and_then(|mut file| file.write_all(&bytes).and_then(|()| file.set_len(bytes.len() as u64)));
-    if let Err(fault) = saved.at("write", &path) {
+    let bytes = FORMAT.encode(&Record { machine: machine::life(), kept });
+    if let Err(fault) = overwrite(&dir.record(kept.id), &bytes) {
         warn!("{fault}");
     }
 }

@@ -43,7 +43,7 @@ impl Leader {
                 let Node { terms, supply, .. } = this.ledger().node(&node)?;
                 Ok(Record::TermsSet {
                     node,
-                    terms: terms.changed(&change, &supply.configured, Via::Scheduler, Some(by))?,
+                    terms: terms.changed(&change, &supply.configured, Via::Scheduler, Some(by))?.into(),
                 })
             })?,
             Action::Drain { node, grace, why } => self.operate(caller, |this, by| {
@@ -103,7 +103,7 @@ impl Leader {
             }
         }
         let tasks = spec.work.tasks.len();
-        self.write(Record::Submitted { owner: caller.name, spec });
+        self.write(Record::Submitted { owner: caller.name, spec: spec.into() });
         Ok(Receipt { job: Some(self.ledger().last_job()), tasks })
     }
 

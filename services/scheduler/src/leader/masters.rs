@@ -118,7 +118,7 @@ fn new_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {
     if job.asks.len() >= limits::ASKS_PER_JOB {
         return Err(Code::TooLarge.because(format!("a job is limited to {} asks", limits::ASKS_PER_JOB)));
     }
-    Ok(Some(Record::Asked { job: job.id, id, ask }))
+    Ok(Some(Record::Asked { job: job.id, id, ask: ask.into() }))
 }
 
 fn setback(job: &Job, index: TaskIndex) -> Option<Setback> {

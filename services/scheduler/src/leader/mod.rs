@@ -27,6 +27,7 @@ use neap_messages::{
     journal::Mark,
     limits,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{nodes::Link, roll_call::RollCall};
 use crate::{Effect, Settings};
@@ -57,14 +58,16 @@ pub struct Leader {
     last_stored: Moment,
     /// Since when the journal has answered without a break. Silence from a node counts only from then.
     connected_since: Moment,
-    links: BTreeMap<NodeName, Link>,
+    links: FxHashMap<NodeName, Link>,
     roll_call: Option<RollCall>,
     loads: Loads,
     masters_heard: BTreeMap<JobId, Moment>,
+    /// The jobs that have a standing proposal, and whose it is.
+    refills: BTreeMap<JobId, PeerName>,
     /// When each task that rests before a retry is woken. A new leader times each rest from its start.
     alarms: BTreeSet<(Moment, JobId, TaskIndex)>,
     /// Those to be sent their state with the next batch, whether or not it changes.
-    due_nodes: BTreeSet<NodeName>,
+    due_nodes: FxHashSet<NodeName>,
     due_jobs: BTreeSet<JobId>,
 }
 
@@ -84,6 +87,7 @@ impl Leader {
             roll_call: None,
             loads: Loads::default(),
             masters_heard: BTreeMap::new(),
+            refills: BTreeMap::new(),
             alarms: masters::alarms(replica.ledger(), now.mono),
             replica,
             now,
@@ -96,7 +100,7 @@ impl Leader {
             last_pulse: now.mono,
             last_stored: now.mono,
             connected_since: now.mono,
-            due_nodes: BTreeSet::new(),
+            due_nodes: FxHashSet::default(),
             due_jobs: BTreeSet::new(),
         }
     }
@@ -132,7 +136,7 @@ impl Leader {
         self.write(Record::TookOver { leader: name, first: self.next_mark() });
         self.due_nodes = self.expected_nodes();
         // Its predecessor may have gone before every node had been heard, so any leader adopts for a while.
-        let unheard = if from_storage { self.due_nodes.clone() } else { BTreeSet::new() };
+        let unheard = if from_storage { self.due_nodes.clone() } else { FxHashSet::default() };
         self.roll_call = Some(RollCall::new(unheard, self.now.mono));
         self.remind_masters();
     }
@@ -180,11 +184,11 @@ impl Leader {
 
     /// Makes sure that there is a next batch.
     fn begin(&mut self) {
-        self.draft.get_or_insert_with(|| self.replica.draft(self.instance, self.now.wall));
+        self.draft.get_or_insert_with(|| Draft::new(self.instance, self.now.wall));
     }
 
     fn write(&mut self, record: Record) {
-        let draft = self.draft.get_or_insert_with(|| self.replica.draft(self.instance, self.now.wall));
+        let draft = self.draft.get_or_insert_with(|| Draft::new(self.instance, self.now.wall));
         self.replica.write(draft, record);
     }
 
@@ -203,7 +207,7 @@ impl Leader {
         let Some(mut draft) = self.draft.take() else { return };
         let bytes = self.replica.seal(&draft);
         let mut effects = mem::take(&mut self.held);
-        draft.changes.nodes.append(&mut self.due_nodes);
+        draft.changes.nodes.extend(mem::take(&mut self.due_nodes));
         draft.changes.jobs.append(&mut self.due_jobs);
         effects.extend(draft.changes.nodes.iter().filter_map(|node| self.assignments(node)));
         effects.extend(draft.changes.jobs.iter().filter_map(|job| self.brief(*job)));
@@ -217,6 +221,7 @@ impl Leader {
         self.check_masters();
         self.try_rested_nodes();
         self.remind_masters();
+        self.forget_refills();
         self.trim_history();
     }
 

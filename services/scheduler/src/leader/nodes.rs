@@ -1,9 +1,6 @@
 //! Keeping each node in step with the ledger, and noticing when one is gone.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use neap_ledger::{Container, Ledger, Node, Record};
 use neap_messages::{
@@ -16,6 +13,7 @@ use neap_messages::{
     },
     shorten,
 };
+use rustc_hash::FxHashSet;
 
 use super::{Leader, reports::Health};
 use crate::Effect;
@@ -107,7 +105,7 @@ impl Leader {
         }
     }
 
-    pub(super) fn expected_nodes(&self) -> BTreeSet<NodeName> {
+    pub(super) fn expected_nodes(&self) -> FxHashSet<NodeName> {
         self.ledger().nodes().values().filter(|node| is_expected(node)).map(|node| node.name.clone()).collect()
     }
 

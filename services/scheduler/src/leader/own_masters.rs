@@ -100,5 +100,5 @@ fn further_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal
             Code::TooLarge.because(format!("a job is limited to {asks} unfinished asks, and {tasks} tasks in all"))
         );
     }
-    Ok(Some(Record::Asked { job: job.id, id, ask }))
+    Ok(Some(Record::Asked { job: job.id, id, ask: ask.into() }))
 }

@@ -23,7 +23,7 @@ impl Leader {
         } else if names.len() + queue.lineage().filter(|name| !names.contains(name)).count() > limits::QUEUES {
             return Err(Code::TooLarge.because(format!("a cluster is limited to {} queues", limits::QUEUES)));
         }
-        Ok(Record::QueueSet { queue, settings, by })
+        Ok(Record::QueueSet { queue, settings: settings.map(Box::new), by })
     }
 
     pub(super) fn set_profile(&self, profile: ProfileName, size: Option<SizeRange>) -> Result<Record, Refusal> {

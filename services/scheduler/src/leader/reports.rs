@@ -41,7 +41,7 @@ impl Leader {
         if let Some(origin) =
             origin.filter(|origin| self.roll_call.is_some() && self.ledger().may_adopt(id, node, origin))
         {
-            self.write(Record::Adopted { container: id, node: node.clone(), origin: *origin });
+            self.write(Record::Adopted { container: id, node: node.clone(), origin });
         }
         let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
             return;
@@ -56,7 +56,11 @@ impl Leader {
             }
             Status::Ended { start, exit } => {
                 start.into_iter().for_each(|start| self.note_start(node, id, start));
+                let (job, succeeded) = (self.ledger().containers()[&id].attempt.job, exit.succeeded());
                 self.write(Record::Ended { container: id, exit: self.judge_growth(id, bounded(exit)) });
+                if succeeded {
+                    self.refill(job, node);
+                }
             }
             Status::Declined | Status::Faulted { .. } if container.start.is_some() => {
                 self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });

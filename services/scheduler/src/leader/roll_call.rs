@@ -1,7 +1,7 @@
 //! A leader that starts from storage cannot know that it is the latest. So it asks the nodes before it places anything,
 //! or gives out a job's id.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{mem, time::Duration};
 
 use neap_ledger::Record;
 use neap_messages::{
@@ -10,6 +10,7 @@ use neap_messages::{
     inbox::{Envelope, ToScheduler},
     journal::Mark,
 };
+use rustc_hash::FxHashSet;
 
 use super::Leader;
 use crate::Effect;
@@ -24,17 +25,17 @@ const MOST_DEFERRED: usize = 256;
 
 pub(super) struct RollCall {
     began: Moment,
-    unheard: BTreeSet<NodeName>,
+    unheard: FxHashSet<NodeName>,
     quiet_until: Moment,
     deferred: Vec<Envelope<ToScheduler>>,
 }
 
 impl RollCall {
-    pub fn new(unheard: BTreeSet<NodeName>, now: Moment) -> Self {
+    pub fn new(unheard: FxHashSet<NodeName>, now: Moment) -> Self {
         Self { began: now, unheard, quiet_until: now, deferred: Vec::new() }
     }
 
-    fn is_waiting(&self, now: Moment) -> bool {
+    pub fn is_waiting(&self, now: Moment) -> bool {
         now < self.quiet_until || (!self.unheard.is_empty() && now.since(self.began) < ANSWER_WITHIN)
     }
 }

@@ -48,7 +48,7 @@ fn write_fixture(folder: &Path) {
     fs::create_dir_all(folder).unwrap();
     fs::write(folder.join("journal"), codec::encode(&batches.iter().cloned().map(ByteBuf::from).collect::<Vec<_>>()))
         .unwrap();
-    fs::write(folder.join("snapshot"), books.replica().snapshot()).unwrap();
+    fs::write(folder.join("snapshot"), books.replica().snapshot().encode()).unwrap();
     fs::write(folder.join("shown.json"), json!({ "state": shown(&books), "events": events }).to_string()).unwrap();
 }
 

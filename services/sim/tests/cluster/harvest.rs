@@ -263,6 +263,7 @@ fn without_fresh_measurements_there_is_no_room_and_a_proposal_is_refused() {
     sim.run_for(secs(1));
     let master = sim.ledger().jobs()[&job].master_generation();
     let place = |index, class| Place {
+        refill: false,
         job,
         master,
         ask: Default::default(),

@@ -135,7 +135,7 @@ fn a_million_waiting_tasks_take_a_few_hundred_bytes() {
     let mut sim = cluster(&[]);
     let job = sim.submit(array(1_000_000, 1, FOREVER));
     sim.run_until(|sim| sim.ledger().jobs()[&job].sealed);
-    assert!(sim.books().replica().snapshot().len() < 2000);
+    assert!(sim.books().replica().snapshot().encode().len() < 2000);
 
     let filter = TaskFilter { from: TaskIndex(999_998), ..TaskFilter::default() };
     let page = sim.books().tasks(&sim.caller, &sim.ledger().jobs()[&job], &filter);

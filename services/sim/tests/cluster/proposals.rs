@@ -15,6 +15,7 @@ fn two_of_five() -> (Sim, [Place; 2]) {
     let job = sim.submit(array(2, 5, FOREVER));
     sim.run_until(|sim| sim.ledger().jobs()[&job].sealed);
     let place = |index| Place {
+        refill: false,
         job,
         master: Generation(1),
         ask: AskId(0),

@@ -170,6 +170,7 @@ fn a_planner_can_neither_pass_a_maximum_nor_preempt_without_cause_nor_serve_anot
     sim.run_for(secs(1));
     let (ask, class) = (AskId(0), Class::Guaranteed);
     let place = |job, index| Place {
+        refill: false,
         job,
         master: Generation(1),
         ask,

@@ -90,6 +90,7 @@ fn large_ask() -> (Sim, JobId, Reservation, impl Fn(u32) -> Place) {
     let (others, large) = (sim.submit(array(3, 4, FOREVER)), sim.submit(array(1, 5, FOREVER)));
     sim.run_until(|sim| sim.ledger().jobs().values().all(|job| job.sealed));
     let place = |job, index, number| Place {
+        refill: false,
         job,
         master: Generation(1),
         ask: AskId(0),

@@ -181,8 +181,8 @@ impl Storm {
             self.sim.ledger().nodes().values().all(|node| node.free() == *node.capacity() && node.reserved.is_none())
         );
         assert!(self.sim.events().iter().zip(1..).all(|(event, seq)| event.seq.0 == seq));
-        let mut restored = Replica::default();
-        restored.absorb(&Entry::Reset(Some(self.sim.books().replica().snapshot()))).unwrap();
+        let mut restored = Replica::with_archive();
+        restored.absorb(&Entry::Reset(Some(self.sim.books().replica().snapshot().encode()))).unwrap();
         assert_eq!(&restored, self.sim.books().replica());
     }
 }

@@ -1,0 +1,128 @@
+//! A task's command and environment, made ready for exec.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CString, OsStr, OsString, c_char},
+    io, iter,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+    ptr,
+};
+
+use nix::unistd::User;
+use rustix::io::Errno;
+
+use super::{Failure, c_path, child::last_error};
+use crate::{
+    Settings,
+    fault::{Doing, Fault},
+    protocol::Order,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub struct Program {
+    name: String,
+    folder: PathBuf,
+    /// Where it may be, in the order of the task's own PATH. Each has a slash, so exec searches no further.
+    places: Vec<CString>,
+    arguments: Strings,
+    environment: Strings,
+}
+
+/// A list as exec takes it.
+struct Strings {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+// SAFETY: the pointers are only to what it owns.
+unsafe impl Send for Strings {}
+
+impl Strings {
+    fn new(texts: impl Iterator<Item = impl Into<Vec<u8>>>) -> Result<Self, Fault> {
+        let owned = texts.map(CString::new).collect::<Result<Vec<_>, _>>().doing("pass text to the task")?;
+        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect(), _owned: owned })
+    }
+}
+
+impl Program {
+    pub fn new(order: &Order, settings: &Settings, user: Option<&User>, folder: &Path) -> Result<Self, Fault> {
+        let (name, environment) = (&order.launch.command[0], environment(order, settings, user, folder));
+        let search = environment["PATH"].as_bytes().split(|byte| *byte == b':');
+        let on_path =
+            search.map(|entry| Path::new(if entry.is_empty() { ".".as_ref() } else { OsStr::from_bytes(entry) }));
+        let places = match name.contains('/') {
+            true => iter::once(c_path(name.as_ref())).collect::<Result<_, _>>()?,
+            false => on_path.map(|entry| c_path(&entry.join(name))).collect::<Result<_, _>>()?,
+        };
+        let settings = environment.into_iter().map(|(key, value)| [key.as_bytes(), b"=", &value.into_vec()].concat());
+        Ok(Self {
+            name: name.clone(),
+            folder: folder.into(),
+            places,
+            arguments: Strings::new(order.launch.command.iter().map(String::as_str))?,
+            environment: Strings::new(settings)?,
+        })
+    }
+
+    /// The stack that exec takes beyond its own, to pass a script without a `#!` line to the shell.
+    pub fn stack_bytes(&self) -> usize {
+        size_of_val(&self.arguments.pointers[..])
+    }
+
+    /// Runs in the child, and returns only if it has failed.
+    pub fn exec(&self) -> Errno {
+        let mut verdict = Errno::NOENT;
+        for place in &self.places {
+            // SAFETY: both lists end with a null pointer, and all that they point to outlives the call.
+            unsafe {
+                libc::execvpe(place.as_ptr(), self.arguments.pointers.as_ptr(), self.environment.pointers.as_ptr())
+            };
+            match last_error() {
+                Errno::NOENT | Errno::NOTDIR | Errno::STALE => {}
+                Errno::ACCESS => verdict = Errno::ACCESS,
+                other => return other,
+            }
+        }
+        verdict
+    }
+
+    pub fn failure(&self, error: Errno) -> Failure {
+        let (Self { name, folder, .. }, missing) = (self, error == Errno::NOENT);
+        let cause = match (missing, name.contains('/')) {
+            (true, false) => "no such program is on PATH".into(),
+            (true, true) if folder.join(name).exists() => {
+                "the interpreter in its #! line is not found; does the file have Windows line endings?".into()
+            }
+            _ => io::Error::from(error).to_string(),
+        };
+        Failure::Task { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {name:?}: {cause}") }
+    }
+}
+
+/// Later settings replace earlier ones.
+fn environment<'a>(
+    Order { id, attempt, launch, inputs, gpus, .. }: &'a Order,
+    settings: &Settings,
+    user: Option<&User>,
+    folder: &Path,
+) -> BTreeMap<&'a str, OsString> {
+    let borrow = |(key, value): (&'a String, &String)| (key.as_str(), value.into());
+    let mut all = BTreeMap::from([("PATH", DEFAULT_PATH.into()), ("HOME", "/".into())]);
+    all.extend(user.into_iter().flat_map(|user| [("HOME", (&user.dir).into()), ("USER", (&user.name).into())]));
+    all.extend(launch.env.iter().map(borrow).filter(|(key, _)| *key != "NEAP_LINE"));
+    all.entry("PWD").and_modify(|value| *value = folder.into());
+    all.extend([
+        ("NEAP_JOB", attempt.job.to_string().into()),
+        ("NEAP_INDEX", attempt.index.to_string().into()),
+        ("NEAP_ATTEMPT", attempt.number.to_string().into()),
+        ("NEAP_NODE", settings.name.as_str().into()),
+        ("NEAP_SIZE_FILE", settings.dir.size_file(*id).into()),
+        ("NEAP_NODE_SOCKET", (&settings.socket).into()),
+    ]);
+    all.extend(inputs.iter().flat_map(|inputs| &inputs.env).map(borrow));
+    let list = |gpus: &Vec<u32>| gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    all.extend(gpus.iter().map(|gpus| ("CUDA_VISIBLE_DEVICES", list(gpus).into())));
+    all
+}
