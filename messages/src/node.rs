@@ -174,6 +174,8 @@ pub struct Directions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub owner: UserName,
+    /// When the job was. After a restore from a copy, this tells it from another that has been given its id.
+    pub submitted: Timestamp,
     pub launch: Arc<Launch>,
     pub containers: Vec<Assignment>,
 }
@@ -245,6 +247,7 @@ pub struct Origin {
     /// The batch with which it came to the node.
     pub mark: Mark,
     pub owner: UserName,
+    pub submitted: Timestamp,
     pub attempt: Attempt,
     pub grant: Grant,
     pub leased: bool,

@@ -76,7 +76,7 @@ fn ran_again_only_for_cause(events: &[Value], record: &Record, keepers_killed: u
     let lost: Vec<[u64; 3]> = events.iter().filter(|event| event["reason"] == "node_lost").map(attempt_of).collect();
     let starts =
         || record.iter().filter(|((what, _), _)| what == "start").map(|((_, attempt), times)| (*attempt, *times));
-    // A keeper that is killed between a fork and its record of that leaves no trace of the start.
+    // A keeper that is killed between making a process and its record of that leaves no trace of the start.
     let repeats: Vec<_> = starts().filter(|(_, times)| *times > 1).collect();
     assert!(repeats.len() <= keepers_killed, "these attempts were started more than once: {repeats:?}");
     let later =

@@ -106,19 +106,23 @@ impl Log {
         Fault::new(action, &self.name, cause)
     }
 
+    async fn info(&self) -> Result<stream::Info, Fault> {
+        self.stream.get_info().await.map_err(|error| self.fault("reach", error))
+    }
+
     /// The numbers of the messages that it holds. The end is the number that the next one will get.
     pub async fn span(&self) -> Result<Range<u64>, Fault> {
-        let state = self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state;
+        let state = self.info().await?.state;
         let end = state.last_sequence + 1;
         Ok(if state.messages == 0 { end..end } else { state.first_sequence..end })
     }
 
     pub(crate) async fn replicas(&self) -> Result<usize, Fault> {
-        Ok(self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.config.num_replicas)
+        Ok(self.info().await?.config.num_replicas)
     }
 
     pub(crate) async fn bytes(&self) -> Result<u64, Fault> {
-        Ok(self.stream.get_info().await.map_err(|error| self.fault("reach", error))?.state.bytes)
+        Ok(self.info().await?.state.bytes)
     }
 
     pub async fn get(&self, number: u64) -> Result<Option<Bytes>, Fault> {

@@ -23,7 +23,6 @@ mod sizes;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::RangeInclusive,
     sync::Arc,
 };
 
@@ -66,10 +65,6 @@ pub struct Ledger {
     reigns: VecDeque<Mark>,
     /// Leaders of whom the journal is known to have lost batches.
     cut_short: BTreeSet<Token>,
-    /// The last job at the latest roll call that some nodes did not answer.
-    doubted_after: Option<JobId>,
-    /// Ids that were given out between such a roll call and the news of a loss. The lost batches may have used them too.
-    reused: Vec<RangeInclusive<JobId>>,
     nodes: Nodes,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,

@@ -24,7 +24,7 @@ impl Ledger {
         &self,
         id: ContainerId,
         node: &NodeName,
-        Origin { mark, owner, attempt, grant, .. }: &Origin,
+        Origin { mark, owner, submitted, attempt, grant, .. }: &Origin,
     ) -> bool {
         if self.cut_short.is_empty() || grant.size.validate().and(grant.range.validate()).is_err() {
             return false;
@@ -37,9 +37,8 @@ impl Ledger {
         let is_sound = attempt.number > 0 && attempt.job.0.max(id.0) < 1 << 60;
         is_sound
             && !self.has(*mark)
-            && !self.reused.iter().any(|ids| ids.contains(&attempt.job))
             && self.jobs.get(&attempt.job).is_none_or(|job| {
-                job.owner == *owner
+                (&job.owner, job.submitted) == (owner, *submitted)
                     && job.verdict.is_none()
                     && !job.state_of(attempt.index).is_final()
                     && job.history(attempt.index).attempts < attempt.number

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Token, UserName,
+    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Timestamp, Token,
+    UserName,
     capacity::{Bandwidth, Yielding},
     codec,
     harvest::Thresholds,
@@ -67,6 +68,7 @@ pub struct Order {
     pub priority: i32,
     pub grant: Grant,
     pub owner: UserName,
+    pub submitted: Timestamp,
     pub mark: Mark,
     pub launch: Arc<Launch>,
     /// When it is killed, unless that is put off.
@@ -116,6 +118,7 @@ pub struct Kept {
     pub attempt: Attempt,
     pub priority: i32,
     pub owner: UserName,
+    pub submitted: Timestamp,
     /// The batch with which it came.
     pub mark: Mark,
     pub leased: bool,
@@ -128,7 +131,9 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn new(&Order { id, attempt, priority, mark, ref owner, ref grant, ref launch, ref gpus, .. }: &Order) -> Self {
+    pub fn new(
+        &Order { id, attempt, priority, submitted, mark, ref owner, ref grant, ref launch, ref gpus, .. }: &Order,
+    ) -> Self {
         let applied = Applied::new(grant.version, grant.size.clone(), grant.class);
         let (owner, leased) = (owner.clone(), launch.on_node_lost == OnNodeLost::Stop);
         Self {
@@ -136,6 +141,7 @@ impl Kept {
             attempt,
             priority,
             owner,
+            submitted,
             mark,
             leased,
             grant: grant.clone(),

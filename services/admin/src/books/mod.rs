@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Settings;
 
-/// So much of the journal is some 150,000 tasks, however few batches it is.
+/// So much of the journal takes a while to replay, however few batches it is.
 const LONG_REPLAY_BYTES: usize = 16 << 20;
 const SMALL_BYTES: usize = 1 << 20;
 

@@ -47,7 +47,7 @@ impl Fold<'_> {
         match record {
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
-            Record::Unanswered => self.doubt(),
+            Record::Unanswered => self.skip_containers(),
             Record::Adopted { container, node, origin } => self.adopt_container(container, node, *origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),

@@ -25,19 +25,13 @@ impl Fold<'_> {
 
     pub(super) fn roll_back(&mut self, node: NodeName, leader: Token) {
         self.ledger.cut_short.insert(leader);
-        self.ledger.reused.extend(self.ledger.doubted_after.take().map(|last| last.next()..=self.ledger.last_job));
         self.ledger.last_job = JobId((self.ledger.last_job.0 / JOBS_SKIPPED + 1) * JOBS_SKIPPED);
         self.skip_containers();
         self.emit(What::StoreRolledBack { node });
     }
 
-    pub(super) fn doubt(&mut self) {
-        self.ledger.doubted_after = Some(self.ledger.last_job);
-        self.skip_containers();
-    }
-
     /// By an amount that depends on the time, since the lost batches may have skipped too.
-    fn skip_containers(&mut self) {
+    pub(super) fn skip_containers(&mut self) {
         let scatter = self.changes.time.0.as_microsecond().unsigned_abs() % 256;
         self.ledger.last_container.0 += CONTAINERS_SKIPPED * (1 + scatter);
     }
@@ -63,7 +57,7 @@ impl Fold<'_> {
         let job = self.ledger.jobs.entry(id).or_insert_with(|| {
             let mut spec = JobSpec { work: stand_in(origin), ..JobSpec::new(Launch::new([""; 0])) };
             spec.recovery.requeue = false;
-            Job::new(id, origin.owner.clone(), spec, self.changes.time)
+            Job::new(id, origin.owner.clone(), spec, origin.submitted)
         });
         self.ledger.index.forget_dependence(id, &mem::take(&mut job.awaited));
         self.ledger.last_job = self.ledger.last_job.max(id);

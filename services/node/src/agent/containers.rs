@@ -23,6 +23,7 @@ pub struct Local {
     /// The most that the keeper may be enforcing: the applied size, and every grant since.
     pub charge: Resources,
     pub owner: UserName,
+    pub submitted: Timestamp,
     pub mark: Mark,
     pub leased: bool,
     pub gpus: Vec<u32>,
@@ -52,7 +53,8 @@ impl Local {
         Self::new(kept, phase)
     }
 
-    fn new(Kept { attempt, priority, owner, mark, leased, grant, applied, gpus, .. }: Kept, phase: Phase) -> Self {
+    fn new(kept: Kept, phase: Phase) -> Self {
+        let Kept { attempt, priority, owner, submitted, mark, leased, grant, applied, gpus, .. } = kept;
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
         Self {
@@ -61,6 +63,7 @@ impl Local {
             applied,
             charge,
             owner,
+            submitted,
             mark,
             leased,
             gpus,
@@ -86,7 +89,8 @@ impl Local {
 
     pub fn origin(&self) -> Origin {
         let grant = Grant { size: self.charge.clone(), class: self.booked(), ..self.grant.clone() };
-        Origin { mark: self.mark, owner: self.owner.clone(), attempt: self.attempt, grant, leased: self.leased }
+        let Self { mark, submitted, attempt, leased, .. } = *self;
+        Origin { mark, owner: self.owner.clone(), submitted, attempt, grant, leased }
     }
 
     pub fn is_over(&self) -> bool {

@@ -208,7 +208,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
             let job = &ledger.jobs()[&container.attempt.job];
             let launch = job.asks[&container.ask].ask.launch.clone();
             bytes += codec::encode(&launch).len();
-            Group { owner: job.owner.clone(), launch, containers: Vec::new() }
+            Group { owner: job.owner.clone(), submitted: job.submitted, launch, containers: Vec::new() }
         });
         group.containers.push(assignment(container, ledger.priority_of(container)));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());

@@ -11,6 +11,7 @@ mod masters;
 mod nodes;
 mod proposals;
 mod queues;
+mod refills;
 mod reservations;
 mod resize;
 mod rollback;

@@ -80,3 +80,20 @@ fn a_node_that_misses_the_roll_call_does_not_pass_its_task_off_as_a_new_one() {
     assert_eq!((new, state(&sim, new), sim.starts().len(), sim.alarms().len()), (old, State::Succeeded, 2, 1));
     assert_eq!(sim.running_on(&node(1)), []);
 }
+
+#[test]
+fn a_roll_call_that_a_node_once_missed_does_not_spoil_a_later_restore() {
+    let mut sim = cluster(&[1]);
+    sim.cut_off(Role::Node, "node-1");
+    sim.start_scheduler(0);
+    sim.run_for(secs(6));
+    *sim.faults() = Default::default();
+    let job = sim.submit(array(2, 1, secs(100)));
+    sim.run_until(|sim| running(sim, job) == 1);
+    let copy = sim.store().clone();
+    sim.add_node("node-2", room(1));
+    sim.run_until(|sim| sim.starts().len() == 2);
+    sim.restore(copy);
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!((state(&sim, job), kinds(&sim, "task_adopted"), sim.starts().len()), (State::Succeeded, 1, 2));
+}

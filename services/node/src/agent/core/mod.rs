@@ -8,13 +8,11 @@ mod sizes;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::Arc,
     time::Duration,
 };
 
 use neap_messages::{
-    Attempt, Class, Code, ContainerId, Exit, Generation, Launch, Moment, Now, Reason, Refusal, Resources, Token,
-    UserName,
+    Attempt, Class, Code, ContainerId, Exit, Generation, Moment, Now, Reason, Refusal, Resources, Token,
     inbox::{ToNode, ToScheduler},
     journal::Mark,
     node::{
@@ -324,13 +322,10 @@ impl Agent {
         }
         page.directions.into_iter().for_each(|directions| self.lender.direct(directions, self.now));
         self.mark = self.mark.max(Some(page.mark));
-        let mut news = Vec::new();
-        for Group { owner, launch, containers } in page.groups {
-            let unseen = containers.into_iter().filter(|assignment| assignment.generation > reached);
-            news.extend(unseen.map(|assignment| (assignment, owner.clone(), launch.clone())));
-        }
-        news.sort_by_key(|(assignment, ..)| assignment.id);
-        news.into_iter().for_each(|(assignment, owner, launch)| self.ensure(assignment, owner, launch, page.mark));
+        let all = page.groups.iter().flat_map(|group| group.containers.iter().map(move |one| (one, group)));
+        let mut news: Vec<_> = all.filter(|(assignment, _)| assignment.generation > reached).collect();
+        news.sort_by_key(|(assignment, _)| assignment.id);
+        news.into_iter().for_each(|(assignment, group)| self.ensure(assignment.clone(), group, page.mark));
         let complete_at = if page.complete { page.generation } else { complete_at };
         self.membership = Membership::Member { session, generation: page.generation, complete_at };
         if !page.complete {
@@ -338,7 +333,7 @@ impl Agent {
         }
     }
 
-    fn ensure(&mut self, assignment: Assignment, owner: UserName, launch: Arc<Launch>, mark: Mark) {
+    fn ensure(&mut self, assignment: Assignment, Group { owner, submitted, launch, .. }: &Group, mark: Mark) {
         let Assignment { id, attempt, priority, grant, started, stop, .. } = assignment;
         if self.containers.edit(id, |local| local.wanted = true).is_some() {
             self.regrant(id, grant);
@@ -354,9 +349,10 @@ impl Agent {
             attempt,
             priority,
             grant,
-            owner,
+            owner: owner.clone(),
+            submitted: *submitted,
             mark,
-            launch,
+            launch: launch.clone(),
             lease: None,
             inputs: is_whole.then(Inputs::default),
             gpus: None,
