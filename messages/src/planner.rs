@@ -42,8 +42,9 @@ pub struct Place {
     pub node: NodeName,
     #[serde(default)]
     pub class: Class,
-    /// Makes it a standing proposal: whenever a guaranteed task of the job succeeds and nobody else is in line, put the next
-    /// in its place. It is checked at each use, and lapses with the leader or a rejection for that job.
+    /// Makes a guaranteed placement stand: whenever a guaranteed task of the job succeeds and nobody else is in line, put the
+    /// next in its place. It is checked at each use. It lapses with the leader, and with a later placement for the job that is
+    /// rejected or does not stand.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refill: bool,
 }

@@ -18,6 +18,7 @@ use std::{
 };
 
 use neap_harness::{Cluster, Running, eventually, nats_server, wait_until};
+use procfs::process::{Process, Status};
 
 const NEAP: &str = env!("CARGO_BIN_EXE_neap");
 const STAMP: &str = "date +%s%N > stamp";
@@ -93,19 +94,30 @@ fn idle() {
         let cluster = up("");
         cluster.neap("run -- true").ok();
         sleep(Duration::from_secs(5));
-        processes.map(|files| files.iter().map(|file| resident(&cluster, file)).sum::<f64>())
+        let total = |measure: fn(&Cluster, &str) -> f64| {
+            processes.map(|files| files.iter().map(|file| measure(&cluster, file)).sum::<f64>())
+        };
+        (total(resident), total(anonymous))
     });
     for (position, name) in
         ["idle control, MiB", "idle agent and keeper, MiB", "idle NATS, MiB"].into_iter().enumerate()
     {
-        tabulate(name, runs.iter().map(|run| run[position]).collect());
+        tabulate(name, runs.iter().map(|run| run.0[position]).collect());
+        tabulate("  of which not mapped from files", runs.iter().map(|run| run.1[position]).collect());
     }
 }
 
 /// In MiB.
 fn resident(cluster: &Cluster, pid_file: &str) -> f64 {
-    let status = procfs::process::Process::new(cluster.pid(pid_file) as i32).and_then(|process| process.status());
-    status.ok().and_then(|status| status.vmrss).expect("it runs") as f64 / 1024.0
+    status(cluster, pid_file).vmrss.expect("it runs") as f64 / 1024.0
+}
+
+fn anonymous(cluster: &Cluster, pid_file: &str) -> f64 {
+    status(cluster, pid_file).rssanon.expect("it runs") as f64 / 1024.0
+}
+
+fn status(cluster: &Cluster, pid_file: &str) -> Status {
+    Process::new(cluster.pid(pid_file) as i32).and_then(|process| process.status()).expect("it runs")
 }
 
 fn capacity() {

@@ -22,7 +22,23 @@ fn a_program_that_cannot_be_started_ends_as_it_would_in_a_shell() {
     cluster.neap("run -- no-such-program").exits(127, "\"no-such-program\"");
     cluster.neap("run -- ./plain.txt").exits(126, "Permission denied");
     cluster.neap("run --stdout {job}/out -- true").exits(125, "work/3/out");
+    cluster.neap("run -- ./plain.txt/x").exits(126, "Not a directory");
     assert_eq!(pick(&cluster.task("1"), "state reason pid"), json!(["failed", "launch_failed", null]));
+}
+
+#[test]
+fn a_start_that_blocks_holds_up_no_other_and_is_not_charged_the_keepers_memory() {
+    let cluster = up("--no-cgroups");
+    cluster.shell("mkfifo first second").ok();
+    let [released, cancelled] =
+        ["first", "second"].map(|fifo| cluster.submit(&format!("--mem 1M --stdout {fifo}"), "echo through"));
+    let small = cluster.submit("", "sleep 0.5");
+    cluster.neap(&format!("wait {small}")).ok();
+    assert!(cluster.task(&small)["peak"]["mem_bytes"].as_u64().unwrap() < 5 << 20);
+    cluster.neap(&format!("cancel {cancelled}")).ok();
+    cluster.task_when(&cancelled, |task| task["state"] == "cancelled");
+    assert_eq!(cluster.shell("cat first").ok(), "through");
+    cluster.neap(&format!("wait {released}")).ok();
 }
 
 #[test]

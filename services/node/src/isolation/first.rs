@@ -8,6 +8,7 @@ use rustix::process::Pid;
 #[derive(Default)]
 pub struct First {
     pid: AtomicI32,
+    has_own_memory: AtomicBool,
     is_reaped: AtomicBool,
 }
 
@@ -24,6 +25,15 @@ impl First {
     /// For as long as the id cannot be another's.
     pub fn alive(&self) -> Option<Pid> {
         self.pid().filter(|_| !self.is_reaped())
+    }
+
+    /// Until its exec it has the keeper's.
+    pub fn has_own_memory(&self) -> bool {
+        self.has_own_memory.load(SeqCst)
+    }
+
+    pub fn note_exec(&self) {
+        self.has_own_memory.store(true, SeqCst);
     }
 
     pub fn is_reaped(&self) -> bool {

@@ -52,7 +52,9 @@ impl Isolator for Trees {
     }
 
     fn sample(&self) -> Sample {
-        let processes = processes(&descendants(children(getpid())));
+        let (mut children, firsts) = (children(getpid()), self.firsts.borrow());
+        children.retain(|child| !firsts.iter().any(|first| first.pid() == Some(*child) && !first.has_own_memory()));
+        let processes = processes(&descendants(children));
         let reaped = Process::myself()
             .and_then(|keeper| keeper.stat())
             .map_or(0, |stat| (stat.cutime + stat.cstime).unsigned_abs());
@@ -75,7 +77,7 @@ impl Group for Tree {
         if !first.is_reaped() {
             return descendants(first.pid().into_iter().collect());
         }
-        // First processes are the children of other threads.
+        // The kernel gives orphans to the main thread. First processes are the children of others.
         let mut orphans = listed_children(format!("/proc/{0}/task/{0}", getpid()).into());
         let others =
             |session: Pid| self.firsts.borrow().iter().any(|it| !Arc::ptr_eq(it, first) && it.pid() == Some(session));
@@ -84,7 +86,8 @@ impl Group for Tree {
     }
 
     fn sample(&self) -> Sample {
-        let processes = processes(&self.members());
+        let has_begun = self.first.get().is_some_and(|first| first.has_own_memory());
+        let processes = if has_begun { processes(&self.members()) } else { Vec::new() };
         let mut mem = Memory(processes.iter().filter_map(resident).sum());
         if mem > self.limit.get() {
             mem = Memory(

@@ -86,7 +86,10 @@ pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status 
 fn launch_failed(failure: Failure) -> Status {
     match failure {
         Failure::Node(fault) => Status::Faulted { note: shorten(&fault.to_string(), limits::NOTE_BYTES) },
-        Failure::Stopped => Status::Declined,
+        Failure::Stopped(reason) => {
+            let exit = Exit::new(reason, wall()).noting("it was stopped while its account was being looked up");
+            Status::Ended { start: None, exit }
+        }
         Failure::Task { code, note } => {
             Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
         }
@@ -145,6 +148,7 @@ impl Life<'_> {
         let Some(pid) = first.pid() else { return Err(spawned.expect_err("a start leaves a process")) };
         let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time };
         if spawned.is_ok() {
+            first.note_exec();
             keeper.update(order.id, Status::Running { start });
         }
         let remains = reaped.await;
@@ -186,7 +190,7 @@ impl Life<'_> {
     async fn stop_when_told(&self) -> Infallible {
         let launch = &self.order.launch;
         select! {
-            () = self.controls.stopped() => {}
+            _ = self.controls.stopped() => {}
             () = sleep(launch.time_limit.map_or(Duration::MAX, |limit| limit.duration())) => {
                 self.controls.stop(Reason::TimeLimit, None);
             }

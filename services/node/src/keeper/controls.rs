@@ -62,8 +62,9 @@ impl Controls {
         self.stop.borrow().is_some()
     }
 
-    pub async fn stopped(&self) {
-        _ = self.stop.subscribe().wait_for(Option::is_some).await;
+    pub async fn stopped(&self) -> Reason {
+        let reason = self.stop.subscribe().wait_for(Option::is_some).await.map(|reason| *reason);
+        reason.ok().flatten().expect("it holds the sender")
     }
 
     /// SIGTERM now, and SIGKILL after the stop timeout. The first reason stands.

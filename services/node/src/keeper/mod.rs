@@ -86,7 +86,7 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     // A task is killed when the thread that started it ends.
     runtime.enable_all().thread_keep_alive(Duration::MAX).max_blocking_threads(STARTS_AT_ONCE);
     let runtime = runtime.build().doing("start a runtime")?;
-    LocalSet::new().block_on(&runtime, async {
+    let served = LocalSet::new().block_on(&runtime, async {
         let keeper = Keeper {
             instance: Token::random(),
             isolator: isolation::choose(&settings)?,
@@ -104,7 +104,10 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
             settings,
         };
         Rc::new(keeper).serve(until_idle).await
-    })
+    });
+    // A thread may be stuck looking up an account.
+    runtime.shutdown_background();
+    served
 }
 
 impl Keeper {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use neap_messages::Memory;
+use nix::sys::resource::{UsageWho, getrusage};
 use rustix::process::{Pid, getpid, set_child_subreaper};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -31,6 +32,8 @@ pub struct Remains {
     pub cpu_time: Duration,
     /// At least the keeper's own size, since the first process began in its memory.
     pub largest_process: Memory,
+    /// Whether that figure is the task's own.
+    pub outgrew_keeper: bool,
 }
 
 impl Reaper {
@@ -73,6 +76,7 @@ fn reap() -> Option<(Pid, Remains)> {
         status: ExitStatus::from_raw(status),
         cpu_time: span(usage.ru_utime) + span(usage.ru_stime),
         largest_process: Memory(usage.ru_maxrss as u64 * 1024),
+        outgrew_keeper: getrusage(UsageWho::RUSAGE_SELF).is_ok_and(|own| usage.ru_maxrss > own.max_rss()),
     };
     Some((Pid::from_raw(pid.max(0))?, remains))
 }

@@ -14,7 +14,10 @@ impl Leader {
         let oversized = proposals.len() > limits::PAGE_ITEMS;
         let mut rejected = Vec::new();
         for (position, proposal) in proposals.into_iter().enumerate() {
-            let placing = if let Proposal::Place(place) = &proposal { Some((place.job, place.refill)) } else { None };
+            let placing = match &proposal {
+                Proposal::Place(place) => Some((place.job, place.refill && place.class == Class::Guaranteed)),
+                _ => None,
+            };
             let verdict = if oversized { Err(Rejection::Unsupported) } else { self.check(&planner, proposal) };
             match placing {
                 Some((job, true)) if verdict.is_ok() => _ = self.refills.insert(job, planner.clone()),
@@ -34,7 +37,10 @@ impl Leader {
     pub(super) fn refill(&mut self, id: JobId, node: &NodeName) {
         let Some((job, ask, index)) = self.ledger().sole_waiter().filter(|(job, ..)| job.id == id) else { return };
         let is_calling = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
-        let Some(planner) = self.refills.get(&id).filter(|_| !is_calling) else { return };
+        let Some(planner) = self.refills.get(&id).filter(|_| !is_calling && job.evicted_from(index) != Some(node))
+        else {
+            return;
+        };
         let (master, turn, class) = (job.master_generation(), job.turn(index), Class::Guaranteed);
         let place = Place { job: id, master, ask, index, turn, node: node.clone(), class, refill: true };
         if let Ok(record) = self.check(planner, Proposal::Place(place)) {

@@ -56,9 +56,11 @@ impl Leader {
             }
             Status::Ended { start, exit } => {
                 start.into_iter().for_each(|start| self.note_start(node, id, start));
-                let (job, succeeded) = (self.ledger().containers()[&id].attempt.job, exit.succeeded());
+                let container = &self.ledger().containers()[&id];
+                let (job, frees_room) = (container.attempt.job, container.sizes.applied().class == Class::Guaranteed);
+                let is_refilled = frees_room && exit.succeeded();
                 self.write(Record::Ended { container: id, exit: self.judge_growth(id, bounded(exit)) });
-                if succeeded {
+                if is_refilled {
                     self.refill(job, node);
                 }
             }

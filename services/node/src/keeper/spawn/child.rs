@@ -1,7 +1,8 @@
 //! What a new process does until its exec.
 //!
 //! It runs in the keeper's memory, and can be killed at any moment. So it only makes system calls, on values that were
-//! prepared for it: it must not allocate, take a lock or panic.
+//! prepared for it: it must not allocate, take a lock or panic. The OOM killer would take the keeper with it, but passes over
+//! the child of a vfork.
 
 use std::{
     ffi::{CStr, CString, c_int, c_void},
@@ -110,7 +111,7 @@ impl Step {
             Self::Become(account) => account.assume()?,
             Self::TieToKeeper => set_parent_process_death_signal(Some(Signal::KILL))?,
             Self::EnterFolder { path, may_be_missing } => match chdir(path.as_c_str()) {
-                Err(_) if *may_be_missing => chdir(c"/")?,
+                Err(Errno::NOENT | Errno::NOTDIR) if *may_be_missing => chdir(c"/")?,
                 entered => entered?,
             },
             Self::Connect { pipe, stream } => redirect(pipe.as_raw_fd(), *stream)?,

@@ -16,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use neap_messages::{Attempt, Class, logs::Streams};
+use neap_messages::{Attempt, Class, Reason, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::{
     fs::OFlags,
@@ -56,7 +56,7 @@ pub enum Failure {
     /// The code is a shell's: 127 for a program that is not found, 126 for one that cannot be run.
     Task { code: Option<i32>, note: String },
     /// It was stopped before it had a process.
-    Stopped,
+    Stopped(Reason),
 }
 
 impl Failure {
@@ -67,6 +67,8 @@ impl Failure {
 
 impl Spawner {
     pub fn new(settings: &Settings) -> Self {
+        // Once it has one thread, tokio waits for that where no more can be made. With none it would panic.
+        drop(spawn_blocking(|| ()));
         let open_files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         let user = User::from_uid(Uid::effective()).ok().flatten();
@@ -81,11 +83,11 @@ impl Spawner {
         confinement: Confinement,
         pipes: Streams<PipeWriter>,
         first: Arc<First>,
-        stopped: impl Future<Output = ()>,
+        stopped: impl Future<Output = Reason>,
     ) -> Result<(), Failure> {
         let account = select! {
             account = self.account(order) => account.map_err(Failure::of_task)?,
-            () = stopped => return Err(Failure::Stopped),
+            reason = stopped => return Err(Failure::Stopped(reason)),
         };
         let mut steps = self.confine(confinement).map_err(Failure::Node)?;
         steps.extend(self.prepare(order, account, pipes).map_err(Failure::of_task)?);

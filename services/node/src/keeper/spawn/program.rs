@@ -80,7 +80,8 @@ impl Program {
                 libc::execvpe(place.as_ptr(), self.arguments.pointers.as_ptr(), self.environment.pointers.as_ptr())
             };
             match last_error() {
-                Errno::NOENT | Errno::NOTDIR | Errno::STALE => {}
+                error if self.name.contains('/') => return error,
+                Errno::NOENT | Errno::NOTDIR | Errno::STALE | Errno::NODEV | Errno::TIMEDOUT => {}
                 Errno::ACCESS => verdict = Errno::ACCESS,
                 other => return other,
             }
