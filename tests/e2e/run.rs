@@ -37,7 +37,7 @@ fn a_start_that_blocks_holds_up_no_other_and_is_not_charged_the_keepers_memory()
     assert!(cluster.task(&small)["peak"]["mem_bytes"].as_u64().unwrap() < 5 << 20);
     cluster.neap(&format!("cancel {cancelled}")).ok();
     cluster.task_when(&cancelled, |task| task["state"] == "cancelled");
-    assert_eq!(cluster.shell("cat first").ok(), "through");
+    assert_eq!(cluster.shell("cat first").ok(), "through\n");
     cluster.neap(&format!("wait {released}")).ok();
 }
 

@@ -71,6 +71,10 @@ impl Access {
     pub fn load(path: &Path) -> Result<Self, AccessError> {
         let text = fs::read_to_string(path).map_err(|cause| AccessError::Read { path: path.into(), cause })?;
         // The error's own display quotes the line, which may hold the password.
-        toml::from_str(&text).map_err(|error| AccessError::Parse { path: path.into(), problem: error.message().into() })
+        toml::from_str(&text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            AccessError::Parse { path: path.into(), problem: format!("line {line}: {}", error.message()) }
+        })
     }
 }

@@ -214,7 +214,9 @@ impl Bus {
         };
         let reply =
             sent.unwrap_or_else(|_| Err(RequestErrorKind::TimedOut.into())).map_err(|error| match error.kind() {
-                RequestErrorKind::NoResponders => Code::Unavailable.because(format!("{} is not running", whom())),
+                RequestErrorKind::NoResponders => {
+                    Code::Unavailable.because(format!("{} is not running in the cluster {}", whom(), self.cluster))
+                }
                 RequestErrorKind::TimedOut => Code::Unavailable.because(format!("{} does not answer", whom())),
                 _ => Code::Unavailable.because(format!("cannot reach {}: {error}", whom())),
             })?;

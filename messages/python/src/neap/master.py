@@ -37,6 +37,8 @@ class Master:
     @classmethod
     async def attach(cls, client: Client, job: int | None = None) -> Self:
         """Takes a job over, by default the one of which this program is the `--master`, and fences the old instance."""
+        if not job and "NEAP_JOB" not in os.environ:
+            raise ValueError("this program is not part of a job: name one, or start it with `neap run --master`")
         job = job or int(os.environ["NEAP_JOB"])
         attached = await client.request("attach", {"job": job, "instance": str(uuid.uuid4())})
         # Task 0, if there is one, is the master itself.
