@@ -1,11 +1,14 @@
 //! Every kind of fault, under every kind of work. The watchdog checks the invariants at each step.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    ClassChoice, Millis,
+    ClassChoice, Millis, Reason,
     capacity::{Change, Grace},
     command::Action,
+    event::What,
     journal::Entry,
     queue::{Bounds, QueueChange},
     resize::{Resizing, SizeChange, SizeRange, Span},
@@ -194,8 +197,23 @@ fn weather(seed: u64) {
     let Storm { sim, jobs, .. } = &storm;
     assert_eq!((sim.ledger().jobs().len(), sim.alarms()), (jobs.len(), &[][..]));
     for (job, was_cancelled) in jobs {
-        assert!(state(sim, *job) == State::Succeeded || *was_cancelled, "{:?}", sim.ledger().jobs()[job]);
+        let ended_well = state(sim, *job) == State::Succeeded || *was_cancelled || outgrew_every_node(sim, *job);
+        assert!(ended_well, "{:?}", sim.ledger().jobs()[job]);
     }
+}
+
+/// Rarely the storm shrinks all its nodes at once below what a growing task needs, and then `oom` is the right end.
+fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
+    let (mut small, mut has_outgrown) = (BTreeSet::new(), false);
+    for event in sim.events() {
+        match &event.what {
+            What::NodeChanged { node, settings, .. } if settings.mem < Some(Memory::gib(2)) => _ = small.insert(node),
+            What::NodeChanged { node, .. } => _ = small.remove(node),
+            What::TaskEnded { job: of, reason: Reason::Oom, .. } if *of == job => has_outgrown |= small.len() == 3,
+            _ => {}
+        }
+    }
+    has_outgrown
 }
 
 #[test]
