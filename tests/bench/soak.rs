@@ -15,12 +15,12 @@ use super::{resident, scale, up};
 const TASKS_PER_JOB: u32 = 50;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The control services and the store get a million and a half tasks from a node that only pretends to run them.
+/// The control services and the store get three million tasks from a node that only pretends to run them.
 pub fn control() {
     let cluster = up("--nodes 0");
     let _node = scale::load(&cluster, "--nodes 1 --cpu 200 --jobs 1 --tasks 0");
     wait_until("it has joined", || cluster.json("top")["nodes"]["ready"] == 1);
-    soak(&cluster, 1_500_000, ["run/control.pid", "run/nats.pid"]);
+    soak(&cluster, 3_000_000, ["run/control.pid", "run/nats.pid"]);
 }
 
 pub fn node() {
