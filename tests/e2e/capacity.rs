@@ -158,6 +158,7 @@ fn following_sees_a_real_neighbours_memory_but_not_that_of_neaps_own_tasks() {
     let cluster = up("");
     cluster.neap("node set node-1 --mem 200T --follow on --floor-mem 0").ok();
     let before = node_when(&cluster, |node| node["claimed"].is_object());
+    wait_until("the events tell of it", || cluster.neap("events").ok().contains("follows foreign use"));
     assert!(mib(&before["capacity"]) < mib(&before["physical"]));
 
     // Other tests are neighbours too, so compare within one measurement, not over time.

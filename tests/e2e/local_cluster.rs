@@ -45,6 +45,15 @@ fn up_and_down_can_be_repeated() {
 }
 
 #[test]
+fn up_says_that_it_goes_on_with_earlier_jobs() {
+    let cluster = Cluster::new(NEAP);
+    assert!(!cluster.neap("up").ok().contains("unfinished"));
+    cluster.started(&cluster.submit("", "exec sleep 1000"));
+    cluster.neap("down").ok();
+    assert!(cluster.neap("up").ok().contains("goes on with 1 unfinished job:"));
+}
+
+#[test]
 fn in_the_foreground_an_interrupt_stops_everything() {
     let cluster = Cluster::new(NEAP);
     let up = Running::start(&mut cluster.command("up --foreground"));

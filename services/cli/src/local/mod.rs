@@ -68,6 +68,7 @@ struct Shape {
 struct Ready {
     nodes: Vec<NodeView>,
     dashboard: Option<String>,
+    unfinished_jobs: u64,
 }
 
 /// What the supervisor tells the `neap up` that started it, on one line.
@@ -123,7 +124,7 @@ fn detach(dir: &LocalDir) -> Result<Started, Failure> {
     line.and_then(|line| serde_json::from_str(&line).ok()).ok_or_else(silent)?
 }
 
-fn announce(global: &Global, dir: &LocalDir, verb: &str, Ready { nodes, dashboard }: &Ready) {
+fn announce(global: &Global, dir: &LocalDir, verb: &str, Ready { nodes, dashboard, unfinished_jobs }: &Ready) {
     let ready: Vec<&NodeView> = nodes.iter().filter(|node| node.state.is_present()).collect();
     if global.json {
         show::json(&json!({ "dir": dir.to_string(), "nodes": ready, "dashboard": dashboard }));
@@ -131,6 +132,9 @@ fn announce(global: &Global, dir: &LocalDir, verb: &str, Ready { nodes, dashboar
         let each = ready.first().map(|node| format!(" of {}, with isolation {}", node.capacity, node.isolation));
         show::line(&format!("neap {verb} in {dir}: {}{}", show::count(ready.len() as u64, "node"), show::cell(each)));
         dashboard.iter().for_each(|address| show::line(&format!("its dashboard is at {address}")));
+        if *unfinished_jobs > 0 {
+            show::line(&format!("it goes on with {}: see `neap ps`", show::count(*unfinished_jobs, "unfinished job")));
+        }
     }
     if ready.iter().any(|node| node.isolation == Isolation::None) {
         show::note(

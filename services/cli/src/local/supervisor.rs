@@ -10,7 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed};
+use neap_messages::{
+    Code, Cpu, Memory, NodeName,
+    admin::{Overview, Ping},
+    capacity::Lending,
+    text::Typed,
+};
 use neap_node::{isolation, machine};
 use procfs::process::Process;
 use rustix::{
@@ -239,7 +244,7 @@ pub(super) async fn ready(client: &Client, shape: &Shape) -> Result<Ready, Failu
     loop {
         let nodes = show::all_nodes(client).await?;
         if node_names(shape).all(|name| nodes.iter().any(|node| node.name == name && node.state.is_present())) {
-            return Ok(Ready { nodes, dashboard });
+            return Ok(Ready { nodes, dashboard, unfinished_jobs: client.ask(Overview {}).await?.jobs });
         }
         sleep(Duration::from_millis(5)).await;
     }

@@ -97,8 +97,9 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::StoreRolledBack { node } => format!("{node} has acted on changes that the journal lacks"),
         What::TaskAdopted { job, index, attempt, node } => format!("{job}/{index} attempt {attempt} on {node}"),
         What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
-        What::NodeChanged { node, author, grace, offered, capacity, .. } => {
-            format!("{node} offers {offered} (capacity {capacity}), grace {grace}, {}", credit(author))
+        What::NodeChanged { node, author, settings, grace, offered, capacity } => {
+            let follows = if settings.follow == Some(true) { ", follows foreign use" } else { "" };
+            format!("{node} offers {offered} (capacity {capacity}){follows}, grace {grace}, {}", credit(author))
         }
         What::NodeChangeLost { node, author, .. } => format!("{node}: another change won over that {}", credit(author)),
         What::CapacityChanged { node, why, capacity, .. } => format!("{node} has {capacity}: {why}"),
