@@ -98,8 +98,8 @@ impl Step {
     fn take(&self) -> Result<(), Errno> {
         match self {
             Self::StartSession => _ = setsid()?,
-            // SAFETY: it takes only numbers.
             Self::LowerIoPriority => {
+                // SAFETY: it takes only numbers.
                 _ = unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) }
             }
             // The kernel knows a child that has only borrowed memory, and leaves the keeper's score alone.
