@@ -156,7 +156,9 @@ fn at_its_time_limit_a_task_gets_sigterm_and_then_sigkill() {
 fn a_signal_to_run_cancels_the_job() {
     let cluster = up("");
     for (job, sent, code) in [("1", Signal::INT, 130), ("2", Signal::TERM, 143), ("3", Signal::HUP, 129)] {
-        let run = Running::start(&mut cluster.script("run", "touch $NEAP_JOB; exec sleep 1000"));
+        // Under `nohup`, the tests would hand on an ignored hang-up, and neap would respect that.
+        let words = ["--default-signal", NEAP, "run", "--", "sh", "-c", "touch $NEAP_JOB; exec sleep 1000"];
+        let run = Running::start(cluster.program("env").args(words));
         wait_until("the task runs", || cluster.path(job).exists());
         let task = cluster.started(job);
         signal(run.pid(), sent);
