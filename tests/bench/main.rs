@@ -18,7 +18,10 @@ use std::{
 };
 
 use neap_harness::{Cluster, Running, eventually, nats_server, wait_until};
-use procfs::process::{Process, Status};
+use procfs::{
+    Current, Meminfo,
+    process::{Process, Status},
+};
 
 const NEAP: &str = env!("CARGO_BIN_EXE_neap");
 const STAMP: &str = "date +%s%N > stamp";
@@ -130,17 +133,20 @@ fn capacity() {
 
     cluster.neap("node set node-1 --mem 200T --follow on").ok();
     let capacity = || cluster.json("node show node-1")["capacity"]["mem_bytes"].as_u64().expect("it is a number");
+    let available = || Meminfo::current().ok().and_then(|memory| memory.mem_available).expect("the kernel says");
     let mut hogs = Vec::new();
     report("foreign hog holding 512M to lower capacity, ms", 7, || {
         sleep(Duration::from_millis(1500));
-        let before = capacity();
+        let (before, was_available) = (capacity(), available());
         // It fills its buffer, writes the first byte of it, and then blocks.
         let mut hog = cluster.program("dd");
         hog.args(["if=/dev/zero", "bs=512M", "count=1"]).stdout(Stdio::piped()).stderr(Stdio::null());
         hogs.push(hog.spawn().expect("dd can be run"));
         let pipe = hogs.last_mut().and_then(|hog| hog.stdout.as_mut()).expect("it has a pipe");
         pipe.read_exact(&mut [0]).expect("it writes");
-        millis(time(|| wait_until("capacity has fallen", || capacity() + (350 << 20) < before)))
+        // It can be much less than 512M: pages that the kernel had set aside for a CPU never counted as available.
+        let taken = was_available.saturating_sub(available());
+        millis(time(|| wait_until("capacity has fallen", || capacity() + taken * 2 / 3 <= before)))
     });
     hogs.iter_mut().for_each(|hog| _ = (hog.kill(), hog.wait()));
 }

@@ -149,7 +149,8 @@ impl Follower {
         }
         if self.position == Some(span.end - 1) {
             self.ready.push_back(Entry::CaughtUp);
-            self.check_at = Some(Instant::now() + QUIET);
+            // A standby takes over only at such a check, so they are frequent until a leader is heard.
+            self.check_at = Some(Instant::now() + RETRY);
         }
         Ok(())
     }
