@@ -98,7 +98,7 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::TaskAdopted { job, index, attempt, node } => format!("{job}/{index} attempt {attempt} on {node}"),
         What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
         What::NodeChanged { node, author, settings, grace, offered, capacity } => {
-            let follows = if settings.follow == Some(true) { ", follows foreign use" } else { "" };
+            let follows = if settings.follows() { ", follows foreign use" } else { "" };
             format!("{node} offers {offered} (capacity {capacity}){follows}, grace {grace}, {}", credit(author))
         }
         What::NodeChangeLost { node, author, .. } => format!("{node}: another change won over that {}", credit(author)),

@@ -1,6 +1,6 @@
 //! Every kind of fault, under every kind of work. The watchdog checks the invariants at each step.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use neap_ledger::Replica;
@@ -204,16 +204,20 @@ fn weather(seed: u64) {
 
 /// Rarely the storm shrinks all its nodes at once below what a growing task needs, and then `oom` is the right end.
 fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
-    let (mut small, mut has_outgrown) = (BTreeSet::new(), false);
+    let (mut offers, mut outgrown) = (BTreeMap::new(), BTreeSet::new());
     for event in sim.events() {
         match &event.what {
-            What::NodeChanged { node, settings, .. } if settings.mem < Some(Memory::gib(2)) => _ = small.insert(node),
-            What::NodeChanged { node, .. } => _ = small.remove(node),
-            What::TaskEnded { job: of, reason: Reason::Oom, .. } if *of == job => has_outgrown |= small.len() == 3,
+            What::NodeChanged { node, offered, .. } => _ = offers.insert(node, offered.mem),
+            What::TaskEnded { job: of, index, attempt, reason: Reason::Oom, .. } if *of == job && offers.len() == 3 => {
+                let (task, largest) = (view(sim, job, index.0), *offers.values().max().unwrap());
+                if task.attempt == *attempt && (task.size.mem..Memory::gib(2)).contains(&largest) {
+                    outgrown.insert(*index);
+                }
+            }
             _ => {}
         }
     }
-    has_outgrown
+    state(sim, job) == State::Failed && sim.ledger().jobs()[&job].counts().failed == outgrown.len() as u64
 }
 
 #[test]
