@@ -7,6 +7,7 @@ use std::{
 };
 
 use neap_harness::{Cluster, Ran, Running, Signal, is_alive, nats_server, signal, wait_until};
+use neap_node::{NodeDir, keeper::clear_up};
 use serde_json::Value;
 
 pub const URL: &str = "nats://10.0.0.1:4222,nats://10.0.0.2:4222,nats://10.0.0.3:4222";
@@ -131,8 +132,14 @@ impl Host {
 }
 
 impl Drop for Site {
-    /// The keepers are stopped by the cluster's `neap down`, and remove their cgroups.
+    /// The end of the namespace would kill the keepers, but leave their cgroups.
     fn drop(&mut self) {
         self.hosts.iter().for_each(Host::kill);
+        for node in self.hosts.iter().filter(|host| host.kind == Kind::Node) {
+            let dir = NodeDir(self.cluster.state(&format!("nodes/{}", node.name)));
+            wait_until("its keeper has gone", || {
+                clear_up(&dir).inspect_err(|_| signal(self.keeper(node), Signal::TERM)).is_ok()
+            });
+        }
     }
 }

@@ -16,6 +16,12 @@ fn each_service_can_run_in_a_process_of_its_own() {
     deployment.serve("keeper", "name = 'db.example'");
     assert_eq!(deployment.neap("run --array 1-20 -- printenv NEAP_NODE"), "db.example\n".repeat(20));
     assert!(deployment.neap("nodes").contains("0 of 2.5"));
+
+    let groups = fs::read_to_string(deployment.cluster.state("nodes/db.example/cgroups")).unwrap();
+    let keeper = deployment.services.pop().unwrap();
+    signal(keeper.pid(), Signal::TERM);
+    keeper.finish().ok();
+    assert!(!groups.lines().any(|group| fs::exists(group).unwrap()), "{groups}");
 }
 
 #[test]
