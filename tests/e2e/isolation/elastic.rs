@@ -30,8 +30,11 @@ fn the_top_of_the_range_is_a_limit(cluster: &Cluster) {
 /// Job 1 has all but 100 MiB of the node, and job 2 needs 400.
 fn pause(cluster: &Cluster) -> u32 {
     cluster.started(&cluster.submit("--mem 1948M", "exec sleep 1000"));
-    let slowly =
-        "for step in 1 2 3 4 5 6 7 8; do dd if=/dev/zero bs=50M count=1 iflag=fullblock | sleep 1000 & sleep 0.2; done";
+    // `dd` writes its first byte when it holds the whole block.
+    let slowly = "for step in 1 2 3 4 5 6 7 8; do
+        dd if=/dev/zero bs=50M count=1 iflag=fullblock | { head -c 1 > step$step; sleep 1000; } &
+        until sleep 0.2; [ -s step$step ]; do :; done
+    done";
     let job = cluster.submit("--mem 64M..", &format!("{slowly}; touch full; {UNTIL_GO}"));
     cluster.task_when(&job, |task| task["holdup"]["pause"].is_object());
     cluster.started(&job)
