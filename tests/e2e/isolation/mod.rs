@@ -99,7 +99,9 @@ fn page_cache_is_not_use(cluster: &Cluster) {
     let job =
         cluster.submit("--mem 48M", "dd if=/dev/zero of=big bs=1M count=96 conv=fsync; cat big >/dev/null; sleep 1");
     cluster.neap(&format!("wait {job}")).ok();
-    assert!(mib(&cluster.task(&job)["peak"]) < 24);
+    // Also less than the keeper's size, which the kernel counts for each process that it starts.
+    let task = cluster.task(&job);
+    assert!(mib(&task["peak"]) < 10, "{task}");
 }
 
 /// Leaves an orphan in a session of its own, which ignores SIGTERM and holds standard output open.

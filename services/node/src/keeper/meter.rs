@@ -42,12 +42,12 @@ impl Meter {
     }
 
     /// Samples miss a short spike. The kernel's figures do not, but each counts too much: one includes shared libraries
-    /// and the other page cache. The smaller is the better guess.
+    /// and the other page cache. The smaller is the better guess, unless that is only the keeper's size.
     pub fn conclude(&self, remains: &Remains, high_water: Option<Memory>) -> Resources {
         let spike = match high_water {
-            Some(high_water) => remains.largest_process.min(high_water),
-            None if remains.outgrew_keeper || self.peak.mem == Memory(0) => remains.largest_process,
-            None => self.peak.mem,
+            Some(high_water) if high_water < remains.largest_process => high_water,
+            _ if remains.outgrew_keeper || self.peak.mem == Memory(0) => remains.largest_process,
+            _ => self.peak.mem,
         };
         self.peak.join(&Resources::new(rate(remains.cpu_time, self.began.elapsed()), spike))
     }
