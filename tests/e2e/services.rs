@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use futures_util::StreamExt;
+
 use super::{deployment::Deployment, *};
 
 #[test]
@@ -41,6 +43,44 @@ fn the_journal_is_trimmed_behind_snapshots_from_which_a_restart_recovers_everyth
     assert_eq!(deployment.neap("status 1 --json"), status);
     assert_eq!(deployment.neap("submit -- true"), "2\n");
     assert!(deployment.neap("events --json").starts_with(&events));
+}
+
+#[test]
+fn a_snapshot_that_arrives_damaged_is_read_again() {
+    const BUCKET: &str = "neap-default-snapshots";
+    let mut deployment = Deployment::new();
+    deployment.serve("control", "[control]\nsnapshot-every = 5");
+    (0..20).for_each(|_| _ = deployment.neap("submit -- true"));
+    wait_until("the journal is trimmed", || {
+        deployment.with_journal(async |_, journal| journal.cached_info().state.first_sequence > 1)
+    });
+    deployment.services.pop();
+
+    let strays = deployment.with_journal(async |context, _| {
+        let mut snapshots = context.get_object_store(BUCKET).await.unwrap().list().await.unwrap();
+        let mut strays = Vec::new();
+        while let Some(snapshot) = snapshots.next().await {
+            let sent = context.publish(format!("$O.{BUCKET}.C.{}", snapshot.unwrap().nuid), "stray".into()).await;
+            strays.push(sent.unwrap().await.unwrap().sequence);
+        }
+        strays
+    });
+    let serve = "exec neap serve control --config 0.toml 2> log";
+    let _control = Running::start(deployment.cluster.program("sh").args(["-c", serve]));
+    wait_until("it has noticed", || {
+        let log = deployment.cluster.read("log");
+        assert!(!log.contains("panicked"), "{log}");
+        log.contains("wrong digest; trying again")
+    });
+
+    deployment.with_journal(async |context, _| {
+        let chunks = context.get_stream(format!("OBJ_{BUCKET}")).await.unwrap();
+        for stray in strays {
+            chunks.delete_message(stray).await.unwrap();
+        }
+    });
+    wait_until("it leads", || deployment.cluster.read("log").contains("taking the lead"));
+    assert_eq!(deployment.neap("submit -- true"), "21\n");
 }
 
 #[test]

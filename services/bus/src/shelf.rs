@@ -8,7 +8,7 @@ use async_nats::jetstream::{
 };
 use futures_util::TryStreamExt;
 use neap_messages::Timestamp;
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::{io, time::timeout};
 
 use crate::{Fault, Log};
 
@@ -47,7 +47,8 @@ impl Shelf {
             Err(error) => return Err(self.log.fault("read", error)),
         };
         let mut bytes = Vec::with_capacity(object.info().size);
-        let read = timeout(TIMEOUT, object.read_to_end(&mut bytes)).await;
+        // On a wrong digest the object gives bytes and an error at once, which fails an assertion in `read_to_end`.
+        let read = timeout(TIMEOUT, io::copy(&mut object, &mut bytes)).await;
         read.unwrap_or_else(|late| Err(late.into())).map_err(|error| self.log.fault("read", error))?;
         Ok(Some(bytes))
     }
