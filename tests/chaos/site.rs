@@ -7,7 +7,6 @@ use std::{
 };
 
 use neap_harness::{Cluster, Ran, Running, Signal, is_alive, nats_server, signal, wait_until};
-use neap_node::{NodeDir, keeper::clear_up};
 use serde_json::Value;
 
 pub const URL: &str = "nats://10.0.0.1:4222,nats://10.0.0.2:4222,nats://10.0.0.3:4222";
@@ -35,6 +34,8 @@ pub struct Site {
 impl Site {
     pub fn build() -> Self {
         let mut site = Self { hosts: Vec::new(), cluster: Cluster::new(env!("CARGO_BIN_EXE_neap")) };
+        // Without this file, `neap down` sees no cluster to clear up.
+        site.cluster.shell(r#"mkdir -p "$NEAP_DIR/run" && touch "$NEAP_DIR/run/up.pid""#).ok();
         site.cluster.shell("ip link add name bridge0 up type bridge && ip address add 10.0.0.254/24 dev bridge0").ok();
         let kinds = [[Kind::Nats; 3].as_slice(), &[Kind::Control; 2], &[Kind::Node; 3]].concat();
         site.hosts = (1..).zip(kinds).map(|(number, kind)| site.add_host(number, kind)).collect();
@@ -132,14 +133,8 @@ impl Host {
 }
 
 impl Drop for Site {
-    /// The end of the namespace would kill the keepers, but leave their cgroups.
+    /// The keepers are stopped by the cluster's `neap down`, and remove their cgroups.
     fn drop(&mut self) {
         self.hosts.iter().for_each(Host::kill);
-        for node in self.hosts.iter().filter(|host| host.kind == Kind::Node) {
-            let dir = NodeDir(self.cluster.state(&format!("nodes/{}", node.name)));
-            wait_until("its keeper has gone", || {
-                clear_up(&dir).inspect_err(|_| signal(self.keeper(node), Signal::TERM)).is_ok()
-            });
-        }
     }
 }
