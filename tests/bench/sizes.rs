@@ -13,10 +13,8 @@ const SEEDS: u64 = 3;
 pub fn resize() {
     let cluster = up("");
     cluster.started(&cluster.submit("--mem 100M", "exec sleep 1000"));
-    let tops = fs::read_to_string(cluster.state("nodes/node-1/cgroups")).expect("the node lists its groups");
-    let files =
-        |top: &str| ["memory.max", "memory.limit_in_bytes"].map(|file| [top, "container-1", file].iter().collect());
-    let limit: Option<PathBuf> = tops.lines().flat_map(files).find(|file: &PathBuf| file.exists());
+    let files = |top: PathBuf| ["memory.max", "memory.limit_in_bytes"].map(|file| top.join("container-1").join(file));
+    let limit = cluster.top_groups("node-1").into_iter().flat_map(files).find(|file| file.exists());
     let Some(limit) = limit else { return println!("resizing: skipped, since there is no writable cgroup") };
     let mut mib = 100;
     for (name, step) in [("growth", 10), ("shrink", -10)] {

@@ -19,11 +19,11 @@ fn each_service_can_run_in_a_process_of_its_own() {
     assert_eq!(deployment.neap("run --array 1-20 -- printenv NEAP_NODE"), "db.example\n".repeat(20));
     assert!(deployment.neap("nodes").contains("0 of 2.5"));
 
-    let groups = fs::read_to_string(deployment.cluster.state("nodes/db.example/cgroups")).unwrap();
+    let groups = deployment.cluster.top_groups("db.example");
     let keeper = deployment.services.pop().unwrap();
     signal(keeper.pid(), Signal::TERM);
     keeper.finish().ok();
-    assert!(!groups.lines().any(|group| fs::exists(group).unwrap()), "{groups}");
+    assert!(!groups.iter().any(|group| fs::exists(group).unwrap()), "{groups:?}");
 }
 
 #[test]

@@ -130,13 +130,8 @@ fn nothing_remains_of_a_task_after_its_first_process_exits(cluster: &Cluster) {
     assert!(!is_alive(orphan));
 }
 
-/// The groups below which the node makes those of its containers.
-fn tops_of(cluster: &Cluster) -> Vec<PathBuf> {
-    fs::read_to_string(cluster.state("nodes/node-1/cgroups")).unwrap().lines().map(PathBuf::from).collect()
-}
-
 fn groups_of(cluster: &Cluster, container: u32) -> Vec<PathBuf> {
-    tops_of(cluster).iter().map(|top| top.join(format!("container-{container}"))).collect()
+    cluster.top_groups("node-1").iter().map(|top| top.join(format!("container-{container}"))).collect()
 }
 
 fn setting(groups: &[PathBuf], names: [&str; 2]) -> String {
@@ -257,7 +252,7 @@ fn a_user_without_a_writable_cgroup_is_warned_and_still_has_limits() {
 fn together_containers_are_capped_at_the_larger_of_capacity_and_allocation() {
     let Some(cluster) = with_cgroups() else { return };
     cluster.started(&cluster.submit("--cpu 0.6", "exec sleep 1000"));
-    let tops = tops_of(&cluster);
+    let tops = cluster.top_groups("node-1");
     let quota_becomes = |expected: &[&str]| {
         let quota = || setting(&tops, ["cpu.max", "cpu.cfs_quota_us"]);
         wait_until("the quota is as expected", || expected.contains(&quota().split(' ').next().unwrap()));
@@ -278,7 +273,7 @@ fn with_yield_on_tasks_go_last(cluster: &Cluster) {
     let policy = procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().policy;
     assert_eq!(policy == Some(libc::SCHED_IDLE as u32), how == "idle_tasks");
     if how == "idle_group" {
-        let tops = tops_of(cluster);
+        let tops = cluster.top_groups("node-1");
         assert_eq!(setting(&tops, ["cpu.idle"; 2]), "1");
         cluster.neap("node set node-1 --yield off").ok();
         wait_until("the group has left the idle class", || setting(&tops, ["cpu.idle"; 2]) == "0");
@@ -294,7 +289,7 @@ fn below_the_top_level_a_quota_that_follows_foreign_use_does_the_yielding() {
     cluster.neap("node set node-1 --floor-cpu 0.1").ok();
 
     let _neighbour = Running::start(cluster.program("sh").args(["-c", "while :; do :; done"]));
-    let tops = tops_of(&cluster);
+    let tops = cluster.top_groups("node-1");
     wait_until("there is a quota", || setting(&tops, ["cpu.max", "cpu.cfs_quota_us"]).starts_with(char::is_numeric));
     assert_eq!(cluster.json("node show node-1")["yield"], "quota");
 }

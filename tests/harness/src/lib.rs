@@ -165,6 +165,12 @@ impl Cluster {
             as u32
     }
 
+    /// The groups below which a node makes those of its containers. There are none without cgroups.
+    pub fn top_groups(&self, node: &str) -> Vec<PathBuf> {
+        let list = fs::read_to_string(self.state(&format!("nodes/{node}/cgroups")));
+        list.expect("the node lists its groups").lines().map(PathBuf::from).collect()
+    }
+
     /// The pid in a file of `NEAP_DIR`.
     #[track_caller]
     pub fn pid(&self, file: &str) -> u32 {
