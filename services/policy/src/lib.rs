@@ -1,0 +1,7 @@
+//! neap's policies: the rules that could be tuned or replaced without breaking any guarantee.
+//!
+//! Each rule is a pure function of plain values. The service that calls a rule gathers the facts, keeps the state and
+//! carries out the decision. Arithmetic that node, ledger and admin must do alike, such as a node's capacity, is part
+//! of the contract between them, and is in `neap-messages`.
+
+pub mod sizes;
