@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     event::Event,
-    inbox::{Inbox, ToAdmin, ToMaster, ToNode, ToPlanner, ToScheduler},
+    inbox::{AdminInbox, Inbox, SchedulerInbox, ToAdmin, ToMaster, ToNode, ToPlanner, ToScheduler},
     subject::Role,
 };
 
@@ -28,11 +28,13 @@ pub fn document() -> Value {
         } },
         "operations": { "events": { "action": "send", "channel": channel("events") } },
     });
-    for describe in
-        [routes::<ToAdmin>, routes::<ToScheduler>, routes::<ToPlanner>, routes::<ToMaster>, routes::<ToNode>]
-    {
-        describe(&mut api, &mut generator);
-    }
+    add_routes::<ToAdmin>(&mut api, &mut generator);
+    add_routes::<AdminInbox>(&mut api, &mut generator);
+    add_routes::<ToScheduler>(&mut api, &mut generator);
+    add_routes::<SchedulerInbox>(&mut api, &mut generator);
+    add_routes::<ToPlanner>(&mut api, &mut generator);
+    add_routes::<ToMaster>(&mut api, &mut generator);
+    add_routes::<ToNode>(&mut api, &mut generator);
     api["components"]["schemas"] = generator.take_definitions(true).into();
     api
 }
@@ -41,7 +43,7 @@ fn channel(name: &str) -> Value {
     json!({ "$ref": format!("#/channels/{name}") })
 }
 
-fn routes<I: Inbox>(api: &mut Value, generator: &mut SchemaGenerator) {
+fn add_routes<I: Inbox>(api: &mut Value, generator: &mut SchemaGenerator) {
     for ((verb, senders), (message, reply)) in I::ROUTES.iter().zip(I::schemas(generator)) {
         let name = format!("{}.{verb}", I::OWNER);
         let mut address = format!("neap.{{cluster}}.{{role}}.{{name}}.{name}");

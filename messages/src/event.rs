@@ -10,6 +10,7 @@ use crate::{
     node::{Comeback, Isolation},
     queue::Queue,
     resize::SizeChange,
+    upgrade::Level,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +26,11 @@ pub struct Event {
 pub enum What {
     LeaderElected {
         leader: PeerName,
+    },
+    /// The cluster has taken a higher level. `by` is `None` for a new cluster, which takes the highest by itself.
+    LevelRaised {
+        level: Level,
+        by: Option<UserName>,
     },
     /// The node has acted on a batch that the journal lacks, so the store is an older copy.
     StoreRolledBack {
@@ -251,6 +257,7 @@ impl What {
     pub fn topic(&self) -> Topic<'_> {
         let (kind, job, node) = match self {
             Self::LeaderElected { .. } => ("leader_elected", None, None),
+            Self::LevelRaised { .. } => ("level_raised", None, None),
             Self::NodeJoined { node, .. } => ("node_joined", None, Some(node)),
             Self::StoreRolledBack { node } => ("store_rolled_back", None, Some(node)),
             Self::TaskAdopted { job, node, .. } => ("task_adopted", Some(*job), Some(node)),

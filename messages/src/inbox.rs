@@ -1,4 +1,7 @@
 //! Every message that each service takes: its verb, who may send it, and what the reply holds.
+//!
+//! The enums of neap 0.1.0, such as [`ToAdmin`], can gain no variant without breaking a program that matches on them.
+//! So later verbs are in a second table, such as [`AdminInbox`], which extends the first and can grow.
 
 use schemars::{Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,13 +14,13 @@ use crate::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
     },
-    view,
+    upgrade, view,
 };
 
 /// All that one kind of service can be sent.
 pub trait Inbox: Sized + 'static {
     const OWNER: Role;
-    /// Each verb, with the roles that may send it.
+    /// Each verb, with the roles that may send it. An inbox that extends another lists only the verbs that it adds.
     const ROUTES: &'static [(&'static str, &'static [Role])];
 
     /// For each of the routes, the schema of its message, and of its reply if it has one.
@@ -56,7 +59,8 @@ pub fn check_size(bytes: usize) -> Result<(), Refusal> {
     if bytes <= limits::MESSAGE_BYTES {
         return Ok(());
     }
-    let (size, limit) = (Memory(bytes as u64), Memory(limits::MESSAGE_BYTES as u64));
+    let size = Memory(bytes as u64);
+    let limit = Memory(limits::MESSAGE_BYTES as u64);
     Err(Code::TooLarge.because(format!("the message takes {size}, and the limit is {limit}")))
 }
 
@@ -66,13 +70,35 @@ fn open<T: DeserializeOwned>(verb: &str, format: Format, body: &[u8]) -> Result<
     format.decode(body).map_err(|error| Code::Invalid.because(format!("cannot read the {verb} message: {error}")))
 }
 
+/// How a service refuses a verb that it does not know.
+fn unknown_verb(owner: Role, verb: &str) -> Refusal {
+    Code::NotFound.because(format!("{owner} takes no {:?}", shorten(verb, 80)))
+}
+
+/// Whether `refusal` came from a service that is too old to know the verb of `message`.
+pub fn is_unknown_verb<I: Inbox>(message: &I, refusal: &Refusal) -> bool {
+    *refusal == unknown_verb(I::OWNER, message.verb())
+}
+
 macro_rules! inbox {
-    ($inbox:ident for $owner:ident {
+    // What `decode` does with a verb that is not in the inbox's own table.
+    (@other ; $owner:ident, $verb:ident, $sender:ident, $format:ident, $body:ident) => {
+        Err(unknown_verb($owner, $verb))
+    };
+    (@other $base:ident ; $owner:ident, $verb:ident, $sender:ident, $format:ident, $body:ident) => {
+        $base::decode($verb, $sender, $format, $body).map(Self::Base)
+    };
+    ($(#[$attribute:meta])* $inbox:ident $(extends $base:ident)? : $owner:ident {
         $($verb:literal from $($sender:ident)|+ => $variant:ident($message:ty) $(-> $reply:ty)?,)*
     }) => {
+        $(#[$attribute])*
         #[derive(Clone, Debug, PartialEq)]
         #[allow(clippy::large_enum_variant, reason = "a message is moved once, into its handler")]
         pub enum $inbox {
+            $(
+                /// One of the verbs of neap 0.1.0.
+                Base($base),
+            )?
             $($variant($message),)*
         }
 
@@ -89,12 +115,14 @@ macro_rules! inbox {
 
             fn verb(&self) -> &'static str {
                 match self {
+                    $(Self::Base(message) => $base::verb(message),)?
                     $(Self::$variant(_) => $verb,)*
                 }
             }
 
             fn encode(&self, format: Format) -> Vec<u8> {
                 match self {
+                    $(Self::Base(message) => $base::encode(message, format),)?
                     $(Self::$variant(message) => format.encode(message),)*
                 }
             }
@@ -105,7 +133,7 @@ macro_rules! inbox {
                         ($verb, $($sender)|+) => open(verb, format, body).map(Self::$variant),
                         ($verb, _) => Err(Code::Denied.because(format!("the role {sender} may not send {verb}"))),
                     )*
-                    _ => Err(Code::NotFound.because(format!("{} takes no {:?}", $owner, shorten(verb, 80)))),
+                    _ => inbox!(@other $($base)? ; $owner, verb, sender, format, body),
                 }
             }
         }
@@ -125,7 +153,7 @@ macro_rules! inbox {
     };
 }
 
-inbox!(ToAdmin for Admin {
+inbox!(ToAdmin: Admin {
     "ping" from User | Operator | Monitor | Planner | Node => Ping(admin::Ping) -> admin::Pong,
     "overview" from User | Operator | Monitor => Overview(admin::Overview) -> view::ClusterView,
     "submit" from User | Operator => Submit(admin::Submit) -> admin::Submitted,
@@ -159,7 +187,13 @@ inbox!(ToAdmin for Admin {
     "shipped" from Node => Shipped(node::FetchPiece) -> Piece,
 });
 
-inbox!(ToScheduler for Scheduler {
+inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
+    "submit_v2" from User | Operator => Submit(upgrade::SubmitWithOptions) -> admin::Submitted,
+    "upgrade_status" from User | Operator | Monitor => UpgradeStatus(upgrade::UpgradeStatus) -> upgrade::UpgradeReport,
+    "finish_upgrade" from Operator => FinishUpgrade(upgrade::FinishUpgrade) -> upgrade::Upgraded,
+});
+
+inbox!(ToScheduler: Scheduler {
     "command" from Admin => Command(command::Command) -> command::Receipt,
     "propose" from Planner => Propose(planner::Proposals),
     "order" from Master => Order(master::Orders),
@@ -169,18 +203,24 @@ inbox!(ToScheduler for Scheduler {
     "renew" from Node => Renew(node::Lease),
 });
 
-inbox!(ToPlanner for Planner {
+inbox!(#[non_exhaustive] SchedulerInbox extends ToScheduler: Scheduler {
+    "command_v2" from Admin => Command(upgrade::ExtendedCommand) -> command::Receipt,
+    "announce" from Admin | Planner | Master | Node => Announce(upgrade::Announce),
+    "roster" from Admin => Roster(upgrade::AskRoster) -> upgrade::Roster,
+});
+
+inbox!(ToPlanner: Planner {
     "answer" from Scheduler => Answer(planner::Answer),
 });
 
-inbox!(ToMaster for Master {
+inbox!(ToMaster: Master {
     "brief" from Scheduler => Brief(master::Brief),
     "warn" from Scheduler => Warn(master::Warning),
     "resized" from Scheduler => Resized(master::Resized),
     "refuse" from Scheduler => Refuse(master::Refused),
 });
 
-inbox!(ToNode for Node {
+inbox!(ToNode: Node {
     "welcome" from Scheduler => Welcome(node::Welcome),
     "rejoin" from Scheduler => Rejoin(node::Rejoin),
     "assign" from Scheduler => Assign(node::Assignments),

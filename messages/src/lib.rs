@@ -23,6 +23,7 @@ pub mod resize;
 pub mod stored;
 pub mod subject;
 pub mod text;
+pub mod upgrade;
 pub mod view;
 
 mod class;

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AskId, Class, ContainerId, Generation, JobId, Label, Millis, NodeName, QueueName, Resources, Revision, TaskIndex,
-    Token, UserName, Version, resize::SizeRange,
+    Token, UserName, Version,
+    resize::SizeRange,
+    upgrade::{Capabilities, Capability},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -154,6 +156,10 @@ pub enum Misfit {
     },
     /// Without fresh measurements, nothing counts as unused.
     Unmeasured,
+    /// The job requires a capability that the node's agent or keeper does not have.
+    Lacks {
+        capability: Capability,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -164,7 +170,7 @@ impl Misfit {
         match self {
             Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured => true,
             Self::Excluded | Self::NotReady | Self::Draining | Self::SetAside => false,
-            Self::TooSmall { .. } | Self::Unknown => false,
+            Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unknown => false,
         }
     }
 }
@@ -204,4 +210,7 @@ pub struct WaitingTask {
     pub size: SizeRange,
     pub only_node: Option<NodeName>,
     pub node_labels: BTreeMap<Label, Label>,
+    /// Capabilities that its node must have.
+    #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
+    pub requires: Capabilities,
 }

@@ -14,6 +14,7 @@ use crate::{
     planner::Misfit,
     queue::Bounds,
     resize::{Holdup, SizeRange},
+    upgrade::Capabilities,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +41,9 @@ pub struct JobView {
     pub ended: Option<Timestamp>,
     /// Why its pending tasks are not running.
     pub waiting: Option<Waiting>,
+    /// Capabilities that its nodes must have.
+    #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
+    pub requires: Capabilities,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +121,9 @@ pub struct NodeView {
     pub file_problem: Option<String>,
     /// Why it is given no work for now.
     pub set_aside: Option<String>,
+    /// What it can do for a job that requires it. Nodes have none while the cluster is at level 1.
+    #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
+    pub capabilities: Capabilities,
 }
 
 /// The whole cluster at a glance.
@@ -253,7 +260,7 @@ impl Waiting {
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Master => f.write_str("its master has not asked for containers yet"),
+            Self::Master => f.write_str("its master has not asked for tasks yet"),
             Self::Planner => f.write_str("about to be placed"),
             Self::OwnPlanner { planner } => write!(f, "for the planner {planner}, which serves its queue"),
             Self::Starting => f.write_str("starting"),
@@ -302,6 +309,7 @@ impl fmt::Display for MisfitCount {
             Misfit::InUse { resource } => write!(f, "{has} too little {resource} unused"),
             Misfit::Unmeasured => write!(f, "{has} no fresh measurements"),
             Misfit::Reserved => write!(f, "{is} reserved for a task that has waited longer"),
+            Misfit::Lacks { capability } => write!(f, "{is} too old for {capability}, which the job requires"),
             Misfit::Unknown => write!(f, "{is} unsuitable"),
         }
     }

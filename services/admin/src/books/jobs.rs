@@ -51,6 +51,7 @@ impl Books {
 
     pub fn job_view(&self, caller: &Caller, job: &Job) -> JobView {
         JobView {
+            requires: Default::default(),
             id: job.id,
             name: job.spec.name.clone(),
             owner: job.owner.clone(),

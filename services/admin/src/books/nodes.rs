@@ -32,6 +32,7 @@ impl Books {
         let machine = measured.and_then(|beat| beat.machine.clone());
         let (supply, lending) = (&node.supply, &node.terms.lending);
         NodeView {
+            capabilities: Default::default(),
             name: node.name.clone(),
             state: shown_state(node),
             version: node.profile.version.clone(),

@@ -68,6 +68,7 @@ impl Books {
 fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
     job.asks.iter().flat_map(move |(id, standing)| {
         standing.waiting.iter().take(standing.placeable() as usize).map(move |index| WaitingTask {
+            requires: Default::default(),
             job: job.id,
             master: job.master_generation(),
             ask: *id,

@@ -89,6 +89,7 @@ pub async fn events(client: &Client, args: &EventsArgs) -> Outcome {
 
 fn describe(Event { seq, time, what }: &Event) -> String {
     let details = match what {
+        What::LevelRaised { level, .. } => format!("level {level}"),
         What::LeaderElected { leader } => leader.to_string(),
         What::NodeJoined { node, capacity, isolation, after } => {
             let after = (*after != Comeback::Nothing).then(|| format!(", after {after}"));
