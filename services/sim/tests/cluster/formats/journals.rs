@@ -1,0 +1,174 @@
+//! Journals and snapshots of 0.1.0, and the events and views that 0.1.0 derived from them.
+
+use std::{collections::BTreeSet, fs, io::Read, sync::LazyLock};
+
+use flate2::read::GzDecoder;
+use neap_admin::Books;
+use neap_ledger::Replica;
+use neap_messages::{JobId, Revision, codec, command::Caller, event::Event, journal::Entry};
+use serde::Deserialize;
+use serde_bytes::ByteBuf;
+use serde_json::{Value, json};
+
+use super::{
+    fixture, fixtures_in,
+    generic::{NewKeys, assert_same, stored_content},
+};
+
+const RELEASED_RECORD_KINDS: usize = 41;
+
+#[derive(Deserialize)]
+struct Journal {
+    name: String,
+    batches: Vec<ByteBuf>,
+    /// As JSON.
+    events: String,
+    points: Vec<Point>,
+}
+
+/// The state after one batch.
+#[derive(Deserialize)]
+struct Point {
+    revision: usize,
+    snapshot: ByteBuf,
+    /// As JSON.
+    views: String,
+}
+
+static JOURNALS: LazyLock<Vec<Journal>> = LazyLock::new(|| {
+    let mut journals = Vec::new();
+    for path in fixtures_in("0.1.0/journals") {
+        let mut bytes = Vec::new();
+        GzDecoder::new(fs::File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+        journals.extend(codec::decode::<Vec<Journal>>(&bytes).unwrap());
+    }
+    journals
+});
+
+impl Journal {
+    /// Feeds the books the batches that they lack, up to `revision`, and returns the events of those batches.
+    fn replay(&self, books: &mut Books, revision: usize) -> Vec<Event> {
+        let mut events = Vec::new();
+        for index in books.replica().revision().0 as usize..revision {
+            let entry = Entry::Batch(Revision(index as u64 + 1), self.batches[index].to_vec());
+            events.extend(books.follow(&entry).unwrap_or_else(|error| panic!("{}: {error}", self.name)).events);
+        }
+        events
+    }
+}
+
+impl Point {
+    fn entry(&self) -> Entry {
+        Entry::Reset(Some(self.snapshot.to_vec()))
+    }
+
+    fn open(&self) -> Books {
+        let mut books = empty_books();
+        books.follow(&self.entry()).unwrap();
+        books
+    }
+}
+
+fn empty_books() -> Books {
+    Books::new(neap_admin::Settings::default())
+}
+
+/// Calls `check` at each point of each journal, with a name for the point and the books replayed up to it.
+fn for_each_point(check: impl Fn(&str, &Point, &Books)) {
+    for journal in JOURNALS.iter() {
+        let mut replayed = empty_books();
+        for point in &journal.points {
+            journal.replay(&mut replayed, point.revision);
+            check(&format!("{} after batch {}", journal.name, point.revision), point, &replayed);
+        }
+    }
+}
+
+fn views(books: &Books) -> Value {
+    let operator = Caller { name: "user".parse().unwrap(), operator: true };
+    let jobs = books.ledger().jobs().values();
+    let jobs: Vec<_> = jobs.map(|job| books.tasks(&operator, job, &Default::default())).collect();
+    let asks: Vec<_> = books.queue_views().keys().map(|queue| books.asks(queue, JobId::default())).collect();
+    let nodes = books.nodes(&Default::default());
+    json!({ "jobs": jobs, "nodes": nodes, "queues": books.queues(None), "asks": asks, "overview": books.overview() })
+}
+
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
+#[test]
+fn the_released_journals_hold_every_kind_of_record() {
+    let mut kinds = BTreeSet::new();
+    for batch in JOURNALS.iter().flat_map(|journal| &journal.batches) {
+        for record in stored_content(batch)["records"]["packed"].as_array().unwrap() {
+            // A record is its kind alone, or a map from its kind to its fields.
+            match record {
+                Value::String(kind) => kinds.insert(kind.clone()),
+                record => kinds.insert(record.as_object().unwrap().keys().next().unwrap().clone()),
+            };
+        }
+    }
+    assert_eq!(kinds.len(), RELEASED_RECORD_KINDS, "{kinds:?}");
+}
+
+#[test]
+fn a_released_journal_gives_the_released_events() {
+    for journal in JOURNALS.iter() {
+        let events = journal.replay(&mut empty_books(), journal.batches.len());
+        assert_same(&journal.name, &json!(events), &parse(&journal.events), NewKeys::Forbidden);
+    }
+}
+
+#[test]
+fn a_released_journal_gives_the_released_views() {
+    for_each_point(|name, point, replayed| assert_same(name, &views(replayed), &parse(&point.views), NewKeys::Allowed));
+}
+
+#[test]
+fn a_released_snapshot_equals_the_replay_up_to_it() {
+    for_each_point(|name, point, replayed| {
+        assert_eq!(point.open().replica(), replayed.replica(), "{name}");
+
+        let mut without_archive = Replica::default();
+        without_archive.absorb(&point.entry()).unwrap();
+        assert_eq!(without_archive.ledger(), replayed.ledger(), "{name}");
+    });
+}
+
+#[test]
+fn a_released_journal_goes_on_from_a_released_snapshot() {
+    for journal in JOURNALS.iter() {
+        let released = parse(&journal.events);
+        let point = &journal.points[journal.points.len() / 2];
+        let mut books = point.open();
+        let later_events = json!(released.as_array().unwrap()[books.ledger().last_event().0 as usize..]);
+        let events = journal.replay(&mut books, journal.batches.len());
+        assert_same(&journal.name, &json!(events), &later_events, NewKeys::Forbidden);
+    }
+}
+
+/// After a rollback, 0.1.0 starts from a snapshot that today's admin took.
+#[test]
+fn a_snapshot_of_a_released_journal_has_the_released_content() {
+    for_each_point(|name, point, replayed| {
+        let released = stored_content(&point.snapshot);
+        for books in [replayed, &point.open()] {
+            assert_same(name, &stored_content(&books.replica().snapshot().encode()), &released, NewKeys::Forbidden);
+        }
+    });
+}
+
+#[test]
+fn the_journal_and_the_snapshot_in_the_folder_format_1_open_whole() {
+    let read = |name| fs::read(fixture("format-1").join(name)).unwrap();
+    let batches: Vec<ByteBuf> = codec::decode(&read("journal")).unwrap();
+    let end = Point { revision: batches.len(), snapshot: read("snapshot").into(), views: String::new() };
+    let journal = Journal { name: "format-1".into(), batches, events: String::new(), points: Vec::new() };
+
+    let mut replayed = empty_books();
+    let events = journal.replay(&mut replayed, end.revision);
+    let shown = json!({ "state": views(&replayed), "events": events });
+    assert_same(&journal.name, &shown, &serde_json::from_slice(&read("shown.json")).unwrap(), NewKeys::Allowed);
+    assert_eq!(end.open().replica(), replayed.replica());
+}
