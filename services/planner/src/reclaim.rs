@@ -1,16 +1,16 @@
 //! Preempting for queues that have been below their minimum for longer than their grace.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use neap_ledger::{Container, Job, Keeping, Ledger, Need, Node};
+use neap_ledger::{Job, Keeping, Ledger, Need, Node};
 use neap_messages::{
     Class, ContainerId, Moment, QueueName, Resources,
     planner::{Reclaim, Reservation},
 };
+use neap_policy::victims::{self, Candidate, Harm};
 
 use crate::round::Round;
 
@@ -65,51 +65,39 @@ fn reclaim(round: &mut Round, job: &Job, starved: &QueueName, need: &Need) -> bo
     let ledger = round.ledger;
     let keeping = ledger.keeping();
     let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
-    let options = nodes.filter_map(|node| Some((node, victims(ledger, keeping.clone(), node, need, starved)?)));
-    let harm = |victims: &[&Container]| (victims.iter().map(|victim| ledger.priority_of(victim)).max(), victims.len());
-    options.min_by_key(|(_, victims)| harm(victims)).is_some_and(|(node, victims)| {
+    let options = nodes.filter_map(|node| Some((node, victims_on(ledger, keeping.clone(), node, need, starved)?)));
+    options.min_by_key(|(_, victims)| Harm::of(victims)).is_some_and(|(node, victims)| {
         let victims: Vec<ContainerId> = victims.iter().map(|victim| victim.id).collect();
         let reservation = Reservation { node: node.name.clone(), waiter: need.waiter };
         round.reclaim(Reclaim { reservation, victims }, job.id, node, need.size.clone())
     })
 }
 
-/// Just enough, lowest priority and newest first. `None` if the node cannot be cleared for it.
-fn victims<'a>(
+/// The tasks to preempt so that `need` can start on `node`. `None` if the node cannot be cleared for it.
+fn victims_on<'a>(
     ledger: &'a Ledger,
     mut keeping: Keeping,
     node: &Node,
     need: &Need,
     starved: &QueueName,
-) -> Option<Vec<&'a Container>> {
-    let all = node.containers.values().map(|id| &ledger.containers()[id]);
-    let mut staying: Vec<&Container> =
-        all.filter(|it| it.stop.is_none() && it.sizes.booked() == Class::Guaranteed).collect();
-    staying.sort_by_key(|container| (ledger.priority_of(container), Reverse(container.id)));
-    let wanted = need.size.plus(&staying.iter().map(|container| container.sizes.charge()).sum());
-    // What the node would still lack, and the queue above it that would still be at its maximum.
-    let obstacles = |victims: &[&Container]| {
-        let (freed, ids): (_, Vec<_>) =
-            (victims.iter().map(|it| it.sizes.charge()).sum(), victims.iter().map(|it| it.id).collect());
-        (wanted.minus(&freed).minus(node.capacity()), ledger.limiting_after(need, &ids))
-    };
-    let suffice = |victims: &[&Container]| obstacles(victims) == Default::default();
-    let (mut victims, mut left) = (Vec::new(), obstacles(&[]));
-    for container in staying {
-        let is_within = |full: &QueueName| full.covers(&ledger.jobs()[&container.attempt.job].spec.queue);
-        let helps =
-            left.0.meet(container.sizes.charge()) != Resources::default() || left.1.as_ref().is_some_and(is_within);
-        if helps && keeping.can_spare(container, starved) {
+) -> Option<Vec<Candidate<'a>>> {
+    let mut candidates = Vec::new();
+    for container in node.containers.values().map(|id| &ledger.containers()[id]) {
+        if container.stop.is_none() && container.sizes.booked() == Class::Guaranteed {
+            let queue = &ledger.jobs()[&container.attempt.job].spec.queue;
+            let size = container.sizes.charge();
+            candidates.push(Candidate { id: container.id, priority: ledger.priority_of(container), size, queue });
+        }
+    }
+    let staying: Resources = candidates.iter().map(|candidate| candidate.size).sum();
+    let lacking = staying.plus(&need.size).minus(node.capacity());
+    let take_from_queue = |candidate: &Candidate| {
+        let container = &ledger.containers()[&candidate.id];
+        let can_spare = keeping.can_spare(container, starved);
+        if can_spare {
             keeping.take(container);
-            victims.push(container);
-            left = obstacles(&victims);
         }
-    }
-    // A large victim may have made those before it needless.
-    for position in (0..victims.len()).rev() {
-        if suffice(&[&victims[..position], &victims[position + 1..]].concat()) {
-            victims.remove(position);
-        }
-    }
-    suffice(&victims).then_some(victims)
+        can_spare
+    };
+    victims::for_minimum(candidates, &lacking, |gone| ledger.limiting_after(need, gone), take_from_queue)
 }

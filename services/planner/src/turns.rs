@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use neap_ledger::{Job, Ledger};
 use neap_messages::{Class, JobId, QueueName, Resources, UserName, queue::Queue};
+use neap_policy::shares::turns::{self, Contender, MINIMUM_MET};
 
 use crate::{claims::Claims, waiters::Waiters};
 
@@ -80,23 +81,23 @@ impl<'a> Line<'a> {
     }
 
     fn neediest(&self, total: &Resources, class: Class) -> Option<usize> {
-        let key = |line: &Self| {
-            let share =
-                line.used.dominant_share(total) / f64::from(line.queue.map(|queue| queue.weight).unwrap_or_default());
-            (if class == Class::Guaranteed { line.of_minimum() } else { 1.0 }, share, line.age)
-        };
-        let keys = self.branches.iter().map(key).enumerate();
-        let least = keys.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
-        least.map(|(position, _)| position)
+        turns::next(self.branches.iter().map(|branch| branch.as_contender(total, class)))
     }
 
-    /// The part of its minimum that it has, or that a queue below it has of its own. It is 1 for all that are not short.
-    fn of_minimum(&self) -> f64 {
-        let own = self
-            .queue
-            .filter(|queue| queue.min.concern(&self.wants))
-            .and_then(|queue| queue.min.reached_by(&self.used));
-        let below = self.branches.iter().filter(|branch| branch.queue.is_some()).map(Self::of_minimum);
-        below.chain(own).fold(1.0, f64::min)
+    fn as_contender(&self, total: &Resources, class: Class) -> Contender {
+        let weight = self.queue.map(|queue| queue.weight).unwrap_or_default();
+        Contender {
+            // Minimums are about guaranteed room only.
+            part_of_minimum: if class == Class::Guaranteed { self.part_of_minimum() } else { MINIMUM_MET },
+            weighted_share: turns::weighted_share(&self.used, total, weight),
+            next_job: self.age,
+        }
+    }
+
+    /// The lowest part of its minimum that this queue, or any queue below it, has.
+    fn part_of_minimum(&self) -> f64 {
+        let Some(queue) = self.queue else { return MINIMUM_MET };
+        let own = turns::part_of_minimum(&queue.min, &self.used, &self.wants);
+        self.branches.iter().map(Self::part_of_minimum).fold(own, f64::min)
     }
 }

@@ -9,6 +9,7 @@ use neap_messages::{
     node::{Grant, Origin, Status, Usage},
     resize::Applied,
 };
+use neap_policy::sizes;
 
 use crate::protocol::{Kept, Order};
 
@@ -173,7 +174,8 @@ impl Containers {
             attempt: local.attempt,
             priority: local.priority,
             size: local.charge.plus(&local.overshoot()),
-            least: local.grant.range.tightest(&local.charge, self.used.get(&id).copied()).plus(&local.overshoot()),
+            least: sizes::tightest(&local.grant.range, &local.charge, self.used.get(&id).copied())
+                .plus(&local.overshoot()),
         };
         self.staying(Class::Guaranteed).map(tenant).collect()
     }

@@ -1,6 +1,19 @@
 //! What size a task gets.
+//!
+//! | question | rule | asked by |
+//! |---|---|---|
+//! | When does an elastic task grow, and when is it trimmed? | [`elastic`] | keeper |
+//! | How far can a task be shrunk when room is wanted back? | [`tightest`] | keeper, agent, admin |
+//! | How far may a task go past its size, and how long may it be paused? | [`limits`] | keeper, agent |
+//! | What size would have done for a job that has ended? | [`enough_for`] | admin |
+//!
+//! The size of a job that names none is not here. It is what a message without a size means, and so part of the
+//! contract: see [`SizeRange::default`].
 
-use neap_messages::Memory;
+pub mod elastic;
+pub mod limits;
+
+use neap_messages::{Cpu, Memory, Resources, resize::SizeRange};
 
 /// Memory that is added on top of an amount: a fraction of the amount, with a minimum for small amounts.
 #[derive(Clone, Copy, Debug)]
@@ -17,9 +30,39 @@ impl Margin {
     }
 }
 
+/// CPU sizes that neap chooses are multiples of this.
+const CPU_STEP: Cpu = Cpu(100);
+
+/// What a task needs above its use in order to make progress.
 const HEADROOM: Margin = Margin { divisor: 16, at_least: Memory::mib(4) };
+/// What a task keeps above its use when its room is wanted back.
+const KEPT_UNDER_PRESSURE: Margin = Margin { divisor: 8, at_least: Memory::mib(8) };
+/// What is advised above a job's peak, for the kernel's own memory and for a run that differs a little.
+const ADVISED: Margin = Margin { divisor: 10, at_least: Memory::mib(8) };
 
 /// The smallest size at which a task that uses `used` can make progress.
 pub fn with_headroom(used: Memory) -> Memory {
     HEADROOM.added_to(used)
+}
+
+/// How far a task of `size` can be shrunk when its room is wanted back.
+///
+/// A fixed axis is not shrunk. Neither is memory whose use has not been measured.
+pub fn tightest(range: &SizeRange, size: &Resources, used: Option<Memory>) -> Resources {
+    let mut tightest = size.clone();
+    if range.max_cpu.is_some() {
+        tightest.cpu = range.least.cpu.min(size.cpu);
+    }
+    if range.max_mem.is_some()
+        && let Some(used) = used
+    {
+        tightest.mem = KEPT_UNDER_PRESSURE.added_to(used).max(range.least.mem).min(size.mem);
+    }
+    tightest
+}
+
+/// The fixed size to advise for a job whose tasks used at most `peak`.
+pub fn enough_for(peak: &Resources) -> Resources {
+    let cpu = peak.cpu.max(SizeRange::SMALLEST.cpu).0.next_multiple_of(CPU_STEP.0);
+    Resources::new(Cpu(cpu), ADVISED.added_to(peak.mem))
 }

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use neap_messages::{
     ContainerId, HoldName, Millis, Moment, Now, Resources, Timestamp,
-    capacity::{Grace, Tenant, take_victims},
+    capacity::{Grace, Tenant},
 };
+use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::Squeeze;
@@ -117,7 +118,7 @@ impl Demands {
             |demand: &Demand| if demand.cause == Cause::Drain && demand.room.mem.0 == 0 { guests } else { &[] };
         self.0.retain(|demand| !total.fits_in(&demand.room) || !guests(demand).is_empty());
         let of = |demand: &Demand| -> Vec<_> {
-            let victims = take_victims(&mut tenants, &demand.room);
+            let victims = victims::to_fit(&mut tenants, &demand.room);
             let victims = victims.iter().map(|victim| &victim.id).chain(guests(demand));
             victims.map(|id| (*id, (demand.deadline, demand.cause.clone()))).collect()
         };

@@ -17,6 +17,7 @@ use neap_messages::{
     node::{Directions, MachineUse},
     shorten,
 };
+use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
 pub use self::holds::{Holder, Peer};
@@ -219,7 +220,7 @@ impl Lender {
     pub fn set(&mut self, change: &Change, peer: &Peer, tenants: Vec<Tenant>, now: Now) -> Result<Impact, Refusal> {
         self.check_local_changes()?;
         let terms = self.saved.terms.changed(change, &self.saved.configured, Via::Socket, Some(peer.user.clone()))?;
-        let impact = Impact::of(&self.supply, self.foreign.peak(), &terms.lending, change.grace, tenants);
+        let impact = victims::impact(&self.supply, self.foreign.peak(), &terms.lending, change.grace, tenants);
         if !change.dry_run {
             self.adopt(terms, now);
         }
