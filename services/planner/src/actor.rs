@@ -31,7 +31,9 @@ impl PlannerActor {
 }
 
 fn propose(bus: &Bus, batches: Vec<Proposals>) {
-    batches.into_iter().for_each(|batch| bus.send(None, &ToScheduler::from(batch)));
+    for batch in batches {
+        bus.send(None, &ToScheduler::from(batch));
+    }
 }
 
 impl Actor for PlannerActor {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     time::Duration,
 };
 
@@ -14,32 +15,35 @@ use neap_messages::{
 
 use crate::room::Room;
 
-/// A batch without an answer by now is taken as lost. If it was not, its repeat is rejected.
+/// A batch with no answer after this long counts as lost. If it did arrive, the scheduler rejects the repeated proposals.
 const LOST_AFTER: Duration = Duration::from_secs(1);
-/// Proposals that may be in flight at once.
-const WINDOW: usize = 4 * limits::PAGE_ITEMS;
+/// How many proposals may be in flight at once.
+const MAX_IN_FLIGHT: usize = 4 * limits::PAGE_ITEMS;
 
 #[derive(Default)]
 pub struct Claims {
     unsent: Vec<Claim>,
     flights: Vec<Flight>,
     count: usize,
-    /// Of guaranteed room.
+    /// The guaranteed room that is claimed for each job.
     by_job: BTreeMap<JobId, Resources>,
+    /// The tasks that are being placed.
     tasks: BTreeMap<(JobId, AskId), Indices>,
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
     reserving: BTreeSet<NodeName>,
 }
 
+/// A batch that has been sent.
 struct Flight {
     batch: Token,
     sent: Moment,
-    /// The revision at which the scheduler decided it.
+    /// The revision at which the scheduler decided the batch.
     decided: Option<Revision>,
     claims: Vec<Claim>,
 }
 
+/// A proposal, and the room that it would take.
 pub struct Claim {
     pub proposal: Proposal,
     pub job: JobId,
@@ -50,7 +54,7 @@ pub struct Claim {
 
 impl Claims {
     pub fn is_full(&self) -> bool {
-        self.count >= WINDOW
+        self.count >= MAX_IN_FLIGHT
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Claim> {
@@ -63,7 +67,7 @@ impl Claims {
         self.by_job.iter().filter(|(job, _)| is_within(*job)).map(|(_, size)| size).sum()
     }
 
-    pub fn is_rearranging(&self) -> bool {
+    pub fn any_reserving(&self) -> bool {
         !self.reserving.is_empty()
     }
 
@@ -85,13 +89,17 @@ impl Claims {
 
     pub fn add(&mut self, claim: Claim, room: &mut Room) {
         room.claim(&claim.node, claim.class, &claim.size);
-        _ = match &claim.proposal {
-            Proposal::Place(place) => self.tasks.entry((place.job, place.ask)).or_default().insert(place.index),
-            Proposal::Grow(grow) => self.growing.insert(grow.container),
-            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
-                self.reserving.insert(claim.node.clone())
+        match &claim.proposal {
+            Proposal::Place(place) => {
+                self.tasks.entry((place.job, place.ask)).or_default().insert(place.index);
             }
-        };
+            Proposal::Grow(grow) => {
+                self.growing.insert(grow.container);
+            }
+            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
+                self.reserving.insert(claim.node.clone());
+            }
+        }
         if claim.class == Class::Guaranteed {
             *self.by_job.entry(claim.job).or_default() += &claim.size;
         }
@@ -104,7 +112,8 @@ impl Claims {
         let mut batches = Vec::new();
         while !self.unsent.is_empty() {
             let claims: Vec<Claim> = self.unsent.drain(..self.unsent.len().min(limits::PAGE_ITEMS)).collect();
-            let (batch, proposals) = (token.advance(), claims.iter().map(|claim| claim.proposal.clone()).collect());
+            let batch = token.advance();
+            let proposals = claims.iter().map(|claim| claim.proposal.clone()).collect();
             batches.push(Proposals { batch, proposals });
             self.flights.push(Flight { batch, sent: now, decided: None, claims });
         }
@@ -117,37 +126,50 @@ impl Claims {
         }
     }
 
-    /// Drops the claims whose fate the ledger shows, and says whether there were any.
+    /// Drops the claims whose outcome the ledger shows, and says whether there were any.
     ///
-    /// A rejected claim stays until the replica has the state that rejected it, or it would only be made again.
+    /// A rejected claim stays until the replica has the state that rejected it, or the proposal would only be made again.
     pub fn settle(&mut self, ledger: &Ledger, revision: Revision, now: Moment, room: &mut Room) -> bool {
         let before = self.count;
-        for flight in &mut self.flights {
-            let over = flight.decided.map_or(now.since(flight.sent) >= LOST_AFTER, |decided| decided <= revision);
-            let settled = flight.claims.extract_if(.., |claim| over || !is_open(ledger, &claim.proposal));
-            for Claim { proposal, job, node, class, size } in settled {
-                self.by_job
-                    .get_mut(&job)
-                    .filter(|_| class == Class::Guaranteed)
-                    .into_iter()
-                    .for_each(|sum| *sum -= &size);
-                room.release(&node, class, &size);
-                self.count -= 1;
-                _ = match proposal {
-                    Proposal::Place(place) => {
-                        self.tasks.get_mut(&(place.job, place.ask)).is_some_and(|tasks| tasks.remove(place.index))
-                    }
-                    Proposal::Grow(grow) => self.growing.remove(&grow.container),
-                    Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
-                        self.reserving.remove(&node)
-                    }
-                };
+        for mut flight in mem::take(&mut self.flights) {
+            let is_over = match flight.decided {
+                Some(decided) => decided <= revision,
+                None => now.since(flight.sent) >= LOST_AFTER,
+            };
+            for claim in flight.claims.extract_if(.., |claim| is_over || !is_open(ledger, &claim.proposal)) {
+                self.release(&claim, room);
+            }
+            if !flight.claims.is_empty() {
+                self.flights.push(flight);
             }
         }
-        self.flights.retain(|flight| !flight.claims.is_empty());
         self.tasks.retain(|_, tasks| !tasks.is_empty());
         self.by_job.retain(|_, sum| *sum != Resources::default());
         self.count < before
+    }
+
+    /// Undoes [`Self::add`].
+    fn release(&mut self, claim: &Claim, room: &mut Room) {
+        room.release(&claim.node, claim.class, &claim.size);
+        match &claim.proposal {
+            Proposal::Place(place) => {
+                if let Some(tasks) = self.tasks.get_mut(&(place.job, place.ask)) {
+                    tasks.remove(place.index);
+                }
+            }
+            Proposal::Grow(grow) => {
+                self.growing.remove(&grow.container);
+            }
+            Proposal::Reserve(_) | Proposal::Unreserve(_) | Proposal::Reclaim(_) | Proposal::Unknown => {
+                self.reserving.remove(&claim.node);
+            }
+        }
+        if claim.class == Class::Guaranteed
+            && let Some(sum) = self.by_job.get_mut(&claim.job)
+        {
+            *sum -= &claim.size;
+        }
+        self.count -= 1;
     }
 }
 

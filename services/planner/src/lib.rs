@@ -5,6 +5,8 @@
 
 mod actor;
 mod claims;
+mod growth;
+mod index;
 mod plan;
 mod reclaim;
 mod reserve;
@@ -17,5 +19,5 @@ use std::time::Duration;
 
 pub use crate::{actor::PlannerActor, plan::Planner};
 
-/// How often a core wants [`Planner::tick`].
+/// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_millis(100);

@@ -13,28 +13,40 @@ use neap_messages::{
 
 use crate::{claims::Claims, reclaim::Reclaimer, reserve::Reserver, room::Room, round::Round};
 
-/// How long to hold opportunistic proposals back when the scheduler has measurements that differ from ours.
-const DISAGREEMENT: Duration = Duration::from_millis(200);
+/// How long to hold opportunistic proposals back when the scheduler's measurements differ from the planner's.
+const OPPORTUNISTIC_BACKOFF: Duration = Duration::from_millis(200);
 
 pub struct Planner {
     name: PeerName,
     replica: Replica,
-    /// While it replays history, the replica shows asks that were met long ago.
+    /// False while the replica replays history, and so shows asks that were met long ago.
     caught_up: bool,
     /// Whether nothing that bears on a class has changed since it was last planned.
     planned: ByClass<bool>,
-    agreed_from: Moment,
+    /// No opportunistic work is proposed before this.
+    backoff_until: Moment,
     room: Room,
     claims: Claims,
     reserver: Reserver,
     reclaimer: Reclaimer,
+    /// The token of the last batch of proposals.
     batch: Token,
 }
 
 impl Planner {
     pub fn new(name: PeerName, seed: Token) -> Self {
-        let (replica, planned, agreed_from, room, claims, reserver, reclaimer) = Default::default();
-        Self { name, replica, caught_up: false, planned, agreed_from, room, claims, reserver, reclaimer, batch: seed }
+        Self {
+            name,
+            replica: Replica::default(),
+            caught_up: false,
+            planned: ByClass::default(),
+            backoff_until: Moment::default(),
+            room: Room::default(),
+            claims: Claims::default(),
+            reserver: Reserver::default(),
+            reclaimer: Reclaimer::default(),
+            batch: seed,
+        }
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Proposals>, StoreError> {
@@ -45,9 +57,13 @@ impl Planner {
             *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.name.clone(), self.batch) };
             self.room.loads = loads;
         }
-        changes.nodes.iter().for_each(|node| self.room.refresh(self.replica.ledger(), node));
+        for node in &changes.nodes {
+            self.room.refresh(self.replica.ledger(), node);
+        }
         self.reserver.notice(changes.nodes.iter().cloned());
-        self.caught_up |= *entry == Entry::CaughtUp;
+        if *entry == Entry::CaughtUp {
+            self.caught_up = true;
+        }
         if !changes.nodes.is_empty() || !changes.jobs.is_empty() || changes.queues {
             self.planned = ByClass::default();
         }
@@ -55,11 +71,11 @@ impl Planner {
     }
 
     pub fn handle(&mut self, ToPlanner::Answer(answer): ToPlanner, now: Now) -> Vec<Proposals> {
-        let went_by_use = |reason: &Rejection| {
+        let is_about_load = |reason: &Rejection| {
             matches!(reason, Rejection::Misfit { misfit: Misfit::InUse { .. } | Misfit::Unmeasured })
         };
-        if answer.rejected.iter().any(|rejected| went_by_use(&rejected.reason)) {
-            self.agreed_from = now.mono + DISAGREEMENT;
+        if answer.rejected.iter().any(|rejected| is_about_load(&rejected.reason)) {
+            self.backoff_until = now.mono + OPPORTUNISTIC_BACKOFF;
         }
         self.claims.decided(answer.batch, answer.revision);
         self.tick(now)
@@ -81,19 +97,21 @@ impl Planner {
     }
 
     fn remeasured(&mut self, nodes: &[NodeName]) {
-        nodes.iter().for_each(|node| self.room.remeasured(node));
-        self.planned[Class::Opportunistic] &= nodes.is_empty();
+        for node in nodes {
+            self.room.remeasured(node);
+            self.planned[Class::Opportunistic] = false;
+        }
     }
 
     fn plan(&mut self, now: Now) -> Vec<Proposals> {
-        if !(self.caught_up && self.replica.ledger().leader().is_some()) {
+        if !self.caught_up || self.replica.ledger().leader().is_none() {
             return Vec::new();
         }
         let mut round = Round::new(&self.name, self.replica.ledger(), &mut self.claims, &mut self.room);
         for class in Class::ALL {
-            if (class == Class::Guaranteed || now.mono >= self.agreed_from)
-                && !mem::replace(&mut self.planned[class], true)
-            {
+            let is_backing_off = class == Class::Opportunistic && now.mono < self.backoff_until;
+            if !self.planned[class] && !is_backing_off {
+                self.planned[class] = true;
                 round.serve_all(class);
             }
         }

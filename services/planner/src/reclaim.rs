@@ -7,7 +7,7 @@ use std::{
 
 use neap_ledger::{Job, Keeping, Ledger, Need, Node};
 use neap_messages::{
-    Class, ContainerId, Moment, QueueName, Resources,
+    Class, JobId, Moment, PeerName, QueueName, Resources,
     planner::{Reclaim, Reservation},
 };
 use neap_policy::victims::{self, Candidate, Harm};
@@ -15,62 +15,100 @@ use neap_policy::victims::{self, Candidate, Harm};
 use crate::round::Round;
 
 /// A search for victims looks at every container, so after one that found none, the next waits this long.
-const REST: Duration = Duration::from_secs(1);
-/// For each queue, so many of its jobs that are entitled are tried.
-const JOBS: usize = 8;
+const SEARCH_BACKOFF: Duration = Duration::from_secs(1);
+/// For each queue, a search tries at most this many of the jobs that lie within a minimum.
+const JOBS_TRIED: usize = 8;
 
 #[derive(Default)]
 pub struct Reclaimer {
+    /// The queues that are below their minimum and have work waiting, and since when.
     short_since: BTreeMap<QueueName, Moment>,
     next_search: Moment,
 }
 
 impl Reclaimer {
+    /// Proposes at most one preemption, since each changes what is due and what can be spared.
     pub fn review(&mut self, round: &mut Round, now: Moment) {
-        let (ledger, earlier) = (round.ledger, std::mem::take(&mut self.short_since));
+        let overdue = self.overdue_queues(round, now);
+        if overdue.is_empty() || now < self.next_search || !round.is_settled() {
+            return;
+        }
+        let ledger = round.ledger;
+        for queue in overdue {
+            let entitled = waiting_jobs(ledger, queue, round.planner).filter_map(|job| Entitled::first_of(job, ledger));
+            for task in entitled.take(JOBS_TRIED) {
+                if task.reclaim(round) {
+                    return;
+                }
+            }
+        }
+        self.next_search = now + SEARCH_BACKOFF;
+    }
+
+    /// Notes which queues are short of their minimum, and returns those whose grace is over.
+    fn overdue_queues<'a>(&mut self, round: &Round<'a>, now: Moment) -> Vec<&'a QueueName> {
+        let ledger = round.ledger;
+        let earlier = std::mem::take(&mut self.short_since);
         let mut overdue = Vec::new();
         for (name, queue) in ledger.queues_with_min() {
-            let is_ours =
-                |job: &&Job| name.covers(&job.spec.queue) && ledger.is_planned_by(&job.spec.queue, round.planner);
-            let mut jobs = ledger.waiting(Class::Guaranteed).filter(is_ours).peekable();
-            if jobs.peek().is_some() && queue.is_below_min(&ledger.charged(name, Class::Guaranteed)) {
-                let since = *self.short_since.entry(name.clone()).or_insert(earlier.get(name).copied().unwrap_or(now));
-                let is_due = now.since(since) >= queue.grace.duration() && now >= self.next_search;
-                overdue.extend(is_due.then_some(jobs));
+            let has_work = waiting_jobs(ledger, name, round.planner).next().is_some();
+            if has_work && queue.is_below_min(&ledger.charged(name, Class::Guaranteed)) {
+                let since = earlier.get(name).copied().unwrap_or(now);
+                self.short_since.insert(name.clone(), since);
+                if now.since(since) >= queue.grace.duration() {
+                    overdue.push(name);
+                }
             }
         }
-        // One at a time, since each changes what is due and what can be spared.
-        if !overdue.is_empty() && round.is_settled() {
-            let mut claims =
-                overdue.into_iter().flat_map(|jobs| jobs.filter_map(|job| Some((job, claim(ledger, job)?))).take(JOBS));
-            if !claims.any(|(job, (starved, need))| reclaim(round, job, &starved, &need)) {
-                self.next_search = now + REST;
-            }
-        }
+        overdue
     }
 }
 
-/// The first of a job's tasks that lies within a minimum, and that nobody has been preempted for yet.
-fn claim<'a>(ledger: &Ledger, job: &'a Job) -> Option<(QueueName, Need<'a>)> {
-    let reservations = ledger.reserved_nodes(Some(job.id)).flat_map(|node| &node.reserved);
-    let served: BTreeSet<_> = reservations.filter(|kept| kept.rank.entitled).map(|kept| kept.index).collect();
-    job.asks.iter().filter(|(_, standing)| standing.placeable() > served.len() as u64).find_map(|(id, standing)| {
-        let index = standing.waiting.iter().find(|index| !served.contains(index))?;
-        let need = job.need(*id, &standing.ask, index, Class::Guaranteed)?;
-        Some((ledger.entitled(&need)?, need.as_entitled()))
-    })
+/// The jobs in or below `queue` that wait for guaranteed room, and that `planner` may place.
+fn waiting_jobs<'a>(ledger: &'a Ledger, queue: &QueueName, planner: &PeerName) -> impl Iterator<Item = &'a Job> {
+    let waiting = ledger.waiting(Class::Guaranteed);
+    waiting.filter(move |job| queue.covers(&job.spec.queue) && ledger.is_planned_by(&job.spec.queue, planner))
 }
 
-fn reclaim(round: &mut Round, job: &Job, starved: &QueueName, need: &Need) -> bool {
-    let ledger = round.ledger;
-    let keeping = ledger.keeping();
-    let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
-    let options = nodes.filter_map(|node| Some((node, victims_on(ledger, keeping.clone(), node, need, starved)?)));
-    options.min_by_key(|(_, victims)| Harm::of(victims)).is_some_and(|(node, victims)| {
-        let victims: Vec<ContainerId> = victims.iter().map(|victim| victim.id).collect();
-        let reservation = Reservation { node: node.name.clone(), waiter: need.waiter };
-        round.reclaim(Reclaim { reservation, victims }, job.id, node, need.size.clone())
-    })
+/// A waiting task that lies within a queue's minimum, so that others may be preempted for it.
+struct Entitled<'a> {
+    job: JobId,
+    need: Need<'a>,
+    /// The queue that has the minimum: the job's own, or one above it.
+    starved: QueueName,
+}
+
+impl<'a> Entitled<'a> {
+    /// The first such task of `job` for which nothing has been preempted yet.
+    fn first_of(job: &'a Job, ledger: &Ledger) -> Option<Self> {
+        let reservations = ledger.reserved_nodes(Some(job.id)).flat_map(|node| &node.reserved);
+        let served: BTreeSet<_> = reservations.filter(|kept| kept.rank.entitled).map(|kept| kept.index).collect();
+        for (ask, progress) in &job.asks {
+            if progress.placeable() > served.len() as u64
+                && let Some(index) = progress.waiting.iter().find(|index| !served.contains(index))
+                && let Some(need) = job.need(*ask, &progress.ask, index, Class::Guaranteed)
+                && let Some(starved) = ledger.entitled(&need)
+            {
+                return Some(Self { job: job.id, need: need.as_entitled(), starved });
+            }
+        }
+        None
+    }
+
+    /// Proposes to clear the node where that does the least harm. Says whether anything was proposed.
+    fn reclaim(&self, round: &mut Round) -> bool {
+        let Self { job, need, starved } = self;
+        let ledger = round.ledger;
+        let keeping = ledger.keeping();
+        let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
+        let options = nodes.filter_map(|node| Some((node, victims_on(ledger, keeping.clone(), node, need, starved)?)));
+        let Some((node, victims)) = options.min_by_key(|(_, victims)| Harm::of(victims)) else { return false };
+        let reclaim = Reclaim {
+            reservation: Reservation { node: node.name.clone(), waiter: need.waiter },
+            victims: victims.iter().map(|victim| victim.id).collect(),
+        };
+        round.reclaim(reclaim, *job, node, need.size.clone())
+    }
 }
 
 /// The tasks to preempt so that `need` can start on `node`. `None` if the node cannot be cleared for it.

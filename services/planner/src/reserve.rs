@@ -1,7 +1,7 @@
 //! When a large task gets a reservation, and when any reservation is given up.
 //!
-//! Reserved room is idle, so a task gets some only if that will help: smaller tasks that began after it was seen waiting
-//! are all that keeps it off a node. If older ones are in its way, holding the small ones back would gain nothing.
+//! Reserved room is idle, so a task gets a reservation only if it has been *overtaken*: smaller tasks that started while
+//! it was waiting are all that keeps it off a node. If older tasks are in its way, holding small ones back gains nothing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,32 +9,41 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{Container, Ledger, Need, Node};
-use neap_messages::{Class, ContainerId, Moment, NodeName, Resources, planner::Waiter};
+use neap_ledger::{Container, Job, Ledger, Need, Node};
+use neap_messages::{AskId, Class, ContainerId, JobId, Moment, NodeName, Resources, planner::Waiter};
 
 use crate::{TICK, round::Round};
 
-/// A task's reservation is given up after this long without progress, or after as long as the task had waited for it.
-/// So it outlasts the tasks in its way in the end, however long they are.
+/// A task's reservation is given up after this long without progress, or after as long as the task had waited before,
+/// if that is longer. So in the end a reservation outlasts the tasks in its way, however long they run.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// One review looks at no more than this many waiting tasks, and nodes.
-const WAITERS: usize = 256;
-const NODES: usize = 32;
+/// One review looks at no more than this many waiting tasks.
+const WAITERS_REVIEWED: usize = 256;
+/// One review looks at no more than this many changed nodes.
+const NODES_REVIEWED: usize = 32;
 
 #[derive(Default)]
 pub struct Reserver {
     last_review: Option<Moment>,
-    /// Nodes that have changed since they were last looked at.
+    /// Nodes that have changed since they were last reviewed.
     changed: BTreeSet<NodeName>,
-    waits: BTreeMap<Waiter, Wait>,
+    waits: Waits,
 }
+
+type Waits = BTreeMap<Waiter, Wait>;
 
 struct Wait {
     since: Moment,
-    /// Later containers have overtaken it.
+    /// The newest container when the wait began. Containers with a higher id have started during the wait.
     last_container: ContainerId,
-    /// The most that its reservation has held, and since when.
-    progress: Option<(Resources, Moment)>,
+    /// `None` unless the task has a reservation.
+    progress: Option<Progress>,
+}
+
+/// The most that a reservation has held.
+struct Progress {
+    most: Resources,
+    reached: Moment,
 }
 
 impl Reserver {
@@ -47,50 +56,54 @@ impl Reserver {
             return;
         }
         self.last_review = Some(now);
-        let (ledger, mut earlier) = (round.ledger, mem::take(&mut self.waits));
-        let mut recall = |waiter| {
-            earlier.remove(&waiter).unwrap_or(Wait {
-                since: now,
-                last_container: ledger.last_container(),
-                progress: None,
-            })
-        };
-        let mut served = BTreeSet::new();
-        for (node, reserved) in ledger.reserved_nodes(None).filter_map(|node| Some((node, node.reserved.as_ref()?))) {
-            let pointless = match reserved.waiter {
-                Waiter::Task { job, ask, .. } => {
-                    served.insert((job, ask));
-                    let wait = self.waits.entry(reserved.waiter).or_insert(recall(reserved.waiter));
-                    let is_being_cleared =
-                        reserved.rank.entitled && guaranteed(ledger, node).any(|it| it.stop.is_some());
-                    wait.is_stalled(node.kept(), now) && !is_being_cleared
+        // Each step carries over the waits that still go on. The others are forgotten.
+        let mut earlier = mem::take(&mut self.waits);
+        self.give_up_pointless(round, &mut earlier, now);
+        self.reserve_for_overtaken(round, &mut earlier, now);
+    }
+
+    fn give_up_pointless(&mut self, round: &mut Round, earlier: &mut Waits, now: Moment) {
+        let ledger = round.ledger;
+        for node in ledger.reserved_nodes(None) {
+            let Some(reserved) = &node.reserved else { continue };
+            let is_pointless = match reserved.waiter {
+                Waiter::Task { .. } => {
+                    let wait = earlier.remove(&reserved.waiter).unwrap_or_else(|| Wait::new(ledger, now));
+                    let wait = self.waits.entry(reserved.waiter).or_insert(wait);
+                    let victims_are_leaving =
+                        reserved.rank.entitled && guaranteed(ledger, node).any(|container| container.stop.is_some());
+                    wait.is_stalled(&node.kept(), now) && !victims_are_leaving
                 }
                 Waiter::Increase { .. } => {
                     ledger.need(reserved.waiter).is_some_and(|need| is_deadlocked(ledger, &need, node))
                 }
             };
-            if pointless {
-                // It starts afresh, so what is in its way now will not count as having overtaken it.
+            if is_pointless {
+                // The wait starts afresh, so the tasks that are in the way now will not count as overtakers.
                 self.waits.remove(&reserved.waiter);
                 round.unreserve(reserved.waiter, reserved.job, node);
             }
         }
-        let changed = std::iter::from_fn(|| self.changed.pop_first()).take(NODES);
+    }
+
+    /// Looks at the first waiting task of each ask that has no reservation.
+    fn reserve_for_overtaken(&mut self, round: &mut Round, earlier: &mut Waits, now: Moment) {
+        let ledger = round.ledger;
+        let changed = std::iter::from_fn(|| self.changed.pop_first()).take(NODES_REVIEWED);
         let mut nodes: Vec<&Node> = changed.filter_map(|name| ledger.nodes().get(&name)).collect();
-        let asks = ledger
-            .waiting(Class::Guaranteed)
-            .flat_map(|job| job.asks.iter().map(move |(id, standing)| (job, *id, standing)));
-        for (job, id, standing) in asks.filter(|(job, id, _)| !served.contains(&(job.id, *id))).take(WAITERS) {
-            let first = standing.waiting.iter().next();
-            let Some(need) = first.and_then(|index| job.need(id, &standing.ask, index, Class::Guaranteed)) else {
-                continue;
-            };
-            let wait = Wait { progress: None, ..recall(need.waiter) };
-            // That search is quick unless it has to try every node's labels.
-            let is_stuck = !nodes.is_empty() && (need.labels.is_some() || !round.could_place(&need));
-            let found =
-                nodes.iter().position(|node| is_stuck && is_overtaken(ledger, &need, node, wait.last_container));
-            if let Some(position) = found.filter(|position| round.reserve(&need, job.id, nodes[*position])) {
+
+        let reserved_for = asks_with_reservation(ledger);
+        let asks = ledger.waiting(Class::Guaranteed).flat_map(|job| job.asks.keys().map(move |ask| (job, *ask)));
+        for (job, ask) in asks.filter(|(job, ask)| !reserved_for.contains(&(job.id, *ask))).take(WAITERS_REVIEWED) {
+            let Some(need) = first_waiting(job, ask) else { continue };
+            let mut wait = earlier.remove(&need.waiter).unwrap_or_else(|| Wait::new(ledger, now));
+            wait.progress = None;
+            // The search for a free node is skipped for a task with labels, since it could have to try every node.
+            let may_be_stuck = !nodes.is_empty() && (need.labels.is_some() || !round.could_place(&need));
+            if may_be_stuck
+                && let Some(position) = nodes.iter().position(|node| wait.is_overtaken(ledger, &need, node))
+                && round.reserve(&need, job.id, nodes[position])
+            {
                 nodes.swap_remove(position);
             }
             self.waits.insert(need.waiter, wait);
@@ -99,32 +112,60 @@ impl Reserver {
 }
 
 impl Wait {
-    fn is_stalled(&mut self, kept: Resources, now: Moment) -> bool {
-        let (most, since) = self.progress.get_or_insert((Resources::default(), now));
-        if !kept.fits_in(most) {
-            (*most, *since) = (most.join(&kept), now);
-        }
-        now.since(*since) >= PATIENCE.max(since.since(self.since))
+    fn new(ledger: &Ledger, now: Moment) -> Self {
+        Self { since: now, last_container: ledger.last_container(), progress: None }
     }
+
+    /// Notes what the reservation holds now, and says whether that has not grown for too long.
+    fn is_stalled(&mut self, kept: &Resources, now: Moment) -> bool {
+        let progress = self.progress.get_or_insert(Progress { most: Resources::default(), reached: now });
+        if !kept.fits_in(&progress.most) {
+            progress.most = progress.most.join(kept);
+            progress.reached = now;
+        }
+        let waited_before = progress.reached.since(self.since);
+        now.since(progress.reached) >= PATIENCE.max(waited_before)
+    }
+
+    /// Whether `need` would fit on `node` but for the tasks that started there during this wait, one of them smaller.
+    fn is_overtaken(&self, ledger: &Ledger, need: &Need, node: &Node) -> bool {
+        let lacks = need.size.minus(&node.free());
+        let none_has_started = self.last_container == ledger.last_container();
+        if none_has_started || lacks == Resources::default() || need.may_reserve(node).is_err() {
+            return false;
+        }
+        let overtakers = guaranteed(ledger, node).filter(|container| {
+            let priority = ledger.jobs()[&container.attempt.job].spec.priority;
+            container.id > self.last_container && priority <= need.rank.priority
+        });
+        let sizes: Vec<&Resources> = overtakers.map(|container| container.sizes.charge()).collect();
+        // A task counts as smaller only if it asks for less of a resource that is lacking. Any other task took room that
+        // would also have done for the waiting one, so it did not jump the line: its turn came first.
+        let is_smaller = |size: &Resources| need.size.minus(size).meet(&lacks) != Resources::default();
+        sizes.iter().any(|size| is_smaller(size)) && lacks.fits_in(&sizes.into_iter().sum())
+    }
+}
+
+fn asks_with_reservation(ledger: &Ledger) -> BTreeSet<(JobId, AskId)> {
+    let mut asks = BTreeSet::new();
+    for reserved in ledger.reserved_nodes(None).flat_map(|node| &node.reserved) {
+        if let Waiter::Task { job, ask, .. } = reserved.waiter {
+            asks.insert((job, ask));
+        }
+    }
+    asks
+}
+
+/// The guaranteed room that the first waiting task of an ask needs.
+fn first_waiting(job: &Job, ask: AskId) -> Option<Need<'_>> {
+    let progress = &job.asks[&ask];
+    let index = progress.waiting.iter().next()?;
+    job.need(ask, &progress.ask, index, Class::Guaranteed)
 }
 
 fn guaranteed<'a>(ledger: &'a Ledger, node: &'a Node) -> impl Iterator<Item = &'a Container> {
     let all = node.containers.values().map(|id| &ledger.containers()[id]);
     all.filter(|container| container.sizes.booked() == Class::Guaranteed)
-}
-
-fn is_overtaken(ledger: &Ledger, need: &Need, node: &Node, last_container: ContainerId) -> bool {
-    let lacks = need.size.minus(&node.free());
-    if last_container == ledger.last_container() || lacks == Resources::default() || need.may_reserve(node).is_err() {
-        return false;
-    }
-    // One that is as large where the node is short had merely come earlier.
-    let is_smaller = |size: &Resources| need.size.minus(size).meet(&lacks) != Resources::default();
-    let overtakers = guaranteed(ledger, node).filter(|container| {
-        container.id > last_container && ledger.jobs()[&container.attempt.job].spec.priority <= need.rank.priority
-    });
-    let sizes: Vec<&Resources> = overtakers.map(|container| container.sizes.charge()).collect();
-    sizes.iter().any(|size| is_smaller(size)) && lacks.fits_in(&sizes.into_iter().sum())
 }
 
 /// Whether an increase could have its room only from containers that wait for an increase themselves. Keeping room for

@@ -1,49 +1,44 @@
-//! Nodes indexed by their room for each class, so that finding one does not mean looking at all.
+//! The room that each node has for each class, and the choice of a node for a task.
 
-use std::{collections::BTreeSet, mem};
+use std::mem;
 
 use neap_ledger::{Ledger, Loads, Need, Node};
-use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState, resize::SizeRange};
+use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// How many of the nodes with room are compared at a time.
-const COMPARED: usize = 8;
+use crate::index::{Key, NodeIndex};
 
-/// All counted resources together, CPU and memory.
-type Key = (u64, Cpu, Memory);
+/// How many of the nodes with room are compared at a time.
+const NODES_COMPARED: usize = 8;
 
 #[derive(Default)]
 pub struct Room {
     pub loads: Loads,
     /// What proposals in flight would take from each class's room on each node.
     claimed: FxHashMap<NodeName, ByClass<Resources>>,
-    shelves: ByClass<Shelf>,
+    index: ByClass<NodeIndex>,
+    /// Nodes whose room has changed. They are indexed again only when the index is next needed.
+    outdated: ByClass<FxHashSet<NodeName>>,
     capacities: FxHashMap<NodeName, Resources>,
     /// The capacity of the ready nodes together.
     pub total: Resources,
 }
 
-#[derive(Default)]
-struct Shelf {
-    /// The name is an `Option` only so that a range can start below every name.
-    by_room: BTreeSet<(Key, Option<NodeName>)>,
-    filed_under: FxHashMap<NodeName, Option<Key>>,
-    /// These are filed anew only when the shelf is next needed.
-    outdated: FxHashSet<NodeName>,
-}
-
 impl Room {
-    /// The node's books have changed.
+    /// Takes note that the ledger's entry for a node has changed.
     pub fn refresh(&mut self, ledger: &Ledger, name: &NodeName) {
         let ready = ledger.nodes().get(name).filter(|node| node.state == NodeState::Ready);
         let capacity = ready.map(|node| node.capacity().clone()).unwrap_or_default();
         self.total += &capacity;
         self.total -= &self.capacities.insert(name.clone(), capacity).unwrap_or_default();
-        self.tally(name, Class::Guaranteed, |_| ());
+        for class in Class::ALL {
+            self.outdated[class].insert(name.clone());
+        }
     }
 
+    /// Takes note that a node has sent a new load.
     pub fn remeasured(&mut self, node: &NodeName) {
-        self.shelves[Class::Opportunistic].outdated.insert(node.clone());
+        self.outdated[Class::Opportunistic].insert(node.clone());
     }
 
     pub fn claim(&mut self, node: &NodeName, class: Class, size: &Resources) {
@@ -54,12 +49,12 @@ impl Room {
         self.tally(node, class, |claimed| *claimed -= size);
     }
 
-    /// A container of either class will be pending launch, so each takes from the opportunistic room.
+    /// A guaranteed claim takes from the opportunistic room too, since a new container counts as load until it has warmed up.
     fn tally(&mut self, node: &NodeName, class: Class, change: impl Fn(&mut Resources)) {
         let claimed = self.claimed.entry(node.clone()).or_default();
         for affected in Class::ALL.into_iter().filter(|affected| *affected >= class) {
             change(&mut claimed[affected]);
-            self.shelves[affected].outdated.insert(node.clone());
+            self.outdated[affected].insert(node.clone());
         }
     }
 
@@ -75,84 +70,60 @@ impl Room {
     /// Whether any node has room for the smallest task there can be.
     pub fn any(&mut self, ledger: &Ledger, class: Class) -> bool {
         self.catch_up(ledger, class);
-        !self.shelves[class].by_room.is_empty()
+        !self.index[class].is_empty()
     }
 
-    /// An opportunistic task gets the emptiest node, where it is least likely to be evicted.
+    /// The best node for `need`. The node to `avoid` is chosen only if no other fits.
     ///
-    /// A guaranteed one gets the node with the least to spare, which keeps large gaps open. Counted resources come
-    /// first, so that a task without GPUs does not take the CPUs that some would need. Then CPU and memory count
-    /// together, so that the last CPU of a node with much memory is kept for a task that needs that.
+    /// A guaranteed task gets the node with the least to spare, which keeps large gaps open. An opportunistic task gets
+    /// the emptiest node, where it is least likely to be evicted.
     pub fn find(&mut self, ledger: &Ledger, need: &Need, avoid: Option<&NodeName>) -> Option<NodeName> {
         self.catch_up(ledger, need.class);
-        let fits = |name: &&NodeName| ledger.nodes().get(name).is_some_and(|node| self.fits(ledger, need, node));
-        let suits = |name: &&NodeName| Some(*name) != avoid && fits(name);
-        let shelf = &self.shelves[need.class];
-        let spare = |&(&(counted, cpu, mem), _): &(&Key, &NodeName)| {
-            (
-                counted,
-                u128::from(cpu.0) * u128::from(self.total.mem.0) + u128::from(mem.0) * u128::from(self.total.cpu.0),
-            )
-        };
-        let mut fullest = shelf.fullest_first(&need.size);
-        let tightest = std::iter::from_fn(|| {
-            let mut some: Vec<_> = fullest.by_ref().take(COMPARED).collect();
-            some.sort_by_key(spare);
-            (!some.is_empty()).then_some(some)
-        });
+        let fits = |name: &NodeName| ledger.nodes().get(name).is_some_and(|node| self.fits(ledger, need, node));
+        let suits = |name: &NodeName| Some(name) != avoid && fits(name);
         let found = match (need.node, need.class) {
-            (Some(wanted), _) => Some(wanted).filter(fits),
-            (None, Class::Guaranteed) => tightest.flatten().map(|(_, name)| name).find(suits),
-            (None, Class::Opportunistic) => shelf.emptiest_first(&need.size).find(suits),
+            (Some(wanted), _) => Some(wanted).filter(|name| fits(name)),
+            (None, Class::Guaranteed) => self.tightest_fit(&need.size, suits),
+            (None, Class::Opportunistic) => self.index[need.class].emptiest_first(&need.size).find(|name| suits(name)),
         };
-        found.or(avoid.filter(fits)).cloned()
+        found.or_else(|| avoid.filter(|name| fits(name))).cloned()
+    }
+
+    /// The index sorts by CPU before memory, so the nodes that it yields are compared again, a few at a time.
+    fn tightest_fit(&self, size: &Resources, suits: impl Fn(&NodeName) -> bool) -> Option<&NodeName> {
+        let mut fullest = self.index[Class::Guaranteed].fullest_first(size);
+        loop {
+            let mut compared: Vec<_> = fullest.by_ref().take(NODES_COMPARED).collect();
+            if compared.is_empty() {
+                return None;
+            }
+            compared.sort_by_key(|(key, _)| self.spare(*key));
+            if let Some((_, name)) = compared.into_iter().find(|(_, name)| suits(name)) {
+                return Some(name);
+            }
+        }
+    }
+
+    /// How much a node has to spare, as a sort key.
+    ///
+    /// Counted resources come first, so that a task without GPUs does not take the CPUs that GPU tasks would need. Then
+    /// CPU and memory count together, so that the last CPU of a node with much memory is kept for a task that needs it.
+    fn spare(&self, free: Key) -> (u64, u128) {
+        // This orders as `cpu / total.cpu + mem / total.mem` does, without a division.
+        let cpu = u128::from(free.cpu.0) * u128::from(self.total.mem.0);
+        let mem = u128::from(free.mem.0) * u128::from(self.total.cpu.0);
+        (free.counted, cpu + mem)
     }
 
     fn catch_up(&mut self, ledger: &Ledger, class: Class) {
-        for name in mem::take(&mut self.shelves[class].outdated) {
+        for name in mem::take(&mut self.outdated[class]) {
             let open = ledger.nodes().get(&name).filter(|node| node.state == NodeState::Ready && node.drain.is_none());
             let room = open.and_then(|node| match class {
                 Class::Guaranteed => Some(node.free()),
                 Class::Opportunistic => self.loads.headroom(ledger, node).map(|headroom| headroom.room),
             });
             let room = room.map(|room| room.minus(self.claimed_on(&name, class)));
-            self.shelves[class].file(name, room);
+            self.index[class].update(name, room);
         }
     }
-}
-
-impl Shelf {
-    fn file(&mut self, name: NodeName, room: Option<Resources>) {
-        // A node without CPU or memory to spare is of no use, and would only lengthen every search.
-        let now = room.filter(|room| SizeRange::SMALLEST.fits_in(room)).map(|room| key(&room));
-        let before = self.filed_under.insert(name.clone(), now).flatten();
-        if before != now {
-            before.map(|key| self.by_room.remove(&(key, Some(name.clone()))));
-            self.by_room.extend(now.map(|key| (key, Some(name))));
-        }
-    }
-
-    fn fullest_first(&self, size: &Resources) -> impl Iterator<Item = (&Key, &NodeName)> {
-        let (least, from) = (key(size), |key| self.by_room.range((key, None)..));
-        let mut rest = from(least);
-        std::iter::from_fn(move || {
-            loop {
-                // Skip the others that are as good as this one on one axis, and as short on the next.
-                match rest.next()? {
-                    ((counted, cpu, _), _) if *cpu < least.1 => rest = from((*counted, least.1, least.2)),
-                    ((counted, cpu, mem), _) if *mem < least.2 => rest = from((*counted, *cpu, least.2)),
-                    (key, name) => return Some((key, name.as_ref()?)),
-                }
-            }
-        })
-    }
-
-    fn emptiest_first(&self, size: &Resources) -> impl Iterator<Item = &NodeName> {
-        let least = key(size);
-        self.by_room.range((least, None)..).rev().filter(move |(room, _)| room.2 >= least.2).flat_map(|(_, name)| name)
-    }
-}
-
-fn key(room: &Resources) -> Key {
-    (room.counted.values().sum(), room.cpu, room.mem)
 }

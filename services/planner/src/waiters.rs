@@ -1,4 +1,4 @@
-//! How far a round has got through those who wait in one job.
+//! How far a round has got through one job's waiting tasks and promotions.
 
 use std::collections::{BTreeSet, btree_map, btree_set};
 
@@ -14,19 +14,21 @@ pub struct Waiters<'a> {
     tasks: Option<Tasks<'a>>,
 }
 
+/// The waiting tasks of one ask.
 struct Tasks<'a> {
     ask: AskId,
-    standing: &'a Standing,
-    /// Those with a reservation.
-    holders: BTreeSet<TaskIndex>,
-    /// They, and those with a size of their own, may fit where their siblings do not, or the other way round.
+    progress: &'a Standing,
+    /// The tasks that have a reservation.
+    reserved: BTreeSet<TaskIndex>,
+    /// The tasks with a reservation or a size of their own. Each is tried, since it may fit where its siblings do not.
     special: std::vec::IntoIter<TaskIndex>,
+    /// Where the search for the next of the other, plain tasks begins.
     next_plain: TaskIndex,
 }
 
 pub struct Candidate<'a> {
     pub ask: AskId,
-    pub standing: &'a Standing,
+    pub progress: &'a Standing,
     pub index: TaskIndex,
     pub has_reservation: bool,
     is_plain: bool,
@@ -42,41 +44,43 @@ impl<'a> Waiters<'a> {
             if let Some(candidate) = self.tasks.as_mut().and_then(|tasks| tasks.next(self.job, claims)) {
                 return Some(candidate);
             }
-            let (&ask, standing) = self.asks.next()?;
+            let (&ask, progress) = self.asks.next()?;
             let reservations = ledger.reserved_nodes(Some(self.job.id)).flat_map(|node| &node.reserved);
-            let holders: BTreeSet<TaskIndex> = reservations.map(|reserved| reserved.index).collect();
-            let exceptions = self.job.exceptions.keys().filter(|index| !holders.contains(index));
-            let special = holders.iter().chain(exceptions).copied().filter(|index| standing.waiting.contains(*index));
+            let reserved: BTreeSet<TaskIndex> = reservations.map(|reservation| reservation.index).collect();
+            let exceptions = self.job.exceptions.keys().filter(|index| !reserved.contains(index));
+            let special = reserved.iter().chain(exceptions).copied().filter(|index| progress.waiting.contains(*index));
             let special = special.collect::<Vec<_>>().into_iter();
-            self.tasks = Some(Tasks { ask, standing, holders, special, next_plain: TaskIndex(0) });
+            self.tasks = Some(Tasks { ask, progress, reserved, special, next_plain: TaskIndex(0) });
         }
     }
 
     /// If a plain task does not fit, neither will the rest of its ask.
     pub fn pass_over(&mut self, candidate: &Candidate) {
-        self.tasks.take_if(|_| candidate.is_plain);
+        if candidate.is_plain {
+            self.tasks = None;
+        }
     }
 }
 
 impl<'a> Tasks<'a> {
     fn next(&mut self, job: &Job, claims: &Claims) -> Option<Candidate<'a>> {
-        let (ask, standing) = (self.ask, self.standing);
-        if claims.count_on(job.id, ask) >= standing.placeable() {
+        let Self { ask, progress, .. } = *self;
+        if claims.count_on(job.id, ask) >= progress.placeable() {
             return None;
         }
         let is_open = |index: &TaskIndex| !claims.is_placing(job.id, ask, *index);
         if let Some(index) = self.special.find(is_open) {
             return Some(Candidate {
                 ask,
-                standing,
+                progress,
                 index,
-                has_reservation: self.holders.contains(&index),
+                has_reservation: self.reserved.contains(&index),
                 is_plain: false,
             });
         }
-        let is_plain = |index: &TaskIndex| !self.holders.contains(index) && !job.exceptions.contains_key(index);
-        let index = standing.waiting.iter_from(self.next_plain).filter(is_open).find(is_plain)?;
+        let is_plain = |index: &TaskIndex| !self.reserved.contains(index) && !job.exceptions.contains_key(index);
+        let index = progress.waiting.iter_from(self.next_plain).filter(is_open).find(is_plain)?;
         self.next_plain = index;
-        Some(Candidate { ask, standing, index, has_reservation: false, is_plain: true })
+        Some(Candidate { ask, progress, index, has_reservation: false, is_plain: true })
     }
 }
