@@ -1,6 +1,6 @@
-//! Admin on the bus.
+//! The admin actor. It feeds the journal and the heartbeats to the views, and starts a handler for each request.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use futures_util::StreamExt;
@@ -12,79 +12,80 @@ use neap_messages::{
 };
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, watch},
+    sync::{Semaphore, mpsc, watch},
 };
 use tracing::warn;
 
 use crate::{
-    Books, Filing, Settings, archivist::Archivist, desk::Desk, event_log::EventLog, throttle::Throttle,
-    uploads::Uploads, web::Site,
+    Settings, ToStore, Views, event_log::EventLog, event_writer::EventWriter, handlers::Handlers, throttle::Throttle,
+    uploads::Uploads, web::Dashboard,
 };
 
-/// Requests that may be under way at once.
-const CONCURRENCY: usize = 4096;
-/// Journal entries by which the archive may lag before admin stops reading more.
-const ARCHIVE_LAG: usize = 1024;
+const MAX_CONCURRENT_REQUESTS: usize = 4096;
+/// Admin stops reading the journal while the event writer is this many entries behind.
+const MAX_WRITER_LAG: usize = 1024;
 const TICK: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub struct AdminActor {
-    desk: Rc<Desk>,
-    site: Option<Rc<Site>>,
+    handlers: Rc<Handlers>,
+    /// Each request holds one permit while it is being served.
+    request_permits: Arc<Semaphore>,
+    dashboard: Option<Rc<Dashboard>>,
 }
 
-/// A journal entry, with room for what it adds to the archive.
-struct Admitted(Entry, mpsc::OwnedPermit<Filing>);
+/// A journal entry for which the event writer's queue has room.
+struct AdmittedEntry {
+    entry: Entry,
+    writer_slot: mpsc::OwnedPermit<ToStore>,
+}
 
 impl AdminActor {
     pub async fn launch(bus: Bus, store: Store, settings: Settings, dashboard: Option<TcpListener>) -> Addr<Self> {
         let requests = bus.share::<ToAdmin>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
-        let (filings, archive) = mpsc::channel(ARCHIVE_LAG);
+        let (to_writer, writer_queue) = mpsc::channel(MAX_WRITER_LAG);
         let entries = store.journal.follow().then(move |entry| {
-            let room = filings.clone().reserve_owned();
-            async { Admitted(entry, room.await.expect("the archivist runs as long as admin")) }
+            let slot = to_writer.clone().reserve_owned();
+            async { AdmittedEntry { entry, writer_slot: slot.await.expect("the event writer runs as long as admin") } }
         });
-        let (events, (stored, stored_event)) = (EventLog(store.events), watch::channel(Default::default()));
-        actix::spawn(
-            Archivist {
-                bus: bus.clone(),
-                log: events.clone(),
-                snapshots: store.snapshots,
-                stored,
-                furthest: Default::default(),
-            }
-            .run(archive),
-        );
-        let desk = Rc::new(Desk {
+        let events = EventLog(store.events);
+        let writer = EventWriter::new(bus.clone(), events.clone(), store.snapshots);
+        let last_stored_event = writer.watch_last_stored();
+        actix::spawn(writer.run(writer_queue));
+
+        let handlers = Rc::new(Handlers {
             throttle: RefCell::new(Throttle::new(settings.command_rate)),
-            books: RefCell::new(Books::new(settings)),
+            views: RefCell::new(Views::new(settings)),
             bus,
             journal: store.journal,
             events,
             uploads: Uploads::new(store.uploads),
             revision: watch::Sender::default(),
-            stored_event,
+            last_stored_event,
             dashboard: dashboard.as_ref().and_then(|listener| listener.local_addr().ok()),
         });
-        let site = dashboard.map(|listener| Site::open(desk.clone(), listener));
+        let dashboard = dashboard.map(|listener| Dashboard::start(handlers.clone(), listener));
         Self::create(|ctx| {
             ctx.add_stream(entries);
             ctx.add_stream(requests);
             ctx.add_stream(heartbeats);
             ctx.run_interval(TICK, |this, _| {
-                this.desk.books.borrow_mut().tick(now().mono);
-                this.desk.throttle.borrow_mut().forget_idle(now().mono);
+                this.handlers.views.borrow_mut().tick(now().mono);
+                this.handlers.throttle.borrow_mut().forget_idle(now().mono);
             });
-            ctx.run_interval(SWEEP_EVERY, |this, _| _ = actix::spawn(sweep(this.desk.clone())));
-            Self { desk, site }
+            ctx.run_interval(SWEEP_EVERY, |this, _| {
+                actix::spawn(sweep_uploads(this.handlers.clone()));
+            });
+            Self { handlers, request_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS)), dashboard }
         })
     }
 }
 
-async fn sweep(desk: Rc<Desk>) {
-    if let Ok(claimed) = desk.read(|books| Ok(Uploads::claimed(books.ledger()))).await
-        && let Err(fault) = desk.uploads.sweep(&claimed).await
+/// Deletes the uploads that no job needs.
+async fn sweep_uploads(handlers: Rc<Handlers>) {
+    if let Ok(claimed) = handlers.read(|views| Ok(Uploads::claimed(views.ledger()))).await
+        && let Err(fault) = handlers.uploads.sweep(&claimed).await
     {
         warn!("{fault}");
     }
@@ -94,29 +95,31 @@ impl Actor for AdminActor {
     type Context = Context<Self>;
 }
 
-impl StreamHandler<Admitted> for AdminActor {
-    fn handle(&mut self, Admitted(entry, archive): Admitted, _: &mut Context<Self>) {
-        let mut books = self.desk.books.borrow_mut();
-        let filing = books.follow(&entry).unwrap_or_else(|error| fatal(error));
-        self.desk.revision.send_replace(books.replica().revision());
-        if let Some(site) = &self.site {
-            site.note(&entry, &filing.events, books.is_caught_up());
+impl StreamHandler<AdmittedEntry> for AdminActor {
+    fn handle(&mut self, AdmittedEntry { entry, writer_slot }: AdmittedEntry, _: &mut Context<Self>) {
+        let mut views = self.handlers.views.borrow_mut();
+        let to_store = views.follow(&entry).unwrap_or_else(|error| fatal(error));
+        self.handlers.revision.send_replace(views.replica().revision());
+        if let Some(dashboard) = &self.dashboard {
+            dashboard.observe(&entry, &to_store.events, views.is_caught_up());
         }
-        if !filing.events.is_empty() || filing.snapshot.is_some() || filing.archived.is_some() {
-            archive.send(filing);
+        if !to_store.is_empty() {
+            writer_slot.send(to_store);
         }
     }
 }
 
 impl StreamHandler<Envelope<ToAdmin>> for AdminActor {
     fn handle(&mut self, request: Envelope<ToAdmin>, _: &mut Context<Self>) {
-        // Each request under way holds one reference to the desk.
-        if Rc::strong_count(&self.desk) <= CONCURRENCY {
-            let desk = self.desk.clone();
-            actix::spawn(async move { desk.serve(request).await });
+        if let Ok(permit) = self.request_permits.clone().try_acquire_owned() {
+            let handlers = self.handlers.clone();
+            actix::spawn(async move {
+                handlers.serve(request).await;
+                drop(permit);
+            });
         } else if let Some(to) = &request.reply {
-            let busy = format!("the admin service is busy with its limit of {CONCURRENCY} requests");
-            self.desk.bus.reply::<()>(to, Err(Code::Unavailable.because(busy)));
+            let busy = format!("the admin service is busy with its limit of {MAX_CONCURRENT_REQUESTS} requests");
+            self.handlers.bus.reply::<()>(to, Err(Code::Unavailable.because(busy)));
         }
     }
 }
@@ -124,7 +127,7 @@ impl StreamHandler<Envelope<ToAdmin>> for AdminActor {
 impl StreamHandler<Envelope<ToScheduler>> for AdminActor {
     fn handle(&mut self, envelope: Envelope<ToScheduler>, _: &mut Context<Self>) {
         if let ToScheduler::Heartbeat(heartbeat) = envelope.message {
-            self.desk.books.borrow_mut().measure(envelope.from.name.into(), heartbeat, now().mono);
+            self.handlers.views.borrow_mut().measure(envelope.from.name.into(), heartbeat, now().mono);
         }
     }
 }

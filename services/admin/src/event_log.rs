@@ -1,4 +1,4 @@
-//! Stored events: a bounded stream whose messages each hold a run of them.
+//! Stored events: a bounded stream in which each message holds several consecutive events.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use neap_messages::{
 
 const FORMAT: Format = Format(1);
 /// One query reads at most this many messages, however few of their events it wants.
-const SCAN: usize = 200;
+const MAX_MESSAGES_SCANNED: usize = 200;
 
 #[derive(Clone)]
 pub struct EventLog(pub Log);
@@ -24,6 +24,7 @@ pub struct Tail {
     pub last_event: EventSeq,
 }
 
+/// The result of [`EventLog::scan`].
 pub struct Scan {
     pub events: Vec<Event>,
     /// The last event that was looked at.
@@ -40,20 +41,24 @@ impl EventLog {
 
     /// Returns the new tail, or `None` if another admin wrote first.
     pub async fn append(&self, tail: Tail, events: &[Event]) -> Result<Option<Tail>, Fault> {
-        let body = FORMAT.encode(&events.iter().map(|event| (event.seq, event.time, &event.what)).collect::<Vec<_>>());
+        let rows: Vec<_> = events.iter().map(|event| (event.seq, event.time, &event.what)).collect();
+        let body = FORMAT.encode(&rows);
         let last_event = events.last().map_or(tail.last_event, |event| event.seq);
         let stored = self.0.put(tail.next_message, body.into()).await?;
         Ok(stored.then_some(Tail { next_message: tail.next_message + 1, last_event }))
     }
 
-    /// About a page of the events that are `wanted`, from the first for which `reached` holds.
+    /// Reads about a page of the events that are `wanted`, beginning with the first event for which `reached` is true.
     pub async fn scan(&self, reached: impl Fn(&Event) -> bool, wanted: impl Fn(&Event) -> bool) -> Result<Scan, Fault> {
         let span = self.0.span().await?;
         let oldest = if span.is_empty() { Vec::new() } else { self.read(span.start).await? };
         let mut scan = Scan { events: Vec::new(), through: None, oldest_kept: oldest.first().map(|event| event.seq) };
-        for number in (self.search(span.clone(), &reached).await?..span.end).take(SCAN) {
+        let first = self.search(span.clone(), &reached).await?;
+        for number in (first..span.end).take(MAX_MESSAGES_SCANNED) {
             let events = self.read(number).await?;
-            scan.through = events.last().map(|event| event.seq).or(scan.through);
+            if let Some(last) = events.last() {
+                scan.through = Some(last.seq);
+            }
             scan.events.extend(events.into_iter().filter(|event| reached(event) && wanted(event)));
             if scan.events.len() >= limits::PAGE_ITEMS {
                 break;
@@ -62,7 +67,7 @@ impl EventLog {
         Ok(scan)
     }
 
-    /// The first message whose last event has `reached`.
+    /// Finds, by binary search, the first message for whose last event `reached` is true.
     async fn search(&self, mut span: Range<u64>, reached: impl Fn(&Event) -> bool) -> Result<u64, Fault> {
         while !span.is_empty() {
             let middle = span.start.midpoint(span.end);
@@ -74,7 +79,8 @@ impl EventLog {
 
     /// A message that has just been trimmed reads as empty.
     async fn read(&self, number: u64) -> Result<Vec<Event>, Fault> {
-        Ok(self.0.get(number).await?.map_or(Vec::new(), |bytes| match FORMAT.decode::<Vec<_>>(&bytes) {
+        let Some(bytes) = self.0.get(number).await? else { return Ok(Vec::new()) };
+        let events = match FORMAT.decode::<Vec<_>>(&bytes) {
             Ok(rows) => rows.into_iter().map(|(seq, time, what)| Event { seq, time, what }).collect(),
             Err(newer @ Unreadable::Newer { .. }) => {
                 fatal(format!("cannot read message {number} of the stored events: {newer}"))
@@ -83,6 +89,7 @@ impl EventLog {
                 tracing::warn!("skipped message {number} of the stored events: {error}");
                 Vec::new()
             }
-        }))
+        };
+        Ok(events)
     }
 }

@@ -1,21 +1,24 @@
 //! The cluster's front door. It passes commands to the scheduler, and answers queries from a replica of its own, so
-//! that no amount of looking slows the scheduling down. It also keeps the archive, of events and snapshots, and serves the dashboard.
+//! that no amount of looking slows the scheduling down. It also stores the events and the snapshots, and serves the dashboard.
 
 mod actor;
-mod archivist;
-mod books;
-mod desk;
 mod event_log;
+mod event_writer;
+mod handlers;
 mod throttle;
 mod uploads;
+mod views;
 mod web;
 
 use std::num::NonZeroU32;
 
 pub use crate::{
     actor::AdminActor,
-    books::{Books, Filing},
+    views::{ToStore, Views},
 };
+
+/// Another name for [`Views`].
+pub type Books = Views;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

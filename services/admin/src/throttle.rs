@@ -18,6 +18,7 @@ impl Throttle {
         Self { per_second, due: BTreeMap::new() }
     }
 
+    /// Counts one command of `user`, or refuses it if the user is too far ahead of the steady rate.
     pub fn admit(&mut self, user: &UserName, now: Moment) -> Result<(), Refusal> {
         let due = self.due.entry(user.clone()).or_default();
         if due.since(now) >= BURST {
@@ -46,6 +47,9 @@ mod tests {
             throttle.forget_idle(now);
             (0..100).filter(|_| throttle.admit(&user.parse().unwrap(), now).is_ok()).count()
         };
-        assert_eq!([admitted("a", 5), admitted("b", 5), admitted("a", 6), admitted("a", 60)], [20, 20, 10, 20]);
+        assert_eq!(admitted("a", 5), 20, "the burst is two seconds' worth");
+        assert_eq!(admitted("b", 5), 20, "another user has a burst of their own");
+        assert_eq!(admitted("a", 6), 10, "after the burst comes the steady rate");
+        assert_eq!(admitted("a", 60), 20, "a pause restores the burst");
     }
 }

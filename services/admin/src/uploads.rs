@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use neap_bus::{Fault, Shelf, wall};
+use neap_bus::{Fault, ObjectStore, wall};
 use neap_ledger::{Job, Ledger};
 use neap_messages::{
     Ask, Code, Launch, LinePage, Lines, Memory, Piece, Refusal, TaskIndex, Token, UserName,
@@ -17,25 +17,26 @@ use neap_messages::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::desk::unavailable;
+use crate::handlers::unavailable;
 
 const FORMAT: Format = Format(1);
 const PAGES_CACHED: usize = 8;
 /// An upload that no job refers to is left alone for this long, since its job may be on the way.
-const UNCLAIMED: Duration = Duration::from_secs(3600);
+const KEEP_UNCLAIMED_FOR: Duration = Duration::from_secs(3600);
 
 pub struct Uploads {
-    shelf: Shelf,
+    objects: ObjectStore,
+    /// The pages of lines that were fetched last, newest first, each with its object's name.
     cache: RefCell<VecDeque<(String, Rc<LinePage>)>>,
 }
 
-/// A job's lines. The owner is part of each object's name, so nobody can read or replace those of another user.
-pub struct Source {
+/// Where a job's lines are stored. The owner is part of each object's name, so nobody can read or replace those of another user.
+pub struct LineSource {
     owner: UserName,
     lines: Lines,
 }
 
-impl Source {
+impl LineSource {
     pub fn of(job: &Job) -> Option<Self> {
         Self::of_launch(job, &job.spec.work.launch)
     }
@@ -45,14 +46,15 @@ impl Source {
     }
 }
 
+/// The common prefix of the names of one upload's objects.
 fn folder(owner: &UserName, upload: Token) -> String {
     // '@' is the one character of a user's name that the object store refuses.
     format!("{}/{upload}", owner.as_str().replace('@', "="))
 }
 
 impl Uploads {
-    pub fn new(shelf: Shelf) -> Self {
-        Self { shelf, cache: RefCell::default() }
+    pub fn new(objects: ObjectStore) -> Self {
+        Self { objects, cache: RefCell::default() }
     }
 
     pub async fn put(&self, owner: &UserName, Upload { upload, page }: Upload) -> Result<(), Refusal> {
@@ -66,7 +68,7 @@ impl Uploads {
     }
 
     /// The page that holds the line of task `index`.
-    pub async fn page(&self, source: &Source, index: TaskIndex) -> Result<Rc<LinePage>, Refusal> {
+    pub async fn page(&self, source: &LineSource, index: TaskIndex) -> Result<Rc<LinePage>, Refusal> {
         let missing = || Code::NotFound.because(format!("line {index} of the job's input is not in the store"));
         let first = source.lines.page_of(index).ok_or_else(missing)?;
         let name = format!("{}/{first}", folder(&source.owner, source.lines.upload));
@@ -81,8 +83,10 @@ impl Uploads {
     }
 
     pub async fn put_piece(&self, owner: &UserName, Ship { upload, number, piece }: Ship) -> Result<(), Refusal> {
-        if piece.bytes.len() > limits::PAGE_BYTES || number as usize >= limits::SHIPMENT_BYTES / limits::PAGE_BYTES {
-            let [piece, all] = [limits::PAGE_BYTES, limits::SHIPMENT_BYTES].map(|bytes| Memory(bytes as u64));
+        let max_pieces = limits::SHIPMENT_BYTES / limits::PAGE_BYTES;
+        if piece.bytes.len() > limits::PAGE_BYTES || number as usize >= max_pieces {
+            let piece = Memory(limits::PAGE_BYTES as u64);
+            let all = Memory(limits::SHIPMENT_BYTES as u64);
             return Err(Code::TooLarge.because(format!("shipped files are limited to {all}, in pieces of {piece}")));
         }
         let name = format!("{}/{number}", folder(owner, upload));
@@ -95,7 +99,7 @@ impl Uploads {
     }
 
     async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Refusal> {
-        let Some(bytes) = self.shelf.get(name).await.map_err(unavailable)? else { return Ok(None) };
+        let Some(bytes) = self.objects.get(name).await.map_err(unavailable)? else { return Ok(None) };
         FORMAT
             .decode(&bytes)
             .map(Some)
@@ -103,12 +107,12 @@ impl Uploads {
     }
 
     async fn store(&self, name: &str, page: &impl Serialize) -> Result<(), Refusal> {
-        if self.shelf.bytes().await.map_err(unavailable)? >= limits::UPLOADS_BYTES {
+        if self.objects.bytes().await.map_err(unavailable)? >= limits::UPLOADS_BYTES {
             let limit = Memory(limits::UPLOADS_BYTES);
             return Err(Code::OverLimit
                 .because(format!("jobs' lines and shipped files have reached their limit of {limit} together")));
         }
-        self.shelf.put(name, &FORMAT.encode(page)).await.map_err(unavailable)
+        self.objects.put(name, &FORMAT.encode(page)).await.map_err(unavailable)
     }
 
     /// The folders that jobs in the ledger refer to.
@@ -117,20 +121,25 @@ impl Uploads {
         for job in ledger.jobs().values() {
             // Shipped files are large, so they are kept only while a task may still need them.
             let may_run = job.ended.is_none() || job.counts().failed > 0;
-            for Ask { launch, .. } in job.asks.values().map(|standing| &standing.ask).chain([&job.spec.work]) {
-                let shipped = launch.ship.filter(|_| may_run).map(|ship| ship.upload);
-                let uploads = launch.lines.as_ref().map(|lines| lines.upload).into_iter().chain(shipped);
-                claimed.extend(uploads.map(|upload| folder(&job.owner, upload)));
+            let asks = job.asks.values().map(|progress| &progress.ask).chain([&job.spec.work]);
+            for Ask { launch, .. } in asks {
+                if let Some(lines) = &launch.lines {
+                    claimed.insert(folder(&job.owner, lines.upload));
+                }
+                if may_run && let Some(ship) = launch.ship {
+                    claimed.insert(folder(&job.owner, ship.upload));
+                }
             }
         }
         claimed
     }
 
+    /// Deletes the objects that are in none of the `claimed` folders, unless they are new.
     pub async fn sweep(&self, claimed: &BTreeSet<String>) -> Result<(), Fault> {
-        for (name, written) in self.shelf.list().await? {
+        for (name, written) in self.objects.list().await? {
             let is_claimed = name.rsplit_once('/').is_some_and(|(folder, _)| claimed.contains(folder));
-            if !is_claimed && wall().since(written) > UNCLAIMED {
-                self.shelf.delete(&name).await?;
+            if !is_claimed && wall().since(written) > KEEP_UNCLAIMED_FOR {
+                self.objects.delete(&name).await?;
             }
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! Where a cluster is, and who we are there: the contents of a credentials file.
 
 use std::{
-    env, fs, io,
+    env,
+    ffi::OsString,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -12,6 +14,7 @@ use neap_messages::{
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
+/// The address of a cluster, and the login to use there.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Access {
@@ -23,7 +26,7 @@ pub struct Access {
     pub name: Option<PeerName>,
     pub user: Option<String>,
     pub password: Option<String>,
-    /// In PEM, the authority that signed the servers' certificates. With it, TLS is required.
+    /// The certificate, in PEM, of the authority that signed the servers' certificates. If it is set, TLS is required.
     pub ca: Option<String>,
 }
 
@@ -37,37 +40,67 @@ pub enum AccessError {
     Variable(BadValue),
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+/// Reads an environment variable. An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// Where the cluster of `neap up` keeps its data.
+fn text_variable(name: &str) -> Option<String> {
+    variable(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// The folder in which the cluster of `neap up` keeps its data.
 pub fn local_dir() -> Option<PathBuf> {
-    let state = || variable("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
-    variable("NEAP_DIR").or_else(|| Some(state()?.join("neap")))
+    if let Some(dir) = variable("NEAP_DIR") {
+        return Some(dir.into());
+    }
+    let state_home = match variable("XDG_STATE_HOME") {
+        Some(dir) => PathBuf::from(dir),
+        None => env::home_dir()?.join(".local/state"),
+    };
+    Some(state_home.join("neap"))
+}
+
+/// The name of the account that this process runs as, or `uid-1000` if the account has no name that neap can use.
+fn account_name() -> PeerName {
+    let uid = Uid::effective();
+    if let Ok(Some(user)) = User::from_uid(uid)
+        && let Ok(name) = user.name.parse()
+    {
+        return name;
+    }
+    format!("uid-{uid}").parse().expect("digits are valid in a name")
 }
 
 impl Access {
     /// The cluster that the `neap` command would use: by `NEAP_URL`, `NEAP_CREDS` and `NEAP_CLUSTER`, or else the local one.
     pub fn from_env() -> Result<Self, AccessError> {
-        let text = |name| variable(name).map(|value| value.display().to_string());
-        let (url, local) = (text("NEAP_URL"), || Some(local_dir()?.join("run/local.creds")));
-        let path = variable("NEAP_CREDS").or_else(|| local().filter(|_| url.is_none()));
-        let access = path.map(|path| Self::load(&path)).transpose()?.unwrap_or_default();
-        let cluster = text("NEAP_CLUSTER").map(|name| name.parse()).transpose().map_err(AccessError::Variable)?;
-        Ok(Self { url: url.or(access.url), cluster: cluster.unwrap_or(access.cluster), ..access })
-    }
-
-    /// Unless the credentials say otherwise, a user with the name of this process's account.
-    pub fn sender(&self) -> Sender {
-        let account = || User::from_uid(Uid::effective()).ok().flatten().and_then(|user| user.name.parse().ok());
-        let number = || format!("uid-{}", Uid::effective()).parse().expect("digits are valid in a name");
-        Sender {
-            role: self.role.unwrap_or(Role::User),
-            name: self.name.clone().or_else(account).unwrap_or_else(number),
+        let url = text_variable("NEAP_URL");
+        let credentials = match variable("NEAP_CREDS") {
+            Some(path) => Some(PathBuf::from(path)),
+            // The local cluster's password is not sent to a server that was named by its address.
+            None if url.is_some() => None,
+            None => local_dir().map(|dir| dir.join("run/local.creds")),
+        };
+        let mut access = match credentials {
+            Some(path) => Self::load(&path)?,
+            None => Self::default(),
+        };
+        if url.is_some() {
+            access.url = url;
         }
+        if let Some(cluster) = text_variable("NEAP_CLUSTER") {
+            access.cluster = cluster.parse().map_err(AccessError::Variable)?;
+        }
+        Ok(access)
     }
 
+    /// The role and name to publish under. By default that is a user with the name of this process's account.
+    pub fn sender(&self) -> Sender {
+        Sender { role: self.role.unwrap_or(Role::User), name: self.name.clone().unwrap_or_else(account_name) }
+    }
+
+    /// Reads a credentials file.
     pub fn load(path: &Path) -> Result<Self, AccessError> {
         let text = fs::read_to_string(path).map_err(|cause| AccessError::Read { path: path.into(), cause })?;
         // The error's own display quotes the line, which may hold the password.

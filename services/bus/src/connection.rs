@@ -20,11 +20,26 @@ use tracing::{debug, info, warn};
 
 use crate::{Access, tls};
 
-/// Messages that may wait to be sent, and to be read from each subscription. More are dropped, as NATS itself may.
+/// How many messages may wait to be sent, and to be read from each subscription. More are dropped, as NATS itself may do.
 const BACKLOG: usize = 16_384;
-/// Longer than admin ever holds a request.
+/// How long a client waits for an answer. It is longer than admin ever holds a request.
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(4);
+/// [`Bus::ask`] sends this many copies of a request at most, [`SEND_AGAIN_AFTER`] apart.
+const COPIES: u32 = 3;
 const SEND_AGAIN_AFTER: Duration = Duration::from_millis(1250);
+/// The pause of [`Bus::insist`] between tries.
+const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The client leaves a silent server after three pings, which must be well within the node timeout.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// Each failed try to reconnect makes the next pause longer by one step, up to the longest.
+const RECONNECT_STEP: Duration = Duration::from_millis(25);
+const LONGEST_RECONNECT_DELAY: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// A message that the server has not denied within this time is taken to be allowed.
+const DENIAL_WITHIN: Duration = Duration::from_secs(1);
+const VIOLATIONS_BUFFERED: usize = 16;
 
 #[derive(Clone)]
 pub struct Bus {
@@ -33,7 +48,8 @@ pub struct Bus {
     url: Arc<str>,
     subjects: Arc<Subjects>,
     me: Sender,
-    /// What the server says of each message that it would not pass on. It says so apart from the request, which times out.
+    /// The server's "permissions violation" errors, in lower case. NATS reports a denied message only to the event
+    /// callback, and the request itself would just time out.
     violations: broadcast::Sender<String>,
 }
 
@@ -52,7 +68,7 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
-    /// Whether waiting could help.
+    /// Whether a later try to connect could succeed.
     pub fn is_transient(&self) -> bool {
         use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
         matches!(self, Self::Failed { cause, .. } if matches!(cause.kind(), Dns | Io | TimedOut))
@@ -60,7 +76,7 @@ impl ConnectError {
 }
 
 impl Bus {
-    /// Tries once. After that the connection mends itself for as long as it takes.
+    /// Tries to connect once. If the connection breaks later, the client reconnects for as long as it takes.
     pub async fn connect(access: &Access, me: Sender) -> Result<Self, ConnectError> {
         Self::connect_with(ConnectOptions::new(), access, me).await
     }
@@ -71,51 +87,53 @@ impl Bus {
     }
 
     async fn connect_with(options: ConnectOptions, access: &Access, me: Sender) -> Result<Self, ConnectError> {
-        let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?.split(',');
-        let servers = urls.map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
-        let servers = servers.map_err(ConnectError::BadUrl)?;
+        let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?;
+        let mut servers: Vec<ServerAddr> = Vec::new();
+        for url in urls.split(',') {
+            servers.push(url.trim().parse().map_err(ConnectError::BadUrl)?);
+        }
         let subjects = Subjects::new(&access.cluster);
-        let violations = broadcast::Sender::new(16);
-        let heard = violations.clone();
+        let violations = broadcast::Sender::new(VIOLATIONS_BUFFERED);
+        let report_violation = violations.clone();
         let mut options = options
             .name(format!("neap {me}"))
             .custom_inbox_prefix(subjects.inbox(&me))
             .client_capacity(BACKLOG)
             .subscription_capacity(BACKLOG)
-            .connection_timeout(Duration::from_secs(2))
-            // Three of these pass before a silent server is left, which must be well within the node timeout.
-            .ping_interval(Duration::from_secs(1))
-            .reconnect_delay_callback(|tries| Duration::from_millis(25 * tries.saturating_sub(1).min(20) as u64))
+            .connection_timeout(CONNECT_TIMEOUT)
+            .ping_interval(PING_INTERVAL)
+            .reconnect_delay_callback(reconnect_delay)
             .event_callback(move |event| {
                 log(&event);
                 if let Event::ServerError(ServerError::Other(error)) = event {
-                    _ = heard.send(error.to_lowercase());
+                    // Sending fails when no request is waiting, and then nobody needs to know.
+                    _ = report_violation.send(error.to_lowercase());
                 }
                 ready(())
             });
         if let Some(authority) = &access.ca {
-            options = options
-                .require_tls(true)
-                .tls_client_config(tls::trusting(authority).map_err(ConnectError::BadAuthority)?);
+            let config = tls::trusting(authority).map_err(ConnectError::BadAuthority)?;
+            options = options.require_tls(true).tls_client_config(config);
         }
         if let (Some(user), Some(password)) = (&access.user, &access.password) {
             options = options.user_and_password(user.clone(), password.clone());
         }
-        let public = |server: &ServerAddr| {
-            let mut url = server.clone().into_inner();
-            _ = url.set_username("").and(url.set_password(None));
-            url.to_string()
-        };
-        let url = servers.iter().map(public).collect::<Vec<_>>().join(",");
+        let url = servers.iter().map(without_login).collect::<Vec<_>>().join(",");
         let client = options.connect(&servers).await.map_err(|cause| match cause.kind() {
             async_nats::ConnectErrorKind::AuthorizationViolation => ConnectError::Denied { servers: url.clone() },
             _ => ConnectError::Failed { servers: url.clone(), cause },
         })?;
-        let (cluster, subjects) = (access.cluster.clone(), Arc::new(subjects));
-        Ok(Self { client, cluster, url: url.into(), subjects, me, violations })
+        Ok(Self {
+            client,
+            cluster: access.cluster.clone(),
+            url: url.into(),
+            subjects: Arc::new(subjects),
+            me,
+            violations,
+        })
     }
 
-    /// The release of the server that it is connected to.
+    /// The version of the NATS server at the other end of the connection.
     pub fn server_version(&self) -> String {
         self.client.server_info().version
     }
@@ -124,13 +142,13 @@ impl Bus {
     pub async fn may_publish(&self, subject: String) -> bool {
         let denied = self.denial(&subject);
         self.publish(subject.clone(), Vec::new());
-        tokio::time::timeout(Duration::from_secs(1), denied).await.is_err()
+        tokio::time::timeout(DENIAL_WITHIN, denied).await.is_err()
     }
 
-    /// Is ready once the server has refused a message on `subject` that was sent after this call.
+    /// Returns a future that completes once the server has refused a message on `subject` that was sent after this call.
     fn denial(&self, subject: &str) -> impl Future<Output = ()> + use<> {
-        let (mut violations, quoted) =
-            (self.violations.subscribe(), format!("publish to \"{}\"", subject.to_lowercase()));
+        let mut violations = self.violations.subscribe();
+        let quoted = format!("publish to \"{}\"", subject.to_lowercase());
         async move {
             loop {
                 match violations.recv().await {
@@ -160,12 +178,13 @@ impl Bus {
         self.send_as(&self.me, recipient, message);
     }
 
-    /// For a simulation, whose login may speak for anyone.
+    /// Sends under another sender's name. Simulated nodes use this, with a login that may speak for anyone.
     pub fn send_as<I: Inbox>(&self, sender: &Sender, recipient: Option<&PeerName>, message: &I) {
         let subject = self.subjects.message(sender, I::OWNER, message.verb(), recipient);
         self.publish(subject, message.encode(Format::MessagePack));
     }
 
+    /// Answers a request in the format that it came in. A reply that is too large for NATS becomes a refusal.
     pub fn reply<T: Serialize>(&self, to: &ReplyTo, result: Result<T, Refusal>) {
         let mut body = to.format.encode(&Reply::from(result));
         if body.len() > self.client.max_payload() {
@@ -175,8 +194,10 @@ impl Bus {
         self.publish(to.subject.clone(), body);
     }
 
+    /// Sends raw bytes without waiting. The message is dropped if [`BACKLOG`] others wait to be sent.
     pub fn publish(&self, subject: String, body: Vec<u8>) {
-        // The future is ready at once unless the backlog is full. Tokio's fairness budget must not make it seem so.
+        // The future is ready at once unless the backlog is full. Without `unconstrained`, tokio's cooperative budget could
+        // also make it pending, and the message would be dropped for no reason.
         match tokio::task::unconstrained(self.client.publish(subject, body.into())).now_or_never() {
             Some(Ok(())) => {}
             Some(Err(error)) => warn!("cannot send a message: {error}"),
@@ -186,7 +207,7 @@ impl Bus {
 
     /// Waits until what was sent has left this process.
     pub async fn flush(&self) {
-        _ = tokio::time::timeout(Duration::from_secs(1), self.client.flush()).await;
+        _ = tokio::time::timeout(FLUSH_TIMEOUT, self.client.flush()).await;
     }
 
     /// Asks once. Silence is a refusal with the code `Unavailable`.
@@ -201,45 +222,49 @@ impl Bus {
         check_size(body.len())?;
         let subject = self.subjects.message(&self.me, R::Inbox::OWNER, message.verb(), recipient);
         let request = async_nats::Request::new().payload(body.into()).timeout(Some(timeout));
-        let whom =
-            || recipient.map_or(format!("the {}", R::Inbox::OWNER), |name| format!("{} {name}", R::Inbox::OWNER));
-        // The client's own timeout starts only once the request is on its way.
+        let whom = || match recipient {
+            Some(name) => format!("{} {name}", R::Inbox::OWNER),
+            None => format!("the {}", R::Inbox::OWNER),
+        };
         let denied = self.denial(&subject);
-        let sent = select! {
-            sent = tokio::time::timeout(timeout, self.client.send_request(subject, request)) => sent,
+        // The NATS client's own timeout starts only once the request is on its way, so a second one covers the wait to send.
+        let answered = tokio::time::timeout(timeout, self.client.send_request(subject, request));
+        let answer = select! {
+            answer = answered => answer.unwrap_or_else(|_| Err(RequestErrorKind::TimedOut.into())),
             () = denied => {
                 let denial = format!("NATS does not let this login speak to {} as the {} of the cluster {}", whom(), self.me, self.cluster);
                 return Err(Code::Denied.because(denial));
             }
         };
-        let reply =
-            sent.unwrap_or_else(|_| Err(RequestErrorKind::TimedOut.into())).map_err(|error| match error.kind() {
-                RequestErrorKind::NoResponders => {
-                    Code::Unavailable.because(format!("{} is not running in the cluster {}", whom(), self.cluster))
-                }
-                RequestErrorKind::TimedOut => Code::Unavailable.because(format!("{} does not answer", whom())),
-                _ => Code::Unavailable.because(format!("cannot reach {}: {error}", whom())),
-            })?;
+        let reply = answer.map_err(|error| {
+            Code::Unavailable.because(match error.kind() {
+                RequestErrorKind::NoResponders => format!("{} is not running in the cluster {}", whom(), self.cluster),
+                RequestErrorKind::TimedOut => format!("{} does not answer", whom()),
+                _ => format!("cannot reach {}: {error}", whom()),
+            })
+        })?;
         let garbled = |error| Code::Invalid.because(format!("cannot read the reply of {}: {error}", whom()));
         codec::decode::<Reply<R::Reply>>(&reply.payload).map_err(garbled)?.into()
     }
 
-    /// For a request that is safe to repeat. It may have gone to an admin that hangs, so if there is no answer by the time
-    /// that most have one, it is sent again. The first answer counts.
+    /// Sends a request that is safe to repeat, and hedges it. The first copy may have gone to an admin that hangs, so
+    /// another copy follows if the answer is slow. The first answer counts.
     pub async fn ask<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
-        let tries = (0..3).map(|earlier| {
-            let (delay, request) = (SEND_AGAIN_AFTER * earlier, request.clone());
+        let copies = (0..COPIES).map(|copies_before| {
+            let delay = SEND_AGAIN_AFTER * copies_before;
+            let request = request.clone();
             Box::pin(async move {
-                if earlier > 0 {
+                if copies_before > 0 {
                     tokio::time::sleep(delay).await;
                 }
                 self.request(None, request, ANSWER_WITHIN - delay).await
             })
         });
-        select_all(tries).await.0
+        let (first_answer, ..) = select_all(copies).await;
+        first_answer
     }
 
-    /// Asks again for as long as the cluster cannot answer, or until `patience` has run out.
+    /// Repeats [`Self::ask`] for as long as the cluster cannot answer, or until `patience` has run out.
     pub async fn insist<R: Request + Clone>(&self, request: R, patience: Duration) -> Result<R::Reply, Refusal> {
         let began = Instant::now();
         loop {
@@ -247,47 +272,55 @@ impl Bus {
                 Err(refusal) if refusal.code.is_outage() && began.elapsed() < patience => {}
                 answer => return answer,
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(OUTAGE_PAUSE).await;
         }
     }
 
-    /// Everything for this kind of service, or for `recipient` among them.
+    /// Subscribes to every message for this kind of service, or for the one service that is named `recipient`.
     pub async fn listen<I: Inbox>(&self, recipient: Option<&PeerName>) -> impl Stream<Item = Envelope<I>> + use<I> {
-        self.open(self.subscribe(self.subjects.pattern(I::OWNER, "*", recipient)).await)
+        self.decode_all(self.subscribe(self.subjects.pattern(I::OWNER, "*", recipient)).await)
     }
 
-    /// For a simulation: everything for any service of this kind, with the last token of its subject, which names that.
+    /// Subscribes to the messages for all services of this kind, as a fleet of simulated nodes needs to. Each message comes
+    /// with its recipient's name, which is the last token of its subject.
     pub async fn listen_for_all<I: Inbox>(&self) -> impl Stream<Item = (String, I)> + use<I> {
-        let (bus, messages) = (self.clone(), self.subscribe(self.subjects.pattern(I::OWNER, "*.*", None)).await);
+        let bus = self.clone();
+        let messages = self.subscribe(self.subjects.pattern(I::OWNER, "*.*", None)).await;
         messages.filter_map(move |message| {
             let recipient = message.subject.rsplit('.').next().map(String::from);
-            ready(recipient.zip(bus.unwrap(&message).map(|envelope| envelope.message)))
+            let decoded = bus.decode(&message).map(|envelope| envelope.message);
+            ready(recipient.zip(decoded))
         })
     }
 
-    /// As [`Self::listen`], but each message goes to only one of the services that share the work.
+    /// Subscribes like [`Self::listen`], but in a NATS queue group: each message goes to only one instance of the service.
     pub async fn share<I: Inbox>(&self) -> impl Stream<Item = Envelope<I>> + use<I> {
         let subscribed = self.client.queue_subscribe(self.subjects.pattern(I::OWNER, "*", None), I::OWNER.to_string());
-        self.open(subscribed.await.expect("the connection lives as long as the bus"))
+        self.decode_all(subscribed.await.expect("the connection lives as long as the bus"))
     }
 
-    /// Copies of one kind of message that is meant for another service, which is also the one to refuse it.
+    /// Subscribes to copies of one kind of message that is meant for another service. The copies have no reply subject,
+    /// so only that other service answers or refuses them.
     pub async fn overhear<I: Inbox>(&self, verb: &str) -> impl Stream<Item = Envelope<I>> + use<I> {
         let copies = self.subscribe(self.subjects.pattern(I::OWNER, verb, None)).await;
-        self.open(copies.map(|message| Message { reply: None, ..message }))
+        self.decode_all(copies.map(|message| Message { reply: None, ..message }))
     }
 
     pub(crate) async fn subscribe(&self, subject: String) -> Subscriber {
         self.client.subscribe(subject).await.expect("the connection lives as long as the bus")
     }
 
-    fn open<I: Inbox, S: Stream<Item = Message>>(&self, messages: S) -> impl Stream<Item = Envelope<I>> + use<I, S> {
+    fn decode_all<I: Inbox, S: Stream<Item = Message>>(
+        &self,
+        messages: S,
+    ) -> impl Stream<Item = Envelope<I>> + use<I, S> {
         let bus = self.clone();
-        messages.filter_map(move |message| ready(bus.unwrap(&message)))
+        messages.filter_map(move |message| ready(bus.decode(&message)))
     }
 
-    /// A message that cannot be taken is refused here, so that no core ever sees it.
-    fn unwrap<I: Inbox>(&self, message: &Message) -> Option<Envelope<I>> {
+    /// Checks a message's sender and reply subject, and decodes its body. A message that fails is refused here, so that no
+    /// core ever sees it.
+    fn decode<I: Inbox>(&self, message: &Message) -> Option<Envelope<I>> {
         let Some((from, verb)) = self.subjects.parse(&message.subject) else {
             warn!("ignored a message on {:?}, which names no valid sender", message.subject.as_str());
             return None;
@@ -303,11 +336,28 @@ impl Bus {
             Ok(message) => Some(Envelope { from, reply, message }),
             Err(refusal) => {
                 warn!("refused a message from {from}: {refusal}");
-                reply.inspect(|to| self.reply::<()>(to, Err(refusal)));
+                if let Some(to) = &reply {
+                    self.reply::<()>(to, Err(refusal));
+                }
                 None
             }
         }
     }
+}
+
+/// The pause before the client's `attempt`th try to reconnect. The first try is made at once.
+fn reconnect_delay(attempt: usize) -> Duration {
+    let failures = u32::try_from(attempt.saturating_sub(1)).unwrap_or(u32::MAX);
+    RECONNECT_STEP.saturating_mul(failures).min(LONGEST_RECONNECT_DELAY)
+}
+
+/// A server's address with any user and password taken out, so that it can be shown.
+fn without_login(server: &ServerAddr) -> String {
+    let mut url = server.clone().into_inner();
+    // Both calls fail only for a URL that cannot hold a login.
+    _ = url.set_username("");
+    _ = url.set_password(None);
+    url.to_string()
 }
 
 fn log(event: &Event) {

@@ -14,10 +14,13 @@ use tracing::warn;
 
 use crate::{Bus, Fault, Log, Snapshots};
 
-/// A little longer than an idle leader takes between batches.
-const QUIET: Duration = Duration::from_millis(700);
-const RETRY: Duration = Duration::from_millis(200);
-/// Batches that are read at once. Many more of the largest would overrun the server's buffer for this client.
+/// A follower reads from the store when no batch has been announced for this long. An idle leader writes a little more often.
+const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_millis(700);
+/// How often a follower that hears no leader reads from the store. A standby can take over only after such a read.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How many batches are read at once. Many more, if they were of the largest size, would overrun the server's buffer for
+/// this client.
 const READ_AHEAD: u64 = 32;
 
 #[derive(Clone)]
@@ -44,12 +47,13 @@ impl Journal {
         Ok(Revision(self.batches.span().await?.end - 1))
     }
 
-    /// How many servers keep it.
+    /// How many NATS servers keep a copy of the journal.
     pub async fn replicas(&self) -> Result<usize, Fault> {
         self.batches.replicas().await
     }
 
-    /// Sends the batch again, unchanged, until it is certain what has that revision.
+    /// Stores `batch` as `revision`, and announces it. After a fault the same bytes are sent again, until it is certain whether
+    /// this batch or another scheduler's has that revision.
     pub async fn append(&self, revision: Revision, batch: Vec<u8>, on_fault: impl Fn(&Fault)) -> Appended {
         let batch = Bytes::from(batch);
         loop {
@@ -61,7 +65,7 @@ impl Journal {
                     on_fault(&fault);
                 }
             }
-            sleep(RETRY).await;
+            sleep(RETRY_PAUSE).await;
         }
         self.bus.publish(self.announcements(), [&revision.0.to_be_bytes()[..], &batch].concat());
         Appended::Stored
@@ -71,6 +75,7 @@ impl Journal {
         if self.batches.put(revision.0, batch.clone()).await? {
             return Ok(Appended::Stored);
         }
+        // An earlier try may have stored the batch, so read back what has that revision.
         match self.batches.get(revision.0).await? {
             Some(stored) if stored == batch => Ok(Appended::Stored),
             Some(_) => Ok(Appended::Fenced),
@@ -79,11 +84,12 @@ impl Journal {
         }
     }
 
+    /// The subject of announcements. Each is a revision, as 8 big-endian bytes, followed by the batch.
     fn announcements(&self) -> String {
         self.bus.subjects().store("committed")
     }
 
-    /// A [`Entry::Reset`], then every batch after it. The stream never ends.
+    /// Yields an [`Entry::Reset`] with the newest snapshot, and then every batch after it. The stream never ends.
     pub fn follow(&self) -> impl Stream<Item = Entry> + use<> {
         let journal = self.clone();
         let follower = async move {
@@ -98,10 +104,11 @@ impl Journal {
 struct Follower {
     journal: Journal,
     announced: Subscriber,
-    /// The last batch handed on.
+    /// The revision of the last batch that was put in `ready`. It is `None` until the snapshot has been read.
     position: Option<u64>,
+    /// Entries that wait for the caller to take them.
     ready: VecDeque<Entry>,
-    /// When to ask the store, unless the next batch is announced first. `None` is now.
+    /// When to read from the store, unless the next batch is announced first. `None` means at once.
     check_at: Option<Instant>,
 }
 
@@ -115,24 +122,26 @@ impl Follower {
                 self.listen(position, deadline).await;
             } else if let Err(fault) = self.read().await {
                 warn!("{fault}; trying again");
-                sleep(RETRY).await;
+                sleep(RETRY_PAUSE).await;
             }
         }
     }
 
+    /// Waits for one announcement. If none comes, or one was missed, the next step is to read from the store.
     async fn listen(&mut self, position: u64, deadline: Instant) {
         let message = timeout_at(deadline, self.announced.next()).await.ok().flatten();
         let announced = message.as_ref().and_then(|message| message.payload.split_first_chunk());
         match announced.map(|(revision, batch)| (u64::from_be_bytes(*revision), batch)) {
             Some((revision, _)) if revision <= position => {}
             Some((revision, batch)) if revision == position + 1 => {
-                self.hand_on(revision, batch);
-                self.check_at = Some(Instant::now() + QUIET);
+                self.push_batch(revision, batch);
+                self.check_at = Some(Instant::now() + ANNOUNCEMENT_TIMEOUT);
             }
             Some(_) | None => self.check_at = None,
         }
     }
 
+    /// Reads the next batches from the store, or starts again from a snapshot if the store does not have them.
     async fn read(&mut self) -> Result<(), Fault> {
         let span = self.journal.batches.span().await?;
         let next = match self.position {
@@ -145,16 +154,16 @@ impl Follower {
         });
         let read: Vec<Bytes> = stream::iter(reads).buffered(READ_AHEAD as usize).try_collect().await?;
         for (revision, batch) in (next..).zip(read) {
-            self.hand_on(revision, &batch);
+            self.push_batch(revision, &batch);
         }
         if self.position == Some(span.end - 1) {
             self.ready.push_back(Entry::CaughtUp);
-            // A standby takes over only at such a check, so they are frequent until a leader is heard.
-            self.check_at = Some(Instant::now() + RETRY);
+            self.check_at = Some(Instant::now() + POLL_INTERVAL);
         }
         Ok(())
     }
 
+    /// Starts again from the newest snapshot. `first_kept` is the oldest batch that the store still has.
     async fn reset(&mut self, first_kept: u64) -> Result<(), Fault> {
         let snapshot = self.journal.snapshots.newest().await?;
         let position = snapshot.as_ref().map_or(0, |(revision, _)| revision.0);
@@ -167,7 +176,7 @@ impl Follower {
         Ok(())
     }
 
-    fn hand_on(&mut self, revision: u64, batch: &[u8]) {
+    fn push_batch(&mut self, revision: u64, batch: &[u8]) {
         self.position = Some(revision);
         self.ready.push_back(Entry::Batch(Revision(revision), batch.to_vec()));
     }

@@ -4,7 +4,7 @@ mod access;
 mod clock;
 mod connection;
 mod journal;
-mod shelf;
+mod object_store;
 mod snapshots;
 mod store;
 mod tls;
@@ -13,13 +13,16 @@ pub use access::{Access, AccessError, local_dir};
 pub use clock::{now, wall};
 pub use connection::{ANSWER_WITHIN, Bus, ConnectError};
 pub use journal::{Appended, Journal};
-pub use shelf::Shelf;
+pub use object_store::ObjectStore;
 pub use snapshots::Snapshots;
 pub use store::{Fault, Log, Store};
 pub use tls::trusting;
 
+/// The exit code with which neap reports a failure of its own, as opposed to a task's.
+const EXIT_BROKEN: i32 = 125;
+
 /// Ends the process over a fault that retrying cannot mend, such as a journal written by a newer release.
 pub fn fatal(fault: impl std::fmt::Display) -> ! {
     tracing::error!("{fault}");
-    std::process::exit(125)
+    std::process::exit(EXIT_BROKEN)
 }

@@ -4,11 +4,11 @@ use std::fmt;
 
 use neap_messages::Revision;
 
-use crate::{Fault, Log, Shelf};
+use crate::{Fault, Log, ObjectStore};
 
 #[derive(Clone)]
 pub struct Snapshots {
-    shelf: Shelf,
+    objects: ObjectStore,
     batches: Log,
 }
 
@@ -16,53 +16,56 @@ pub struct Snapshots {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Name {
     revision: u64,
-    /// No part of it lies before this message of the bucket's stream.
-    begins: u64,
+    /// No part of the snapshot lies before this message of the bucket's stream.
+    first_message: u64,
 }
 
 impl Name {
     fn parse(text: &str) -> Option<Self> {
-        let (revision, begins) = text.split_once('-')?;
-        Some(Self { revision: revision.parse().ok()?, begins: begins.parse().ok()? })
+        let (revision, first_message) = text.split_once('-')?;
+        Some(Self { revision: revision.parse().ok()?, first_message: first_message.parse().ok()? })
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.revision, self.begins)
+        write!(f, "{}-{}", self.revision, self.first_message)
     }
 }
 
 impl Snapshots {
-    pub(crate) fn new(shelf: Shelf, batches: Log) -> Self {
-        Self { shelf, batches }
+    pub(crate) fn new(objects: ObjectStore, batches: Log) -> Self {
+        Self { objects, batches }
     }
 
-    /// Stores a snapshot, then drops what lies behind the one before it. A follower that lags a little can thus go on
-    /// reading batches.
+    /// Stores a snapshot, then drops the batches and snapshots that are older than the previous snapshot. The batches between
+    /// the last two snapshots stay, so that a follower that lags a little can go on reading them.
     pub async fn save(&self, revision: Revision, bytes: &[u8]) -> Result<(), Fault> {
         if revision.0 >= self.batches.span().await?.end {
             return Err(self.batches.fault("take a snapshot of", "it has been rolled back meanwhile"));
         }
-        let name = Name { revision: revision.0, begins: self.shelf.log.span().await?.end };
-        self.shelf.put(&name.to_string(), bytes).await?;
+        let name = Name { revision: revision.0, first_message: self.objects.log.span().await?.end };
+        self.objects.put(&name.to_string(), bytes).await?;
         if let [.., previous, newest] = self.names().await?[..] {
             self.batches.trim_before(previous.revision + 1).await?;
-            // Deleting objects would leave a marker behind for each, for ever.
-            self.shelf.log.trim_before(previous.begins.min(newest.begins)).await?;
+            // The bucket's stream is purged, because deleting an object would leave a marker behind for ever.
+            self.objects.log.trim_before(previous.first_message.min(newest.first_message)).await?;
         }
         Ok(())
     }
 
     pub(crate) async fn newest(&self) -> Result<Option<(Revision, Vec<u8>)>, Fault> {
         let Some(name) = self.names().await?.pop() else { return Ok(None) };
-        let bytes = self.shelf.get(&name.to_string()).await?;
-        let bytes = bytes.ok_or_else(|| self.shelf.log.fault("read", "the newest snapshot has just been replaced"))?;
+        let bytes = self.objects.get(&name.to_string()).await?;
+        let bytes =
+            bytes.ok_or_else(|| self.objects.log.fault("read", "the newest snapshot has just been replaced"))?;
         Ok(Some((Revision(name.revision), bytes)))
     }
 
+    /// The names of the stored snapshots, oldest first.
     async fn names(&self) -> Result<Vec<Name>, Fault> {
-        let mut names: Vec<Name> = self.shelf.list().await?.iter().filter_map(|(name, _)| Name::parse(name)).collect();
+        let mut names: Vec<Name> =
+            self.objects.list().await?.iter().filter_map(|(name, _)| Name::parse(name)).collect();
         names.sort();
         Ok(names)
     }

@@ -12,14 +12,15 @@ use bytes::Bytes;
 use neap_messages::{permissions::stream_name, subject::Role};
 use tracing::warn;
 
-use crate::{Bus, Journal, Shelf, Snapshots};
+use crate::{Bus, Journal, ObjectStore, Snapshots};
 
 /// The events stream drops its oldest messages past either limit.
 const EVENTS_BYTES: i64 = 128 << 20;
 const EVENTS_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
-const TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// The store did not do what was asked, or did not say so. Trying again is safe.
+/// JetStream did not do what was asked, or did not confirm it. Trying again is safe.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {stream}: {cause}")]
 pub struct Fault {
@@ -34,30 +35,33 @@ impl Fault {
     }
 }
 
+/// All that a cluster keeps in JetStream.
 #[derive(Clone)]
 pub struct Store {
     pub journal: Journal,
     pub snapshots: Snapshots,
     pub events: Log,
-    pub uploads: Shelf,
+    pub uploads: ObjectStore,
 }
 
 impl Store {
-    /// Waits for as long as JetStream takes to answer. A scheduler creates what is missing, and others wait for that.
+    /// Opens the streams, and tries again for as long as that fails. A scheduler creates the streams that are missing, and
+    /// the other services wait until it has.
     pub async fn open(bus: &Bus, replicas: usize) -> Self {
         loop {
             match Self::try_open(bus, replicas).await {
                 Ok(store) => return store,
                 Err(fault) => warn!("{fault}; is JetStream enabled, and has a scheduler been started? Trying again"),
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
     async fn try_open(bus: &Bus, replicas: usize) -> Result<Self, Fault> {
         let mut context = jetstream::new(bus.client.clone());
-        context.set_timeout(TIMEOUT);
-        let (name, creates) = (|part: &str| stream_name(&bus.cluster, part), bus.me().role == Role::Scheduler);
+        context.set_timeout(REQUEST_TIMEOUT);
+        let creates = bus.me().role == Role::Scheduler;
+        let name = |part: &str| stream_name(&bus.cluster, part);
         let config = |part: &str| stream::Config {
             name: name(part),
             subjects: vec![bus.subjects().store(part)],
@@ -68,8 +72,8 @@ impl Store {
         let (batches, events, snapshots, uploads) = tokio::try_join!(
             Log::open(&context, config("journal"), creates),
             Log::open(&context, events, creates),
-            Shelf::open(&context, name("snapshots"), creates.then_some(replicas)),
-            Shelf::open(&context, name("uploads"), creates.then_some(replicas)),
+            ObjectStore::open(&context, name("snapshots"), creates.then_some(replicas)),
+            ObjectStore::open(&context, name("uploads"), creates.then_some(replicas)),
         )?;
         let snapshots = Snapshots::new(snapshots, batches.clone());
         Ok(Self { journal: Journal::new(bus.clone(), batches, snapshots.clone()), snapshots, events, uploads })
@@ -88,7 +92,8 @@ pub struct Log {
 
 impl Log {
     async fn open(context: &Context, config: stream::Config, creates: bool) -> Result<Self, Fault> {
-        let (name, subject) = (config.name.clone(), config.subjects.concat());
+        let name = config.name.clone();
+        let subject = config.subjects.concat();
         if creates {
             context.get_or_create_stream(config).await.map_err(|error| Fault::new("create", &name, error))?;
         } else {
@@ -110,7 +115,7 @@ impl Log {
         self.stream.get_info().await.map_err(|error| self.fault("reach", error))
     }
 
-    /// The numbers of the messages that it holds. The end is the number that the next one will get.
+    /// The numbers of the messages that the stream holds. The end is the number that the next message will get.
     pub async fn span(&self) -> Result<Range<u64>, Fault> {
         let state = self.info().await?.state;
         let end = state.last_sequence + 1;
@@ -133,9 +138,10 @@ impl Log {
         }
     }
 
-    /// Stores `body` if it would get `number`. `false` means that this call did not store it; an earlier one may have.
+    /// Stores `body` only if it would become message `number`. `false` means that this call did not store it, though an
+    /// earlier call may have.
     ///
-    /// The fence holds only while a writer has one write in flight.
+    /// This fence, `Nats-Expected-Last-Sequence`, holds only while a writer has one write in flight.
     pub async fn put(&self, number: u64, body: Bytes) -> Result<bool, Fault> {
         let message = PublishMessage::build().payload(body).expected_last_sequence(number - 1);
         let acknowledged = async { self.context.send_publish(self.subject.clone(), message).await?.await };

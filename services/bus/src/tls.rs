@@ -6,16 +6,19 @@ use async_nats::rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
+/// A TLS configuration that trusts only `authorities`, which is one or more certificates in PEM.
 #[allow(deprecated, reason = "the other provider of ciphers needs CMake to build")]
 pub fn trusting(authorities: &str) -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(authorities.as_bytes()) {
-        roots.add(certificate.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
+        let certificate = certificate.map_err(|error| error.to_string())?;
+        roots.add(certificate).map_err(|error| error.to_string())?;
     }
     if roots.is_empty() {
         return Err("it holds no -----BEGIN CERTIFICATE-----".into());
     }
-    let config =
-        ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
-    Ok(config.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth())
+    let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

@@ -9,10 +9,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
+    activity::Activity,
     history::{History, Point, Series},
-    pulse::Pulse,
 };
-use crate::Books;
+use crate::Views;
 
 const NODES_SHOWN: usize = 12;
 const JOBS_SHOWN: usize = 25;
@@ -21,10 +21,11 @@ const TASKS_SHOWN: usize = 40;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ClusterQuery {
-    /// A part of the nodes' names.
+    /// Only nodes whose names contain this text are shown.
     find: String,
     busiest: bool,
     page: usize,
+    /// How far back the charts reach.
     seconds: u32,
 }
 
@@ -37,47 +38,47 @@ fn parse<T: DeserializeOwned>(query: &str) -> Result<T, Refusal> {
     serde_urlencoded::from_str(query).map_err(|error| Code::Invalid.because(format!("cannot read the query: {error}")))
 }
 
-pub fn cluster(books: &Books, history: &History, pulse: &Pulse, query: &str) -> Result<Value, Refusal> {
+pub fn cluster(views: &Views, history: &History, activity: &Activity, query: &str) -> Result<Value, Refusal> {
     let ClusterQuery { find, busiest, page, seconds } = parse(query)?;
     let chart = |series: Option<&Series>, levels: &Levels| {
         series.unwrap_or(&Series::default()).recent(seconds, Point::new(levels, wall()))
     };
-    let mut nodes: Vec<&Node> = if busiest { books.by_use() } else { books.ledger().nodes().values().collect() };
+    let mut nodes: Vec<&Node> = if busiest { views.busiest_first() } else { views.ledger().nodes().values().collect() };
     let find = find.trim().to_lowercase();
     nodes.retain(|node| find.is_empty() || node.name.as_str().to_lowercase().contains(&find));
     let pages = nodes.len().div_ceil(NODES_SHOWN).max(1);
     let page = page.min(pages - 1);
     let shown = nodes.iter().skip(page * NODES_SHOWN).take(NODES_SHOWN).map(|node| {
-        json!({ "view": books.node_view(node), "points": chart(history.nodes.get(&node.name), &books.levels(node)) })
+        json!({ "view": views.node_view(node), "points": chart(history.nodes.get(&node.name), &views.levels(node)) })
     });
-    let mut jobs: Vec<&Job> = books.ledger().jobs().values().collect();
+    let mut jobs: Vec<&Job> = views.ledger().jobs().values().collect();
     jobs.sort_by_key(|job| (job.ended.is_some(), Reverse(job.id)));
-    let overview = books.totals();
+    let overview = views.totals();
     Ok(json!({
-        "trouble": pulse.trouble(now().mono),
+        "trouble": activity.trouble(now().mono),
         "points": chart(Some(&history.cluster), &overview.levels),
         "overview": overview,
         "nodes": shown.collect::<Vec<_>>(),
         "page": page,
         "pages": pages,
-        "jobs": jobs.into_iter().take(JOBS_SHOWN).map(|job| describe(books, job)).collect::<Vec<_>>(),
-        "queues": books.queues(None).queues,
-        "events": pulse.latest,
+        "jobs": jobs.into_iter().take(JOBS_SHOWN).map(|job| describe(views, job)).collect::<Vec<_>>(),
+        "queues": views.queues(None).queues,
+        "events": activity.latest_events,
     }))
 }
 
-/// The tasks that run, and then others.
-pub fn job(books: &Books, query: &str) -> Result<Value, Refusal> {
-    let job = books.ledger().job(parse::<JobQuery>(query)?.id)?;
+/// One job with some of its tasks, the running ones first.
+pub fn job(views: &Views, query: &str) -> Result<Value, Refusal> {
+    let job = views.ledger().job(parse::<JobQuery>(query)?.id)?;
     let states = [State::Running, State::Failed, State::Pending, State::Succeeded, State::Cancelled];
     let tasks = states.into_iter().flat_map(|state| {
         let filter = TaskFilter { state: Some(state), limit: Some(TASKS_SHOWN), ..TaskFilter::default() };
-        books.tasks(&Caller::monitor(), job, &filter).tasks
+        views.tasks(&Caller::monitor(), job, &filter).tasks
     });
-    Ok(json!({ "job": describe(books, job), "tasks": tasks.take(TASKS_SHOWN).collect::<Vec<_>>() }))
+    Ok(json!({ "job": describe(views, job), "tasks": tasks.take(TASKS_SHOWN).collect::<Vec<_>>() }))
 }
 
-fn describe(books: &Books, job: &Job) -> Value {
-    let view = books.job_view(&Caller::monitor(), job);
+fn describe(views: &Views, job: &Job) -> Value {
+    let view = views.job_view(&Caller::monitor(), job);
     json!({ "why": view.waiting.as_ref().map(|waiting| format!("{waiting:#}")), "view": view })
 }

@@ -2,33 +2,40 @@
 
 use std::fmt::{Display, Write};
 
-use neap_messages::{Moment, Resources, State, node::NodeState, view::Levels};
+use neap_messages::{
+    Moment, Resources, State,
+    node::NodeState,
+    view::{ClusterView, Levels},
+};
 
-use super::pulse::Pulse;
-use crate::Books;
+use super::activity::Activity;
+use crate::Views;
+
+const MILLIS_PER_CPU: f64 = 1000.0;
 
 #[derive(Default)]
 struct Page(String);
 
 impl Page {
+    /// Writes one metric family. Each sample is its labels, already formatted, and its value.
     fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, impl Display)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         _ = writeln!(self.0, "# HELP neap_{name} {help}\n# TYPE neap_{name} {kind}");
-        samples.into_iter().for_each(|(labels, value)| _ = writeln!(self.0, "neap_{name}{{{labels}}} {value}"));
+        for (labels, value) in samples {
+            _ = writeln!(self.0, "neap_{name}{{{labels}}} {value}");
+        }
     }
 
     fn single(&mut self, name: &str, help: &str, value: impl Display) {
         self.family(name, help, [(String::new(), value)]);
     }
 
-    fn amounts(&mut self, of: &str, help: &str, samples: &[(String, &Resources)]) {
-        let cpus = samples.iter().map(|(labels, amount)| (labels.clone(), amount.cpu.0 as f64 / 1000.0));
-        self.family(&format!("{of}_cpus"), help, cpus);
-        self.family(
-            &format!("{of}_memory_bytes"),
-            help,
-            samples.iter().map(|(labels, amount)| (labels.clone(), amount.mem.0)),
-        );
+    /// Writes two families, one for the CPUs of each sample and one for its memory.
+    fn amounts(&mut self, prefix: &str, help: &str, samples: &[(String, Resources)]) {
+        let cpus = samples.iter().map(|(labels, amount)| (labels.clone(), amount.cpu.0 as f64 / MILLIS_PER_CPU));
+        self.family(&format!("{prefix}_cpus"), help, cpus);
+        let bytes = samples.iter().map(|(labels, amount)| (labels.clone(), amount.mem.0));
+        self.family(&format!("{prefix}_memory_bytes"), help, bytes);
     }
 }
 
@@ -36,60 +43,68 @@ fn label(key: &str, value: impl Display) -> String {
     format!("{key}=\"{value}\"")
 }
 
-pub fn render(books: &Books, pulse: &Pulse, now: Moment) -> String {
-    let (mut page, overview) = (Page::default(), books.totals());
-    page.single(
-        "healthy",
-        "1 while a scheduler leads and the journal is written.",
-        u8::from(pulse.trouble(now).is_none()),
-    );
-    page.single("journal_batches_total", "Batches in the journal so far.", books.replica().revision());
-    page.single("jobs", "Unfinished jobs.", overview.jobs);
-    let tasks = [State::Pending, State::Running].map(|state| (label("state", state), overview.tasks.of(state)));
-    page.family("tasks", "Unfinished tasks.", tasks);
-    page.family(
-        "events_total",
-        "Events since this process started.",
-        pulse.kinds.iter().map(|(kind, count)| (label("kind", kind), count)),
-    );
-    let ends = pulse.ends.iter().map(|(reason, count)| (label("reason", reason), count));
-    page.family("attempts_ended_total", "Attempts that have ended since this process started.", ends);
-
-    let states = [NodeState::Ready, NodeState::Draining, NodeState::Drained, NodeState::Stopped, NodeState::Lost];
-    page.family(
-        "nodes",
-        "Nodes.",
-        states.map(|state| (label("state", state), overview.nodes.get(&state).unwrap_or(&0))),
-    );
-    let nodes: Vec<_> =
-        books.ledger().nodes().values().map(|node| (label("node", &node.name), node, books.levels(node))).collect();
-    let levels = nodes.iter().flat_map(|(name, _, levels)| {
-        Levels::NAMES
-            .into_iter()
-            .zip(levels.all())
-            .map(move |(level, amount)| (format!("{name},{}", label("level", level)), amount))
-    });
-    page.amounts("node", "How each node is divided.", &levels.collect::<Vec<_>>());
-    let aside = nodes.iter().filter(|(_, node, _)| node.set_aside.is_some()).count();
-    page.single("nodes_set_aside", "Nodes that get no work for now, because they failed to start tasks.", aside);
-    let work = nodes.iter().flat_map(|(name, node, _)| {
-        [("harvested", node.harvest.harvested), ("lost", node.harvest.lost)].map(|(outcome, work)| {
-            (format!("{name},{}", label("outcome", outcome)), work.cpu_time.duration().as_secs_f64())
-        })
-    });
-    page.family("opportunistic_cpu_seconds_total", "CPU time of finished opportunistic attempts.", work);
-
-    let queues = books.queue_views();
-    let levels = queues.values().flat_map(|queue| {
-        [
-            ("share", &queue.share),
-            ("allocated", &queue.allocated),
-            ("opportunistic", &queue.opportunistic),
-            ("used", &queue.used),
-            ("demand", &queue.demand),
-        ]
-        .map(|(level, amount)| (format!("{},{}", label("queue", &queue.name), label("level", level)), amount))
-    });
-    page.amounts("queue", "What each queue is due, has and wants.", &levels.collect::<Vec<_>>());
+pub fn render(views: &Views, activity: &Activity, now: Moment) -> String {
+    let totals = views.totals();
+    let mut page = Page::default();
+    let is_healthy = activity.trouble(now).is_none();
+    page.single("healthy", "1 while a scheduler leads and the journal is written.", u8::from(is_healthy));
+    page.single("journal_batches_total", "Batches in the journal so far.", views.replica().revision());
+    write_work(&mut page, &totals, activity);
+    write_nodes(&mut page, &totals, views);
+    write_queues(&mut page, views);
     page.0
+}
+
+fn write_work(page: &mut Page, totals: &ClusterView, activity: &Activity) {
+    page.single("jobs", "Unfinished jobs.", totals.jobs);
+    let tasks = [State::Pending, State::Running].map(|state| (label("state", state), totals.tasks.of(state)));
+    page.family("tasks", "Unfinished tasks.", tasks);
+    let events = activity.events_by_kind.iter().map(|(kind, count)| (label("kind", kind), count));
+    page.family("events_total", "Events since this process started.", events);
+    let ends = activity.ends_by_reason.iter().map(|(reason, count)| (label("reason", reason), count));
+    page.family("attempts_ended_total", "Attempts that have ended since this process started.", ends);
+}
+
+fn write_nodes(page: &mut Page, totals: &ClusterView, views: &Views) {
+    let states = [NodeState::Ready, NodeState::Draining, NodeState::Drained, NodeState::Stopped, NodeState::Lost];
+    let counts = states.map(|state| (label("state", state), totals.nodes.get(&state).unwrap_or(&0)));
+    page.family("nodes", "Nodes.", counts);
+
+    let mut levels = Vec::new();
+    let mut set_aside = 0;
+    let mut cpu_seconds = Vec::new();
+    for node in views.ledger().nodes().values() {
+        let name = label("node", &node.name);
+        for (level, amount) in Levels::NAMES.into_iter().zip(views.levels(node).all()) {
+            levels.push((format!("{name},{}", label("level", level)), amount.clone()));
+        }
+        if node.set_aside.is_some() {
+            set_aside += 1;
+        }
+        for (outcome, work) in [("harvested", node.harvest.harvested), ("lost", node.harvest.lost)] {
+            let seconds = work.cpu_time.duration().as_secs_f64();
+            cpu_seconds.push((format!("{name},{}", label("outcome", outcome)), seconds));
+        }
+    }
+    page.amounts("node", "How each node is divided.", &levels);
+    page.single("nodes_set_aside", "Nodes that get no work for now, because they failed to start tasks.", set_aside);
+    page.family("opportunistic_cpu_seconds_total", "CPU time of finished opportunistic attempts.", cpu_seconds);
+}
+
+fn write_queues(page: &mut Page, views: &Views) {
+    let mut levels = Vec::new();
+    for queue in views.queue_views().into_values() {
+        let name = label("queue", &queue.name);
+        let amounts = [
+            ("share", queue.share),
+            ("allocated", queue.allocated),
+            ("opportunistic", queue.opportunistic),
+            ("used", queue.used),
+            ("demand", queue.demand),
+        ];
+        for (level, amount) in amounts {
+            levels.push((format!("{name},{}", label("level", level)), amount));
+        }
+    }
+    page.amounts("queue", "What each queue is due, has and wants.", &levels);
 }

@@ -1,11 +1,11 @@
 //! The dashboard, metrics and health, over HTTP. Everything here only reads, and sees what a monitor may.
 
+mod activity;
 mod api;
 mod history;
 mod metrics;
-mod pulse;
 
-use std::{cell::RefCell, convert::Infallible, net::IpAddr, rc::Rc, time::Duration};
+use std::{cell::RefCell, convert::Infallible, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -19,14 +19,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use neap_bus::{now, wall};
 use neap_messages::{Code, Refusal, Reply, codec::Format, event::Event, journal::Entry};
 use serde_json::Value;
-use tokio::{net::TcpListener, time::sleep};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
 
-use self::{history::History, pulse::Pulse};
-use crate::desk::Desk;
+use self::{activity::Activity, history::History};
+use crate::handlers::Handlers;
 
-const CONNECTIONS: usize = 256;
-const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
+const MAX_CONNECTIONS: usize = 256;
+/// The pause after a connection was turned away, or `accept` failed.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 const TEXT: &str = "text/plain; charset=utf-8";
+/// Each file's path, content type and text.
 const ASSETS: [(&str, &str, &str); 6] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/style.css", "text/css", include_str!("assets/style.css")),
@@ -36,88 +43,101 @@ const ASSETS: [(&str, &str, &str); 6] = [
     ("/text.js", "text/javascript", include_str!("assets/text.js")),
 ];
 
-pub struct Site {
-    desk: Rc<Desk>,
+pub struct Dashboard {
+    handlers: Rc<Handlers>,
     history: RefCell<History>,
-    pulse: RefCell<Pulse>,
+    activity: RefCell<Activity>,
 }
 
-impl Site {
-    pub fn open(desk: Rc<Desk>, listener: TcpListener) -> Rc<Self> {
-        let site = Rc::new(Self { desk, history: RefCell::default(), pulse: RefCell::default() });
-        actix::spawn(site.clone().accept(listener));
-        actix::spawn(site.clone().record());
-        site
+impl Dashboard {
+    pub fn start(handlers: Rc<Handlers>, listener: TcpListener) -> Rc<Self> {
+        let dashboard = Rc::new(Self { handlers, history: RefCell::default(), activity: RefCell::default() });
+        actix::spawn(dashboard.clone().accept(listener));
+        actix::spawn(dashboard.clone().record_history());
+        dashboard
     }
 
-    pub fn note(&self, entry: &Entry, events: &[Event], is_live: bool) {
-        self.pulse.borrow_mut().note(entry, events, is_live, now().mono);
+    pub fn observe(&self, entry: &Entry, events: &[Event], is_live: bool) {
+        self.activity.borrow_mut().observe(entry, events, is_live, now().mono);
     }
 
-    async fn record(self: Rc<Self>) {
+    async fn record_history(self: Rc<Self>) {
         loop {
-            let pause = self.history.borrow_mut().sample(&self.desk.books.borrow(), wall());
+            let pause = self.history.borrow_mut().sample(&self.handlers.views.borrow(), wall());
             sleep(pause).await;
         }
     }
 
+    /// Accepts connections for ever. Past the limit, a new connection is closed at once.
     async fn accept(self: Rc<Self>, listener: TcpListener) {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            match listener.accept().await {
-                // Each connection holds one reference to the site.
-                Ok((socket, _)) if Rc::strong_count(&self) < CONNECTIONS => {
-                    let site = self.clone();
-                    let service =
-                        service_fn(move |request| std::future::ready(Ok::<_, Infallible>(site.respond(&request))));
-                    actix::spawn(
-                        http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service),
-                    );
-                }
-                Ok(_) | Err(_) => sleep(Duration::from_millis(20)).await,
+            if let Ok((socket, _)) = listener.accept().await
+                && let Ok(permit) = permits.clone().try_acquire_owned()
+            {
+                actix::spawn(self.clone().serve(socket, permit));
+            } else {
+                sleep(ACCEPT_PAUSE).await;
             }
         }
     }
 
+    /// Serves one connection, and holds its permit until the connection is closed.
+    async fn serve(self: Rc<Self>, socket: TcpStream, _permit: OwnedSemaphorePermit) {
+        let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.respond(&request))));
+        // An error here is a client that went away or sent no valid HTTP, which concerns nobody else.
+        _ = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service).await;
+    }
+
     fn respond(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        let (status, kind, body) = self.route(request);
-        let response = Response::builder().status(status).header(header::CONTENT_TYPE, kind);
-        let response =
-            response.header(header::CONTENT_SECURITY_POLICY, POLICY).header(header::CACHE_CONTROL, "no-store");
-        response.header(header::X_CONTENT_TYPE_OPTIONS, "nosniff").body(body.into()).expect("the headers are valid")
+        let (status, content_type, body) = self.route(request);
+        Response::builder()
+            .status(status)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY)
+            .header(header::CACHE_CONTROL, "no-store")
+            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+            .body(body.into())
+            .expect("the headers are valid")
     }
 
     fn route(&self, request: &Request<Incoming>) -> (StatusCode, &'static str, Bytes) {
-        if !self.is_meant(request) {
+        if !self.is_host_allowed(request) {
             return (StatusCode::FORBIDDEN, TEXT, "denied: reach this page as localhost, or by its address\n".into());
         }
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return (StatusCode::METHOD_NOT_ALLOWED, TEXT, "the dashboard only reads\n".into());
         }
-        let (books, pulse) = (self.desk.books.borrow(), self.pulse.borrow());
+        let views = self.handlers.views.borrow();
+        let activity = self.activity.borrow();
         let query = request.uri().query().unwrap_or_default();
         match request.uri().path() {
-            "/healthz" => match pulse.trouble(now().mono) {
+            "/healthz" => match activity.trouble(now().mono) {
                 None => (StatusCode::OK, TEXT, "ok\n".into()),
                 Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{trouble}\n").into()),
             },
             "/metrics" => {
-                (StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&books, &pulse, now().mono).into())
+                (StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&views, &activity, now().mono).into())
             }
-            "/ui/cluster" => json(api::cluster(&books, &self.history.borrow(), &pulse, query)),
-            "/ui/job" => json(api::job(&books, query)),
+            "/ui/cluster" => json(api::cluster(&views, &self.history.borrow(), &activity, query)),
+            "/ui/job" => json(api::job(&views, query)),
             path => match ASSETS.iter().find(|(name, ..)| *name == path) {
-                Some((_, kind, text)) => (StatusCode::OK, kind, (*text).into()),
+                Some((_, content_type, text)) => (StatusCode::OK, content_type, (*text).into()),
                 None => (StatusCode::NOT_FOUND, TEXT, "there is no such page\n".into()),
             },
         }
     }
 
-    /// A web page can point a name of its own at 127.0.0.1, and so read what listens only there.
-    fn is_meant(&self, request: &Request<Incoming>) -> bool {
-        let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<hyper::Uri>().ok());
-        let is_plain = |host: &str| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        self.desk.dashboard.is_some_and(|address| !address.ip().is_loopback())
-            || host.is_none_or(|host| host.host().is_some_and(is_plain))
+    /// Guards against DNS rebinding, in which a web page points a name of its own at 127.0.0.1 to read what listens only there.
+    /// So a dashboard on loopback answers only if the `Host` header is `localhost` or an IP address.
+    fn is_host_allowed(&self, request: &Request<Incoming>) -> bool {
+        if self.handlers.dashboard.is_some_and(|address| !address.ip().is_loopback()) {
+            return true;
+        }
+        let uri = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()?.parse::<hyper::Uri>().ok());
+        // A browser always sends a valid `Host`.
+        let Some(uri) = uri else { return true };
+        uri.host().is_some_and(|host| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok())
     }
 }
 

@@ -11,26 +11,31 @@ use neap_messages::{
     view::{NodeView, ReservationView},
 };
 
-use super::{Books, page};
+use super::{Views, page};
 
-/// Fewer than of other things, since a node comes with its holds.
+/// A page holds fewer nodes than it would jobs or tasks, because each node comes with its holds.
 const NODES_PER_PAGE: usize = 64;
 
-impl Books {
+impl Views {
     pub fn nodes(&self, request: &Nodes) -> NodePage {
         let (nodes, next) = page(self.ledger().nodes().listed_from(request.from.as_ref()), NODES_PER_PAGE);
         let nodes = nodes.into_iter().map(|node| self.node_view(node)).collect();
         NodePage { nodes, next: next.map(|node| node.name.clone()) }
     }
 
-    pub(super) fn measured(&self, node: &Node) -> Option<&Heartbeat> {
-        self.node_use.get(&node.name).filter(|beat| node.state == NodeState::Ready && node.is_in(beat.session))
+    /// The last heartbeat of the node's present session. A node that is stopped or lost has none.
+    pub(super) fn last_heartbeat(&self, node: &Node) -> Option<&Heartbeat> {
+        if node.state != NodeState::Ready {
+            return None;
+        }
+        self.heartbeats.get(&node.name).filter(|beat| node.is_in(beat.session))
     }
 
     pub fn node_view(&self, node: &Node) -> NodeView {
-        let measured = self.measured(node);
-        let machine = measured.and_then(|beat| beat.machine.clone());
-        let (supply, lending) = (&node.supply, &node.terms.lending);
+        let heartbeat = self.last_heartbeat(node);
+        let machine = heartbeat.and_then(|beat| beat.machine.clone());
+        let supply = &node.supply;
+        let lending = &node.terms.lending;
         NodeView {
             capabilities: Default::default(),
             name: node.name.clone(),
@@ -53,14 +58,14 @@ impl Books {
             thresholds: lending.thresholds(),
             headroom: self.loads.headroom(self.ledger(), node),
             harvest: node.harvest,
-            used: measured.and_then(|beat| beat.used.clone()),
+            used: heartbeat.and_then(|beat| beat.used.clone()),
             foreign: machine.as_ref().map(|machine| machine.foreign.clone()),
             containers: node.containers.len(),
             machine,
             bandwidth: supply.bandwidth,
             holds: supply.holds.clone(),
             follow: lending.follows(),
-            claimed: supply.claimed.clone().filter(|_| lending.follows()),
+            claimed: if lending.follows() { supply.claimed.clone() } else { None },
             margin: lending.margin(&supply.physical),
             floor: lending.floor(&supply.physical),
             yielding: supply.yielding,
@@ -75,20 +80,19 @@ impl Books {
         let node = self.ledger().node(node)?;
         let terms = node.terms.changed(change, &node.supply.configured, Via::Scheduler, None)?;
         let tenants = self.ledger().tenants(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
-        let foreign = self.node_view(node).foreign;
-        let mut impact = Impact::of(&node.supply, foreign.as_ref(), &terms.lending, change.grace, tenants);
-        let (used, line) = (
-            self.node_view(node).used.unwrap_or_default().mem,
-            terms.lending.thresholds().reclaim.of(&impact.capacity).mem,
-        );
-        let evicts = used > line && node.opportunistic.mem.0 > 0;
-        impact.warnings.extend(evicts.then(|| {
-            format!("tasks use {used}, which is above the reclaim line of {line}: opportunistic ones get no grace, and are evicted")
-        }));
-        let away = node.state != NodeState::Ready;
-        impact
-            .warnings
-            .extend(away.then(|| format!("{} is {}, and will hear of this when it is back", node.name, node.state)));
+        let view = self.node_view(node);
+        let mut impact = Impact::of(&node.supply, view.foreign.as_ref(), &terms.lending, change.grace, tenants);
+
+        let used = view.used.unwrap_or_default().mem;
+        let line = terms.lending.thresholds().reclaim.of(&impact.capacity).mem;
+        if used > line && node.opportunistic.mem.0 > 0 {
+            impact.warnings.push(format!(
+                "tasks use {used}, which is above the reclaim line of {line}: opportunistic ones get no grace, and are evicted"
+            ));
+        }
+        if node.state != NodeState::Ready {
+            impact.warnings.push(format!("{} is {}, and will hear of this when it is back", node.name, node.state));
+        }
         Ok(impact)
     }
 
@@ -101,6 +105,7 @@ impl Books {
     }
 }
 
+/// The state that users see. The ledger keeps a node's drain apart from its state, and this combines the two.
 pub(super) fn shown_state(node: &Node) -> NodeState {
     match (node.state, node.drain) {
         (NodeState::Ready, Some(_)) if node.containers.is_empty() => NodeState::Drained,

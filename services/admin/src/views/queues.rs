@@ -13,11 +13,12 @@ use neap_messages::{
     resize::SizeRange,
 };
 
-use super::{Books, page};
+use super::{Views, page};
 
 /// A planner is shown this many tasks of each job, and this many jobs on a page.
 const TASKS_SHOWN: usize = 20;
 const JOBS_SHOWN: usize = 10;
+const QUEUES_PER_PAGE: usize = limits::PAGE_ITEMS / 2;
 
 /// One who shares in a resource.
 struct Claimant {
@@ -26,30 +27,40 @@ struct Claimant {
     most: f64,
 }
 
-impl Books {
+impl Views {
     pub fn queues(&self, from: Option<&QueueName>) -> QueuePage {
         let listed = self.queue_views().into_values().filter(|queue| Some(&queue.name) >= from);
-        let (queues, next) = page(listed, limits::PAGE_ITEMS / 2);
+        let (queues, next) = page(listed, QUEUES_PER_PAGE);
         QueuePage { queues, next: next.map(|queue| queue.name) }
     }
 
     pub fn queue_views(&self) -> BTreeMap<QueueName, QueueView> {
         let ledger = self.ledger();
-        let view = |name: QueueName| {
-            let [allocated, opportunistic] = Class::ALL.map(|class| ledger.charged(&name, class));
-            let (settings, demand, (share, used, jobs)) =
-                (ledger.queue(&name).clone(), allocated.clone(), Default::default());
-            (name.clone(), QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs })
-        };
-        let mut views: BTreeMap<QueueName, QueueView> = ledger.queue_names().into_iter().map(view).collect();
+        let mut views = BTreeMap::new();
+        for name in ledger.queue_names() {
+            let allocated = ledger.charged(&name, Class::Guaranteed);
+            let view = QueueView {
+                name: name.clone(),
+                settings: ledger.queue(&name).clone(),
+                share: Resources::default(),
+                demand: allocated.clone(),
+                allocated,
+                opportunistic: ledger.charged(&name, Class::Opportunistic),
+                used: Resources::default(),
+                jobs: 0,
+            };
+            views.insert(name, view);
+        }
         for job in ledger.jobs().values().filter(|job| job.ended.is_none()) {
             let used = job.containers(None).filter_map(|id| self.container_use.get(&id)).map(|usage| &usage.used).sum();
-            let waiting = waits_for(job);
+            let waiting = waiting_demand(job);
+            // A job counts in its own queue and in every queue above that.
             for name in job.spec.queue.lineage() {
-                views.entry(name).and_modify(|view| {
-                    (view.used, view.demand, view.jobs) =
-                        (view.used.plus(&used), view.demand.plus(&waiting), view.jobs + 1);
-                });
+                if let Some(view) = views.get_mut(&name) {
+                    view.used = view.used.plus(&used);
+                    view.demand = view.demand.plus(&waiting);
+                    view.jobs += 1;
+                }
             }
         }
         let ready = ledger.nodes().values().filter(|node| node.state == NodeState::Ready);
@@ -57,6 +68,7 @@ impl Books {
         views
     }
 
+    /// The tasks that wait in `queue` and in the queues below it, for a planner that keeps no replica.
     pub fn asks(&self, queue: &QueueName, from: JobId) -> AskPage {
         let jobs = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| queue.covers(&job.spec.queue));
         let (jobs, next) = page(jobs.filter(|job| waiting_tasks(job).next().is_some()), JOBS_SHOWN);
@@ -66,8 +78,8 @@ impl Books {
 }
 
 fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
-    job.asks.iter().flat_map(move |(id, standing)| {
-        standing.waiting.iter().take(standing.placeable() as usize).map(move |index| WaitingTask {
+    job.asks.iter().flat_map(move |(id, progress)| {
+        progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
             requires: Default::default(),
             job: job.id,
             master: job.master_generation(),
@@ -76,17 +88,23 @@ fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
             turn: job.turn(index),
             owner: job.owner.clone(),
             priority: job.spec.priority,
-            size: SizeRange { least: job.first_size(&standing.ask, index), ..job.range(&standing.ask, index) },
-            only_node: standing.ask.node.clone(),
-            node_labels: standing.ask.node_labels.clone(),
+            size: SizeRange { least: job.first_size(&progress.ask, index), ..job.range(&progress.ask, index) },
+            only_node: progress.ask.node.clone(),
+            node_labels: progress.ask.node_labels.clone(),
         })
     })
 }
 
-fn waits_for(job: &Job) -> Resources {
-    let ranges = job.asks.values().map(|standing| (standing.ask.size.with(&job.resized.sum), standing.placeable()));
-    let guaranteed = ranges.filter(|(range, _)| range.class.allows(Class::Guaranteed));
-    guaranteed.fold(Resources::default(), |sum, (range, count)| sum.plus(&range.least.times(count)))
+/// The guaranteed room that a job's waiting tasks would take, if all that may run at once were placed.
+fn waiting_demand(job: &Job) -> Resources {
+    let mut demand = Resources::default();
+    for progress in job.asks.values() {
+        let range = progress.ask.size.with(&job.resized.sum);
+        if range.class.allows(Class::Guaranteed) {
+            demand = demand.plus(&range.least.times(progress.placeable()));
+        }
+    }
+    demand
 }
 
 /// Divides `whole` among the queues right below `parent`, beside that queue's own jobs, and so on down the tree.

@@ -11,11 +11,11 @@ use neap_messages::{
 };
 use tokio::time::timeout;
 
-use super::Desk;
+use super::Handlers;
 
-impl Desk {
+impl Handlers {
     pub(super) async fn node(&self, node: &NodeName) -> Result<NodeView, Refusal> {
-        self.read(|books| Ok(books.node_view(books.ledger().node(node)?))).await
+        self.read(|views| Ok(views.node_view(views.ledger().node(node)?))).await
     }
 
     pub(super) async fn set_node(
@@ -23,14 +23,15 @@ impl Desk {
         caller: &Caller,
         admin::SetNode { request, node, change }: admin::SetNode,
     ) -> Result<Impact, Refusal> {
-        let impact = self.read(|books| books.impact(&node, &change)).await?;
+        let impact = self.read(|views| views.impact(&node, &change)).await?;
         if !change.dry_run {
             self.command(caller, request, Action::SetNode { node, change }).await?;
         }
         Ok(impact)
     }
 
-    pub(super) async fn on_node(
+    /// Sends a command about a node, and describes the node afterwards.
+    pub(super) async fn command_on_node(
         &self,
         caller: &Caller,
         request: Option<Token>,
@@ -45,12 +46,16 @@ impl Desk {
         let admin::SetQueue { request, queue, change } = set;
         self.command(caller, request, Action::SetQueue { queue: queue.clone(), change: Some(change) }).await?;
         let removed = || Code::Conflict.because(format!("{queue} has been removed since"));
-        self.read(|books| books.queue_views().remove(&queue).ok_or_else(removed)).await
+        self.read(|views| views.queue_views().remove(&queue).ok_or_else(removed)).await
     }
 
     pub(super) async fn asks(&self, Asks { queue, from, after, wait }: Asks) -> Result<AskPage, Refusal> {
         let mut revision = self.revision.subscribe();
         _ = timeout(wait.min(LONGEST_WAIT).duration(), revision.wait_for(|revision| *revision > after)).await;
-        self.read(|books| books.ledger().must_have_queue(&queue).map(|()| books.asks(&queue, from))).await
+        self.read(|views| {
+            views.ledger().must_have_queue(&queue)?;
+            Ok(views.asks(&queue, from))
+        })
+        .await
     }
 }

@@ -9,22 +9,29 @@ use neap_messages::{
     view::TaskView,
 };
 
-use super::{Books, page};
+use super::{Views, page};
 
-impl Books {
-    /// The tasks' lines are left for the caller to fill in, since they are not in the ledger.
+impl Views {
+    /// One page of a job's tasks. Their `--each-line` lines are not in the ledger, so the handler fills those in.
     pub fn tasks(&self, caller: &Caller, job: &Job, filter: &TaskFilter) -> TaskPage {
         let limit = filter.limit.unwrap_or(usize::MAX).min(limits::PAGE_ITEMS);
         let (indices, next) = page(self.select(job, filter).iter_from(filter.from), limit);
         let mut tasks: Vec<TaskView> = indices.into_iter().map(|index| self.task_view(job, index)).collect();
-        // Such a note quotes the command or a path.
-        let is_private = |task: &&mut TaskView| task.reason == Some(Reason::LaunchFailed) && !caller.owns(&job.owner);
-        tasks.iter_mut().filter(is_private).for_each(|task| task.note = None);
+        if !caller.owns(&job.owner) {
+            for task in &mut tasks {
+                // The note of a failed launch quotes the command or a path, which only the owner may see.
+                if task.reason == Some(Reason::LaunchFailed) {
+                    task.note = None;
+                }
+            }
+        }
         TaskPage { job: self.job_view(caller, job), tasks, next }
     }
 
     pub fn task_view(&self, job: &Job, index: TaskIndex) -> TaskView {
-        let (state, history, ask) = (job.state_of(index), self.replica.history(job, index), job.ask_of(index));
+        let state = job.state_of(index);
+        let history = self.replica.history(job, index);
+        let ask = job.ask_of(index);
         let exit = history.last.as_ref().map(|last| &last.exit);
         let mut view = TaskView {
             index,
@@ -51,26 +58,40 @@ impl Books {
             log_bytes: exit.and_then(|exit| exit.log_bytes),
         };
         if let Some(container) = job.container_of(index).map(|id| &self.ledger().containers()[&id]) {
-            let (sizes, used) = (&container.sizes, self.container_use.get(&container.id).map(|usage| usage.used.mem));
-            (view.size, view.wanted) = (sizes.applied().size.clone(), sizes.wanted());
-            (view.version, view.holdup) = (Some(sizes.version()), self.ledger().holdup(container, used, &self.loads));
+            let used = self.container_use.get(&container.id).map(|usage| usage.used.mem);
+            view.size = container.sizes.applied().size.clone();
+            view.wanted = container.sizes.wanted();
+            view.version = Some(container.sizes.version());
+            view.holdup = self.ledger().holdup(container, used, &self.loads);
         }
+        // The rest describes the attempt that runs, or else the last one. A task that waits to run again shows neither.
         if let Some(container) = self.started(job, index) {
             let usage = self.container_use.get(&container.id);
-            (view.attempt, view.node) = (container.attempt.number, Some(container.node.clone()));
-            (view.pid, view.started) = container.start.map(|start| (start.pid, start.time)).unzip();
-            (view.used, view.peak) = usage.map(|usage| (usage.used.clone(), usage.peak.clone())).unzip();
-            (view.class, view.preempt_at) = (container.sizes.applied().class, container.preempt_at);
-        } else if let Some(last) = history.last.as_ref().filter(|_| state != State::Pending) {
+            view.attempt = container.attempt.number;
+            view.node = Some(container.node.clone());
+            view.pid = container.start.map(|start| start.pid);
+            view.started = container.start.map(|start| start.time);
+            view.used = usage.map(|usage| usage.used.clone());
+            view.peak = usage.map(|usage| usage.peak.clone());
+            view.class = container.sizes.applied().class;
+            view.preempt_at = container.preempt_at;
+        } else if state != State::Pending
+            && let Some(last) = &history.last
+        {
             view.node = history.node_of(history.attempts).cloned();
-            (view.pid, view.started) = last.start.map(|start| (start.pid, start.time)).unzip();
-            (view.class, view.size, view.range) = (last.class, last.size.clone(), ask.size.with(&last.range));
+            view.pid = last.start.map(|start| start.pid);
+            view.started = last.start.map(|start| start.time);
+            view.class = last.class;
+            view.size = last.size.clone();
+            view.range = ask.size.with(&last.range);
             view.wanted = view.range.clamp(&view.size);
-            (view.peak, view.ended) = (last.exit.peak.clone(), Some(last.exit.time));
+            view.peak = last.exit.peak.clone();
+            view.ended = Some(last.exit.time);
         }
         view
     }
 
+    /// The task's container, if its process has been started.
     fn started(&self, job: &Job, index: TaskIndex) -> Option<&Container> {
         self.ledger().containers().get(&job.container_of(index)?).filter(|container| container.start.is_some())
     }
@@ -85,7 +106,8 @@ impl Books {
         if !job.indices().contains(index) {
             return Err(Code::NotFound.because(format!("job {} has no task {index}", job.id)));
         }
-        let (running, history) = (self.started(job, index), self.replica.history(job, index));
+        let running = self.started(job, index);
+        let history = self.replica.history(job, index);
         let number = attempt.unwrap_or(running.map_or(history.attempts, |container| container.attempt.number));
         let node = running.filter(|container| container.attempt.number == number).map(|container| &container.node);
         match node.or(history.node_of(number)) {
@@ -96,12 +118,18 @@ impl Books {
     }
 
     fn select(&self, job: &Job, filter: &TaskFilter) -> Indices {
-        let mut selected = filter.state.map_or_else(|| job.indices().clone(), |state| job.in_state(state).into_owned());
-        let held_up = filter.held_up.then(|| self.held_up(job));
-        for only in
-            [filter.tasks.as_ref(), filter.attempted.then_some(&job.attempted), held_up.as_ref()].into_iter().flatten()
-        {
-            selected = selected.common(only);
+        let mut selected = match filter.state {
+            Some(state) => job.in_state(state).into_owned(),
+            None => job.indices().clone(),
+        };
+        if let Some(tasks) = &filter.tasks {
+            selected = selected.common(tasks);
+        }
+        if filter.attempted {
+            selected = selected.common(&job.attempted);
+        }
+        if filter.held_up {
+            selected = selected.common(&self.held_up(job));
         }
         selected.remove_all(&filter.except);
         selected

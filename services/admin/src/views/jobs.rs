@@ -9,10 +9,13 @@ use neap_messages::{
     view::{JobView, Waiting},
 };
 
-use super::{Books, page, sizes::enough};
+use super::{Views, page, sizes::enough};
 
-impl Books {
-    /// A name means the caller's newest job of that name.
+/// A command, or a list of ids, is cut to this length.
+const MAX_TEXT_LENGTH: usize = 200;
+
+impl Views {
+    /// Finds a job by its id or its name. A name means the caller's newest job of that name.
     pub fn find(&self, caller: &Caller, job: &JobRef) -> Result<&Job, Refusal> {
         match job {
             JobRef::Id(id) => self.ledger().job(*id),
@@ -22,7 +25,7 @@ impl Books {
         }
     }
 
-    /// For cancelling, a name means the one unfinished job of that name.
+    /// Like [`Self::find`], but a name means the caller's unfinished job of that name, and is refused if there are several.
     pub fn find_to_cancel(&self, caller: &Caller, job: &JobRef) -> Result<JobId, Refusal> {
         let unfinished: Vec<JobId> = match job {
             JobRef::Id(_) => Vec::new(),
@@ -32,14 +35,19 @@ impl Books {
         };
         if unfinished.len() > 1 {
             let ids: Vec<String> = unfinished.iter().rev().map(JobId::to_string).collect();
-            let ids = shorten(&ids.join(", "), 200);
+            let ids = shorten(&ids.join(", "), MAX_TEXT_LENGTH);
             return Err(Code::Ambiguous.because(format!("{job} names the unfinished jobs {ids}: cancel them by id")));
         }
-        unfinished.first().copied().map_or_else(|| self.find(caller, job).map(|job| job.id), Ok)
+        match unfinished.first() {
+            Some(id) => Ok(*id),
+            None => Ok(self.find(caller, job)?.id),
+        }
     }
 
+    /// The caller's jobs that have this name, newest first.
     fn named(&self, caller: &Caller, name: &JobName) -> impl Iterator<Item = &Job> + use<'_> {
-        let (owner, name) = (caller.name.clone(), Some(name.clone()));
+        let owner = caller.name.clone();
+        let name = Some(name.clone());
         self.ledger().jobs().values().rev().filter(move |job| job.owner == owner && job.spec.name == name)
     }
 
@@ -64,7 +72,7 @@ impl Books {
             size: job.spec.work.size.with(&job.resized.sum),
             peak: job.peak.clone(),
             enough: enough(job),
-            command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), 200)),
+            command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
             submitted: job.submitted,
             ended: job.ended,
             waiting: self.why_waiting(job),
@@ -75,9 +83,11 @@ impl Books {
         self.ledger().why_waiting(job, &self.loads)
     }
 
-    /// Nodes can grow and join, so work that none can take is accepted all the same.
+    /// Warns of a job that no node can run. Such a job is accepted all the same, because nodes can grow and join.
     pub fn warnings(&self, job: &Job) -> Vec<String> {
-        let stuck = self.why_waiting(job).filter(Waiting::is_stuck);
-        stuck.map(|why| format!("no node can run this job now, so it will wait ({why:#})")).into_iter().collect()
+        match self.why_waiting(job) {
+            Some(why) if why.is_stuck() => vec![format!("no node can run this job now, so it will wait ({why:#})")],
+            _ => Vec::new(),
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! Named objects that are too large for a message.
+//! A bucket of JetStream's object store, for named objects that are too large for one message.
 
 use std::time::Duration;
 
 use async_nats::jetstream::{
     Context,
-    object_store::{self, GetErrorKind, ObjectStore},
+    object_store::{self, GetErrorKind},
 };
 use futures_util::TryStreamExt;
 use neap_messages::Timestamp;
@@ -14,16 +14,17 @@ use crate::{Fault, Log};
 
 /// A read stalls for good if the object is deleted under it, so every read has a deadline.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const MICROS_PER_SECOND: i64 = 1_000_000;
 
 #[derive(Clone)]
-pub struct Shelf {
-    objects: ObjectStore,
+pub struct ObjectStore {
+    objects: object_store::ObjectStore,
     /// The stream beneath the bucket.
     pub(crate) log: Log,
 }
 
-impl Shelf {
-    /// With `replicas`, it is created if need be.
+impl ObjectStore {
+    /// Opens a bucket. If `replicas` is given, a missing bucket is created with that many copies.
     pub(crate) async fn open(context: &Context, bucket: String, replicas: Option<usize>) -> Result<Self, Fault> {
         let objects = match (context.get_object_store(&bucket).await, replicas) {
             (Ok(objects), _) => objects,
@@ -37,7 +38,8 @@ impl Shelf {
     }
 
     pub async fn put(&self, name: &str, mut bytes: &[u8]) -> Result<(), Fault> {
-        self.objects.put(name, &mut bytes).await.map(drop).map_err(|error| self.log.fault("write to", error))
+        self.objects.put(name, &mut bytes).await.map_err(|error| self.log.fault("write to", error))?;
+        Ok(())
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
@@ -53,6 +55,7 @@ impl Shelf {
         Ok(Some(bytes))
     }
 
+    /// The size of the whole bucket.
     pub async fn bytes(&self) -> Result<u64, Fault> {
         self.log.bytes().await
     }
@@ -65,7 +68,8 @@ impl Shelf {
     pub async fn list(&self) -> Result<Vec<(String, Timestamp)>, Fault> {
         let objects = self.objects.list().await.map_err(|error| self.log.fault("list", error))?;
         let entries = objects.map_ok(|object| {
-            let written = object.modified.and_then(|time| Timestamp::from_micros(time.unix_timestamp() * 1_000_000));
+            let written =
+                object.modified.and_then(|time| Timestamp::from_micros(time.unix_timestamp() * MICROS_PER_SECOND));
             (object.name, written.unwrap_or_default())
         });
         let listed = timeout(TIMEOUT, entries.try_collect()).await.map_err(|late| self.log.fault("list", late))?;

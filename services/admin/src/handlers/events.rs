@@ -1,0 +1,69 @@
+//! Queries for stored events.
+
+use std::sync::LazyLock;
+
+use neap_messages::{
+    Code, EventSeq, Refusal,
+    admin::{self, LONGEST_WAIT},
+    command::Caller,
+    event::{Event, What},
+    shorten,
+};
+use tokio::time::timeout;
+
+use super::{Handlers, SERVICE_TIMEOUT, unavailable};
+use crate::Views;
+
+static KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
+/// An error message quotes at most this much of a kind that does not exist.
+const MAX_QUOTED_LENGTH: usize = 80;
+
+impl Handlers {
+    pub(super) async fn events(&self, caller: &Caller, query: admin::Events) -> Result<admin::EventPage, Refusal> {
+        check_kinds(&query.kinds)?;
+        let resolve = |views: &Views| {
+            let job = match &query.job {
+                Some(job) => Some(views.find(caller, job)?.id),
+                None => None,
+            };
+            if let Some(node) = &query.node {
+                // This refuses a node that does not exist.
+                views.ledger().node(node)?;
+            }
+            Ok((job, views.ledger().last_event()))
+        };
+        let (job, last_happened) = self.read(resolve).await?;
+
+        // The answer must hold every event that happened before the query.
+        let mut stored = self.last_stored_event.clone();
+        if timeout(SERVICE_TIMEOUT, stored.wait_for(|stored| *stored >= last_happened)).await.is_err() {
+            return Err(Code::Unavailable.because("the latest events are still being stored"));
+        }
+        // A caller that follows the events waits here for the next one. If none comes, the page is empty.
+        let from = query.from.max(EventSeq(1));
+        _ = timeout(query.wait.min(LONGEST_WAIT).duration(), stored.wait_for(|stored| *stored >= from)).await;
+        let latest = *stored.borrow();
+
+        let reached = |event: &Event| event.seq >= from && query.since.is_none_or(|since| event.time >= since);
+        let wanted = |event: &Event| {
+            let topic = event.what.topic();
+            let kind_matches = query.kinds.is_empty() || query.kinds.iter().any(|kind| kind == topic.kind);
+            let job_matches = job.is_none() || topic.job == job;
+            let node_matches = query.node.is_none() || topic.node == query.node.as_ref();
+            kind_matches && job_matches && node_matches
+        };
+        let scan = self.events.scan(reached, wanted).await.map_err(unavailable)?;
+        let missed = scan.oldest_kept.unwrap_or(latest.next()).0.saturating_sub(from.0);
+        let next = scan.through.unwrap_or(latest).next().max(from);
+        Ok(admin::EventPage { events: scan.events, next, latest, missed })
+    }
+}
+
+fn check_kinds(kinds: &[String]) -> Result<(), Refusal> {
+    if let Some(unknown) = kinds.iter().find(|kind| !KINDS.contains(kind)) {
+        let unknown = shorten(unknown, MAX_QUOTED_LENGTH);
+        let known = KINDS.join(", ");
+        return Err(Code::Invalid.because(format!("{unknown:?} is no kind of event: choose from {known}")));
+    }
+    Ok(())
+}
