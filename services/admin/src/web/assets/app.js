@@ -1,40 +1,44 @@
-// Asks for one screenful every two seconds, and draws it.
+// Fetches one screenful of data every two seconds, and draws it.
 
 import { charts } from "./chart.js";
 import { amount, bar, clock, counted, cpus, el, link, memory, number, state, table } from "./text.js";
 
-/** @typedef {Record<string, any>} View As `neap --json` prints it. */
+/** @typedef {Record<string, any>} View A job, task, node, queue or event, as `neap --json` prints it. */
 
 const STATES = ["succeeded", "failed", "cancelled", "running", "pending"];
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 
 /** @type {(id: string) => HTMLInputElement} */
-const part = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
+const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 
 let page = 0;
-let round = 0;
+// Refreshes are numbered, so that a slow answer cannot replace a newer one.
+let latestRefresh = 0;
 let timer = 0;
 
 /** @type {(path: string, query: Record<string, string>) => Promise<View>} */
-const ask = async (path, query) =>
-  (await fetch(`ui/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) })).json();
+async function fetchJson(path, query) {
+  const response = await fetch(`ui/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  return response.json();
+}
 
 /** @returns {Promise<void>} */
 async function refresh() {
-  const mine = ++round;
+  const thisRefresh = ++latestRefresh;
   clearTimeout(timer);
-  const [seconds, id] = [part("seconds").value, location.hash.match(/^#job-(\d+)$/)?.[1]];
+  const seconds = byId("seconds").value;
+  const id = location.hash.match(/^#job-(\d+)$/)?.[1];
   try {
-    const query = { find: part("find").value, busiest: part("order").value, page: String(page), seconds };
-    const [cluster, job] = await Promise.all([ask("cluster", query), id ? ask("job", { id }) : undefined]);
-    if (mine !== round) return;
+    const query = { find: byId("find").value, busiest: byId("order").value, page: String(page), seconds };
+    const [cluster, job] = await Promise.all([fetchJson("cluster", query), id ? fetchJson("job", { id }) : undefined]);
+    if (thisRefresh !== latestRefresh) return;
     drawCluster(cluster.ok, Number(seconds));
     drawJob(job);
   } catch (error) {
-    if (mine !== round) return;
+    if (thisRefresh !== latestRefresh) return;
     console.warn(error);
-    part("health").replaceChildren(state("failed", "neap does not answer: this is how it last stood"));
+    byId("health").replaceChildren(state("failed", "neap does not answer: these are the last figures it gave"));
   }
   timer = setTimeout(refresh, REFRESH_MS);
 }
@@ -42,20 +46,21 @@ async function refresh() {
 /** @type {(cluster: View, seconds: number) => void} */
 function drawCluster(cluster, seconds) {
   const { trouble, overview, nodes, jobs, queues, events } = cluster;
-  part("health").replaceChildren(trouble ? state("failed", trouble) : state("ready", "live"));
-  part("totals").replaceChildren(tiles(overview), el("div.card", charts(cluster.points, seconds)));
+  byId("health").replaceChildren(trouble ? state("failed", trouble) : state("ready", "live"));
+  byId("totals").replaceChildren(tiles(overview), el("div.card", charts(cluster.points, seconds)));
   const cards = nodes.map((/** @type {View} */ node) => nodeCard(node.view, charts(node.points, seconds)));
-  part("nodes").replaceChildren(...(cards.length ? cards : [el("p.faint", "No nodes.")]));
+  byId("nodes").replaceChildren(...(cards.length ? cards : [el("p.faint", "No nodes.")]));
   page = cluster.page;
-  part("pager").hidden = cluster.pages === 1;
-  part("page").textContent = `${page + 1} of ${cluster.pages}`;
-  [part("previous").disabled, part("next").disabled] = [page === 0, page + 1 === cluster.pages];
+  byId("pager").hidden = cluster.pages === 1;
+  byId("page").textContent = `${page + 1} of ${cluster.pages}`;
+  byId("previous").disabled = page === 0;
+  byId("next").disabled = page + 1 === cluster.pages;
   const header = ["Job", "Owner", "Queue", "State", "Tasks", "Why it waits"];
-  part("jobs").replaceChildren(
+  byId("jobs").replaceChildren(
     jobs.length ? table(header, jobs.map(jobRow)) : el("p.faint", "None yet: try neap run -- echo hello"),
   );
-  part("queues").replaceChildren(table(["Queue", "Jobs", "CPUs", "Memory", "Demand"], queues.map(queueRow)));
-  part("events").replaceChildren(...events.reverse().map(eventLine));
+  byId("queues").replaceChildren(table(["Queue", "Jobs", "CPUs", "Memory", "Demand"], queues.map(queueRow)));
+  byId("events").replaceChildren(...events.reverse().map(eventLine));
 }
 
 /** @type {(overview: View) => HTMLElement} */
@@ -72,12 +77,14 @@ function tiles({ nodes, jobs, tasks, harvested }) {
   );
 }
 
-/** @type {(node: View, drawn: HTMLElement) => HTMLElement} */
-function nodeCard(node, drawn) {
-  const holds = node.holds.map((/** @type {View} */ hold) => `${hold.name} holds ${amount(hold.size)}`);
-  const remarks = [...holds, node.set_aside && `set aside: ${node.set_aside}`, node.file_problem].filter(Boolean);
+/** @type {(node: View, nodeCharts: HTMLElement) => HTMLElement} */
+function nodeCard(node, nodeCharts) {
+  /** @type {string[]} */
+  const remarks = node.holds.map((/** @type {View} */ hold) => `${hold.name} holds ${amount(hold.size)}`);
+  if (node.set_aside) remarks.push(`set aside: ${node.set_aside}`);
+  if (node.file_problem) remarks.push(node.file_problem);
   const title = el("div.title", el("h3", node.name), el("small", counted(node.containers, "task")), state(node.state));
-  return el("article.card", title, drawn, ...remarks.map((remark) => el("p.remark", remark)));
+  return el("article.card", title, nodeCharts, ...remarks.map((remark) => el("p.remark", remark)));
 }
 
 /** @type {(job: View) => import("./text.js").Child[]} */
@@ -85,9 +92,11 @@ function jobRow({ view, why }) {
   const { id, name, counts } = view;
   const total = STATES.reduce((sum, name) => sum + counts[name], 0);
   const done = total - counts.pending - counts.running;
-  const caption = `${number(done)} of ${number(total)} done${counts.running ? `, ${number(counts.running)} running` : ""}`;
+  let caption = `${number(done)} of ${number(total)} done`;
+  if (counts.running) caption += `, ${number(counts.running)} running`;
+  // Pending tasks are the empty part of the bar.
   const progress = bar(
-    STATES.slice(0, -1).map((name) => [name, counts[name]]),
+    STATES.filter((name) => name !== "pending").map((name) => [name, counts[name]]),
     total,
     caption,
   );
@@ -103,61 +112,52 @@ function jobRow({ view, why }) {
 
 /** @type {(queue: View) => import("./text.js").Child[]} */
 function queueRow({ name, jobs, share, allocated, opportunistic, demand }) {
-  /** @type {(axis: string, words: (value: number) => string) => HTMLElement} */
-  const gauge = (axis, words) =>
-    bar(
+  /** @type {(axis: string, format: (value: number) => string) => HTMLElement} */
+  const gauge = (axis, format) => {
+    const captions = [];
+    if (share[axis] || allocated[axis]) captions.push(`${format(allocated[axis])} of a share of ${format(share[axis])}`);
+    if (opportunistic[axis]) captions.push(`${format(opportunistic[axis])} opportunistic`);
+    return bar(
       [
         ["used", allocated[axis]],
         ["harvested", opportunistic[axis]],
       ],
       Math.max(share[axis], allocated[axis] + opportunistic[axis]),
-      [
-        share[axis] + allocated[axis] && `${words(allocated[axis])} of a share of ${words(share[axis])}`,
-        opportunistic[axis] && `${words(opportunistic[axis])} opportunistic`,
-      ]
-        .filter(Boolean)
-        .join(", ") || "none",
+      captions.join(", ") || "none",
     );
+  };
   return [name, number(jobs), gauge("cpu_millis", cpus), gauge("mem_bytes", memory), amount(demand)];
 }
 
 /** @type {(event: View) => HTMLElement} */
-function eventLine({
-  time,
-  kind,
-  job,
-  index,
-  node,
-  name,
-  queue,
-  leader,
-  by,
-  reason,
-  state: outcome,
-  size,
-  capacity,
-  why,
-}) {
-  const task = job && (index === undefined || index === null ? `job ${job}` : `${job}/${index}`);
+function eventLine(event) {
   const details = [
-    task,
-    name,
-    node,
-    queue,
-    leader,
-    reason,
-    outcome,
-    (size?.resources ?? capacity) && amount(size ?? capacity),
-    by && `by ${by}`,
-    why,
+    jobOrTask(event),
+    event.name,
+    event.node,
+    event.queue,
+    event.leader,
+    event.reason,
+    event.state,
+    (event.size?.resources ?? event.capacity) && amount(event.size ?? event.capacity),
+    event.by && `by ${event.by}`,
+    event.why,
   ];
-  const what = el("span", `${kind.replaceAll("_", " ")} `, el("span.faint", details.filter(Boolean).join(" · ")));
-  return el("li", el("small", clock(time)), what);
+  const kind = event.kind.replaceAll("_", " ");
+  const what = el("span", `${kind} `, el("span.faint", details.filter(Boolean).join(" · ")));
+  return el("li", el("small", clock(event.time)), what);
+}
+
+/** @type {(event: View) => string | undefined} */
+function jobOrTask({ job, index }) {
+  if (!job) return undefined;
+  return index === undefined || index === null ? `job ${job}` : `${job}/${index}`;
 }
 
 /** @type {(reply: View | undefined) => void} */
 function drawJob(reply) {
-  const [section, wasHidden] = [part("job"), part("job").hidden];
+  const section = byId("job");
+  const wasHidden = section.hidden;
   section.hidden = !reply;
   if (!reply) return;
   const { job, tasks } = reply.ok ?? {};
@@ -172,10 +172,11 @@ function drawJob(reply) {
 
 /** @type {(task: View) => import("./text.js").Child[]} */
 function taskRow(task) {
-  /** @type {(axis: string, words: (value: number) => string) => HTMLElement} */
-  const gauge = (axis, words) => {
+  /** @type {(axis: string, format: (value: number) => string) => HTMLElement} */
+  const gauge = (axis, format) => {
     const [used, peak, size] = [task.use, task.peak, task.size].map((figures) => figures?.[axis] ?? 0);
-    const caption = `${task.use ? `${words(used)} of ` : ""}${words(size)}${task.peak ? `, peak ${words(peak)}` : ""}`;
+    let caption = task.use ? `${format(used)} of ${format(size)}` : format(size);
+    if (task.peak) caption += `, peak ${format(peak)}`;
     return bar(
       [
         [task.class === "opportunistic" ? "harvested" : "used", used],
@@ -197,13 +198,13 @@ function taskRow(task) {
 }
 
 /** @type {(to: number) => Promise<void>} */
-function turn(to) {
+function showPage(to) {
   page = Math.max(to, 0);
   return refresh();
 }
 
-part("find").oninput = part("order").onchange = () => turn(0);
-part("previous").onclick = () => turn(page - 1);
-part("next").onclick = () => turn(page + 1);
-part("seconds").onchange = window.onhashchange = refresh;
+byId("find").oninput = byId("order").onchange = () => showPage(0);
+byId("previous").onclick = () => showPage(page - 1);
+byId("next").onclick = () => showPage(page + 1);
+byId("seconds").onchange = window.onhashchange = refresh;
 refresh();

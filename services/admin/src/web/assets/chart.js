@@ -1,4 +1,5 @@
-// A machine over time. neap's use is stacked from the floor, and foreign use hangs from the ceiling: the gap is what is free.
+// Charts of a node or the cluster over time. The tasks' use is stacked from the bottom, and the use of other programs
+// hangs from the top. The gap between the two is what is free.
 
 import { clock, cpus, el, memory } from "./text.js";
 
@@ -6,11 +7,13 @@ import { clock, cpus, el, memory } from "./text.js";
 
 const NAMES = ["physical", "capacity", "foreign", "allocated", "used", "harvested"];
 const [PHYSICAL, CAPACITY, FOREIGN, ALLOCATED, USED, HARVESTED] = NAMES.keys();
+// The plot is a little taller than its highest value, so that the top line is not cut off.
+const TOP_MARGIN = 1.06;
 
 /** @type {(tag: string, attributes: Record<string, string>) => SVGElement} */
 function shape(tag, attributes) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   return element;
 }
 
@@ -19,16 +22,16 @@ export const charts = (points, seconds) =>
   el("div.charts", chart(points, seconds, "cpu", "CPUs", cpus), chart(points, seconds, "mem", "Memory", memory));
 
 /**
- * @param {Point[]} points The last is the present.
+ * @param {Point[]} points The last point is the present.
  * @param {number} seconds
  * @param {"cpu" | "mem"} axis
  * @param {string} title
- * @param {(value: number) => string} words
+ * @param {(value: number) => string} format
  * @returns {HTMLElement}
  */
-function chart(points, seconds, axis, title, words) {
+function chart(points, seconds, axis, title, format) {
   const { time: end, [axis]: present } = points[points.length - 1];
-  const top = 1.06 * Math.max(1, ...points.flatMap((point) => point[axis]));
+  const top = TOP_MARGIN * Math.max(1, ...points.flatMap((point) => point[axis]));
   /** @typedef {(levels: number[]) => number} Height */
   /** @type {(height: Height) => string[]} */
   const trace = (height) =>
@@ -42,16 +45,16 @@ function chart(points, seconds, axis, title, words) {
   /** @type {Height} */
   const guaranteed = (levels) => levels[USED] - levels[HARVESTED];
   /** @type {(levels: number[]) => string} */
-  const reading = (levels) => NAMES.map((name, level) => `${name} ${words(levels[level])}`).join("\n");
+  const tooltipText = (levels) => NAMES.map((name, level) => `${name} ${format(levels[level])}`).join("\n");
 
   const plot = shape("svg", { class: "plot", viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" });
   const tip = shape("title", {});
-  tip.textContent = reading(present);
+  tip.textContent = tooltipText(present);
   plot.append(
     tip,
     area(
       "foreign",
-      // It is a recent peak, and so can seem to overlap neap's use.
+      // Foreign use is a recent peak, so it can seem to overlap the tasks' use. It is drawn no lower than that.
       (levels) => Math.max(levels[PHYSICAL] - levels[FOREIGN], levels[USED]),
       (levels) => levels[PHYSICAL],
     ),
@@ -61,8 +64,8 @@ function chart(points, seconds, axis, title, words) {
   );
   return el(
     "figure",
-    el("figcaption", el("b", title), el("span", el("b", words(present[USED])), ` used of ${words(present[CAPACITY])}`)),
+    el("figcaption", el("b", title), el("span", el("b", format(present[USED])), ` used of ${format(present[CAPACITY])}`)),
     plot,
-    el("div.axis", el("span", clock(1000 * (end - seconds))), el("span", `${words(present[ALLOCATED])} allocated`)),
+    el("div.axis", el("span", clock(1000 * (end - seconds))), el("span", `${format(present[ALLOCATED])} allocated`)),
   );
 }

@@ -12,7 +12,9 @@ export function el(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes);
-  element.append(...children.flatMap((child) => (child ? [child] : [])));
+  for (const child of children) {
+    if (child) element.append(child);
+  }
   return element;
 }
 
@@ -40,8 +42,14 @@ export function bar(parts, whole, caption) {
   return el("div", el("div.bar", ...pieces), el("small", caption));
 }
 
+/** @type {(value: number) => number} */
+function decimalsFor(value) {
+  if (value < 1) return 2;
+  return value < 100 ? 1 : 0;
+}
+
 /** @type {(value: number) => string} */
-export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 1 ? 2 : value < 100 ? 1 : 0 });
+export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: decimalsFor(value) });
 
 /** @type {(count: number, noun: string) => string} */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -49,10 +57,12 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 /** @type {(millis: number) => string} */
 export const cpus = (millis) => number(millis / 1000);
 
+const MEMORY_UNITS = ["", "K", "M", "G", "T", "P"];
+
 /** @type {(bytes: number) => string} */
 export function memory(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 5);
-  return number(bytes / 1024 ** power) + ["", "K", "M", "G", "T", "P"][power];
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), MEMORY_UNITS.length - 1);
+  return number(bytes / 1024 ** power) + MEMORY_UNITS[power];
 }
 
 /** @type {(size: Amount) => string} */
