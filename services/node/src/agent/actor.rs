@@ -25,9 +25,9 @@ use tracing::{info, warn};
 
 use super::{
     Agent, Effect, KeeperCommand, TICK,
+    config_watcher::ConfigWatcher,
     inputs::{self, Fetcher},
     link,
-    lookout::Lookout,
     socket::{self, Asked},
     state,
 };
@@ -64,8 +64,8 @@ pub async fn run(
     };
     let saved = state::load(&settings.dir)?;
     let serve_socket = socket::open(&settings)?;
-    let lookout = Lookout::new(settings.clone(), reload)?;
-    let mut core = Agent::new(profile, saved, lookout.facts(), Token::random(), now());
+    let config_watcher = ConfigWatcher::new(settings.clone(), reload)?;
+    let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now());
     core.recall(state::load_mark(&settings.dir));
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
     let (done, stopped) = oneshot::channel();
@@ -76,7 +76,7 @@ pub async fn run(
             core,
             bus,
             settings,
-            lookout,
+            config_watcher,
             keeper_command,
             keeper: None,
             closing: false,
@@ -97,7 +97,7 @@ struct AgentActor {
     bus: Bus,
     /// As they were at the start.
     settings: Settings,
-    lookout: Lookout,
+    config_watcher: ConfigWatcher,
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     closing: bool,
@@ -181,7 +181,7 @@ impl Actor for AgentActor {
         ctx.run_interval(LOOK_EVERY, |this, ctx| {
             // As a container's first process, the agent inherits what a killed keeper leaves.
             while getpid().is_init() && matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
-            let effects = this.core.observe(this.lookout.look(), now());
+            let effects = this.core.observe(this.config_watcher.poll(), now());
             this.perform(effects, ctx);
         });
         let mut saved_mark = self.core.mark();
@@ -247,7 +247,7 @@ impl Handler<Asked> for AgentActor {
                 Ok(Answer::Resized(bus.request(None, ResizeSelf(resize), ANSWER_WITHIN).await?.into()))
             });
         }
-        let answer = socket::admit(credentials, self.lookout.settings()).and_then(|peer| {
+        let answer = socket::admit(credentials, self.config_watcher.settings()).and_then(|peer| {
             let (answer, effects) = self.core.request(&request, &peer, now());
             self.perform(effects, ctx);
             answer

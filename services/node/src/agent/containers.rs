@@ -1,4 +1,4 @@
-//! The node's own books: its containers, and the room that the guaranteed ones take.
+//! The agent's own record of the node's containers, and of the room that the guaranteed ones take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,12 +13,13 @@ use neap_policy::sizes;
 
 use crate::protocol::{Kept, Order};
 
-/// More would not fit in an environment variable.
-const MOST_GPUS: u64 = 10_000;
+/// The indices of more GPUs than this would not fit in an environment variable.
+const MAX_GPUS: u64 = 10_000;
 
+/// A container, as the agent knows it.
 pub struct Local {
     pub attempt: Attempt,
-    /// The latest that it has been started with, or that has been passed on to the keeper.
+    /// The grant that the container starts with, or the latest that has been passed on to the keeper.
     pub grant: Grant,
     pub applied: Applied,
     /// The most that the keeper may be enforcing: the applied size, and every grant since.
@@ -29,24 +30,25 @@ pub struct Local {
     pub leased: bool,
     pub gpus: Vec<u32>,
     pub phase: Phase,
-    /// The scheduler has mentioned it in this session.
+    /// The scheduler has mentioned the container in this session.
     pub wanted: bool,
     pub priority: i32,
-    /// It has been told to stop.
+    /// The keeper has been told to stop the container.
     pub stopping: bool,
     pub preempt_at: Option<Timestamp>,
 }
 
 pub enum Phase {
-    /// Not yet with the keeper: it lacks its inputs, or stale containers still hold its room.
-    Held(Order),
+    /// Not yet with the keeper: the container lacks its inputs or a lease, or other containers still hold its room.
+    Waiting(Order),
+    /// With the keeper, which has not told its status yet.
     Starting,
     Known(Status),
 }
 
 impl Local {
-    pub fn held(order: Order) -> Self {
-        Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Held(order)) }
+    pub fn waiting(order: Order) -> Self {
+        Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Waiting(order)) }
     }
 
     pub fn adopted(kept: Kept) -> Self {
@@ -78,12 +80,12 @@ impl Local {
 
     pub fn status(&self) -> Option<&Status> {
         match &self.phase {
-            Phase::Held(_) | Phase::Starting => None,
+            Phase::Waiting(_) | Phase::Starting => None,
             Phase::Known(status) => Some(status),
         }
     }
 
-    /// A demotion counts once the keeper has carried it out.
+    /// The class whose room the container takes. A demotion counts only once the keeper has carried it out.
     pub fn booked(&self) -> Class {
         if self.applied.class == Class::Guaranteed { Class::Guaranteed } else { self.grant.class }
     }
@@ -98,22 +100,22 @@ impl Local {
         self.status().is_some_and(Status::is_over)
     }
 
-    /// It is with the keeper, and has not been told to stop.
+    /// Whether the container is with the keeper, has not ended, and has not been told to stop.
     pub fn is_staying(&self) -> bool {
-        !(self.is_held() || self.is_over() || self.stopping)
+        !self.is_waiting() && !self.is_over() && !self.stopping
     }
 
-    /// Nothing has happened to it but its start.
+    /// Whether nothing has happened to the container but its start.
     pub fn is_as_placed(&self) -> bool {
         let placed = Applied::new(Version(0), self.grant.size.clone(), self.grant.class);
         !self.is_over() && self.preempt_at.is_none() && self.applied == placed
     }
 
-    fn is_held(&self) -> bool {
-        matches!(self.phase, Phase::Held(_))
+    fn is_waiting(&self) -> bool {
+        matches!(self.phase, Phase::Waiting(_))
     }
 
-    /// What it holds beyond its charge, while it is paused.
+    /// The memory that a paused container holds beyond its charge.
     fn overshoot(&self) -> Resources {
         Resources::new(Cpu(0), self.applied.pause.map(|pause| pause.used).unwrap_or_default()).minus(&self.charge)
     }
@@ -122,17 +124,20 @@ impl Local {
 #[derive(Default)]
 pub struct Containers {
     all: BTreeMap<ContainerId, Local>,
-    held: BTreeSet<ContainerId>,
-    /// Those that the scheduler wants, and that run only as long as it keeps saying so.
+    /// The containers in [`Phase::Waiting`].
+    waiting: BTreeSet<ContainerId>,
+    /// The wanted containers that run only as long as the scheduler renews their lease.
     leased: BTreeSet<ContainerId>,
-    /// The room of those that the scheduler wants.
+    /// The room of the guaranteed containers that the scheduler wants.
     promised: Resources,
-    /// The room of those that the keeper has, wanted or not.
+    /// The room of the guaranteed containers that the keeper has, wanted or not.
     occupied: Resources,
+    /// What paused guaranteed containers hold beyond their charges.
     overshoot: Resources,
+    /// Each container's memory use, as last measured.
     used: BTreeMap<ContainerId, Memory>,
     /// What running guaranteed containers use beyond their sizes, as last measured.
-    pub unbooked: Resources,
+    unbooked: Resources,
 }
 
 impl Containers {
@@ -140,8 +145,8 @@ impl Containers {
         &self.all
     }
 
-    pub fn held(&self) -> &BTreeSet<ContainerId> {
-        &self.held
+    pub fn waiting(&self) -> &BTreeSet<ContainerId> {
+        &self.waiting
     }
 
     pub fn leased(&self) -> &BTreeSet<ContainerId> {
@@ -156,6 +161,10 @@ impl Containers {
         &self.occupied
     }
 
+    pub fn unbooked(&self) -> &Resources {
+        &self.unbooked
+    }
+
     /// What is occupied, and what paused containers hold beyond that.
     pub fn taken(&self) -> Resources {
         self.occupied.plus(&self.overshoot)
@@ -163,32 +172,42 @@ impl Containers {
 
     pub fn measured(&mut self, containers: &[Usage]) {
         self.used = containers.iter().map(|usage| (usage.id, usage.used.mem)).collect();
-        let beyond = |(id, local): (_, &Local)| Some(self.used.get(id)?.0.saturating_sub(local.charge.mem.0));
-        let running = self.staying(Class::Guaranteed).filter(|(_, local)| local.applied.pause.is_none());
-        self.unbooked.mem = Memory(running.filter_map(beyond).sum());
+        let mut unbooked = 0;
+        for (id, local) in self.staying(Class::Guaranteed) {
+            if local.applied.pause.is_none()
+                && let Some(used) = self.used.get(id)
+            {
+                unbooked += used.0.saturating_sub(local.charge.mem.0);
+            }
+        }
+        self.unbooked.mem = Memory(unbooked);
     }
 
-    pub fn tenants(&self) -> Vec<Tenant> {
-        let tenant = |(&id, local): (&ContainerId, &Local)| Tenant {
-            id,
-            attempt: local.attempt,
-            priority: local.priority,
-            size: local.charge.plus(&local.overshoot()),
-            least: sizes::tightest(&local.grant.range, &local.charge, self.used.get(&id).copied())
-                .plus(&local.overshoot()),
+    /// The guaranteed containers that have not been told to stop.
+    pub fn victim_candidates(&self) -> Vec<Tenant> {
+        let candidate = |(&id, local): (&ContainerId, &Local)| {
+            let tightest = sizes::tightest(&local.grant.range, &local.charge, self.used.get(&id).copied());
+            Tenant {
+                id,
+                attempt: local.attempt,
+                priority: local.priority,
+                size: local.charge.plus(&local.overshoot()),
+                least: tightest.plus(&local.overshoot()),
+            }
         };
-        self.staying(Class::Guaranteed).map(tenant).collect()
+        self.staying(Class::Guaranteed).map(candidate).collect()
     }
 
-    /// The lowest device indices that no container has, as many as `size` needs. `None` on a node without any.
+    /// The lowest device indices that no container has, as many as `size` needs. `None` on a node without GPUs.
     pub fn free_gpus(&self, size: &Resources, capacity: &Resources) -> Option<Vec<u32>> {
         let (gpu, _) = capacity.counted.iter().find(|(name, _)| name.as_str() == "gpu")?;
         let live = self.all.values().filter(|local| !local.is_over());
         let taken: BTreeSet<u32> = live.flat_map(|local| local.gpus.iter().copied()).collect();
-        Some((0..).filter(|index| !taken.contains(index)).take(size.count(gpu).min(MOST_GPUS) as usize).collect())
+        Some((0..).filter(|index| !taken.contains(index)).take(size.count(gpu).min(MAX_GPUS) as usize).collect())
     }
 
-    pub fn guests(&self) -> Vec<ContainerId> {
+    /// The opportunistic containers that have not been told to stop.
+    pub fn opportunistic(&self) -> Vec<ContainerId> {
         self.staying(Class::Opportunistic).map(|(id, _)| *id).collect()
     }
 
@@ -196,27 +215,39 @@ impl Containers {
         self.all.iter().filter(move |(_, local)| local.is_staying() && local.booked() == class)
     }
 
-    /// The memory that all of them use, if any is opportunistic. That is in no sum of sizes.
-    pub fn use_with_guests(&self) -> Resources {
+    /// Like [`Self::taken`], but at least the memory that all containers use, if any of them is opportunistic.
+    ///
+    /// Opportunistic containers are in no sum of sizes, so only measured use shows the room that they take.
+    pub fn taken_by_both_classes(&self) -> Resources {
         let live = || self.all.iter().filter(|(_, local)| !local.is_over());
-        let has_guests = live().any(|(_, local)| local.booked() == Class::Opportunistic);
-        let used = live().filter_map(|(id, _)| self.used.get(id)).filter(|_| has_guests);
-        Resources::new(Cpu(0), Memory(used.map(|used| used.0).sum()))
+        let mut taken = self.taken();
+        if live().any(|(_, local)| local.booked() == Class::Opportunistic) {
+            let used = live().filter_map(|(id, _)| self.used.get(id)).map(|used| used.0).sum();
+            taken.mem = taken.mem.max(Memory(used));
+        }
+        taken
     }
 
     pub fn insert(&mut self, id: ContainerId, local: Local) {
         self.tally(&local, Resources::plus);
-        self.held.extend(local.is_held().then_some(id));
-        self.leased.extend((local.leased && local.wanted && !local.is_over()).then_some(id));
+        if local.is_waiting() {
+            self.waiting.insert(id);
+        }
+        if local.leased && local.wanted && !local.is_over() {
+            self.leased.insert(id);
+        }
         self.all.insert(id, local);
     }
 
     pub fn remove(&mut self, id: ContainerId) -> Option<Local> {
-        self.held.remove(&id);
+        self.waiting.remove(&id);
         self.leased.remove(&id);
-        self.all.remove(&id).inspect(|local| self.tally(local, Resources::minus))
+        let local = self.all.remove(&id)?;
+        self.tally(&local, Resources::minus);
+        Some(local)
     }
 
+    /// Changes a container, and keeps the sums and sets true. `None` if there is no such container.
     pub fn edit<T>(&mut self, id: ContainerId, change: impl FnOnce(&mut Local) -> T) -> Option<T> {
         let mut local = self.remove(id)?;
         let result = change(&mut local);
@@ -231,7 +262,7 @@ impl Containers {
         if local.wanted && !local.is_over() {
             self.promised = op(&self.promised, &local.charge);
         }
-        if !local.is_held() && !local.is_over() {
+        if !local.is_waiting() && !local.is_over() {
             self.occupied = op(&self.occupied, &local.charge);
             self.overshoot = op(&self.overshoot, &local.overshoot());
         }

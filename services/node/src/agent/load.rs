@@ -1,6 +1,7 @@
-//! What the node's containers use, as a recent peak, and what they are still to take.
+//! The terms of the node's load: what its containers use, what they are still to take, and what other programs use.
 //!
-//! It is the peak of their sum. The sum of their peaks would leave far less, since those seldom fall together.
+//! Use is the recent peak of the containers' sum. The sum of their peaks would leave far less room, since the peaks
+//! seldom fall together.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,48 +13,64 @@ use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, node::Usage};
 use super::containers::Containers;
 use crate::peak::Peak;
 
-/// A container's past counts for an eighth of its age, within these bounds. An old service is thus remembered through
-/// its lulls, and a task's start is soon forgotten.
-const SHORTEST: Duration = Duration::from_secs(3);
-const LONGEST: Duration = Duration::from_secs(1800);
-/// Within this much time, all peaks count as if they had fallen together.
-const TOGETHER: Duration = Duration::from_secs(120);
-/// After evictions, foreign use is not believed to have fallen for a while: four times as long as the time before.
+/// A container's past use counts for its age divided by this, within the bounds below. So an old service is remembered
+/// through its lulls, and a task's start is soon forgotten.
+const WINDOW_DIVISOR: u32 = 8;
+const SHORTEST_WINDOW: Duration = Duration::from_secs(3);
+const LONGEST_WINDOW: Duration = Duration::from_secs(1800);
+/// Peaks within this much time count as if they had fallen together. Older peaks are added up minute by minute.
+const RECENT: Duration = Duration::from_secs(120);
+/// Samples are rounded up to multiples of this, so that few different ones have to be kept.
+const RESOLUTION: Resources = Resources::new(Cpu(10), Memory::mib(1));
+
+/// After an eviction, foreign use is not believed to have fallen for this long.
 const FIRST_CAUTION: Duration = Duration::from_secs(15);
+/// Each further eviction multiplies the time of caution by this, up to [`LONGEST_CAUTION`].
+const CAUTION_FACTOR: u32 = 4;
+const LONGEST_CAUTION: Duration = Duration::from_secs(1800);
 /// Evictions this close together count as one.
-const EPISODE: Duration = Duration::from_secs(10);
+const SAME_EVICTION: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Survey {
-    traces: BTreeMap<ContainerId, Trace>,
-    /// `None` when it has to be worked out again.
+pub struct UsageTracker {
+    histories: BTreeMap<ContainerId, History>,
+    /// The result of [`Self::used`]. `None` when it has to be worked out again.
     used: Option<Resources>,
+    /// How long after `last_eviction` foreign use may only rise.
     caution: Duration,
     last_eviction: Moment,
     foreign: Resources,
 }
 
-struct Trace {
+/// One container's past use.
+struct History {
     began: Moment,
     cpu: Axis,
     mem: Axis,
-    /// The most that it used in each of the last minutes, newest first.
+    /// The most that the container used in each of the last minutes, newest first.
     minutes: VecDeque<(u64, Resources)>,
 }
 
+/// One container's recent use of CPU, or of memory.
 #[derive(Default)]
 struct Axis {
     recent: Peak,
+    /// The container's size at the last sample.
     size: u64,
-    /// When it started or grew, until a sample has come after its warm-up.
+    /// When the container started or grew. The first sample after its warm-up clears this.
     warming_since: Option<Moment>,
 }
 
 impl Axis {
-    fn add(&mut self, used: u64, size: u64, span: Duration, warmup: Duration, now: Moment) {
-        self.recent.add(used, now, span);
-        let since = if size > self.size { Some(now) } else { self.warming_since };
-        (self.size, self.warming_since) = (size, since.filter(|since| now.since(*since) < warmup));
+    fn add(&mut self, used: u64, size: u64, window: Duration, warmup: Duration, now: Moment) {
+        self.recent.add(used, now, window);
+        if size > self.size {
+            self.warming_since = Some(now);
+        }
+        if self.warming_since.is_some_and(|since| now.since(since) >= warmup) {
+            self.warming_since = None;
+        }
+        self.size = size;
     }
 
     fn pending(&self, size: u64) -> u64 {
@@ -62,82 +79,98 @@ impl Axis {
     }
 }
 
-impl Trace {
+impl History {
+    fn new(now: Moment) -> Self {
+        Self { began: now, cpu: Axis::default(), mem: Axis::default(), minutes: VecDeque::new() }
+    }
+
     fn recent(&self) -> Resources {
         Resources::new(Cpu(self.cpu.recent.highest()), Memory(self.mem.recent.highest()))
     }
 
     fn add(&mut self, used: &Resources, size: &Resources, warmup: Duration, now: Moment) {
-        let (span, minute) = ((now.since(self.began) / 8).clamp(SHORTEST, LONGEST), now.0.as_secs() / 60);
-        self.cpu.add(used.cpu.0.next_multiple_of(10), size.cpu.0, span.min(TOGETHER), warmup, now);
-        self.mem.add(used.mem.0.next_multiple_of(1 << 20), size.mem.0, span.min(TOGETHER), warmup, now);
-        match self.minutes.front_mut().filter(|(latest, _)| *latest == minute) {
-            Some((_, most)) => *most = most.join(used),
-            None => self.minutes.push_front((minute, used.clone())),
+        let window = (now.since(self.began) / WINDOW_DIVISOR).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+        self.cpu.add(used.cpu.0.next_multiple_of(RESOLUTION.cpu.0), size.cpu.0, window.min(RECENT), warmup, now);
+        self.mem.add(used.mem.0.next_multiple_of(RESOLUTION.mem.0), size.mem.0, window.min(RECENT), warmup, now);
+
+        let this_minute = whole_minutes(now.0);
+        match self.minutes.front_mut() {
+            Some((minute, most)) if *minute == this_minute => *most = most.join(used),
+            _ => self.minutes.push_front((this_minute, used.clone())),
         }
-        self.minutes.retain(|(earlier, _)| minute - earlier < span.as_secs() / 60);
+        self.minutes.retain(|(minute, _)| this_minute - minute < whole_minutes(window));
     }
 }
 
-impl Survey {
+impl UsageTracker {
     pub fn sample(&mut self, containers: &Containers, usage: &[Usage], warmup: Duration, now: Moment) {
         for Usage { id, used, .. } in usage {
             let Some(local) = containers.all().get(id).filter(|local| !local.is_over()) else { continue };
-            let fresh = || Trace { began: now, cpu: Axis::default(), mem: Axis::default(), minutes: VecDeque::new() };
-            self.traces.entry(*id).or_insert_with(fresh).add(used, &local.charge, warmup, now);
+            self.histories.entry(*id).or_insert_with(|| History::new(now)).add(used, &local.charge, warmup, now);
         }
         self.used = None;
     }
 
-    /// What has ended will not use its peak again.
+    /// Drops the history of a container that has ended, and so will not reach its peak again.
     pub fn forget(&mut self, id: ContainerId) {
-        if self.traces.remove(&id).is_some() {
+        if self.histories.remove(&id).is_some() {
             self.used = None;
         }
     }
 
+    /// The peak of what the containers have used together.
     pub fn used(&mut self) -> Resources {
-        let traces = &self.traces;
-        let peak = || {
-            let recent: Resources = traces.values().fold(Resources::default(), |sum, trace| sum.plus(&trace.recent()));
-            let mut minutes = BTreeMap::<u64, Resources>::new();
-            for trace in traces.values() {
-                let own = trace.recent();
-                for (minute, most) in &trace.minutes {
-                    // One that has no figure for that minute counts with its recent use.
-                    let sum = minutes.entry(*minute).or_insert_with(|| recent.clone());
-                    *sum = sum.plus(most).minus(&own);
-                }
-            }
-            minutes.values().fold(recent, |peak, sum| peak.join(sum))
-        };
-        self.used.get_or_insert_with(peak).clone()
+        self.used.get_or_insert_with(|| peak_of_sum(&self.histories)).clone()
     }
 
+    /// What new and grown containers are still to take: their size less their use, until they have warmed up.
     pub fn pending(&self, containers: &Containers) -> Resources {
-        let live = containers.all().iter().filter(|(_, local)| !local.is_over());
-        live.fold(Resources::default(), |sum, (id, local)| {
+        let mut pending = Resources::default();
+        for (id, local) in containers.all().iter().filter(|(_, local)| !local.is_over()) {
             let Resources { cpu, mem, .. } = local.charge;
-            let (cpu, mem) =
-                self.traces.get(id).map_or((cpu.0, mem.0), |it| (it.cpu.pending(cpu.0), it.mem.pending(mem.0)));
-            sum.plus(&Resources::new(Cpu(cpu), Memory(mem)))
-        })
+            pending += &match self.histories.get(id) {
+                Some(history) => Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(history.mem.pending(mem.0))),
+                None => Resources::new(cpu, mem),
+            };
+        }
+        pending
     }
 
     pub fn evicted(&mut self, now: Moment) {
-        let quiet = now.since(self.last_eviction);
-        if quiet > self.caution + LONGEST || self.caution.is_zero() {
+        let quiet_for = now.since(self.last_eviction);
+        let is_first_in_a_long_time = self.caution.is_zero() || quiet_for > self.caution + LONGEST_CAUTION;
+        if is_first_in_a_long_time {
             self.caution = FIRST_CAUTION;
-        } else if quiet > EPISODE {
-            self.caution = LONGEST.min(4 * self.caution);
+        } else if quiet_for > SAME_EVICTION {
+            self.caution = LONGEST_CAUTION.min(CAUTION_FACTOR * self.caution);
         }
         self.last_eviction = now;
     }
 
-    /// A neighbour whose use swings would otherwise have work admitted in every trough, and evicted at every crest.
+    /// What other programs count as using. For a while after an eviction, this only rises.
+    ///
+    /// Beside a program whose use swings, work would otherwise be admitted at every low and evicted at every high.
     pub fn foreign(&mut self, measured: &Resources, now: Moment) -> Resources {
         let is_cautious = now.since(self.last_eviction) < self.caution;
         self.foreign = if is_cautious { self.foreign.join(measured) } else { measured.clone() };
         self.foreign.clone()
     }
+}
+
+fn peak_of_sum(histories: &BTreeMap<ContainerId, History>) -> Resources {
+    let recent = histories.values().fold(Resources::default(), |sum, history| sum.plus(&history.recent()));
+    // Each minute's sum starts as the recent one, so a container with no figure for that minute counts with its recent use.
+    let mut sums = BTreeMap::<u64, Resources>::new();
+    for history in histories.values() {
+        let own_recent = history.recent();
+        for (minute, most) in &history.minutes {
+            let sum = sums.entry(*minute).or_insert_with(|| recent.clone());
+            *sum = sum.plus(most).minus(&own_recent);
+        }
+    }
+    sums.values().fold(recent, |peak, sum| peak.join(sum))
+}
+
+fn whole_minutes(time: Duration) -> u64 {
+    time.as_secs() / 60
 }

@@ -1,15 +1,15 @@
 //! The agent: the node's voice in the cluster. It makes the keeper run what the scheduler has assigned, and reports back.
 
 mod actor;
+mod config_watcher;
 mod containers;
 mod core;
+mod heartbeats;
 mod inputs;
-mod jam;
 mod lender;
 mod link;
 mod load;
-mod lookout;
-mod pulse;
+mod pauses;
 mod reports;
 mod socket;
 pub(crate) mod state;

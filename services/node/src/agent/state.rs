@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    path::Path,
 };
 
 use neap_messages::{journal::Mark, stored::Format};
@@ -23,17 +24,23 @@ pub fn load(dir: &NodeDir) -> Result<Option<Saved>, Fault> {
 }
 
 pub fn save(dir: &NodeDir, saved: &Saved) -> Result<(), Fault> {
-    let (path, bytes) = (dir.lending_file(), FORMAT.encode(saved));
+    let path = dir.lending_file();
+    replace_atomically(&path, &FORMAT.encode(saved)).at("write", &path)
+}
+
+fn replace_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
-    let written = File::create(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_data()));
-    written.and_then(|()| fs::rename(&draft, &path)).at("write", &path)
+    let mut file = File::create(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_data()?;
+    fs::rename(&draft, path)
 }
 
 pub fn load_mark(dir: &NodeDir) -> Option<Mark> {
     FORMAT.decode(&fs::read(dir.mark_file()).ok()?).ok()
 }
 
-/// It is written often, and only helps to notice a restore, so it is neither synced nor missed.
+/// The mark is written often, and only helps to notice a restore. So the file is not synced, and an error is ignored.
 pub fn save_mark(dir: &NodeDir, mark: Mark) {
     _ = overwrite(&dir.mark_file(), &FORMAT.encode(&mark));
 }

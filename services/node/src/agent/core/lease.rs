@@ -17,13 +17,14 @@ use crate::protocol::ToKeeper;
 const ASK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Tenancy {
+pub(super) struct NodeLease {
+    /// When the keeper kills the leased containers, unless the lease is renewed before.
     pub until: Moment,
     next_ask: Moment,
 }
 
-impl Tenancy {
-    /// Whether enough is left of it to start something on.
+impl NodeLease {
+    /// Whether enough of the lease is left to start a container under it.
     pub fn is_fresh(&self, now: Moment) -> bool {
         self.until.since(now) > Lease::LENGTH / 2
     }
@@ -31,17 +32,19 @@ impl Tenancy {
 
 impl Agent {
     pub(super) fn ask_for_lease(&mut self, session: Session) {
-        if !self.containers.leased().is_empty() && self.now.mono >= self.tenancy.next_ask {
-            self.tenancy.next_ask = self.now.mono + ASK_EVERY;
-            self.send(ToScheduler::Renew(Lease { session, sent: self.now.mono }));
+        if !self.containers.leased().is_empty() && self.now.mono >= self.lease.next_ask {
+            self.lease.next_ask = self.now.mono + ASK_EVERY;
+            self.tell_scheduler(ToScheduler::Renew(Lease { session, sent: self.now.mono }));
         }
     }
 
     pub(super) fn renew(&mut self, Lease { sent, .. }: Lease) {
-        self.tenancy.until = self.tenancy.until.max(sent.min(self.now.mono) + Lease::LENGTH);
-        self.order(ToKeeper::Renew {
+        // The lease runs from when the node asked, so a delayed answer cannot lengthen it.
+        let asked = sent.min(self.now.mono);
+        self.lease.until = self.lease.until.max(asked + Lease::LENGTH);
+        self.tell_keeper(ToKeeper::Renew {
             ids: self.containers.leased().iter().copied().collect(),
-            until: self.tenancy.until,
+            until: self.lease.until,
         });
     }
 }

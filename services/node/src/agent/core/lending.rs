@@ -3,22 +3,25 @@
 use std::mem;
 
 use neap_messages::{
-    Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding,
+    Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding, node::Usage,
 };
 
-use super::{Agent, Membership};
+use super::Agent;
 use crate::{
-    agent::{Effect, Facts, Holder, Peer, containers::Local},
+    agent::{Effect, Facts, Holder, Peer, containers::Local, lender::Preemption},
     local::{Answer, Request},
     protocol::{Reading, ToKeeper},
 };
+
+/// A change in the node's load is sent at once if it is more than the memory capacity divided by this.
+const LOAD_STEP_DIVISOR: u64 = 100;
 
 impl Agent {
     pub fn capacity(&self) -> Resources {
         self.lender.capacity()
     }
 
-    /// The processes that holds last as long as.
+    /// The processes whose end also ends a hold.
     pub fn holders(&self) -> Vec<Holder> {
         self.lender.holders().collect()
     }
@@ -31,60 +34,68 @@ impl Agent {
         self.step(now, |agent| agent.lender.observe(facts))
     }
 
-    /// The answer may be given once the effects are done.
+    /// Handles a request from the node's socket. The caller carries out the effects before it gives the answer.
     pub fn request(&mut self, request: &Request, peer: &Peer, now: Now) -> (Result<Answer, Refusal>, Vec<Effect>) {
-        let occupied = self.is_attached().then(|| self.containers.taken().join(&self.containers.use_with_guests()));
         let answer = match request {
-            Request::Set(change) => self.lender.set(change, peer, self.containers.tenants(), now).map(Answer::Changed),
-            Request::Hold(claim) => self.lender.hold(claim, peer, occupied.as_ref(), now),
+            Request::Set(change) => {
+                self.lender.set(change, peer, self.containers.victim_candidates(), now).map(Answer::Changed)
+            }
+            Request::Hold(claim) => {
+                let occupied = self.is_attached().then(|| self.containers.taken_by_both_classes());
+                self.lender.hold(claim, peer, occupied.as_ref(), now)
+            }
             Request::Release { name } => self.lender.release(name, peer),
             Request::Resize { .. } => Err(Code::Invalid.because("a resize is for admin to answer")),
         };
         (answer, self.tick(now))
     }
 
-    pub(super) fn measured(&mut self, reading: Option<Reading>, yielding: Yielding) {
-        let foreign = |agent: &Self| agent.lender.machine_use().map(|machine| machine.foreign);
-        let before = foreign(self);
+    pub(super) fn containers_measured(&mut self, usage: Vec<Usage>) {
+        self.containers.measured(&usage);
+        self.usage.sample(&self.containers, &usage, self.lender.thresholds().warmup.duration(), self.now.mono);
+        self.pacer.measured(if self.lender.switches().measure_containers { usage } else { Vec::new() });
+    }
+
+    pub(super) fn machine_measured(&mut self, reading: Option<Reading>, yielding: Yielding) {
+        let foreign_before = self.lender.machine_use().map(|machine| machine.foreign);
         self.lender.measured(reading, yielding, self.now);
-        if foreign(self) != before {
-            self.pulse.beat_now();
+        if self.lender.machine_use().map(|machine| machine.foreign) != foreign_before {
+            self.pacer.beat_now();
         }
         let load = self.load(Generation(0));
-        self.pulse.loaded(load.as_ref(), Memory(self.lender.capacity().mem.0 / 100));
+        self.pacer.load_measured(load.as_ref(), Memory(self.lender.capacity().mem.0 / LOAD_STEP_DIVISOR));
     }
 
-    pub(super) fn is_attached(&self) -> bool {
-        !matches!(self.membership, Membership::Detached)
-    }
-
-    /// Runs after every input, in the cluster or out of it.
+    /// Keeps the containers within what the node lends. This runs after every input, with or without a session.
     pub(super) fn lend(&mut self) {
         if self.lender.advance(self.now) {
-            self.pulse.beat_now();
+            self.pacer.beat_now();
         }
         if self.is_attached() {
-            if self.pulse.has_measured() {
+            if self.pacer.has_measured() {
                 self.make_room();
             }
-            self.break_jam();
-            let is_heard = matches!(self.membership, Membership::Member { .. }) && !self.reports.is_unanswered();
-            let restraint = self.lender.restraint(&self.containers.taken(), !is_heard);
-            if self.restraint.as_ref() != Some(&restraint) {
-                self.restraint = Some(restraint.clone());
-                self.order(ToKeeper::Restrain(restraint));
+            self.break_deadlocks();
+            let limits = self.lender.limits(&self.containers.taken(), !self.reaches_scheduler());
+            if self.sent_limits.as_ref() != Some(&limits) {
+                self.sent_limits = Some(limits.clone());
+                self.tell_keeper(ToKeeper::Restrain(limits));
             }
-            if self.pulse.should_measure(self.now.mono) {
-                self.order(ToKeeper::Measure { machine: self.lender.switches().measure_machine });
+            if self.pacer.start_measuring_if_due(self.now.mono) {
+                self.tell_keeper(ToKeeper::Measure { machine: self.lender.switches().measure_machine });
             }
         }
-        self.effects.splice(..0, self.lender.unsaved().map(|saved| Effect::Save(saved.into())));
+        if let Some(saved) = self.lender.take_unsaved() {
+            // A change is stored before any other effect tells of it.
+            self.effects.insert(0, Effect::Save(saved.into()));
+        }
     }
 
+    /// Warns the containers that must leave, stops those whose grace is over, and takes back warnings that no longer hold.
     fn make_room(&mut self) {
         let victims = self.lender.victims(
             &self.containers.taken(),
-            || (self.containers.tenants(), self.containers.guests()),
+            || (self.containers.victim_candidates(), self.containers.opportunistic()),
             self.now,
         );
         for id in mem::take(&mut self.warned) {
@@ -93,7 +104,7 @@ impl Agent {
                 self.warn(id, None);
             }
         }
-        for (id, (deadline, cause)) in victims {
+        for (id, Preemption { deadline, cause }) in victims {
             if deadline.has_passed(self.now) {
                 self.stop(id, Reason::Preempted, Some(cause.to_string()));
             } else {
@@ -103,8 +114,10 @@ impl Agent {
         }
     }
 
+    /// Sets or clears the time of a container's preemption, and has a change reported.
     fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
-        if self.containers.edit(id, |local| mem::replace(&mut local.preempt_at, deadline)) != Some(deadline) {
+        let before = self.containers.edit(id, |local| mem::replace(&mut local.preempt_at, deadline));
+        if before != Some(deadline) {
             self.reports.changed(id);
         }
     }

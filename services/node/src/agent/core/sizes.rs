@@ -1,4 +1,4 @@
-//! Passing the scheduler's grants on to the keeper, and the keeper's word back.
+//! Passing the scheduler's grants on to the keeper, and the sizes that the keeper has applied back.
 
 use std::mem;
 
@@ -17,32 +17,33 @@ use crate::{
 impl Agent {
     /// The attempt whose first process is one of `pids`.
     pub fn attempt_of(&self, pids: &[u32]) -> Result<Attempt, Refusal> {
-        let mut locals = self.containers.all().values();
-        let leads =
-            |local: &&Local| matches!(local.status(), Some(Status::Running { start }) if pids.contains(&start.pid));
-        match locals.clone().find(leads) {
-            Some(local) => Ok(local.attempt),
-            None if !self.is_attached() || locals.any(|local| matches!(local.phase, Phase::Starting)) => {
-                Err(Code::Unavailable.because("the node does not know yet which task this is"))
+        let all = self.containers.all();
+        for local in all.values() {
+            if matches!(local.status(), Some(Status::Running { start }) if pids.contains(&start.pid)) {
+                return Ok(local.attempt);
             }
-            None => Err(Code::NotFound.because("only a task's own processes can say `self`: name a job instead")),
         }
+        if !self.is_attached() || all.values().any(|local| matches!(local.phase, Phase::Starting)) {
+            return Err(Code::Unavailable.because("the node does not know yet which task this is"));
+        }
+        Err(Code::NotFound.because("only a task's own processes can say `self`: name a job instead"))
     }
 
+    /// Takes the scheduler's grant for a container that the node already has.
     pub(super) fn regrant(&mut self, id: ContainerId, grant: Grant) {
         let local = &self.containers.all()[&id];
-        match &local.phase {
-            _ if grant.version <= local.grant.version || local.is_over() => {}
-            Phase::Held(order) => {
-                let order = Order { grant, ..order.clone() };
-                self.containers.edit(id, |local| *local = Local::held(order));
-            }
-            Phase::Starting | Phase::Known(_) => _ = self.grants.insert(id, grant),
+        if grant.version <= local.grant.version || local.is_over() {
+            return;
+        }
+        if let Phase::Waiting(order) = &local.phase {
+            let order = Order { grant, ..order.clone() };
+            self.containers.edit(id, |local| *local = Local::waiting(order));
+        } else {
+            self.grants.insert(id, grant);
         }
     }
 
-    /// The node has the last word on an increase or a promotion too. It waits while stale containers hold its room, and
-    /// it is cut off if the node has shrunk: the report of that version then shows what the container had before.
+    /// Passes each new grant on to the keeper. The node has the last word on an increase or a promotion too.
     pub(super) fn pass_grants_on(&mut self) {
         for (id, mut grant) in mem::take(&mut self.grants) {
             let Some(local) = self.containers.all().get(&id).filter(|local| !local.is_over()) else { continue };
@@ -53,20 +54,27 @@ impl Agent {
             };
             let capacity = self.lender.capacity();
             if !more.fits_in(&capacity.minus(self.containers.promised())) {
-                (grant.size, grant.class) = (grant.size.meet(&local.charge), local.booked());
+                // The node has shrunk, so the grant is cut down to what the container has. The scheduler learns of that
+                // from the report of this version.
+                grant.size = grant.size.meet(&local.charge);
+                grant.class = local.booked();
                 grant.range = grant.range.where_reached(&grant.size, &local.grant.range);
             } else if !more.fits_in(&capacity.minus(self.containers.occupied())) {
+                // Stale containers still hold the room, so the grant waits.
                 self.grants.insert(id, grant);
                 continue;
             }
-            self.containers
-                .edit(id, |local| (local.charge, local.grant) = (local.charge.join(&grant.size), grant.clone()));
-            self.order(ToKeeper::Resize { id, grant });
+            self.containers.edit(id, |local| {
+                local.charge = local.charge.join(&grant.size);
+                local.grant = grant.clone();
+            });
+            self.tell_keeper(ToKeeper::Resize { id, grant });
         }
     }
 
+    /// Takes the keeper's word on which size is in force.
     pub(super) fn sized(&mut self, id: ContainerId, applied: Applied) {
-        self.jam.note(id, &applied, self.now);
+        self.pauses.note(id, &applied, self.now);
         self.containers.edit(id, |local| {
             if applied.version == local.grant.version {
                 local.charge.clone_from(&applied.size);
@@ -76,9 +84,10 @@ impl Agent {
         self.reports.changed(id);
     }
 
-    pub(super) fn break_jam(&mut self) {
+    /// Stops the paused containers that must leave so that the other paused ones can go on.
+    pub(super) fn break_deadlocks(&mut self) {
         for class in Class::ALL {
-            while let Some(id) = self.jam.victim(&self.containers, class, self.lender.capacity().mem, self.now) {
+            while let Some(id) = self.pauses.victim(&self.containers, class, self.lender.capacity().mem, self.now) {
                 self.stop(id, Reason::Preempted, None);
             }
         }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::Squeeze;
 
-/// Past this many, a new demand takes the place of the last of its cause.
-const MOST: usize = 64;
+/// Past this many demands, a new one takes the place of the last that has the same cause.
+const MAX_DEMANDS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deadline {
     pub wall: Timestamp,
     length: Millis,
-    /// What counts until the machine restarts.
+    /// The deadline on the monotonic clock, which is the one that counts until the machine restarts.
     mono: Moment,
 }
 
@@ -28,7 +28,8 @@ impl Deadline {
         Self { wall: Timestamp(wall), length, mono: now.mono + length.duration() }
     }
 
-    /// After a reboot, only the wall clock says how much is left. Whatever that has done, it is no more than at first.
+    /// Sets the monotonic deadline anew after a reboot, when only the wall clock says how much time is left. The wall
+    /// clock may have been set back, so the time left is capped at the original length.
     pub fn revive(&mut self, now: Now) {
         self.mono = now.mono + Duration::min(self.wall.since(now.wall), self.length.duration());
     }
@@ -41,8 +42,10 @@ impl Deadline {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    /// The node's settings offer less.
     Lending,
     Hold(HoldName),
+    /// The machine's other programs use more memory.
     Foreign,
     Drain,
 }
@@ -58,14 +61,28 @@ impl fmt::Display for Cause {
     }
 }
 
+/// When a container must leave, and why.
+pub struct Preemption {
+    pub deadline: Deadline,
+    pub cause: Cause,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Demand {
     cause: Cause,
-    /// What the containers must fit in by then.
+    /// What the containers must fit in by the deadline.
     room: Resources,
     deadline: Deadline,
 }
 
+impl Demand {
+    /// Only a drain that is still in force preempts opportunistic containers. Otherwise they are evicted as use requires.
+    fn concerns_opportunistic(&self) -> bool {
+        self.cause == Cause::Drain && self.room.mem.0 == 0
+    }
+}
+
+/// The open demands, the earliest deadline first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Demands(Vec<Demand>);
@@ -76,52 +93,67 @@ impl Demands {
     }
 
     pub fn revive(&mut self, now: Now) {
-        self.0.iter_mut().for_each(|demand| demand.deadline.revive(now));
-    }
-
-    pub fn add(&mut self, cause: Cause, room: Resources, grace: Grace, now: Now) {
-        if let Grace::For(length) = grace {
-            let last = self.0.iter().rposition(|demand| demand.cause == cause).filter(|_| self.0.len() >= MOST);
-            last.map(|position| self.0.remove(position));
-            self.0.push(Demand { cause, room, deadline: Deadline::after(length, now) });
-            self.0.sort_by_key(|demand| demand.deadline.mono);
+        for demand in &mut self.0 {
+            demand.deadline.revive(now);
         }
     }
 
-    /// A grace that is given takes the place of those before it, so that one can be lengthened or called off.
+    pub fn add(&mut self, cause: Cause, room: Resources, grace: Grace, now: Now) {
+        let Grace::For(length) = grace else { return };
+        if self.0.len() >= MAX_DEMANDS
+            && let Some(last) = self.0.iter().rposition(|demand| demand.cause == cause)
+        {
+            self.0.remove(last);
+        }
+        self.0.push(Demand { cause, room, deadline: Deadline::after(length, now) });
+        self.0.sort_by_key(|demand| demand.deadline.mono);
+    }
+
+    /// Like [`Self::add`], but drops the earlier demands of this cause, so that a grace can be lengthened or called off.
     pub fn replace(&mut self, cause: Cause, room: Resources, grace: Grace, now: Now) {
         self.0.retain(|demand| demand.cause != cause);
         self.add(cause, room, grace, now);
     }
 
+    /// Whether a demand of this cause already asks the containers to fit in `room`, or in less.
     pub fn covers(&self, cause: &Cause, room: &Resources) -> bool {
         self.0.iter().any(|demand| demand.cause == *cause && demand.room.fits_in(room))
     }
 
+    /// The resources of which some demand wants more back than is free, while the containers have `taken` this much.
     pub fn squeeze(&self, taken: &Resources) -> Squeeze {
         let short = self.0.iter().fold(Resources::default(), |short, demand| short.join(&taken.minus(&demand.room)));
         Squeeze { cpu: short.cpu.0 > 0, mem: short.mem.0 > 0 }
     }
 
-    /// Who must go, when and why. `allowed` is what each cause leaves by now: room that has come back relaxes a demand for
-    /// good, and one that is met is forgotten.
+    /// The containers that must leave. `allowed` gives the room that each cause leaves for containers at present.
     pub fn victims(
         &mut self,
-        mut tenants: Vec<Tenant>,
-        guests: &[ContainerId],
+        mut guaranteed: Vec<Tenant>,
+        opportunistic: &[ContainerId],
         allowed: impl Fn(&Cause) -> Resources,
-    ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
-        let total: Resources = tenants.iter().map(|tenant| &tenant.size).sum();
-        self.0.iter_mut().for_each(|demand| demand.room = demand.room.join(&allowed(&demand.cause)));
-        // Only a drain concerns opportunistic containers. Otherwise they go as use requires.
-        let guests =
-            |demand: &Demand| if demand.cause == Cause::Drain && demand.room.mem.0 == 0 { guests } else { &[] };
-        self.0.retain(|demand| !total.fits_in(&demand.room) || !guests(demand).is_empty());
-        let of = |demand: &Demand| -> Vec<_> {
-            let victims = victims::to_fit(&mut tenants, &demand.room);
-            let victims = victims.iter().map(|victim| &victim.id).chain(guests(demand));
-            victims.map(|id| (*id, (demand.deadline, demand.cause.clone()))).collect()
-        };
-        self.0.iter().flat_map(of).collect()
+    ) -> BTreeMap<ContainerId, Preemption> {
+        // Room that has come back relaxes a demand for good, and a demand that is met is forgotten.
+        for demand in &mut self.0 {
+            demand.room = demand.room.join(&allowed(&demand.cause));
+        }
+        let total: Resources = guaranteed.iter().map(|tenant| &tenant.size).sum();
+        self.0.retain(|demand| {
+            let awaits_opportunistic = demand.concerns_opportunistic() && !opportunistic.is_empty();
+            !total.fits_in(&demand.room) || awaits_opportunistic
+        });
+
+        let mut preemptions = BTreeMap::new();
+        for demand in &self.0 {
+            let mut ids: Vec<_> =
+                victims::to_fit(&mut guaranteed, &demand.room).iter().map(|victim| victim.id).collect();
+            if demand.concerns_opportunistic() {
+                ids.extend(opportunistic);
+            }
+            for id in ids {
+                preemptions.insert(id, Preemption { deadline: demand.deadline, cause: demand.cause.clone() });
+            }
+        }
+        preemptions
     }
 }

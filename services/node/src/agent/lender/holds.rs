@@ -16,11 +16,12 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub user: UserName,
-    /// Root, or the agent's own user.
+    /// The peer is root, or the agent's own user.
     pub privileged: bool,
     pub process: Option<Holder>,
 }
 
+/// A process. Its start time tells it from a later one with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     pub pid: i32,
@@ -29,7 +30,7 @@ pub struct Holder {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Held {
+pub(super) struct SavedHold {
     name: HoldName,
     size: Resources,
     owner: UserName,
@@ -43,7 +44,20 @@ pub(super) enum Until {
     Time(Deadline),
 }
 
-impl Held {
+impl SavedHold {
+    /// Refuses a claim that has this hold's name, but does not continue it.
+    fn check_renewal(&self, claim: &Claim, holder: Holder) -> Result<(), Refusal> {
+        match self.until {
+            Until::Gone(other) if other != holder => {
+                Err(Code::Conflict.because(format!("process {} has a hold named {}", other.pid, self.name)))
+            }
+            Until::Time(_) if claim.lasts.is_none() => {
+                Err(Code::Conflict.because(format!("there is a hold named {} already", self.name)))
+            }
+            Until::Gone(_) | Until::Time(_) => Ok(()),
+        }
+    }
+
     pub(super) fn public(&self) -> Hold {
         let expires = match self.until {
             Until::Gone(_) => None,
@@ -54,6 +68,8 @@ impl Held {
 }
 
 impl Lender {
+    /// Takes or changes a hold, and says whether its room is free yet. The caller asks again until it is.
+    ///
     /// `occupied` is what the containers take, leaving or not, or `None` while the agent cannot know.
     pub fn hold(
         &mut self,
@@ -63,7 +79,11 @@ impl Lender {
         now: Now,
     ) -> Result<Answer, Refusal> {
         let position = self.admit(claim, peer, now)?;
-        if !occupied.zip(self.room_beside(&claim.name)).is_some_and(|(occupied, room)| occupied.fits_in(&room)) {
+        let is_met = match (occupied, self.room_beside(&claim.name)) {
+            (Some(occupied), Some(room)) => occupied.fits_in(&room),
+            _ => false,
+        };
+        if !is_met {
             return Ok(Answer::Waiting);
         }
         if let Some(length) = claim.lasts {
@@ -76,40 +96,28 @@ impl Lender {
     fn admit(&mut self, claim: &Claim, peer: &Peer, now: Now) -> Result<usize, Refusal> {
         self.check_local_changes()?;
         claim.size.validate()?;
-        let unseen =
-            || Code::Invalid.because("the agent cannot see the process that asks, so it could not tell when it ends");
-        let holder = peer.process.ok_or_else(unseen)?;
+        let Some(holder) = peer.process else {
+            let problem = "the agent cannot see the process that asks, so it could not tell when it ends";
+            return Err(Code::Invalid.because(problem));
+        };
         let earlier = self.position(&claim.name, peer)?;
-        match earlier.map(|position| (position, &self.saved.holds[position])) {
-            Some((_, Held { until: Until::Gone(other), .. })) if *other != holder => {
-                return Err(Code::Conflict.because(format!("process {} has a hold named {}", other.pid, claim.name)));
+        if let Some(position) = earlier {
+            let hold = &self.saved.holds[position];
+            hold.check_renewal(claim, holder)?;
+            if hold.size == claim.size {
+                return Ok(position);
             }
-            Some((_, Held { until: Until::Time(_), .. })) if claim.lasts.is_none() => {
-                return Err(Code::Conflict.because(format!("there is a hold named {} already", claim.name)));
-            }
-            Some((position, hold)) if hold.size == claim.size => return Ok(position),
-            Some(_) | None => {}
         }
-        let others = self.saved.holds.iter().filter(|hold| hold.name != claim.name);
-        if others.clone().count() >= limits::HOLDS {
-            return Err(Code::TooLarge.because(format!("a node is limited to {} holds", limits::HOLDS)));
-        }
-        let mut available = self.offered().minus(&others.map(|hold| &hold.size).sum());
-        if let Some(Reading { machine, containers, .. }) = &self.reading {
-            let own = earlier.map(|position| self.saved.holds[position].size.clone()).unwrap_or_default();
-            available.mem = available.mem.min(self.supply.physical.minus(&machine.minus(containers).minus(&own)).mem);
-        }
-        if let Some(resource) = claim.size.exceeds(&available) {
-            let problem =
-                format!("the hold cannot be met: it needs more {resource} than the node can free ({available})");
-            return Err(Code::TooLarge.because(problem));
-        }
+        self.check_room_for(claim, earlier)?;
 
         if self.saved.holds.is_empty() {
             self.saved.foreign_before_holds = self.foreign.peak().cloned();
         }
-        let until = earlier.map_or(Until::Gone(holder), |position| self.saved.holds.remove(position).until);
-        self.saved.holds.push(Held {
+        let until = match earlier {
+            Some(position) => self.saved.holds.remove(position).until,
+            None => Until::Gone(holder),
+        };
+        self.saved.holds.push(SavedHold {
             name: claim.name.clone(),
             size: claim.size.clone(),
             owner: peer.user.clone(),
@@ -120,6 +128,27 @@ impl Lender {
         let cause = Cause::Hold(claim.name.clone());
         self.saved.demands.replace(cause.clone(), self.allowed(&cause), grace, now);
         Ok(self.saved.holds.len() - 1)
+    }
+
+    /// Refuses a hold that could not be met even if every container left. `earlier` is the place of the one it replaces.
+    fn check_room_for(&self, claim: &Claim, earlier: Option<usize>) -> Result<(), Refusal> {
+        let others = self.saved.holds.iter().filter(|hold| hold.name != claim.name);
+        if others.clone().count() >= limits::HOLDS {
+            return Err(Code::TooLarge.because(format!("a node is limited to {} holds", limits::HOLDS)));
+        }
+        let mut available = self.offered().minus(&others.map(|hold| &hold.size).sum());
+        if let Some(Reading { machine, containers, .. }) = &self.reading {
+            // The holder may already be using what it held before, so that much is not counted against it.
+            let held_before = earlier.map(|position| self.saved.holds[position].size.clone()).unwrap_or_default();
+            let used_by_others = machine.minus(containers).minus(&held_before);
+            available.mem = available.mem.min(self.supply.physical.minus(&used_by_others).mem);
+        }
+        if let Some(resource) = claim.size.exceeds(&available) {
+            let problem =
+                format!("the hold cannot be met: it needs more {resource} than the node can free ({available})");
+            return Err(Code::TooLarge.because(problem));
+        }
+        Ok(())
     }
 
     pub fn release(&mut self, name: &HoldName, peer: &Peer) -> Result<Answer, Refusal> {
@@ -146,6 +175,7 @@ impl Lender {
         self.saved.holds.retain(|hold| !matches!(hold.until, Until::Time(deadline) if deadline.has_passed(now)));
     }
 
+    /// The place of the hold `name` in the list, if there is one. It is an error if `peer` may not change that hold.
     fn position(&self, name: &HoldName, peer: &Peer) -> Result<Option<usize>, Refusal> {
         match self.saved.holds.iter().enumerate().find(|(_, hold)| hold.name == *name) {
             Some((_, hold)) if hold.owner != peer.user && !peer.privileged => {
@@ -158,18 +188,28 @@ impl Lender {
     /// What the containers must fit in for a hold to be met. Later holds do not keep it waiting, and a hold on memory
     /// makes no demand on CPU, nor the other way round.
     pub(super) fn room_beside(&self, name: &HoldName) -> Option<Resources> {
-        let holds = &self.saved.holds[..=self.saved.holds.iter().position(|hold| hold.name == *name)?];
-        let (size, room) = (&holds.last()?.size, self.offered().minus(&holds.iter().map(|hold| &hold.size).sum()));
-        let mem = self.supply.left(self.lending()).map_or(room.mem, |left| left.mem.min(room.mem));
-        let cpu = if size.cpu > Cpu(0) { room.cpu } else { Cpu::MAX };
-        Some(Resources { cpu, mem: if size.mem > Memory(0) { mem } else { Memory::MAX }, ..room })
+        let position = self.saved.holds.iter().position(|hold| hold.name == *name)?;
+        let held_so_far = self.saved.holds[..=position].iter().map(|hold| &hold.size).sum();
+        let mut room = self.offered().minus(&held_so_far);
+        if let Some(left) = self.supply.left(self.lending()) {
+            room.mem = room.mem.min(left.mem);
+        }
+        let size = &self.saved.holds[position].size;
+        if size.cpu == Cpu(0) {
+            room.cpu = Cpu::MAX;
+        }
+        if size.mem == Memory(0) {
+            room.mem = Memory::MAX;
+        }
+        Some(room)
     }
 
-    /// A command that has ended uses nothing more, so its peak need not keep the room.
     fn end_hold(&mut self, position: usize) {
-        if let (Until::Gone(_), Some(before)) =
-            (self.saved.holds.remove(position).until, &self.saved.foreign_before_holds)
+        let ended = self.saved.holds.remove(position);
+        // A held command that has ended uses nothing more, so its peak need not go on counting as foreign use.
+        if matches!(ended.until, Until::Gone(_))
             && self.saved.holds.is_empty()
+            && let Some(before) = &self.saved.foreign_before_holds
         {
             self.foreign.forget_above(before);
         }

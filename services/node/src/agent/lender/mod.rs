@@ -1,9 +1,9 @@
-//! The node's side of its capacity: its terms, holds and foreign use, and taking room back.
+//! The node's side of its capacity: its settings, holds and foreign use, and taking room back.
 //!
 //! The node, not the scheduler, picks victims and times their deadlines. A database that needs its memory back must get
 //! it also while the bus is down.
 
-pub mod demands;
+mod demands;
 mod foreign;
 mod holds;
 
@@ -20,11 +20,14 @@ use neap_messages::{
 use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
-pub use self::holds::{Holder, Peer};
+pub use self::{
+    demands::Preemption,
+    holds::{Holder, Peer},
+};
 use self::{
-    demands::{Cause, Deadline, Demands},
+    demands::{Cause, Demands},
     foreign::Foreign,
-    holds::{Held, Until},
+    holds::{SavedHold, Until},
 };
 use crate::protocol::{Reading, Restraint};
 
@@ -32,12 +35,12 @@ use crate::protocol::{Reading, Restraint};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub physical: Resources,
-    /// Tells which agents share their memory.
+    /// The same for all agents that draw on the same memory.
     pub machine: u64,
-    /// New at each boot.
+    /// Identifies this boot of the machine.
     pub life: u64,
     pub bandwidth: Bandwidth,
-    /// From the last version of the file that could be read.
+    /// The settings from the last version of the file that could be read.
     pub configured: Lending,
     pub file_problem: Option<String>,
     pub switches: Switches,
@@ -60,26 +63,30 @@ impl Default for Switches {
 /// What must outlive the agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
-    /// The run of the machine in which its deadlines are timed.
+    /// The boot of the machine in which the deadlines were timed.
     life: u64,
     terms: Terms,
     /// The file as it was last seen. Only what differs from this is an edit, so a restart undoes nothing.
     configured: Lending,
+    /// The last change on the node that lost to one from the scheduler.
     overridden: Option<Terms>,
     drain: Option<Drain>,
-    holds: Vec<Held>,
+    holds: Vec<SavedHold>,
+    /// What other programs used when the first of the present holds was taken.
     foreign_before_holds: Option<Resources>,
     demands: Demands,
 }
 
 pub struct Lender {
     saved: Saved,
+    /// What was last given out to be stored.
     on_disk: Option<Saved>,
     switches: Switches,
     machine: u64,
     foreign: Foreign,
     reading: Option<Reading>,
     supply: Supply,
+    /// The supply as of the last [`Self::advance`], which is what the scheduler is told.
     published: Supply,
 }
 
@@ -90,7 +97,9 @@ impl Lender {
             Saved { terms, configured: facts.configured.clone(), ..Saved::default() }
         };
         let mut saved = on_disk.clone().unwrap_or_else(first);
-        if std::mem::replace(&mut saved.life, facts.life) != facts.life {
+        let has_rebooted = saved.life != facts.life;
+        if has_rebooted {
+            saved.life = facts.life;
             saved.demands.revive(now);
             for hold in &mut saved.holds {
                 if let Until::Time(deadline) = &mut hold.until {
@@ -98,8 +107,16 @@ impl Lender {
                 }
             }
         }
-        let (switches, foreign, reading, supply, published) = Default::default();
-        let mut lender = Self { saved, on_disk, switches, machine: 0, foreign, reading, supply, published };
+        let mut lender = Self {
+            saved,
+            on_disk,
+            switches: Switches::default(),
+            machine: 0,
+            foreign: Foreign::default(),
+            reading: None,
+            supply: Supply::default(),
+            published: Supply::default(),
+        };
         lender.observe(facts);
         lender
     }
@@ -139,18 +156,19 @@ impl Lender {
 
     /// What one cause alone leaves for containers. Foreign use takes only memory back: CPU is shared out instead.
     fn allowed(&self, cause: &Cause) -> Resources {
-        let (lending, physical) = (self.lending(), &self.supply.physical);
+        let lending = self.lending();
+        let physical = &self.supply.physical;
         let unlimited = Resources { cpu: Cpu::MAX, mem: Memory::MAX, ..self.offered() };
         match cause {
             Cause::Lending => self.supply.lent(lending),
             Cause::Hold(name) => self.room_beside(name).unwrap_or(unlimited),
             // Holds are left out, since each has a grace of its own.
-            Cause::Foreign => match self.foreign.peak().filter(|_| lending.follows()) {
-                Some(foreign) => {
+            Cause::Foreign => match self.foreign.peak() {
+                Some(foreign) if lending.follows() => {
                     let left = physical.minus(foreign).minus(&lending.margin(physical)).join(&lending.floor(physical));
                     Resources { mem: left.mem, ..unlimited }
                 }
-                None => unlimited,
+                Some(_) | None => unlimited,
             },
             Cause::Drain if self.saved.drain.is_some() => Resources::default(),
             Cause::Drain => unlimited,
@@ -163,28 +181,36 @@ impl Lender {
             self.saved.terms = self.saved.terms.next(edited, None, Author::default());
         }
         if !switches.measure_machine {
-            (self.foreign, self.reading) = Default::default();
+            self.foreign = Foreign::default();
+            self.reading = None;
         }
-        (self.saved.configured, self.switches, self.machine) = (configured, switches, machine);
-        (self.supply.physical, self.supply.bandwidth) = (physical, bandwidth);
+        self.saved.configured = configured;
+        self.switches = switches;
+        self.machine = machine;
+        self.supply.physical = physical;
+        self.supply.bandwidth = bandwidth;
         self.supply.file_problem = file_problem.map(|problem| shorten(&problem, limits::NOTE_BYTES));
         self.refresh();
     }
 
     pub fn measured(&mut self, reading: Option<Reading>, yielding: Yielding, now: Now) {
         self.supply.yielding = yielding;
-        if let Some(reading) = reading.filter(|_| self.switches.measure_machine) {
+        if self.switches.measure_machine
+            && let Some(reading) = reading
+        {
             self.foreign.add(reading.machine.minus(&reading.containers), &self.supply.physical, now.mono);
             self.reading = Some(reading);
         }
     }
 
     pub fn machine_use(&self) -> Option<MachineUse> {
-        let (reading, foreign) = self.reading.as_ref().zip(self.foreign.peak())?;
+        let reading = self.reading.as_ref()?;
+        let foreign = self.foreign.peak()?;
         Some(MachineUse { used: reading.machine.clone(), foreign: foreign.clone(), bandwidth: reading.bandwidth })
     }
 
-    pub fn restraint(&self, taken: &Resources, is_cut_off: bool) -> Restraint {
+    /// The limits that the keeper is to hold all the containers to, while they have `taken` this much.
+    pub fn limits(&self, taken: &Resources, is_cut_off: bool) -> Restraint {
         let physical = &self.supply.physical;
         let left =
             physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
@@ -200,7 +226,7 @@ impl Lender {
         }
     }
 
-    /// The higher generation wins, and on a tie the scheduler's.
+    /// Takes the scheduler's settings and drain. The settings with the higher generation win, and on a tie the scheduler's.
     pub fn direct(&mut self, Directions { terms, drain }: Directions, now: Now) {
         let ours = &self.saved.terms;
         if terms.generation >= ours.generation && terms != *ours {
@@ -211,12 +237,13 @@ impl Lender {
         }
         if drain != self.saved.drain {
             self.saved.drain = drain;
-            drain
-                .into_iter()
-                .for_each(|drain| self.saved.demands.replace(Cause::Drain, Resources::default(), drain.grace, now));
+            if let Some(drain) = drain {
+                self.saved.demands.replace(Cause::Drain, Resources::default(), drain.grace, now);
+            }
         }
     }
 
+    /// Takes a change of the settings from the node's socket.
     pub fn set(&mut self, change: &Change, peer: &Peer, tenants: Vec<Tenant>, now: Now) -> Result<Impact, Refusal> {
         self.check_local_changes()?;
         let terms = self.saved.terms.changed(change, &self.saved.configured, Via::Socket, Some(peer.user.clone()))?;
@@ -228,17 +255,17 @@ impl Lender {
     }
 
     fn check_local_changes(&self) -> Result<(), Refusal> {
-        let denied =
-            || Code::Denied.because("this node's file has local-changes = false: ask an operator to change it");
-        self.switches.local_changes.then_some(()).ok_or_else(denied)
+        if !self.switches.local_changes {
+            return Err(
+                Code::Denied.because("this node's file has local-changes = false: ask an operator to change it")
+            );
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, terms: Terms, now: Now) {
-        // A grace runs from when the node first hears of it. On a tie, that generation meant another change here.
-        let ours = &self.saved.terms;
-        let is_new = terms.graced > ours.generation
-            || (terms.overlook(ours) && terms.graced > ours.last_remote.max(terms.last_local));
-        let grace = terms.grace.filter(|_| is_new);
+        // A grace runs from when the node first hears of it, so one that it has heard of must not start again.
+        let grace = if has_unheard_grace(&terms, &self.saved.terms) { terms.grace } else { None };
         self.saved.terms = terms;
         self.refresh();
         if let Some(grace) = grace {
@@ -252,14 +279,22 @@ impl Lender {
         supply.terms.clone_from(&saved.terms);
         supply.configured.clone_from(&saved.configured);
         supply.overridden.clone_from(&saved.overridden);
-        supply.holds = saved.holds.iter().map(Held::public).collect();
-        // A hold always frees room, yet what its holder then uses is not counted a second time.
-        let before_holds = saved.foreign_before_holds.as_ref().filter(|_| !saved.holds.is_empty());
-        let claimed = |now: &Resources| now.join(&before_holds.unwrap_or(now).plus(&supply.held()));
-        supply.claimed = foreign.peak().filter(|_| saved.terms.lending.follows()).map(claimed);
+        supply.holds = saved.holds.iter().map(SavedHold::public).collect();
+        supply.claimed = match foreign.peak() {
+            Some(foreign) if saved.terms.lending.follows() => {
+                // Holds come on top of what other programs used before them. What the holders then use shows as foreign
+                // use, so the larger of the two figures counts, and not their sum.
+                let before_holds = match &saved.foreign_before_holds {
+                    Some(before) if !saved.holds.is_empty() => before,
+                    Some(_) | None => foreign,
+                };
+                Some(foreign.join(&before_holds.plus(&supply.held())))
+            }
+            Some(_) | None => None,
+        };
     }
 
-    /// Says whether the supply has changed since the last call.
+    /// Ends the holds that have expired, and says whether the supply has changed since the last call.
     pub fn advance(&mut self, now: Now) -> bool {
         self.expire_holds(now);
         self.refresh();
@@ -271,13 +306,15 @@ impl Lender {
         changed
     }
 
-    /// Who must go, when and why. `containers` gives the guaranteed ones and the others, and is called only if need be.
+    /// The containers that must leave.
+    ///
+    /// `containers` gives the guaranteed and the opportunistic ones. It is called only if room is wanted back.
     pub fn victims(
         &mut self,
         occupied: &Resources,
         containers: impl FnOnce() -> (Vec<Tenant>, Vec<ContainerId>),
         now: Now,
-    ) -> BTreeMap<ContainerId, (Deadline, Cause)> {
+    ) -> BTreeMap<ContainerId, Preemption> {
         let left = self.allowed(&Cause::Foreign);
         if occupied.mem > left.mem && !self.saved.demands.covers(&Cause::Foreign, &left) {
             self.saved.demands.add(Cause::Foreign, left, self.saved.terms.lending.default_grace(), now);
@@ -286,14 +323,29 @@ impl Lender {
             return BTreeMap::new();
         }
         let mut demands = std::mem::take(&mut self.saved.demands);
-        let (tenants, guests) = containers();
-        let victims = demands.victims(tenants, &guests, |cause| self.allowed(cause));
+        let (guaranteed, opportunistic) = containers();
+        let victims = demands.victims(guaranteed, &opportunistic, |cause| self.allowed(cause));
         self.saved.demands = demands;
         victims
     }
 
-    /// What to write to disk, if that is out of date.
-    pub fn unsaved(&mut self) -> Option<Saved> {
-        (self.on_disk.as_ref() != Some(&self.saved)).then(|| self.on_disk.insert(self.saved.clone()).clone())
+    /// What to write to disk, if the copy there is out of date. It then counts as written.
+    pub fn take_unsaved(&mut self) -> Option<Saved> {
+        if self.on_disk.as_ref() == Some(&self.saved) {
+            return None;
+        }
+        self.on_disk = Some(self.saved.clone());
+        self.on_disk.clone()
     }
+}
+
+/// Whether the grace in `new` was set by a change that a node with the terms `ours` has not seen.
+fn has_unheard_grace(new: &Terms, ours: &Terms) -> bool {
+    if new.graced > ours.generation {
+        return true;
+    }
+    // When node and scheduler make changes at the same time, they give the same generations to different changes. The
+    // node has then seen only the changes up to the last that both sides build on.
+    let last_in_common = ours.last_remote.max(new.last_local);
+    new.overlook(ours) && new.graced > last_in_common
 }

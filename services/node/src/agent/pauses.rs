@@ -2,11 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use neap_messages::{
-    Class, ContainerId, Memory, Moment, Now, Timestamp,
-    node::Status,
-    resize::{Applied, Pause},
-};
+use neap_messages::{Class, ContainerId, Memory, Moment, Now, Timestamp, node::Status, resize::Applied};
 use neap_policy::{
     sizes::limits::LONGEST_PAUSE,
     victims::{self, Neighbours, Paused},
@@ -15,24 +11,27 @@ use neap_policy::{
 use super::containers::{Containers, Local};
 
 #[derive(Default)]
-pub struct Jam(BTreeMap<ContainerId, Wait>);
+pub struct Pauses(BTreeMap<ContainerId, Wait>);
 
 struct Wait {
     since: Moment,
     deadline: Moment,
-    /// Tells one pause from the next.
-    label: Timestamp,
+    /// The deadline as the keeper stated it, which tells one pause from the next.
+    stated_deadline: Timestamp,
 }
 
-impl Jam {
+impl Pauses {
+    /// Takes note of whether a container is paused.
     pub fn note(&mut self, id: ContainerId, applied: &Applied, now: Now) {
-        match applied.pause {
-            None => _ = self.0.remove(&id),
-            Some(pause) if self.0.get(&id).is_some_and(|wait| wait.label == pause.deadline) => {}
-            Some(Pause { deadline: label, .. }) => {
-                let deadline = now.mono + label.since(now.wall).min(LONGEST_PAUSE);
-                self.0.insert(id, Wait { since: now.mono, deadline, label });
-            }
+        let Some(pause) = applied.pause else {
+            self.0.remove(&id);
+            return;
+        };
+        let is_known = self.0.get(&id).is_some_and(|wait| wait.stated_deadline == pause.deadline);
+        if !is_known {
+            // The wall clock may have been set since the keeper read it, so what it gives is capped.
+            let deadline = now.mono + pause.deadline.since(now.wall).min(LONGEST_PAUSE);
+            self.0.insert(id, Wait { since: now.mono, deadline, stated_deadline: pause.deadline });
         }
     }
 

@@ -6,17 +6,19 @@ use tracing::{info, warn};
 use super::{Facts, Reload};
 use crate::{Fault, Settings, machine};
 
-pub struct Lookout {
+pub struct ConfigWatcher {
     reload: Reload,
-    /// From the last version of the file that could be read.
+    /// The settings from the last version of the file that could be read.
     settings: Settings,
     last_read: Result<Settings, String>,
+    /// Why the file's latest content is not in force.
     problem: Option<String>,
     physical: Resources,
+    /// The same for all agents that draw on the same memory.
     machine: u64,
 }
 
-impl Lookout {
+impl ConfigWatcher {
     pub fn new(settings: Settings, reload: Reload) -> Result<Self, Fault> {
         let physical = machine::physical()?;
         let offered = settings.lending.offered(&physical);
@@ -50,11 +52,13 @@ impl Lookout {
         }
     }
 
-    pub fn look(&mut self) -> Facts {
+    /// Reads the machine's size and the node's file again.
+    pub fn poll(&mut self) -> Facts {
         if let Ok(physical) = machine::physical()
             && physical != self.physical
         {
-            (self.machine, self.physical) = (machine::identity(physical.mem), physical);
+            self.machine = machine::identity(physical.mem);
+            self.physical = physical;
         }
         // A file that is being saved is empty or cut short for a moment, so it must read the same twice.
         let read = (self.reload)();

@@ -1,0 +1,199 @@
+//! A container's way through the agent: it is assigned, waits, is started, is stopped, and is forgotten.
+
+use neap_messages::{
+    Class, Code, ContainerId, Exit, Generation, Reason, Refusal,
+    journal::Mark,
+    node::{Assignment, Assignments, Grant, Group, Status},
+};
+
+use super::{Agent, Membership};
+use crate::{
+    agent::{
+        Effect,
+        containers::{Local, Phase},
+    },
+    protocol::{Inputs, Order, ToKeeper},
+};
+
+impl Agent {
+    /// Takes a page of assignments.
+    pub(super) fn assign(&mut self, page: Assignments) {
+        let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
+        let leaves_a_gap = page.base > reached;
+        let is_repeat = page.generation <= reached;
+        if page.session != session || leaves_a_gap || is_repeat {
+            // The scheduler does not know which generation this node is at. It may be a new one, without the node's load.
+            self.pacer.send_load();
+            self.tell_scheduler(self.blank_report(session, reached));
+            return;
+        }
+        if let Some(directions) = page.directions {
+            self.lender.direct(directions, self.now);
+        }
+        self.recall(Some(page.mark));
+
+        let mut changed = Vec::new();
+        for group in &page.groups {
+            for assignment in group.containers.iter().filter(|assignment| assignment.generation > reached) {
+                changed.push((assignment, group));
+            }
+        }
+        changed.sort_by_key(|(assignment, _)| assignment.id);
+        for (assignment, group) in changed {
+            if self.containers.all().contains_key(&assignment.id) {
+                self.update_container(assignment);
+            } else {
+                self.add_container(assignment, group, page.mark);
+            }
+        }
+
+        let complete_at = if page.complete { page.generation } else { complete_at };
+        self.membership = Membership::Member { session, generation: page.generation, complete_at };
+        if !page.complete {
+            // This asks for the next page.
+            self.tell_scheduler(self.blank_report(session, page.generation));
+        }
+    }
+
+    fn update_container(&mut self, assignment: &Assignment) {
+        self.containers.edit(assignment.id, |local| local.wanted = true);
+        self.regrant(assignment.id, assignment.grant.clone());
+        if let Some(reason) = assignment.stop {
+            self.stop(assignment.id, reason, None);
+        }
+    }
+
+    fn add_container(&mut self, assignment: &Assignment, group: &Group, mark: Mark) {
+        let id = assignment.id;
+        let fits = self.has_room_for(&assignment.grant);
+        let launch = &group.launch;
+        let needs_fetch = launch.lines.is_some() || launch.ship.is_some() || launch.login.is_some();
+        let order = Order {
+            id,
+            attempt: assignment.attempt,
+            priority: assignment.priority,
+            grant: assignment.grant.clone(),
+            owner: group.owner.clone(),
+            submitted: group.submitted,
+            mark,
+            launch: launch.clone(),
+            lease: None,
+            inputs: if needs_fetch { None } else { Some(Inputs::default()) },
+            gpus: None,
+        };
+        self.containers.insert(id, Local::waiting(order.clone()));
+        if assignment.started {
+            let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
+            self.set_status(id, Status::Ended { start: None, exit });
+        } else if assignment.stop.is_some() || self.closing || !fits {
+            self.set_status(id, Status::Declined);
+        } else if needs_fetch {
+            self.effects.push(Effect::Fetch(order));
+        }
+    }
+
+    /// The node's last word on a new container.
+    fn has_room_for(&mut self, grant: &Grant) -> bool {
+        match grant.class {
+            Class::Guaranteed => self.containers.promised().plus(&grant.size).fits_in(&self.lender.room()),
+            Class::Opportunistic => self.has_unused(&grant.size),
+        }
+    }
+
+    pub(super) fn take_inputs(&mut self, id: ContainerId, inputs: Result<Inputs, Refusal>) {
+        if self.containers.all().get(&id).is_none_or(Local::is_over) {
+            self.effects.push(Effect::Discard(id));
+            return;
+        }
+        if !self.containers.waiting().contains(&id) {
+            return;
+        }
+        match inputs {
+            Ok(inputs) => {
+                self.containers.edit(id, |local| {
+                    if let Phase::Waiting(order) = &mut local.phase {
+                        order.inputs = Some(inputs);
+                    }
+                });
+            }
+            Err(Refusal { code: Code::Unavailable, message, .. }) => {
+                self.set_status(id, Status::Faulted { note: message });
+            }
+            Err(refusal) => {
+                let exit = Exit::new(Reason::LaunchFailed, self.now.wall).noting(&refusal.message);
+                self.set_status(id, Status::Ended { start: None, exit });
+            }
+        }
+    }
+
+    /// Starts each waiting container that can start, and declines those for which the node has become too small.
+    pub(super) fn start_waiting(&mut self) {
+        for id in self.containers.waiting().clone() {
+            let Local { charge, leased, phase: Phase::Waiting(order), .. } = &self.containers.all()[&id] else {
+                continue;
+            };
+            if order.grant.class == Class::Guaranteed {
+                let room = self.lender.room();
+                if !self.containers.promised().fits_in(&room) {
+                    self.set_status(id, Status::Declined);
+                    continue;
+                }
+                // The room is promised, but containers that are stale or past their size may still hold it.
+                let with_this_one = self.containers.occupied().plus(charge).plus(self.containers.unbooked());
+                if !with_this_one.fits_in(&room) {
+                    continue;
+                }
+            }
+            let awaits_lease = *leased && !self.lease.is_fresh(self.now.mono);
+            if order.inputs.is_none() || awaits_lease {
+                continue;
+            }
+            let order = Order {
+                gpus: self.containers.free_gpus(charge, &self.lender.capacity()),
+                lease: leased.then_some(self.lease.until),
+                ..order.clone()
+            };
+            self.containers.edit(id, |local| {
+                local.phase = Phase::Starting;
+                local.gpus = order.gpus.clone().unwrap_or_default();
+            });
+            self.tell_keeper(ToKeeper::Start(order));
+        }
+    }
+
+    /// Stops the containers that the scheduler gave up while the node was away. Their tasks may be running elsewhere.
+    pub(super) fn stop_stale(&mut self, complete_at: Generation) {
+        for id in self.reports.take_judged(complete_at) {
+            if self.containers.all().get(&id).is_some_and(|local| !local.wanted && !local.is_over()) {
+                self.stop(id, Reason::NodeLost, None);
+            }
+        }
+    }
+
+    pub(super) fn stop(&mut self, id: ContainerId, reason: Reason, note: Option<String>) {
+        if self.containers.waiting().contains(&id) {
+            self.set_status(id, Status::Declined);
+        } else {
+            self.containers.edit(id, |local| local.stopping = true);
+            self.tell_keeper(ToKeeper::Stop { id, reason, note });
+        }
+    }
+
+    /// Records a container's status, and has it reported to the scheduler.
+    pub(super) fn set_status(&mut self, id: ContainerId, status: Status) {
+        if status.is_over() {
+            self.vacated(id, &status);
+        }
+        self.containers.edit(id, |local| local.phase = Phase::Known(status));
+        self.reports.changed(id);
+    }
+
+    /// Forgets the containers whose end is in the journal, and which no late assignment can bring back.
+    pub(super) fn forget_confirmed(&mut self, generation: Generation) {
+        for id in self.reports.take_forgettable(generation) {
+            self.containers.remove(id);
+            self.tell_keeper(ToKeeper::Forget { id });
+            self.effects.push(Effect::Discard(id));
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The node's load, and its last word on opportunistic containers.
+
+use neap_messages::{
+    Class, ContainerId, Generation, Reason, Resources,
+    harvest::{Headroom, Load},
+    node::Status,
+};
+
+use super::Agent;
+
+impl Agent {
+    /// The node's load, as of the assignments up to `generation`.
+    ///
+    /// `None` unless both the machine and the containers are measured.
+    pub(super) fn load(&mut self, generation: Generation) -> Option<Load> {
+        if !self.lender.switches().measure_containers {
+            return None;
+        }
+        let machine = self.lender.machine_use()?;
+        Some(Load {
+            serial: 0,
+            generation,
+            used: self.usage.used(),
+            foreign: self.usage.foreign(&machine.foreign, self.now.mono),
+            pending: self.usage.pending(&self.containers),
+            machine: self.lender.machine(),
+        })
+    }
+
+    /// Whether the node has enough unused room for an opportunistic container of `size`.
+    pub(super) fn has_unused(&mut self, size: &Resources) -> bool {
+        let Some(load) = self.load(Generation(0)) else { return false };
+        // Only the scheduler knows of other agents on this machine, and it has already allowed for them.
+        let agents = 1;
+        let admit = self.lender.thresholds().admit;
+        let headroom = Headroom::new(admit, &self.lender.room(), &self.lender.published().physical, &load, agents);
+        size.fits_in(&headroom.room)
+    }
+
+    /// Takes note that a container has ended.
+    ///
+    /// The room of an opportunistic container is offered again at once, so that the next one need not wait.
+    pub(super) fn vacated(&mut self, id: ContainerId, status: &Status) {
+        self.usage.forget(id);
+        if self.containers.all().get(&id).is_some_and(|local| local.booked() == Class::Opportunistic) {
+            self.pacer.send_load();
+            if matches!(status, Status::Ended { exit, .. } if exit.reason == Reason::Evicted) {
+                self.usage.evicted(self.now.mono);
+            }
+        }
+    }
+}
