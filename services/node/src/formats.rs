@@ -5,6 +5,7 @@
 
 use std::{fs, path::Path};
 
+use neap_keeper::keeper::records;
 use neap_messages::{
     ContainerId, Reason,
     capacity::Lending,
@@ -18,7 +19,6 @@ use tempfile::TempDir;
 use crate::{
     NodeDir,
     agent::{Agent, Facts, state},
-    keeper::records,
     local::Addressed,
     protocol::{FromKeeper, ToKeeper},
 };

@@ -4,29 +4,40 @@
 //! agent can be killed or upgraded while they run on. The two speak [`protocol`] over a Unix socket.
 
 pub mod agent;
-pub mod guard;
-pub mod isolation;
-pub mod keeper;
 pub mod local;
-pub mod machine;
-pub mod protocol;
-pub mod sizing;
 
-mod dir;
-mod fault;
 #[cfg(test)]
 mod formats;
-mod logs;
-mod peak;
+
+/// The keeper, as the node's settings start it.
+pub mod keeper {
+    pub use neap_keeper::keeper::clear_up;
+
+    use crate::{Fault, Settings};
+
+    /// As [`neap_keeper::keeper::run`].
+    pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
+        let Settings { name, dir, socket, run_as, cgroups, log_cap, .. } = settings;
+        neap_keeper::keeper::run(neap_keeper::Settings { name, dir, socket, run_as, cgroups, log_cap }, until_idle)
+    }
+}
+
+/// The messages between agent and keeper, and how they travel.
+pub mod protocol {
+    pub(crate) use neap_keeper::frames::{Incoming, open};
+    pub use neap_keeper_core::protocol::*;
+}
 
 use std::path::PathBuf;
 
+pub use neap_keeper::{Fault, NodeDir, RunAs, isolation, machine};
+use neap_keeper::{dir, fault, logs};
+use neap_keeper_core::peak;
+pub use neap_keeper_core::{guard, sizing};
 use neap_messages::{
     Memory, Millis, NodeName,
     capacity::{Bandwidth, Lending},
 };
-
-pub use crate::{dir::NodeDir, fault::Fault};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -48,14 +59,4 @@ pub struct Settings {
     pub log_cap: Memory,
     /// The most that the logs of finished attempts take together.
     pub log_total: Memory,
-}
-
-/// The Unix account that tasks get.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunAs {
-    Agent,
-    /// The one with the name of the job's owner. This needs root.
-    Submitter {
-        allow_root: bool,
-    },
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fs, io};
 
-use neap_bus::wall;
 use neap_messages::{
     ContainerId, Exit, Reason,
     node::Status,
@@ -11,6 +10,7 @@ use neap_messages::{
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use crate::clock::wall;
 use crate::{
     NodeDir,
     dir::overwrite,

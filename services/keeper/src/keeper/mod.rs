@@ -8,7 +8,7 @@ mod meter;
 mod orphans;
 mod output;
 mod reaper;
-pub(crate) mod records;
+pub mod records;
 mod restraint;
 mod spares;
 mod spawn;
@@ -44,9 +44,10 @@ use self::{controls::Controls, reaper::Reaper, restraint::Reins, spares::Spares,
 use crate::{
     Settings, dir,
     fault::{Doing, Fault},
+    frames,
     isolation::{self, Isolator},
     machine::Gauge,
-    protocol::{self, FromKeeper, Kept, Order, ToKeeper},
+    protocol::{FromKeeper, Kept, Order, ToKeeper},
     sizing::{Crowd, Sizer},
 };
 
@@ -157,7 +158,7 @@ impl Keeper {
     }
 
     async fn converse(self: Rc<Self>, socket: UnixStream) {
-        let (agent, mut incoming) = protocol::open(socket);
+        let (agent, mut incoming) = frames::open(socket);
         self.agent.replace(Some(agent));
         let containers = self.kept.borrow().values().cloned().collect();
         self.tell(FromKeeper::Hello { instance: self.instance, isolation: self.isolator.kind(), containers });
@@ -222,10 +223,10 @@ impl Keeper {
         if self.kept.borrow().contains_key(&id) {
             return;
         }
-        if self.closing.get() || order.lease.is_some_and(|lease| lease <= neap_bus::now().mono) {
+        if self.closing.get() || order.lease.is_some_and(|lease| lease <= crate::clock::now().mono) {
             return self.tell(FromKeeper::Changed { id, status: Status::Declined });
         }
-        let sizer = Sizer::new(&order, &mut self.crowd.borrow_mut(), neap_bus::now().mono);
+        let sizer = Sizer::new(&order, &mut self.crowd.borrow_mut(), crate::clock::now().mono);
         let controls = Rc::new(Controls::new(&order, sizer));
         self.kept.borrow_mut().insert(id, Kept::new(&order));
         self.live.borrow_mut().insert(id, controls.clone());

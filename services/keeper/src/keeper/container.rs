@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use neap_bus::{now, wall};
 use neap_messages::{
     Exit, Reason, Start,
     capacity::Yielding,
@@ -38,6 +37,7 @@ use super::{
     spares::Seat,
     spawn::{Confinement, Failure},
 };
+use crate::clock::{now, wall};
 use crate::{
     fault::{Doing, Fault},
     isolation::{First, Group},

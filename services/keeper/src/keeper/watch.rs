@@ -2,11 +2,11 @@
 
 use std::{rc::Rc, time::Duration};
 
-use neap_bus::now;
 use neap_messages::{Class, Resources, capacity::Tenant};
 use tokio::time::timeout;
 
 use super::{Keeper, controls::Controls};
+use crate::clock::now;
 use crate::{
     guard::{self, Guard, Guest},
     protocol::Reading,

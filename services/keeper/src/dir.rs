@@ -28,7 +28,7 @@ pub struct NodeDir(pub PathBuf);
 
 impl NodeDir {
     /// Creates the folder, and holds it for one process of a kind. The lock file holds that process's id.
-    pub(crate) fn lock(&self, kind: &str, run_as: RunAs) -> Result<File, Fault> {
+    pub fn lock(&self, kind: &str, run_as: RunAs) -> Result<File, Fault> {
         // Tasks of other accounts must get through to their size files and inputs.
         let passable = if run_as == RunAs::Agent { 0o700 } else { 0o711 };
         let folders = [self.0.clone(), self.records(), self.all_inputs()].map(|path| (path, passable));
@@ -59,7 +59,7 @@ impl NodeDir {
     }
 
     /// Made on first use, by whichever of agent and keeper comes first.
-    pub(crate) fn identity(&self) -> Result<Token, Fault> {
+    pub fn identity(&self) -> Result<Token, Fault> {
         // A link is created together with its content, so nobody can see half of it.
         let path = self.0.join("identity");
         _ = std::os::unix::fs::symlink(Token::random().to_string(), &path);
@@ -71,75 +71,75 @@ impl NodeDir {
         self.0.join("agent.sock")
     }
 
-    pub(crate) fn keeper_socket(&self) -> PathBuf {
+    pub fn keeper_socket(&self) -> PathBuf {
         self.0.join("keeper.sock")
     }
 
-    pub(crate) fn lending_file(&self) -> PathBuf {
+    pub fn lending_file(&self) -> PathBuf {
         self.0.join("lending")
     }
 
-    pub(crate) fn mark_file(&self) -> PathBuf {
+    pub fn mark_file(&self) -> PathBuf {
         self.0.join("mark")
     }
 
-    pub(crate) fn keeper_log(&self) -> PathBuf {
+    pub fn keeper_log(&self) -> PathBuf {
         self.0.join("keeper.log")
     }
 
     /// Lists the cgroups that the last keeper made.
-    pub(crate) fn cgroups_file(&self) -> PathBuf {
+    pub fn cgroups_file(&self) -> PathBuf {
         self.0.join("cgroups")
     }
 
-    pub(crate) fn records(&self) -> PathBuf {
+    pub fn records(&self) -> PathBuf {
         self.0.join("containers")
     }
 
-    pub(crate) fn record(&self, id: ContainerId) -> PathBuf {
+    pub fn record(&self, id: ContainerId) -> PathBuf {
         self.records().join(id.to_string())
     }
 
-    pub(crate) fn size_file(&self, id: ContainerId) -> PathBuf {
+    pub fn size_file(&self, id: ContainerId) -> PathBuf {
         self.record(id).with_extension("size")
     }
 
-    pub(crate) fn archives(&self) -> PathBuf {
+    pub fn archives(&self) -> PathBuf {
         self.0.join("shipped")
     }
 
-    pub(crate) fn all_inputs(&self) -> PathBuf {
+    pub fn all_inputs(&self) -> PathBuf {
         self.0.join("inputs")
     }
 
-    pub(crate) fn inputs(&self, id: ContainerId) -> PathBuf {
+    pub fn inputs(&self, id: ContainerId) -> PathBuf {
         self.all_inputs().join(id.to_string())
     }
 
-    pub(crate) fn all_logs(&self) -> PathBuf {
+    pub fn all_logs(&self) -> PathBuf {
         self.0.join("logs")
     }
 
-    pub(crate) fn logs(&self, Attempt { job, index, number }: Attempt) -> PathBuf {
+    pub fn logs(&self, Attempt { job, index, number }: Attempt) -> PathBuf {
         self.all_logs().join(format!("{job}/{index}.{number}"))
     }
 }
 
 /// For a small file that is written often. Emptying it first would make some file systems wait for the disk.
-pub(crate) fn overwrite(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
+pub fn overwrite(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
     let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64))).at("write", path)
 }
 
 /// Replaces the socket of an earlier process.
-pub(crate) fn listen(socket: &Path) -> Result<UnixListener, Fault> {
+pub fn listen(socket: &Path) -> Result<UnixListener, Fault> {
     if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
         _ = fs::remove_file(socket);
     }
     by_short_path(socket, |path| UnixListener::bind(path)).at("listen on", socket)
 }
 
-pub(crate) fn connect(socket: &Path) -> Result<UnixStream, Fault> {
+pub fn connect(socket: &Path) -> Result<UnixStream, Fault> {
     let stream = by_short_path(socket, |path| net::UnixStream::connect(path));
     stream
         .and_then(|stream| stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream)))

@@ -37,13 +37,13 @@ pub fn life() -> u64 {
 }
 
 /// The same for all processes that draw on the same `memory`: that of this boot of the machine, or of a limited cgroup.
-pub(crate) fn identity(memory: Memory) -> u64 {
+pub fn identity(memory: Memory) -> u64 {
     let group = Home::find().ok().and_then(|home| home.limited_to(memory)?.metadata().ok());
     life() ^ group.map_or(0, |group| group.ino())
 }
 
 /// The speed of the network interfaces together, where their drivers say. No driver says that of a disk.
-pub(crate) fn network_speed() -> Option<Memory> {
+pub fn network_speed() -> Option<Memory> {
     let interfaces = fs::read_dir("/sys/class/net").ok()?.flatten().map(|entry| entry.path());
     let megabits = interfaces
         .filter(|path| is_hardware(path))

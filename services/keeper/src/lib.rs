@@ -1,0 +1,43 @@
+//! The keeper, which is the parent of every container, and what it shares with the agent: the node's folder, the logs
+//! and the measurements of the machine. Nothing here knows of the cluster or of NATS.
+
+pub mod dir;
+pub mod fault;
+pub mod frames;
+pub mod isolation;
+pub mod keeper;
+pub mod logs;
+pub mod machine;
+
+mod clock;
+
+use std::path::PathBuf;
+
+use neap_keeper_core::{guard, protocol, sizing};
+use neap_messages::{Memory, NodeName};
+
+pub use crate::{dir::NodeDir, fault::Fault};
+
+/// The part of a node's settings that concerns its keeper.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub name: NodeName,
+    pub dir: NodeDir,
+    /// The agent's socket, whose path every task is given.
+    pub socket: PathBuf,
+    pub run_as: RunAs,
+    /// Whether to use cgroups where that is possible.
+    pub cgroups: bool,
+    /// The most that is kept of each output stream of each attempt.
+    pub log_cap: Memory,
+}
+
+/// The Unix account that tasks get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunAs {
+    Agent,
+    /// The one with the name of the job's owner. This needs root.
+    Submitter {
+        allow_root: bool,
+    },
+}
