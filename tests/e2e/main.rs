@@ -15,6 +15,7 @@ mod logs;
 mod masters;
 mod overload;
 mod recovery;
+mod released;
 mod resize;
 mod run;
 mod services;

@@ -1,6 +1,9 @@
 //! A real cluster in a folder of its own, driven through the `neap` binary as a user would.
 
+pub mod released;
+
 mod enclosure;
+mod installation;
 mod process;
 
 use std::{
@@ -17,6 +20,7 @@ use tempfile::TempDir;
 
 pub use crate::{
     enclosure::Enclosure,
+    installation::{Installation, free_port},
     process::{Ran, Running, Signal, is_alive, signal},
 };
 

@@ -2,16 +2,11 @@
 
 mod generic;
 mod journals;
+mod links;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(path)
-}
+use neap_harness::released::fixture;
 
 /// The files in a folder of fixtures, in the order of their names.
 fn fixtures_in(folder: &str) -> Vec<PathBuf> {

@@ -4,16 +4,14 @@ use std::{collections::BTreeSet, fs, io::Read, sync::LazyLock};
 
 use flate2::read::GzDecoder;
 use neap_admin::Books;
+use neap_harness::released::{NewKeys, assert_same, fixture};
 use neap_ledger::Replica;
 use neap_messages::{JobId, Revision, codec, command::Caller, event::Event, journal::Entry};
 use serde::Deserialize;
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
-use super::{
-    fixture, fixtures_in,
-    generic::{NewKeys, assert_same, stored_content},
-};
+use super::{fixtures_in, generic::stored_content};
 
 const RELEASED_RECORD_KINDS: usize = 41;
 
