@@ -1,11 +1,9 @@
 //! The commands. Each one's own arguments stand beside its code.
 
-use std::path::PathBuf;
+use clap::{Parser, Subcommand};
+use neap_messages::JobRef;
 
-use clap::{Args, Parser, Subcommand};
-use neap_messages::{ClusterName, JobRef};
-
-use crate::{bench, capacity, deploy, doctor, jobs, local, serve, sharing, show, simulate};
+use crate::{capacity, global::Global, jobs, operate, sharing, show};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -17,27 +15,10 @@ pub struct Cli {
     pub global: Global,
 }
 
-#[derive(Args, Default)]
-#[command(next_help_heading = "Options for every command")]
-pub struct Global {
-    /// Print JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// The NATS servers of a cluster other than the local one in NEAP_DIR
-    #[arg(long, global = true, env = "NEAP_URL", hide_env_values = true)]
-    pub url: Option<String>,
-    /// A credentials file for that cluster
-    #[arg(long, global = true, env = "NEAP_CREDS", value_name = "FILE")]
-    pub creds: Option<PathBuf>,
-    /// The cluster's name, if the credentials do not give it
-    #[arg(long, global = true, env = "NEAP_CLUSTER", value_name = "NAME")]
-    pub cluster: Option<ClusterName>,
-}
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Start a private cluster on this machine
-    Up(local::UpArgs),
+    Up(operate::UpArgs),
     /// Stop the local cluster and its containers; its history and queue are kept
     Down,
     /// Run a command, stream its output, and exit as it did
@@ -85,19 +66,19 @@ pub enum Command {
     Top(show::TopArgs),
     /// Write the files for a cluster of several machines, and add or remove nodes and users
     #[command(subcommand)]
-    Deploy(deploy::DeployCommand),
+    Deploy(operate::DeployCommand),
     /// Check the connection, permissions, NATS, cgroups and clock, and say how to mend each
-    Doctor(doctor::DoctorArgs),
+    Doctor(operate::DoctorArgs),
     /// Print shell variables that lead the `nats` command to this cluster
     NatsEnv,
     /// Print a script that completes neap's commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost
-    Simulate(simulate::SimulateArgs),
+    Simulate(operate::SimulateArgs),
     /// Load an empty cluster with simulated nodes and jobs, and measure how fast it places tasks
-    Bench(bench::BenchArgs),
+    Bench(operate::BenchArgs),
     /// Run one service against any NATS
-    Serve(serve::ServeArgs),
+    Serve(operate::ServeArgs),
 }
 
 impl Command {

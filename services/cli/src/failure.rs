@@ -1,13 +1,9 @@
 //! How a command fails: a message for people, a code for programs, and an exit status.
 
-use std::{fmt::Display, io, path::Path};
+use std::fmt::Display;
 
-use neap_bus::ConnectError;
 use neap_messages::{Code, Refusal};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::show;
 
 pub mod exit {
     pub const DONE: u8 = 0;
@@ -21,7 +17,7 @@ pub mod exit {
 /// The exit status of a command that has said all there is to say, or else a failure to report.
 pub type Outcome = Result<u8, Failure>;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Failure {
     code: Value,
     pub message: String,
@@ -41,20 +37,8 @@ impl Failure {
         Code::Unavailable.because(message.to_string()).into()
     }
 
-    /// For `map_err`, on a file of neap's own. `verb` completes "cannot …".
-    pub fn io<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
-        move |error| Self::broken(format!("cannot {verb} {}: {error}", path.display()))
-    }
-
     pub fn as_json(&self) -> Value {
         json!({ "error": { "code": self.code, "message": self.message } })
-    }
-
-    pub fn report(&self, json: bool) {
-        show::note(&self.message);
-        if json {
-            show::json(&self.as_json());
-        }
     }
 }
 
@@ -66,17 +50,11 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl From<neap_node::Fault> for Failure {
-    fn from(fault: neap_node::Fault) -> Self {
-        Self::broken(fault)
-    }
-}
-
-impl From<ConnectError> for Failure {
-    fn from(error: ConnectError) -> Self {
+impl From<neap_ops::Error> for Failure {
+    fn from(error: neap_ops::Error) -> Self {
         match error {
-            ConnectError::Denied { .. } => Code::Denied.because(error.to_string()).into(),
-            _ => Self::broken(error),
+            neap_ops::Error::Usage(message) => Self::usage(message),
+            neap_ops::Error::Refused(refusal) => refusal.into(),
         }
     }
 }

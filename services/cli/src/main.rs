@@ -1,31 +1,26 @@
 //! The `neap` binary: the command line, the local cluster, and every service.
 
 mod args;
-mod bench;
 mod capacity;
-mod client;
-mod deploy;
-mod doctor;
 mod failure;
+mod flags;
+mod global;
 mod jobs;
-mod local;
-mod pair;
-mod private;
-mod serve;
+mod operate;
+mod print;
 mod sharing;
 mod shell;
 mod show;
-mod simulate;
-mod text_file;
+mod words;
 
 use std::{env, ffi::OsString, panic, process};
 
 use clap::{CommandFactory, Parser};
 
 use crate::{
-    args::{Cli, Command, Global},
-    client::Client,
+    args::{Cli, Command},
     failure::{Failure, Outcome, exit},
+    global::Global,
 };
 
 /// The C library's allocator takes an eighth of a busy scheduler's time.
@@ -48,7 +43,10 @@ fn main() {
     let passes_code_on =
         matches!(command, Command::Run(_)) || matches!(&command, Command::Hold(args) if !args.command.is_empty());
     let code = dispatch(&global, command).unwrap_or_else(|failure| {
-        failure.report(global.json);
+        print::note(&failure.message);
+        if global.json {
+            print::json(&failure.as_json());
+        }
         if passes_code_on { exit::BROKEN } else { failure.exit }
     });
     // Does not wait for a thread that is blocked on a full pipe.
@@ -66,46 +64,44 @@ fn end_on_panic() {
 
 fn dispatch(global: &Global, command: Command) -> Outcome {
     match command {
-        Command::Serve(args) => serve::serve(global, &args),
-        Command::Simulate(args) => simulate::simulate(global, &args),
-        Command::Deploy(command) => deploy::deploy(global, &command),
-        Command::Doctor(args) => block_on(doctor::doctor(global, &args)),
-        Command::NatsEnv => shell::nats_env(global),
-        Command::Completions { shell } => shell::completions(shell),
-        Command::Bench(args) => connected(global, async |client| bench::bench(client, &args).await),
-        Command::Top(args) => connected(global, async |client| show::top(client, &args).await),
-        Command::Up(args) => block_on(local::up(global, &args)),
-        Command::Down => block_on(local::down(global)),
+        Command::Up(args) => block_on(operate::up(global, &args)),
+        Command::Down => block_on(operate::down(global)),
         Command::Run(args) => block_on(jobs::run(global, &args)),
         Command::Submit(args) => block_on(jobs::submit(global, &args)),
-        Command::Wait(args) => connected(global, async |client| jobs::wait(client, &args).await),
-        Command::Cancel(args) => connected(global, async |client| jobs::cancel(client, &args).await),
+        Command::Wait(args) => block_on(jobs::wait(global, &args)),
+        Command::Ps(args) => block_on(show::ps(global, &args)),
+        Command::Status(args) => block_on(show::status(global, &args)),
+        Command::Logs(args) => block_on(jobs::logs(global, &args)),
+        Command::Cancel(args) => block_on(jobs::cancel(global, &args)),
+        Command::Retry { job } => block_on(jobs::retry(global, job)),
         Command::Resize(args) => block_on(jobs::resize(global, &args)),
-        Command::Logs(args) => connected(global, async |client| jobs::logs(client, &args).await),
-        Command::Ps(args) => connected(global, async |client| show::ps(client, &args).await),
-        Command::Status(args) => connected(global, async |client| show::status(client, &args).await),
-        Command::Why(args) => connected(global, async |client| show::why(client, &args).await),
-        Command::Nodes => connected(global, show::nodes),
+        Command::Why(args) => block_on(show::why(global, &args)),
+        Command::Nodes => block_on(show::nodes(global)),
         Command::Node(command) => block_on(capacity::node(global, &command)),
-        Command::Retry { job } => connected(global, async |client| jobs::retry(client, job).await),
-        Command::Queues => connected(global, sharing::queues),
-        Command::Queue(command) => connected(global, async |client| sharing::queue(client, &command).await),
-        Command::Profiles => connected(global, sharing::profiles),
-        Command::Profile(command) => connected(global, async |client| sharing::profile(client, &command).await),
         Command::Hold(args) => block_on(capacity::hold(global, &args)),
         Command::Release(args) => block_on(capacity::release(global, &args)),
-        Command::Events(args) => connected(global, async |client| show::events(client, &args).await),
+        Command::Queues => block_on(sharing::queues(global)),
+        Command::Queue(command) => block_on(sharing::queue(global, &command)),
+        Command::Profiles => block_on(sharing::profiles(global)),
+        Command::Profile(command) => block_on(sharing::profile(global, &command)),
+        Command::Events(args) => block_on(show::events(global, &args)),
+        Command::Top(args) => block_on(show::top(global, &args)),
+        Command::Deploy(command) => operate::deploy(global, &command),
+        Command::Doctor(args) => block_on(operate::doctor(global, &args)),
+        Command::NatsEnv => shell::nats_env(global),
+        Command::Completions { shell } => shell::completions(shell, Cli::command()),
+        Command::Simulate(args) => operate::simulate(global, &args),
+        Command::Bench(args) => block_on(operate::bench(global, &args)),
+        Command::Serve(args) => operate::serve(global, &args),
     }
 }
 
-fn connected(global: &Global, command: impl AsyncFnOnce(&Client) -> Outcome) -> Outcome {
-    block_on(async { command(&Client::connect(global).await?).await })
-}
-
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let system = actix::System::new();
-    let outcome = system.block_on(command);
-    std::mem::forget(system);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::broken(format!("cannot start tokio's runtime: {error}")))?;
+    let outcome = runtime.block_on(command);
+    // Dropping the runtime would wait for a thread that is blocked on a full pipe.
+    std::mem::forget(runtime);
     outcome
 }
 
@@ -118,7 +114,7 @@ fn wrong_usage(error: &clap::Error) -> ! {
     if flags.iter().any(|flag| flag == "--json") {
         let text = error.to_string();
         let problem = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        show::json(&Failure::usage(problem).as_json());
+        print::json(&Failure::usage(problem).as_json());
     }
     let command = flags.iter().find(|flag| Cli::command().find_subcommand(flag).is_some());
     let runs_one = |command: &OsString| command == "run" || (command == "hold" && flags.len() < env::args_os().count());

@@ -2,27 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use neap_messages::subject::{Role, Subjects};
-
-use crate::{
-    args::{Cli, Global},
-    failure::{Outcome, exit},
-    local::LocalDir,
+use neap_ops::{
+    LocalDir,
     private::{make_private, write_private},
-    show,
 };
 
-pub fn completions(shell: Shell) -> Outcome {
+use crate::{
+    failure::{Outcome, exit},
+    global::Global,
+    print,
+};
+
+pub fn completions(shell: Shell, mut command: clap::Command) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "neap", &mut script);
-    show::line(&String::from_utf8_lossy(&script));
+    clap_complete::generate(shell, &mut command, "neap", &mut script);
+    print::line(&String::from_utf8_lossy(&script));
     Ok(exit::DONE)
 }
 
 pub fn nats_env(global: &Global) -> Outcome {
-    let access = global.access()?;
+    let access = global.target().access()?;
     let (subjects, me) = (Subjects::new(&access.cluster), access.sender());
     // The `nats` command takes a certificate only as a file.
     let authority = access.ca.map(|certificate| {
@@ -42,11 +43,11 @@ pub fn nats_env(global: &Global) -> Outcome {
     let variables: BTreeMap<&str, String> =
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     if global.json {
-        show::json(&variables);
+        print::json(&variables);
     } else {
         variables
             .iter()
-            .for_each(|(name, value)| show::line(&format!("export {name}='{}'", value.replace('\'', "'\\''"))));
+            .for_each(|(name, value)| print::line(&format!("export {name}='{}'", value.replace('\'', "'\\''"))));
     }
     Ok(exit::DONE)
 }

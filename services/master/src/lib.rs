@@ -23,13 +23,9 @@
 
 mod actor;
 mod builtin;
-mod session;
 
 pub use neap_bus::Access;
+pub use neap_client::{Error, Session};
 pub use neap_messages as messages;
 
-pub use crate::{
-    actor::MasterActor,
-    builtin::decide,
-    session::{Error, Session},
-};
+pub use crate::{actor::MasterActor, builtin::decide};

@@ -13,9 +13,9 @@ use neap_messages::{
 use tokio::time::sleep;
 
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    show,
+    global::Global,
+    print, words,
 };
 
 #[derive(Args)]
@@ -38,11 +38,12 @@ pub struct DrainArgs {
     no_wait: bool,
 }
 
-pub async fn drain(client: &Client, DrainArgs { target, grace, no_wait }: &DrainArgs) -> Outcome {
+pub async fn drain(global: &Global, DrainArgs { target, grace, no_wait }: &DrainArgs) -> Outcome {
+    let client = &global.connect().await?;
     let (request, name) = (Some(Token::random()), &target.node);
     let mut node = client.ask(Drain { request, node: name.clone(), grace: *grace, why: target.why.clone() }).await?;
     if !no_wait && node.containers > 0 {
-        show::note(&format!("waiting for {} on {name} to end", show::count(node.containers as u64, "task")));
+        print::note(&format!("waiting for {} on {name} to end", words::count(node.containers as u64, "task")));
     }
     while !no_wait && node.containers > 0 {
         if node.state == NodeState::Ready {
@@ -51,18 +52,19 @@ pub async fn drain(client: &Client, DrainArgs { target, grace, no_wait }: &Drain
         sleep(Duration::from_millis(100)).await;
         node = client.keep_asking(ShowNode { node: name.clone() }).await?;
     }
-    report(client, &node)
+    report(global, &node)
 }
 
-pub async fn resume(client: &Client, ResumeArgs { node, why }: &ResumeArgs) -> Outcome {
-    report(client, &client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?)
+pub async fn resume(global: &Global, ResumeArgs { node, why }: &ResumeArgs) -> Outcome {
+    let client = &global.connect().await?;
+    report(global, &client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?)
 }
 
-fn report(client: &Client, node: &NodeView) -> Outcome {
-    if client.json {
-        show::json(node);
+fn report(global: &Global, node: &NodeView) -> Outcome {
+    if global.json {
+        print::json(node);
     } else {
-        show::line(&format!("{} is {}", node.name, node.state));
+        print::line(&format!("{} is {}", node.name, node.state));
     }
     Ok(exit::DONE)
 }

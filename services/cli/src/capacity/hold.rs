@@ -9,16 +9,16 @@ use std::{
 use clap::{ArgGroup, Args};
 use neap_messages::{Cpu, HoldName, Memory, Millis, NodeName, Refusal, Resources, Token, capacity::Grace};
 use neap_node::local::{Answer, Claim, Request};
+use neap_ops::{Signals, agent_socket::AgentSocket};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::{process::Command, select, time::sleep};
 
-use super::socket::{Socket, SocketArgs};
 use crate::{
-    args::Global,
-    failure::{Failure, Outcome, exit},
-    serve::Signals,
-    show,
+    failure::{Outcome, exit},
+    flags::SocketArgs,
+    global::Global,
+    print,
 };
 
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
     wait_for_room(&socket, Claim { name: name.clone(), size: size.clone(), grace: args.grace, lasts: args.lasts })
         .await?;
     let Some((program, arguments)) = args.command.split_first() else {
-        show::line(&if global.json { json!({ "name": name, "size": size }).to_string() } else { name.to_string() });
+        print::line(&if global.json { json!({ "name": name, "size": size }).to_string() } else { name.to_string() });
         return Ok(exit::DONE);
     };
     let outcome = run(program, arguments).await;
@@ -84,11 +84,11 @@ pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
     outcome
 }
 
-async fn wait_for_room(socket: &Socket, claim: Claim) -> Result<(), Refusal> {
+async fn wait_for_room(socket: &AgentSocket, claim: Claim) -> Result<(), Refusal> {
     let (request, mut began) = (Request::Hold(claim), Some(Instant::now()));
     while socket.ask(&request).await? == Answer::Waiting {
         if began.take_if(|began| began.elapsed() > EXPLAIN_AFTER).is_some() {
-            show::note("waiting for tasks to leave the room");
+            print::note("waiting for tasks to leave the room");
         }
         sleep(Duration::from_millis(20)).await;
     }
@@ -101,14 +101,14 @@ async fn run(program: &str, arguments: &[String]) -> Outcome {
     let mut child = match Command::new(program).args(arguments).spawn() {
         Ok(child) => child,
         Err(error) => {
-            show::note(&format!("cannot run {program:?}: {error}"));
+            print::note(&format!("cannot run {program:?}: {error}"));
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };
     loop {
         select! {
             status = child.wait() => {
-                let status = status.map_err(Failure::io("wait for", program.as_ref()))?;
+                let status = status.map_err(neap_ops::Error::io("wait for", program.as_ref()))?;
                 return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(exit::BROKEN, |code| code as u8));
             }
             signal = signals.next() => pass_on(signal, child.id()),
@@ -127,6 +127,6 @@ fn pass_on(signal: u8, child: Option<u32>) {
 
 pub async fn release(global: &Global, ReleaseArgs { name, node }: &ReleaseArgs) -> Outcome {
     node.socket.find(node.node.as_ref())?.ask(&Request::Release { name: name.clone() }).await?;
-    show::line(&if global.json { json!({ "released": name }).to_string() } else { format!("released {name}") });
+    print::line(&if global.json { json!({ "released": name }).to_string() } else { format!("released {name}") });
     Ok(exit::DONE)
 }

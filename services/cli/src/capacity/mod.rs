@@ -3,17 +3,12 @@
 mod drain;
 mod hold;
 mod set;
-pub mod socket;
-mod thresholds;
 
 use clap::Subcommand;
 use neap_messages::NodeName;
 
-pub use self::{
-    hold::{HoldArgs, ReleaseArgs, hold, release},
-    thresholds::ThresholdArgs,
-};
-use crate::{args::Global, client::Client, failure::Outcome, show};
+pub use self::hold::{HoldArgs, ReleaseArgs, hold, release};
+use crate::{failure::Outcome, global::Global, show};
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
@@ -31,10 +26,10 @@ pub enum NodeCommand {
 
 pub async fn node(global: &Global, command: &NodeCommand) -> Outcome {
     match command {
-        NodeCommand::Show { node } => show::node(&Client::connect(global).await?, node).await,
+        NodeCommand::Show { node } => show::node(global, node).await,
         NodeCommand::Set(args) => set::set(global, args).await,
         NodeCommand::Reset(target) => set::reset(global, target).await,
-        NodeCommand::Drain(args) => drain::drain(&Client::connect(global).await?, args).await,
-        NodeCommand::Resume(args) => drain::resume(&Client::connect(global).await?, args).await,
+        NodeCommand::Drain(args) => drain::drain(global, args).await,
+        NodeCommand::Resume(args) => drain::resume(global, args).await,
     }
 }

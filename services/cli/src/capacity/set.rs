@@ -8,13 +8,14 @@ use neap_messages::{
 };
 use neap_node::local::{Answer, Request};
 
-use super::{ThresholdArgs, socket::SocketArgs};
 use crate::{
-    args::Global,
-    client::Client,
     failure::{Failure, Outcome, exit},
-    pair::{self, OrNone, Pair},
-    show,
+    flags::{
+        SocketArgs, ThresholdArgs,
+        pair::{self, OrNone, Pair},
+    },
+    global::Global,
+    print, words,
 };
 
 #[derive(Args)]
@@ -110,11 +111,11 @@ async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> 
         }
     } else {
         let request = SetNode { request: Some(Token::random()), node: target.node.clone(), change };
-        Client::connect(global).await?.ask(request).await?
+        global.connect().await?.ask(request).await?
     };
-    impact.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
+    impact.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
     if global.json {
-        show::json(&impact);
+        print::json(&impact);
     } else {
         describe(target, &impact);
     }
@@ -123,11 +124,11 @@ async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> 
 
 fn describe(target: &Target, Impact { offered, capacity, allocated, victims, grace, .. }: &Impact) {
     let (offers, will) = if target.dry_run { ("would offer", "would") } else { ("offers", "will") };
-    show::line(&format!("{} {offers} {offered}; allocated: {}", target.node, show::share(allocated, capacity)));
+    print::line(&format!("{} {offers} {offered}; allocated: {}", target.node, words::share(allocated, capacity)));
     for Tenant { attempt: task, size, .. } in victims {
-        show::line(&format!("task {}/{} ({size}) {will} be preempted after {grace}", task.job, task.index));
+        print::line(&format!("task {}/{} ({size}) {will} be preempted after {grace}", task.job, task.index));
     }
     if victims.is_empty() && !allocated.fits_in(capacity) {
-        show::line(&format!("nothing {will} start there until enough has ended; to make room sooner, give --grace"));
+        print::line(&format!("nothing {will} start there until enough has ended; to make room sooner, give --grace"));
     }
 }

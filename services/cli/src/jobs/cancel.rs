@@ -1,14 +1,14 @@
 //! `neap cancel`.
 
 use clap::Args;
-use neap_messages::{Refusal, Token, admin::Cancel};
+use neap_messages::Refusal;
 use serde_json::json;
 
-use super::TaskRef;
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    show,
+    flags::TaskRef,
+    global::Global,
+    print, words,
 };
 
 #[derive(Args)]
@@ -19,26 +19,27 @@ pub struct CancelArgs {
 }
 
 /// A mistake in one argument does not spare the others.
-pub async fn cancel(client: &Client, args: &CancelArgs) -> Outcome {
+pub async fn cancel(global: &Global, args: &CancelArgs) -> Outcome {
+    let client = &global.connect().await?;
     let (mut cancelled, mut refusals) = (Vec::new(), Vec::<Refusal>::new());
     for task in &args.tasks {
-        match client.ask(Cancel { request: Some(Token::random()), job: task.job.clone(), tasks: task.tasks() }).await {
+        match client.cancel(task.job.clone(), task.tasks()).await {
             Ok(done) => cancelled.push(done),
             Err(refusal) if refusal.code.is_outage() => return Err(refusal.into()),
             Err(refusal) => refusals.push(refusal),
         }
     }
-    for done in cancelled.iter().filter(|_| !client.json) {
-        show::line(&match done.tasks {
+    for done in cancelled.iter().filter(|_| !global.json) {
+        print::line(&match done.tasks {
             0 => format!("job {}: nothing was left to cancel", done.id),
-            tasks => format!("job {}: cancelled {}", done.id, show::count(tasks, "task")),
+            tasks => format!("job {}: cancelled {}", done.id, words::count(tasks, "task")),
         });
     }
     if let Some(first) = refusals.first() {
         return Err(first.code.because(refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join("; ")).into());
     }
-    if client.json {
-        show::json(&json!({ "cancelled": cancelled }));
+    if global.json {
+        print::json(&json!({ "cancelled": cancelled }));
     }
     Ok(exit::DONE)
 }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, error::Error, ffi::OsString, path::Path};
 
 use clap::{Arg, ArgAction, CommandFactory, Parser, ValueHint};
 use neap_messages::{Code, Refusal, shorten};
+use neap_ops::text_file::Toml;
 use toml::{Spanned, Value};
 
 use super::options::JobOptions;
-use crate::text_file::Toml;
 
 const TABLES: [&str; 3] = ["env", "node-label", "resource"];
 

@@ -2,16 +2,16 @@
 
 use clap::Args;
 use indicatif::ProgressBar;
+use neap_client::{Client, Collector, OutputError, OutputReader, ReadMode, Sink};
+use neap_messages::{JobId, view::JobView};
 use serde_json::json;
 
-use super::{
-    TaskRef,
-    relay::{Mode, Relay, Sink, Stopped},
-};
+use super::terminal::{self, Terminal};
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    show,
+    flags::TaskRef,
+    global::Global,
+    print,
 };
 
 #[derive(Args)]
@@ -23,35 +23,43 @@ pub struct LogsArgs {
     follow: bool,
 }
 
-pub async fn logs(client: &Client, args: &LogsArgs) -> Outcome {
+pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
+    let client = &global.connect().await?;
     let job = args.task.resolve(client).await?;
-    let terminal = Sink::Terminal { bar: ProgressBar::hidden(), all_to_stderr: false };
-    let mut relay = Relay {
-        client,
-        job: job.id,
-        tasks: args.task.tasks(),
-        mode: if args.follow { Mode::Follow } else { Mode::Once },
-        whole_lines: args.task.index.is_none() && job.counts.total() > 1,
-        sink: if client.json { Sink::Gather(Default::default()) } else { terminal },
-        progress: Default::default(),
-    };
-    if let Err(stopped) = copy(&mut relay).await {
-        return stopped.into_outcome();
-    }
-    if let Sink::Gather(tasks) = relay.sink {
-        let tasks = tasks.iter().map(|(index, task)| {
-            let (stdout, stderr) =
-                (String::from_utf8_lossy(&task.text.stdout), String::from_utf8_lossy(&task.text.stderr));
-            json!({ "index": index, "stdout": stdout, "stderr": stderr, "lost_bytes": task.lost })
-        });
-        show::json(&json!({ "id": job.id, "tasks": tasks.collect::<Vec<_>>() }));
+    if global.json {
+        match read(client, &job, args, Collector::default()).await {
+            Ok(output) => print_json(job.id, &output),
+            Err(error) => return terminal::stopped(error),
+        }
+    } else {
+        let terminal = Terminal { bar: ProgressBar::hidden(), all_to_stderr: false };
+        if let Err(error) = read(client, &job, args, terminal).await {
+            return terminal::stopped(error);
+        }
     }
     Ok(exit::DONE)
 }
 
-async fn copy(relay: &mut Relay<'_>) -> Result<(), Stopped> {
-    while !relay.pass().await?.complete && relay.mode == Mode::Follow {
-        relay.rest().await?;
+async fn read<S: Sink>(client: &Client, job: &JobView, args: &LogsArgs, sink: S) -> Result<S, OutputError> {
+    let mode = if args.follow { ReadMode::Follow } else { ReadMode::Once };
+    let mut reader = OutputReader::new(client, job.id, mode, sink);
+    if let Some(task) = args.task.tasks() {
+        reader = reader.only(task);
+    } else if job.counts.total() > 1 {
+        reader = reader.in_whole_lines();
     }
-    Ok(())
+    reader.read_to_end().await
+}
+
+fn print_json(job: JobId, output: &Collector) {
+    for gap in &output.gaps {
+        print::note(&gap.to_string());
+    }
+    let mut tasks = Vec::new();
+    for (index, task) in &output.tasks {
+        let stdout = String::from_utf8_lossy(&task.stdout);
+        let stderr = String::from_utf8_lossy(&task.stderr);
+        tasks.push(json!({ "index": index, "stdout": stdout, "stderr": stderr, "lost_bytes": task.lost_bytes }));
+    }
+    print::json(&json!({ "id": job, "tasks": tasks }));
 }

@@ -2,16 +2,13 @@
 
 mod cancel;
 mod file;
-mod lines;
 mod logs;
 mod options;
-mod relay;
 mod resize;
 mod retry;
 mod run;
-mod ship;
 mod submit;
-mod task_ref;
+mod terminal;
 mod wait;
 
 pub use self::{
@@ -22,6 +19,5 @@ pub use self::{
     retry::retry,
     run::run,
     submit::submit,
-    task_ref::TaskRef,
     wait::{WaitArgs, wait},
 };

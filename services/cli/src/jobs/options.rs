@@ -7,7 +7,7 @@ use neap_messages::{
     Indices, JobName, JobRef, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName, resize::ResizeSignal,
 };
 
-use crate::{pair::Pair, sharing::SizeArgs};
+use crate::flags::{SizeArgs, pair::Pair};
 
 #[derive(Args)]
 pub struct JobArgs {

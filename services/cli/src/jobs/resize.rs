@@ -6,20 +6,20 @@ use std::{
 };
 
 use clap::{ArgGroup, Args};
+use neap_client::Client;
 use neap_messages::{
     BadValue, ClassChoice, Code, Cpu, Memory, Millis, Refusal, Token,
     admin::{LONGEST_WAIT, Resize, Resized},
     resize::{Resizing, SizeChange, Span},
 };
 use neap_node::local::{Answer, Request};
+use neap_ops::agent_socket::AgentSocket;
 
-use super::TaskRef;
 use crate::{
-    args::Global,
-    capacity::socket::{Socket, SocketArgs},
-    client::Client,
     failure::{Failure, Outcome, exit},
-    show,
+    flags::{SocketArgs, TaskRef},
+    global::Global,
+    print,
 };
 
 #[derive(Args)]
@@ -63,7 +63,7 @@ impl FromStr for Target {
 
 /// A task asks its node, which needs no credentials.
 enum Route {
-    Socket(Socket),
+    Socket(AgentSocket),
     Admin(Box<Client>, TaskRef),
 }
 
@@ -90,15 +90,15 @@ pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
     resizing.size.validate()?;
     let mut route = match &args.target {
         Target::Own => Route::Socket(args.socket.find(None)?),
-        Target::Task(task) => Route::Admin(Client::connect(global).await?.into(), task.clone()),
+        Target::Task(task) => Route::Admin(global.connect().await?.into(), task.clone()),
     };
     let patience = if args.no_wait { Duration::ZERO } else { args.timeout.map_or(Duration::MAX, Millis::duration) };
     let (request, began) = (Token::random(), Instant::now());
     let left = || patience.saturating_sub(began.elapsed());
     let mut resized = route.ask(request, resizing, left().min(LONGEST_WAIT.duration())).await?;
-    resized.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
+    resized.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
     if resized.unapplied > 0 && !left().is_zero() {
-        show::note(&holdup(&resized));
+        print::note(&holdup(&resized));
     }
     while resized.unapplied > 0 && !left().is_zero() {
         resized = route.ask(request, resizing, left().min(LONGEST_WAIT.duration())).await?;
@@ -113,9 +113,9 @@ pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
         resized = Resized { unapplied: 0, task, ..resized };
     }
     if global.json {
-        show::json(&resized);
+        print::json(&resized);
     } else {
-        show::line(&summary(&resized));
+        print::line(&summary(&resized));
     }
     Ok(exit::DONE)
 }

@@ -3,19 +3,20 @@
 use neap_messages::{JobRef, Token, admin::Retry};
 
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    show,
+    global::Global,
+    print, words,
 };
 
 /// It prints the job's id, as `submit` does.
-pub async fn retry(client: &Client, job: JobRef) -> Outcome {
+pub async fn retry(global: &Global, job: JobRef) -> Outcome {
+    let client = &global.connect().await?;
     let retried = client.ask(Retry { request: Some(Token::random()), job }).await?;
-    if client.json {
-        show::json(&retried);
+    if global.json {
+        print::json(&retried);
     } else {
-        show::note(&format!("job {}: {} will run again", retried.id, show::count(retried.tasks, "failed task")));
-        show::line(&retried.id.to_string());
+        print::note(&format!("job {}: {} will run again", retried.id, words::count(retried.tasks, "failed task")));
+        print::line(&retried.id.to_string());
     }
     Ok(exit::DONE)
 }

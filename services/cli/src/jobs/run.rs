@@ -1,30 +1,26 @@
 //! `neap run`: a job that behaves like a local command.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use neap_client::{Client, OutputError, OutputReader, Pass, ReadMode};
 use neap_messages::{
-    JobId, MasterKind, Reason, Refusal, State, Token,
-    admin::{Cancel, Follow, TaskFilter},
+    JobId, MasterKind, Reason, Refusal, State,
+    admin::TaskFilter,
     view::{JobView, TaskView},
 };
+use neap_ops::Signals;
 use tokio::{select, time::sleep};
 
 use super::{
-    JobArgs,
-    relay::{Mode, Pass, Relay, Sink, Stopped},
-    submit::Prepared,
-    wait,
+    options::JobArgs,
+    submit::{self, Prepared},
+    terminal::{self, Terminal},
 };
 use crate::{
-    args::Global,
-    client::Client,
     failure::{Outcome, exit},
-    serve::Signals,
-    show,
+    global::Global,
+    print, show, words,
 };
 
 /// When to tell the user why nothing is happening.
@@ -32,30 +28,33 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 const FAILURES_SHOWN: usize = 10;
 
 pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
-    let prepared = Prepared::new(global, args, true)?;
-    let (tasks, is_array) = (prepared.spec.work.tasks.len(), prepared.is_array());
-    let whole_lines = tasks > 1 || prepared.spec.master != MasterKind::Builtin;
-    let client = &Client::connect(global).await?;
+    let Prepared { submission, is_array } = submit::prepare(global, args, true)?;
+    let tasks = submission.spec().work.tasks.len();
+    let may_have_several_tasks = tasks > 1 || submission.spec().master != MasterKind::Builtin;
+    let client = &global.connect().await?;
     // From here on a signal is held until there is a job to cancel.
     let mut signals = Signals::new()?;
-    let job = prepared.send(client).await?;
+    let job = submit::send(client, submission).await?;
 
     let bar = if is_array { progress_bar(tasks) } else { ProgressBar::hidden() };
-    let sink = Sink::Terminal { bar: bar.clone(), all_to_stderr: global.json };
-    let mode = Mode::Attached;
-    let relay = Relay { client, job, tasks: None, mode, whole_lines, sink, progress: Default::default() };
+    let terminal = Terminal { bar, all_to_stderr: global.json };
+    let mut reader = OutputReader::new(client, job, ReadMode::Attached, terminal.clone());
+    if may_have_several_tasks {
+        reader = reader.in_whole_lines();
+    }
     let mut interrupted = None;
     let followed = select! {
-        followed = follow(relay, &bar, is_array) => followed,
-        cancelled = cancel_on_signal(client, job, &mut signals, &mut interrupted) => cancelled.map_err(Stopped::from),
-        never = keep_tasks_waiting(client, job) => match never {},
+        followed = follow(reader, &terminal, is_array) => followed,
+        cancelled = cancel_on_signal(client, job, &mut signals, &mut interrupted) => cancelled.map_err(OutputError::from),
+        never = client.keep_attached(job) => match never {},
     };
-    if let Err(Stopped::CannotWrite(_)) = followed {
+    if let Err(OutputError::CannotWrite(_)) = followed {
         cancel(client, job).await?;
     }
-    let code = followed.or_else(Stopped::into_outcome)?;
+    let code = followed.or_else(terminal::stopped)?;
     if global.json {
-        show::json(&show::job_with_tasks(client, job.into(), TaskFilter::default(), show::TASKS_SHOWN).await?);
+        let filter = TaskFilter { limit: Some(show::TASKS_SHOWN), ..TaskFilter::default() };
+        show::print_job_as_json(&client.tasks(job, filter).await?);
     }
     Ok(interrupted.map_or(code, |signal| 128 + signal))
 }
@@ -65,11 +64,12 @@ fn progress_bar(tasks: u64) -> ProgressBar {
     ProgressBar::new(tasks).with_style(style.expect("the template is valid"))
 }
 
-async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Result<u8, Stopped> {
+async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_array: bool) -> Result<u8, OutputError> {
+    let bar = &terminal.bar;
     let began = Instant::now();
     let (mut explained, mut failures, mut code) = (false, 0, exit::FAILED);
     loop {
-        let Pass { job, finished, complete } = relay.pass().await?;
+        let Pass { job, finished, complete, .. } = reader.pass().await?;
         // What becomes of a master's workers is for the master to judge.
         for task in finished.iter().filter(|task| job.master == MasterKind::Builtin || task.index.0 == 0) {
             code = exit_code(task);
@@ -77,28 +77,28 @@ async fn follow(mut relay: Relay<'_>, bar: &ProgressBar, is_array: bool) -> Resu
             let is_news = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
             failures += usize::from(is_news);
             if is_news && failures <= FAILURES_SHOWN {
-                relay.note(&show::ending(job.id, task));
+                terminal.note(&words::ending(job.id, task));
             }
         }
         if complete {
             bar.finish_and_clear();
             let code = conclude(&job, is_array, code);
-            return Ok(if code == exit::DONE && relay.progress.incomplete { exit::BROKEN } else { code });
+            return Ok(if code == exit::DONE && reader.has_lost_output() { exit::BROKEN } else { code });
         }
         bar.set_position(job.counts.finished());
         bar.set_message(format!("({} running, {} failed)", job.counts.running, job.counts.failed));
         explained |= job.counts.pending < job.counts.total();
         if let Some(why) = job.waiting.filter(|_| !explained && began.elapsed() > EXPLAIN_AFTER) {
-            relay.note(&format!("job {} is waiting: {why:#}", job.id));
+            terminal.note(&format!("job {} is waiting: {why:#}", job.id));
             explained = true;
         }
-        relay.rest().await?;
+        reader.rest().await?;
     }
 }
 
 fn conclude(job: &JobView, is_array: bool, last_code: u8) -> u8 {
     if is_array || job.state == State::Cancelled || job.note.is_some() {
-        show::note(&show::verdict(job));
+        print::note(&words::verdict(job));
     }
     match job.state {
         State::Succeeded => exit::DONE,
@@ -128,19 +128,12 @@ async fn cancel_on_signal(
     cancel(client, job).await?;
     select! {
         _ = signals.next() => {}
-        _ = async { (wait::until_ended(client, job).await, sleep(Duration::from_secs(2)).await) } => {}
+        _ = async { (client.wait(job).await, sleep(Duration::from_secs(2)).await) } => {}
     }
     Ok(exit::FAILED)
 }
 
 async fn cancel(client: &Client, job: JobId) -> Result<(), Refusal> {
-    let cancelled = client.ask(Cancel { request: Some(Token::random()), job: job.into(), tasks: None }).await;
+    let cancelled = client.cancel(job, None).await;
     cancelled.map(drop).map_err(|refusal| refusal.code.because(format!("job {job} could not be cancelled: {refusal}")))
-}
-
-async fn keep_tasks_waiting(client: &Client, job: JobId) -> Infallible {
-    loop {
-        sleep(Duration::from_secs(5)).await;
-        _ = client.ask_once(Follow { job }).await;
-    }
 }

@@ -6,99 +6,70 @@ use std::{
     path::{self, Path},
 };
 
-use neap_bus::Access;
+use neap_client::{Access, Client, LineTasks, Submission};
 use neap_messages::{
-    Ask, Code, Indices, JobId, JobSpec, Launch, LinePage, Lines, Login, MasterKind, Millis, Piece, Recovery, Refusal,
-    Shipment, TaskIndex, Token,
-    admin::{Profiles, Ship, Submit, Upload, Wait},
-    limits,
-    resize::SizeRange,
-    subject::Role,
+    Ask, Code, Indices, JobId, JobSpec, Launch, Login, MasterKind, Recovery, Refusal, TaskIndex, limits,
+    resize::SizeRange, subject::Role,
 };
+use neap_ops::text_file;
 use serde_json::json;
 
-use super::{JobArgs, file, lines, options::JobOptions, ship};
+use super::{
+    file,
+    options::{JobArgs, JobOptions},
+};
 use crate::{
-    args::Global,
-    client::Client,
     failure::{Failure, Outcome, exit},
-    pair, show,
+    flags::pair,
+    global::Global,
+    print,
 };
 
 pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
-    let job = Prepared::new(global, args, false)?;
-    let id = job.send(&Client::connect(global).await?).await?;
-    show::line(&if global.json { json!({ "id": id }).to_string() } else { id.to_string() });
+    let prepared = prepare(global, args, false)?;
+    let id = send(&global.connect().await?, prepared.submission).await?;
+    print::line(&if global.json { json!({ "id": id }).to_string() } else { id.to_string() });
     Ok(exit::DONE)
 }
 
 /// All that can be settled without the cluster.
 pub struct Prepared {
-    pub spec: JobSpec,
-    options: JobOptions,
-    pages: Vec<LinePage>,
-    archive: Vec<u8>,
+    pub submission: Submission,
+    /// Whether the user asked for an array, even one of a single task.
+    pub is_array: bool,
 }
 
-impl Prepared {
-    pub fn new(global: &Global, args: &JobArgs, attached: bool) -> Result<Self, Failure> {
-        let (options, command) = combine(args)?;
-        let (tasks, pages) = match &options.each_line {
-            Some(file) => lines::read(file)?,
-            None => (options.array.clone().unwrap_or(Indices::single(TaskIndex(0))), Vec::new()),
-        };
-        let archive = if options.ship.is_empty() { Vec::new() } else { ship::pack(&options.ship)? };
-        let (firsts, pieces) =
-            (pages.iter().map(|page| page.first).collect(), archive.len().div_ceil(limits::PAGE_BYTES) as u32);
-        let launch = Launch {
-            lines: options.each_line.is_some().then(|| Lines { upload: Token::random(), pages: firsts }),
-            ship: (pieces > 0).then(|| Shipment { upload: Token::random(), pieces }),
-            login: options.master.then(|| login(global)).transpose()?,
-            attached,
-            ..options.launch(command)?
-        };
-        // Another cluster's nodes may have folders that this machine lacks.
-        if global.is_local() {
-            check_folders(&launch)?;
-        }
-        let spec = options.spec(tasks, launch);
-        spec.validate()?;
-        Ok(Self { spec, options, pages, archive })
+/// `attached` says that this process will read the job's output as it comes.
+pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepared, Failure> {
+    let (options, command) = combine(args)?;
+    let login = if options.master { Some(login(global)?) } else { None };
+    let launch = Launch { login, attached, ..options.launch(command)? };
+    let mut submission = Submission::new(options.spec(launch));
+    if let Some(file) = &options.each_line {
+        let text = text_file::read(file, limits::LINES_BYTES)?;
+        submission = submission.each_line(LineTasks::split(&text, file.display())?);
     }
+    submission = submission.ship(&options.ship)?;
+    if let Some(profile) = &options.profile {
+        submission = submission.profile(profile.clone(), options.size.request());
+    }
+    for job in &options.after {
+        submission = submission.after(job.clone());
+    }
+    // Another cluster's nodes may have folders that this machine lacks.
+    if global.target().is_local() {
+        check_folders(&submission.spec().work.launch)?;
+    }
+    submission.spec().validate()?;
+    Ok(Prepared { submission, is_array: options.array.is_some() || options.each_line.is_some() })
+}
 
-    /// Whether it may have more tasks than one.
-    pub fn is_array(&self) -> bool {
-        self.options.array.is_some() || self.options.each_line.is_some()
+pub async fn send(client: &Client, submission: Submission) -> Result<JobId, Refusal> {
+    let submitted = client.submit(submission).await?;
+    for warning in &submitted.warnings {
+        print::warning(warning);
     }
-
-    pub async fn send(self, client: &Client) -> Result<JobId, Refusal> {
-        let Self { mut spec, options, pages, archive } = self;
-        if let Some(name) = &options.profile {
-            let unknown =
-                || Code::NotFound.because(format!("there is no profile named {name}: `neap profiles` lists them"));
-            spec.work.size =
-                options.size.applied_to(client.ask(Profiles {}).await?.profiles.get(name).ok_or_else(unknown)?);
-        }
-        for job in options.after {
-            spec.after.push(client.ask(Wait { job, wait: Millis(0) }).await?.id);
-        }
-        if let Some(Lines { upload, .. }) = spec.work.launch.lines {
-            for page in pages {
-                client.ask(Upload { upload, page }).await?;
-            }
-        }
-        if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
-            for (number, bytes) in (0..).zip(archive.chunks(limits::PAGE_BYTES)) {
-                client.ask(Ship { upload, number, piece: Piece { bytes: bytes.into() } }).await?;
-            }
-        }
-        let submitted = client.ask(Submit { request: Some(Token::random()), job: spec }).await.map_err(|refusal| {
-            let doubt = if refusal.code.is_outage() { "; `neap ps` will show whether the job got through" } else { "" };
-            refusal.code.because(format!("{refusal}{doubt}"))
-        })?;
-        submitted.warnings.iter().for_each(|warning| show::note(&format!("warning: {warning}")));
-        Ok(submitted.id)
-    }
+    Ok(submitted.id)
 }
 
 fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, Vec<String>), Failure> {
@@ -127,9 +98,9 @@ fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, 
 
 /// The submitter's own credentials. The node adds the address at which it reaches the cluster.
 fn login(global: &Global) -> Result<Login, Failure> {
-    let access = global.access()?;
-    if access.role == Some(Role::Operator) && !global.is_local() {
-        show::note("warning: the master's node will have your operator's password; a user's login would be safer");
+    let access = global.target().access()?;
+    if access.role == Some(Role::Operator) && !global.target().is_local() {
+        print::note("warning: the master's node will have your operator's password; a user's login would be safer");
     }
     let access = Access { url: None, name: Some(access.sender().name), ..access };
     Ok(Login { credentials: Some(toml::to_string(&access).map_err(Failure::broken)?) })
@@ -151,7 +122,7 @@ impl JobOptions {
         })
     }
 
-    fn spec(&self, tasks: Indices, launch: Launch) -> JobSpec {
+    fn spec(&self, launch: Launch) -> JobSpec {
         JobSpec {
             name: self.name.clone(),
             queue: self.queue.clone().unwrap_or_default(),
@@ -165,9 +136,9 @@ impl JobOptions {
                 service: self.service,
             },
             work: Ask {
-                tasks,
+                tasks: self.array.clone().unwrap_or(Indices::single(TaskIndex(0))),
                 max_parallel: self.max_parallel,
-                size: self.size.applied_to(&SizeRange::default()),
+                size: self.size.request().applied_to(&SizeRange::default()),
                 node: self.node.clone(),
                 node_labels: pair::table(&self.node_label, |value| value),
                 launch: launch.into(),
@@ -180,7 +151,7 @@ impl JobOptions {
         for (key, value) in env::vars_os().filter(|(key, _)| self.env_all || key == "PATH" || key == "LANG") {
             match key.to_str().zip(value.to_str()) {
                 Some((key, value)) => _ = environment.insert(key.into(), value.into()),
-                None => show::note(&format!("warning: the variable {key:?} is not UTF-8 text, and is left out")),
+                None => print::note(&format!("warning: the variable {key:?} is not UTF-8 text, and is left out")),
             }
         }
         for setting in &self.env {

@@ -1,18 +1,14 @@
 //! `neap wait`.
 
 use clap::Args;
-use neap_messages::{
-    JobId, JobRef, Millis, Refusal, State,
-    admin::{LONGEST_WAIT, Wait},
-    view::JobView,
-};
+use neap_messages::{JobRef, Millis, Refusal, State, admin::LONGEST_WAIT, view::JobView};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    client::Client,
     failure::{Failure, Outcome, exit},
-    show,
+    global::Global,
+    print, words,
 };
 
 #[derive(Args)]
@@ -24,23 +20,24 @@ pub struct WaitArgs {
     timeout: Option<Millis>,
 }
 
-pub async fn wait(client: &Client, args: &WaitArgs) -> Outcome {
+pub async fn wait(global: &Global, args: &WaitArgs) -> Outcome {
+    let client = &global.connect().await?;
     let deadline = args.timeout.map(|timeout| (timeout, Instant::now() + timeout.duration()));
     let mut jobs = Vec::new();
     for job in &args.jobs {
-        let look = client.ask(Wait { job: job.clone(), wait: Millis(0) });
+        let look = client.job(job.clone());
         // Even `--timeout 0` has time for one look.
         let at_least = Instant::now() + LONGEST_WAIT.duration();
         jobs.push(before(deadline.map(|(timeout, deadline)| (timeout, deadline.max(at_least))), job, look).await?);
     }
     for job in jobs.iter_mut().filter(|job| !job.state.is_final()) {
-        *job = before(deadline, &job.id.into(), until_ended(client, job.id)).await?;
+        *job = before(deadline, &job.id.into(), client.wait(job.id)).await?;
     }
-    if client.json {
-        show::json(&json!({ "jobs": jobs }));
+    if global.json {
+        print::json(&json!({ "jobs": jobs }));
     }
     let unsuccessful = jobs.iter().filter(|job| job.state != State::Succeeded);
-    let count = unsuccessful.map(|job| show::note(&show::verdict(job))).count();
+    let count = unsuccessful.map(|job| print::note(&words::verdict(job))).count();
     Ok(if count == 0 { exit::DONE } else { exit::FAILED })
 }
 
@@ -52,13 +49,4 @@ async fn before(
     let Some((timeout, deadline)) = deadline else { return Ok(view.await?) };
     let late = |_| Failure::timeout(format!("job {job} has not ended after {timeout}"));
     Ok(timeout_at(deadline, view).await.map_err(late)??)
-}
-
-pub async fn until_ended(client: &Client, job: JobId) -> Result<JobView, Refusal> {
-    loop {
-        let view = client.keep_asking(Wait { job: job.into(), wait: LONGEST_WAIT }).await?;
-        if view.state.is_final() {
-            return Ok(view);
-        }
-    }
 }

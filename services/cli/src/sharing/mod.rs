@@ -4,6 +4,6 @@ mod profiles;
 mod queues;
 
 pub use self::{
-    profiles::{ProfileCommand, SizeArgs, profile, profiles},
+    profiles::{ProfileCommand, profile, profiles},
     queues::{QueueCommand, queue, queues},
 };

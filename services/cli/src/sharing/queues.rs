@@ -3,16 +3,17 @@
 use clap::{Args, Subcommand};
 use neap_messages::{
     Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Resources, Token,
-    admin::{Queues, RemoveQueue, SetQueue},
+    admin::{RemoveQueue, SetQueue},
     queue::{Bounds, QueueChange, QueueView, Weight},
 };
 use serde_json::json;
 
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    pair::{self, OrNone, Pair},
-    show::{self, cell},
+    flags::pair::{self, OrNone, Pair},
+    global::Global,
+    print,
+    words::cell,
 };
 
 #[derive(Subcommand)]
@@ -67,30 +68,27 @@ impl SetArgs {
     }
 }
 
-pub async fn queue(client: &Client, command: &QueueCommand) -> Outcome {
+pub async fn queue(global: &Global, command: &QueueCommand) -> Outcome {
+    let client = &global.connect().await?;
     let request = Some(Token::random());
     match command {
         QueueCommand::Set(args) => {
             let queue = client.ask(SetQueue { request, queue: args.queue.clone(), change: args.change() }).await?;
-            if client.json { show::json(&queue) } else { tabulate(&[queue]) }
+            if global.json { print::json(&queue) } else { tabulate(&[queue]) }
         }
         QueueCommand::Remove { queue } => {
             client.ask(RemoveQueue { request, queue: queue.clone() }).await?;
-            show::removed(client.json, queue.as_str());
+            print::removed(global.json, queue.as_str());
         }
     }
     Ok(exit::DONE)
 }
 
-pub async fn queues(client: &Client) -> Outcome {
-    let (mut queues, mut next) = (Vec::new(), Some(None));
-    while let Some(from) = next {
-        let page = client.ask(Queues { from }).await?;
-        queues.extend(page.queues);
-        next = page.next.map(Some);
-    }
-    if client.json {
-        show::json(&json!({ "queues": queues }))
+pub async fn queues(global: &Global) -> Outcome {
+    let client = &global.connect().await?;
+    let queues = client.queues().await?;
+    if global.json {
+        print::json(&json!({ "queues": queues }))
     } else {
         tabulate(&queues)
     }
@@ -115,5 +113,5 @@ fn tabulate(queues: &[QueueView]) {
     };
     let header =
         ["QUEUE", "WEIGHT", "MIN", "MAX", "SHARE", "ALLOCATED", "OPPORTUNISTIC", "IN USE", "DEMAND", "JOBS", "PLANNER"];
-    show::table(header, queues.iter().map(row));
+    print::table(header, queues.iter().map(row));
 }

@@ -5,20 +5,18 @@ use std::str::FromStr;
 use clap::Args;
 use neap_messages::{
     BadValue, EventSeq, JobRef, Millis, NodeName, Timestamp,
-    admin::{Events, LONGEST_WAIT, Wait},
+    admin::Events,
     capacity::Author,
     event::{Event, What},
     node::Comeback,
     queue::Queue,
 };
 
-use super::{
-    terminal::{json, line, note, plain},
-    words::{cell, count, signal_name, tally},
-};
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
+    global::Global,
+    print::{json, line, note, plain},
+    words::{cell, count, signal_name, tally},
 };
 
 #[derive(Args)]
@@ -61,30 +59,30 @@ impl FromStr for Since {
     }
 }
 
-pub async fn events(client: &Client, args: &EventsArgs) -> Outcome {
-    let mut query = Events { node: args.node.clone(), kinds: args.kind.clone(), ..Events::default() };
-    if let Some(job) = &args.job {
-        let job = client.ask(Wait { job: job.clone(), wait: Millis(0) }).await?;
-        query.job = Some(job.id.into());
-    }
+pub async fn events(global: &Global, args: &EventsArgs) -> Outcome {
+    let client = &global.connect().await?;
+    let mut query =
+        Events { job: args.job.clone(), node: args.node.clone(), kinds: args.kind.clone(), ..Events::default() };
     match args.since {
         Some(Since::Event(seq)) => query.from = seq.next(),
         Some(Since::Time(time)) => query.since = Some(time),
         None => {}
     }
-    let mut last = None;
-    loop {
-        let page =
-            if last.is_some() { client.keep_asking(query.clone()).await? } else { client.ask(query.clone()).await? };
-        if page.missed > 0 && query.from > EventSeq(0) {
+    let mut reader = client.events(query).await?;
+    while args.follow || !reader.has_caught_up() {
+        let page = reader.next_page().await?;
+        if page.missed > 0 {
             note(&format!("{} are no longer kept", count(page.missed, "event")));
         }
-        page.events.iter().for_each(|event| if client.json { json(event) } else { line(&plain(&describe(event))) });
-        if page.next > *last.get_or_insert(page.latest) && !args.follow {
-            return Ok(exit::DONE);
+        for event in &page.events {
+            if global.json {
+                json(event);
+            } else {
+                line(&plain(&describe(event)));
+            }
         }
-        (query.from, query.wait) = (page.next, LONGEST_WAIT);
     }
+    Ok(exit::DONE)
 }
 
 fn describe(Event { seq, time, what }: &Event) -> String {

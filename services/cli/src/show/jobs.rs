@@ -1,9 +1,10 @@
 //! `neap ps` and `neap status`.
 
 use clap::Args;
+use neap_client::JobWithTasks;
 use neap_messages::{
-    BadValue, Class, ClassChoice, JobRef, Millis, Reason, Refusal, State,
-    admin::{Jobs, Status, TaskFilter, Wait},
+    BadValue, Class, ClassChoice, JobRef, Reason, State,
+    admin::TaskFilter,
     resize::Holdup,
     shorten,
     view::{JobView, TaskView},
@@ -11,14 +12,12 @@ use neap_messages::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
-    terminal::{json, line, plain, table},
-    words::{cell, hindsight, signal_name, span, tally},
-};
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    jobs::TaskRef,
+    flags::TaskRef,
+    global::Global,
+    print::{json, line, plain, table},
+    words::{cell, hindsight, signal_name, span, tally},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -51,18 +50,16 @@ fn state(text: &str) -> Result<State, BadValue> {
     named.ok_or_else(|| BadValue::new(text, "a state", advice()))
 }
 
-pub async fn ps(client: &Client, args: &PsArgs) -> Outcome {
+pub async fn ps(global: &Global, args: &PsArgs) -> Outcome {
+    let client = &global.connect().await?;
     let mut jobs = Vec::new();
+    if args.jobs.is_empty() {
+        jobs = if args.all { client.all_jobs().await? } else { client.jobs().await? };
+    }
     for job in &args.jobs {
-        jobs.push(client.ask(Wait { job: job.clone(), wait: Millis(0) }).await?);
+        jobs.push(client.job(job.clone()).await?);
     }
-    let mut next = args.jobs.is_empty().then(Default::default);
-    while let Some(from) = next {
-        let page = client.ask(Jobs { all: args.all, from }).await?;
-        jobs.extend(page.jobs);
-        next = page.next;
-    }
-    if client.json {
+    if global.json {
         json(&json!({ "jobs": jobs }));
     } else if jobs.is_empty() {
         line(if args.all { "no jobs yet" } else { "no unfinished jobs; `neap ps --all` lists the others" });
@@ -89,42 +86,28 @@ fn job_row(job: &JobView) -> [String; 9] {
     ]
 }
 
-#[derive(Serialize)]
-pub struct JobWithTasks {
-    #[serde(flatten)]
-    pub job: JobView,
-    pub tasks: Vec<TaskView>,
-    /// There are further tasks that were not listed.
-    pub more: bool,
-}
-
-pub async fn job_with_tasks(
-    client: &Client,
-    mut job: JobRef,
-    mut filter: TaskFilter,
-    limit: usize,
-) -> Result<JobWithTasks, Refusal> {
-    let mut tasks = Vec::new();
-    loop {
-        filter.limit = Some(limit - tasks.len());
-        let page = client.ask(Status { job, filter: filter.clone() }).await?;
-        tasks.extend(page.tasks);
-        match page.next {
-            Some(next) if tasks.len() < limit => (job, filter.from) = (page.job.id.into(), next),
-            next => return Ok(JobWithTasks { job: page.job, tasks, more: next.is_some() }),
-        }
+pub fn print_job_as_json(listed: &JobWithTasks) {
+    #[derive(Serialize)]
+    struct Flat<'a> {
+        #[serde(flatten)]
+        job: &'a JobView,
+        tasks: &'a [TaskView],
+        more: bool,
     }
+    json(&Flat { job: &listed.job, tasks: &listed.tasks, more: listed.more });
 }
 
-pub async fn status(client: &Client, args: &StatusArgs) -> Outcome {
+pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
+    let client = &global.connect().await?;
     let job = if args.job.index.is_some() { args.job.resolve(client).await?.id.into() } else { args.job.job.clone() };
-    let filter = TaskFilter { tasks: args.job.tasks(), state: args.state, ..TaskFilter::default() };
-    let listed = job_with_tasks(client, job, filter, if args.all { usize::MAX } else { TASKS_SHOWN }).await?;
-    if client.json {
-        json(&listed);
+    let limit = if args.all { None } else { Some(TASKS_SHOWN) };
+    let filter = TaskFilter { tasks: args.job.tasks(), state: args.state, limit, ..TaskFilter::default() };
+    let listed = client.tasks(job, filter).await?;
+    if global.json {
+        print_job_as_json(&listed);
         return Ok(exit::DONE);
     }
-    let JobWithTasks { job, tasks, more } = listed;
+    let JobWithTasks { job, tasks, more, .. } = listed;
     let name = job.name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
     line(&format!(
         "job {}{name} of {} in queue {}: {} ({})",

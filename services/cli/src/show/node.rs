@@ -8,18 +8,17 @@ use neap_messages::{
     view::{NodeView, ReservationView},
 };
 
-use super::{
-    terminal::{json, line, plain, table},
+use crate::{
+    failure::{Outcome, exit},
+    global::Global,
+    print::{json, line, plain, table},
     words::{count, counted_share, labels, share},
 };
-use crate::{
-    client::Client,
-    failure::{Outcome, exit},
-};
 
-pub async fn node(client: &Client, name: &NodeName) -> Outcome {
+pub async fn node(global: &Global, name: &NodeName) -> Outcome {
+    let client = &global.connect().await?;
     let node = client.ask(ShowNode { node: name.clone() }).await?;
-    if client.json {
+    if global.json {
         json(&node);
         return Ok(exit::DONE);
     }

@@ -1,32 +1,19 @@
 //! `neap nodes`.
 
-use neap_messages::{Refusal, Resources, admin::Nodes, view::NodeView};
+use neap_messages::{Resources, view::NodeView};
 use serde_json::json;
 
-use super::{
-    terminal::{json, line, table},
+use crate::{
+    failure::{Outcome, exit},
+    global::Global,
+    print::{json, line, table},
     words::{cell, counted_share, labels, share},
 };
-use crate::{
-    client::Client,
-    failure::{Outcome, exit},
-};
 
-pub async fn all_nodes(client: &Client) -> Result<Vec<NodeView>, Refusal> {
-    let (mut nodes, mut from) = (Vec::new(), None);
-    loop {
-        let page = client.ask(Nodes { from }).await?;
-        nodes.extend(page.nodes);
-        from = page.next;
-        if from.is_none() {
-            return Ok(nodes);
-        }
-    }
-}
-
-pub async fn nodes(client: &Client) -> Outcome {
-    let nodes = all_nodes(client).await?;
-    if client.json {
+pub async fn nodes(global: &Global) -> Outcome {
+    let client = &global.connect().await?;
+    let nodes = client.nodes().await?;
+    if global.json {
         json(&json!({ "nodes": nodes }));
     } else if nodes.is_empty() {
         line("no node has joined; `neap serve node` starts one");

@@ -6,22 +6,21 @@ use std::{
 };
 
 use clap::Args;
+use neap_client::Client;
 use neap_messages::{
     Refusal, Resources,
     admin::{Jobs, Overview},
     view::{ClusterView, JobView, Levels, NodeView},
 };
+use neap_ops::Signals;
 use rustix::termios::tcgetwinsize;
 use tokio::{select, time::sleep};
 
-use super::{
-    terminal::{json, line, plain, tabulate},
-    words::{cell, count, share, span, tally},
-};
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    serve::Signals,
+    global::Global,
+    print::{json, line, plain, tabulate},
+    words::{cell, count, share, span, tally},
 };
 
 /// A screen of its own, with no cursor and no wrapping of lines; and back.
@@ -36,8 +35,9 @@ pub struct TopArgs {
     once: bool,
 }
 
-pub async fn top(client: &Client, args: &TopArgs) -> Outcome {
-    if client.json {
+pub async fn top(global: &Global, args: &TopArgs) -> Outcome {
+    let client = &global.connect().await?;
+    if global.json {
         json(&client.ask(Overview {}).await?);
         return Ok(exit::DONE);
     }

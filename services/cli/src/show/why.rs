@@ -1,6 +1,7 @@
 //! `neap why`.
 
 use clap::Args;
+use neap_client::Client;
 use neap_messages::{
     JobId, State,
     admin::{Logs, TaskFilter},
@@ -10,15 +11,12 @@ use neap_messages::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
-    job_with_tasks,
-    terminal::{json, line, plain},
-    words::{ending, hindsight, tally},
-};
 use crate::{
-    client::Client,
     failure::{Outcome, exit},
-    jobs::TaskRef,
+    flags::TaskRef,
+    global::Global,
+    print::{json, line, plain},
+    words::{ending, hindsight, tally},
 };
 
 const TASKS_EXPLAINED: usize = 3;
@@ -40,12 +38,18 @@ struct Explained {
     stderr: Option<String>,
 }
 
-pub async fn why(client: &Client, args: &WhyArgs) -> Outcome {
+pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
+    let client = &global.connect().await?;
     let job = args.job.resolve(client).await?;
     // Of a large job, only the failures are worth a word each.
     let (tasks, is_single) = (args.job.tasks(), args.job.index.is_some() || job.counts.total() == 1);
-    let filter = TaskFilter { tasks, state: (!is_single).then_some(State::Failed), ..TaskFilter::default() };
-    let listed = job_with_tasks(client, job.id.into(), filter, TASKS_EXPLAINED).await?;
+    let filter = TaskFilter {
+        tasks,
+        state: (!is_single).then_some(State::Failed),
+        limit: Some(TASKS_EXPLAINED),
+        ..TaskFilter::default()
+    };
+    let listed = client.tasks(job.id, filter).await?;
     let job = listed.job;
     let mut tasks = Vec::new();
     for task in listed.tasks.into_iter().filter(|task| task.reason.is_some()) {
@@ -55,14 +59,15 @@ pub async fn why(client: &Client, args: &WhyArgs) -> Outcome {
     let mut message = format!("job {}: {} ({})", job.id, job.state, tally(&job.counts));
     message.extend(job.note.iter().map(|note| format!("\n{note}")));
     message.extend(job.waiting.iter().map(|why| format!("\nwaiting: {why:#}")));
-    let filter = TaskFilter { tasks: args.job.tasks(), held_up: true, ..TaskFilter::default() };
-    let held_up = job_with_tasks(client, job.id.into(), filter, TASKS_EXPLAINED).await?.tasks;
+    let filter =
+        TaskFilter { tasks: args.job.tasks(), held_up: true, limit: Some(TASKS_EXPLAINED), ..TaskFilter::default() };
+    let held_up = client.tasks(job.id, filter).await?.tasks;
     for task in &held_up {
         let (index, size) = (task.index, &task.size);
         message.extend(task.holdup.iter().map(|why| format!("\ntask {}/{index} has {size}: {why}", job.id)));
     }
     message.extend(hindsight(&job).map(|advice| format!("\n{advice}")));
-    if client.json {
+    if global.json {
         let JobView { id, state, waiting, .. } = job;
         let mut why = json!({ "id": id, "state": state, "message": message, "waiting": waiting });
         (why["tasks"], why["held_up"]) = (json!(tasks), json!(held_up));

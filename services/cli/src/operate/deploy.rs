@@ -1,0 +1,143 @@
+//! `neap deploy`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+use neap_messages::{PeerName, subject::Role};
+use neap_ops::deploy::{self, DATA_DIR, Host, Options};
+use serde_json::json;
+
+use crate::{
+    failure::{Outcome, exit},
+    global::Global,
+    print,
+};
+
+#[derive(Subcommand)]
+pub enum DeployCommand {
+    /// Write a folder for each host and each person
+    Init(Box<InitArgs>),
+    /// Give more nodes or people a login
+    Add(Change),
+    /// Take logins away
+    Remove(Change),
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// Hosts for NATS: one, or three to survive the loss of one
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',', required_unless_present = "existing")]
+    servers: Vec<Host>,
+    /// Use NATS servers that already run at these addresses, and print what to add to them
+    #[arg(long, value_name = "URLS", value_delimiter = ',', conflicts_with = "servers", requires = "control")]
+    existing: Vec<String>,
+    /// The certificate of the authority that signed theirs, if it is not a public one
+    #[arg(long, value_name = "FILE", requires = "existing", conflicts_with = "servers")]
+    ca: Option<PathBuf>,
+    /// Hosts for scheduler, planner, master and admin [default: the first two servers]
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    control: Vec<Host>,
+    /// Hosts that run tasks
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    nodes: Vec<Host>,
+    /// People who run jobs, by their Unix accounts on the nodes
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    users: Vec<PeerName>,
+    /// People who also change nodes and queues, and other people's jobs [default: you]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    operators: Vec<PeerName>,
+    /// The port of NATS for clients. Servers reach each other 2000 above it
+    #[arg(long, default_value_t = 4222, value_parser = clap::value_parser!(u16).range(1..=63535))]
+    port: u16,
+    /// Where hosts keep their state
+    #[arg(long, value_name = "PATH", default_value = DATA_DIR)]
+    data_dir: String,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+#[derive(Args)]
+pub struct Change {
+    kind: Kind,
+    #[arg(required = true, value_delimiter = ',')]
+    names: Vec<PeerName>,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+#[derive(Args)]
+struct Folder {
+    /// The folder that holds it all. Keep it: it has every password
+    #[arg(long, default_value = "neap-deploy")]
+    dir: PathBuf,
+}
+
+/// The kinds of login that can be added and removed.
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    Node,
+    User,
+    Operator,
+    /// Can only read
+    Monitor,
+    /// A planner of your own
+    Planner,
+}
+
+impl Kind {
+    fn role(self) -> Role {
+        match self {
+            Self::Node => Role::Node,
+            Self::User => Role::User,
+            Self::Operator => Role::Operator,
+            Self::Monitor => Role::Monitor,
+            Self::Planner => Role::Planner,
+        }
+    }
+}
+
+impl InitArgs {
+    fn options(&self, global: &Global) -> Options {
+        Options {
+            cluster: global.cluster.clone().unwrap_or_default(),
+            servers: self.servers.clone(),
+            existing: self.existing.clone(),
+            ca: self.ca.clone(),
+            control: self.control.clone(),
+            nodes: self.nodes.clone(),
+            users: self.users.clone(),
+            operators: self.operators.clone(),
+            port: self.port,
+            data_dir: self.data_dir.clone(),
+        }
+    }
+}
+
+impl DeployCommand {
+    fn folder(&self) -> &Folder {
+        match self {
+            Self::Init(args) => &args.folder,
+            Self::Add(change) | Self::Remove(change) => &change.folder,
+        }
+    }
+}
+
+pub fn deploy(global: &Global, command: &DeployCommand) -> Outcome {
+    let dir = &command.folder().dir;
+    let instructions = match command {
+        DeployCommand::Init(args) => deploy::init(dir, &args.options(global))?,
+        DeployCommand::Add(change) => deploy::add(dir, change.kind.role(), &change.names)?,
+        DeployCommand::Remove(change) => deploy::remove(dir, change.kind.role(), &change.names)?,
+    };
+    if global.json {
+        print::json(&json!({ "dir": dir, "steps": instructions.steps }));
+        return Ok(exit::DONE);
+    }
+    if let Some(account) = &instructions.account {
+        print::line(account);
+    }
+    for step in &instructions.steps {
+        print::note(step);
+    }
+    Ok(exit::DONE)
+}

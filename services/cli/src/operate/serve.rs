@@ -1,0 +1,75 @@
+//! `neap serve`.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use clap::{Args, ValueEnum};
+use neap_messages::{PeerName, subject::Role};
+use neap_ops::serve::{self, Options};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    failure::{Failure, Outcome, exit},
+    global::Global,
+};
+
+#[derive(Args)]
+pub struct ServeArgs {
+    service: Service,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// This node's or service's name [default: the host's]
+    #[arg(long)]
+    name: Option<PeerName>,
+    /// For a keeper: exit when there has been no agent and no task for a while
+    #[arg(long, hide = true)]
+    until_idle: bool,
+}
+
+impl ServeArgs {
+    pub fn is_keeper(&self) -> bool {
+        self.service == Service::Keeper
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Service {
+    /// Scheduler, planner, master and admin together
+    Control,
+    Scheduler,
+    Planner,
+    Master,
+    Admin,
+    /// A node's agent, which starts a keeper if there is none
+    Node,
+    /// The parent of a node's tasks
+    Keeper,
+}
+
+pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
+    let service = match args.service {
+        Service::Control => serve::Service::Control(&[Role::Scheduler, Role::Planner, Role::Master, Role::Admin]),
+        Service::Scheduler => serve::Service::Control(&[Role::Scheduler]),
+        Service::Planner => serve::Service::Control(&[Role::Planner]),
+        Service::Master => serve::Service::Control(&[Role::Master]),
+        Service::Admin => serve::Service::Control(&[Role::Admin]),
+        Service::Node => serve::Service::Node,
+        Service::Keeper => serve::Service::Keeper { until_idle: args.until_idle },
+    };
+    start_logging(global.json)?;
+    serve::serve(Options { service, config: args.config.clone(), name: args.name.clone(), target: global.target() })?;
+    Ok(exit::DONE)
+}
+
+fn start_logging(json: bool) -> Result<(), Failure> {
+    let filter = env::var("NEAP_LOG").unwrap_or("neap=info".into());
+    let filter: Targets = filter.parse().map_err(|error| Failure::usage(format!("NEAP_LOG is {filter:?}: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    let lines = if json { lines.json().boxed() } else { lines.boxed() };
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! A client for a neap cluster: connect, submit jobs, wait for them, and follow their output and events.
+//!
+//! The `neap` command is built on this crate. It prints nothing, and needs a tokio runtime.
+//!
+//! ```no_run
+//! use neap_client::{Client, Submission, messages::{JobSpec, Launch}};
+//!
+//! # async fn example() -> Result<(), neap_client::Error> {
+//! let client = Client::from_env().await?;
+//! let job = client.submit(Submission::new(JobSpec::new(Launch::new(["hostname"])))).await?.id;
+//! let ended = client.wait(job).await?;
+//! println!("job {job}: {}", ended.state);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | submit a job, with a profile, dependencies, lines or shipped files | [`Submission`] |
+//! | list jobs, tasks, nodes or queues | [`Client::jobs`], [`Client::tasks`], [`Client::nodes`], [`Client::queues`] |
+//! | read or follow output | [`OutputReader`] |
+//! | read or follow events | [`EventReader`] |
+//! | send any other request of [`messages::admin`] | [`Client::ask`] |
+//! | be a job's master | [`Session`] |
+//!
+//! `examples/checksums.rs` is a whole program.
+
+#![warn(missing_docs)]
+
+mod client;
+mod error;
+mod events;
+mod jobs;
+mod lines;
+mod listing;
+mod output;
+mod session;
+mod ship;
+mod sink;
+mod submit;
+
+pub use neap_bus::{Access, AccessError, ConnectError};
+pub use neap_messages as messages;
+
+pub use crate::{
+    client::{Client, Patience},
+    error::Error,
+    events::EventReader,
+    lines::LineTasks,
+    listing::JobWithTasks,
+    output::{OutputError, OutputReader, Pass, ReadMode},
+    session::Session,
+    sink::{Collected, Collector, Gap, GapCause, Sink},
+    submit::{SizeRequest, Submission},
+};

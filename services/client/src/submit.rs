@@ -1,0 +1,135 @@
+//! Submitting a job: its profile and dependencies are looked up, its inputs are uploaded, and then the job is sent.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use neap_messages::{
+    Code, JobRef, JobSpec, LinePage, Lines, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
+    admin::{Profiles, Ship, Submit, Submitted, Upload},
+    limits,
+    resize::{SizeChange, SizeRange},
+};
+
+use crate::{client::Client, lines::LineTasks, ship};
+
+/// The parts of a task's size that a user has named. The other parts come from a profile, or from the default size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SizeRequest {
+    change: SizeChange,
+    counted: BTreeMap<ResourceName, u64>,
+}
+
+impl SizeRequest {
+    /// `change` has CPU, memory and class. `counted` has resources such as GPUs, and a count of 0 takes one away.
+    pub fn new(change: SizeChange, counted: BTreeMap<ResourceName, u64>) -> Self {
+        Self { change, counted }
+    }
+
+    /// Returns `base` with the named parts replaced.
+    pub fn applied_to(&self, base: &SizeRange) -> SizeRange {
+        let mut size = base.with(&self.change);
+        size.least.counted.extend(self.counted.clone());
+        size.least.counted.retain(|_, count| *count > 0);
+        size
+    }
+}
+
+/// A job that is ready for [`Client::submit`]. Building one needs no cluster.
+#[derive(Clone)]
+pub struct Submission {
+    spec: JobSpec,
+    profile: Option<(ProfileName, SizeRequest)>,
+    after: Vec<JobRef>,
+    line_pages: Vec<LinePage>,
+    archive: Vec<u8>,
+}
+
+impl Submission {
+    /// A job that is submitted as `spec` says.
+    pub fn new(spec: JobSpec) -> Self {
+        Self { spec, profile: None, after: Vec::new(), line_pages: Vec::new(), archive: Vec::new() }
+    }
+
+    /// The job so far. The size of its profile and the ids of [`Self::after`] are filled in when it is submitted.
+    pub fn spec(&self) -> &JobSpec {
+        &self.spec
+    }
+
+    /// Takes the tasks' size from a profile, except for the parts that `overrides` names.
+    #[must_use]
+    pub fn profile(mut self, name: ProfileName, overrides: SizeRequest) -> Self {
+        self.profile = Some((name, overrides));
+        self
+    }
+
+    /// Starts the job once another, given by name or id, has succeeded. If that one does not, this one is cancelled.
+    #[must_use]
+    pub fn after(mut self, job: impl Into<JobRef>) -> Self {
+        self.after.push(job.into());
+        self
+    }
+
+    /// Replaces the job's tasks with one for each line, which the task gets as `NEAP_LINE`.
+    #[must_use]
+    pub fn each_line(mut self, lines: LineTasks) -> Self {
+        let first_lines = lines.pages.iter().map(|page| page.first).collect();
+        Arc::make_mut(&mut self.spec.work.launch).lines = Some(Lines { upload: Token::random(), pages: first_lines });
+        self.spec.work.tasks = lines.tasks;
+        self.line_pages = lines.pages;
+        self
+    }
+
+    /// Reads files and folders into memory, to send them along. Each task runs in a private folder that holds a copy of
+    /// each path under its last name. A path that ends in `/.` stands for the contents of that folder.
+    ///
+    /// Give all paths in one call, since a second call replaces the first. With no paths, nothing changes.
+    pub fn ship(mut self, paths: &[PathBuf]) -> Result<Self, Refusal> {
+        if paths.is_empty() {
+            return Ok(self);
+        }
+        self.archive = ship::pack(paths)?;
+        let pieces = self.archive.len().div_ceil(limits::PAGE_BYTES) as u32;
+        Arc::make_mut(&mut self.spec.work.launch).ship = Some(Shipment { upload: Token::random(), pieces });
+        Ok(self)
+    }
+}
+
+impl Client {
+    /// Submits a job, and returns its id with any warnings for the user. The job is created once, however often the
+    /// request has to be repeated.
+    pub async fn submit(&self, submission: Submission) -> Result<Submitted, Refusal> {
+        let Submission { mut spec, profile, after, line_pages, archive } = submission;
+        if let Some((name, overrides)) = profile {
+            spec.work.size = overrides.applied_to(&self.profile_size(&name).await?);
+        }
+        for job in after {
+            spec.after.push(self.job(job).await?.id);
+        }
+        if let Some(Lines { upload, .. }) = spec.work.launch.lines {
+            for page in line_pages {
+                self.ask(Upload { upload, page }).await?;
+            }
+        }
+        if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
+            for (number, bytes) in (0..).zip(archive.chunks(limits::PAGE_BYTES)) {
+                self.ask(Ship { upload, number, piece: Piece { bytes: bytes.into() } }).await?;
+            }
+        }
+        let submit = Submit { request: Some(Token::random()), job: spec };
+        self.ask(submit).await.map_err(admit_doubt)
+    }
+
+    async fn profile_size(&self, name: &ProfileName) -> Result<SizeRange, Refusal> {
+        let size = self.ask(Profiles {}).await?.profiles.remove(name);
+        size.ok_or_else(|| {
+            Code::NotFound.because(format!("there is no profile named {name}: `neap profiles` lists them"))
+        })
+    }
+}
+
+/// A job whose submission met an outage may have been stored all the same.
+fn admit_doubt(mut refusal: Refusal) -> Refusal {
+    if refusal.code.is_outage() {
+        refusal.message += "; `neap ps` will show whether the job got through";
+    }
+    refusal
+}

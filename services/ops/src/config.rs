@@ -1,0 +1,248 @@
+//! A service's settings file.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use neap_messages::{
+    BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, ResourceName,
+    capacity::{Bandwidth, Grace, Lending},
+    harvest::{Oversubscription, Ratio},
+    text::Typed,
+};
+use neap_node::{NodeDir, RunAs, agent::Switches};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::Error,
+    local_dir::LocalDir,
+    text_file::{Switch, Toml},
+};
+
+const SHORTEST_HEARTBEAT: Millis = Millis(100);
+const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    pub url: Option<String>,
+    pub creds: Option<PathBuf>,
+    pub cluster: Option<ClusterName>,
+    pub name: Option<PeerName>,
+    pub control: Option<ControlConfig>,
+    pub node: Option<NodeConfig>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ControlConfig {
+    pub replicas: Option<NonZeroUsize>,
+    pub node_timeout: Option<Typed<Millis>>,
+    pub history_jobs: Option<NonZeroUsize>,
+    pub snapshot_every: Option<NonZeroU64>,
+    pub max_jobs: Option<NonZeroUsize>,
+    pub command_rate: Option<NonZeroU32>,
+    pub dashboard: Option<Typed<Listen>>,
+}
+
+/// An address to listen on, or none.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Listen(pub Option<SocketAddr>);
+
+impl Listen {
+    pub const USUAL: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7327);
+    pub const ANY_LOCAL_PORT: Self = Self(Some(SocketAddr::new(Self::USUAL.ip(), 0)));
+}
+
+impl FromStr for Listen {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let bad =
+            |_| BadValue::new(text, "an address to listen on", format!("write it like {}, or write off", Self::USUAL));
+        (text != "off").then(|| text.parse().map_err(bad)).transpose().map(Self)
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map_or("off".into(), |address| address.to_string()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Whom {
+    Submitter,
+    Agent,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct NodeConfig {
+    pub dir: Option<PathBuf>,
+    pub cpu: Option<Typed<Cpu>>,
+    pub mem: Option<Typed<Exact>>,
+    pub resource: Option<BTreeMap<ResourceName, u32>>,
+    pub label: Option<BTreeMap<Label, Typed<Label>>>,
+    pub follow: Option<Switch>,
+    pub margin_mem: Option<Typed<Exact>>,
+    pub floor_mem: Option<Typed<Exact>>,
+    pub floor_cpu: Option<Typed<Cpu>>,
+    #[serde(rename = "yield")]
+    pub yields: Option<Switch>,
+    pub default_grace: Option<Grace>,
+    pub admit: Option<Typed<Ratio>>,
+    pub admit_cpu: Option<Typed<Ratio>>,
+    pub admit_mem: Option<Typed<Ratio>>,
+    pub reclaim: Option<Typed<Ratio>>,
+    pub reclaim_cpu: Option<Typed<Ratio>>,
+    pub reclaim_mem: Option<Typed<Ratio>>,
+    pub warmup: Option<Typed<Millis>>,
+    pub disk_bandwidth: Option<Typed<Exact>>,
+    pub network_bandwidth: Option<Typed<Exact>>,
+    pub measure_machine: Option<bool>,
+    pub measure_containers: Option<bool>,
+    pub local_changes: Option<bool>,
+    pub socket: Option<PathBuf>,
+    pub allow_users: Option<Vec<String>>,
+    pub allow_groups: Option<Vec<String>>,
+    pub run_as: Option<Whom>,
+    pub allow_root: Option<bool>,
+    pub heartbeat: Option<Typed<Millis>>,
+    pub cgroups: Option<bool>,
+    pub start_keeper: Option<bool>,
+    pub log_cap: Option<Typed<Exact>>,
+    pub log_total: Option<Typed<Exact>>,
+}
+
+/// Memory that is written without rounding.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Exact(pub Memory);
+
+impl FromStr for Exact {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for Exact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.exact())
+    }
+}
+
+pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
+    let too_short = || BadValue::new(text, "a time between heartbeats", format!("give at least {SHORTEST_HEARTBEAT}"));
+    Some(text.parse()?).filter(|interval| *interval >= SHORTEST_HEARTBEAT).ok_or_else(too_short)
+}
+
+impl Config {
+    /// Paths in the file are relative to it.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let mut config: Self = Toml::read(path)?.parse()?;
+        let file = std::path::absolute(path).map_err(Error::io("find", path))?;
+        for relative in config
+            .creds
+            .iter_mut()
+            .chain(config.node.iter_mut().flat_map(|node| node.dir.iter_mut().chain(&mut node.socket)))
+        {
+            *relative = file.with_file_name(&relative).components().collect();
+        }
+        Ok(config)
+    }
+}
+
+impl ControlConfig {
+    pub fn scheduler(&self) -> neap_scheduler::Settings {
+        let default = neap_scheduler::Settings::default();
+        neap_scheduler::Settings {
+            node_timeout: self.node_timeout.map_or(default.node_timeout, |timeout| timeout.0.duration()),
+            history_jobs: self.history_jobs.map_or(default.history_jobs, NonZeroUsize::get),
+            max_jobs: self.max_jobs.map_or(default.max_jobs, NonZeroUsize::get),
+        }
+    }
+
+    pub fn admin(&self) -> neap_admin::Settings {
+        let default = neap_admin::Settings::default();
+        neap_admin::Settings {
+            snapshot_every: self.snapshot_every.map_or(default.snapshot_every, NonZeroU64::get),
+            command_rate: self.command_rate.unwrap_or(default.command_rate),
+        }
+    }
+}
+
+impl NodeConfig {
+    pub fn settings(&self, name: NodeName) -> Result<neap_node::Settings, Error> {
+        let memory = |value: Option<Typed<Exact>>| value.map(|Typed(Exact(memory))| memory);
+        let interval = self.heartbeat.map_or(Millis::secs(1), |interval| interval.0);
+        let log_cap = memory(self.log_cap).unwrap_or(Memory::mib(16));
+        if log_cap < SMALLEST_LOG_CAP {
+            return Err(Code::Invalid
+                .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
+                .into());
+        }
+        let ratio = |value: Option<Typed<Ratio>>| value.map(|Typed(ratio)| ratio);
+        let oversubscription = Oversubscription {
+            admit_cpu: ratio(self.admit_cpu.or(self.admit)),
+            admit_mem: ratio(self.admit_mem.or(self.admit)),
+            reclaim_cpu: ratio(self.reclaim_cpu.or(self.reclaim)),
+            reclaim_mem: ratio(self.reclaim_mem.or(self.reclaim)),
+            warmup: self.warmup.map(|time| time.0),
+        };
+        oversubscription.validate()?;
+        let dir =
+            self.dir.clone().map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?;
+        let run_as = match (self.run_as, rustix::process::geteuid().is_root()) {
+            (Some(Whom::Agent), _) | (None, false) => RunAs::Agent,
+            (_, true) => RunAs::Submitter { allow_root: self.allow_root.unwrap_or(false) },
+            (Some(Whom::Submitter), false) => {
+                return Err(Code::Invalid.because("only root can run tasks as their submitters: start the node as root, or set run-as = \"agent\"").into());
+            }
+        };
+        Ok(neap_node::Settings {
+            run_as,
+            socket: self.socket.clone().unwrap_or(dir.agent_socket()),
+            dir,
+            name,
+            lending: Lending {
+                cpu: self.cpu.map(|cpu| cpu.0),
+                mem: memory(self.mem),
+                counted: self
+                    .resource
+                    .iter()
+                    .flatten()
+                    .filter(|(_, count)| **count > 0)
+                    .map(|(name, count)| (name.clone(), u64::from(*count)))
+                    .collect(),
+                labels: self.label.iter().flatten().map(|(key, value)| (key.clone(), Some(value.0.clone()))).collect(),
+                follow: self.follow.map(|switch| switch.0),
+                margin_mem: memory(self.margin_mem),
+                floor_mem: memory(self.floor_mem),
+                floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
+                yields: self.yields.map(|switch| switch.0),
+                default_grace: self.default_grace,
+                oversubscription,
+            },
+            bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },
+            switches: Switches {
+                measure_machine: self.measure_machine.unwrap_or(true),
+                measure_containers: self.measure_containers.unwrap_or(true),
+                local_changes: self.local_changes.unwrap_or(true),
+            },
+            allow_users: self.allow_users.clone().unwrap_or_default(),
+            allow_groups: self.allow_groups.clone().unwrap_or_default(),
+            heartbeat: heartbeat(&interval.to_string()).map_err(|bad| Code::Invalid.because(bad.to_string()))?,
+            cgroups: self.cgroups.unwrap_or(true),
+            log_cap,
+            log_total: memory(self.log_total).unwrap_or(Memory::gib(2)),
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! Certificates for the NATS servers. The authority's key is thrown away, so nothing else can ever be signed with it.
+
+use std::collections::BTreeMap;
+
+use neap_messages::ClusterName;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType,
+    ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth},
+    IsCa, KeyPair, KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+
+use super::host::Host;
+
+/// In PEM.
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// Returns the authority's certificate, and each server's identity. None of them expires.
+pub fn issue(cluster: &ClusterName, servers: &[Host]) -> Result<(String, BTreeMap<Host, Identity>), rcgen::Error> {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, format!("neap {cluster}"));
+    (authority.is_ca, authority.key_usages) =
+        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let sign = |host: &Host| {
+        let (mut server, key) = (CertificateParams::new([host.to_string()])?, KeyPair::generate()?);
+        server.distinguished_name.push(DnType::CommonName, host.to_string());
+        // Servers are each other's clients.
+        (server.extended_key_usages, server.use_authority_key_identifier_extension) =
+            (vec![ServerAuth, ClientAuth], true);
+        Ok((
+            host.clone(),
+            Identity { certificate: server.signed_by(&key, &authority)?.pem(), key: key.serialize_pem() },
+        ))
+    };
+    Ok((authority.pem(), servers.iter().map(sign).collect::<Result<_, rcgen::Error>>()?))
+}

@@ -1,0 +1,205 @@
+//! `neap doctor`: what is wrong with this machine's place in the cluster, and how to mend it.
+
+use std::{fs, path::Path, time::Duration};
+
+use neap_bus::{Bus, wall};
+use neap_client::Client;
+use neap_messages::{
+    Code, Millis,
+    admin::{Ping, Pong},
+    node::Isolation,
+    subject::Role,
+};
+use neap_node::isolation::Home;
+use serde::Serialize;
+
+use crate::{local_dir::LocalDir, target::Target};
+
+const SKEW: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    Unknown,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub verdict: Verdict,
+    pub found: String,
+    /// What to do, unless all is well.
+    pub fix: Option<&'static str>,
+}
+
+impl Check {
+    fn new(name: &'static str, found: impl ToString) -> Self {
+        Self { name, verdict: Verdict::Ok, found: found.to_string(), fix: None }
+    }
+
+    fn but(self, verdict: Verdict, fix: &'static str) -> Self {
+        Self { verdict, fix: Some(fix), ..self }
+    }
+}
+
+/// Runs every check that can be run. `nats_config` is the NATS server's configuration, if it is not in its usual place.
+pub async fn examine(target: &Target, nats_config: Option<&Path>) -> Vec<Check> {
+    let mut checks = match target.connect().await {
+        Ok(client) => examine_cluster(&client, target.is_local(), nats_config).await,
+        Err(error) => {
+            let fix = "check that NATS runs and its port is open, and that --url and --creds, or NEAP_URL and NEAP_CREDS, are right";
+            vec![Check::new("connection", error).but(Verdict::Failed, fix)]
+        }
+    };
+    checks.push(cgroups());
+    checks
+}
+
+async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&Path>) -> Vec<Check> {
+    let bus = client.bus();
+    let mut checks = vec![Check::new("connection", format!("{}, as the {}", bus.url(), bus.me()))];
+    let asked = wall();
+    let pong = client.ask_once(Ping {}).await;
+    let round_trip = wall().since(asked);
+    checks.push(match &pong {
+        Err(refusal) if refusal.code == Code::Denied => Check::new("permissions", format!("denied, since {refusal}"))
+            .but(
+                Verdict::Failed,
+                "use a person's or a node's credentials as `neap deploy` wrote them, and reload NATS after adding one",
+            ),
+        _ => permissions(bus, is_local).await,
+    });
+    checks.push(server(&bus.server_version(), is_local));
+    let config = match LocalDir::find() {
+        Ok(dir) if is_local => dir.run_file("nats.conf"),
+        _ => "/etc/neap/nats.conf".into(),
+    };
+    checks.push(syncing(nats_config.unwrap_or(&config)));
+    match pong {
+        Ok(pong) => {
+            let dashboard = pong.dashboard.as_ref().map(|address| format!(", with a dashboard at {address}"));
+            checks.push(Check::new("control", format!("neap {} leads{}", pong.version, dashboard.unwrap_or_default())));
+            checks.push(copies(&pong, is_local));
+            checks.push(clock(pong.time.since(asked).saturating_sub(round_trip).max(asked.since(pong.time))));
+            if bus.me().role != Role::Node {
+                checks.push(nodes(client).await);
+            }
+        }
+        Err(refusal) if refusal.code == Code::Denied => {}
+        Err(refusal) => checks.push(
+            Check::new("control", refusal).but(Verdict::Failed, "start the scheduler and admin, and read their logs"),
+        ),
+    }
+    checks
+}
+
+/// Nothing listens on the subject that it tries.
+async fn permissions(bus: &Bus, is_local: bool) -> Check {
+    if is_local {
+        Check::new("permissions", "one login, which only this account can read")
+    } else if bus.may_publish(bus.subjects().store("doctor")).await {
+        Check::new("permissions", "this login can speak for anyone, and write the journal")
+            .but(Verdict::Warning, "give each person and service a login of its own, with `neap deploy init`")
+    } else {
+        Check::new("permissions", "this login is kept out of the store")
+    }
+}
+
+fn server(version: &str, is_local: bool) -> Check {
+    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+    let (check, fix) = (Check::new("nats", format!("release {version}")), "install nats-server 2.10.23 or later");
+    match &numbers[..] {
+        old if old < &[2, 9, 10][..] => check.but(Verdict::Failed, fix),
+        [2, 10, 20..=22] => {
+            Check::new("nats", format!("release {version} can lose a stream")).but(Verdict::Failed, fix)
+        }
+        old if old < &[2, 10, 23][..] && !is_local => check.but(Verdict::Warning, fix),
+        _ => check,
+    }
+}
+
+fn syncing(config: &Path) -> Check {
+    let is_always = |line: &str| {
+        let setting = line.split('#').next().and_then(|line| line.split_once("sync_interval"));
+        setting.is_some_and(|(before, value)| {
+            !before.contains("//") && value.trim_start_matches([':', '=', ' ', '\t', '"', '\'']).starts_with("always")
+        })
+    };
+    match fs::read_to_string(config) {
+        Ok(text) if text.lines().any(is_always) => Check::new("durability", "each write is synced to disk"),
+        Ok(_) => Check::new("durability", format!("{} does not sync each write, so a power cut can lose two minutes", config.display()))
+            .but(Verdict::Warning, "for work that must survive one, run a NATS server with `sync_interval: always`, as `neap deploy init` sets up"),
+        Err(error) => Check::new("durability", format!("cannot read {}: {error}", config.display()))
+            .but(Verdict::Unknown, "run this on a NATS server's machine, with --nats-config FILE"),
+    }
+}
+
+fn copies(pong: &Pong, is_local: bool) -> Check {
+    let servers = if pong.replicas == 1 { "server" } else { "servers" };
+    let check = Check::new("copies", format!("the journal is on {} {servers}", pong.replicas));
+    if pong.replicas >= 3 || is_local {
+        return check;
+    }
+    check.but(Verdict::Warning, "to survive the loss of one, deploy three servers")
+}
+
+fn clock(skew: Duration) -> Check {
+    let check = Check::new("clock", format!("{} from the admin service's", Millis::from(skew)));
+    if skew < SKEW {
+        return check;
+    }
+    check.but(
+        Verdict::Warning,
+        "run a time service, as by `timedatectl set-ntp true`: times that are shown will be off until then",
+    )
+}
+
+async fn nodes(client: &Client) -> Check {
+    let nodes = client.nodes().await.unwrap_or_default();
+    let (present, away): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.state.is_present());
+    match present.iter().find(|node| node.isolation == Isolation::None) {
+        _ if present.is_empty() => Check::new("nodes", "none is present")
+            .but(Verdict::Failed, "start `neap serve node` on a machine, and read its log"),
+        Some(node) => Check::new("nodes", format!("{} has no cgroups", node.name)).but(
+            Verdict::Warning,
+            "run its keeper with Delegate=yes, as neap-keeper.service does; the keeper's log says what it lacks",
+        ),
+        None => Check::new("nodes", format!("{} present, all with cgroups; {} away", present.len(), away.len())),
+    }
+}
+
+fn cgroups() -> Check {
+    let fix = "to run tasks here, mount the cpu and memory controllers, and have systemd delegate both";
+    match Home::find() {
+        Ok(Home::V1(_)) => Check::new("cgroups", "this machine has v1, with cpu and memory"),
+        Ok(Home::V2(home)) => {
+            // The topmost group has all that systemd can hand down.
+            let offered = home
+                .ancestors()
+                .filter_map(|group| fs::read_to_string(group.join("cgroup.controllers")).ok())
+                .last()
+                .unwrap_or_default();
+            let check = Check::new("cgroups", format!("this machine has v2, with {}", offered.trim()));
+            let has = |wanted: &str| offered.split_whitespace().any(|name| name == wanted);
+            if has("cpu") && has("memory") { check } else { check.but(Verdict::Warning, fix) }
+        }
+        Err(fault) => Check::new("cgroups", fault).but(Verdict::Warning, fix),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn releases_of_nats_are_judged_by_what_they_can_lose() {
+        let verdicts = ["2.8.4", "2.9.10", "2.10.21", "2.10.23", "2.15.1-RC.2"]
+            .map(|release| json!(server(release, false).verdict));
+        assert_eq!(verdicts, ["failed", "warning", "failed", "ok", "ok"]);
+    }
+}

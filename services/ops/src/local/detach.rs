@@ -1,0 +1,48 @@
+//! Starting the supervisor in the background.
+
+use std::{
+    ffi::OsString,
+    io::{BufRead, BufReader},
+    process::{Child, Command, Stdio},
+};
+
+use neap_messages::Code;
+
+use super::{
+    ready::{Ready, Started, wait_until_ready},
+    shape::Shape,
+};
+use crate::{error::Error, local_dir::LocalDir, program::this_program, target::Target};
+
+/// Runs this program again with `args`, and waits until the cluster has started. Those arguments must make the program
+/// call [`supervise`](super::supervise), and print a `Result<Started, Error>` as one line of JSON.
+pub fn detach(dir: &LocalDir, args: &[OsString]) -> Result<Started, Error> {
+    dir.create()?;
+    let program = this_program()?;
+    let mut command = Command::new(&program);
+    command.args(args).env("NEAP_DIR", dir.root());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(dir.open_log("up")?);
+    // On cgroup v2 the cluster can use this process's group only if this process is the first to leave it.
+    neap_node::isolation::make_way();
+    let supervisor = command.spawn().map_err(Error::io("run", &program))?;
+    match read_report(supervisor) {
+        Some(report) => report,
+        None => Err(Error::broken(format!("the cluster did not start: see {}", dir.log("up").display()))),
+    }
+}
+
+fn read_report(supervisor: Child) -> Option<Result<Started, Error>> {
+    let line = BufReader::new(supervisor.stdout?).lines().next()?.ok()?;
+    serde_json::from_str(&line).ok()
+}
+
+/// Waits until the cluster that already runs in `dir` is ready. It refuses if `wanted` asks for other options.
+pub async fn join_running(dir: &LocalDir, wanted: &Shape) -> Result<Ready, Error> {
+    let client = Target::default().connect().await?;
+    let running = Shape::load(dir).unwrap_or_default();
+    if *wanted != Shape::default() && *wanted != running {
+        let problem = format!("a cluster with other options is running in {dir}: stop it with `neap down` first");
+        return Err(Code::Conflict.because(problem).into());
+    }
+    wait_until_ready(&client, &running).await
+}

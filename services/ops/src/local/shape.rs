@@ -1,0 +1,45 @@
+//! The options of a local cluster.
+
+use std::{fs, path::PathBuf};
+
+use neap_messages::{Cpu, Memory, Millis, NodeName};
+use serde::{Deserialize, Serialize};
+
+use crate::{config::Listen, error::Error, local_dir::LocalDir, private::write_private};
+
+/// The options of `neap up`. Each has a default.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    /// How many agents there are. The default is one.
+    pub nodes: Option<u16>,
+    /// The CPUs that each node offers. By default the nodes split the machine.
+    pub cpu: Option<Cpu>,
+    /// The memory that each node offers.
+    pub mem: Option<Memory>,
+    pub heartbeat: Option<Millis>,
+    /// Whether the machine's other programs get CPU and disk first.
+    pub yields: Option<bool>,
+    pub no_cgroups: bool,
+    /// The default is a free port on loopback.
+    pub dashboard: Option<Listen>,
+}
+
+impl Shape {
+    /// Returns the options with which the cluster in `dir` was last started.
+    pub(super) fn load(dir: &LocalDir) -> Option<Self> {
+        serde_json::from_slice(&fs::read(file(dir)).ok()?).ok()
+    }
+
+    pub(super) fn save(&self, dir: &LocalDir) -> Result<(), Error> {
+        write_private(&file(dir), &serde_json::json!(self).to_string())
+    }
+
+    pub(super) fn node_names(&self) -> impl ExactSizeIterator<Item = NodeName> {
+        let name = |number| format!("node-{number}").parse().expect("digits are valid in a name");
+        (1..=self.nodes.unwrap_or(1)).map(name)
+    }
+}
+
+fn file(dir: &LocalDir) -> PathBuf {
+    dir.run_file("options.json")
+}
