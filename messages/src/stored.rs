@@ -9,6 +9,16 @@ use crate::codec::{self, DecodeError};
 #[derive(Clone, Copy, Debug)]
 pub struct Format(pub u16);
 
+/// A stored thing whose checksum has been verified.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Frame<'a> {
+    /// The format that it was written in.
+    pub format: Format,
+    pub checksum: u64,
+    pub body: &'a [u8],
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is in format {found}, and this release of neap reads formats up to {known}: upgrade neap")]
@@ -19,12 +29,12 @@ pub enum Unreadable {
     Malformed(#[from] DecodeError),
 }
 
-/// It covers the version too, so that damage there is not taken for a newer format.
+/// The checksum covers the version too, so that damage there is not taken for a newer format.
 fn checksum_of(format: u16, body: &[u8]) -> u64 {
     xxh3_64_with_seed(body, u64::from(format).wrapping_sub(1))
 }
 
-/// The version, and the checksum.
+/// Two bytes of version, and eight of checksum.
 const HEAD_BYTES: usize = 10;
 
 impl Format {
@@ -38,15 +48,25 @@ impl Format {
         (bytes, checksum)
     }
 
-    /// Returns the body and its checksum. Every later format keeps this frame, so damage is not taken for one.
-    pub fn unframe(self, bytes: &[u8]) -> Result<(&[u8], u64), Unreadable> {
+    /// Takes this format and every earlier one. Every later format keeps the frame, so damage is not taken for one.
+    pub fn open(self, bytes: &[u8]) -> Result<Frame<'_>, Unreadable> {
         let (format, rest) = bytes.split_first_chunk().ok_or(Unreadable::Damaged)?;
         let (checksum, body) = rest.split_first_chunk().ok_or(Unreadable::Damaged)?;
-        match (u16::from_be_bytes(*format), u64::from_be_bytes(*checksum)) {
-            (found, checksum) if checksum != checksum_of(found, body) => Err(Unreadable::Damaged),
-            (found, _) if found > self.0 => Err(Unreadable::Newer { found, known: self.0 }),
-            (_, checksum) => Ok((body, checksum)),
+        let found = u16::from_be_bytes(*format);
+        let checksum = u64::from_be_bytes(*checksum);
+        if checksum != checksum_of(found, body) {
+            return Err(Unreadable::Damaged);
         }
+        if found > self.0 {
+            return Err(Unreadable::Newer { found, known: self.0 });
+        }
+        Ok(Frame { format: Self(found), checksum, body })
+    }
+
+    /// As [`Self::open`], for a reader that needs only the body and its checksum.
+    pub fn unframe(self, bytes: &[u8]) -> Result<(&[u8], u64), Unreadable> {
+        let frame = self.open(bytes)?;
+        Ok((frame.body, frame.checksum))
     }
 
     pub fn encode<T: Serialize + ?Sized>(self, value: &T) -> Vec<u8> {

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use neap_bus::{Bus, Store, fatal, now};
 use neap_messages::{
     Code,
-    inbox::{Envelope, ToAdmin, ToScheduler},
+    inbox::{AdminInbox, Envelope, ToScheduler},
     journal::Entry,
 };
 use tokio::{
@@ -42,7 +42,7 @@ struct AdmittedEntry {
 
 impl AdminActor {
     pub async fn launch(bus: Bus, store: Store, settings: Settings, dashboard: Option<TcpListener>) -> Addr<Self> {
-        let requests = bus.share::<ToAdmin>().await;
+        let requests = bus.share::<AdminInbox>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         let (to_writer, writer_queue) = mpsc::channel(MAX_WRITER_LAG);
         let entries = store.journal.follow().then(move |entry| {
@@ -53,6 +53,7 @@ impl AdminActor {
         let writer = EventWriter::new(bus.clone(), events.clone(), store.snapshots);
         let last_stored_event = writer.watch_last_stored();
         actix::spawn(writer.run(writer_queue));
+        actix::spawn(bus.clone().keep_announcing());
 
         let handlers = Rc::new(Handlers {
             throttle: RefCell::new(Throttle::new(settings.command_rate)),
@@ -109,8 +110,8 @@ impl StreamHandler<AdmittedEntry> for AdminActor {
     }
 }
 
-impl StreamHandler<Envelope<ToAdmin>> for AdminActor {
-    fn handle(&mut self, request: Envelope<ToAdmin>, _: &mut Context<Self>) {
+impl StreamHandler<Envelope<AdminInbox>> for AdminActor {
+    fn handle(&mut self, request: Envelope<AdminInbox>, _: &mut Context<Self>) {
         if let Ok(permit) = self.request_permits.clone().try_acquire_owned() {
             let handlers = self.handlers.clone();
             actix::spawn(async move {

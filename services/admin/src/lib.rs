@@ -14,7 +14,7 @@ use std::num::NonZeroU32;
 
 pub use crate::{
     actor::AdminActor,
-    views::{ToStore, Views},
+    views::{Rosters, ToStore, Views},
 };
 
 /// Another name for [`Views`].

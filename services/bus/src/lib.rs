@@ -8,6 +8,7 @@ mod object_store;
 mod snapshots;
 mod store;
 mod tls;
+mod versions;
 
 pub use access::{Access, AccessError, local_dir};
 pub use clock::{now, wall};

@@ -4,13 +4,11 @@ use std::{ops::Index, sync::Arc};
 
 use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::Sizes;
 
 /// In no order. Each is boxed, since up to half of a hash table is empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Containers(pub(crate) FxHashMap<ContainerId, Box<Container>>);
 
 impl Containers {
@@ -39,8 +37,7 @@ impl Index<&ContainerId> for Containers {
     }
 }
 
-// This, and all that is in it, is stored as a row: add fields only at the end, with defaults.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub id: ContainerId,
     pub attempt: Attempt,

@@ -7,10 +7,10 @@ use neap_messages::{
     Ask, AskId, Class, Label, NodeName, Resources, TaskIndex,
     node::NodeState,
     planner::{Grow, Misfit, Place, Rejection, Reservation, Waiter},
+    upgrade::{Capabilities, Capability},
 };
-use serde::{Deserialize, Serialize};
 
-use crate::{Container, Job, Ledger, Loads, Node};
+use crate::{Container, Job, Ledger, Loads, Node, Reserved};
 
 /// What a waiting task, or a container's increase, asks of a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub struct Need<'a> {
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
     pub labels: Option<&'a BTreeMap<Label, Label>>,
+    /// Capabilities that the node must have.
+    pub requires: Option<&'a Capabilities>,
     /// Beyond what it has.
     pub size: Resources,
     /// What it has on that node already.
@@ -28,7 +30,7 @@ pub struct Need<'a> {
 }
 
 /// Higher goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     /// A paused container holds memory and does nothing with it, so its increase comes before any priority.
     pub paused: bool,
@@ -53,6 +55,11 @@ impl Need<'_> {
         matches!(self.waiter, Waiter::Increase { .. })
     }
 
+    /// Whether some nodes will not do for it, however much room they have.
+    pub fn is_constrained(&self) -> bool {
+        self.node.is_some() || self.labels.is_some() || self.requires.is_some()
+    }
+
     /// As it ranks once others are preempted for it.
     #[must_use]
     pub fn as_entitled(&self) -> Self {
@@ -62,6 +69,11 @@ impl Need<'_> {
     pub fn allows(&self, node: &Node) -> bool {
         self.node.is_none_or(|wanted| *wanted == node.name)
             && self.labels.is_none_or(|labels| node.terms.lending.has_labels(labels))
+    }
+
+    /// A capability that it requires, and that `node` does not have.
+    pub fn lacked_on(&self, node: &Node) -> Option<&Capability> {
+        self.requires?.iter().find(|capability| !node.capabilities.contains(capability))
     }
 
     /// Paused containers may have overshot their sizes. That room is taken, but not for the others that are paused: if
@@ -87,6 +99,9 @@ impl Need<'_> {
         }
         if node.state != NodeState::Ready {
             return Err(Misfit::NotReady);
+        }
+        if let Some(capability) = self.lacked_on(node) {
+            return Err(Misfit::Lacks { capability: capability.clone() });
         }
         // What runs on a draining node may finish there, and may have to grow to do so.
         if node.drain.is_some() && !self.is_increase() {
@@ -164,11 +179,20 @@ impl Ledger {
             has.mem.0 += sizes.overshoot().0;
         }
         let (waiter, rank) = (Waiter::Increase { container: *id }, Rank::of(container, &self.jobs[&attempt.job]));
-        Need { waiter, rank, class, node: Some(node), labels: None, size: size.join(sizes.charge()).minus(&has), has }
+        Need {
+            waiter,
+            rank,
+            class,
+            node: Some(node),
+            labels: None,
+            requires: None,
+            size: size.join(sizes.charge()).minus(&has),
+            has,
+        }
     }
 
-    /// Whether a proposal holds against the state of this moment.
-    pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<(), Rejection> {
+    /// Whether a proposal holds against the state of this moment. Returns the size with which the task starts.
+    pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<Resources, Rejection> {
         let job = self.jobs.get(&place.job).filter(|job| job.ended.is_none()).ok_or(Rejection::JobGone)?;
         if job.master_generation() != place.master {
             return Err(Rejection::MasterReplaced);
@@ -179,7 +203,8 @@ impl Ledger {
         let standing = Some(&job.asks[&place.ask]).filter(|standing| standing.is_placeable());
         let ask = &standing.ok_or(Rejection::ParallelLimit)?.ask;
         let need = job.need(place.ask, ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
-        self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)
+        self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)?;
+        Ok(need.size)
     }
 
     pub fn check_grow(&self, Grow { container, version, size, class }: &Grow, loads: &Loads) -> Result<(), Rejection> {
@@ -204,26 +229,28 @@ impl Ledger {
         need.fit(self, loads, node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
     }
 
-    pub fn check_reserve(&self, Reservation { node, waiter }: &Reservation) -> Result<(), Rejection> {
+    pub fn check_reserve(&self, Reservation { node, waiter }: &Reservation) -> Result<Reserved, Rejection> {
         let need = self.need(*waiter).ok_or(Rejection::NotWaiting)?;
         if self.reservation_of(*waiter).is_some() {
             return Err(Rejection::ReservationChanged);
         }
         let node = self.nodes.get(node).ok_or(Rejection::UnknownNode)?;
         self.check_limit(&need)?;
-        need.may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })
+        need.may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })?;
+        Ok(self.reservation_for(need))
     }
 }
 
 impl Job {
     /// `None` if the task will not take `class`.
-    pub fn need<'a>(&self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
+    pub fn need<'a>(&'a self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
         self.range(ask, index).class.allows(class).then(|| Need {
             waiter: Waiter::Task { job: self.id, ask: id, index },
             rank: Rank::plain(self.spec.priority),
             class,
             node: ask.node.as_ref(),
             labels: Some(&ask.node_labels).filter(|labels| !labels.is_empty()),
+            requires: if self.options.requires.is_empty() { None } else { Some(&self.options.requires) },
             size: self.first_size(ask, index),
             has: Resources::default(),
         })

@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use neap_messages::{Class, Exit, NodeName, Resources, Start, resize::SizeChange};
-use serde::{Deserialize, Serialize};
 
-// These are stored as rows without field names: add fields only at the end, with defaults.
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     /// How often the task has been placed, which includes placements that a node declined.
     pub turns: u32,
@@ -16,13 +13,13 @@ pub struct History {
     /// How many of them ended through the task's own fault.
     pub failures: u32,
     /// Where they ran, which is where their logs are: the first attempt of each recent stay on a node.
-    stays: Vec<(u32, NodeName)>,
+    pub(crate) stays: Vec<(u32, NodeName)>,
     pub last: Option<Box<Outcome>>,
     /// The latest attempts in a row that were short.
     pub short_runs: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub class: Class,
     pub size: Resources,
@@ -42,14 +39,14 @@ impl History {
         stay.map(|(_, node)| node)
     }
 
-    pub(crate) fn record(&mut self, node: &NodeName, outcome: Outcome) {
+    pub(crate) fn record(&mut self, node: &NodeName, outcome: Outcome, interrupted: bool) {
         let moved = self.node_of(self.attempts) != Some(node);
         self.attempts += 1;
         if moved {
             self.stays.push((self.attempts, node.clone()));
             self.stays.drain(..self.stays.len().saturating_sub(Self::STAYS_KEPT));
         }
-        self.failures += u32::from(!outcome.exit.succeeded() && !outcome.exit.reason.is_interruption());
+        self.failures += u32::from(!outcome.exit.succeeded() && !interrupted);
         let was_long = outcome.start.is_some_and(|start| outcome.exit.time.since(start.time) >= Self::LONG_RUN);
         self.short_runs = if was_long { 0 } else { self.short_runs.saturating_add(1) };
         self.last = Some(outcome.into());

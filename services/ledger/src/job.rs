@@ -8,21 +8,23 @@ use std::{
     sync::Arc,
 };
 
+use neap_journal::history::HistoryPages;
 use neap_messages::{
     Ask, AskId, Attempt, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis,
     NodeName, Reason, Resources, State, TaskIndex, Timestamp, UserName,
     master::Tenure,
     resize::{SizeChange, SizeRange},
+    upgrade::JobOptions,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::{Filed, History, Outcome, archive::Shelves};
+use crate::{Filed, History, Outcome};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: JobId,
     pub owner: UserName,
     pub spec: JobSpec,
+    pub options: JobOptions,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
     /// The unfinished jobs after which it starts.
@@ -38,14 +40,12 @@ pub struct Job {
     pub unasked: Indices,
     pub asks: BTreeMap<AskId, Standing>,
     /// Unfinished tasks that have been placed at least once.
-    #[serde(with = "crate::rows")]
     pub tasks: BTreeMap<TaskIndex, Task>,
     /// Those of them that wait for their master's verdict.
     pub undecided: Indices,
     /// Those of them that rest before their next attempt, and for how long.
     pub resting: BTreeMap<TaskIndex, Millis>,
     /// Its opportunistic containers of the class `any`.
-    #[serde(skip)]
     pub promotable: BTreeSet<ContainerId>,
     /// Tasks that have been started, or have failed to start, at least once.
     pub attempted: Indices,
@@ -57,24 +57,23 @@ pub struct Job {
     pub peak: Option<Resources>,
     /// A task was stopped before its end, so it might have come to use more.
     pub cut_short: bool,
-    indices: Indices,
-    running: Indices,
-    succeeded: Indices,
-    failed: Indices,
-    cancelled: Indices,
+    pub(crate) indices: Indices,
+    pub(crate) running: Indices,
+    pub(crate) succeeded: Indices,
+    pub(crate) failed: Indices,
+    pub(crate) cancelled: Indices,
     /// The histories of failed tasks, which may yet be retried.
-    failures: Shelves,
-    #[serde(skip)]
+    pub(crate) failures: HistoryPages,
     pub(crate) filed: Filed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub state: State,
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exception {
     pub resized: Resizes,
     /// What an earlier attempt turned out to need. An elastic task starts with that.
@@ -82,10 +81,10 @@ pub struct Exception {
 }
 
 /// What all requests so far come to. The last can be taken back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Resizes {
     pub sum: SizeChange,
-    before: SizeChange,
+    pub(crate) before: SizeChange,
 }
 
 impl Resizes {
@@ -101,7 +100,7 @@ impl Resizes {
 }
 
 /// An ask, and how far it has been met.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
     pub ask: Ask,
     pub waiting: Indices,
@@ -121,16 +120,14 @@ impl Standing {
     }
 }
 
-// Stored as a row: add fields only at the end, with defaults.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub ask: AskId,
     pub stage: Stage,
     pub history: History,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Waiting,
     Placed(ContainerId),
@@ -140,7 +137,7 @@ pub enum Stage {
 }
 
 impl Job {
-    pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, submitted: Timestamp) -> Self {
+    pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, options: JobOptions, submitted: Timestamp) -> Self {
         let is_outside = spec.master == MasterKind::Outside;
         let indices = if is_outside { Indices::default() } else { spec.work.tasks.clone() };
         Self {
@@ -150,6 +147,7 @@ impl Job {
             indices,
             awaited: spec.after.iter().copied().collect(),
             spec,
+            options,
             submitted,
             ended: None,
             tenure: None,
@@ -170,7 +168,7 @@ impl Job {
             succeeded: Indices::default(),
             failed: Indices::default(),
             cancelled: Indices::default(),
-            failures: Shelves::default(),
+            failures: HistoryPages::default(),
             filed: Filed::default(),
         }
     }
@@ -204,8 +202,13 @@ impl Job {
         self.verdict.as_ref()?.note.as_ref()
     }
 
+    pub(crate) fn is_unopened(&self) -> bool {
+        self.ended.is_none() && self.awaited.is_empty() && !self.sealed
+    }
+
+    /// Whether the built-in master has yet to say if some of its tasks run again.
     pub fn needs_master(&self) -> bool {
-        self.ended.is_none() && self.awaited.is_empty() && !(self.sealed && self.undecided.is_empty())
+        self.ended.is_none() && !self.undecided.is_empty()
     }
 
     /// Whether a planner might have something of `class` to give it, if there were room.
@@ -271,8 +274,12 @@ impl Job {
     pub fn history(&self, index: TaskIndex) -> Cow<'_, History> {
         match self.tasks.get(&index) {
             Some(task) => Cow::Borrowed(&task.history),
-            None => Cow::Owned(self.failures.get(index).unwrap_or_default()),
+            None => Cow::Owned(self.failure_history(index)),
         }
+    }
+
+    fn failure_history(&self, index: TaskIndex) -> History {
+        self.failures.get(index).map(History::from).unwrap_or_default()
     }
 
     /// How often an unfinished task has been placed.
@@ -298,8 +305,8 @@ impl Job {
 
     /// The size with which the task's next container is placed.
     pub fn first_size(&self, ask: &Ask, index: TaskIndex) -> Resources {
-        let mem = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
-        self.range(ask, index).clamp(&Resources { mem, ..Resources::default() })
+        let needs = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
+        neap_policy::sizes::first_size(&self.range(ask, index), needs)
     }
 
     /// The node from which the task's last attempt was evicted, if it was.
@@ -350,6 +357,14 @@ impl Job {
         self.asks.insert(id, Standing { ask, waiting, placed: 0 });
     }
 
+    /// Makes the submitted tasks its ask 0.
+    pub(crate) fn open(&mut self) {
+        if !self.asks.contains_key(&AskId(0)) {
+            self.ask(AskId(0), self.spec.work.clone());
+        }
+        self.sealed = true;
+    }
+
     /// Returns the number of the attempt.
     pub(crate) fn place(&mut self, ask: AskId, index: TaskIndex, container: ContainerId) -> u32 {
         let standing = self.standing(ask);
@@ -392,7 +407,7 @@ impl Job {
         self.running.insert(index);
     }
 
-    pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome) {
+    pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome, interrupted: bool) {
         self.attempted.insert(index);
         if let Some(needs) = outcome.exit.needs {
             let known = &mut self.exceptions.entry(index).or_default().needs;
@@ -401,7 +416,7 @@ impl Job {
         if let Some(peak) = &outcome.exit.peak {
             self.peak = Some(self.peak.take().unwrap_or_default().join(peak));
         }
-        self.task(index).history.record(node, outcome);
+        self.task(index).history.record(node, outcome, interrupted);
     }
 
     pub(crate) fn await_verdict(&mut self, index: TaskIndex) {
@@ -440,7 +455,7 @@ impl Job {
             State::Pending | State::Running => unreachable!("{state} is no way to finish"),
         };
         if state == State::Failed {
-            self.failures.put(index, &task.history);
+            self.failures.put(index, &task.history.into());
             return None;
         }
         Some(task.history)
@@ -466,11 +481,11 @@ impl Job {
         let fresh = || Standing { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
         self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
         for index in std::mem::take(&mut self.failed).iter() {
-            let mut history = self.failures.get(index).unwrap_or_default();
+            let mut history = self.failure_history(index);
             history.failures = 0;
             self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
         }
-        self.failures = Shelves::default();
+        self.failures = HistoryPages::default();
     }
 
     /// Ends the job if its last task has finished, and says whether it did.

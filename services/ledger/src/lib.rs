@@ -4,21 +4,21 @@
 //! same records has the same ledger and derives the same events. Nothing here reads a clock or does I/O.
 
 mod accounts;
-mod archive;
 mod container;
 mod explain;
 mod fit;
 mod fold;
 mod history;
 mod job;
+mod level1;
 mod loads;
 mod node;
+mod outcomes;
 mod queues;
-mod record;
 mod replica;
 mod rollback;
-mod rows;
 mod sizes;
+mod snapshot;
 
 use std::{
     cmp::Reverse,
@@ -31,17 +31,19 @@ use neap_messages::{
     Timestamp, Token,
     capacity::Tenant,
     codec,
-    command::{Command, Receipt},
+    command::{Caller, Receipt},
     event::Event,
     journal::Mark,
     planner::Waiter,
     queue::Queue,
     resize::SizeRange,
+    upgrade::Level,
 };
 use rustc_hash::FxHashSet;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
+
+pub use neap_journal::{Record, snapshot::Snapshot};
 
 pub use crate::{
     accounts::Account,
@@ -51,14 +53,16 @@ pub use crate::{
     job::{Job, Stage, Standing, Task, Verdict},
     loads::Loads,
     node::{Node, Nodes, Reserved},
+    outcomes::capacity_of,
     queues::Keeping,
-    record::Record,
-    replica::{Draft, Replica, Snapshot, StoreError},
+    replica::{Draft, Replica, StoreError},
     sizes::Sizes,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
+    /// Which formats are written. An empty journal is at level 1 until its first record raises that.
+    level: Level,
     /// The instance of the scheduler that leads, unless it has resigned.
     leader: Option<Token>,
     /// The latest leaders, oldest first, each with its first batch.
@@ -69,7 +73,6 @@ pub struct Ledger {
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
     jobs: BTreeMap<JobId, Job>,
-    #[serde(with = "rows")]
     containers: Containers,
     /// Finished jobs, in the order in which they finished.
     finished: VecDeque<JobId>,
@@ -78,7 +81,6 @@ pub struct Ledger {
     last_job: JobId,
     last_container: ContainerId,
     last_event: EventSeq,
-    #[serde(skip)]
     index: Index,
 }
 
@@ -86,6 +88,8 @@ pub struct Ledger {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Index {
     accounts: accounts::Accounts,
+    /// Jobs that wait for no other, and whose submitted tasks are not an ask yet.
+    unopened: BTreeSet<JobId>,
     need_master: BTreeSet<JobId>,
     /// Jobs that are ended if their own master stays away.
     watched: BTreeSet<JobId>,
@@ -104,6 +108,7 @@ struct Index {
 struct Filed {
     guaranteed: bool,
     opportunistic: bool,
+    is_unopened: bool,
     needs_master: bool,
     is_watched: bool,
 }
@@ -119,10 +124,16 @@ pub struct Changes {
     pub ended: Vec<ContainerId>,
     /// Only a replica with an archive derives them.
     pub events: Vec<Event>,
+    /// Nodes whose reservation may be out of date. The leader takes them after each record, and reviews each.
+    pub reservations_to_review: Vec<NodeName>,
     time: Timestamp,
 }
 
 impl Ledger {
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
     pub fn leader(&self) -> Option<Token> {
         self.leader
     }
@@ -164,7 +175,7 @@ impl Ledger {
             attempt: container.attempt,
             priority: self.priority_of(container),
             size: container.sizes.charge().clone(),
-            least: container.sizes.range().tightest(container.sizes.charge(), used(container.id)),
+            least: neap_policy::sizes::tightest(container.sizes.range(), container.sizes.charge(), used(container.id)),
         };
         staying.map(tenant).collect()
     }
@@ -207,14 +218,19 @@ impl Ledger {
         }
     }
 
+    /// The jobs that wait for no other, and whose submitted tasks are not an ask yet.
+    pub fn unopened(&self) -> &BTreeSet<JobId> {
+        &self.index.unopened
+    }
+
     /// The jobs that wait for a decision from their master.
     pub fn need_master(&self) -> &BTreeSet<JobId> {
         &self.index.need_master
     }
 
     /// A request's id makes it a repeat only of the same kind of command from the same caller.
-    pub fn receipt_key(command: &Command) -> Token {
-        let identity = codec::encode(&(command.request, &command.caller.name, command.action.kind()));
+    pub fn receipt_key(request: Token, caller: &Caller, kind: &str) -> Token {
+        let identity = codec::encode(&(request, &caller.name, kind));
         Token(Uuid::from_u128(xxh3_128(&identity)))
     }
 
@@ -245,17 +261,15 @@ impl Ledger {
         self.index.finished_tasks
     }
 
-    /// Rebuilds everything that is not stored.
-    fn reindex(&mut self) {
+    /// Builds everything that a snapshot does not hold, and books its `containers`, which come in the order of their ids.
+    fn reindex(&mut self, containers: impl Iterator<Item = Box<Container>>) {
         self.index = Index {
             receipts: self.receipts.iter().copied().collect(),
             finished_tasks: self.finished.iter().map(|id| self.jobs[id].counts().total()).sum(),
             ..Index::default()
         };
-        let mut unbooked: Vec<_> = self.containers.0.drain().collect();
-        unbooked.sort_unstable_by_key(|(id, _)| *id);
         let mut latest = BTreeMap::new();
-        for (_, mut container) in unbooked {
+        for mut container in containers {
             match latest.get(&container.attempt.job) {
                 Some(alike) if *alike == container.sizes => container.sizes = Arc::clone(alike),
                 _ => _ = latest.insert(container.attempt.job, container.sizes.clone()),
@@ -309,9 +323,21 @@ impl Index {
     /// It is called for every record, and nearly always finds nothing to do.
     fn file(&mut self, job: &mut Job) {
         let [guaranteed, opportunistic] = [Class::Guaranteed, Class::Opportunistic].map(|class| job.could_use(class));
-        let filed = Filed { guaranteed, opportunistic, needs_master: job.needs_master(), is_watched: job.is_watched() };
+        let is_unopened = job.is_unopened();
+        let filed = Filed {
+            guaranteed,
+            opportunistic,
+            is_unopened,
+            needs_master: job.needs_master(),
+            is_watched: job.is_watched(),
+        };
         if std::mem::replace(&mut job.filed, filed) != filed {
             self.accounts.file(job);
+            if is_unopened {
+                self.unopened.insert(job.id);
+            } else {
+                self.unopened.remove(&job.id);
+            }
             _ = if filed.needs_master { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
             _ = if filed.is_watched { self.watched.insert(job.id) } else { self.watched.remove(&job.id) };
         }

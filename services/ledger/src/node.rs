@@ -5,21 +5,21 @@ use std::{
     ops::{Bound, Index},
 };
 
+use neap_journal::Capacity;
 use neap_messages::{
     Class, ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
     capacity::{Drain, Supply, Terms},
     harvest::Harvest,
     node::{NodeState, Profile, Session},
     planner::Waiter,
+    upgrade::Capabilities,
 };
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Container, Rank};
 
 /// Found by a hash, since every record looks one up, and listed by name.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Vec<Box<Node>>")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nodes {
     by_name: FxHashMap<NodeName, Box<Node>>,
     names: BTreeSet<NodeName>,
@@ -65,25 +65,23 @@ impl Index<&NodeName> for Nodes {
     }
 }
 
-impl From<Vec<Box<Node>>> for Nodes {
-    fn from(mut nodes: Vec<Box<Node>>) -> Self {
-        nodes.iter_mut().for_each(|node| node.reckon());
-        let names = nodes.iter().map(|node| node.name.clone()).collect();
-        Self { names, by_name: nodes.into_iter().map(|node| (node.name.clone(), node)).collect() }
+impl FromIterator<Node> for Nodes {
+    fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
+        let mut all = Self::default();
+        for node in nodes {
+            all.get_or_add(&node.name.clone(), || node);
+        }
+        all
     }
 }
 
-impl Serialize for Nodes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.values())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
     pub profile: Profile,
+    /// What its agent and keeper can do for a job that requires it. At level 1 no node has any.
+    pub capabilities: Capabilities,
     /// The registration that began the session.
     pub request: Token,
     pub session: Session,
@@ -98,22 +96,18 @@ pub struct Node {
     pub set_aside: Option<String>,
     pub reserved: Option<Reserved>,
     pub harvest: Harvest,
-    #[serde(skip)]
-    pub(crate) capacity: Resources,
-    #[serde(skip)]
+    /// As the latest record stated it.
+    pub(crate) capacity: Capacity,
     pub allocated: Resources,
-    #[serde(skip)]
     pub opportunistic: Resources,
     /// What its paused guaranteed containers hold beyond their sizes.
-    #[serde(skip)]
     pub overshoot: Memory,
     /// Its containers, by the generation at which each last changed.
-    #[serde(skip)]
     pub containers: BTreeMap<Generation, ContainerId>,
 }
 
 /// What becomes free on a node is kept for one waiter.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Reserved {
     pub waiter: Waiter,
     pub job: JobId,
@@ -124,11 +118,11 @@ pub struct Reserved {
 
 impl Node {
     pub fn capacity(&self) -> &Resources {
-        &self.capacity
+        &self.capacity.available
     }
 
     pub fn offered(&self) -> Resources {
-        self.terms.lending.offered(&self.supply.physical)
+        self.capacity.offered.clone()
     }
 
     /// The most that one container of `class` could ever have here.
@@ -137,10 +131,6 @@ impl Node {
             Class::Guaranteed => self.offered(),
             Class::Opportunistic => self.terms.lending.thresholds().admit.of(&self.offered()),
         }
-    }
-
-    pub(crate) fn reckon(&mut self) {
-        self.capacity = self.supply.capacity(&self.terms.lending);
     }
 
     pub fn free(&self) -> Resources {

@@ -9,7 +9,7 @@ use neap_messages::{
     resize::SizeRange,
 };
 
-use crate::{Container, Job, Ledger, Need};
+use crate::{Container, Job, Ledger, Need, Reserved};
 
 /// The one that jobs are in unless they say otherwise. It is there from the start.
 static UNSET: LazyLock<Queue> = LazyLock::new(Queue::default);
@@ -120,8 +120,11 @@ impl Ledger {
         keeping
     }
 
-    /// Returns the queue for whose minimum it is.
-    pub fn check_reclaim(&self, Reclaim { reservation, victims }: &Reclaim) -> Result<QueueName, Rejection> {
+    /// Returns the reservation to make, and the queue for whose minimum it is.
+    pub fn check_reclaim(
+        &self,
+        Reclaim { reservation, victims }: &Reclaim,
+    ) -> Result<(Reserved, QueueName), Rejection> {
         let Reservation { node, waiter } = reservation;
         let need = self.need(*waiter).filter(|need| !need.is_increase()).ok_or(Rejection::NotWaiting)?;
         let node = self.nodes.get(node).ok_or(Rejection::UnknownNode)?;
@@ -135,7 +138,10 @@ impl Ledger {
                 self.containers.get(id).filter(|victim| victim.node == node.name && !victims[..position].contains(id));
             keeping.take(victim.filter(|victim| keeping.can_spare(victim, &starved)).ok_or(Rejection::NotEntitled)?);
         }
-        self.limiting_after(&need, victims).map_or(Ok(starved), |queue| Err(Rejection::QueueLimit { queue }))
+        if let Some(queue) = self.limiting_after(&need, victims) {
+            return Err(Rejection::QueueLimit { queue });
+        }
+        Ok((self.reservation_for(need.as_entitled()), starved))
     }
 }
 

@@ -2,22 +2,14 @@
 
 use std::borrow::Cow;
 
-use neap_messages::{
-    Revision, TaskIndex, Timestamp, Token,
-    codec::{self, List},
-    journal::Entry,
-    stored::{Format, Unreadable},
+use neap_journal::{
+    Batch, BatchWriter, Record, Records,
+    history::Archive,
+    snapshot::{Restored, Snapshot, State},
 };
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_bytes::Bytes;
+use neap_messages::{Revision, TaskIndex, Timestamp, Token, journal::Entry, stored::Unreadable, upgrade::Level};
 
-use crate::{
-    Changes, History, Job, Ledger, Record,
-    archive::{Archive, Shelves},
-};
-
-/// Of batches and snapshots.
-const FORMAT: Format = Format(1);
+use crate::{Changes, History, Job, Ledger, level1};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {
@@ -29,65 +21,35 @@ pub enum StoreError {
     Diverged(Revision),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Replica {
     revision: Revision,
     /// The checksum of the batch at `revision`.
     checksum: u64,
     ledger: Ledger,
-    #[serde(skip)]
     archive: Option<Archive>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Batch<'a> {
-    previous: u64,
-    /// Makes the batches of two schedulers differ, so that each can tell whether the stored one is its own.
-    writer: Token,
-    time: Timestamp,
-    #[serde(borrow)]
-    records: &'a Bytes,
 }
 
 /// The next batch, while the leader is still adding to it.
 #[derive(Debug)]
 pub struct Draft {
     writer: Token,
-    records: List,
+    records: BatchWriter,
     pub changes: Changes,
 }
 
 impl Draft {
     pub fn new(writer: Token, time: Timestamp) -> Self {
-        Self { writer, records: List::default(), changes: Changes { time, ..Changes::default() } }
+        Self { writer, records: BatchWriter::default(), changes: Changes { time, ..Changes::default() } }
     }
 
     pub fn bytes(&self) -> usize {
-        self.records.bytes().len()
-    }
-}
-
-/// Most of a large one is the archive, which takes no time to set aside. The rest of the work can be left to another thread.
-#[derive(Debug)]
-pub struct Snapshot {
-    pub revision: Revision,
-    replica: Vec<u8>,
-    archive: Archive,
-}
-
-impl Snapshot {
-    /// Nearly how many bytes it will take.
-    pub fn size(&self) -> usize {
-        self.replica.len() + self.archive.values().map(Shelves::bytes).sum::<usize>()
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        FORMAT.encode(&(Bytes::new(&self.replica), &self.archive))
+        self.records.bytes()
     }
 }
 
 impl Replica {
-    /// One that also keeps what only people ask about: it has every task's history, and derives the events.
+    /// A replica that also keeps what only people ask about: it has every task's history, and derives the events.
     pub fn with_archive() -> Self {
         Self { archive: Some(Archive::new()), ..Self::default() }
     }
@@ -101,8 +63,10 @@ impl Replica {
     }
 
     pub fn history<'a>(&self, job: &'a Job, index: TaskIndex) -> Cow<'a, History> {
-        let archived = self.archive.as_ref().and_then(|archive| archive.get(&job.id)?.get(index));
-        archived.map_or_else(|| job.history(index), Cow::Owned)
+        match self.archive.as_ref().and_then(|archive| archive.get(&job.id)?.get(index)) {
+            Some(archived) => Cow::Owned(archived.into()),
+            None => job.history(index),
+        }
     }
 
     /// Follows the journal by one entry. After an error the replica is as it was.
@@ -111,7 +75,8 @@ impl Replica {
             Entry::Reset(snapshot) => {
                 *self = match snapshot {
                     Some(snapshot) => self.restored(snapshot).map_err(StoreError::Snapshot)?,
-                    None => Self { archive: self.archive.as_ref().map(|_| Archive::new()), ..Self::default() },
+                    None if self.archive.is_some() => Self::with_archive(),
+                    None => Self::default(),
                 };
                 Ok(Changes { reset: true, ..Changes::default() })
             }
@@ -121,51 +86,72 @@ impl Replica {
     }
 
     fn replay(&mut self, revision: Revision, bytes: &[u8]) -> Result<Changes, StoreError> {
-        let read = || {
-            let (body, checksum) = FORMAT.unframe(bytes)?;
-            let batch: Batch = codec::decode(body)?;
-            Ok((codec::decode::<Vec<Record>>(batch.records)?, batch, checksum))
-        };
-        let (records, batch, checksum) = read().map_err(|why| StoreError::Batch(revision, why))?;
+        let batch = Batch::decode(bytes).map_err(|why| StoreError::Batch(revision, why))?;
         if revision != self.revision.next() || batch.previous != self.checksum {
             return Err(StoreError::Diverged(self.revision));
         }
         let mut changes = Changes { time: batch.time, ..Changes::default() };
-        changes.events.reserve(if self.archive.is_some() { records.len() } else { 0 });
-        records.into_iter().for_each(|record| self.ledger.apply(record, &mut changes, self.archive.as_mut()));
-        (self.revision, self.checksum) = (revision, checksum);
+        match batch.records {
+            Records::Format1(records) => {
+                for record in records {
+                    level1::apply(&mut self.ledger, record, &mut changes, self.archive.as_mut());
+                }
+            }
+            Records::Format2(records) => {
+                if self.archive.is_some() {
+                    changes.events.reserve(records.len());
+                }
+                for record in records {
+                    self.ledger.apply(record, &mut changes, self.archive.as_mut());
+                }
+            }
+        }
+        self.revision = revision;
+        self.checksum = batch.checksum;
         Ok(changes)
     }
 
-    /// Applies a record at once, so that the next decision sees it.
+    /// Adds a record to the draft and applies it at once, so that the next decision sees it.
+    ///
+    /// At level 1 the record is stored without its outcomes, and is applied as any reader will apply it. So the leader's
+    /// ledger stays the same as that of a follower of 0.1.0, even where today's rules would have had another outcome.
+    ///
+    /// # Panics
+    /// If the cluster's level has no way to say what the record says, or if a `LevelRaised` is not first in its draft.
     pub fn write(&mut self, draft: &mut Draft, record: Record) {
-        draft.records.push(|bytes| record.append_to(bytes));
-        self.ledger.apply(record, &mut draft.changes, self.archive.as_mut());
+        if self.ledger.level >= Level::TWO || matches!(record, Record::LevelRaised { .. }) {
+            draft.records.push(&record);
+            self.ledger.apply(record, &mut draft.changes, self.archive.as_mut());
+            return;
+        }
+        for record in level1::without_outcomes(&self.ledger, record) {
+            draft.records.push_format1(&record);
+            level1::apply(&mut self.ledger, record, &mut draft.changes, self.archive.as_mut());
+        }
     }
 
     /// Closes the batch, and returns the bytes to store at the new revision.
-    pub fn seal(&mut self, Draft { writer, records, changes }: &Draft) -> Vec<u8> {
-        let records = Bytes::new(records.bytes());
-        let batch = Batch { previous: self.checksum, writer: *writer, time: changes.time, records };
-        let (bytes, checksum) = FORMAT.frame(|bytes| codec::append(bytes, &batch));
-        (self.revision, self.checksum) = (self.revision.next(), checksum);
+    pub fn seal(&mut self, draft: &Draft) -> Vec<u8> {
+        let (bytes, checksum) =
+            draft.records.encode(self.ledger.level, self.checksum, draft.writer, draft.changes.time);
+        self.revision = self.revision.next();
+        self.checksum = checksum;
         bytes
     }
 
+    /// Takes a snapshot in the format of the cluster's level.
+    ///
     /// # Panics
-    /// If it has no archive.
+    /// If the replica has no archive.
     pub fn snapshot(&self) -> Snapshot {
         let archive = self.archive.clone().expect("only a replica that has everything takes snapshots");
-        Snapshot { revision: self.revision, replica: codec::encode(self), archive }
+        let state = State { revision: self.revision, checksum: self.checksum, ledger: self.ledger.to_stored() };
+        Snapshot::new(self.ledger.level, &state, archive)
     }
 
     fn restored(&self, snapshot: &[u8]) -> Result<Self, Unreadable> {
-        let (replica, archive): (&Bytes, _) = match self.archive {
-            Some(_) => FORMAT.decode(snapshot).map(|(replica, archive)| (replica, Some(archive)))?,
-            None => FORMAT.decode(snapshot).map(|(replica, IgnoredAny)| (replica, None))?,
-        };
-        let mut replica = Self { archive, ..codec::decode(replica)? };
-        replica.ledger.reindex();
-        Ok(replica)
+        let Restored { level, state, archive } = Restored::decode(snapshot, self.archive.is_some())?;
+        let ledger = Ledger::from_stored(state.ledger, level)?;
+        Ok(Self { revision: state.revision, checksum: state.checksum, ledger, archive })
     }
 }

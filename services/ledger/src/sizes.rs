@@ -5,22 +5,21 @@ use neap_messages::{
     node::Grant,
     resize::{Applied, SizeChange, SizeRange, Span},
 };
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sizes {
     /// What its owner asks for.
-    range: SizeRange,
+    pub(crate) range: SizeRange,
     /// On each axis, the last such request that was carried out.
-    settled: SizeRange,
-    version: Version,
-    granted: Resources,
-    applied: Applied,
+    pub(crate) settled: SizeRange,
+    pub(crate) version: Version,
+    pub(crate) granted: Resources,
+    pub(crate) applied: Applied,
     /// The most that the node may be enforcing: the applied size, and every size that was granted since.
-    charge: Resources,
-    class: Class,
+    pub(crate) charge: Resources,
+    pub(crate) class: Class,
     /// The books that it is charged in. After a demotion they are the guaranteed ones until the node confirms it.
-    booked: Class,
+    pub(crate) booked: Class,
 }
 
 impl Sizes {
@@ -84,7 +83,11 @@ impl Sizes {
     /// What it waits for. The rest of what is wanted can be done without. While it is paused, its owner's request takes
     /// second place, and the range before that request still counts.
     pub fn needed(&self) -> Resources {
-        match self.applied.pause.map(|pause| pause.needs(&self.settled)).filter(|needs| *needs > self.applied.size.mem)
+        match self
+            .applied
+            .pause
+            .map(|pause| neap_policy::sizes::limits::needed_to_resume(pause.used, &self.settled))
+            .filter(|needs| *needs > self.applied.size.mem)
         {
             Some(needs) => Resources { mem: needs.max(self.granted.mem), ..self.granted.clone() },
             None => self.range.clamp(&self.granted).join(&self.granted),

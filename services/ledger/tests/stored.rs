@@ -9,7 +9,11 @@ fn submit(replica: &mut Replica, program: &str) -> Vec<u8> {
     let mut draft = Draft::new(Token(Default::default()), Timestamp::default());
     replica.write(
         &mut draft,
-        Record::Submitted { owner: "a".parse().unwrap(), spec: JobSpec::new(Launch::new([program])).into() },
+        Record::Submitted {
+            owner: "a".parse().unwrap(),
+            spec: JobSpec::new(Launch::new([program])).into(),
+            options: Default::default(),
+        },
     );
     replica.seal(&draft)
 }

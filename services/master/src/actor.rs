@@ -15,6 +15,7 @@ impl MasterActor {
     pub async fn launch(bus: Bus) -> Addr<Self> {
         let inbox = bus.listen::<ToMaster>(Some(&bus.me().name)).await;
         Self::create(|ctx| {
+            ctx.spawn(actix::fut::wrap_future(bus.clone().keep_announcing()));
             ctx.add_stream(inbox);
             Self { bus }
         })

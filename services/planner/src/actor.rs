@@ -21,6 +21,7 @@ impl PlannerActor {
         let inbox = bus.listen::<ToPlanner>(Some(&bus.me().name)).await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         Self::create(|ctx| {
+            ctx.spawn(actix::fut::wrap_future(bus.clone().keep_announcing()));
             ctx.add_stream(heartbeats);
             ctx.add_stream(inbox);
             ctx.add_stream(journal.follow());

@@ -134,7 +134,7 @@ impl<'a> Round<'a> {
     }
 
     /// Proposes a node for a waiting task. Returns the room that this takes.
-    fn place(&mut self, job: &Job, candidate: &Candidate<'a>, class: Class) -> Option<Resources> {
+    fn place(&mut self, job: &'a Job, candidate: &Candidate<'a>, class: Class) -> Option<Resources> {
         let &Candidate { ask, progress, index, has_reservation, .. } = candidate;
         let need = job.need(ask, &progress.ask, index, class)?;
         // A task with a reservation can use room that was closed to the hopeless ones.
@@ -144,7 +144,7 @@ impl<'a> Round<'a> {
         }
         let Some(node) = self.room.find(self.ledger, &need, job.evicted_from(index)) else {
             // A task that is tied to certain nodes says nothing about the room on the others.
-            if need.node.is_none() && need.labels.is_none() {
+            if !need.is_constrained() {
                 self.hopeless.push(need);
             }
             return None;

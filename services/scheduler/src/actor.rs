@@ -6,7 +6,7 @@ use actix::prelude::*;
 use neap_bus::{Appended, Bus, Fault, Journal, fatal, now};
 use neap_messages::{
     Code, Refusal, Token,
-    inbox::{Envelope, ToScheduler},
+    inbox::{Envelope, SchedulerInbox},
     journal::Entry,
 };
 use tokio::sync::oneshot;
@@ -36,7 +36,7 @@ impl Message for Resign {
 
 impl SchedulerActor {
     pub async fn launch(bus: Bus, journal: Journal, settings: Settings) -> Addr<Self> {
-        let inbox = bus.listen::<ToScheduler>(None).await;
+        let inbox = bus.listen::<SchedulerInbox>(None).await;
         let core = Scheduler::new(bus.me().name.clone(), Token::random(), settings);
         Self::create(|ctx| {
             ctx.add_stream(inbox);
@@ -70,6 +70,7 @@ impl SchedulerActor {
                 Effect::ToPlanner(planner, message) => self.bus.send(Some(&planner), &message),
                 Effect::ToMaster(master, message) => self.bus.send(Some(&master), &message),
                 Effect::Reply(to, result) => self.bus.reply(&to, result),
+                Effect::Roster(to, roster) => self.bus.reply(&to, Ok(roster)),
             }
         }
     }
@@ -107,9 +108,13 @@ impl Actor for SchedulerActor {
     }
 }
 
-impl StreamHandler<Envelope<ToScheduler>> for SchedulerActor {
-    fn handle(&mut self, envelope: Envelope<ToScheduler>, ctx: &mut Context<Self>) {
-        if let (Some(to), Some(refusal)) = (&envelope.reply, &*self.trouble.borrow()) {
+impl StreamHandler<Envelope<SchedulerInbox>> for SchedulerActor {
+    fn handle(&mut self, envelope: Envelope<SchedulerInbox>, ctx: &mut Context<Self>) {
+        let needs_journal = !matches!(envelope.message, SchedulerInbox::Roster(_));
+        if needs_journal
+            && let Some(to) = &envelope.reply
+            && let Some(refusal) = &*self.trouble.borrow()
+        {
             return self.bus.reply::<()>(to, Err(refusal.clone()));
         }
         let effects = self.core.handle(envelope, now());

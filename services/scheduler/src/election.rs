@@ -5,11 +5,11 @@ use std::{mem, time::Duration};
 use neap_ledger::{Replica, StoreError};
 use neap_messages::{
     Moment, Now, PeerName, Revision, Token,
-    inbox::{Envelope, ToScheduler},
+    inbox::{Envelope, SchedulerInbox},
     journal::Entry,
 };
 
-use crate::{Effect, Settings, leader::Leader};
+use crate::{Effect, Settings, leader::Leader, roster::Roster};
 
 /// A leader writes about twice a second, so this much silence means that it is gone.
 const TAKEOVER_AFTER: Duration = Duration::from_secs(2);
@@ -28,13 +28,20 @@ enum Role {
         caught_up_at: Option<Revision>,
         /// Batches up to this one were there by `last_batch`.
         old: Option<Revision>,
+        roster: Roster,
     },
     Leader(Box<Leader>),
 }
 
 impl Role {
     fn standby() -> Self {
-        Self::Standby { replica: Box::default(), last_batch: Moment::default(), caught_up_at: None, old: None }
+        Self::Standby {
+            replica: Box::default(),
+            last_batch: Moment::default(),
+            caught_up_at: None,
+            old: None,
+            roster: Roster::default(),
+        }
     }
 }
 
@@ -59,7 +66,9 @@ impl Scheduler {
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Effect>, StoreError> {
-        let Role::Standby { replica, last_batch, caught_up_at, old } = &mut self.role else { return Ok(Vec::new()) };
+        let Role::Standby { replica, last_batch, caught_up_at, old, roster } = &mut self.role else {
+            return Ok(Vec::new());
+        };
         if replica.absorb(entry)?.reset {
             *caught_up_at = None;
         } else if *entry == Entry::CaughtUp {
@@ -73,7 +82,8 @@ impl Scheduler {
             }
         } else if replica.ledger().leader().is_none() || now.mono.since(*last_batch) >= TAKEOVER_AFTER {
             let from_storage = *caught_up_at == Some(replica.revision());
-            let leader = Leader::new(mem::take(replica), self.instance.advance(), self.settings.clone(), now);
+            let leader =
+                Leader::new(mem::take(replica), mem::take(roster), self.instance.advance(), self.settings.clone(), now);
             self.role = Role::Leader(Box::new(leader));
             let name = self.name.clone();
             return Ok([vec![Effect::Lead], self.lead(now, |leader| leader.take_over(name, from_storage))].concat());
@@ -81,12 +91,33 @@ impl Scheduler {
         Ok(Vec::new())
     }
 
-    /// A standby ignores every message: all senders repeat themselves.
-    pub fn handle(&mut self, envelope: Envelope<ToScheduler>, now: Now) -> Vec<Effect> {
+    /// A standby only keeps its roster. It ignores all else, since every sender repeats itself.
+    pub fn handle(&mut self, envelope: Envelope<SchedulerInbox>, now: Now) -> Vec<Effect> {
+        match &envelope.message {
+            SchedulerInbox::Announce(announce) => {
+                self.roster().note_announcement(&envelope.from, announce.clone(), now.mono);
+            }
+            SchedulerInbox::Roster(ask) => {
+                let Some(reply) = envelope.reply else { return Vec::new() };
+                let name = self.name.clone();
+                let leads = matches!(self.role, Role::Leader(_));
+                return vec![Effect::Roster(reply, self.roster().answer(&name, leads, &ask.nodes))];
+            }
+            SchedulerInbox::Base(_) => self.roster().note_message(&envelope.from, now.mono),
+            _ => {}
+        }
         self.lead(now, |leader| leader.receive(envelope))
     }
 
+    fn roster(&mut self) -> &mut Roster {
+        match &mut self.role {
+            Role::Standby { roster, .. } => roster,
+            Role::Leader(leader) => &mut leader.roster,
+        }
+    }
+
     pub fn tick(&mut self, now: Now) -> Vec<Effect> {
+        self.roster().expire(now.mono);
         self.lead(now, |_| ())
     }
 
@@ -96,7 +127,9 @@ impl Scheduler {
 
     /// Nothing of the lost batches was told to anyone, so dropping the whole state undoes them.
     pub fn fenced(&mut self) -> Vec<Effect> {
+        let roster = mem::take(self.roster());
         self.role = Role::standby();
+        *self.roster() = roster;
         vec![Effect::Follow]
     }
 

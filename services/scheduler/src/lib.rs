@@ -1,9 +1,11 @@
 //! The cluster's single writer. It checks each input against the ledger, journals what it accepts, and only then tells
-//! anyone. It holds no policy: planners choose nodes, and masters choose what to retry.
+//! anyone. Planners choose nodes, and masters choose what to retry. Where a record states the outcome of a rule, such as
+//! the size of a restart, the scheduler takes that rule from `neap-policy`.
 
 mod actor;
 mod election;
 mod leader;
+mod roster;
 
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use neap_messages::{
     NodeName, PeerName, Refusal, Revision,
     command::Receipt,
     inbox::{ReplyTo, ToMaster, ToNode, ToPlanner},
+    upgrade::Roster,
 };
 
 pub use crate::{
@@ -53,4 +56,6 @@ pub enum Effect {
     ToPlanner(PeerName, ToPlanner),
     ToMaster(PeerName, ToMaster),
     Reply(ReplyTo, Result<Receipt, Refusal>),
+    /// The answer to `roster`. It is no decision, so it does not wait for the journal.
+    Roster(ReplyTo, Roster),
 }

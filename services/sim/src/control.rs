@@ -261,6 +261,7 @@ impl Control {
                 Effect::ToNode(node, message) => network.send(address, Some(node.into()), &message, None),
                 Effect::ToPlanner(planner, message) => network.send(address, Some(planner), &message, None),
                 Effect::ToMaster(master, message) => network.send(address, Some(master), &message, None),
+                Effect::Roster(..) => unreachable!("no admin asks for the roster here"),
                 Effect::Reply(to, result) => _ = self.replies.insert(to.subject, result),
             }
         }

@@ -28,6 +28,8 @@ pub struct Faults {
     pub cut_off: BTreeSet<Address>,
     /// Those who can only receive.
     pub unheard: BTreeSet<Address>,
+    /// Nodes whose announcements are all dropped, so that they pass for nodes of 0.1.0.
+    pub unstated: BTreeSet<Address>,
     /// NATS is down for everyone.
     pub outage: bool,
     /// By how many seconds the wall clock is wrong for each process, by name.
@@ -152,7 +154,11 @@ impl Network {
     }
 
     pub fn send<I: Inbox>(&mut self, from: &Address, recipient: Option<PeerName>, message: &I, reply: Option<ReplyTo>) {
-        let (verb, body) = (message.verb(), message.encode(Format::MessagePack));
+        let verb = message.verb();
+        if verb == "announce" && self.faults.unstated.contains(from) {
+            return;
+        }
+        let body = message.encode(Format::MessagePack);
         let packet = Packet { from: from.clone(), to: I::OWNER, recipient, verb, reply, body };
         for _ in 0..1 + usize::from(self.random.f64() < self.faults.duplication) {
             if self.reaches(from) && !self.faults.unheard.contains(from) && self.random.f64() >= self.faults.loss {

@@ -3,18 +3,19 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_admin::Books;
-use neap_ledger::Ledger;
+use neap_ledger::{Draft, Ledger, Replica};
 use neap_messages::{
     Attempt, Class, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
     capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
     event::Event,
-    inbox::{ReplyTo, ToMaster, ToScheduler},
+    inbox::{Inbox, ReplyTo, SchedulerInbox, ToMaster, ToScheduler},
     master::Warning,
     node::{Isolation, NodeState, Profile},
     planner::{Place, Proposal, Proposals, Rejection},
     subject::Role,
+    upgrade::{ExtendedAction, ExtendedCommand, JobOptions, Level},
 };
 
 use neap_node::{
@@ -49,6 +50,14 @@ impl Sim {
     /// One scheduler, the built-in master and admin's books. Planners and nodes are for the test to add.
     pub fn new(seed: u64) -> Self {
         Self::with_settings(seed, neap_scheduler::Settings::default())
+    }
+
+    /// As [`Self::new`], but the cluster was made by 0.1.0, and its upgrade has not been finished.
+    pub fn at_level_1(seed: u64) -> Self {
+        let mut sim = Self::new(seed);
+        let first_batch = Replica::default().seal(&Draft::new(sim.network.token(), sim.network.now().wall));
+        sim.control.restore(Store { batches: vec![first_batch], snapshot: None }, &mut sim.network);
+        sim
     }
 
     pub fn with_settings(seed: u64, settings: neap_scheduler::Settings) -> Self {
@@ -260,9 +269,26 @@ impl Sim {
     /// Sends the command until it is answered, as the command line does.
     pub fn command(&mut self, action: Action) -> Result<Receipt, Refusal> {
         let request = self.network.token();
-        let reply = ReplyTo { subject: request.to_string(), format: Format::MessagePack };
-        let command = ToScheduler::from(Command { request, caller: self.caller.clone(), action });
-        self.repeat(&address(Role::Admin, "admin"), &command, Some(&reply), |sim| {
+        self.send_command(&ToScheduler::from(Command { request, caller: self.caller.clone(), action }))
+    }
+
+    pub fn submit_with(&mut self, job: JobSpec, options: JobOptions) -> Result<JobId, Refusal> {
+        let receipt = self.extended_command(ExtendedAction::Submit { job: job.into(), options })?;
+        Ok(receipt.job.expect("a submit makes a job"))
+    }
+
+    pub fn raise_level(&mut self, level: Level) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::RaiseLevel { level })
+    }
+
+    fn extended_command(&mut self, action: ExtendedAction) -> Result<Receipt, Refusal> {
+        let command = ExtendedCommand::new(self.network.token(), self.caller.clone(), action);
+        self.send_command(&SchedulerInbox::from(command))
+    }
+
+    fn send_command(&mut self, command: &impl Inbox) -> Result<Receipt, Refusal> {
+        let reply = ReplyTo { subject: self.network.token().to_string(), format: Format::MessagePack };
+        self.repeat(&address(Role::Admin, "admin"), command, Some(&reply), |sim| {
             sim.control.replies.contains_key(&reply.subject)
         });
         self.control.replies.remove(&reply.subject).expect("it has been answered")
@@ -291,7 +317,7 @@ impl Sim {
     fn repeat(
         &mut self,
         from: &Address,
-        message: &ToScheduler,
+        message: &impl Inbox,
         reply: Option<&ReplyTo>,
         answered: impl Fn(&Self) -> bool,
     ) {

@@ -1,12 +1,14 @@
 //! Requests about jobs.
 
+use neap_bus::now;
 use neap_messages::{
-    Code, JobRef, NodeName, Refusal, Revision,
+    Code, JobRef, NodeName, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
-    command::{Action, Caller},
+    command::{Action, Caller, Receipt},
     inbox::ToNode,
     limits, logs,
     master::{Attach, Attached},
+    upgrade::{ExtendedAction, ExtendedCommand, SubmitWithOptions},
     view::JobView,
 };
 use tokio::time::timeout;
@@ -18,6 +20,29 @@ impl Handlers {
     pub(super) async fn submit(&self, caller: &Caller, submit: admin::Submit) -> Result<admin::Submitted, Refusal> {
         submit.job.validate()?;
         let receipt = self.command(caller, submit.request, Action::Submit { job: submit.job }).await?;
+        self.submitted(receipt).await
+    }
+
+    pub(super) async fn submit_with_options(
+        &self,
+        caller: &Caller,
+        submit: SubmitWithOptions,
+    ) -> Result<admin::Submitted, Refusal> {
+        let SubmitWithOptions { request, options, job, .. } = submit;
+        // Without options it can go under the verb that every scheduler knows.
+        if options.is_empty() {
+            return self.submit(caller, admin::Submit { request, job }).await;
+        }
+        job.validate()?;
+        // The scheduler checks this too. But at too low a level it may be too old to know the verb, and so to say why.
+        options.validate(self.level().await?)?;
+        self.throttle.borrow_mut().admit(&caller.name, now().mono)?;
+        let action = ExtendedAction::Submit { job: job.into(), options };
+        let command = ExtendedCommand::new(request.unwrap_or_else(Token::random), caller.clone(), action);
+        self.submitted(self.bus.request(None, command, SERVICE_TIMEOUT).await?).await
+    }
+
+    async fn submitted(&self, receipt: Receipt) -> Result<admin::Submitted, Refusal> {
         let id = receipt.job.ok_or_else(|| Code::Invalid.because("the scheduler named no job"))?;
         // The job has been accepted, so the caller must get its id even if the warnings cannot be read.
         let warnings = self.read(|views| Ok(views.warnings(views.ledger().job(id)?))).await.unwrap_or_default();

@@ -4,6 +4,7 @@ mod cluster;
 mod events;
 mod inputs;
 mod jobs;
+mod upgrade;
 
 use std::{cell::RefCell, net::SocketAddr, time::Duration};
 
@@ -11,7 +12,7 @@ use neap_bus::{Bus, Fault, Journal, now, wall};
 use neap_messages::{
     Code, EventSeq, Refusal, Revision, Token, admin,
     command::{Action, Caller, Command, Receipt},
-    inbox::{Envelope, ToAdmin},
+    inbox::{AdminInbox, Envelope, ToAdmin},
     subject::Role,
 };
 use tokio::{sync::watch, time::timeout};
@@ -41,7 +42,7 @@ pub fn unavailable(fault: Fault) -> Refusal {
 }
 
 impl Handlers {
-    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<ToAdmin>) {
+    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
         let named = &Caller { name: from.name.clone().into(), operator: from.role == Role::Operator };
         // A monitor owns no job, even if it has the name of a user.
         let caller = if from.role == Role::Monitor { &Caller::monitor() } else { named };
@@ -55,6 +56,13 @@ impl Handlers {
                 }
             }};
         }
+        let message = match message {
+            AdminInbox::Base(message) => message,
+            AdminInbox::Submit(submit) => return answer!(self.submit_with_options(caller, submit)),
+            AdminInbox::UpgradeStatus(status) => return answer!(self.upgrade_status(status.from)),
+            AdminInbox::FinishUpgrade(finish) => return answer!(self.finish_upgrade(caller, finish)),
+            _ => unreachable!("every verb of this version has a handler"),
+        };
         match message {
             ToAdmin::Ping(_) => answer!(self.ping(named)),
             ToAdmin::Overview(_) => answer!(self.read(|views| Ok(views.overview()))),

@@ -59,7 +59,7 @@ impl Views {
 
     pub fn job_view(&self, caller: &Caller, job: &Job) -> JobView {
         JobView {
-            requires: Default::default(),
+            requires: job.options.requires.clone(),
             id: job.id,
             name: job.spec.name.clone(),
             owner: job.owner.clone(),

@@ -6,6 +6,7 @@ mod nodes;
 mod queues;
 mod sizes;
 mod tasks;
+mod upgrade;
 
 use neap_ledger::{Ledger, Loads, Replica, Snapshot, StoreError};
 use neap_messages::{
@@ -16,6 +17,7 @@ use neap_messages::{
 };
 use rustc_hash::FxHashMap;
 
+pub use self::upgrade::Rosters;
 use crate::Settings;
 
 /// This many bytes of journal take a while to replay, however few batches they are.

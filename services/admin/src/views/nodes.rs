@@ -37,7 +37,7 @@ impl Views {
         let supply = &node.supply;
         let lending = &node.terms.lending;
         NodeView {
-            capabilities: Default::default(),
+            capabilities: node.capabilities.clone(),
             name: node.name.clone(),
             state: shown_state(node),
             version: node.profile.version.clone(),

@@ -80,7 +80,7 @@ impl Views {
 fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
     job.asks.iter().flat_map(move |(id, progress)| {
         progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
-            requires: Default::default(),
+            requires: job.options.requires.clone(),
             job: job.id,
             master: job.master_generation(),
             ask: *id,

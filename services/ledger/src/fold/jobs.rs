@@ -1,6 +1,8 @@
 //! What the records about whole jobs do to the ledger.
 
-use neap_messages::{Indices, JobId, JobSpec, MasterKind, Reason, State, UserName, event::What, master::Tenure};
+use neap_messages::{
+    Indices, JobId, JobSpec, MasterKind, Reason, State, UserName, event::What, master::Tenure, upgrade::JobOptions,
+};
 
 use super::Fold;
 use crate::{Job, Verdict};
@@ -8,7 +10,7 @@ use crate::{Job, Verdict};
 impl Fold<'_> {
     /// Every change to a job goes through here, so that the indexes follow and the job ends with its last task.
     pub(super) fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> T {
-        self.doubted.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
+        self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
         let result = change(job);
         let (master_ended, concluded) = (job.master_ended(), job.conclude(self.changes.time));
@@ -50,10 +52,10 @@ impl Fold<'_> {
         }
     }
 
-    pub(super) fn submit(&mut self, owner: UserName, spec: JobSpec) {
+    pub(super) fn submit(&mut self, owner: UserName, spec: JobSpec, options: JobOptions) {
         let id = self.ledger.last_job.next();
         self.ledger.last_job = id;
-        let mut job = Job::new(id, owner.clone(), spec, self.changes.time);
+        let mut job = Job::new(id, owner.clone(), spec, options, self.changes.time);
         job.awaited.retain(|other| self.ledger.jobs[other].ended.is_none());
         self.ledger.index.depend(&job);
         let (name, queue, tasks) = (job.spec.name.clone(), job.spec.queue.clone(), job.indices().len());

@@ -1,4 +1,6 @@
 //! What each record does to the ledger.
+//!
+//! Nothing here consults a policy or the fit rule. Whatever those decide, the record states.
 
 mod jobs;
 mod nodes;
@@ -6,9 +8,10 @@ mod reservations;
 mod rollback;
 mod sizes;
 
+use neap_journal::history::Archive;
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, QueueName, Reason, Start, State, TaskIndex,
-    Timestamp, Token, UserName,
+    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, QueueName, Reason, Resources, Start, State,
+    TaskIndex, Timestamp, Token, UserName,
     command::Receipt,
     event::{Event, What},
     harvest::{Harvest, Work},
@@ -16,7 +19,7 @@ use neap_messages::{
     queue::Queue,
 };
 
-use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict, archive::Archive};
+use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -25,10 +28,9 @@ impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
-        let mut fold = Fold { ledger: self, changes, archive, doubted: Vec::new(), verdicts: Vec::new() };
+        let mut fold = Fold { ledger: self, changes, archive, verdicts: Vec::new() };
         fold.apply(record);
         fold.pass_verdicts();
-        fold.review_reservations();
     }
 }
 
@@ -36,8 +38,6 @@ struct Fold<'a> {
     ledger: &'a mut Ledger,
     changes: &'a mut Changes,
     archive: Option<&'a mut Archive>,
-    /// Nodes whose reservation the record may have overtaken.
-    doubted: Vec<NodeName>,
     /// Jobs that are to be ended as a consequence of the record.
     verdicts: Vec<(JobId, Verdict)>,
 }
@@ -45,15 +45,22 @@ struct Fold<'a> {
 impl Fold<'_> {
     fn apply(&mut self, record: Record) {
         match record {
+            Record::LevelRaised { level, by } => {
+                self.ledger.level = level;
+                self.emit(What::LevelRaised { level, by });
+            }
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
             Record::Unanswered => self.skip_containers(),
             Record::Adopted { container, node, origin } => self.adopt_container(container, node, *origin),
             Record::Resigned => self.ledger.leader = None,
             Record::Answered { request, receipt } => self.answer(request, receipt),
-            Record::NodeJoined { node, request, profile, supply } => self.join(node, request, profile, *supply),
-            Record::Supplied { node, supply } => self.supply(&node, *supply),
-            Record::TermsSet { node, terms } => self.set_terms(&node, *terms),
+            Record::NodeJoined { node, request, profile, capabilities, supply, outcome } => {
+                self.join(node, request, profile, capabilities, *supply, *outcome);
+            }
+            Record::CapabilitiesSet { node, capabilities } => self.node(&node).capabilities = capabilities,
+            Record::Supplied { node, supply, outcome } => self.supply(&node, *supply, *outcome),
+            Record::TermsSet { node, terms, capacity } => self.set_terms(&node, *terms, capacity),
             Record::Drained { node, grace, by, why } => self.drain(node, grace, by, why),
             Record::Resumed { node, by, why } => self.resume(node, by, why),
             Record::SetAside { node, why } => self.set_aside(node, why),
@@ -62,7 +69,11 @@ impl Fold<'_> {
                 self.emit(What::NodeStopped { node });
             }
             Record::NodeLost { node } => self.lose(&node),
-            Record::Submitted { owner, spec } => self.submit(owner, *spec),
+            Record::Submitted { owner, spec, options } => self.submit(owner, *spec, options),
+            Record::Opened { job, tenure } => self.update(job, |job| {
+                job.tenure = Some(tenure);
+                job.open();
+            }),
             Record::Cancelled { job, tasks, by } => self.cancel(job, tasks, by),
             Record::Reopened { job, by } => self.reopen(job, by),
             Record::Attached { job, tenure } => self.attach(job, tenure),
@@ -81,19 +92,23 @@ impl Fold<'_> {
             }
             Record::Rested { job, index } => self.update(job, |job| job.requeue(index, Millis(0))),
             Record::GaveUp { job, index } => self.finish_task(job, index, State::Failed),
-            Record::Placed { job, ask, index, node, class } => self.place(job, ask, index, &node, class),
+            Record::Placed { job, ask, index, node, class, size } => self.place(job, ask, index, &node, class, size),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
             Record::Grown { container, size, class } => {
                 self.amend(container, |grown| grown.sizes_mut().grow(size, class))
             }
             Record::Applied { container, applied, report } => self.confirm(container, applied, report),
-            Record::Reserved(reservation) => self.reserve(reservation, false),
-            Record::Reclaimed { reclaim, queue } => self.reclaim(reclaim, &queue),
+            Record::Reserved { node, reserved } => self.reserve(node, reserved.into()),
+            Record::ReservationChanged { node, reserved } => self.node(&node).reserved = Some(reserved.into()),
+            Record::Reclaimed { node, reserved, victims, queue } => {
+                self.reclaim(node, reserved.into(), victims, &queue)
+            }
             Record::Unreserved { node } => self.unreserve(&node),
             Record::Started { container, start } => self.start(container, start),
             Record::Warned { container, deadline } => self.warn(container, deadline),
-            Record::Ended { container, exit } => self.end(container, exit),
+            Record::StopOrdered { container, reason, note } => self.order_stop(container, reason, note),
+            Record::Ended { container, exit, interrupted } => self.end(container, exit, interrupted),
             Record::Declined { container } => self.decline(container),
         }
     }
@@ -108,7 +123,7 @@ impl Fold<'_> {
     fn node(&mut self, name: &NodeName) -> &mut Node {
         self.changes.nodes.insert(name.clone());
         let node = self.ledger.nodes.get_mut(name);
-        self.doubted.extend(node.reserved.is_some().then(|| name.clone()));
+        self.changes.reservations_to_review.extend(node.reserved.is_some().then(|| name.clone()));
         node
     }
 
@@ -129,17 +144,17 @@ impl Fold<'_> {
             }
             None => _ = self.ledger.queues.remove(&name),
         }
-        self.doubted.extend(self.ledger.reserved_nodes(None).map(|node| node.name.clone()));
+        self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(None).map(|node| node.name.clone()));
         self.changes.queues = true;
         self.emit(What::QueueChanged { queue: name, by, settings });
     }
 
-    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName, class: Class) {
+    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName, class: Class, size: Resources) {
         let id = self.ledger.last_container.next();
         self.ledger.last_container = id;
         let (number, sizes) = self.update(job, |job| {
             let asked = &job.asks[&ask].ask;
-            let sizes = Sizes::new(job.range(asked, index), job.first_size(asked, index), class);
+            let sizes = Sizes::new(job.range(asked, index), size, class);
             (job.place(ask, index, id), sizes)
         });
         let sibling = self.ledger.jobs[&job].container_of(TaskIndex(index.0.wrapping_sub(1)));
@@ -188,6 +203,13 @@ impl Fold<'_> {
         });
     }
 
+    fn order_stop(&mut self, id: ContainerId, reason: Reason, note: String) {
+        self.amend(id, |container| {
+            container.stop = Some(reason);
+            container.stop_note = Some(note);
+        });
+    }
+
     /// Takes a container off the books, which frees its room.
     fn remove(&mut self, id: ContainerId) -> Box<Container> {
         let container = self.take(id);
@@ -196,7 +218,7 @@ impl Fold<'_> {
         container
     }
 
-    fn end(&mut self, id: ContainerId, exit: Exit) {
+    fn end(&mut self, id: ContainerId, exit: Exit, interrupted: bool) {
         let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
             *self.remove(id);
         let exit = Exit { note: exit.note.or(stop_note.filter(|_| stop == Some(exit.reason))), ..exit };
@@ -208,13 +230,13 @@ impl Fold<'_> {
         let class = sizes.applied().class;
         if class == Class::Opportunistic && start.is_some() && stop.is_none() {
             let Harvest { harvested, lost } = &mut self.node(&node).harvest;
-            if reason.is_interruption() { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
+            if interrupted { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
         }
         let outcome =
             Outcome { class, size: sizes.applied().size.clone(), start, exit, range: sizes.range().as_change() };
         let succeeded = self.update(job, |job| {
             let succeeded = outcome.exit.succeeded() && !job.spec.recovery.service;
-            job.record(index, &node, outcome);
+            job.record(index, &node, outcome, interrupted);
             succeeded
         });
         if succeeded {
@@ -237,7 +259,7 @@ impl Fold<'_> {
 
     fn finish_task(&mut self, job: JobId, index: TaskIndex, state: State) {
         if let Some((history, archive)) = self.update(job, |job| job.finish(index, state)).zip(self.archive.as_mut()) {
-            archive.entry(job).or_default().put(index, &history);
+            archive.entry(job).or_default().put(index, &history.into());
         }
     }
 }

@@ -2,23 +2,34 @@
 
 use std::mem;
 
+use neap_journal::{Capacity, SupplyOutcome};
 use neap_messages::{
     ContainerId, Exit, Generation, NodeName, Reason, Token, UserName,
     capacity::{Drain, Grace, Hold, Supply, Terms},
     event::What,
     node::{Comeback, NodeState, Profile, Session},
+    upgrade::Capabilities,
 };
 
 use super::Fold;
 use crate::Node;
 
 impl Fold<'_> {
-    pub(super) fn join(&mut self, name: NodeName, request: Token, profile: Profile, supply: Supply) {
+    pub(super) fn join(
+        &mut self,
+        name: NodeName,
+        request: Token,
+        profile: Profile,
+        capabilities: Capabilities,
+        supply: Supply,
+        outcome: SupplyOutcome,
+    ) {
         let after = self.ledger.nodes.get(&name).map_or(Comeback::Nothing, |node| profile.after(&node.profile));
         let node = self.ledger.nodes.get_or_add(&name, || Node {
             name: name.clone(),
             state: NodeState::Ready,
             profile: profile.clone(),
+            capabilities: Capabilities::new(),
             request,
             session: Session(Generation(0)),
             generation: Generation(0),
@@ -42,8 +53,8 @@ impl Fold<'_> {
         node.directed = node.next_generation();
         (node.state, node.session, node.set_aside) = (NodeState::Ready, Session(node.generation), None);
         (node.profile, node.request) = (profile, request);
-        node.reckon();
-        self.supply(&name, supply);
+        node.capabilities = capabilities;
+        self.supply(&name, supply, outcome);
         let node = self.node(&name);
         let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
         self.emit(What::NodeJoined { node: name, capacity, isolation, after });
@@ -55,30 +66,32 @@ impl Fold<'_> {
         let containers: Vec<ContainerId> = node.containers.values().copied().collect();
         self.emit(What::NodeLost { node: name.clone() });
         for id in containers {
-            self.end(id, Exit::new(Reason::NodeLost, self.changes.time));
+            self.end(id, Exit::new(Reason::NodeLost, self.changes.time), true);
         }
     }
 
-    pub(super) fn supply(&mut self, name: &NodeName, supply: Supply) {
+    pub(super) fn supply(&mut self, name: &NodeName, supply: Supply, outcome: SupplyOutcome) {
         let node = self.node(name);
-        let (before, earlier_capacity) = (mem::replace(&mut node.supply, supply), node.capacity().clone());
-        node.reckon();
-        let events = describe(node, &before, node.capacity() != &earlier_capacity);
-        // The higher generation wins, and on a tie the scheduler's.
-        let newer = Some(node.supply.terms.clone()).filter(|terms| terms.generation > node.terms.generation);
-        events.into_iter().for_each(|what| self.emit(what));
-        newer.into_iter().for_each(|terms| self.adopt(name, terms));
+        let before = mem::replace(&mut node.supply, supply);
+        node.capacity = outcome.capacity;
+        for what in describe(node, &before, outcome.has_moved) {
+            self.emit(what);
+        }
+        if let Some(capacity) = outcome.adopted {
+            let terms = self.ledger.nodes[name].supply.terms.clone();
+            self.adopt(name, terms, capacity);
+        }
     }
 
-    pub(super) fn set_terms(&mut self, name: &NodeName, terms: Terms) {
+    pub(super) fn set_terms(&mut self, name: &NodeName, terms: Terms, capacity: Capacity) {
         self.direct(name);
-        self.adopt(name, terms);
+        self.adopt(name, terms, capacity);
     }
 
-    fn adopt(&mut self, name: &NodeName, terms: Terms) {
+    fn adopt(&mut self, name: &NodeName, terms: Terms, capacity: Capacity) {
         let node = self.node(name);
         let replaced = mem::replace(&mut node.terms, terms.clone());
-        node.reckon();
+        node.capacity = capacity;
         let (offered, capacity) = (node.offered(), node.capacity().clone());
         if terms.overlook(&replaced) {
             self.emit(lost(name, replaced));

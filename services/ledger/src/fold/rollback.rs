@@ -4,7 +4,7 @@ use std::mem;
 
 use neap_messages::{
     Ask, Attempt, ContainerId, Exit, Indices, JobId, JobSpec, Launch, NodeName, OnNodeLost, PeerName, Reason, Token,
-    event::What, journal::Mark, node::Origin,
+    event::What, journal::Mark, node::Origin, upgrade::JobOptions,
 };
 
 use super::Fold;
@@ -43,7 +43,11 @@ impl Fold<'_> {
         }
         self.revive(job, &origin);
         if let Some(earlier) = self.ledger.jobs[&job].container_of(index) {
-            self.end(earlier, Exit::new(Reason::NodeLost, self.changes.time).noting("its end was lost with the store"));
+            self.end(
+                earlier,
+                Exit::new(Reason::NodeLost, self.changes.time).noting("its end was lost with the store"),
+                true,
+            );
         }
         let ask = self.update(job, |job| job.adopt(origin.attempt, id, stand_in(&origin)));
         self.ledger.last_container = self.ledger.last_container.max(id);
@@ -57,7 +61,7 @@ impl Fold<'_> {
         let job = self.ledger.jobs.entry(id).or_insert_with(|| {
             let mut spec = JobSpec { work: stand_in(origin), ..JobSpec::new(Launch::new([""; 0])) };
             spec.recovery.requeue = false;
-            Job::new(id, origin.owner.clone(), spec, origin.submitted)
+            Job::new(id, origin.owner.clone(), spec, JobOptions::default(), origin.submitted)
         });
         self.ledger.index.forget_dependence(id, &mem::take(&mut job.awaited));
         self.ledger.last_job = self.ledger.last_job.max(id);

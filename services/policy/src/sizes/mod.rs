@@ -2,6 +2,8 @@
 //!
 //! | question | rule | asked by |
 //! |---|---|---|
+//! | With what size does a task start? | [`first_size`] | planner, scheduler |
+//! | What becomes of a task that outgrew its node? | [`after_outgrowing`] | scheduler |
 //! | When does an elastic task grow, and when is it trimmed? | [`elastic`] | keeper |
 //! | How far can a task be shrunk when room is wanted back? | [`tightest`] | keeper, agent, admin |
 //! | How far may a task go past its size, and how long may it be paused? | [`limits`] | keeper, agent |
@@ -13,6 +15,9 @@
 pub mod elastic;
 pub mod limits;
 
+mod restart;
+
+pub use self::restart::{AfterOutgrowing, Outgrown, after_outgrowing, first_size};
 use neap_messages::{Cpu, Memory, Resources, resize::SizeRange};
 
 /// Memory that is added on top of an amount: a fraction of the amount, with a minimum for small amounts.

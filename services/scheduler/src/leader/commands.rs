@@ -1,33 +1,52 @@
 //! Users' commands, which admin passes on.
 
-use neap_ledger::{Ledger, Node, Record};
+use neap_ledger::{Ledger, Node, Record, capacity_of};
 use neap_messages::{
     Code, Indices, JobId, JobSpec, MasterKind, Refusal, State, UserName,
     capacity::Via,
     command::{Action, Caller, Command, Receipt},
     inbox::ReplyTo,
     limits, shorten,
+    upgrade::{ExtendedAction, ExtendedCommand, JobOptions},
 };
 
 use super::Leader;
 use crate::Effect;
 
 impl Leader {
-    pub(super) fn command(&mut self, command: Command, reply: Option<ReplyTo>) {
-        let result = self.carry_out(command);
+    pub(super) fn answer(&mut self, reply: Option<ReplyTo>, result: Result<Receipt, Refusal>) {
         if let Some(reply) = reply {
             self.tell(Effect::Reply(reply, result));
         }
     }
 
-    fn carry_out(&mut self, command: Command) -> Result<Receipt, Refusal> {
-        let (request, Command { caller, action, .. }) = (Ledger::receipt_key(&command), command);
+    pub(super) fn carry_out_extended(&mut self, command: ExtendedCommand) -> Result<Receipt, Refusal> {
+        match command.action {
+            ExtendedAction::Submit { job, options } => {
+                let request = Ledger::receipt_key(command.request, &command.caller, "submit");
+                if let Some(receipt) = self.ledger().receipt(request) {
+                    return Ok(receipt);
+                }
+                let receipt = self.submit(command.caller, *job, options)?;
+                self.write(Record::Answered { request, receipt });
+                Ok(receipt)
+            }
+            ExtendedAction::RaiseLevel { level } => {
+                self.raise_level(command.caller, level)?;
+                Ok(Receipt::default())
+            }
+            _ => Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, Command { request, caller, action }: Command) -> Result<Receipt, Refusal> {
+        let request = Ledger::receipt_key(request, &caller, action.kind());
         if let Some(receipt) = self.ledger().receipt(request) {
             return Ok(receipt);
         }
         let receipt = match action {
             Action::Ping => return Ok(Receipt::default()),
-            Action::Submit { job } => self.submit(caller, job)?,
+            Action::Submit { job } => self.submit(caller, job, JobOptions::default())?,
             Action::Cancel { job, tasks } => self.cancel(caller, job, tasks)?,
             Action::Resize { job, index, resizing } => {
                 caller.must_own(job, &self.ledger().job(job)?.owner)?;
@@ -41,10 +60,9 @@ impl Leader {
             Action::SetProfile { profile, size } => self.operate(caller, |this, _| this.set_profile(profile, size))?,
             Action::SetNode { node, change } => self.operate(caller, |this, by| {
                 let Node { terms, supply, .. } = this.ledger().node(&node)?;
-                Ok(Record::TermsSet {
-                    node,
-                    terms: terms.changed(&change, &supply.configured, Via::Scheduler, Some(by))?.into(),
-                })
+                let terms = terms.changed(&change, &supply.configured, Via::Scheduler, Some(by))?;
+                let capacity = capacity_of(supply, &terms.lending);
+                Ok(Record::TermsSet { node, terms: terms.into(), capacity })
             })?,
             Action::Drain { node, grace, why } => self.operate(caller, |this, by| {
                 this.ledger().node(&node).map(|_| Record::Drained { node, grace, by, why: brief(why) })
@@ -84,8 +102,9 @@ impl Leader {
         Ok(Receipt { job: Some(id), tasks })
     }
 
-    fn submit(&mut self, caller: Caller, spec: JobSpec) -> Result<Receipt, Refusal> {
+    fn submit(&mut self, caller: Caller, spec: JobSpec, options: JobOptions) -> Result<Receipt, Refusal> {
         spec.validate()?;
+        options.validate(self.ledger().level())?;
         self.ledger().must_have_queue(&spec.queue)?;
         let most = self.settings.max_jobs;
         if self.ledger().jobs().len() - self.ledger().finished().len() >= most {
@@ -103,7 +122,7 @@ impl Leader {
             }
         }
         let tasks = spec.work.tasks.len();
-        self.write(Record::Submitted { owner: caller.name, spec: spec.into() });
+        self.write(Record::Submitted { owner: caller.name, spec: spec.into(), options });
         Ok(Receipt { job: Some(self.ledger().last_job()), tasks })
     }
 

@@ -4,26 +4,33 @@ use std::collections::BTreeSet;
 
 use neap_ledger::{History, Job, Ledger, Record};
 use neap_messages::{
-    Ask, AskId, Code, JobId, Millis, Moment, PeerName, Refusal, TaskIndex, codec,
+    Ask, AskId, Code, JobId, Millis, Moment, PeerName, Refusal, TaskIndex, Token, codec,
     inbox::check_size,
     limits,
     master::{Brief, Order, Orders, Refused, Setback, Tenure},
 };
 
-use super::Leader;
+use super::{BACKLOG, Leader};
 use crate::Effect;
 
-/// A brief may carry a whole ask, and a burst of the largest would make NATS drop the connection.
-const REMINDER_BYTES: usize = 4 << 20;
-
 impl Leader {
+    /// Makes the submitted tasks of each job that may begin into an ask, so that a planner can place them. A submit is
+    /// opened in its own batch. Jobs that are set free by the thousand take as many batches as they need.
+    pub(super) fn open_jobs(&mut self) {
+        while let Some(&job) = self.ledger().unopened().first() {
+            // At level 1 the ask is written out in full, so it needs a draft with room.
+            self.seal_if_full();
+            if self.resigned || self.sealed.len() >= BACKLOG {
+                return;
+            }
+            // Every instance of the built-in master claims its jobs with the default token.
+            let tenure = Tenure::claim(self.ledger().jobs()[&job].tenure, Token::default());
+            self.write(Record::Opened { job, tenure });
+        }
+    }
+
     pub(super) fn remind_masters(&mut self) {
-        let (ledger, mut bytes) = (self.replica.ledger(), 0);
-        let within_budget = |id: &&JobId| {
-            bytes += codec::encode(&ledger.jobs()[id].spec.work).len();
-            bytes <= REMINDER_BYTES
-        };
-        self.due_jobs.extend(ledger.need_master().iter().take(limits::PAGE_ITEMS).take_while(within_budget));
+        self.due_jobs.extend(self.replica.ledger().need_master().iter().take(limits::PAGE_ITEMS));
     }
 
     pub(super) fn brief(&self, id: JobId) -> Option<Effect> {
@@ -32,7 +39,7 @@ impl Leader {
             job: id,
             tenure: job.tenure,
             recovery: job.spec.recovery,
-            unasked: (!job.sealed).then(|| job.spec.work.clone()),
+            unasked: None,
             setbacks: job.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect(),
         };
         Some(Effect::ToMaster(PeerName::builtin(), brief.into()))

@@ -13,6 +13,7 @@ mod queues;
 mod reports;
 mod roll_call;
 mod sizes;
+mod upgrade;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -23,14 +24,16 @@ use std::{
 use neap_ledger::{Draft, Ledger, Loads, Record, Replica};
 use neap_messages::{
     JobId, Moment, NodeName, Now, PeerName, Revision, TaskIndex, Token,
-    inbox::{Envelope, ToScheduler},
+    inbox::{Envelope, SchedulerInbox, ToScheduler},
     journal::Mark,
     limits,
+    subject::Role,
+    upgrade::Level,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{nodes::Link, roll_call::RollCall};
-use crate::{Effect, Settings};
+use crate::{Effect, Settings, roster::Roster};
 
 /// The pace of housekeeping, and of the batches by which an idle leader shows that it is alive.
 const PULSE: Duration = Duration::from_millis(450);
@@ -46,6 +49,7 @@ pub struct Leader {
     settings: Settings,
     instance: Token,
     replica: Replica,
+    pub(crate) roster: Roster,
     now: Now,
     draft: Option<Draft>,
     held: Vec<Effect>,
@@ -78,7 +82,7 @@ struct Sealed {
 }
 
 impl Leader {
-    pub fn new(replica: Replica, instance: Token, settings: Settings, now: Now) -> Self {
+    pub fn new(replica: Replica, roster: Roster, instance: Token, settings: Settings, now: Now) -> Self {
         let links = replica.ledger().nodes().values().map(|node| (node.name.clone(), Link::inherited(now.mono)));
         Self {
             settings,
@@ -90,6 +94,7 @@ impl Leader {
             refills: BTreeMap::new(),
             alarms: masters::alarms(replica.ledger(), now.mono),
             replica,
+            roster,
             now,
             draft: None,
             held: Vec::new(),
@@ -115,6 +120,7 @@ impl Leader {
         self.loads.expire(now.mono);
         act(self);
         self.take_up_deferred();
+        self.open_jobs();
         self.wake_rested();
         // Checked at every input, not only at ticks, which a full mailbox would delay.
         if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_pulse) >= PULSE {
@@ -133,6 +139,10 @@ impl Leader {
 
     /// A standby that has seen its predecessor at work does not start `from_storage`.
     pub fn take_over(&mut self, name: PeerName, from_storage: bool) {
+        // Nothing has been written yet, so there is nothing to roll back to.
+        if self.replica.revision() == Revision(0) {
+            self.write(Record::LevelRaised { level: Level::HIGHEST, by: None });
+        }
         self.write(Record::TookOver { leader: name, first: self.next_mark() });
         self.due_nodes = self.expected_nodes();
         // Its predecessor may have gone before every node had been heard, so any leader adopts for a while.
@@ -147,13 +157,28 @@ impl Leader {
         self.resigned = true;
     }
 
-    pub fn receive(&mut self, envelope: Envelope<ToScheduler>) {
+    pub fn receive(&mut self, envelope: Envelope<SchedulerInbox>) {
         if self.resigned || self.sealed.len() >= BACKLOG {
             return;
         }
         let Some(Envelope { from, reply, message }) = self.defer(envelope) else { return };
+        let message = match message {
+            SchedulerInbox::Base(message) => message,
+            SchedulerInbox::Command(command) => {
+                let result = self.carry_out_extended(command);
+                return self.answer(reply, result);
+            }
+            SchedulerInbox::Announce(_) if from.role == Role::Node => {
+                return self.update_capabilities(&from.name.into());
+            }
+            // The rest concern only the roster.
+            _ => return,
+        };
         match message {
-            ToScheduler::Command(command) => self.command(command, reply),
+            ToScheduler::Command(command) => {
+                let result = self.carry_out(command);
+                self.answer(reply, result);
+            }
             ToScheduler::Propose(proposals) => self.consider(from.name, proposals),
             ToScheduler::Order(orders) => self.obey(from.name, orders),
             ToScheduler::Register(register) => self.register(from.name.into(), register),
@@ -187,9 +212,15 @@ impl Leader {
         self.draft.get_or_insert_with(|| Draft::new(self.instance, self.now.wall));
     }
 
+    /// Writes a record, and then one for each reservation that it has overtaken.
     fn write(&mut self, record: Record) {
         let draft = self.draft.get_or_insert_with(|| Draft::new(self.instance, self.now.wall));
         self.replica.write(draft, record);
+        while let Some(node) = draft.changes.reservations_to_review.pop() {
+            if let Some(record) = self.replica.ledger().review_reservation(&node) {
+                self.replica.write(draft, record);
+            }
+        }
     }
 
     fn tell(&mut self, effect: Effect) {

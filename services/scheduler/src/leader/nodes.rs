@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use neap_ledger::{Container, Ledger, Node, Record};
+use neap_ledger::{Container, Ledger, Node, Record, capacity_of};
 use neap_messages::{
     Code, Generation, Moment, NodeName, Refusal, codec,
     journal::Mark,
@@ -76,7 +76,11 @@ impl Leader {
             }
             Some(_) | None => {}
         }
-        self.write(Record::NodeJoined { node: name.clone(), request, profile, supply: supply.into() });
+        let capabilities = self.capabilities_of(name, profile.lives);
+        let outcome = self.ledger().supply_outcome(name, profile.identity, &supply, capacity_of);
+        let supply = supply.into();
+        self.write(Record::NodeJoined { node: name.clone(), request, profile, capabilities, supply, outcome });
+        self.recall_unservable(name);
         self.links.insert(name.clone(), Link::fresh(self.now.mono));
         Ok(self.ledger().nodes()[name].session)
     }

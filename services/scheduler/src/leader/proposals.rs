@@ -62,18 +62,22 @@ impl Leader {
                 Err(Rejection::OtherPlanner)
             }
             Proposal::Reclaim(reclaim) if reclaim.victims.len() <= limits::PAGE_ITEMS => {
-                ledger.check_reclaim(&reclaim).map(|queue| Record::Reclaimed { reclaim, queue })
+                let (reserved, queue) = ledger.check_reclaim(&reclaim)?;
+                let node = reclaim.reservation.node;
+                Ok(Record::Reclaimed { node, reserved: reserved.into(), victims: reclaim.victims, queue })
             }
-            Proposal::Place(place) => ledger.check_place(&place, &self.loads).map(|()| {
+            Proposal::Place(place) => {
+                let size = ledger.check_place(&place, &self.loads)?;
                 let Place { job, ask, index, node, class, .. } = place;
-                Record::Placed { job, ask, index, node, class }
-            }),
+                Ok(Record::Placed { job, ask, index, node, class, size })
+            }
             Proposal::Grow(grow) => ledger.check_grow(&grow, &self.loads).map(|()| {
                 let Grow { container, size, class, .. } = grow;
                 Record::Grown { container, size, class }
             }),
             Proposal::Reserve(reservation) => {
-                ledger.check_reserve(&reservation).map(|()| Record::Reserved(reservation))
+                let reserved = ledger.check_reserve(&reservation)?;
+                Ok(Record::Reserved { node: reservation.node, reserved: reserved.into() })
             }
             Proposal::Unreserve(Reservation { node, waiter }) => {
                 let stands = ledger.reservation_of(waiter).is_some_and(|found| found.name == node);

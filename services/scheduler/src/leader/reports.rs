@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use neap_ledger::{Node, Record};
+use neap_ledger::{Node, Record, capacity_of};
 use neap_messages::{
     Class, ContainerId, Exit, Moment, NodeName, PeerName, Reason, Resources, Start, Timestamp,
     capacity::Supply,
@@ -11,15 +11,10 @@ use neap_messages::{
     node::{ContainerReport, NodeState, Status},
     shorten,
 };
+use neap_policy::retries;
 
 use super::Leader;
 use crate::Effect;
-
-/// Refusals in a row, other than for lack of room, after which a node is set aside.
-const STRIKES: u32 = 3;
-/// The first rest. Each further one is twice as long, until the node has started something.
-const REST: Duration = Duration::from_secs(5);
-const LONGEST_REST: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -30,8 +25,10 @@ pub(super) struct Health {
 
 impl Leader {
     pub(super) fn note_supply(&mut self, node: &NodeName, supply: Box<Supply>) {
-        if supply.serial > self.ledger().nodes()[node].supply.serial && supply.validate().is_ok() {
-            self.write(Record::Supplied { node: node.clone(), supply });
+        let known = &self.ledger().nodes()[node];
+        if supply.serial > known.supply.serial && supply.validate().is_ok() {
+            let outcome = self.ledger().supply_outcome(node, known.profile.identity, &supply, capacity_of);
+            self.write(Record::Supplied { node: node.clone(), supply, outcome });
         }
     }
 
@@ -59,13 +56,13 @@ impl Leader {
                 let container = &self.ledger().containers()[&id];
                 let (job, frees_room) = (container.attempt.job, container.sizes.applied().class == Class::Guaranteed);
                 let is_refilled = frees_room && exit.succeeded();
-                self.write(Record::Ended { container: id, exit: self.judge_growth(id, bounded(exit)) });
+                self.end(id, self.judge_growth(id, bounded(exit)));
                 if is_refilled {
                     self.refill(job, node);
                 }
             }
             Status::Declined | Status::Faulted { .. } if container.start.is_some() => {
-                self.write(Record::Ended { container: id, exit: Exit::new(Reason::NodeLost, self.now.wall) });
+                self.end(id, Exit::new(Reason::NodeLost, self.now.wall));
             }
             Status::Declined => {
                 // Use may have risen since the node last said.
@@ -82,6 +79,11 @@ impl Leader {
                 self.strike(node, &note);
             }
         }
+    }
+
+    fn end(&mut self, container: ContainerId, exit: Exit) {
+        let interrupted = retries::is_interruption(exit.reason);
+        self.write(Record::Ended { container, exit, interrupted });
     }
 
     fn note_start(&mut self, node: &NodeName, id: ContainerId, start: Start) {
@@ -110,8 +112,8 @@ impl Leader {
         let (now, is_in_use) = (self.now.mono, self.ledger().nodes()[node].set_aside.is_none());
         let health = self.health(node);
         health.strikes = health.strikes.saturating_add(1);
-        if is_in_use && health.strikes >= STRIKES {
-            health.rest = (2 * health.rest).clamp(REST, LONGEST_REST);
+        if is_in_use && health.strikes >= retries::NODE_STRIKES {
+            health.rest = retries::node_rest(health.rest);
             health.back_at = now + health.rest;
             self.write(Record::SetAside { node: node.clone(), why: Some(shorten(why, limits::NOTE_BYTES)) });
         }

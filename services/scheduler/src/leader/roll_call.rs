@@ -6,9 +6,10 @@ use std::{mem, time::Duration};
 use neap_ledger::Record;
 use neap_messages::{
     Moment, NodeName,
-    command::{Action, Command},
-    inbox::{Envelope, ToScheduler},
+    command::Action,
+    inbox::{Envelope, SchedulerInbox, ToScheduler},
     journal::Mark,
+    upgrade::ExtendedAction,
 };
 use rustc_hash::FxHashSet;
 
@@ -27,7 +28,7 @@ pub(super) struct RollCall {
     began: Moment,
     unheard: FxHashSet<NodeName>,
     quiet_until: Moment,
-    deferred: Vec<Envelope<ToScheduler>>,
+    deferred: Vec<Envelope<SchedulerInbox>>,
 }
 
 impl RollCall {
@@ -42,11 +43,13 @@ impl RollCall {
 
 impl Leader {
     /// Gives the message back if it need not wait.
-    pub(super) fn defer(&mut self, envelope: Envelope<ToScheduler>) -> Option<Envelope<ToScheduler>> {
-        let must_wait = matches!(
-            envelope.message,
-            ToScheduler::Propose(_) | ToScheduler::Command(Command { action: Action::Submit { .. }, .. })
-        );
+    pub(super) fn defer(&mut self, envelope: Envelope<SchedulerInbox>) -> Option<Envelope<SchedulerInbox>> {
+        let must_wait = match &envelope.message {
+            SchedulerInbox::Base(ToScheduler::Propose(_)) => true,
+            SchedulerInbox::Base(ToScheduler::Command(command)) => matches!(command.action, Action::Submit { .. }),
+            SchedulerInbox::Command(command) => matches!(command.action, ExtendedAction::Submit { .. }),
+            _ => false,
+        };
         let Some(call) = self.roll_call.as_mut().filter(|call| must_wait && call.is_waiting(self.now.mono)) else {
             return Some(envelope);
         };

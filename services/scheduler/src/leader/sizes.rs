@@ -8,6 +8,7 @@ use neap_messages::{
     node::NodeState,
     resize::{Applied, Resizing, SizeChange, SizeRange},
 };
+use neap_policy::sizes::{self, AfterOutgrowing, Outgrown};
 
 use super::Leader;
 use crate::Effect;
@@ -119,30 +120,55 @@ impl Leader {
     /// A task that outgrew its node runs again with more, if there can be more. If not, it has run out of memory.
     pub(super) fn judge_growth(&self, id: ContainerId, exit: Exit) -> Exit {
         let Some(used) = exit.needs else { return exit };
-        let (ledger, container) = (self.ledger(), &self.ledger().containers()[&id]);
-        let (job, range) = (&ledger.jobs()[&container.attempt.job], container.sizes.range());
-        let (class, span) = (range.class.best(), range.mem());
-        let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
-        let allowed = ledger.nodes().values().filter(|node| need.as_ref().is_none_or(|need| need.allows(node)));
-        // One that is lost may be back in a moment, and the task must not be given up meanwhile.
-        let expected = allowed.filter(|node| node.state != NodeState::Stopped);
-        let largest = expected.map(|node| node.most_for(class).mem).max().unwrap_or_default();
-        let maxima = job.spec.queue.lineage().filter_map(|queue| ledger.queue(&queue).max.mem);
-        let queue_max = maxima.min().filter(|_| class == Class::Guaranteed).unwrap_or(Memory::MAX);
-        if exit.reason == Reason::Evicted && container.sizes.applied().class == Class::Opportunistic && used < largest {
-            // It was not its growth that ended it, but it will grow as far again.
-            Exit { needs: Some(span.clamp(used.plus_share(16, Memory::mib(4)).min(largest))), ..exit }
-        } else if used >= span.top() {
-            Exit { reason: Reason::Oom, needs: None, ..exit }
-        } else if used.plus_share(16, Memory::mib(4)) > queue_max {
-            Exit { reason: Reason::Oom, needs: None, ..exit }.noting(&format!("its queue has a maximum of {queue_max}"))
-        } else if used >= largest && container.sizes.applied().size.mem <= largest {
-            // A node that offers less than the task had been given has shrunk, and may well grow again.
-            Exit { reason: Reason::Oom, needs: None, ..exit }.noting(&format!("no node offers more than {largest}"))
-        } else {
-            let needs = span.clamp(used.plus_share(2, Memory::mib(16)).min(largest.max(used)).min(queue_max));
-            let note = format!("it outgrew the room on {}, and needs a start at {needs}", container.node);
-            Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
+        let container = &self.ledger().containers()[&id];
+        let applied = container.sizes.applied();
+        let attempt = Outgrown {
+            used,
+            size: applied.size.mem,
+            range: container.sizes.range().mem(),
+            was_evicted: exit.reason == Reason::Evicted && applied.class == Class::Opportunistic,
+            largest_node: self.largest_node_for(container),
+            queue_max: self.queue_max_for(container),
+        };
+        let out_of_memory = Exit { reason: Reason::Oom, needs: None, ..exit.clone() };
+        match sizes::after_outgrowing(&attempt) {
+            AfterOutgrowing::RestartAsItWas(needs) => Exit { needs: Some(needs), ..exit },
+            AfterOutgrowing::RestartLarger(needs) => {
+                let note = format!("it outgrew the room on {}, and needs a start at {needs}", container.node);
+                Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
+            }
+            AfterOutgrowing::ReachedTopOfRange => out_of_memory,
+            AfterOutgrowing::ReachedQueueMax => {
+                out_of_memory.noting(&format!("its queue has a maximum of {}", attempt.queue_max))
+            }
+            AfterOutgrowing::ReachedLargestNode => {
+                out_of_memory.noting(&format!("no node offers more than {}", attempt.largest_node))
+            }
         }
+    }
+
+    /// The most memory that any node could give the container's task.
+    fn largest_node_for(&self, container: &Container) -> Memory {
+        let job = &self.ledger().jobs()[&container.attempt.job];
+        let class = container.sizes.range().class.best();
+        let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
+        let mut largest = Memory(0);
+        for node in self.ledger().nodes().values() {
+            let may_use = need.as_ref().is_none_or(|need| need.allows(node) && need.lacked_on(node).is_none());
+            // A node that is lost may be back in a moment, and the task must not be given up meanwhile.
+            if may_use && node.state != NodeState::Stopped {
+                largest = largest.max(node.most_for(class).mem);
+            }
+        }
+        largest
+    }
+
+    /// The lowest maximum of memory of the container's queue and those above it. Only guaranteed work is held to one.
+    fn queue_max_for(&self, container: &Container) -> Memory {
+        if container.sizes.range().class.best() != Class::Guaranteed {
+            return Memory::MAX;
+        }
+        let queue = &self.ledger().jobs()[&container.attempt.job].spec.queue;
+        queue.lineage().filter_map(|queue| self.ledger().queue(&queue).max.mem).min().unwrap_or(Memory::MAX)
     }
 }

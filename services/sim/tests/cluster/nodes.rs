@@ -57,7 +57,8 @@ fn a_node_with_a_slow_heartbeat_is_not_lost() {
     sim.heartbeat = Millis::secs(60);
     sim.add_node("node-1", room(1));
     sim.run_for(secs(300));
-    assert_eq!(sim.events().len(), 2, "{:?}", sim.events());
+    assert_eq!(kinds(&sim, "node_joined"), 1);
+    assert_eq!(kinds(&sim, "node_lost"), 0);
 }
 
 #[test]

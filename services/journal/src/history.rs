@@ -1,0 +1,64 @@
+//! The histories of finished tasks. There can be millions, so they stay encoded in memory too.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use neap_messages::{
+    Class, Exit, JobId, NodeName, Resources, Start, TaskIndex,
+    codec::{self, List},
+    resize::SizeChange,
+};
+use serde::{Deserialize, Serialize};
+
+/// What is remembered of a task's attempts. It is stored as a row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct History {
+    pub turns: u32,
+    pub attempts: u32,
+    pub failures: u32,
+    pub stays: Vec<(u32, NodeName)>,
+    pub last: Option<Outcome>,
+    pub short_runs: u32,
+}
+
+/// How an attempt ended. It is stored as a row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub class: Class,
+    pub size: Resources,
+    pub start: Option<Start>,
+    pub exit: Exit,
+    pub range: SizeChange,
+}
+
+/// The histories of tasks that succeeded or were cancelled. No decision rests on them, so only admin keeps them.
+pub type Archive = BTreeMap<JobId, HistoryPages>;
+
+/// Histories of one job's tasks, in pages of neighbouring indices. A clone shares the bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct HistoryPages(BTreeMap<u32, Arc<List>>);
+
+impl HistoryPages {
+    const TASKS_PER_PAGE: u32 = 16;
+
+    pub fn put(&mut self, index: TaskIndex, history: &History) {
+        let mut row = Vec::with_capacity(256);
+        codec::append_row(&mut row, &(index, history));
+        let page = Arc::make_mut(self.0.entry(index.0 / Self::TASKS_PER_PAGE).or_default());
+        page.push(|bytes| {
+            bytes.reserve_exact(row.len());
+            bytes.extend(row);
+        });
+    }
+
+    /// The history that was put last for this task.
+    pub fn get(&self, index: TaskIndex) -> Option<History> {
+        let page = self.0.get(&(index.0 / Self::TASKS_PER_PAGE))?;
+        let rows: Vec<(TaskIndex, History)> = codec::decode(page.bytes()).expect("a page holds only what `put` wrote");
+        rows.into_iter().rfind(|(found, _)| *found == index).map(|(_, history)| history)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(|page| page.bytes().len()).sum()
+    }
+}

@@ -1,0 +1,180 @@
+//! The records of level 2, which are also the ones that the ledger applies.
+//!
+//! A record states a decision that has been checked, together with every result of a rule that could change: a size,
+//! a capacity, whose fault an end was. So applying one cannot fail, and gives the same ledger in every later version.
+
+use neap_messages::{
+    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, ProfileName, QueueName,
+    Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
+    capacity::{Grace, Supply, Terms},
+    command::Receipt,
+    journal::Mark,
+    master::Tenure,
+    node::{Origin, Profile},
+    planner::Waiter,
+    queue::Queue,
+    resize::{Applied, SizeChange, SizeRange},
+    upgrade::{Capabilities, JobOptions, Level},
+};
+use serde::{Deserialize, Serialize};
+
+/// Unlike a message, a record of an unknown kind is an error: a reader that skipped it would have another ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    // The journal itself.
+    /// The first record of the first batch in the format of `level`. `by` is `None` for a new cluster.
+    LevelRaised { level: Level, by: Option<UserName> },
+    /// A scheduler leads from the batch `first` on.
+    TookOver { leader: PeerName, first: Mark },
+    /// The leader has stepped down, so a standby need not wait for its silence.
+    Resigned,
+    /// A command has taken effect, and a repeat of it gets this answer.
+    Answered { request: Token, receipt: Receipt },
+
+    // After the store has been restored from a backup.
+    /// A node has acted on a batch of this leader's that the journal lacks.
+    RolledBack { node: NodeName, leader: Token },
+    /// Some nodes have not said what they run, so container ids that the journal has lost may still be in use.
+    Unanswered,
+    /// A node runs a container that the journal had lost, or had lost the latest size of.
+    Adopted { container: ContainerId, node: NodeName, origin: Box<Origin> },
+
+    // Nodes.
+    /// A node begins a session.
+    NodeJoined {
+        node: NodeName,
+        request: Token,
+        profile: Profile,
+        capabilities: Capabilities,
+        supply: Box<Supply>,
+        outcome: Box<SupplyOutcome>,
+    },
+    /// A node's capabilities have changed within a session, as when its keeper is replaced.
+    CapabilitiesSet { node: NodeName, capabilities: Capabilities },
+    /// The node's side of its capacity has changed.
+    Supplied { node: NodeName, supply: Box<Supply>, outcome: Box<SupplyOutcome> },
+    /// An operator has changed the node's settings.
+    TermsSet { node: NodeName, terms: Box<Terms>, capacity: Capacity },
+    /// The node takes no new work.
+    Drained { node: NodeName, grace: Grace, by: UserName, why: Option<String> },
+    /// The node takes new work again.
+    Resumed { node: NodeName, by: UserName, why: Option<String> },
+    /// The node has failed to start tasks, and is given none for a while. With `None`, it is tried again.
+    SetAside { node: NodeName, why: Option<String> },
+    /// The node has been shut down in good order.
+    NodeStopped { node: NodeName },
+    /// The node has fallen silent. This ends all its containers.
+    NodeLost { node: NodeName },
+
+    // Queues and profiles.
+    /// With `None`, the queue is removed.
+    QueueSet { queue: QueueName, settings: Option<Box<Queue>>, by: UserName },
+    /// With `None`, the profile is removed.
+    ProfileSet { profile: ProfileName, size: Option<SizeRange> },
+
+    // Jobs.
+    /// The job gets the next id.
+    Submitted { owner: UserName, spec: Box<JobSpec>, options: JobOptions },
+    /// The job waits for no other, so the tasks that were submitted become its ask 0, and can be placed. The built-in
+    /// master has `tenure` from here on.
+    Opened { job: JobId, tenure: Tenure },
+    /// Cancels these tasks, or with `None` the whole job.
+    Cancelled { job: JobId, tasks: Option<Indices>, by: UserName },
+    /// The job's failed tasks run again.
+    Reopened { job: JobId, by: UserName },
+    /// Drops the job that finished longest ago.
+    ForgotOldest,
+
+    // Masters' decisions.
+    /// Another instance of the built-in master has claimed the job.
+    MasterChanged { job: JobId, tenure: Tenure },
+    /// An instance of the job's own master has attached.
+    Attached { job: JobId, tenure: Tenure },
+    /// The job's own master has ended the job.
+    Finished { job: JobId, succeeded: bool },
+    /// The job's own master has stayed away for too long, so the job fails.
+    Abandoned { job: JobId },
+    /// A master has asked for tasks.
+    Asked { job: JobId, id: AskId, ask: Box<Ask> },
+    /// The built-in master has asked for all the tasks that were submitted.
+    Sealed { job: JobId },
+    /// The task runs again, after a rest of this length.
+    Retried { job: JobId, index: TaskIndex, after: Millis },
+    /// The task's rest before its retry is over.
+    Rested { job: JobId, index: TaskIndex },
+    /// The task has failed for good.
+    GaveUp { job: JobId, index: TaskIndex },
+
+    // Reservations.
+    /// This reservation takes the place of any other on the node.
+    Reserved { node: NodeName, reserved: Reserved },
+    /// The node's reservation stays for the same waiter, whose rank or size has changed.
+    ReservationChanged { node: NodeName, reserved: Reserved },
+    /// Preempts `victims` because `queue` is below its minimum, and reserves their node.
+    Reclaimed { node: NodeName, reserved: Reserved, victims: Vec<ContainerId>, queue: QueueName },
+    /// The node's reservation ends.
+    Unreserved { node: NodeName },
+
+    // Sizes.
+    /// Another size is wanted for one task, or for all. `by` is `None` for the job's master.
+    Resized { job: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName> },
+    /// Takes such a request back. Containers that have `size` already keep it, and all other tasks stay as they were.
+    ResizeWithdrawn { job: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName> },
+    /// An increase or a promotion has been granted.
+    Grown { container: ContainerId, size: Resources, class: Class },
+    /// The node has said, in the report with this number, which size is in force.
+    Applied { container: ContainerId, applied: Applied, report: u64 },
+
+    // The life of a container. `Placed`, `Started` and `Ended` are stored as rows, without their field names.
+    /// The container gets the next id.
+    Placed { job: JobId, ask: AskId, index: TaskIndex, node: NodeName, class: Class, size: Resources },
+    /// The node has started the container's process.
+    Started { container: ContainerId, start: Start },
+    /// The node will preempt the container at the deadline. With `None`, the warning is withdrawn.
+    Warned { container: ContainerId, deadline: Option<Timestamp> },
+    /// The node is told to stop the container, or not to start it.
+    StopOrdered { container: ContainerId, reason: Reason, note: String },
+    /// Nothing of the container is left. An attempt that was `interrupted` does not count as a failure of its task.
+    Ended { container: ContainerId, exit: Exit, interrupted: bool },
+    /// The node would not start the container. The task waits again, as if it had not been placed.
+    Declined { container: ContainerId },
+}
+
+/// What a node's supply and settings come to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    /// What the node's settings lend at most.
+    pub offered: Resources,
+    /// What is left of that after holds and the machine's other programs.
+    pub available: Resources,
+}
+
+/// What comes of a node's new supply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SupplyOutcome {
+    /// The capacity with the new supply, and the settings that the ledger has.
+    pub capacity: Capacity,
+    /// Whether the new supply has changed what is available.
+    pub has_moved: bool,
+    /// Set if the supply brings newer settings, which are adopted: the capacity with those.
+    pub adopted: Option<Capacity>,
+}
+
+/// What becomes free on a node is kept for one waiter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reserved {
+    pub waiter: Waiter,
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub rank: Rank,
+    pub wants: Resources,
+}
+
+/// The rank of a reservation's waiter.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    pub paused: bool,
+    pub entitled: bool,
+    pub priority: i32,
+}

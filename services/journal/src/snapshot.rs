@@ -1,0 +1,233 @@
+//! A snapshot: the whole state of a cluster after one batch.
+//!
+//! The fields mean what those of the ledger do, where they are explained. A field that is marked as level 2 is left
+//! out at level 1, so that the snapshot is exactly what neap 0.1.0 would have written.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use neap_messages::{
+    Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, Memory, Millis, NodeName,
+    ProfileName, QueueName, Reason, Resources, Revision, Start, TaskIndex, Timestamp, Token, UserName, Version,
+    capacity::{Drain, Supply, Terms},
+    codec,
+    command::Receipt,
+    harvest::Harvest,
+    journal::Mark,
+    master::Tenure,
+    node::{NodeState, Profile, Session},
+    queue::Queue,
+    resize::{Applied, SizeChange, SizeRange},
+    stored::Unreadable,
+    upgrade::{Capabilities, JobOptions, Level},
+};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_bytes::Bytes;
+
+use crate::{
+    Capacity, Reserved, Rows, format_at,
+    history::{Archive, History, HistoryPages},
+};
+
+/// A snapshot that is ready to be stored. Most of a large one is the archive, whose bytes are only shared so far, so
+/// the slow part, [`Snapshot::encode`], can be left to another thread.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub revision: Revision,
+    level: Level,
+    state: Vec<u8>,
+    archive: Archive,
+}
+
+impl Snapshot {
+    pub fn new(level: Level, state: &State, archive: Archive) -> Self {
+        Self { revision: state.revision, level, state: codec::encode(state), archive }
+    }
+
+    /// Nearly how many bytes it will take.
+    pub fn size(&self) -> usize {
+        self.state.len() + self.archive.values().map(HistoryPages::bytes).sum::<usize>()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        format_at(self.level).encode(&(Bytes::new(&self.state), &self.archive))
+    }
+}
+
+/// A snapshot that has been read.
+#[derive(Debug)]
+pub struct Restored {
+    pub level: Level,
+    pub state: State,
+    /// `None` if the reader did not want it.
+    pub archive: Option<Archive>,
+}
+
+impl Restored {
+    pub fn decode(bytes: &[u8], wants_archive: bool) -> Result<Self, Unreadable> {
+        let frame = format_at(Level::HIGHEST).open(bytes)?;
+        let level = Level(frame.format.0).max(Level::ONE);
+        if wants_archive {
+            let (state, archive): (&Bytes, Archive) = codec::decode(frame.body)?;
+            Ok(Self { level, state: codec::decode(state)?, archive: Some(archive) })
+        } else {
+            let (state, IgnoredAny): (&Bytes, IgnoredAny) = codec::decode(frame.body)?;
+            Ok(Self { level, state: codec::decode(state)?, archive: None })
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct State {
+    pub revision: Revision,
+    /// The checksum of the batch at `revision`.
+    pub checksum: u64,
+    pub ledger: Ledger,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ledger {
+    pub leader: Option<Token>,
+    #[serde(rename = "reigns")]
+    pub leader_terms: Vec<Mark>,
+    #[serde(rename = "cut_short")]
+    pub rolled_back_leaders: BTreeSet<Token>,
+    pub nodes: Vec<Node>,
+    pub queues: BTreeMap<QueueName, Queue>,
+    pub profiles: BTreeMap<ProfileName, SizeRange>,
+    pub jobs: BTreeMap<JobId, Box<Job>>,
+    pub containers: Rows<ContainerId, Box<Container>>,
+    pub finished: Vec<JobId>,
+    pub receipts: Vec<(Token, Receipt)>,
+    pub last_job: JobId,
+    pub last_container: ContainerId,
+    pub last_event: EventSeq,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub state: NodeState,
+    pub profile: Profile,
+    pub request: Token,
+    pub session: Session,
+    pub generation: Generation,
+    pub supply: Supply,
+    pub terms: Terms,
+    pub drain: Option<Drain>,
+    pub directed: Generation,
+    pub set_aside: Option<String>,
+    pub reserved: Option<Reserved>,
+    pub harvest: Harvest,
+    /// Level 2. At level 1 the reader works it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Capacity>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
+    pub capabilities: Capabilities,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: UserName,
+    pub spec: JobSpec,
+    pub submitted: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub awaited: BTreeSet<JobId>,
+    pub tenure: Option<Tenure>,
+    pub own_tenure: Option<Tenure>,
+    #[serde(rename = "verdict")]
+    pub forced_end: Option<ForcedEnd>,
+    pub sealed: bool,
+    pub unasked: Indices,
+    pub asks: BTreeMap<AskId, OpenAsk>,
+    pub tasks: Rows<TaskIndex, Task>,
+    pub undecided: Indices,
+    pub resting: BTreeMap<TaskIndex, Millis>,
+    pub attempted: Indices,
+    pub resized: Resizes,
+    pub exceptions: BTreeMap<TaskIndex, Exception>,
+    pub peak: Option<Resources>,
+    pub cut_short: bool,
+    pub indices: Indices,
+    pub running: Indices,
+    pub succeeded: Indices,
+    pub failed: Indices,
+    pub cancelled: Indices,
+    pub failures: HistoryPages,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "JobOptions::is_empty")]
+    pub options: JobOptions,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ForcedEnd {
+    pub state: neap_messages::State,
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenAsk {
+    pub ask: Ask,
+    pub waiting: Indices,
+    pub placed: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resizes {
+    pub sum: SizeChange,
+    pub before: SizeChange,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exception {
+    pub resized: Resizes,
+    pub needs: Memory,
+}
+
+/// It is stored as a row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub ask: AskId,
+    pub stage: Stage,
+    pub history: History,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Waiting,
+    Placed(ContainerId),
+    Undecided,
+    Resting,
+}
+
+/// It is stored as a row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub id: ContainerId,
+    pub attempt: Attempt,
+    pub ask: AskId,
+    pub node: NodeName,
+    pub generation: Generation,
+    pub placed: Generation,
+    pub sizes: Sizes,
+    pub reported: (Generation, u64),
+    pub start: Option<Start>,
+    pub stop: Option<Reason>,
+    pub stop_note: Option<String>,
+    pub preempt_at: Option<Timestamp>,
+}
+
+/// It is stored as a row.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sizes {
+    pub range: SizeRange,
+    pub settled: SizeRange,
+    pub version: Version,
+    pub granted: Resources,
+    pub applied: Applied,
+    pub charge: Resources,
+    pub class: Class,
+    pub booked: Class,
+}
