@@ -10,6 +10,7 @@ use neap_messages::{
     node::{Heartbeat, NodeState},
     view::{NodeView, ReservationView},
 };
+use neap_policy::victims;
 
 use super::{Views, page};
 
@@ -81,7 +82,7 @@ impl Views {
         let terms = node.terms.changed(change, &node.supply.configured, Via::Scheduler, None)?;
         let tenants = self.ledger().tenants(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
         let view = self.node_view(node);
-        let mut impact = Impact::of(&node.supply, view.foreign.as_ref(), &terms.lending, change.grace, tenants);
+        let mut impact = victims::impact(&node.supply, view.foreign.as_ref(), &terms.lending, change.grace, tenants);
 
         let used = view.used.unwrap_or_default().mem;
         let line = terms.lending.thresholds().reclaim.of(&impact.capacity).mem;

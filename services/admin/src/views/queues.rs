@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use neap_ledger::Job;
 use neap_messages::{
-    Class, Cpu, JobId, Memory, QueueName, Resources,
+    Class, JobId, QueueName, Resources,
     admin::QueuePage,
     limits,
     node::NodeState,
@@ -12,6 +12,7 @@ use neap_messages::{
     queue::{Queue, QueueView},
     resize::SizeRange,
 };
+use neap_policy::shares::division::{self, Claimant};
 
 use super::{Views, page};
 
@@ -19,13 +20,6 @@ use super::{Views, page};
 const TASKS_SHOWN: usize = 20;
 const JOBS_SHOWN: usize = 10;
 const QUEUES_PER_PAGE: usize = limits::PAGE_ITEMS / 2;
-
-/// One who shares in a resource.
-struct Claimant {
-    weight: f64,
-    least: f64,
-    most: f64,
-}
 
 impl Views {
     pub fn queues(&self, from: Option<&QueueName>) -> QueuePage {
@@ -110,36 +104,19 @@ fn waiting_demand(job: &Job) -> Resources {
 /// Divides `whole` among the queues right below `parent`, beside that queue's own jobs, and so on down the tree.
 fn share_out(views: &mut BTreeMap<QueueName, QueueView>, parent: Option<&QueueName>, whole: &Resources) {
     let names: Vec<QueueName> = views.keys().filter(|name| name.parent().as_ref() == parent).cloned().collect();
-    let mut demands: Vec<(Queue, Resources)> =
-        names.iter().map(|name| (views[name].settings.clone(), views[name].demand.clone())).collect();
-    let below = demands.iter().map(|(_, demand)| demand).sum();
-    demands.extend(parent.map(|parent| (Queue::default(), views[parent].demand.minus(&below))));
-    let divide = |axis: &dyn Fn(&Resources) -> u64| {
-        let claimant = |(queue, demand): &(Queue, Resources)| {
-            let most = axis(&queue.max.cap(demand)) as f64;
-            Claimant { weight: queue.weight.into(), least: most.min(axis(&queue.min.or_zero()) as f64), most }
-        };
-        fill(axis(whole) as f64, &demands.iter().map(claimant).collect::<Vec<_>>())
-    };
-    let (cpus, mems) = (divide(&|amount| amount.cpu.0), divide(&|amount| amount.mem.0));
-    let counts: Vec<_> = whole.counted.keys().map(|name| (name, divide(&|amount| amount.count(name)))).collect();
-    for (position, name) in names.iter().enumerate() {
-        let counted =
-            counts.iter().map(|(name, shares)| ((*name).clone(), shares[position])).filter(|(_, count)| *count > 0);
-        let share = Resources { cpu: Cpu(cpus[position]), mem: Memory(mems[position]), counted: counted.collect() };
+    let mut claimants: Vec<Claimant> =
+        names.iter().map(|name| Claimant { queue: &views[name].settings, demand: &views[name].demand }).collect();
+    // The parent's own jobs share like one more queue, with the default settings.
+    let default_settings = Queue::default();
+    let below = claimants.iter().map(|claimant| claimant.demand).sum();
+    let own_demand = parent.map(|parent| views[parent].demand.minus(&below));
+    if let Some(demand) = &own_demand {
+        claimants.push(Claimant { queue: &default_settings, demand });
+    }
+    for (name, share) in names.iter().zip(division::divide(whole, &claimants)) {
         share_out(views, Some(name), &share);
-        views.entry(name.clone()).and_modify(|view| view.share = share);
+        if let Some(view) = views.get_mut(name) {
+            view.share = share;
+        }
     }
-}
-
-/// Raises all in proportion to their weights, each between its bounds, until `whole` is used up.
-fn fill(whole: f64, claimants: &[Claimant]) -> Vec<u64> {
-    let scale = (whole / claimants.iter().map(|claimant| claimant.least).sum::<f64>()).min(1.0);
-    let at = |level: f64| claimants.iter().map(move |it| (level * it.weight).min(it.most).max(it.least * scale));
-    let (mut low, mut high) = (0.0, claimants.iter().map(|it| it.most / it.weight).fold(0.0, f64::max));
-    for _ in 0..100 {
-        let level = f64::midpoint(low, high);
-        *if at(level).sum::<f64>() <= whole { &mut low } else { &mut high } = level;
-    }
-    at(low).map(|share| share.round() as u64).collect()
 }

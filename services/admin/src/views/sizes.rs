@@ -1,11 +1,8 @@
 //! How a resize is getting on, and what size a job could have had.
 
 use neap_ledger::Job;
-use neap_messages::{
-    Code, Cpu, Indices, Memory, Refusal, Resources, TaskIndex,
-    admin::Resized,
-    resize::{Resizing, SizeRange},
-};
+use neap_messages::{Code, Indices, Refusal, Resources, TaskIndex, admin::Resized, resize::Resizing};
+use neap_policy::sizes::enough_for;
 
 use super::Views;
 
@@ -45,9 +42,10 @@ impl Views {
     }
 }
 
-/// The peak, with a margin for the kernel's own memory and for a run that differs a little.
+/// The size to advise for a job. Only one that ran to its end has shown what it needs.
 pub(super) fn enough(job: &Job) -> Option<Resources> {
-    let peak = job.peak.as_ref().filter(|_| job.ended.is_some() && !job.cut_short)?;
-    let cpu = Cpu(peak.cpu.0.max(SizeRange::SMALLEST.cpu.0).next_multiple_of(100));
-    Some(Resources::new(cpu, peak.mem.plus_share(10, Memory::mib(8))))
+    if job.ended.is_none() || job.cut_short {
+        return None;
+    }
+    job.peak.as_ref().map(enough_for)
 }
