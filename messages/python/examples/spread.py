@@ -10,9 +10,13 @@ import sys
 from neap import Planner
 from neap.types import Node, WaitingTask
 
+PROPOSALS_PER_BATCH = 500
+
 
 def suits(node: Node, task: WaitingTask) -> bool:
-    size, capacity, allocated = task["size"], node["capacity"], node["allocated"]
+    size = task["size"]
+    capacity = node["capacity"]
+    allocated = node["allocated"]
     return (
         node["state"] == "ready"
         and task["only_node"] in (None, node["name"])
@@ -25,9 +29,10 @@ def suits(node: Node, task: WaitingTask) -> bool:
 async def main(queue: str) -> None:
     async with await Planner.connect("spread") as planner:
         while True:
-            tasks, nodes = await planner.waiting(queue), await planner.nodes()
+            tasks = await planner.waiting(queue)
+            nodes = await planner.nodes()
             placements = []
-            for task in tasks[:500]:
+            for task in tasks[:PROPOSALS_PER_BATCH]:
                 if choices := [node for node in nodes if suits(node, task)]:
                     node = min(choices, key=lambda node: node["containers"])
                     node["containers"] += 1

@@ -41,7 +41,8 @@ async def test_a_job_runs_and_its_output_and_events_can_be_read(client):
     assert await client.retry(job) == 1
     await client.wait(job)
     assert [task["attempt"] for task in await client.tasks(job)] == [2]
-    assert (await client.jobs(), len(await client.jobs(finished=True))) == ([], 1)
+    assert await client.jobs() == []
+    assert len(await client.jobs(finished=True)) == 1
 
 
 @with_client
@@ -63,15 +64,14 @@ async def test_admin_commands_take_effect(client):
         ("a.b", 64),
         ("default", 0),
     ]
-    assert (len(await client.tasks(job)), await client.cancel(job), list(await client.profiles())) == (
-        600,
-        600,
-        ["small"],
-    )
+    assert len(await client.tasks(job)) == 600
+    assert await client.cancel(job) == 600
+    assert list(await client.profiles()) == ["small"]
     await client.wait(job)
     await client.remove_queue("a.b")
     await client.remove_profile("small")
-    assert ((await client.resume("node-1"))["state"], len(await client.queues())) == ("ready", 2)
+    assert (await client.resume("node-1"))["state"] == "ready"
+    assert len(await client.queues()) == 2
 
 
 @with_client
@@ -116,7 +116,8 @@ def test_the_phases_example_resizes_its_workers_in_place(neap):
     events = [json.loads(line) for line in neap("events --json").splitlines()]
     of_worker = [event for event in events if event.get("index") == 1]
     sizes = [event["size"]["mem_bytes"] // MIB for event in of_worker if event["kind"] == "task_resized"]
-    assert (list(dict.fromkeys(sizes)), {event.get("attempt", 1) for event in of_worker}) == ([256, 128, 32], {1})
+    assert list(dict.fromkeys(sizes)) == [256, 128, 32]
+    assert {event.get("attempt", 1) for event in of_worker} == {1}
 
 
 def test_the_spread_example_serves_its_queue_by_its_own_rule(neap):

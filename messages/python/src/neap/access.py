@@ -27,7 +27,8 @@ class Access:
     @classmethod
     def from_env(cls) -> Self:
         """The cluster that the `neap` command would use: by NEAP_URL, NEAP_CREDS and NEAP_CLUSTER, or the local one."""
-        url, creds = os.getenv("NEAP_URL"), os.getenv("NEAP_CREDS")
+        url = os.getenv("NEAP_URL")
+        creds = os.getenv("NEAP_CREDS")
         if not (url or creds):
             state = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
             local = Path(os.getenv("NEAP_DIR") or state / "neap") / "run/local.creds"

@@ -12,8 +12,8 @@ from .wire import Connection, Refused, check_keys
 WAIT_MS = 1000
 
 
-def _once() -> dict[str, str]:
-    """A command that is repeated with this takes effect once."""
+def _request_id() -> dict[str, str]:
+    """A fresh id for a command. However often the command is sent with this id, it takes effect once."""
     return {"request": str(uuid.uuid4())}
 
 
@@ -25,7 +25,7 @@ class Client:
 
     @classmethod
     async def connect(cls, access: Access | None = None, *, patience: float = 600) -> Self:
-        """`patience` is for how many seconds a request is repeated while the cluster is out of reach."""
+        """While the cluster is out of reach, a request is repeated for `patience` seconds."""
         return cls(await Connection.open(access or Access.from_env(), patience))
 
     async def close(self) -> None:
@@ -38,13 +38,13 @@ class Client:
         await self.close()
 
     async def request(self, verb: str, body: Mapping[str, object]) -> Any:
-        """Any of admin's messages."""
+        """Sends any of admin's messages, and returns the reply."""
         return await self._connection.request(verb, body)
 
     async def submit(self, job: JobSpec) -> int:
-        """Unlike the command line, it passes on neither your folder nor your PATH. Returns the job's id."""
+        """Submits a job and returns its id. Unlike the command line, this passes on neither your folder nor PATH."""
         check_keys(job, JobSpec)
-        return int((await self.request("submit", {**_once(), **job}))["id"])
+        return int((await self.request("submit", {**_request_id(), **job}))["id"])
 
     async def job(self, job: JobRef) -> Job:
         return cast(Job, await self.request("wait", {"job": job}))
@@ -64,26 +64,33 @@ class Client:
 
     async def logs(self, job: JobRef, index: int = 0, stream: Literal["stdout", "stderr"] = "stdout") -> bytes:
         """What the task's node has kept of its latest attempt so far."""
-        output, offsets, goal = b"", {"stdout": 0, "stderr": 0}, None
+        output = b""
+        offsets = {"stdout": 0, "stderr": 0}
+        goal: int | None = None
         while goal is None or offsets[stream] < goal:
             chunks = await self.request("logs", {"job": job, "index": index, "from": offsets})
-            output += chunks[stream]["bytes"]
-            offsets = {name: chunks[name]["next" if name == stream else "end"] for name in offsets}
-            goal = min(chunks[stream]["end"], chunks[stream]["end"] if goal is None else goal)
+            chunk = chunks[stream]
+            output += chunk["bytes"]
+            # The other stream is skipped to its end, so that its bytes are not sent.
+            offsets = {name: chunks[name]["end"] for name in offsets}
+            offsets[stream] = chunk["next"]
+            # Reading stops at the first end that was seen, or a task that keeps writing would be read for ever.
+            if goal is None or chunk["end"] < goal:
+                goal = chunk["end"]
         return output
 
     async def cancel(self, job: JobRef, tasks: str | None = None) -> int:
-        """Returns how many tasks had not finished."""
-        return int((await self.request("cancel", {**_once(), "job": job, "tasks": tasks}))["tasks"])
+        """Cancels a job, or some of its tasks, and returns how many tasks had not finished."""
+        return int((await self.request("cancel", {**_request_id(), "job": job, "tasks": tasks}))["tasks"])
 
     async def retry(self, job: JobRef) -> int:
         """Runs the failed tasks again, and returns how many they are."""
-        return int((await self.request("retry", {**_once(), "job": job}))["tasks"])
+        return int((await self.request("retry", {**_request_id(), "job": job}))["tasks"])
 
     async def resize(self, job: JobRef, size: SizeChange, index: int | None = None) -> None:
         """Returns once the size is in force, for one task or for all."""
         check_keys(size, SizeChange)
-        body = {**_once(), "job": job, "index": index, "size": size, "wait_ms": WAIT_MS}
+        body = {**_request_id(), "job": job, "index": index, "size": size, "wait_ms": WAIT_MS}
         while (await self.request("resize", body))["unapplied"]:
             pass
 
@@ -91,42 +98,42 @@ class Client:
         return await self._connection.pages("nodes", {}, "nodes")
 
     async def set_node(self, node: str, settings: NodeSettings, *, grace: str | None = None) -> None:
-        """With a grace, like "30s", what no longer fits is preempted after that."""
+        """Changes a node's settings. With a grace, like "30s", tasks that no longer fit are preempted after it."""
         check_keys(settings, NodeSettings)
-        await self.request("set_node", {**_once(), "node": node, "set": settings, "grace": grace})
+        await self.request("set_node", {**_request_id(), "node": node, "set": settings, "grace": grace})
 
     async def drain(self, node: str, *, grace: str = "never") -> Node:
-        return cast(Node, await self.request("drain", {**_once(), "node": node, "grace": grace}))
+        return cast(Node, await self.request("drain", {**_request_id(), "node": node, "grace": grace}))
 
     async def resume(self, node: str) -> Node:
-        return cast(Node, await self.request("resume", {**_once(), "node": node}))
+        return cast(Node, await self.request("resume", {**_request_id(), "node": node}))
 
     async def queues(self) -> list[Queue]:
         return await self._connection.pages("queues", {}, "queues")
 
     async def set_queue(self, queue: str, settings: QueueSettings) -> Queue:
         check_keys(settings, QueueSettings)
-        return cast(Queue, await self.request("set_queue", {**_once(), "queue": queue, **settings}))
+        return cast(Queue, await self.request("set_queue", {**_request_id(), "queue": queue, **settings}))
 
     async def remove_queue(self, queue: str) -> None:
-        await self.request("remove_queue", {**_once(), "queue": queue})
+        await self.request("remove_queue", {**_request_id(), "queue": queue})
 
     async def profiles(self) -> dict[str, Size]:
         return cast(dict[str, Size], (await self.request("profiles", {}))["profiles"])
 
     async def set_profile(self, profile: str, size: Size) -> None:
         check_keys(size, Size)
-        await self.request("set_profile", {**_once(), "profile": profile, "size": size})
+        await self.request("set_profile", {**_request_id(), "profile": profile, "size": size})
 
     async def remove_profile(self, profile: str) -> None:
-        await self.request("remove_profile", {**_once(), "profile": profile})
+        await self.request("remove_profile", {**_request_id(), "profile": profile})
 
     async def events(
         self, *, after: int | None = None, job: JobRef | None = None, node: str | None = None
     ) -> AsyncIterator[Event]:
-        """Every event after the one with that `seq`, or else from the oldest that is kept, and then each new one.
+        """The stored events, and then each new one. With `after`, only the events that have a higher `seq`.
 
-        None is skipped in silence: if some were dropped before they were read, it raises with the code "missed".
+        If events were dropped before they could be read, this raises `Refused` with the code "missed".
         """
         query = {"job": job if job is None else (await self.job(job))["id"], "node": node, "wait_ms": WAIT_MS}
         first = 0 if after is None else after + 1

@@ -11,12 +11,16 @@ from .client import Client
 from .types import Ask, Event, JobSpec, SizeChange, Task
 from .wire import Refused, check_keys
 
+#: A master shows that it is alive this many times in each master timeout, and at least this often, in seconds.
+_KEEPALIVES_PER_TIMEOUT = 4
+_LONGEST_KEEPALIVE_PAUSE = 15
+
 
 class Master:
-    """One instance's hold on a job.
+    """One instance of a job's master.
 
-    It keeps the job alive as long as the event loop is not blocked. Leaving its `async with` leaves the tasks running,
-    for another instance to find within the job's master timeout.
+    It keeps the job alive as long as the event loop is not blocked. When its `async with` ends, the tasks go on
+    running. Another instance must then attach within the job's master timeout.
     """
 
     def __init__(self, client: Client, job: int, attached: Mapping[str, Any], found: list[Task]) -> None:
@@ -27,16 +31,18 @@ class Master:
         self._tenure = attached["tenure"]
         self._last_event: int = attached["events_from"] - 1
         self._next_index = max((task["index"] for task in found), default=0) + 1
-        self._keepalive = asyncio.create_task(self._keep_alive(min(attached["timeout_ms"] / 4000, 15)))
+        timeout = attached["timeout_ms"] / 1000
+        pause = min(timeout / _KEEPALIVES_PER_TIMEOUT, _LONGEST_KEEPALIVE_PAUSE)
+        self._keepalive = asyncio.create_task(self._keep_alive(pause))
 
     @classmethod
     async def start(cls, client: Client, job: JobSpec | None = None) -> Self:
-        """Submits a job without tasks, and attaches to it. It may have a name, a queue, retries and so on."""
+        """Submits a job without tasks, and attaches to it. `job` may give a name, a queue, retries and so on."""
         return await cls.attach(client, await client.submit({**(job or {}), "master": "outside"}))
 
     @classmethod
     async def attach(cls, client: Client, job: int | None = None) -> Self:
-        """Takes a job over, by default the one of which this program is the `--master`, and fences the old instance."""
+        """Takes a job over, and fences its old master. The default is the job that runs this program as `--master`."""
         if not job and "NEAP_JOB" not in os.environ:
             raise ValueError("this program is not part of a job: name one, or start it with `neap run --master`")
         job = job or int(os.environ["NEAP_JOB"])
@@ -51,7 +57,7 @@ class Master:
         self._keepalive.cancel()
 
     async def ask(self, count: int, ask: Ask) -> range:
-        """Adds `count` tasks, and returns their indices. They are run again by the job's own retries and requeue."""
+        """Adds `count` tasks, and returns their indices. The job's `retries` and `requeue` apply to them."""
         check_keys(ask, Ask)
         tasks = range(self._next_index, self._next_index + count)
         self._next_index += len(tasks)
@@ -64,12 +70,12 @@ class Master:
         await self._order({"kind": "release", "tasks": ",".join(map(str, tasks))})
 
     async def resize(self, index: int, size: SizeChange) -> None:
-        """Returns once the request stands. The event "task_resized" says when a running task has the size."""
+        """Returns once the request is stored. The event "task_resized" says when a running task has the size."""
         check_keys(size, SizeChange)
         await self._order({"kind": "resize", "index": index, "size": size})
 
     async def promote(self, index: int) -> None:
-        """Has an opportunistic task made guaranteed, in place."""
+        """Asks for an opportunistic task to become guaranteed, without a restart."""
         await self.resize(index, {"class": "guaranteed"})
 
     async def finish(self, *, succeeded: bool = True) -> None:
@@ -79,7 +85,8 @@ class Master:
     async def events(self) -> AsyncIterator[Event]:
         """The job's events until it ends: "task_started" for a grant, "task_ended", "task_warned" and so on.
 
-        Each call goes on where the last left off. It raises with the code "conflict" once another instance attaches.
+        Each call goes on where the last left off. Once another instance attaches, this raises `Refused` with the code
+        "conflict".
         """
         async for event in self._client.events(after=self._last_event, job=self.job):
             if event["kind"] == "master_attached" and event["generation"] > self._tenure["generation"]:

@@ -25,7 +25,7 @@ class Planner:
 
     @classmethod
     async def connect(cls, name: str, access: Access | None = None) -> Self:
-        """`neap queue set QUEUE --planner NAME` gives it a queue."""
+        """Connects as the planner `name`. `neap queue set QUEUE --planner NAME` gives that planner a queue."""
         access = replace(access or Access.from_env(), role="planner", name=name)
         connection = await Connection.open(access, patience=float("inf"))
         answers = await connection.nats.subscribe(f"{connection.prefix}.scheduler.*.planner.answer.{token(name)}")
@@ -41,9 +41,10 @@ class Planner:
         """The first few waiting tasks of each job, oldest job first, once anything may have changed."""
         changed = await self._connection.request("asks", {"queue": queue, "after": self._revision, "wait_ms": WAIT_MS})
         self._revision = changed["revision"]
-        rest = {"queue": queue, "from": changed["next"]}
         tasks: list[WaitingTask] = changed["tasks"]
-        return tasks if changed["next"] is None else tasks + await self._connection.pages("asks", rest, "tasks")
+        if changed["next"] is not None:
+            tasks += await self._connection.pages("asks", {"queue": queue, "from": changed["next"]}, "tasks")
+        return tasks
 
     async def nodes(self) -> list[Node]:
         return await self._connection.pages("nodes", {}, "nodes")
@@ -62,7 +63,9 @@ class Planner:
         await self._connection.nats.publish(self._connection.subject("scheduler", "propose"), body)
         with suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_WITHIN):
-                while (answer := decode((await self._answers.next_msg(None)).data))["batch"] != batch:
-                    pass
-                return {rejected["proposal"]: rejected["reason"] for rejected in answer["rejected"]}
+                while True:
+                    answer = decode((await self._answers.next_msg(None)).data)
+                    # An answer to an earlier batch may arrive late.
+                    if answer["batch"] == batch:
+                        return {rejected["proposal"]: rejected["reason"] for rejected in answer["rejected"]}
         return None

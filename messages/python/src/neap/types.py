@@ -6,7 +6,7 @@ Lengths of time are milliseconds, and points in time are microseconds since 1970
 
 from typing import Any, Literal, Required, TypedDict
 
-#: A job's id, or the name of your newest job so called.
+#: A job's id, or a name, which means your newest job of that name.
 JobRef = int | str
 State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 Class = Literal["guaranteed", "opportunistic"]
@@ -25,6 +25,7 @@ class Bounds(TypedDict, total=False):
     resources: dict[str, int]
 
 
+# `class` and `yield` are keywords in Python, so keys of those names need this form of `TypedDict`.
 _Classed = TypedDict("_Classed", {"class": ClassChoice}, total=False)
 _InClass = TypedDict("_InClass", {"class": Class})
 
@@ -39,7 +40,7 @@ class SizeChange(_Classed, total=False):
 
 
 class Size(SizeChange, total=False):
-    """It needs `cpu_millis` and `mem_bytes`."""
+    """A whole size, in which `cpu_millis` and `mem_bytes` must be given."""
 
     resources: dict[str, int]
 
@@ -124,7 +125,7 @@ class Task(_InClass):
 
 
 class Node(TypedDict):
-    """The main keys. It has all those of `neap nodes --json`."""
+    """A node's main keys. The dictionary has all the keys of `neap nodes --json`."""
 
     name: str
     state: str

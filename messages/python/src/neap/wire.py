@@ -19,9 +19,11 @@ OPEN_CPU = 1_000_000_000
 OPEN_MEM = 1 << 48
 
 MESSAGE_BYTES = 512 * 1024
-#: Longer than admin ever holds a request.
+#: Seconds to wait for an answer. This is longer than admin ever holds a request.
 ANSWER_WITHIN = 4.0
 CONNECT_WITHIN = 8.0
+#: Seconds between two tries of a request.
+_RETRY_AFTER = 0.1
 
 
 class Refused(Exception):
@@ -63,12 +65,12 @@ class Connection:
         self.patience = patience
         self.prefix = f"neap.{token(access.cluster)}"
         self.sender = f"{token(access.role)}.{token(access.name)}"
-        #: What the server last objected to. It says so apart from the request, which times out.
+        #: The last error from the NATS server. A denied request only times out, and the cause arrives here.
         self.complaint = ""
 
     @classmethod
     async def open(cls, access: Access, patience: float) -> Self:
-        """Once it is open, it mends itself for as long as that takes."""
+        """Connects. Once open, the connection reconnects by itself, for as long as that takes."""
         if not access.url:
             raise ConnectionError("no NATS server is named: set NEAP_URL")
         self = cls(access, patience)
@@ -98,8 +100,9 @@ class Connection:
         return f"{self.prefix}.{self.sender}.{to}.{token(verb)}"
 
     async def request(self, verb: str, body: Mapping[str, object]) -> Any:
-        """Asks admin, and again for `patience` seconds while it is away."""
-        payload, clock = encode(body), asyncio.get_running_loop().time
+        """Sends a request to admin, and repeats it for `patience` seconds while admin is away."""
+        payload = encode(body)
+        clock = asyncio.get_running_loop().time
         if len(payload) > MESSAGE_BYTES:
             raise Refused("too_large", f"the message takes {len(payload)} bytes, and the limit is {MESSAGE_BYTES}")
         deadline = clock() + self.patience
@@ -114,7 +117,7 @@ class Connection:
                 return reply["ok"]
             if reply["error"]["code"] not in ("unavailable", "store_failing") or clock() > deadline:
                 raise Refused(reply["error"]["code"], reply["error"]["message"])
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_RETRY_AFTER)
 
     async def pages(self, verb: str, body: Mapping[str, object], key: str) -> list[Any]:
         """The lists under `key` of all pages of a reply."""
