@@ -23,7 +23,7 @@ pub struct Ping {}
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pong {
     pub version: String,
-    /// By admin's clock.
+    /// The time by admin's clock.
     pub time: Timestamp,
     /// How many NATS servers keep the journal.
     pub replicas: usize,
@@ -36,7 +36,7 @@ pub struct Overview {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Submit {
-    /// Give one to make the request safe to repeat.
+    /// An id for this request. With one, the request is safe to repeat: it takes effect once.
     #[serde(default)]
     pub request: Option<Token>,
     #[serde(flatten)]
@@ -85,7 +85,7 @@ pub struct Cancel {
     #[serde(default)]
     pub request: Option<Token>,
     pub job: JobRef,
-    /// All of them, if none are named.
+    /// The tasks to cancel. `None` means all of the job's tasks.
     #[serde(default)]
     pub tasks: Option<Indices>,
 }
@@ -103,7 +103,7 @@ pub struct Resize {
     #[serde(default)]
     pub request: Option<Token>,
     pub job: JobRef,
-    /// All its tasks, if none is named.
+    /// The task to resize. `None` means all of the job's tasks.
     #[serde(default)]
     pub index: Option<TaskIndex>,
     #[serde(flatten)]
@@ -117,14 +117,14 @@ pub struct Resized {
     pub id: JobId,
     /// How many of the tasks had not finished.
     pub tasks: u64,
-    /// How many of them still wait for the size.
+    /// How many of the tasks still wait for the size.
     pub unapplied: u64,
-    /// The first of those, or else the first that has not finished.
+    /// The first task that still waits for the size, or else the first that has not finished.
     pub task: TaskView,
     pub warnings: Vec<String>,
 }
 
-/// From a node, for one of its tasks that asks for itself.
+/// A resize that a task has asked for itself, passed on by its node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct ResizeSelf(pub Resize);
@@ -187,7 +187,7 @@ pub struct Logs {
     pub job: JobRef,
     #[serde(default)]
     pub index: TaskIndex,
-    /// The latest, if none is named.
+    /// The attempt to read. `None` means the latest.
     #[serde(default)]
     pub attempt: Option<u32>,
     #[serde(flatten)]
@@ -216,7 +216,7 @@ pub struct NodePage {
 #[serde(default)]
 pub struct Events {
     pub from: EventSeq,
-    /// Leave out what happened before this.
+    /// Leave out what happened before this time.
     pub since: Option<Timestamp>,
     pub job: Option<JobRef>,
     pub node: Option<NodeName>,
@@ -284,7 +284,7 @@ pub struct QueuePage {
     pub next: Option<QueueName>,
 }
 
-/// Creates the queue, and those above it, if need be.
+/// Changes a queue's settings. The queue and those above it are created if they do not exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SetQueue {
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! How much a node lends, and who gives way when that falls. Node, ledger and admin all reckon by these rules.
+//! How much a node lends. Node, ledger and admin all work out a node's capacity by these formulas.
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt, str::FromStr};
 
@@ -11,6 +11,16 @@ use crate::{
     harvest::{Oversubscription, Thresholds},
     limits, text,
 };
+
+/// By default a node keeps back its memory divided by this for the system, but at most [`LARGEST_SYSTEM_RESERVE`].
+const SYSTEM_RESERVE_DIVISOR: u64 = 10;
+const LARGEST_SYSTEM_RESERVE: Memory = Memory::gib(1);
+/// The default margin is the machine's memory divided by this.
+const MARGIN_DIVISOR: u64 = 20;
+/// The default floor is the machine's size divided by this, and at least [`SMALLEST_CPU_FLOOR`].
+const FLOOR_DIVISOR: u64 = 10;
+const SMALLEST_CPU_FLOOR: Cpu = Cpu::cores(1);
+const DEFAULT_GRACE: Grace = Grace::For(Millis::secs(10));
 
 /// How long tasks may go on using room that is wanted back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
@@ -52,7 +62,7 @@ impl<'de> Deserialize<'de> for Grace {
     }
 }
 
-/// What a node's owner has chosen. What is not set has a default, which may depend on the machine's size.
+/// A node's settings, as its owner has chosen them. A setting that is left out has a default, which may depend on the machine's size.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Lending {
@@ -103,20 +113,23 @@ impl Lending {
         wanted.iter().all(|(key, value)| self.labels.get(key).and_then(Option::as_ref) == Some(value))
     }
 
-    /// By default every CPU, and the memory less a reserve for the system: a tenth, up to 1 GiB.
+    /// What the node offers. By default that is every CPU, and the memory less a reserve for the system.
     pub fn offered(&self, physical: &Resources) -> Resources {
-        let spare = Memory::mib((physical.mem.0 - (physical.mem.0 / 10).min(Memory::gib(1).0)) >> 20);
+        let reserve = (physical.mem.0 / SYSTEM_RESERVE_DIVISOR).min(LARGEST_SYSTEM_RESERVE.0);
+        let spare = whole_mib(physical.mem.0 - reserve);
         let counted = self.counted.clone().into();
         Resources { cpu: self.cpu.unwrap_or(physical.cpu), mem: self.mem.unwrap_or(spare), counted }
     }
 
+    /// The memory that is left free above what the machine's other programs use.
     pub fn margin(&self, physical: &Resources) -> Resources {
-        Resources::new(Cpu(0), self.margin_mem.unwrap_or(Memory::mib((physical.mem.0 / 20) >> 20)))
+        Resources::new(Cpu(0), self.margin_mem.unwrap_or(whole_mib(physical.mem.0 / MARGIN_DIVISOR)))
     }
 
+    /// What tasks keep, however much the machine's other programs use.
     pub fn floor(&self, physical: &Resources) -> Resources {
-        let cpu = self.floor_cpu.unwrap_or(Cpu(physical.cpu.0 / 10).max(Cpu::cores(1)));
-        Resources::new(cpu, self.floor_mem.unwrap_or(Memory::mib((physical.mem.0 / 10) >> 20)))
+        let cpu = self.floor_cpu.unwrap_or(Cpu(physical.cpu.0 / FLOOR_DIVISOR).max(SMALLEST_CPU_FLOOR));
+        Resources::new(cpu, self.floor_mem.unwrap_or(whole_mib(physical.mem.0 / FLOOR_DIVISOR)))
     }
 
     pub fn follows(&self) -> bool {
@@ -128,7 +141,7 @@ impl Lending {
     }
 
     pub fn default_grace(&self) -> Grace {
-        self.default_grace.unwrap_or(Grace::For(Millis::secs(10)))
+        self.default_grace.unwrap_or(DEFAULT_GRACE)
     }
 
     pub fn thresholds(&self) -> Thresholds {
@@ -139,11 +152,20 @@ impl Lending {
         if self.labels.len() > limits::LABELS {
             return Err(Code::TooLarge.because(format!("a node is limited to {} labels", limits::LABELS)));
         }
-        let none = Resources::default();
-        [self.offered(&none), self.margin(&none), self.floor(&none)].iter().try_for_each(Resources::validate)
+        // On a machine of no size, the defaults are small, so only the figures that were set can be refused.
+        let no_machine = Resources::default();
+        self.offered(&no_machine).validate()?;
+        self.margin(&no_machine).validate()?;
+        self.floor(&no_machine).validate()
     }
 }
 
+/// Rounds down.
+fn whole_mib(bytes: u64) -> Memory {
+    Memory::mib(bytes / Memory::mib(1).0)
+}
+
+/// Makes the same additions, changes and removals in `map` that lead from `before` to `after`.
 fn edit_keys<K: Ord + Clone, V: PartialEq + Clone>(
     map: &mut BTreeMap<K, V>,
     before: &BTreeMap<K, V>,
@@ -154,7 +176,7 @@ fn edit_keys<K: Ord + Clone, V: PartialEq + Clone>(
     map.extend(changed.map(|(key, value)| (key.clone(), value.clone())));
 }
 
-/// A request to change a node's [`Lending`], from either side.
+/// A request to change a node's [`Lending`], through the scheduler or on the node itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Change {
@@ -185,22 +207,24 @@ impl fmt::Display for Via {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Author {
     pub via: Via,
-    /// Unknown for an edit of the file.
+    /// The user who made the change. For an edit of the node's file, that is not known.
     pub by: Option<UserName>,
     pub why: Option<String>,
 }
 
-/// A node's lending as one value with a generation, which both sides store and either may change.
+/// A node's settings with their generation. Node and scheduler both store them, and either may change them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     pub generation: Generation,
     pub lending: Lending,
     pub author: Author,
-    /// The grace, if one was given, of the latest change that had a say in it, and that change's generation.
+    /// The grace that was given with the change `graced`, if any.
     pub grace: Option<Grace>,
+    /// The generation of the latest change that gave a grace, or that changed the CPU or memory on offer.
     pub graced: Generation,
-    /// The latest change from each side that these terms build on.
+    /// The generation of the latest change through the scheduler that these settings build on.
     pub last_remote: Generation,
+    /// The generation of the latest change on the node that these settings build on.
     pub last_local: Generation,
 }
 
@@ -212,11 +236,13 @@ impl Terms {
         via: Via,
         by: Option<UserName>,
     ) -> Result<Self, Refusal> {
-        change.set.validate().and(change.set.oversubscription.validate())?;
+        change.set.validate()?;
+        change.set.oversubscription.validate()?;
         if change.why.as_ref().is_some_and(|why| why.len() > limits::NOTE_BYTES) {
             return Err(Code::TooLarge.because(format!("a reason is limited to {} bytes", limits::NOTE_BYTES)));
         }
-        let lending = if change.reset { configured } else { &self.lending }.edited(&Lending::default(), &change.set);
+        let base = if change.reset { configured } else { &self.lending };
+        let lending = base.edited(&Lending::default(), &change.set);
         lending.validate()?;
         Ok(self.next(lending, change.grace, Author { via, by, why: change.why.clone() }))
     }
@@ -224,16 +250,22 @@ impl Terms {
     #[must_use]
     pub fn next(&self, lending: Lending, grace: Option<Grace>, author: Author) -> Self {
         let mut next = Self { generation: self.generation.next(), lending, author, ..self.clone() };
-        if grace.is_some() || (next.lending.cpu, next.lending.mem) != (self.lending.cpu, self.lending.mem) {
-            (next.grace, next.graced) = (grace, next.generation);
+        let offer_has_changed = next.lending.cpu != self.lending.cpu || next.lending.mem != self.lending.mem;
+        if grace.is_some() || offer_has_changed {
+            next.grace = grace;
+            next.graced = next.generation;
         }
-        *if next.author.via == Via::Scheduler { &mut next.last_remote } else { &mut next.last_local } = next.generation;
+        match next.author.via {
+            Via::Scheduler => next.last_remote = next.generation,
+            Via::Socket | Via::File => next.last_local = next.generation,
+        }
         next
     }
 
     /// Whether these terms were made without knowing of `other`, which is lost if they replace it.
     pub fn overlook(&self, other: &Self) -> bool {
-        other.generation > if other.author.via == Via::Scheduler { self.last_remote } else { self.last_local }
+        let last_known = if other.author.via == Via::Scheduler { self.last_remote } else { self.last_local };
+        other.generation > last_known
     }
 }
 
@@ -243,11 +275,11 @@ pub struct Hold {
     pub name: HoldName,
     pub size: Resources,
     pub owner: UserName,
-    /// `None` while it lasts as long as a process.
+    /// `None` for a hold that lasts as long as a process.
     pub expires: Option<Timestamp>,
 }
 
-/// No new work, and with a grace, no old work after it.
+/// A node takes no new tasks. If there is a grace, its running tasks are preempted when that is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     /// Tells a new drain from a repeat of the last.
@@ -290,7 +322,7 @@ pub struct Supply {
     pub terms: Terms,
     /// What the node's file says, and so what a reset goes back to.
     pub configured: Lending,
-    /// Why the file's latest content is not in force.
+    /// Why the latest content of the node's file is not in force.
     pub file_problem: Option<String>,
     /// The last change on the node that lost to one of the scheduler's.
     pub overridden: Option<Terms>,
@@ -312,24 +344,34 @@ impl Supply {
         lending.offered(&self.physical).minus(&self.held())
     }
 
-    /// What the machine's other programs leave. The floor keeps a greedy one from taking everything.
+    /// What the machine's other programs leave, but at least the floor. `None` unless the node follows their use.
     pub fn left(&self, lending: &Lending) -> Option<Resources> {
-        let claimed = self.claimed.as_ref().filter(|_| lending.follows())?;
+        if !lending.follows() {
+            return None;
+        }
+        let claimed = self.claimed.as_ref()?;
         let unclaimed = self.physical.minus(claimed).minus(&lending.margin(&self.physical));
         Some(unclaimed.join(&lending.floor(&self.physical).minus(&self.held())))
     }
 
     pub fn capacity(&self, lending: &Lending) -> Resources {
-        let (lent, left) = (self.lent(lending), self.left(lending).unwrap_or(Resources::new(Cpu::MAX, Memory::MAX)));
-        Resources { cpu: lent.cpu.min(left.cpu), mem: lent.mem.min(left.mem), ..lent }
+        let mut capacity = self.lent(lending);
+        let left = self.left(lending).unwrap_or(Resources::new(Cpu::MAX, Memory::MAX));
+        capacity.cpu = capacity.cpu.min(left.cpu);
+        capacity.mem = capacity.mem.min(left.mem);
+        capacity
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
-        let terms = || [&self.terms].into_iter().chain(&self.overridden);
-        terms().map(|terms| &terms.lending).chain([&self.configured]).try_for_each(Lending::validate)?;
-        let sizes = self.holds.iter().map(|hold| &hold.size).chain([&self.physical]).chain(&self.claimed);
-        sizes.into_iter().try_for_each(Resources::validate)?;
-        let mut texts = terms().flat_map(|terms| &terms.author.why).chain(&self.file_problem);
+        let all_terms = || [&self.terms].into_iter().chain(&self.overridden);
+        for terms in all_terms() {
+            terms.lending.validate()?;
+        }
+        self.configured.validate()?;
+        for size in self.holds.iter().map(|hold| &hold.size).chain([&self.physical]).chain(&self.claimed) {
+            size.validate()?;
+        }
+        let mut texts = all_terms().flat_map(|terms| &terms.author.why).chain(&self.file_problem);
         if self.holds.len() > limits::HOLDS || texts.any(|text| text.len() > limits::NOTE_BYTES) {
             return Err(Code::TooLarge.because("the node reports too many holds, or too long a text"));
         }
@@ -345,12 +387,14 @@ pub struct Tenant {
     pub attempt: Attempt,
     pub priority: i32,
     pub size: Resources,
-    /// What it takes once it has been shrunk as far as its range and its use allow.
+    /// The room that the container takes once it has been shrunk as far as its range and its use allow.
     pub least: Resources,
 }
 
 /// Removes from `tenants`, and returns, just enough of them for the rest to fit in `room`: lowest priority first, then
 /// newest first.
+///
+/// Kept for programs written against 0.1.0. neap's services use the rule in `neap-policy`.
 pub fn take_victims(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> {
     tenants.sort_by_key(|tenant| (Reverse(tenant.priority), tenant.id));
     let mut total: Resources = tenants.iter().map(|tenant| &tenant.least).sum();
@@ -377,15 +421,18 @@ pub struct Impact {
     pub offered: Resources,
     pub capacity: Resources,
     pub allocated: Resources,
-    /// The first page of those that will be preempted when the grace is over, unless others end before.
+    /// The first page of the tasks that will be preempted when the grace is over, unless others end before.
     pub victims: Vec<Tenant>,
-    /// The change's own, or else the node's default, after which following takes memory back.
+    /// The change's own grace, if the change preempts anything. Otherwise the node's default grace, after which the
+    /// machine's other programs get their memory back.
     pub grace: Grace,
     pub warnings: Vec<String>,
 }
 
 impl Impact {
     /// `foreign` is for a change that turns following on: until then, the supply has no such figure.
+    ///
+    /// Kept for programs written against 0.1.0. neap's services use the rule in `neap-policy`.
     pub fn of(
         supply: &Supply,
         foreign: Option<&Resources>,
@@ -395,17 +442,24 @@ impl Impact {
     ) -> Self {
         let claimed = supply.claimed.clone().or(foreign.map(|foreign| foreign.plus(&supply.held())));
         let supply = &Supply { claimed, ..supply.clone() };
-        let (offered, allocated) = (lending.offered(&supply.physical), tenants.iter().map(|tenant| &tenant.size).sum());
-        let grace = grace.filter(|grace| *grace != Grace::Never);
-        let mut victims = grace.map_or(Vec::new(), |_| take_victims(&mut tenants, &supply.lent(lending)));
-        let grace = grace.filter(|_| !victims.is_empty()).unwrap_or(lending.default_grace());
-        if let Some(left) = supply.left(lending).filter(|_| lending.default_grace() != Grace::Never) {
+        let offered = lending.offered(&supply.physical);
+        let allocated = tenants.iter().map(|tenant| &tenant.size).sum();
+        let mut victims = match grace {
+            Some(Grace::For(_)) => take_victims(&mut tenants, &supply.lent(lending)),
+            Some(Grace::Never) | None => Vec::new(),
+        };
+        let grace = match grace {
+            Some(given) if !victims.is_empty() => given,
+            Some(_) | None => lending.default_grace(),
+        };
+        if let (Some(left), Grace::For(_)) = (supply.left(lending), lending.default_grace()) {
             victims.extend(take_victims(&mut tenants, &Resources { cpu: Cpu::MAX, mem: left.mem, ..offered.clone() }));
         }
         victims.truncate(limits::PAGE_ITEMS);
-        let excessive = !Resources::new(offered.cpu, offered.mem).fits_in(&supply.physical);
-        let warning = excessive.then(|| format!("that offers {offered} on a machine that has {}", supply.physical));
-        let (capacity, warnings) = (supply.capacity(lending), warning.into_iter().collect());
-        Self { offered, capacity, allocated, victims, grace, warnings }
+        let mut warnings = Vec::new();
+        if !Resources::new(offered.cpu, offered.mem).fits_in(&supply.physical) {
+            warnings.push(format!("that offers {offered} on a machine that has {}", supply.physical));
+        }
+        Self { offered, capacity: supply.capacity(lending), allocated, victims, grace, warnings }
     }
 }

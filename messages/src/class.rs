@@ -36,7 +36,7 @@ pub enum ClassChoice {
     #[default]
     Guaranteed,
     Opportunistic,
-    /// It starts in either, and is promoted when there is room.
+    /// The task starts in either class, and is promoted when there is room.
     Any,
 }
 

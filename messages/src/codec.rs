@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{limits, shorten};
 
+const USUAL_MESSAGE_BYTES: usize = 512;
+/// In MessagePack, this byte begins an array whose length follows in four bytes, big-endian.
+const ARRAY_32: u8 = 0xdd;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     MessagePack,
@@ -24,10 +28,10 @@ impl DecodeError {
 impl Format {
     /// The format that `Content-Type` names. Without the header, a body that is empty or starts with `{` is JSON.
     pub fn of(content_type: Option<&str>, body: &[u8]) -> Self {
-        let json = content_type
-            .map_or(body.is_empty() || without_mark(body).trim_ascii_start().starts_with(b"{"), |name| {
-                name.contains("json")
-            });
+        let json = match content_type {
+            Some(name) => name.contains("json"),
+            None => body.is_empty() || without_byte_order_mark(body).trim_ascii_start().starts_with(b"{"),
+        };
         if json { Self::Json } else { Self::MessagePack }
     }
 
@@ -41,18 +45,20 @@ impl Format {
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, DecodeError> {
         match self {
             Self::MessagePack => decode(bytes),
-            Self::Json => serde_json::from_slice(without_mark(bytes)).map_err(|error| DecodeError::new("JSON", error)),
+            Self::Json => {
+                serde_json::from_slice(without_byte_order_mark(bytes)).map_err(|error| DecodeError::new("JSON", error))
+            }
         }
     }
 }
 
 /// Some editors begin a file with a byte order mark.
-fn without_mark(text: &[u8]) -> &[u8] {
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(512);
+    let mut bytes = Vec::with_capacity(USUAL_MESSAGE_BYTES);
     append(&mut bytes, value);
     bytes
 }
@@ -61,12 +67,13 @@ pub fn append<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) {
     rmp_serde::encode::write_named(bytes, value).expect("writing to memory cannot fail");
 }
 
-/// Leaves out field names. Only for rows stored by the million: their fields can be added to, but never reordered.
+/// Appends a value as a *row*: without field names. This is only for what is stored by the million, because a row's
+/// fields can never be reordered, and a reader refuses a row that has more fields than it knows.
 pub fn append_row<T: Serialize>(bytes: &mut Vec<u8>, value: &T) {
     rmp_serde::encode::write(bytes, value).expect("writing to memory cannot fail");
 }
 
-/// Takes rows as well as named fields.
+/// Decodes MessagePack, whether it has field names or is a row.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
     deserializer.set_max_depth(limits::DEPTH);
@@ -79,16 +86,15 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError>
 pub struct List(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Default for List {
-    /// MessagePack's array with a length of four bytes.
     fn default() -> Self {
-        Self(vec![0xdd, 0, 0, 0, 0])
+        Self(vec![ARRAY_32, 0, 0, 0, 0])
     }
 }
 
 impl List {
     /// `append` adds one value to the bytes.
     pub fn push(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
-        let length = self.0[1..].first_chunk_mut().expect("it begins with its length");
+        let length = self.0[1..].first_chunk_mut().expect("a list begins with its length");
         *length = (u32::from_be_bytes(*length) + 1).to_be_bytes();
         append(&mut self.0);
     }

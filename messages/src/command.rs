@@ -19,7 +19,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Owns nothing, whatever its login is called.
+    /// The caller for a monitor, which owns nothing, whatever its login is called.
     pub fn monitor() -> Self {
         Self { name: UserName::nobody(), operator: false }
     }
@@ -29,11 +29,14 @@ impl Caller {
     }
 
     pub fn must_own(&self, job: JobId, owner: &UserName) -> Result<(), Refusal> {
-        self.owns(owner).then_some(()).ok_or_else(|| Code::Denied.because(format!("job {job} belongs to {owner}")))
+        if !self.owns(owner) {
+            return Err(Code::Denied.because(format!("job {job} belongs to {owner}")));
+        }
+        Ok(())
     }
 }
 
-/// Takes effect once, however often it is sent with the same `request`.
+/// A command takes effect once, however often it is sent with the same `request`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Command {
     pub request: Token,
@@ -51,12 +54,12 @@ pub enum Action {
     },
     Cancel {
         job: JobId,
-        /// All of them, if none are named.
+        /// The tasks to cancel. `None` means all of the job's tasks.
         tasks: Option<Indices>,
     },
     Resize {
         job: JobId,
-        /// All its tasks, if none is named.
+        /// The task to resize. `None` means all of the job's tasks.
         index: Option<TaskIndex>,
         resizing: Resizing,
     },
@@ -65,12 +68,12 @@ pub enum Action {
     },
     Attach(Attach),
     Order(Orders),
-    /// With `None`, it is removed.
+    /// Changes a queue, or removes it if `change` is `None`.
     SetQueue {
         queue: QueueName,
         change: Option<QueueChange>,
     },
-    /// With `None`, it is removed.
+    /// Sets a profile, or removes it if `size` is `None`.
     SetProfile {
         profile: ProfileName,
         size: Option<SizeRange>,

@@ -12,7 +12,8 @@ use crate::ResourceName;
 
 type Counts = BTreeMap<ResourceName, u64>;
 
-/// A map that takes one word while it is empty, as nearly all are. Each container has six of them.
+/// Counts by resource name. The map is boxed so that it takes one word while it is empty: nearly all are, and each
+/// container has six of them.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(from = "Counts")]
 #[schemars(with = "Counts", inline)]
@@ -48,7 +49,7 @@ impl Eq for Counted {}
 
 impl From<Counts> for Counted {
     fn from(counts: Counts) -> Self {
-        Self((!counts.is_empty()).then(|| Box::new(counts)))
+        if counts.is_empty() { Self::NONE } else { Self(Some(Box::new(counts))) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Running opportunistic work on room that is promised but unused. Node, planner and scheduler all reckon by these rules.
+//! Running opportunistic work on room that is promised but unused. Node, planner and scheduler all use these formulas.
 
 use std::{fmt, str::FromStr};
 
@@ -6,6 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BadValue, Code, Cpu, Generation, Memory, Millis, Refusal, Resources};
+
+/// A lack of CPU only slows opportunistic tasks down, so the thresholds for CPU need no margin.
+const DEFAULT_ADMIT: Ratios = Ratios { cpu: Ratio::ONE, mem: Ratio(800) };
+const DEFAULT_RECLAIM: Ratios = Ratios { cpu: Ratio::ONE, mem: Ratio(900) };
+const DEFAULT_WARMUP: Millis = Millis::secs(10);
 
 /// A factor, kept in thousandths. It travels as a plain number, like 0.8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -24,8 +29,10 @@ impl TryFrom<f64> for Ratio {
     type Error = BadValue;
 
     fn try_from(factor: f64) -> Result<Self, BadValue> {
-        let bad = || BadValue::new(&factor.to_string(), "a ratio", "write it like 0.8 or 80%, and at most 10");
-        (0.0..=10.0).contains(&factor).then(|| Self((factor * 1000.0).round() as u32)).ok_or_else(bad)
+        if !(0.0..=10.0).contains(&factor) {
+            return Err(BadValue::new(&factor.to_string(), "a ratio", "write it like 0.8 or 80%, and at most 10"));
+        }
+        Ok(Self((factor * 1000.0).round() as u32))
     }
 }
 
@@ -39,7 +46,10 @@ impl FromStr for Ratio {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let (number, scale) = text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+        let (number, scale) = match text.trim().strip_suffix('%') {
+            Some(percent) => (percent, 100.0),
+            None => (text, 1.0),
+        };
         let number: f64 =
             number.trim().parse().map_err(|_| BadValue::new(text, "a ratio", "write it like 0.8 or 80%"))?;
         (number / scale).try_into()
@@ -81,7 +91,7 @@ pub struct Oversubscription {
 pub struct Thresholds {
     /// Opportunistic work is started while use stays below this share.
     pub admit: Ratios,
-    /// It is evicted when use passes this one.
+    /// Opportunistic work is evicted when use passes this share.
     pub reclaim: Ratios,
     /// How long a new or grown container counts with its whole size.
     #[serde(rename = "warmup_ms")]
@@ -97,22 +107,23 @@ impl Default for Thresholds {
 impl Oversubscription {
     /// Admit is never above reclaim, or work would be started only to be evicted.
     pub fn thresholds(&self) -> Thresholds {
-        let pair = |admit: Option<Ratio>, reclaim: Option<Ratio>, defaults: [Ratio; 2]| {
-            let admit = admit.unwrap_or(defaults[0]);
-            let reclaim = reclaim.unwrap_or(defaults[1].max(admit));
-            (admit.min(reclaim), reclaim)
+        let admit = Ratios {
+            cpu: self.admit_cpu.unwrap_or(DEFAULT_ADMIT.cpu),
+            mem: self.admit_mem.unwrap_or(DEFAULT_ADMIT.mem),
         };
-        // A lack of CPU only slows the idle class down, so CPU needs no margin.
-        let cpu = pair(self.admit_cpu, self.reclaim_cpu, [Ratio::ONE; 2]);
-        let mem = pair(self.admit_mem, self.reclaim_mem, [Ratio(800), Ratio(900)]);
+        // A reclaim threshold that was not set rises with admit. One that was set holds admit down.
+        let reclaim = Ratios {
+            cpu: self.reclaim_cpu.unwrap_or(DEFAULT_RECLAIM.cpu.max(admit.cpu)),
+            mem: self.reclaim_mem.unwrap_or(DEFAULT_RECLAIM.mem.max(admit.mem)),
+        };
         Thresholds {
-            admit: Ratios { cpu: cpu.0, mem: mem.0 },
-            reclaim: Ratios { cpu: cpu.1, mem: mem.1 },
-            warmup: self.warmup.unwrap_or(Millis::secs(10)),
+            admit: Ratios { cpu: admit.cpu.min(reclaim.cpu), mem: admit.mem.min(reclaim.mem) },
+            reclaim,
+            warmup: self.warmup.unwrap_or(DEFAULT_WARMUP),
         }
     }
 
-    /// For values that are given together.
+    /// Checks thresholds that are given in one change.
     pub fn validate(&self) -> Result<(), Refusal> {
         if let Some(ratio) = self.admit_mem.max(self.reclaim_mem).filter(|ratio| *ratio > Ratio::ONE) {
             return Err(Code::Invalid.because(format!("a threshold for memory is at most 1, not {ratio}")));
@@ -130,15 +141,16 @@ impl Oversubscription {
 /// What a node has measured, as far as admission goes. It is soft state, and travels in heartbeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
-    /// Rises with each that is sent in a session.
+    /// Rises with each load that is sent in a session.
     pub serial: u64,
-    /// It takes in every assignment up to this one.
+    /// The load includes every container that was assigned up to this generation.
     pub generation: Generation,
-    /// What its containers use together, as a recent peak.
+    /// What the node's containers use together, as a recent peak.
     #[serde(rename = "use")]
     pub used: Resources,
+    /// What the machine's other programs use.
     pub foreign: Resources,
-    /// Size less use, of the containers that have yet to warm up.
+    /// What new and grown containers are still to take: their size less their use, until they have warmed up.
     pub pending: Resources,
     /// The same for all agents that draw on the same memory.
     pub machine: u64,
@@ -161,19 +173,31 @@ pub struct Headroom {
     /// admit × physical.
     pub machine_line: Resources,
     pub machine_use: Resources,
-    /// The agents on its machine, which split what that has unused.
+    /// The number of agents on the machine. They split its unused room evenly.
     pub agents: u32,
     pub pending: Resources,
 }
 
 impl Headroom {
     pub fn new(admit: Ratios, capacity: &Resources, physical: &Resources, load: &Load, agents: u32) -> Self {
-        let (capacity_line, machine_line) = (admit.of(capacity), admit.of(physical));
-        let (used, machine_use, pending) = (load.used.clone(), load.used.plus(&load.foreign), load.pending.clone());
-        let (unused, split) = (machine_line.minus(&machine_use), u64::from(agents.max(1)));
-        let part = Resources::new(Cpu(unused.cpu.0 / split), Memory(unused.mem.0 / split));
-        let room = capacity_line.minus(&used).meet(&part).minus(&pending);
-        Self { room, capacity_line, used, machine_line, machine_use, agents, pending }
+        let capacity_line = admit.of(capacity);
+        let machine_line = admit.of(physical);
+        let machine_use = load.used.plus(&load.foreign);
+
+        let unused_on_machine = machine_line.minus(&machine_use);
+        let sharers = u64::from(agents.max(1));
+        let own_part =
+            Resources::new(Cpu(unused_on_machine.cpu.0 / sharers), Memory(unused_on_machine.mem.0 / sharers));
+        let room = capacity_line.minus(&load.used).meet(&own_part).minus(&load.pending);
+        Self {
+            room,
+            capacity_line,
+            used: load.used.clone(),
+            machine_line,
+            machine_use,
+            agents,
+            pending: load.pending.clone(),
+        }
     }
 }
 
@@ -189,7 +213,7 @@ impl fmt::Display for Headroom {
     }
 }
 
-/// What a node's opportunistic containers have come to.
+/// The totals of a node's opportunistic work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Harvest {
     /// Attempts that ran to their end.

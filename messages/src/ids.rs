@@ -32,11 +32,11 @@ macro_rules! counter {
 
 counter! {
     JobId(u64);
-    /// A task's place in its job. With `--each-line` it is the line number.
+    /// A task's place in its job. With `--each-line`, this is the line number.
     TaskIndex(u32);
-    /// Chosen by the job's master.
+    /// Names one of a job's asks. The job's master chooses it.
     AskId(u32);
-    /// Unique in the cluster, and rising in the order of placement.
+    /// Names a placed attempt. Ids are unique in the cluster, and rise in the order of placement.
     ContainerId(u64);
     /// Rises whenever a container's size or class is changed.
     Version(u32);
@@ -83,7 +83,7 @@ pub struct Attempt {
     pub number: u32,
 }
 
-/// A job as people name it: by id, or by the name of their newest job so called.
+/// A job as people name it: by its id, or by a name, which means their newest job of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a job's id, as a number, or its name")]
 pub enum JobRef {

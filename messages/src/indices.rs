@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{BadValue, TaskIndex, limits, text};
 
-/// Small however many tasks it holds, in memory and on the wire, as long as they come in runs.
+/// A set of task indices. As long as they come in runs, it is small in memory and on the wire, however many they are.
 #[derive(Clone, Default, PartialEq, JsonSchema)]
 #[schemars(with = "String", description = r#"Task indices, like "1-100,200-300:10""#)]
 pub struct Indices(RoaringBitmap);
@@ -84,7 +84,9 @@ impl FromStr for Indices {
         for part in text.split_terminator(',') {
             let (range, step) = part.split_once(':').unwrap_or((part, "1"));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+            let first = number(first)?;
+            let last = number(last)?;
+            let step = number(step)?;
             if first > last || step == 0 {
                 return Err(bad("a range runs upwards, in steps of 1 or more"));
             }
@@ -107,7 +109,7 @@ impl fmt::Display for Indices {
         let mut indices = self.0.iter().peekable();
         let mut separator = "";
         while let Some(first) = indices.next() {
-            // A lone index is no run, however far away the next one is, unless a third keeps the step.
+            // A run with a step other than 1 needs at least three indices.
             let mut ahead = indices.clone();
             let step = match (ahead.next(), ahead.next()) {
                 (Some(second), Some(third)) if third - second == second - first => second - first,
@@ -117,10 +119,12 @@ impl fmt::Display for Indices {
             while let Some(next) = indices.next_if(|next| next - last == step) {
                 last = next;
             }
-            match step {
-                _ if last == first => write!(f, "{separator}{first}")?,
-                1 => write!(f, "{separator}{first}-{last}")?,
-                _ => write!(f, "{separator}{first}-{last}:{step}")?,
+            if last == first {
+                write!(f, "{separator}{first}")?;
+            } else if step == 1 {
+                write!(f, "{separator}{first}-{last}")?;
+            } else {
+                write!(f, "{separator}{first}-{last}:{step}")?;
             }
             separator = ",";
         }

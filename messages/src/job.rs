@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     BadValue, Code, Indices, JobId, JobName, Label, Memory, Millis, NodeName, QueueName, Refusal, TaskIndex, Token,
     codec, limits,
+    refusal::QUOTED_BYTES,
     resize::{ResizeSignal, SizeRange},
     shorten,
 };
+
+/// An error quotes at most this much of a path.
+const QUOTED_PATH_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobSpec {
@@ -18,15 +22,15 @@ pub struct JobSpec {
     pub name: Option<JobName>,
     #[serde(default)]
     pub queue: QueueName,
-    /// Higher goes first.
+    /// A job with a higher priority goes first.
     #[serde(default)]
     pub priority: i32,
-    /// It starts once all of these have succeeded, and is cancelled if one does not.
+    /// The job starts once all of these jobs have succeeded, and is cancelled if one of them does not.
     #[serde(default)]
     pub after: Vec<JobId>,
     #[serde(default)]
     pub master: MasterKind,
-    /// How long a master of its own may stay away.
+    /// How long the job's own master may be silent before the job fails.
     #[serde(default = "JobSpec::default_master_timeout", rename = "master_timeout_ms")]
     pub master_timeout: Millis,
     #[serde(flatten)]
@@ -38,9 +42,16 @@ pub struct JobSpec {
 impl JobSpec {
     /// One task of the default size.
     pub fn new(launch: Launch) -> Self {
-        let (name, queue, priority, after, master, recovery) = Default::default();
-        let (master_timeout, work) = (Self::default_master_timeout(), Ask::new(launch));
-        Self { name, queue, priority, after, master, master_timeout, recovery, work }
+        Self {
+            name: None,
+            queue: QueueName::default(),
+            priority: 0,
+            after: Vec::new(),
+            master: MasterKind::default(),
+            master_timeout: Self::default_master_timeout(),
+            recovery: Recovery::default(),
+            work: Ask::new(launch),
+        }
     }
 
     /// A job without tasks, to which a master that runs anywhere will attach.
@@ -76,12 +87,12 @@ impl JobSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MasterKind {
-    /// They are those that were submitted.
+    /// The job has the tasks that were submitted.
     #[default]
     Builtin,
-    /// The job's command is a master, and runs as its task 0. The job ends as that does.
+    /// The job's command is a master, and runs as its task 0. The job ends when that task does, and in the same state.
     Container,
-    /// A program that runs anywhere.
+    /// The master is a program that neap does not run, and that attaches to the job.
     Outside,
 }
 
@@ -91,9 +102,9 @@ pub enum MasterKind {
 pub struct Recovery {
     /// How often a task runs again after it failed.
     pub retries: u32,
-    /// Whether it runs again after an interruption that was not its fault. That spends no retry.
+    /// Whether a task runs again after an interruption that was not its fault. Such a run spends no retry.
     pub requeue: bool,
-    /// Whether it runs again however it ended.
+    /// Whether a task runs again however it ended.
     pub service: bool,
 }
 
@@ -103,7 +114,7 @@ impl Default for Recovery {
     }
 }
 
-/// A standing request for one container for each of `tasks`.
+/// A request to run each of `tasks`. It holds until they have all finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ask {
     #[serde(default = "Ask::default_tasks")]
@@ -112,10 +123,10 @@ pub struct Ask {
     pub max_parallel: Option<NonZeroU32>,
     #[serde(default)]
     pub size: SizeRange,
-    /// The only node that may run it.
+    /// The only node that may run the tasks.
     #[serde(default)]
     pub node: Option<NodeName>,
-    /// Labels that its node must have.
+    /// Labels that a node must have to run the tasks.
     #[serde(default)]
     pub node_labels: BTreeMap<Label, Label>,
     #[serde(flatten)]
@@ -125,8 +136,14 @@ pub struct Ask {
 impl Ask {
     /// One task of the default size.
     pub fn new(launch: Launch) -> Self {
-        let (max_parallel, size, node, node_labels) = Default::default();
-        Self { tasks: Self::default_tasks(), max_parallel, size, node, node_labels, launch: Arc::new(launch) }
+        Self {
+            tasks: Self::default_tasks(),
+            max_parallel: None,
+            size: SizeRange::default(),
+            node: None,
+            node_labels: BTreeMap::new(),
+            launch: Arc::new(launch),
+        }
     }
 
     fn default_tasks() -> Indices {
@@ -150,8 +167,10 @@ impl Ask {
         }
         self.size.validate()?;
         let mut files = [&self.launch.stdout, &self.launch.stderr].into_iter().flatten();
-        if let Some(path) = files.find(|path| self.tasks.len() > 1 && !path.contains("{index}") && !is_stream(path)) {
-            let path = shorten(path, 200);
+        if self.tasks.len() > 1
+            && let Some(path) = files.find(|path| !path.contains("{index}") && !is_stream(path))
+        {
+            let path = shorten(path, QUOTED_PATH_BYTES);
             return Err(
                 Code::Invalid.because(format!("every task would overwrite {path:?}: put {{index}} in its name"))
             );
@@ -172,7 +191,7 @@ pub struct Launch {
     pub command: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// The default is the home of the account that runs the task.
+    /// The working directory. The default is the home of the account that runs the task.
     #[serde(default)]
     pub cwd: Option<String>,
     /// A file to write instead of the capped log. `{job}`, `{index}` and `{attempt}` expand.
@@ -196,12 +215,12 @@ pub struct Launch {
     /// Whether the CPU size is a ceiling as well as a share.
     #[serde(default)]
     pub cpu_cap: bool,
-    /// Sent before a shrink and after a growth.
+    /// A signal that the task is sent before it shrinks and after it has grown.
     #[serde(default)]
     pub on_resize: Option<ResizeSignal>,
     #[serde(default)]
     pub on_node_lost: OnNodeLost,
-    /// Someone reads the output as it comes, so a task that fills its log waits for them instead of losing any.
+    /// Someone reads the output as it comes, so a task whose log is full waits for the reader, and loses no output.
     #[serde(default)]
     pub attached: bool,
 }
@@ -231,7 +250,7 @@ impl Launch {
     }
 
     fn validate(&self) -> Result<(), String> {
-        let quoted = |text: &str| format!("{:?}", shorten(text, 80));
+        let quoted = |text: &str| format!("{:?}", shorten(text, QUOTED_BYTES));
         if self.command.first().is_none_or(String::is_empty) {
             return Err("the job names no program to run".into());
         }
@@ -260,10 +279,10 @@ impl Launch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnNodeLost {
-    /// It runs on, and so may overlap with the attempt that replaces it.
+    /// The task runs on, and so may overlap with the attempt that replaces it.
     #[default]
     Keep,
-    /// It is killed when its [lease](crate::node::Lease) runs out, and is replaced only after that.
+    /// The task is killed when its [lease](crate::node::Lease) runs out, and is replaced only after that.
     Stop,
 }
 
@@ -279,7 +298,7 @@ impl FromStr for OnNodeLost {
     }
 }
 
-/// Refers to uploaded text of which each task gets the line with its index, as `NEAP_LINE`.
+/// Refers to uploaded lines of text. Each task gets the line whose number is its index, as `NEAP_LINE`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lines {
     pub upload: Token,
@@ -380,8 +399,13 @@ impl Counts {
 
     #[must_use]
     pub fn plus(&self, other: &Self) -> Self {
-        let [pending, running, succeeded, failed, cancelled] = State::ALL.map(|state| self.of(state) + other.of(state));
-        Self { pending, running, succeeded, failed, cancelled }
+        Self {
+            pending: self.pending + other.pending,
+            running: self.running + other.running,
+            succeeded: self.succeeded + other.succeeded,
+            failed: self.failed + other.failed,
+            cancelled: self.cancelled + other.cancelled,
+        }
     }
 
     pub fn finished(&self) -> u64 {

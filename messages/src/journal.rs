@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Revision, Token};
 
-/// One batch of one history. A store that is restored from a copy uses revisions again, but never a leader's token.
+/// Identifies one batch of the journal. A store that is restored from a backup uses the same revisions again, so the
+/// token of the leader that wrote the batch is needed too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Mark {
     pub revision: Revision,
@@ -14,7 +15,7 @@ pub struct Mark {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// Start again from this state, or from nothing.
+    /// The follower starts again from this snapshot, or from an empty ledger.
     Reset(Option<Vec<u8>>),
     Batch(Revision, Vec<u8>),
     /// The store answered, and has nothing newer.

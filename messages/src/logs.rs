@@ -19,7 +19,7 @@ pub struct Cursor {
     pub from: Streams<u64>,
     /// Skip ahead so that at most this many bytes of each stream are left.
     pub tail: Option<u64>,
-    /// The reader is the one for whom an attached task waits, and is done with everything before `from`.
+    /// Set by the reader of an attached task. It is done with everything before `from`, so the node may drop that.
     pub consume: bool,
 }
 
@@ -35,7 +35,7 @@ pub type Output = Streams<Chunk>;
 pub struct Chunk {
     /// Where `bytes` begins. It is past the wanted offset when the cap has dropped what lay between.
     pub offset: u64,
-    /// Where to read on.
+    /// The offset to read from next.
     pub next: u64,
     /// How much the task has written so far.
     pub end: u64,
@@ -52,7 +52,7 @@ fn bytes_or_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S:
     }
 }
 
-/// The job's reader is still there, however slow, so its attached tasks go on waiting for it.
+/// The reader of a job's output is still there, however slow, so the job's attached tasks go on waiting for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Following {
     pub job: JobId,

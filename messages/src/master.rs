@@ -30,8 +30,8 @@ impl Tenure {
     }
 }
 
-/// Makes `instance` the job's own master, and fences the one before. It must then send orders, if only none, within
-/// each of the job's master timeouts.
+/// Makes `instance` the job's own master, and fences the instance before it. The master must then never be silent for
+/// as long as the job's master timeout. An empty list of orders counts as a sign of life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attach {
     pub job: JobId,
@@ -43,7 +43,7 @@ pub struct Attached {
     pub tenure: Tenure,
     #[serde(rename = "timeout_ms")]
     pub timeout: Millis,
-    /// Read the job's tasks, and then its events from this one on.
+    /// To catch up, the master reads the job's tasks, and then the job's events from this number on.
     pub events_from: EventSeq,
 }
 
@@ -54,20 +54,21 @@ pub struct Brief {
     pub recovery: Recovery,
     /// The work that was submitted, for as long as the master has not sealed the job.
     pub unasked: Option<Ask>,
-    /// The first page of tasks whose attempt did not succeed, and that wait for a verdict.
+    /// The first page of tasks whose attempt did not succeed, and that wait for the master to retry them or give up.
     pub setbacks: Vec<Setback>,
 }
 
+/// An attempt that did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Setback {
     pub index: TaskIndex,
     pub attempt: u32,
     pub reason: Reason,
-    /// The task's attempts so far, this one included, that ended through its own fault.
+    /// How many of the task's attempts, this one included, ended through its own fault.
     pub failures: u32,
-    /// Its latest attempts in a row that each lasted less than a minute.
+    /// How many of the task's latest attempts in a row lasted less than a minute.
     pub short_runs: u32,
-    /// It is the job's own master.
+    /// The task is the job's own master.
     pub is_master: bool,
 }
 
@@ -98,7 +99,7 @@ pub enum Order {
         index: TaskIndex,
         attempt: u32,
     },
-    /// Cancels them.
+    /// Cancels these tasks.
     Release {
         tasks: Indices,
     },
@@ -106,7 +107,7 @@ pub enum Order {
     Finish {
         succeeded: bool,
     },
-    /// A repeat changes nothing, and is answered with the size that is in force.
+    /// Resizes a task. A repeat changes nothing, and is answered with the size that is in force.
     Resize {
         index: TaskIndex,
         #[serde(flatten)]

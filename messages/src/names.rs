@@ -8,6 +8,9 @@ use smol_str::SmolStr;
 
 use crate::BadValue;
 
+const NAME_BYTES: usize = 64;
+const JOB_NAME_BYTES: usize = 200;
+
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:ident) => {
         $(#[$doc])*
@@ -55,30 +58,30 @@ macro_rules! name {
     };
 }
 
-name!(ClusterName, "a cluster name", word);
+name!(ClusterName, "a cluster name", check_word);
 name!(
     /// A path in the tree of queues, like `research.vision`.
-    QueueName, "a queue name", path
+    QueueName, "a queue name", check_queue_path
 );
-name!(ProfileName, "a profile name", account);
+name!(ProfileName, "a profile name", check_account);
 name!(
     /// The key or the value of a node's label.
-    Label, "a label", account
+    Label, "a label", check_account
 );
 name!(
     /// A counted resource other than CPU and memory, such as `gpu`.
-    ResourceName, "a resource name", word
+    ResourceName, "a resource name", check_word
 );
-name!(HoldName, "a name for a hold", account);
-name!(NodeName, "a node name", account);
-name!(UserName, "a user name", account);
+name!(HoldName, "a name for a hold", check_account);
+name!(NodeName, "a node name", check_account);
+name!(UserName, "a user name", check_account);
 name!(
     /// The name in a subject, of whatever role: a user, a node or a service.
-    PeerName, "a name", account
+    PeerName, "a name", check_account
 );
 name!(
     /// Free text, as long as it cannot be mistaken for an id or a task.
-    JobName, "a job name", label
+    JobName, "a job name", check_job_name
 );
 
 impl Default for ClusterName {
@@ -116,7 +119,7 @@ impl QueueName {
         self.0.rsplit_once('.').map(|(parent, _)| Self(parent.into()))
     }
 
-    /// It, and then each queue above it.
+    /// This queue, and then each queue above it.
     pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
@@ -128,7 +131,7 @@ impl QueueName {
 }
 
 impl UserName {
-    /// No login can have it, since a name that is parsed is never empty.
+    /// A name that no login can have, since a name that is parsed is never empty.
     pub(crate) fn nobody() -> Self {
         Self("".into())
     }
@@ -141,29 +144,36 @@ impl PeerName {
     }
 }
 
-fn word(text: &str) -> Result<(), &'static str> {
-    token(text, "_-").then_some(()).ok_or("use 1 to 64 ASCII letters, digits, '_' or '-', and do not start with '-'")
+fn check_word(text: &str) -> Result<(), &'static str> {
+    if !is_token(text, "_-") {
+        return Err("use 1 to 64 ASCII letters, digits, '_' or '-', and do not start with '-'");
+    }
+    Ok(())
 }
 
-fn path(text: &str) -> Result<(), &'static str> {
-    let advice = "use at most 64 ASCII letters, digits, '_' or '-', with a dot between a queue and one below it";
-    (text.len() <= 64 && text.split('.').all(|part| word(part).is_ok())).then_some(()).ok_or(advice)
+fn check_queue_path(text: &str) -> Result<(), &'static str> {
+    if text.len() > NAME_BYTES || text.split('.').any(|part| check_word(part).is_err()) {
+        return Err("use at most 64 ASCII letters, digits, '_' or '-', with a dot between a queue and one below it");
+    }
+    Ok(())
 }
 
 /// Host and account names may hold dots, which a subject writes as `~`.
-fn account(text: &str) -> Result<(), &'static str> {
-    let advice = "use 1 to 64 ASCII letters, digits, '_', '-', '.' or '@', and do not start with '-' or '.'";
-    token(text, "_-.@").then_some(()).ok_or(advice)
+fn check_account(text: &str) -> Result<(), &'static str> {
+    if !is_token(text, "_-.@") {
+        return Err("use 1 to 64 ASCII letters, digits, '_', '-', '.' or '@', and do not start with '-' or '.'");
+    }
+    Ok(())
 }
 
-fn token(text: &str, punctuation: &str) -> bool {
-    (1..=64).contains(&text.len())
+fn is_token(text: &str, punctuation: &str) -> bool {
+    (1..=NAME_BYTES).contains(&text.len())
         && !text.starts_with(['-', '.'])
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.bytes().any(|mark| mark == byte))
 }
 
-fn label(text: &str) -> Result<(), &'static str> {
-    if text.trim().is_empty() || text.len() > 200 {
+fn check_job_name(text: &str) -> Result<(), &'static str> {
+    if text.trim().is_empty() || text.len() > JOB_NAME_BYTES {
         Err("use 1 to 200 bytes of text")
     } else if text.bytes().all(|byte| byte.is_ascii_digit()) {
         Err("it would be taken for a job id, so add a letter")

@@ -39,19 +39,20 @@ impl fmt::Display for Isolation {
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Ready,
-    /// It takes no new work. Only views show this and the next: to the ledger, a drain is apart from being there.
+    /// The node takes no new work, and still runs tasks. Only views show this state and `drained`: in the ledger such a
+    /// node is ready, and has a drain.
     Draining,
     Drained,
-    /// It was shut down in good order.
+    /// The node was shut down in good order.
     Stopped,
-    /// It fell silent, and its tasks were given up.
+    /// The node fell silent, and its tasks were given up.
     Lost,
     #[serde(other)]
     Unknown,
 }
 
 impl NodeState {
-    /// Whether its agent is in touch.
+    /// Whether the node's agent is in touch.
     pub fn is_present(self) -> bool {
         match self {
             Self::Ready | Self::Draining | Self::Drained => true,
@@ -69,9 +70,9 @@ impl fmt::Display for NodeState {
 /// What a node says about itself when it joins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
-    /// Kept on the node's disk. It tells a node that is back from another that was given the same name.
+    /// A random id that is kept on the node's disk. It tells a returning node from another one with the same name.
     pub identity: Token,
-    /// The release of neap that it runs.
+    /// The release of neap that the agent runs.
     pub version: String,
     pub isolation: Isolation,
     #[serde(rename = "heartbeat_ms")]
@@ -79,7 +80,7 @@ pub struct Profile {
     pub lives: Lives,
 }
 
-/// Each of these is new whenever that has been started again.
+/// Identifies the present run of the machine, of the keeper and of the agent. A restart changes the value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lives {
     pub machine: u64,
@@ -87,16 +88,16 @@ pub struct Lives {
     pub agent: Token,
 }
 
-/// What came before a node's joining.
+/// Why a node is joining the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Comeback {
-    /// It is new to the cluster.
+    /// The node is new to the cluster.
     Nothing,
     Reboot,
     KeeperRestart,
     AgentRestart,
-    /// It ran on all the while.
+    /// Nothing was restarted: the node had only lost contact.
     LostContact,
     #[serde(other)]
     Unknown,
@@ -104,12 +105,16 @@ pub enum Comeback {
 
 impl Profile {
     pub fn after(&self, earlier: &Self) -> Comeback {
-        match (self.lives, earlier.lives) {
-            _ if self.identity != earlier.identity => Comeback::Nothing,
-            (now, then) if now.machine != then.machine => Comeback::Reboot,
-            (now, then) if now.keeper != then.keeper => Comeback::KeeperRestart,
-            (now, then) if now.agent != then.agent => Comeback::AgentRestart,
-            _ => Comeback::LostContact,
+        if self.identity != earlier.identity {
+            Comeback::Nothing
+        } else if self.lives.machine != earlier.lives.machine {
+            Comeback::Reboot
+        } else if self.lives.keeper != earlier.lives.keeper {
+            Comeback::KeeperRestart
+        } else if self.lives.agent != earlier.lives.agent {
+            Comeback::AgentRestart
+        } else {
+            Comeback::LostContact
         }
     }
 }
@@ -130,7 +135,7 @@ pub struct Register {
     pub mark: Option<Mark>,
 }
 
-/// One spell of a node's membership. Messages from any other are ignored.
+/// The time from one registration of a node to its next. Messages from another session are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Session(pub Generation);
@@ -155,9 +160,9 @@ pub struct Assignments {
     pub mark: Mark,
     pub base: Generation,
     pub generation: Generation,
-    /// No later change exists. From then on, a container that this session never mentioned is stale.
+    /// This page has the latest change. After such a page, a container that the session has not mentioned is stale.
     pub complete: bool,
-    /// If they changed after `base`. They hold for the containers on this page.
+    /// The node's settings and drain, if they changed after `base`. They apply to the containers on this page.
     #[serde(default)]
     pub directions: Option<Directions>,
     pub groups: Vec<Group>,
@@ -174,7 +179,7 @@ pub struct Directions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub owner: UserName,
-    /// When the job was. After a restore from a copy, this tells it from another that has been given its id.
+    /// When the job was submitted. A restored backup can give a job id out twice, and this time tells the two jobs apart.
     pub submitted: Timestamp,
     pub launch: Arc<Launch>,
     pub containers: Vec<Assignment>,
@@ -187,7 +192,7 @@ pub struct Assignment {
     pub generation: Generation,
     pub priority: i32,
     pub grant: Grant,
-    /// The node has reported its start, so it must not be started again.
+    /// The node has reported the container's start, so it must not start the container again.
     pub started: bool,
     pub stop: Option<Reason>,
 }
@@ -213,7 +218,8 @@ pub struct Report {
     /// The node is shutting down, and takes no more work.
     #[serde(default)]
     pub closing: bool,
-    /// If it has changed. So a node that declines for lack of room has said by then how much it has.
+    /// The node's side of its capacity, if that has changed. So a report that declines a container for lack of room also
+    /// says how much room there is.
     #[serde(default)]
     pub supply: Option<Box<Supply>>,
     pub containers: Vec<ContainerReport>,
@@ -230,21 +236,21 @@ impl Report {
 pub struct ContainerReport {
     pub id: ContainerId,
     pub status: Status,
-    /// When the node will preempt it, unless the room comes back first.
+    /// When the node will preempt the container, unless the room comes back first.
     #[serde(default)]
     pub preempt_at: Option<Timestamp>,
-    /// While it runs.
+    /// The size that is in force, while the container runs.
     #[serde(default)]
     pub applied: Option<Applied>,
-    /// In its first report of a session, if it is from an earlier one.
+    /// Given in a session's first report of a container that was placed in an earlier session.
     #[serde(default)]
     pub origin: Option<Box<Origin>>,
 }
 
-/// Enough to put a container on the books again, if the journal has lost its placement.
+/// Enough to enter a container in the ledger again, if the journal has lost its placement.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
-    /// The batch with which it came to the node.
+    /// The batch of the journal with which the container came to the node.
     pub mark: Mark,
     pub owner: UserName,
     pub submitted: Timestamp,
@@ -260,20 +266,21 @@ pub enum Status {
     Running {
         start: Start,
     },
-    /// Nothing of it is left on the node.
+    /// The container has ended, and none of its processes is left on the node.
     Ended {
         start: Option<Start>,
         exit: Exit,
     },
-    /// The node had no room for it, and did not start it.
+    /// The node had no room for the container, and did not start it.
     Declined,
-    /// The node could not start it, through a fault of the node's own.
+    /// The node could not start the container, through a fault of the node's own.
     Faulted {
         note: String,
     },
 }
 
-/// Serde reads a tagged enum by way of a copy of all its fields, which took a tenth of a busy scheduler's time.
+/// [`Status`] as a plain struct, for decoding. Serde decodes a tagged enum by first copying all its fields, which would
+/// take a tenth of a busy scheduler's time.
 #[derive(Deserialize)]
 struct FlatStatus {
     kind: StatusKind,
@@ -318,8 +325,8 @@ impl Status {
 pub struct Confirm {
     pub session: Session,
     pub number: u64,
-    /// No assignment past this generation mentions a container that the report ended, and those up to it mention every
-    /// container of the report that is to run on.
+    /// The generation at which the report took effect. No later assignment mentions a container that the report ended.
+    /// Every container in the report that is to go on running is mentioned at this generation or before.
     pub generation: Generation,
     pub mark: Mark,
 }
@@ -333,26 +340,29 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Longer than a failover takes.
+    /// A lease lasts longer than a failover takes.
     pub const LENGTH: Duration = Duration::from_secs(15);
-    /// The silence after which they are certainly gone: the keeper has had time to kill, on a clock that runs slow.
+    /// After a node has been silent for this long, its leased containers are certainly gone. The keeper has had time to
+    /// kill them, even if its clock runs slow.
     pub const OVER_AFTER: Duration = Duration::from_secs(17);
 }
 
-/// Proves that the node is alive, and carries measurements. Placement never waits for one: a change in its load is sent at once.
+/// Proves that the node is alive, and carries measurements. Placement never waits for a heartbeat, because a node sends
+/// one at once when its load changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Heartbeat {
     pub session: Session,
     pub capacity: Resources,
-    /// What all its containers use together. Either measurement can be switched off.
+    /// What all the node's containers use together. This measurement and that of the machine can each be switched off.
     #[serde(default, rename = "use")]
     pub used: Option<Resources>,
     #[serde(default)]
     pub machine: Option<MachineUse>,
-    /// Without it, the node has no room for opportunistic work.
+    /// Without a load, the node has no room for opportunistic work.
     #[serde(default)]
     pub load: Option<Load>,
-    /// A node with more than a page of containers sends several heartbeats at once. One for a change in load has none.
+    /// A node with more than a page of containers sends several heartbeats at once. A heartbeat that is only
+    /// sent for a change in load lists no containers.
     pub containers: Vec<Usage>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Memory, Millis, Resources, Timestamp, limits, shorten};
 
-// Finished tasks are stored as rows without field names: add fields to these structs only at the end, with defaults.
+// These structs are stored as rows without field names, so their fields must stay as they are, and in this order.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Start {
@@ -28,10 +28,10 @@ pub struct Exit {
     pub note: Option<String>,
     #[serde(default)]
     pub peak: Option<Resources>,
-    /// What it wrote to its logs, both streams together, including what the cap dropped.
+    /// What the attempt wrote to its logs, both streams together, including what the cap dropped.
     #[serde(default)]
     pub log_bytes: Option<u64>,
-    /// Set if it outgrew its node: the memory that it needs.
+    /// The memory that the task needs, if the attempt outgrew its node.
     #[serde(default, rename = "needs_bytes")]
     pub needs: Option<Memory>,
     #[serde(default, rename = "cpu_ms")]
@@ -41,8 +41,17 @@ pub struct Exit {
 impl Exit {
     /// An end of which nothing but the reason is known.
     pub fn new(reason: Reason, time: Timestamp) -> Self {
-        let (code, signal, note, peak, log_bytes, needs, cpu_time) = Default::default();
-        Self { reason, time, code, signal, note, peak, log_bytes, needs, cpu_time }
+        Self {
+            reason,
+            time,
+            code: None,
+            signal: None,
+            note: None,
+            peak: None,
+            log_bytes: None,
+            needs: None,
+            cpu_time: Millis(0),
+        }
     }
 
     #[must_use]
@@ -60,9 +69,9 @@ impl Exit {
 pub enum Reason {
     Exited,
     Signalled,
-    /// It passed its own memory limit.
+    /// The task passed its own memory limit.
     Oom,
-    /// It was within its limit, but the machine needed the memory.
+    /// The task was within its limit, but the machine needed the memory.
     Evicted,
     Preempted,
     TimeLimit,

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BadValue, Code, Cpu, Memory, Millis, PeerName, QueueName, Refusal, ResourceName, Resources};
 
-/// A queue's claim beside its siblings', kept in thousandths. It travels as a plain number.
+const DEFAULT_GRACE: Millis = Millis::secs(10);
+
+/// How large a share a queue gets, relative to its siblings. It is kept in thousandths, and travels as a plain number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Weight(u32);
@@ -22,8 +24,10 @@ impl TryFrom<f64> for Weight {
     type Error = BadValue;
 
     fn try_from(weight: f64) -> Result<Self, BadValue> {
-        let bad = || BadValue::new(&weight.to_string(), "a weight", "give a number from 0.001 to a million");
-        (0.001..=1e6).contains(&weight).then(|| Self((weight * 1000.0).round() as u32)).ok_or_else(bad)
+        if !(0.001..=1e6).contains(&weight) {
+            return Err(BadValue::new(&weight.to_string(), "a weight", "give a number from 0.001 to a million"));
+        }
+        Ok(Self((weight * 1000.0).round() as u32))
     }
 }
 
@@ -47,7 +51,7 @@ impl fmt::Display for Weight {
     }
 }
 
-/// Figures for some resources, and none for the others.
+/// A minimum or a maximum. It has figures for some resources, and leaves the others unbounded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Bounds {
@@ -59,6 +63,16 @@ pub struct Bounds {
     pub counted: BTreeMap<ResourceName, u64>,
 }
 
+/// The figures that take a bound away when a change gives them.
+struct NoBound {
+    cpu: Cpu,
+    mem: Memory,
+    count: u64,
+}
+
+const NO_MINIMUM: NoBound = NoBound { cpu: Cpu(0), mem: Memory(0), count: 0 };
+const NO_MAXIMUM: NoBound = NoBound { cpu: Cpu::MAX, mem: Memory::MAX, count: Bounds::OPEN_COUNT };
+
 impl Bounds {
     /// In a change, this count takes a maximum away, as an open top does for CPU and memory.
     pub const OPEN_COUNT: u64 = u32::MAX as u64;
@@ -69,11 +83,12 @@ impl Bounds {
 
     /// Each figure, with what `amount` has of that resource.
     fn beside<'a>(&'a self, amount: &'a Resources) -> impl Iterator<Item = (u64, u64)> + 'a {
-        let (cpu, mem) = (self.cpu.map(|cpu| (cpu.0, amount.cpu.0)), self.mem.map(|mem| (mem.0, amount.mem.0)));
+        let cpu = self.cpu.map(|cpu| (cpu.0, amount.cpu.0));
+        let mem = self.mem.map(|mem| (mem.0, amount.mem.0));
         cpu.into_iter().chain(mem).chain(self.counted.iter().map(|(name, bound)| (*bound, amount.count(name))))
     }
 
-    /// Whether `more` can be added to `used`. A resource that it has none of does not keep it out.
+    /// Whether `more` can be added to `used` within these bounds. Only the resources that `more` has some of are checked.
     pub fn admit(&self, used: &Resources, more: &Resources) -> bool {
         self.beside(used).zip(self.beside(more)).all(|((bound, used), (_, more))| more == 0 || used + more <= bound)
     }
@@ -83,12 +98,12 @@ impl Bounds {
         self.beside(amount).any(|(_, has)| has > 0)
     }
 
-    /// How far `amount` has come to the figure that it is nearest to. `None` if there are no figures.
+    /// The largest part that `amount` is of any figure. `None` if there are no figures.
     pub fn reached_by(&self, amount: &Resources) -> Option<f64> {
         self.beside(amount).map(|(bound, has)| has as f64 / bound as f64).reduce(f64::max)
     }
 
-    /// With 0 where there is no figure.
+    /// The figures as an amount, with 0 for a resource that has no figure.
     pub fn or_zero(&self) -> Resources {
         Resources {
             cpu: self.cpu.unwrap_or_default(),
@@ -97,53 +112,66 @@ impl Bounds {
         }
     }
 
+    /// `amount`, with each resource lowered to its figure if it has one.
     pub fn cap(&self, amount: &Resources) -> Resources {
         let mut counted = amount.counted.clone();
         counted.extend(self.counted.clone());
         amount.meet(&Resources { cpu: self.cpu.unwrap_or(amount.cpu), mem: self.mem.unwrap_or(amount.mem), counted })
     }
 
-    /// Takes over the figures of `change`, and drops those that are what `none` has.
-    fn edit(&mut self, change: &Self, none: (Cpu, Memory, u64)) {
-        self.cpu = change.cpu.or(self.cpu).filter(|cpu| *cpu != none.0);
-        self.mem = change.mem.or(self.mem).filter(|mem| *mem != none.1);
+    /// Takes over the figures of `change`, and drops those that stand for no bound.
+    fn edit(&mut self, change: &Self, no_bound: NoBound) {
+        self.cpu = change.cpu.or(self.cpu).filter(|cpu| *cpu != no_bound.cpu);
+        self.mem = change.mem.or(self.mem).filter(|mem| *mem != no_bound.mem);
         self.counted.extend(change.counted.clone());
-        self.counted.retain(|_, count| *count != none.2);
+        self.counted.retain(|_, count| *count != no_bound.count);
     }
 }
 
 impl fmt::Display for Bounds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cpu = self.cpu.map(|cpu| format!("{cpu} CPU{}", if cpu == Cpu::cores(1) { "" } else { "s" }));
-        let counted = self.counted.iter().map(|(name, count)| format!("{count} {name}"));
-        f.write_str(
-            &cpu.into_iter().chain(self.mem.map(|mem| mem.to_string())).chain(counted).collect::<Vec<_>>().join(", "),
-        )
+        let mut parts = Vec::new();
+        if let Some(cpu) = self.cpu {
+            let plural = if cpu == Cpu::cores(1) { "" } else { "s" };
+            parts.push(format!("{cpu} CPU{plural}"));
+        }
+        if let Some(mem) = self.mem {
+            parts.push(mem.to_string());
+        }
+        for (name, count) in &self.counted {
+            parts.push(format!("{count} {name}"));
+        }
+        f.write_str(&parts.join(", "))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     pub weight: Weight,
-    /// Below this it goes first, and takes room back from others.
+    /// A queue that has less than this goes first, and takes room back from others.
     pub min: Bounds,
-    /// For its guaranteed containers and reservations, and those of the queues below it.
+    /// The limit on the queue's guaranteed tasks and reservations, together with those of the queues below it.
     pub max: Bounds,
-    /// How long it waits below its minimum before others are preempted.
+    /// How long the queue waits below its minimum before other queues' tasks are preempted.
     #[serde(rename = "grace_ms")]
     pub grace: Millis,
-    /// The only planner that places its tasks. Without one, every planner may.
+    /// The only planner that places the queue's tasks. Without one, every planner may.
     pub planner: Option<PeerName>,
 }
 
 impl Default for Queue {
     fn default() -> Self {
-        let (weight, min, max, planner) = Default::default();
-        Self { weight, min, max, grace: Millis::secs(10), planner }
+        Self {
+            weight: Weight::default(),
+            min: Bounds::default(),
+            max: Bounds::default(),
+            grace: DEFAULT_GRACE,
+            planner: None,
+        }
     }
 }
 
-/// What is left out stays as it is.
+/// New settings for a queue. A setting that is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QueueChange {
@@ -159,11 +187,13 @@ pub struct QueueChange {
 impl Queue {
     pub fn changed(&self, change: &QueueChange) -> Result<Self, Refusal> {
         let mut queue = self.clone();
-        (queue.weight, queue.grace) = (change.weight.unwrap_or(self.weight), change.grace.unwrap_or(self.grace));
+        queue.weight = change.weight.unwrap_or(self.weight);
+        queue.grace = change.grace.unwrap_or(self.grace);
         queue.planner = change.planner.clone().or(queue.planner).filter(|planner| *planner != PeerName::builtin());
-        queue.min.edit(&change.min, (Cpu(0), Memory(0), 0));
-        queue.max.edit(&change.max, (Cpu::MAX, Memory::MAX, Bounds::OPEN_COUNT));
-        queue.min.or_zero().validate().and(queue.max.or_zero().validate())?;
+        queue.min.edit(&change.min, NO_MINIMUM);
+        queue.max.edit(&change.max, NO_MAXIMUM);
+        queue.min.or_zero().validate()?;
+        queue.max.or_zero().validate()?;
         if !queue.max.admit(&Resources::default(), &queue.min.or_zero()) {
             return Err(
                 Code::Invalid.because(format!("the minimum ({}) is above the maximum ({})", queue.min, queue.max))
@@ -177,22 +207,22 @@ impl Queue {
     }
 }
 
-/// Its figures include the queues below it.
+/// A queue's settings and state. The figures include the queues below it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueView {
     pub name: QueueName,
     #[serde(flatten)]
     pub settings: Queue,
-    /// What it is due at the present demand, each resource reckoned by itself.
+    /// What the queue is due at the present demand, with each resource divided by itself.
     pub share: Resources,
-    /// The sizes of its guaranteed containers.
+    /// The sizes of the queue's guaranteed tasks.
     pub allocated: Resources,
     pub opportunistic: Resources,
-    /// What its containers of either class are measured to use.
+    /// What the queue's tasks of either class are measured to use.
     #[serde(rename = "use")]
     pub used: Resources,
-    /// What is allocated, and the guaranteed room that its tasks wait for.
+    /// What is allocated, and the guaranteed room that the queue's tasks wait for.
     pub demand: Resources,
-    /// Unfinished ones.
+    /// The number of unfinished jobs.
     pub jobs: u64,
 }

@@ -5,13 +5,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::Version;
 
+/// An error quotes at most this much of a bad value.
+pub(crate) const QUOTED_BYTES: usize = 80;
+
 /// An ordinary reply that turns a request down. Programs read the code, and people the message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: Code,
     pub message: String,
-    /// With `StaleVersion`, the current one.
+    /// With the code `stale_version`, the version that the size is at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
 }
@@ -29,7 +32,7 @@ pub enum Code {
     StaleVersion,
     /// The size is more than the container's node offers.
     NeverFits,
-    /// It would take a queue past its maximum, or the cluster past a limit on jobs or commands.
+    /// The request would take a queue past its maximum, or the cluster past a limit on jobs or commands.
     OverLimit,
     /// The service could not answer now. The same request may be sent again.
     Unavailable,
@@ -85,7 +88,7 @@ pub struct BadValue {
 
 impl BadValue {
     pub fn new(text: &str, kind: &'static str, advice: impl Into<String>) -> Self {
-        Self { text: shorten(text, 80), kind, advice: advice.into() }
+        Self { text: shorten(text, QUOTED_BYTES), kind, advice: advice.into() }
     }
 }
 

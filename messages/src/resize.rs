@@ -54,7 +54,8 @@ impl<T: Axis> FromStr for Span<T> {
         if least.trim().is_empty() || max.starts_with('.') {
             return Err(bad("write it as LOW..HIGH, or as LOW.. for an open top"));
         }
-        let (least, max) = (least.parse()?, if max.trim().is_empty() { T::OPEN } else { max.parse()? });
+        let least = least.parse()?;
+        let max = if max.trim().is_empty() { T::OPEN } else { max.parse()? };
         if max < least { Err(bad("its low end comes first")) } else { Ok(Self { least, max: Some(max) }) }
     }
 }
@@ -111,6 +112,7 @@ impl From<SizeRange> for FlatRange {
     }
 }
 
+/// The size of a job that names none: 1 CPU, and memory that grows from 256M as far as a node allows.
 impl Default for SizeRange {
     fn default() -> Self {
         Self { max_mem: Some(Memory::OPEN), ..Resources::new(Cpu::cores(1), Memory::mib(256)).into() }
@@ -138,7 +140,9 @@ impl SizeRange {
         Resources { cpu: self.cpu().clamp(size.cpu), mem: self.mem().clamp(size.mem), ..self.least.clone() }
     }
 
-    /// How far a container of `size` can be shrunk when its node wants room back. A fixed axis cannot.
+    /// How far a container of `size` can be shrunk when its node wants room back. A fixed axis is not shrunk.
+    ///
+    /// Kept for programs written against 0.1.0. neap's services use the rule in `neap-policy`.
     pub fn tightest(&self, size: &Resources, used: Option<Memory>) -> Resources {
         let cpu = self.max_cpu.map_or(size.cpu, |_| self.least.cpu);
         let mem =
@@ -148,7 +152,8 @@ impl SizeRange {
 
     #[must_use]
     pub fn with(&self, change: &SizeChange) -> Self {
-        let (cpu, mem) = (change.cpu().unwrap_or(self.cpu()), change.mem().unwrap_or(self.mem()));
+        let cpu = change.cpu().unwrap_or(self.cpu());
+        let mem = change.mem().unwrap_or(self.mem());
         let least = Resources { cpu: cpu.least, mem: mem.least, ..self.least.clone() };
         Self { least, max_cpu: cpu.max, max_mem: mem.max, class: change.class.unwrap_or(self.class) }
     }
@@ -157,24 +162,30 @@ impl SizeRange {
         SizeChange::new(Some(self.cpu()), Some(self.mem())).in_class(Some(self.class))
     }
 
-    /// On each axis, a new range takes over from the one `before` only once `size` has reached it. Were it sooner, an
-    /// elastic task that waits for a large fixed size would meanwhile be held to the small one that it has.
+    /// This range on each axis where `size` is within it, and the range `before` on the others.
+    ///
+    /// If a new range took over at once, an elastic task that waits for a large fixed size would meanwhile be held to the
+    /// small size that it has.
     #[must_use]
     pub fn where_reached(&self, size: &Resources, before: &Self) -> Self {
-        let cpu = (!self.cpu().holds(size.cpu)).then(|| before.cpu());
-        self.with(&SizeChange::new(cpu, (!self.mem().holds(size.mem)).then(|| before.mem())))
+        let cpu = if self.cpu().holds(size.cpu) { self.cpu() } else { before.cpu() };
+        let mem = if self.mem().holds(size.mem) { self.mem() } else { before.mem() };
+        self.with(&SizeChange::new(Some(cpu), Some(mem)))
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
         let top = Resources { cpu: self.cpu().top(), mem: self.mem().top(), ..self.least.clone() };
-        self.least.validate().and(top.validate())?;
+        self.least.validate()?;
+        top.validate()?;
         if !Self::SMALLEST.fits_in(&self.least) {
             return Err(Code::Invalid.because(format!("no size may be less than {}", Self::SMALLEST)));
         }
         if !self.least.fits_in(&top) {
             return Err(Code::Invalid.because(format!("the range {self} ends below its start")));
         }
-        if let Some(name) = self.least.counted.keys().next().filter(|_| self.class != ClassChoice::Guaranteed) {
+        if self.class != ClassChoice::Guaranteed
+            && let Some(name) = self.least.counted.keys().next()
+        {
             return Err(
                 Code::Invalid.because(format!("only a guaranteed task can have {name}, whose use is not measured"))
             );
@@ -187,8 +198,13 @@ impl fmt::Display for SizeRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.cpu().top() == Cpu::cores(1) { "" } else { "s" };
         write!(f, "{} CPU{plural}, {}", self.cpu(), self.mem())?;
-        self.least.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))?;
-        if self.class == ClassChoice::Guaranteed { Ok(()) } else { write!(f, ", class {}", self.class) }
+        for (name, count) in self.least.counted.iter() {
+            write!(f, ", {count} {name}")?;
+        }
+        if self.class != ClassChoice::Guaranteed {
+            write!(f, ", class {}", self.class)?;
+        }
+        Ok(())
     }
 }
 
@@ -227,13 +243,16 @@ impl SizeChange {
         self.mem_bytes.map(|least| Span { least, max: self.max_mem_bytes })
     }
 
+    /// The change that has the effect of this one followed by `later`.
     #[must_use]
     pub fn then(&self, later: &Self) -> Self {
         Self::new(later.cpu().or(self.cpu()), later.mem().or(self.mem())).in_class(later.class.or(self.class))
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
-        if *self == Self::default() || *self != Self::default().then(self) {
+        let has_only_max_cpu = self.max_cpu_millis.is_some() && self.cpu_millis.is_none();
+        let has_only_max_mem = self.max_mem_bytes.is_some() && self.mem_bytes.is_none();
+        if *self == Self::default() || has_only_max_cpu || has_only_max_mem {
             return Err(
                 Code::Invalid.because("a resize needs a size or a class, and a maximum needs a size to start from")
             );
@@ -246,7 +265,7 @@ impl SizeChange {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resizing {
     pub size: SizeChange,
-    /// Refuse it unless the task's container is at this version.
+    /// If given, the request is refused unless the task's size is at this version.
     #[serde(default)]
     pub version: Option<Version>,
     /// Take back an earlier request for `size`, wherever it still waits.
@@ -257,15 +276,15 @@ pub struct Resizing {
 /// What a node says of a container's size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
-    /// The latest grant that the node has dealt with. It will not exceed `size` without a later one.
+    /// The version of the latest grant that the node has dealt with. Without a later grant, `size` will not rise.
     pub version: Version,
     pub size: Resources,
     #[serde(default)]
     pub class: Class,
-    /// A decrease waits, because more memory than that is in use.
+    /// A decrease is waiting, because the container uses more memory than the new size.
     #[serde(default)]
     pub cramped: bool,
-    /// What its use calls for. Only elastic axes count.
+    /// The size that the container's use calls for. Only elastic axes count.
     pub wish: Resources,
     #[serde(default)]
     pub pause: Option<Pause>,
@@ -277,20 +296,25 @@ impl Applied {
     }
 }
 
-/// An elastic container is past its size, and frozen until that has grown.
+/// An elastic container uses more memory than its size, and is frozen until the size has grown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
     #[serde(rename = "use_bytes")]
     pub used: Memory,
-    /// When it will be placed again, if its node is still full.
+    /// When the task will be stopped and placed again, if its node is still full.
     pub deadline: Timestamp,
 }
 
 impl Pause {
     /// The longest that a pause lasts.
+    ///
+    /// Kept for programs written against 0.1.0. neap's services use the rule in `neap-policy`.
     pub const LONGEST: Duration = Duration::from_secs(3600);
 
-    /// The least that is worth waking it for.
+    /// The smallest size for which the paused container is worth waking.
+    ///
+    /// Kept for programs written against 0.1.0, and for the ledger, whose replay of a journal depends on the result. The
+    /// other services use the rule in `neap-policy`.
     pub fn needs(&self, range: &SizeRange) -> Memory {
         range.mem().clamp(self.used.plus_share(16, Memory::mib(4)))
     }
@@ -305,7 +329,7 @@ pub enum Holdup {
         node: NodeName,
         lacks: Resources,
         free: Resources,
-        /// What becomes free there is kept for it.
+        /// Room that becomes free on the node is kept for this task.
         reserved: bool,
         pause: Option<Pause>,
     },
@@ -318,7 +342,7 @@ pub enum Holdup {
         #[serde(rename = "target_bytes")]
         target: Memory,
     },
-    /// The node has yet to confirm it.
+    /// The node has yet to confirm the size.
     Node { node: NodeName },
     #[serde(other)]
     Unknown,
@@ -364,7 +388,7 @@ pub struct ResizeSignal(
 struct SignalName(&'static str);
 
 impl ResizeSignal {
-    /// As in `SIGUSR1`.
+    /// The full name, such as `SIGUSR1`.
     pub fn name(self) -> &'static str {
         self.0.0
     }
@@ -385,7 +409,7 @@ impl FromStr for SignalName {
         const NAMES: [&str; 9] =
             ["SIGUSR1", "SIGUSR2", "SIGHUP", "SIGWINCH", "SIGURG", "SIGALRM", "SIGINT", "SIGQUIT", "SIGTERM"];
         let typed = text.trim().to_ascii_uppercase();
-        let known = NAMES.into_iter().find(|name| *name == typed || name[3..] == typed);
+        let known = NAMES.into_iter().find(|name| *name == typed || name.strip_prefix("SIG") == Some(&typed));
         known.map(Self).ok_or_else(|| BadValue::new(text, "a signal", format!("choose from {}", NAMES.join(", "))))
     }
 }

@@ -29,8 +29,11 @@ impl FromStr for Cpu {
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
         let bad = |advice| BadValue::new(text, "an amount of CPU", advice);
-        let (number, scale) = text.trim().strip_suffix('m').map_or((text.trim(), 1000.0), |number| (number, 1.0));
-        let millis = number.parse::<f64>().map_err(|_| bad("write it like 2, 0.5 or 500m"))? * scale;
+        let (number, millis_per_unit) = match text.trim().strip_suffix('m') {
+            Some(millis) => (millis, 1.0),
+            None => (text.trim(), 1000.0),
+        };
+        let millis = number.parse::<f64>().map_err(|_| bad("write it like 2, 0.5 or 500m"))? * millis_per_unit;
         if millis != 0.0 && !(1.0..=Self::MAX.0 as f64).contains(&millis) {
             return Err(bad("it must be between 0.001 and a million"));
         }
@@ -60,10 +63,13 @@ impl Memory {
         Self(gib << 30)
     }
 
-    /// This and a `divisor`th of it, or `least` if that is more, in whole MiB.
+    /// This amount plus a margin, rounded up to whole MiB. The margin is the amount divided by `divisor`, but at least
+    /// `least`.
     #[must_use]
     pub fn plus_share(self, divisor: u64, least: Self) -> Self {
-        Self::mib(self.0.saturating_add((self.0 / divisor).max(least.0)).div_ceil(1 << 20).min(Self::MAX.0 >> 20))
+        let margin = (self.0 / divisor).max(least.0);
+        let sum = self.0.saturating_add(margin).min(Self::MAX.0);
+        Self(sum.next_multiple_of(Self::mib(1).0))
     }
 
     /// Like `Display`, but never rounded, so that it parses back to the same amount.
@@ -80,26 +86,30 @@ impl FromStr for Memory {
         let bad = |advice: &str| BadValue::new(text, "an amount of memory", advice);
         let trimmed = text.trim();
         let number = trimmed.trim_end_matches(char::is_alphabetic).trim_end();
-        let size = parse_size::Config::new().with_binary().parse_size(trimmed);
-        match size {
-            _ if !number.chars().all(|c| c.is_ascii_digit() || c == '.') => Err(bad("write it like 512M or 1.5G")),
-            Err(_) => Err(bad("write it like 512M or 1.5G")),
-            Ok(1..) if number == trimmed => Err(bad(&format!("add a unit, as in {number}M or {number}G"))),
-            Ok(bytes) if bytes > Self::MAX.0 => Err(bad(&format!("it must be at most {}", Self::MAX))),
-            Ok(bytes) => Ok(Self(bytes)),
+        let is_plain_number = number.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let bytes = match parse_size::Config::new().with_binary().parse_size(trimmed) {
+            Ok(bytes) if is_plain_number => bytes,
+            _ => return Err(bad("write it like 512M or 1.5G")),
+        };
+        let has_unit = number != trimmed;
+        if bytes > 0 && !has_unit {
+            return Err(bad(&format!("add a unit, as in {number}M or {number}G")));
         }
+        if bytes > Self::MAX.0 {
+            return Err(bad(&format!("it must be at most {}", Self::MAX)));
+        }
+        Ok(Self(bytes))
     }
 }
 
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("B", 0)];
-        match units.into_iter().find(|(_, shift)| self.0 >> shift > 0) {
-            Some((unit, shift)) => {
-                write!(f, "{}{unit}", (self.0 as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0)
-            }
-            None => f.write_str("0"),
-        }
+        let units = [("T", 1u64 << 40), ("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10), ("B", 1)];
+        let Some((unit, unit_bytes)) = units.into_iter().find(|(_, unit_bytes)| self.0 >= *unit_bytes) else {
+            return f.write_str("0");
+        };
+        let tenths = (self.0 as f64 / unit_bytes as f64 * 10.0).round();
+        write!(f, "{}{unit}", tenths / 10.0)
     }
 }
 
@@ -158,7 +168,7 @@ impl Resources {
         self.exceeds(room).is_none()
     }
 
-    /// The largest part that it is of any axis of `whole`. An axis that `whole` lacks does not count.
+    /// The largest part that this amount is of any axis of `whole`. An axis that `whole` lacks does not count.
     pub fn dominant_share(&self, whole: &Self) -> f64 {
         let counted = self.counted.iter().map(|(name, count)| (*count, whole.count(name)));
         let axes = [(self.cpu.0, whole.cpu.0), (self.mem.0, whole.mem.0)].into_iter().chain(counted);
@@ -193,7 +203,8 @@ impl Resources {
     }
 
     fn combine(&self, other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
-        let (cpu, mem) = (Cpu(op(self.cpu.0, other.cpu.0)), Memory(op(self.mem.0, other.mem.0)));
+        let cpu = Cpu(op(self.cpu.0, other.cpu.0));
+        let mem = Memory(op(self.mem.0, other.mem.0));
         if self.counted.is_empty() && other.counted.is_empty() {
             return Self::new(cpu, mem);
         }
@@ -246,6 +257,9 @@ impl fmt::Display for Resources {
             (true, cpu, Memory(0)) => write!(f, "{cpu} CPU{plural}")?,
             (_, cpu, mem) => write!(f, "{cpu} CPU{plural}, {mem}")?,
         }
-        self.counted.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+        for (name, count) in self.counted.iter() {
+            write!(f, ", {count} {name}")?;
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
 use crate::{ClusterName, JobId, NodeName, PeerName};
 
+const USUAL_SUBJECT_BYTES: usize = 96;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -21,7 +23,7 @@ pub enum Role {
     User,
     /// A user who may also change nodes and queues, and act on other people's jobs.
     Operator,
-    /// One who only looks.
+    /// A login that may read the cluster's state, and change nothing.
     Monitor,
     Admin,
     Scheduler,
@@ -75,8 +77,10 @@ impl Subjects {
     pub fn parse<'a>(&self, subject: &'a str) -> Option<(Sender, &'a str)> {
         let mut tokens = subject.strip_prefix(&self.prefix)?.split('.');
         let role: Result<Role, serde::de::value::Error> = Role::deserialize(tokens.next()?.into_deserializer());
-        let name = swap(tokens.next()?, '~', ".").parse().ok()?;
-        Some((Sender { role: role.ok()?, name }, tokens.nth(1)?))
+        let name = replace(tokens.next()?, '~', ".").parse().ok()?;
+        let _recipient_role = tokens.next()?;
+        let verb = tokens.next()?;
+        Some((Sender { role: role.ok()?, name }, verb))
     }
 
     /// The prefix of every subject on which `sender` can get a reply.
@@ -90,13 +94,13 @@ impl Subjects {
         reply.strip_prefix(&self.inbox(sender)).is_some_and(|rest| rest.starts_with('.'))
     }
 
-    /// Live events. `_` stands for no job or no node.
+    /// The subject of a live event. `_` stands for no job or no node.
     pub fn event(&self, kind: &str, job: Option<JobId>, node: Option<&NodeName>) -> String {
         let job: &dyn fmt::Display = job.as_ref().map_or(&"_", |job| job);
         self.join(format_args!("events.{kind}.{job}"), Some(node.map_or("_", NodeName::as_str)))
     }
 
-    /// Subjects that only control services may use.
+    /// A subject that only control services may use.
     pub fn store(&self, name: &str) -> String {
         format!("{}store.{name}", self.prefix)
     }
@@ -106,25 +110,30 @@ impl Subjects {
         format!("{}{}.{}.{to}", self.prefix, sender.role, token(sender.name.as_str()))
     }
 
-    /// Everything that begins with `rest`.
+    /// The pattern for every subject that begins with `rest`.
     pub fn below(&self, rest: &str) -> String {
         format!("{}{rest}.>", self.prefix)
     }
 
-    /// For subjects that are made by the hundred thousand a second, so in one allocation.
+    /// Builds a subject in one allocation, because a busy service makes a hundred thousand of them a second.
     fn join(&self, middle: fmt::Arguments, name: Option<&str>) -> String {
-        let mut subject = String::with_capacity(96);
+        let mut subject = String::with_capacity(USUAL_SUBJECT_BYTES);
         subject.push_str(&self.prefix);
         _ = subject.write_fmt(middle);
-        name.into_iter().for_each(|name| subject.extend([".", &token(name)]));
+        if let Some(name) = name {
+            subject.push('.');
+            subject.push_str(&token(name));
+        }
         subject
     }
 }
 
+/// A name as one token of a subject. NATS separates tokens by dots, so a dot in the name is written as `~`.
 fn token(name: &str) -> Cow<'_, str> {
-    swap(name, '.', "~")
+    replace(name, '.', "~")
 }
 
-fn swap<'a>(text: &'a str, old: char, new: &str) -> Cow<'a, str> {
+/// Like [`str::replace`], but it allocates only if there is something to replace.
+fn replace<'a>(text: &'a str, old: char, new: &str) -> Cow<'a, str> {
     if text.contains(old) { text.replace(old, new).into() } else { text.into() }
 }
