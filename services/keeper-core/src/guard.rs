@@ -1,121 +1,177 @@
-//! The node's defence: when opportunistic containers must go, and which.
+//! The node's defence against too much use: when opportunistic containers are evicted, and how much they must free.
 //!
 //! The keeper runs this by itself, so it works without the bus and without the agent.
 
 use std::{mem, time::Duration};
 
-use neap_messages::{
-    ContainerId, Cpu, Memory, Moment, Resources,
-    capacity::{Tenant, take_victims},
-    harvest::Ratios,
-};
+use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, capacity::Tenant, harvest::Ratios};
+use neap_policy::victims;
+use serde::{Deserialize, Serialize};
 
+pub use self::Evictable as Guest;
 use crate::protocol::{Reading, Restraint};
 
-/// The next look comes before a program that takes memory this fast could reach the line.
+/// The next reading is taken before a program that allocates this fast could reach the reclaim threshold.
 const FASTEST_BYTES_PER_S: f64 = 8e9;
-const QUICKEST: Duration = Duration::from_millis(5);
-const SLOWEST: Duration = Duration::from_millis(200);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(5);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(200);
+
+/// CPU use is high when it is above the reclaim threshold by more than this, plus the capacity divided by the divisor.
+const CPU_TOLERANCE: Cpu = Cpu(50);
+const CPU_TOLERANCE_DIVISOR: u64 = 20;
 /// CPU is reclaimed once it has been high for this long, and in this many samples in a row.
 const CPU_HIGH_FOR: Duration = Duration::from_secs(3);
 const CPU_HIGH_SAMPLES: u32 = 3;
-/// There is pressure when programs have waited for memory during a tenth of a window.
-const PRESSURE_WINDOW: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+/// There is memory pressure when programs were stalled on memory (PSI) for longer than a window divided by the divisor.
+const PRESSURE_WINDOW: Duration = Duration::from_secs(1);
+const PRESSURE_DIVISOR: u32 = 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Guard {
-    stalled: Option<(Moment, Duration)>,
-    is_pressed: bool,
-    cpu_high: Option<(Moment, u32)>,
+    pressure_window: Option<PressureWindow>,
+    /// The last window showed memory pressure, and nothing has been evicted for it yet.
+    has_pressure: bool,
+    high_cpu: Option<HighCpu>,
+    /// CPU has been high for long enough, and nothing has been evicted for it yet.
     wants_cpu: bool,
 }
 
-/// An opportunistic container. Its tenant's sizes are what it uses.
-pub struct Guest {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct PressureWindow {
+    began: Moment,
+    /// The kernel's total stall time when the window began.
+    stalled_before: Duration,
+}
+
+/// A run of samples in which CPU use was high.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct HighCpu {
+    since: Moment,
+    samples: u32,
+}
+
+/// An opportunistic container.
+pub struct Evictable {
+    /// The sizes in this are the container's measured use.
     pub tenant: Tenant,
-    /// It has been told to stop.
+    /// The container has already been told to stop.
     pub is_leaving: bool,
 }
 
 pub struct Eviction {
     pub id: ContainerId,
-    /// Memory is about to run out, so it gets no stop timeout.
+    /// Memory is about to run out, so the container gets no stop timeout.
     pub at_once: bool,
     pub is_for_memory: bool,
     pub why: &'static str,
 }
 
-/// How far use is above a threshold: the containers' of the capacity, or the machine's of its size.
-fn excess(reading: &Reading, restraint: &Restraint, line: Ratios) -> Resources {
-    let of_capacity = reading.containers.minus(&line.of(&restraint.capacity));
-    of_capacity.join(&reading.machine.minus(&line.of(&restraint.physical)))
+/// How far use is above a threshold. A threshold applies twice: to the containers' share of the node's capacity, and to
+/// all programs' share of the machine.
+fn excess(reading: &Reading, restraint: &Restraint, threshold: Ratios) -> Resources {
+    let of_capacity = reading.containers.minus(&threshold.of(&restraint.capacity));
+    let of_machine = reading.machine.minus(&threshold.of(&restraint.physical));
+    of_capacity.join(&of_machine)
 }
 
 /// The memory that is left below a threshold.
-fn margin(reading: &Reading, restraint: &Restraint, line: Ratios) -> Memory {
-    let of_capacity = line.of(&restraint.capacity).minus(&reading.containers);
-    of_capacity.meet(&line.of(&restraint.physical).minus(&reading.machine)).mem
+fn memory_left(reading: &Reading, restraint: &Restraint, threshold: Ratios) -> Memory {
+    let of_capacity = threshold.of(&restraint.capacity).minus(&reading.containers);
+    let of_machine = threshold.of(&restraint.physical).minus(&reading.machine);
+    of_capacity.mem.min(of_machine.mem)
 }
 
-/// Halfway from the reclaim line to the end of the memory.
-fn last_line(reclaim: Ratios) -> Ratios {
+/// The threshold above which victims are killed at once: halfway from the reclaim threshold to all of the memory.
+fn emergency_threshold(reclaim: Ratios) -> Ratios {
     Ratios { mem: f64::from(reclaim.mem).midpoint(1.0).try_into().unwrap_or(reclaim.mem), ..reclaim }
 }
 
-/// Whether memory is in use up to the line at which no more is admitted.
+/// Whether memory use has reached the admit threshold.
 pub fn is_short(reading: &Reading, restraint: &Restraint) -> bool {
-    margin(reading, restraint, restraint.thresholds.admit) == Memory(0)
+    memory_left(reading, restraint, restraint.thresholds.admit) == Memory(0)
 }
 
-/// How soon to look again.
+/// How soon to take the next reading.
 pub fn pace(reading: &Reading, restraint: &Restraint) -> Duration {
-    let left = margin(reading, restraint, restraint.thresholds.reclaim);
-    Duration::from_secs_f64(left.0 as f64 / FASTEST_BYTES_PER_S).clamp(QUICKEST, SLOWEST)
+    let left = memory_left(reading, restraint, restraint.thresholds.reclaim);
+    Duration::from_secs_f64(left.0 as f64 / FASTEST_BYTES_PER_S).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
 }
 
 impl Guard {
-    /// Says whether anyone may have to go.
+    /// Takes a reading, and says whether containers may have to be evicted. If so, call [`Self::choose`].
     pub fn observe(&mut self, reading: &Reading, restraint: &Restraint, now: Moment) -> bool {
-        let (then, before) = *self.stalled.get_or_insert((now, reading.stalled));
-        if now.since(then) >= PRESSURE_WINDOW {
-            self.is_pressed =
-                reading.stalled.saturating_sub(before) > now.since(then) / 10 && is_short(reading, restraint);
-            self.stalled = Some((now, reading.stalled));
-        }
         let excess = excess(reading, restraint, restraint.thresholds.reclaim);
-        let is_high = excess.cpu.0 > 50 + restraint.capacity.cpu.0 / 20;
-        self.cpu_high = is_high.then(|| self.cpu_high.map_or((now, 1), |(since, samples)| (since, samples + 1)));
-        self.wants_cpu = self
-            .cpu_high
-            .take_if(|(since, samples)| now.since(*since) >= CPU_HIGH_FOR && *samples >= CPU_HIGH_SAMPLES)
-            .is_some();
-        excess.mem > Memory(0) || self.is_pressed || self.wants_cpu
+        self.observe_pressure(reading, restraint, now);
+        self.observe_cpu(excess.cpu, restraint.capacity.cpu, now);
+        excess.mem > Memory(0) || self.has_pressure || self.wants_cpu
     }
 
-    /// Just enough of them, the least important and newest first. `reading` must be taken after the guests' use: were it
-    /// older, memory that a victim has freed in between would be asked for a second time.
-    pub fn choose(&mut self, guests: Vec<Guest>, reading: &Reading, restraint: &Restraint) -> Vec<Eviction> {
+    fn observe_pressure(&mut self, reading: &Reading, restraint: &Restraint, now: Moment) {
+        let fresh = PressureWindow { began: now, stalled_before: reading.stalled };
+        let window = *self.pressure_window.get_or_insert(fresh);
+        let length = now.since(window.began);
+        if length >= PRESSURE_WINDOW {
+            let stalled = reading.stalled.saturating_sub(window.stalled_before);
+            // While memory is plentiful, a stall is some program's own limit at work, and an eviction would not help.
+            self.has_pressure = stalled > length / PRESSURE_DIVISOR && is_short(reading, restraint);
+            self.pressure_window = Some(fresh);
+        }
+    }
+
+    fn observe_cpu(&mut self, excess: Cpu, capacity: Cpu, now: Moment) {
+        self.wants_cpu = false;
+        if excess.0 <= CPU_TOLERANCE.0 + capacity.0 / CPU_TOLERANCE_DIVISOR {
+            self.high_cpu = None;
+            return;
+        }
+        let high = self.high_cpu.get_or_insert(HighCpu { since: now, samples: 0 });
+        high.samples += 1;
+        if now.since(high.since) >= CPU_HIGH_FOR && high.samples >= CPU_HIGH_SAMPLES {
+            self.wants_cpu = true;
+            self.high_cpu = None;
+        }
+    }
+
+    /// The containers to evict.
+    ///
+    /// `reading` must be taken after the containers' use was. If it were older, memory that a victim has freed in between
+    /// would be asked for a second time.
+    pub fn choose(&mut self, containers: Vec<Evictable>, reading: &Reading, restraint: &Restraint) -> Vec<Eviction> {
+        let has_pressure = mem::take(&mut self.has_pressure);
+        let wants_cpu = mem::take(&mut self.wants_cpu);
         let reclaim = restraint.thresholds.reclaim;
         let mut wanted = excess(reading, restraint, reclaim);
-        let at_once = wanted.mem > Memory(0) && margin(reading, restraint, last_line(reclaim)) == Memory(0);
-        let is_for_memory = wanted.mem > Memory(0) || self.is_pressed;
-        let why = match () {
-            () if wanted.mem > Memory(0) => "memory use passed its node's reclaim threshold",
-            () if self.is_pressed => "programs on its machine were waiting for memory",
-            () => "CPU use stayed above its node's reclaim threshold",
+        if !wants_cpu {
+            wanted.cpu = Cpu(0);
+        }
+        let mut at_once = false;
+        let why = if wanted.mem > Memory(0) {
+            at_once = memory_left(reading, restraint, emergency_threshold(reclaim)) == Memory(0);
+            "memory use passed its node's reclaim threshold"
+        } else if has_pressure {
+            // Pressure does not say how much is lacking. Asking for one byte evicts one container.
+            wanted.mem = Memory(1);
+            "programs on its machine were waiting for memory"
+        } else {
+            "CPU use stayed above its node's reclaim threshold"
         };
-        wanted.mem.0 = wanted.mem.0.max(mem::take(&mut self.is_pressed).into());
-        wanted.cpu = if mem::take(&mut self.wants_cpu) { wanted.cpu } else { Cpu(0) };
+        let is_for_memory = wanted.mem > Memory(0);
 
-        let total: Resources = guests.iter().map(|guest| &guest.tenant.least).sum();
-        let (leaving, staying): (Vec<Guest>, Vec<Guest>) = guests.into_iter().partition(|guest| guest.is_leaving);
-        let mut staying = staying.into_iter().map(|guest| guest.tenant).collect();
-        let victims = take_victims(&mut staying, &total.minus(&wanted));
-        let hurried = leaving.into_iter().map(|guest| guest.tenant).filter(|_| at_once);
-        victims
-            .into_iter()
-            .chain(hurried)
-            .map(|victim| Eviction { id: victim.id, at_once, is_for_memory, why })
-            .collect()
+        let mut staying = Vec::new();
+        let mut leaving = Vec::new();
+        for container in containers {
+            if container.is_leaving {
+                leaving.push(container.tenant);
+            } else {
+                staying.push(container.tenant);
+            }
+        }
+        let mut victims = victims::to_evict(staying, &leaving.iter().map(|tenant| &tenant.least).sum(), &wanted);
+        if at_once {
+            // Those that are already leaving lose the rest of their stop timeout.
+            victims.extend(leaving);
+        }
+        victims.into_iter().map(|victim| Eviction { id: victim.id, at_once, is_for_memory, why }).collect()
     }
 }

@@ -1,9 +1,10 @@
 //! Holding one container to its size: carrying out grants, following its use, and pausing it when it outgrows its node.
 //!
-//! This is the keeper's core. It reaches the kernel only through [`Body`], so the simulator runs the same rules.
+//! A [`Sizer`] reaches the kernel only through [`Controls`], so the simulator runs the same code. The numbers that decide
+//! on a size are in [`neap_policy::sizes`].
 
-mod advice;
-mod crowd;
+mod node_memory;
+mod observer;
 
 use std::time::Duration;
 
@@ -12,31 +13,35 @@ use neap_messages::{
     node::{Grant, Status},
     resize::{Applied, Pause},
 };
+use neap_policy::sizes::{elastic, limits};
+use serde::{Deserialize, Serialize};
 
-use self::advice::Adviser;
-pub use self::crowd::Crowd;
+pub use self::node_memory::NodeMemory;
+use self::observer::Observer;
+pub use self::{Controls as Body, NodeMemory as Crowd};
 use crate::protocol::Order;
 
-/// How soon to look again at a container whose memory is rising, at any other elastic one, and at one whose decrease
-/// has to wait.
-const QUICK: Duration = Duration::from_millis(10);
-const CALM: Duration = Duration::from_millis(50);
-const CRAMPED: Duration = Duration::from_millis(100);
-/// How long a container may run past its size on room that nobody else has been given, while grants can come.
-const UNBOOKED: Duration = Duration::from_secs(1);
+/// The time to the next sample of an elastic container whose memory is rising.
+const SAMPLE_RISING_AFTER: Duration = Duration::from_millis(10);
+/// The time to the next sample of any other elastic container.
+const SAMPLE_STEADY_AFTER: Duration = Duration::from_millis(50);
+/// The time to the next try at a resize that could not be carried out.
+const RETRY_RESIZE_AFTER: Duration = Duration::from_millis(100);
+/// How long a container may run past its size on free room, while it waits for a grant.
+const OVER_SIZE_FOR: Duration = Duration::from_secs(1);
 /// How long one try at lowering a limit may go on.
-const LOWERING: Duration = Duration::from_secs(2);
-/// A pause may last as long as the container has run, since that is what a new start would lose, but at least this.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(20);
+const LOWERING_TIMEOUT: Duration = Duration::from_secs(2);
+/// A paused container's use is reported anew only when it has changed by this much.
+const PAUSED_USE_NOISE: Memory = Memory::mib(1);
 
-/// A running container.
-pub trait Body {
+/// What a [`Sizer`] can do to a running container.
+pub trait Controls {
     fn set_share(&self, cpu: Cpu, class: Class);
 
-    /// Says whether the kernel took it.
+    /// Raises the memory limit, and says whether the kernel accepted that.
     fn raise_limit(&self, limit: Memory) -> bool;
 
-    /// Never makes the kernel kill. It may leave the container paused.
+    /// Lowers the memory limit in a way that never makes the kernel kill. This may leave the container paused.
     fn lower_limit(&self, limit: Memory) -> Lowering;
 
     fn set_paused(&self, paused: bool);
@@ -54,41 +59,46 @@ pub enum Lowering {
     Refused,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Sizer {
     /// The latest grant, less what has been trimmed since.
     target: Grant,
     applied: Applied,
-    /// Where the kernel kills. For an elastic container that is the top of its range, and its size is a threshold.
+    /// The memory limit at which the kernel kills. For an elastic container that is the top of its range, and its size is
+    /// only a threshold that [`Self::step`] checks.
     limit: Memory,
+    /// The size that the task was last told.
     announced: Resources,
-    adviser: Adviser,
+    observer: Observer,
     began: Moment,
     used: Memory,
+    /// Since when the container has been running past its size while a grant could have come.
     over_since: Option<Moment>,
+    /// Since when the limit is being lowered, if that is taking several steps.
     lowering_since: Option<Moment>,
-    /// Set once it has been told to stop: the memory that it may use to do so.
-    parting: Option<Memory>,
-    /// What it used when it was told to stop, if it was paused then.
+    /// The memory that the container may use to shut down. It is set once the container has been told to stop.
+    allowed_while_stopping: Option<Memory>,
+    /// What the container used when it was told to stop, if it was paused then.
     outgrown: Option<Memory>,
 }
 
 impl Sizer {
-    pub fn new(order: &Order, crowd: &mut Crowd, now: Moment) -> Self {
+    pub fn new(order: &Order, node: &mut NodeMemory, now: Moment) -> Self {
         let Grant { version, size, class, .. } = &order.grant;
         let sizer = Self {
             target: order.grant.clone(),
             applied: Applied::new(*version, size.clone(), *class),
-            limit: crowd.ceiling(&order.grant),
+            limit: node.kernel_limit(&order.grant),
             announced: size.clone(),
-            adviser: Adviser::new(order, now),
+            observer: Observer::new(&order.grant, now),
             began: now,
             used: Memory(0),
             over_since: None,
             lowering_since: None,
-            parting: None,
+            allowed_while_stopping: None,
             outgrown: None,
         };
-        crowd.add(&sizer);
+        node.add(&sizer);
         sizer
     }
 
@@ -100,10 +110,10 @@ impl Sizer {
         self.limit
     }
 
-    /// The next [`Self::step`] carries it out.
+    /// Takes a new grant, which the next [`Self::step`] carries out.
     pub fn retarget(&mut self, grant: Grant) {
-        // One that is being evicted would otherwise end as a guaranteed task.
-        let is_too_late = self.parting.is_some() && grant.class != self.target.class;
+        // A container that is stopping keeps its class. Otherwise one that is being evicted could end as guaranteed.
+        let is_too_late = self.allowed_while_stopping.is_some() && grant.class != self.target.class;
         if grant.version > self.target.version && !is_too_late {
             self.target = grant;
         }
@@ -111,117 +121,164 @@ impl Sizer {
 
     /// The container has been told to stop. If it is paused, the next step wakes it, with a little room to do so.
     pub fn part(&mut self) {
-        if self.parting.is_none() {
-            self.parting = Some(self.used.plus_share(8, Memory::mib(32)));
+        if self.allowed_while_stopping.is_none() {
+            self.allowed_while_stopping = Some(limits::allowed_while_stopping(self.used));
             self.outgrown = self.applied.pause.map(|pause| pause.used);
         }
     }
 
-    /// Takes a sample of its use. Returns how soon it wants the next, if it cares.
-    pub fn step(&mut self, used: &Resources, body: &impl Body, crowd: &mut Crowd, now: Now) -> Option<Duration> {
-        crowd.remove(self);
+    /// Takes a sample of the container's use. Returns how soon the next is needed, if one is.
+    pub fn step(
+        &mut self,
+        used: &Resources,
+        controls: &impl Controls,
+        node: &mut NodeMemory,
+        now: Now,
+    ) -> Option<Duration> {
+        // Until this container is added again, the node's totals are those of the others.
+        node.remove(self);
         self.used = used.mem;
-        self.adviser.add(used, now.mono);
-        if self.applied.version == self.target.version && self.applied.size == self.target.size {
-            self.target.size = self.adviser.trimmed(&self.target, crowd, now.mono);
+        self.observer.add(used, now.mono);
+        let observed = self.observer.observed(now.mono);
+        let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
+        if has_its_target {
+            self.target.size = elastic::trimmed(&self.target.size, &self.target.range, &observed, node.pressure());
         }
-        if self.grow(body, crowd) {
+        // The task is told its size after an increase and before a decrease.
+        if self.grow(controls, node) {
             if self.announced != self.target.size {
                 self.announced.clone_from(&self.target.size);
-                body.announce(&self.announced);
+                controls.announce(&self.announced);
             }
-            self.shrink(body, crowd, now.mono);
+            self.shrink(controls, node, now.mono);
         }
-        self.applied.wish = self.adviser.wish(&self.applied, &self.target.range);
-        self.applied.pause = self.pause(crowd, now);
-        crowd.add(self);
+        self.applied.wish = elastic::wish(&self.applied.size, &self.applied.wish, &self.target.range, &observed);
+        self.applied.pause = self.pause(node, now);
+        node.add(self);
+
         if self.lowering_since.is_some() {
             return Some(Duration::ZERO);
         }
-        body.set_paused(self.applied.pause.is_some());
-        if self.limit > self.applied.size.mem {
-            Some(if self.adviser.is_rising(now.mono) { QUICK } else { CALM })
+        controls.set_paused(self.applied.pause.is_some());
+        self.next_sample(now.mono)
+    }
+
+    fn next_sample(&self, now: Moment) -> Option<Duration> {
+        let can_pass_its_size = self.limit > self.applied.size.mem;
+        if can_pass_its_size && self.observer.is_rising(now) {
+            Some(SAMPLE_RISING_AFTER)
+        } else if can_pass_its_size {
+            Some(SAMPLE_STEADY_AFTER)
+        } else if self.applied.cramped || self.applied.version != self.target.version {
+            Some(RETRY_RESIZE_AFTER)
         } else {
-            (self.applied.cramped || self.applied.version != self.target.version).then_some(CRAMPED)
+            None
         }
     }
 
-    /// Takes the container off the node's sums. If it ended for lack of room on its node, and not in its range, this
-    /// adds to its exit how much it needs.
-    pub fn end(&self, status: &mut Status, crowd: &mut Crowd) {
-        crowd.remove(self);
+    /// Takes the container off the node's totals, and adds to its exit how much memory its next attempt needs.
+    pub fn end(&self, status: &mut Status, node: &mut NodeMemory) {
+        node.remove(self);
         if let Status::Ended { exit, .. } = status {
-            exit.needs = match exit.reason {
-                Reason::Preempted => self.outgrown,
-                Reason::Evicted if self.applied.class == Class::Opportunistic => Some(self.used)
-                    .filter(|used| *used > self.target.range.least.mem && self.target.range.max_mem.is_some()),
-                Reason::Evicted => (self.used > self.applied.size.mem).then_some(self.used),
-                Reason::Oom => (self.limit < self.target.range.mem().top()).then_some(self.limit),
-                _ => None,
-            };
+            exit.needs = self.needs_after(exit.reason);
         }
     }
 
-    fn grow(&mut self, body: &impl Body, crowd: &Crowd) -> bool {
-        let ceiling = crowd.ceiling(&self.target);
-        if ceiling > self.limit && !body.raise_limit(ceiling) {
-            return false;
+    /// The memory that the container had reached, if it ended for lack of room on its node and not in its own range.
+    fn needs_after(&self, reason: Reason) -> Option<Memory> {
+        let range = &self.target.range;
+        let has_grown = match self.applied.class {
+            Class::Guaranteed => self.used > self.applied.size.mem,
+            Class::Opportunistic => range.max_mem.is_some() && self.used > range.least.mem,
+        };
+        match reason {
+            Reason::Preempted => self.outgrown,
+            Reason::Evicted if has_grown => Some(self.used),
+            Reason::Oom if self.limit < range.mem().top() => Some(self.limit),
+            _ => None,
+        }
+    }
+
+    /// Carries out the increases of the target, and its class. Returns false if the kernel refused a higher limit.
+    fn grow(&mut self, controls: &impl Controls, node: &NodeMemory) -> bool {
+        let limit = node.kernel_limit(&self.target);
+        if limit > self.limit {
+            if !controls.raise_limit(limit) {
+                return false;
+            }
+            self.limit = limit;
         }
         if self.target.size.cpu > self.applied.size.cpu || self.target.class != self.applied.class {
             self.applied.class = self.target.class;
-            body.set_share(self.target.size.cpu, self.applied.class);
+            controls.set_share(self.target.size.cpu, self.applied.class);
         }
         if self.target.size.mem > self.applied.size.mem {
             self.over_since = None;
         }
-        self.limit = self.limit.max(ceiling);
-        (self.applied.version, self.applied.size) = (self.target.version, self.applied.size.join(&self.target.size));
+        self.applied.version = self.target.version;
+        self.applied.size = self.applied.size.join(&self.target.size);
         true
     }
 
-    fn shrink(&mut self, body: &impl Body, crowd: &Crowd, now: Moment) {
+    /// Carries out the decreases of the target, as far as the container's use allows.
+    fn shrink(&mut self, controls: &impl Controls, node: &NodeMemory, now: Moment) {
         let Grant { size, range, .. } = &self.target;
         if size.cpu < self.applied.size.cpu {
-            body.set_share(size.cpu, self.applied.class);
+            controls.set_share(size.cpu, self.applied.class);
             self.applied.size.cpu = size.cpu;
         }
-        // A node that offers less does not lower the limit. Only the container's owner does.
-        let limit = if range.mem().top().max(size.mem) < self.limit { crowd.ceiling(&self.target) } else { self.limit };
-        // With no margin at all, the task's next page would be its last.
-        let fits_in = |room: Memory| self.used.0 + (room.0 / 64).min(Memory::mib(16).0) <= room.0;
+        // Only a lower range lowers the kernel's limit. A node that offers less than before does not.
+        let range_is_lower = range.mem().top().max(size.mem) < self.limit;
+        let limit = if range_is_lower { node.kernel_limit(&self.target) } else { self.limit };
+
         let since = self.lowering_since.take().unwrap_or(now);
-        let lowering = match () {
-            () if size.mem < self.applied.size.mem && !fits_in(size.mem) => Lowering::Refused,
-            () if limit == self.limit => Lowering::Done,
-            () if !fits_in(limit) || now.since(since) >= LOWERING => Lowering::Refused,
-            () => body.lower_limit(limit),
+        let lowering = if size.mem < self.applied.size.mem && !limits::can_shrink_to(size.mem, self.used) {
+            Lowering::Refused
+        } else if limit == self.limit {
+            Lowering::Done
+        } else if !limits::can_shrink_to(limit, self.used) || now.since(since) >= LOWERING_TIMEOUT {
+            Lowering::Refused
+        } else {
+            controls.lower_limit(limit)
         };
         match lowering {
-            Lowering::Done => (self.limit, self.applied.size.mem, self.applied.cramped) = (limit, size.mem, false),
+            Lowering::Done => {
+                self.limit = limit;
+                self.applied.size.mem = size.mem;
+                self.applied.cramped = false;
+            }
             Lowering::Again => self.lowering_since = Some(since),
             Lowering::Refused => self.applied.cramped = true,
         }
     }
 
-    /// A pause interrupts system calls, so a container is spared it while its increase is on its way and harms nobody.
-    fn pause(&mut self, crowd: &Crowd, now: Now) -> Option<Pause> {
-        let allowed = self.applied.size.mem.max(self.parting.unwrap_or_default());
-        if self.used <= allowed || self.limit <= allowed {
+    /// The pause that the container must be in now, if any.
+    fn pause(&mut self, node: &NodeMemory, now: Now) -> Option<Pause> {
+        let allowed = self.applied.size.mem.max(self.allowed_while_stopping.unwrap_or_default());
+        let is_held_by_kernel = self.limit <= allowed;
+        if self.used <= allowed || is_held_by_kernel {
             self.over_since = None;
             return None;
         }
-        if let Some(pause) = self.applied.pause {
-            let has_moved = self.used.0.abs_diff(pause.used.0) >= Memory::mib(1).0 || pause.used <= allowed;
-            return Some(Pause { used: if has_moved { self.used } else { pause.used }, ..pause });
+        if let Some(mut pause) = self.applied.pause {
+            // The reported use must stay above what is allowed, or the scheduler would see no need to grant more.
+            if self.used.0.abs_diff(pause.used.0) >= PAUSED_USE_NOISE.0 || pause.used <= allowed {
+                pause.used = self.used;
+            }
+            return Some(pause);
         }
-        self.over_since.take_if(|_| crowd.restraint.is_cut_off);
-        let is_overdue = now.mono.since(*self.over_since.get_or_insert(now.mono)) >= UNBOOKED;
-        (is_overdue || !crowd.has_room_for(self.used, self.applied.class)).then(|| {
-            // No neighbour's end will help one that needs more than the whole node.
-            let longest = if self.used < crowd.restraint.mem_offered { Pause::LONGEST } else { SHORTEST_PAUSE };
-            let length = now.mono.since(self.began).clamp(SHORTEST_PAUSE, longest);
-            Pause { used: self.used, deadline: now.wall.0.checked_add(length).map_or(now.wall, Timestamp) }
-        })
+
+        // A pause interrupts system calls, so the container is spared one for a while if it takes nobody's room. Time
+        // in which no grant can come does not count.
+        if node.restraint.is_cut_off {
+            self.over_since = None;
+        }
+        let over_for = now.mono.since(*self.over_since.get_or_insert(now.mono));
+        if over_for < OVER_SIZE_FOR && node.has_room_for(self.used, self.applied.class) {
+            return None;
+        }
+        let length = limits::pause_length(now.mono.since(self.began), self.used, node.restraint.mem_offered);
+        Some(Pause { used: self.used, deadline: now.wall.0.checked_add(length).map_or(now.wall, Timestamp) })
     }
 
     fn footprint(&self) -> Memory {

@@ -11,7 +11,7 @@ use std::{
 use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, node::Usage};
 
 use super::containers::Containers;
-use crate::peak::Peak;
+use crate::peak::{Peak, RESOLUTION};
 
 /// A container's past use counts for its age divided by this, within the bounds below. So an old service is remembered
 /// through its lulls, and a task's start is soon forgotten.
@@ -20,8 +20,6 @@ const SHORTEST_WINDOW: Duration = Duration::from_secs(3);
 const LONGEST_WINDOW: Duration = Duration::from_secs(1800);
 /// Peaks within this much time count as if they had fallen together. Older peaks are added up minute by minute.
 const RECENT: Duration = Duration::from_secs(120);
-/// Samples are rounded up to multiples of this, so that few different ones have to be kept.
-const RESOLUTION: Resources = Resources::new(Cpu(10), Memory::mib(1));
 
 /// After an eviction, foreign use is not believed to have fallen for this long.
 const FIRST_CAUTION: Duration = Duration::from_secs(15);
