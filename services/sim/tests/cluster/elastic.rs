@@ -12,7 +12,7 @@ use super::{
     *,
 };
 
-/// Points are tenths of a second, and MiB.
+/// A task with the memory range `span`. Each point of its `course` is a time in tenths of a second, and the use in MiB.
 fn hungry(span: &str, course: &[(u64, u64)]) -> JobSpec {
     let course: Vec<_> =
         course.iter().map(|(time, mib)| (Duration::from_millis(100 * time), Memory::mib(*mib))).collect();
@@ -27,12 +27,22 @@ fn is_paused(sim: &Sim, job: JobId) -> bool {
     matches!(view(sim, job, 0).holdup, Some(Holdup::Room { pause: Some(_), .. }))
 }
 
-fn outcome(sim: &mut Sim, job: JobId) -> (State, u32, Option<Reason>) {
-    sim.run_until(|sim| state(sim, job).is_final());
-    (state(sim, job), view(sim, job, 0).attempt, view(sim, job, 0).reason)
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    state: State,
+    attempts: u32,
+    reason: Option<Reason>,
 }
 
-const FIRST_TIME: (State, u32, Option<Reason>) = (State::Succeeded, 1, Some(Reason::Exited));
+/// Waits for a job of one task to end.
+fn outcome(sim: &mut Sim, job: JobId) -> Outcome {
+    sim.run_until(|sim| state(sim, job).is_final());
+    let task = view(sim, job, 0);
+    Outcome { state: state(sim, job), attempts: task.attempt, reason: task.reason }
+}
+
+const SUCCEEDED_AT_ONCE: Outcome = Outcome { state: State::Succeeded, attempts: 1, reason: Some(Reason::Exited) };
+const OUT_OF_MEMORY: Outcome = Outcome { state: State::Failed, attempts: 1, reason: Some(Reason::Oom) };
 
 #[test]
 fn a_task_grows_ahead_of_its_use_and_gives_its_room_back() {
@@ -44,21 +54,23 @@ fn a_task_grows_ahead_of_its_use_and_gives_its_room_back() {
     }
     assert!((300..400).contains(&mib(&sim, job)));
     sim.run_for(secs(3));
-    assert_eq!((mib(&sim, job), outcome(&mut sim, job), kinds(&sim, "task_paused")), (64, FIRST_TIME, 0));
+    assert_eq!(mib(&sim, job), 64);
+    assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE);
+    assert_eq!(kinds(&sim, "task_paused"), 0);
 }
 
 #[test]
 fn the_top_of_the_range_is_a_limit() {
     let mut sim = cluster(&[2]);
     let job = sim.submit(hungry("64M..200M", &[(10, 300), (20, 300)]));
-    assert_eq!(outcome(&mut sim, job), (State::Failed, 1, Some(Reason::Oom)));
+    assert_eq!(outcome(&mut sim, job), OUT_OF_MEMORY);
 }
 
 #[test]
 fn a_task_that_no_node_can_hold_fails_once_and_says_so() {
     let mut sim = cluster(&[1]);
     let job = sim.submit(hungry("64M..", &[(50, 2000), (60, 2000)]));
-    assert_eq!(outcome(&mut sim, job), (State::Failed, 1, Some(Reason::Oom)));
+    assert_eq!(outcome(&mut sim, job), OUT_OF_MEMORY);
     assert_eq!(view(&sim, job, 0).note.unwrap(), "no node offers more than 1G");
 }
 
@@ -70,8 +82,9 @@ fn on_a_full_node_a_task_is_paused_and_goes_on_before_any_other_gets_the_room() 
     sim.run_until(|sim| is_paused(sim, job));
     let urgent = sim.submit(JobSpec { priority: 9, ..array(1, 1, FOREVER) });
     sim.run_until(|sim| !is_paused(sim, job));
-    assert_eq!((sim.elapsed().as_secs(), running(&sim, urgent)), (10, 0));
-    assert_eq!(outcome(&mut sim, job), FIRST_TIME);
+    assert_eq!(sim.elapsed().as_secs(), 10);
+    assert_eq!(running(&sim, urgent), 0);
+    assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE);
 }
 
 #[test]
@@ -83,8 +96,9 @@ fn at_the_deadline_a_paused_task_is_placed_again_at_a_larger_size() {
     sim.run_until(|sim| is_paused(sim, job));
     assert_eq!(sim.run_until(|sim| preempted(sim, job)).as_secs_f64().round(), 20.0);
     sim.run_for(secs(1));
-    assert!(mib(&sim, job) >= 1500 && view(&sim, job, 0).node == Some(node(2)));
-    assert_eq!(outcome(&mut sim, job), (State::Succeeded, 2, Some(Reason::Exited)));
+    assert!(mib(&sim, job) >= 1500);
+    assert!(view(&sim, job, 0).node == Some(node(2)));
+    assert_eq!(outcome(&mut sim, job), Outcome { attempts: 2, ..SUCCEEDED_AT_ONCE });
 }
 
 #[test]
@@ -92,9 +106,10 @@ fn when_all_are_paused_the_least_important_leaves_at_once() {
     let mut sim = cluster(&[2]);
     let spec = hungry("64M..", &[(20, 1500), (30, 1500)]);
     let jobs = [0, 1].map(|priority| sim.submit(JobSpec { priority, ..spec.clone() }));
-    assert_eq!(outcome(&mut sim, jobs[1]), FIRST_TIME);
-    assert!(sim.elapsed() < secs(4) && preempted(&sim, jobs[0]));
-    assert_eq!(outcome(&mut sim, jobs[0]).0, State::Succeeded);
+    assert_eq!(outcome(&mut sim, jobs[1]), SUCCEEDED_AT_ONCE);
+    assert!(sim.elapsed() < secs(4));
+    assert!(preempted(&sim, jobs[0]));
+    assert_eq!(outcome(&mut sim, jobs[0]).state, State::Succeeded);
 }
 
 #[test]
@@ -102,11 +117,12 @@ fn a_node_that_wants_room_back_shrinks_elastic_tasks_before_it_preempts() {
     let mut sim = cluster(&[2]);
     let job = start(&mut sim, hungry("64M..", &[(10, 1500), (4000, 1500), (4001, 500), (9000, 500)]));
     sim.run_for(secs(402));
-    assert!(mib(&sim, job) > 1500 && sim.books().impact(&node(1), &to(1, Some(0))).unwrap().victims.is_empty());
+    assert!(mib(&sim, job) > 1500);
+    assert!(sim.books().impact(&node(1), &to(1, Some(0))).unwrap().victims.is_empty());
     set(&mut sim, to(1, Some(0)));
     sim.run_for(secs(1));
     assert!(mib(&sim, job) < 600);
-    assert_eq!(outcome(&mut sim, job), FIRST_TIME);
+    assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE);
 }
 
 #[test]
@@ -116,9 +132,10 @@ fn without_the_bus_a_task_grows_as_far_as_its_node_has_room() {
     let job = start(&mut sim, hungry("64M..", &[(60, 1500), (70, 1500)]));
     sim.cut_off(Role::Node, "node-1");
     sim.run_for(secs(8));
-    assert!((1024..1050).contains(&(sim.sizes_on(&node(1))[1].1.mem.0 >> 20)));
+    let (_, used) = &sim.sizes_on(&node(1))[1];
+    assert!((Memory::mib(1024)..Memory::mib(1050)).contains(&used.mem));
     sim.faults().cut_off.clear();
-    assert_eq!(outcome(&mut sim, job), FIRST_TIME);
+    assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE);
 }
 
 #[test]
@@ -130,7 +147,8 @@ fn a_request_that_waits_does_not_keep_a_task_from_growing() {
         let job = start(&mut sim, hungry("64M..", &[(10, 300), (30, 300), (40, 600), (80, 600), (81, 50), (99, 50)]));
         sim.run_for(secs(2));
         ask(&mut sim, job, request).unwrap();
-        assert_eq!((outcome(&mut sim, job), sim.elapsed().as_secs() < 12), (FIRST_TIME, true), "{request:?}");
+        assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE, "{request:?}");
+        assert!(sim.elapsed().as_secs() < 12, "{request:?}");
         assert_eq!(mib(&sim, job) == 128, request == mem("128M"));
     }
 }
@@ -142,42 +160,53 @@ fn a_task_that_waits_for_a_large_fixed_size_stays_elastic_until_it_has_it() {
     let job = start(&mut sim, hungry("64M..", &[(10, 50), (30, 500), (200, 500)]));
     resize(&mut sim, job, "3G");
     sim.run_until(|sim| mib(sim, job) == 3072);
-    assert_eq!(outcome(&mut sim, job), FIRST_TIME);
+    assert_eq!(outcome(&mut sim, job), SUCCEEDED_AT_ONCE);
 }
 
-/// Forty tasks on a node of 2 GiB, which each rise to a peak, stay, and fall.
-fn crowd(sim: &mut Sim, seed: u64, span: impl Fn(u64) -> String) -> Vec<JobId> {
+/// Forty tasks whose use rises to a peak, stays, and falls. `span` gives the memory range for a peak in MiB.
+fn submit_forty(sim: &mut Sim, seed: u64, span: impl Fn(u64) -> String) -> Vec<JobId> {
     let mut random = fastrand::Rng::with_seed(seed);
     let peaks = std::iter::repeat_with(|| random.u64(64..=512)).take(40);
     peaks.map(|peak| sim.submit(hungry(&span(peak), &[(15, peak), (30, peak), (45, 0)]))).collect()
 }
 
-/// How long the crowd takes, and the share of its sizes that it does not use.
-fn time_and_slack(span: impl Fn(u64) -> String) -> (f64, f64) {
+struct Run {
+    seconds: f64,
+    /// The part of the tasks' sizes that they did not use.
+    slack: f64,
+}
+
+/// Runs the forty tasks on a node of 2 GiB.
+fn run_forty(span: impl Fn(u64) -> String) -> Run {
     let mut sim = cluster(&[2]);
-    crowd(&mut sim, 1, span);
-    let (mut sizes, mut uses) = (0, 0);
+    submit_forty(&mut sim, 1, span);
+    let mut sizes = 0;
+    let mut uses = 0;
     while !sim.is_at_rest() {
         sim.run_for(Duration::from_millis(50));
         for (size, used) in sim.sizes_on(&node(1)) {
-            (sizes, uses) = (sizes + size.mem.0, uses + used.mem.min(size.mem).0);
+            sizes += size.mem.0;
+            uses += used.mem.min(size.mem).0;
         }
     }
-    (sim.elapsed().as_secs_f64(), 1.0 - uses as f64 / sizes as f64)
+    Run { seconds: sim.elapsed().as_secs_f64(), slack: 1.0 - uses as f64 / sizes as f64 }
 }
 
 #[test]
 fn elastic_sizes_do_nearly_as_well_as_knowing_every_peak() {
-    let (largest, own) = (time_and_slack(|_| "512M".into()).0, time_and_slack(|peak| format!("{peak}M")).0);
-    let (elastic, slack) = time_and_slack(|_| "64M..".into());
-    assert!(1.5 * elastic <= largest && elastic <= 1.1 * own && slack <= 0.3, "{largest} {own} {elastic} {slack}");
+    let at_largest_peak = run_forty(|_| "512M".into()).seconds;
+    let at_own_peak = run_forty(|peak| format!("{peak}M")).seconds;
+    let Run { seconds: elastic, slack } = run_forty(|_| "64M..".into());
+    assert!(1.5 * elastic <= at_largest_peak, "{elastic} s against {at_largest_peak} s");
+    assert!(elastic <= 1.1 * at_own_peak, "{elastic} s against {at_own_peak} s");
+    assert!(slack <= 0.3, "{slack}");
 }
 
-fn throng(seed: u64) {
+fn overload(seed: u64) {
     let mut sim = Sim::new(seed);
     sim.start_planner(0);
     sim.add_node("node-1", room(2));
-    let jobs = crowd(&mut sim, seed, |_| "64M..".into());
+    let jobs = submit_forty(&mut sim, seed, |_| "64M..".into());
     *sim.faults() = Faults { loss: 0.1, duplication: 0.1, delay: Duration::from_millis(300), ..Faults::default() };
     for _ in 0..3 {
         sim.run_for(Duration::from_millis(700 + 10 * (seed % 100)));
@@ -191,5 +220,5 @@ fn throng(seed: u64) {
 
 #[test]
 fn far_more_elastic_work_than_fits_all_finishes_through_lost_messages_and_restarts() {
-    for_each_seed(8, throng);
+    for_each_seed(8, overload);
 }

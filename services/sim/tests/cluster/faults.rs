@@ -9,17 +9,18 @@ use neap_scheduler::Settings;
 
 use super::*;
 
+/// The job, with `--on-node-lost stop`.
 pub fn leased(mut job: JobSpec) -> JobSpec {
     std::sync::Arc::make_mut(&mut job.work.launch).on_node_lost = OnNodeLost::Stop;
     job
 }
 
 fn leader(sim: &Sim) -> usize {
-    let leaders = sim.events().iter().filter_map(|event| match &event.what {
+    let mut leaders = sim.events().iter().filter_map(|event| match &event.what {
         What::LeaderElected { leader } => leader.as_str().strip_prefix("scheduler-")?.parse().ok(),
         _ => None,
     });
-    { leaders }.next_back().unwrap()
+    leaders.next_back().unwrap()
 }
 
 #[test]
@@ -34,15 +35,20 @@ fn a_standby_takes_over_from_a_paused_leader_which_then_commits_nothing() {
     let next = sim.submit(array(1, 1, secs(1)));
     sim.resume_scheduler(0);
     sim.run_for(secs(20));
-    assert_eq!((kinds(&sim, "leader_elected"), running(&sim, job), state(&sim, next)), (2, 2, State::Succeeded));
-    assert!(sim.starts().len() == 3 && sim.ledger().jobs().len() == 2 && sim.books_agree());
+    assert_eq!(kinds(&sim, "leader_elected"), 2);
+    assert_eq!(running(&sim, job), 2);
+    assert_eq!(state(&sim, next), State::Succeeded);
+    assert!(sim.starts().len() == 3);
+    assert!(sim.ledger().jobs().len() == 2);
+    assert!(sim.books_agree());
 }
 
 #[test]
 fn ten_changes_of_leader_touch_no_task_and_a_long_outage_none_that_is_to_be_kept() {
     let mut sim = cluster(&[4, 4]);
     sim.start_scheduler(1);
-    let (kept, stopped) = (sim.submit(array(6, 1, FOREVER)), sim.submit(leased(array(1, 1, FOREVER))));
+    let kept = sim.submit(array(6, 1, FOREVER));
+    let stopped = sim.submit(leased(array(1, 1, FOREVER)));
     sim.run_for(secs(1));
     for change in 1..=10 {
         sim.start_scheduler(leader(&sim));
@@ -55,11 +61,14 @@ fn ten_changes_of_leader_touch_no_task_and_a_long_outage_none_that_is_to_be_kept
     sim.run_for(secs(120));
     sim.faults().outage = false;
     sim.run_for(secs(30));
-    assert_eq!((running(&sim, kept), kinds(&sim, "node_lost"), sim.starts().len()), (6, 0, 8));
-    assert_eq!((view(&sim, stopped, 0).attempt, view(&sim, stopped, 0).reason), (2, Some(Reason::NodeLost)));
+    assert_eq!(running(&sim, kept), 6);
+    assert_eq!(kinds(&sim, "node_lost"), 0);
+    assert_eq!(sim.starts().len(), 8);
+    assert_eq!(view(&sim, stopped, 0).attempt, 2);
+    assert_eq!(view(&sim, stopped, 0).reason, Some(Reason::NodeLost));
 }
 
-/// The watchdog sees to it that the attempts do not overlap.
+/// The simulator's watchdog checks that the attempts do not overlap.
 #[test]
 fn a_task_that_is_to_stop_is_gone_before_it_runs_elsewhere() {
     let faults: [fn(&mut Sim); 3] = [
@@ -72,9 +81,10 @@ fn a_task_that_is_to_stop_is_gone_before_it_runs_elsewhere() {
         let job = sim.submit(leased(array(1, 1, FOREVER)));
         sim.run_for(secs(60));
         fault(&mut sim);
-        let stopped = sim.run_until(|sim| sim.running_on(&node(1)).is_empty());
-        let replaced = sim.run_until(|sim| view(sim, job, 0).attempt == 2);
-        assert!(stopped > secs(13) && stopped + replaced < secs(19), "{stopped:?}, {replaced:?}");
+        let stopped_after = sim.run_until(|sim| sim.running_on(&node(1)).is_empty());
+        let replaced_after = stopped_after + sim.run_until(|sim| view(sim, job, 0).attempt == 2);
+        assert!(stopped_after > secs(13), "{stopped_after:?}");
+        assert!(replaced_after < secs(19), "{replaced_after:?}");
     }
 }
 
@@ -87,7 +97,8 @@ fn a_late_result_from_a_lost_node_is_ignored() {
     sim.run_for(secs(32));
     sim.faults().cut_off.clear();
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, job), view(&sim, job, 0).exit_code), (State::Failed, Some(7)));
+    assert_eq!(state(&sim, job), State::Failed);
+    assert_eq!(view(&sim, job, 0).exit_code, Some(7));
 }
 
 #[test]
@@ -110,7 +121,8 @@ fn a_node_says_what_it_comes_back_from() {
     });
     let expected =
         [Comeback::Nothing, Comeback::AgentRestart, Comeback::KeeperRestart, Comeback::Reboot, Comeback::LostContact];
-    assert_eq!((comebacks.collect::<Vec<_>>(), attempts), (expected.into(), [1, 2, 3, 4]));
+    assert_eq!(comebacks.collect::<Vec<_>>(), expected);
+    assert_eq!(attempts, [1, 2, 3, 4]);
 }
 
 #[test]
@@ -130,7 +142,9 @@ fn a_wall_clock_that_jumps_a_day_loses_no_node_hurries_no_deadline_and_elects_no
         sim.start_agent(&node(1));
         let waited = sim.run_until(|sim| running(sim, job) == 1);
         assert!((secs(50)..secs(51)).contains(&waited), "{name} by {skew}: {waited:?}");
-        assert_eq!(["node_lost", "leader_elected", "task_ended"].map(|kind| kinds(&sim, kind)), [0, 1, 1]);
+        assert_eq!(kinds(&sim, "node_lost"), 0);
+        assert_eq!(kinds(&sim, "leader_elected"), 1);
+        assert_eq!(kinds(&sim, "task_ended"), 1);
     }
 }
 
@@ -142,11 +156,13 @@ fn nothing_leaks_when_twenty_thousand_tasks_end_while_the_scheduler_drops_messag
     sim.run_until(|sim| running(sim, job) == 20_000);
     sim.pause_scheduler(0, 8);
     sim.run_for(secs(20));
-    assert!(sim.dropped() > 0 && sim.running_on(&node(1)).is_empty());
+    assert!(sim.dropped() > 0);
+    assert!(sim.running_on(&node(1)).is_empty());
 
     sim.resume_scheduler(0);
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, job), sim.starts().len()), (State::Succeeded, 20_000));
+    assert_eq!(state(&sim, job), State::Succeeded);
+    assert_eq!(sim.starts().len(), 20_000);
     assert!(sim.ledger().nodes().values().all(|node| node.allocated == Resources::default()));
 }
 

@@ -11,13 +11,14 @@ fn amount(cores: u64, gib: u64) -> Resources {
     Resources::new(Cpu::cores(cores), Memory::gib(gib))
 }
 
-/// Nodes of 8 CPUs and 25 GiB that follow, with a margin of 1 and a floor of 2.
+/// Nodes of 8 CPUs and 25 GiB that follow other programs' use, with a margin of 1 GiB and a floor of 2 GiB.
 fn following(nodes: u32) -> Sim {
     let mut sim = cluster(&[]);
     for number in 1..=nodes {
         sim.add_node(node(number).as_str(), amount(8, 25));
         sim.alter(&node(number), |facts| {
-            let (margin_mem, floor_mem) = (Some(Memory::gib(1)), Some(Memory::gib(2)));
+            let margin_mem = Some(Memory::gib(1));
+            let floor_mem = Some(Memory::gib(2));
             facts.configured = Lending { follow: None, margin_mem, floor_mem, ..facts.configured.clone() };
         });
     }
@@ -45,7 +46,8 @@ fn capacity_falls_at_once_stops_at_the_floor_and_rises_slowly() {
 
 #[test]
 fn a_neighbour_whose_use_swings_does_not_make_capacity_flap() {
-    let (mut sim, mut random) = (following(1), fastrand::Rng::with_seed(1));
+    let mut sim = following(1);
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..600 {
         sim.set_foreign_use(&node(1), Resources::new(Cpu(random.u64(..200)), Memory::mib(random.u64(9000..10_000))));
         sim.run_for(secs(1));
@@ -57,7 +59,9 @@ fn a_neighbour_whose_use_swings_does_not_make_capacity_flap() {
 #[test]
 fn a_large_task_goes_to_the_node_without_foreign_cpu_load() {
     let mut sim = following(3);
-    [1, 2].into_iter().for_each(|number| sim.set_foreign_use(&node(number), amount(4, 0)));
+    for number in [1, 2] {
+        sim.set_foreign_use(&node(number), amount(4, 0));
+    }
     sim.run_for(secs(3));
     let job = start(&mut sim, task(amount(6, 1), FOREVER, &[0]));
     assert_eq!(view(&sim, job, 0).node, Some(node(3)));
@@ -69,7 +73,9 @@ fn following_takes_memory_back_after_the_default_grace_but_never_cpu() {
     let [a, b] = [(); 2].map(|()| start(&mut sim, task(amount(4, 8), FOREVER, &[0])));
     sim.set_foreign_use(&node(1), amount(7, 0));
     sim.run_for(secs(60));
-    assert_eq!((capacity(&sim).cpu, running(&sim, a), running(&sim, b)), (Cpu::cores(1), 1, 1));
+    assert_eq!(capacity(&sim).cpu, Cpu::cores(1));
+    assert_eq!(running(&sim, a), 1);
+    assert_eq!(running(&sim, b), 1);
 
     sim.set_foreign_use(&node(1), amount(7, 9));
     assert_eq!(sim.run_until(|sim| preempted(sim, b)).as_secs(), 10);
@@ -138,5 +144,6 @@ fn a_dry_run_of_following_names_the_victims_whose_deadline_then_outlasts_a_resta
     set(&mut sim, change);
     sim.run_for(secs(6));
     sim.start_agent(&node(1));
-    assert_eq!((sim.run_until(|sim| preempted(sim, job)).as_secs(), kinds(&sim, "capacity_changed")), (4, 1));
+    assert_eq!(sim.run_until(|sim| preempted(sim, job)).as_secs(), 4);
+    assert_eq!(kinds(&sim, "capacity_changed"), 1);
 }

@@ -51,8 +51,8 @@ fn higher_priority_goes_first_and_then_the_older_job() {
 #[test]
 fn a_job_larger_than_every_node_blocks_nobody_and_runs_when_one_joins() {
     let mut sim = cluster(&[4]);
-    let large = JobSpec { priority: 9, ..array(1, 16, secs(1)) };
-    let (large, small) = (sim.submit(large), sim.submit(array(8, 1, secs(1))));
+    let large = sim.submit(JobSpec { priority: 9, ..array(1, 16, secs(1)) });
+    let small = sim.submit(array(8, 1, secs(1)));
     assert_eq!(sim.books().warnings(&sim.ledger().jobs()[&large]).len(), 1);
 
     sim.run_until(|sim| state(sim, small) == State::Succeeded);
@@ -77,14 +77,20 @@ fn max_parallel_limits_an_array() {
 #[test]
 fn a_task_is_retried_until_it_succeeds_or_has_no_retries_left() {
     let mut sim = cluster(&[4]);
-    let jobs = [1, 2].map(|retries| {
+    let [with_one_retry, with_two_retries] = [1, 2].map(|retries| {
         let mut spec = task(size(1), secs(1), &[3, 4, 0]);
         spec.recovery.retries = retries;
         sim.submit(spec)
     });
     sim.run_until(Sim::is_at_rest);
-    let ends = jobs.map(|job| view(&sim, job, 0)).map(|task| (task.state, task.attempt, task.exit_code));
-    assert_eq!(ends, [(State::Failed, 2, Some(4)), (State::Succeeded, 3, Some(0))]);
+    let failed = view(&sim, with_one_retry, 0);
+    assert_eq!(failed.state, State::Failed);
+    assert_eq!(failed.attempt, 2);
+    assert_eq!(failed.exit_code, Some(4));
+    let succeeded = view(&sim, with_two_retries, 0);
+    assert_eq!(succeeded.state, State::Succeeded);
+    assert_eq!(succeeded.attempt, 3);
+    assert_eq!(succeeded.exit_code, Some(0));
 }
 
 #[test]
@@ -139,14 +145,18 @@ fn a_million_waiting_tasks_take_a_few_hundred_bytes() {
 
     let filter = TaskFilter { from: TaskIndex(999_998), ..TaskFilter::default() };
     let page = sim.books().tasks(&sim.caller, &sim.ledger().jobs()[&job], &filter);
-    assert_eq!((page.job.counts.pending, page.tasks.len(), page.next), (1_000_000, 2, None));
+    assert_eq!(page.job.counts.pending, 1_000_000);
+    assert_eq!(page.tasks.len(), 2);
+    assert_eq!(page.next, None);
 }
 
 #[test]
 fn the_history_keeps_the_jobs_that_finished_last() {
     let mut sim = Sim::with_settings(1, neap_scheduler::Settings { history_jobs: 2, ..Default::default() });
     let jobs = [(); 4].map(|()| sim.submit(array(1, 1, FOREVER)));
-    [3, 1, 2].into_iter().for_each(|position| _ = sim.cancel(jobs[position], None));
+    for position in [3, 1, 2] {
+        sim.cancel(jobs[position], None).unwrap();
+    }
     sim.run_for(secs(1));
     assert_eq!(sim.ledger().jobs().keys().copied().collect::<Vec<_>>(), jobs[..3]);
     assert!(sim.ledger().job(jobs[3]).unwrap_err().message.contains("too old"));

@@ -19,7 +19,10 @@ mod storm;
 
 use std::time::Duration;
 
-use neap_messages::{Cpu, JobId, JobSpec, Memory, NodeName, Resources, State, TaskIndex, view::TaskView};
+use neap_messages::{
+    AskId, Class, Cpu, Generation, JobId, JobSpec, Memory, NodeName, Resources, State, TaskIndex, planner::Place,
+    view::TaskView,
+};
 use neap_sim::{Sim, task};
 
 const FOREVER: Duration = Duration::from_secs(1_000_000);
@@ -33,17 +36,19 @@ fn room(gib: u64) -> Resources {
     Resources::new(Cpu::cores(1000), Memory::gib(gib))
 }
 
+/// A task size in which only memory matters.
 fn size(gib: u64) -> Resources {
     Resources::new(Cpu(1), Memory::gib(gib))
 }
 
+/// A job of `tasks` tasks of `gib` GiB each, which run for `time` and succeed.
 fn array(tasks: u32, gib: u64, time: Duration) -> JobSpec {
     let mut job = task(size(gib), time, &[0]);
     job.work.tasks = (0..tasks).map(TaskIndex).collect();
     job
 }
 
-/// With one planner, and a node of each size: `node-1`, `node-2` and so on.
+/// A cluster with one planner, and a node of each size in GiB: `node-1`, `node-2` and so on.
 fn cluster(nodes: &[u64]) -> Sim {
     let mut sim = Sim::new(1);
     sim.start_planner(0);
@@ -57,6 +62,7 @@ fn node(number: u32) -> NodeName {
     format!("node-{number}").parse().unwrap()
 }
 
+/// How many events of this kind there have been.
 fn kinds(sim: &Sim, kind: &str) -> usize {
     sim.events().iter().filter(|event| event.what.topic().kind == kind).count()
 }
@@ -65,6 +71,7 @@ fn state(sim: &Sim, job: JobId) -> State {
     sim.ledger().jobs()[&job].state()
 }
 
+/// How many of a job's tasks are running.
 fn running(sim: &Sim, job: JobId) -> u64 {
     sim.ledger().jobs()[&job].counts().running
 }
@@ -73,7 +80,21 @@ fn view(sim: &Sim, job: JobId, index: u32) -> TaskView {
     sim.books().task_view(&sim.ledger().jobs()[&job], TaskIndex(index))
 }
 
-/// `NEAP_SEEDS=1000..2000` runs other seeds.
+/// A proposal for the first attempt of a guaranteed task, as a planner would make it.
+fn placement(job: JobId, index: u32, node: NodeName) -> Place {
+    Place {
+        job,
+        master: Generation(1),
+        ask: AskId(0),
+        index: TaskIndex(index),
+        turn: 0,
+        node,
+        class: Class::Guaranteed,
+        refill: false,
+    }
+}
+
+/// Runs the first `count` seeds. `NEAP_SEEDS=1000..2000` runs other seeds.
 fn for_each_seed(count: u64, run: fn(u64)) {
     let seeds = std::env::var("NEAP_SEEDS").unwrap_or(format!("0..{count}"));
     let (first, end) = seeds.split_once("..").unwrap();

@@ -32,7 +32,9 @@ fn a_master_is_preempted_last_and_is_not_missed_while_it_waits_for_room() {
 
     capacity::set(&mut sim, capacity::to(1, Some(0)));
     sim.run_for(secs(2));
-    assert_eq!((running(&sim, other), running(&sim, job), view(&sim, job, 0).state), (0, 1, State::Running));
+    assert_eq!(running(&sim, other), 0);
+    assert_eq!(running(&sim, job), 1);
+    assert_eq!(view(&sim, job, 0).state, State::Running);
 
     capacity::set(&mut sim, capacity::to(0, Some(0)));
     sim.run_for(secs(200));
@@ -43,8 +45,11 @@ fn a_master_is_preempted_last_and_is_not_missed_while_it_waits_for_room() {
 fn orders_can_be_repeated_and_come_only_from_the_owners_latest_instance() {
     let mut sim = cluster(&[4]);
     let job = sim.submit(JobSpec::outside());
-    let (old, new) = (attach(&mut sim, job), attach(&mut sim, job));
-    assert_eq!([old, new, new].map(|tenure| ask(&mut sim, job, tenure, "1-2")), [Err(Code::Conflict), Ok(()), Ok(())]);
+    let old = attach(&mut sim, job);
+    let new = attach(&mut sim, job);
+    assert_eq!(ask(&mut sim, job, old, "1-2"), Err(Code::Conflict));
+    assert_eq!(ask(&mut sim, job, new, "1-2"), Ok(()));
+    assert_eq!(ask(&mut sim, job, new, "1-2"), Ok(()), "a repeat is no conflict");
     assert_eq!(ask(&mut sim, job, new, "2-3"), Err(Code::Conflict));
     sim.caller.name = "stranger".parse().unwrap();
     assert_eq!(ask(&mut sim, job, new, "7"), Err(Code::Denied));
@@ -88,5 +93,6 @@ fn a_failure_cancels_a_long_chain_of_jobs_that_were_to_follow() {
     let first = sim.submit(task(size(1), secs(60), &[1]));
     let last = (0..300).fold(first, |before, _| sim.submit(JobSpec { after: vec![before], ..array(1, 1, secs(1)) }));
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, last), sim.starts().len()), (State::Cancelled, 1));
+    assert_eq!(state(&sim, last), State::Cancelled);
+    assert_eq!(sim.starts().len(), 1);
 }

@@ -16,13 +16,15 @@ fn a_silent_node_is_lost_and_its_task_runs_elsewhere_without_spending_a_retry() 
     let waited = sim.run_until(|sim| view(sim, job, 0).attempt == 2);
     assert!((secs(9)..secs(12)).contains(&waited), "{waited:?}");
     let task = view(&sim, job, 0);
-    assert_eq!((task.node, task.reason), (Some(node(2)), Some(Reason::NodeLost)));
+    assert_eq!(task.node, Some(node(2)));
+    assert_eq!(task.reason, Some(Reason::NodeLost));
     assert_eq!(sim.running_on(&node(1)).len(), 1);
 
     sim.faults().cut_off.clear();
     sim.run_for(secs(3));
     assert_eq!(sim.ledger().nodes()[&node(1)].state, NodeState::Ready);
-    assert_eq!((sim.running_on(&node(1)).len(), sim.running_on(&node(2)).len()), (0, 1));
+    assert_eq!(sim.running_on(&node(1)).len(), 0);
+    assert_eq!(sim.running_on(&node(2)).len(), 1);
 }
 
 #[test]
@@ -48,7 +50,8 @@ fn with_requeue_off_a_lost_task_fails() {
     sim.run_until(|sim| running(sim, job) == 1);
     sim.reboot(&node(1));
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, job), view(&sim, job, 0).reason), (State::Failed, Some(Reason::NodeLost)));
+    assert_eq!(state(&sim, job), State::Failed);
+    assert_eq!(view(&sim, job, 0).reason, Some(Reason::NodeLost));
 }
 
 #[test]
@@ -70,7 +73,8 @@ fn silence_does_not_count_while_the_scheduler_is_cut_off() {
     sim.run_for(secs(60));
     sim.faults().cut_off.clear();
     sim.run_for(secs(30));
-    assert_eq!((running(&sim, job), sim.starts().len()), (1, 1));
+    assert_eq!(running(&sim, job), 1);
+    assert_eq!(sim.starts().len(), 1);
 }
 
 #[test]
@@ -85,22 +89,27 @@ fn a_node_that_has_shrunk_declines_and_the_task_keeps_its_first_attempt() {
     sim.start_agent(&node(1));
     sim.run_until(|sim| running(sim, job) == 1);
     let task = view(&sim, job, 0);
-    assert_eq!((task.node, task.attempt, task.reason), (Some(node(2)), 1, None));
+    assert_eq!(task.node, Some(node(2)));
+    assert_eq!(task.attempt, 1);
+    assert_eq!(task.reason, None);
 }
 
 #[test]
 fn a_node_with_five_thousand_containers_rejoins() {
     let mut sim = cluster(&[]);
     sim.add_node("node-1", Resources::new(Cpu::cores(8), Memory::gib(5000)));
-    let (long, short) = (sim.submit(array(4000, 1, FOREVER)), sim.submit(array(1000, 1, secs(3))));
+    let long = sim.submit(array(4000, 1, FOREVER));
+    let short = sim.submit(array(1000, 1, secs(3)));
     sim.run_until(|sim| running(sim, long) + running(sim, short) == 5000);
 
     sim.kill_agent(&node(1));
     sim.run_for(secs(4));
     sim.start_agent(&node(1));
     sim.run_for(secs(1));
-    assert_eq!((running(&sim, long), state(&sim, short)), (4000, State::Succeeded));
-    assert_eq!((sim.running_on(&node(1)).len(), sim.starts().len()), (4000, 5000));
+    assert_eq!(running(&sim, long), 4000);
+    assert_eq!(state(&sim, short), State::Succeeded);
+    assert_eq!(sim.running_on(&node(1)).len(), 4000);
+    assert_eq!(sim.starts().len(), 5000);
 
     sim.cancel(long, None).unwrap();
     assert!(sim.run_until(Sim::is_at_rest) < secs(1));
@@ -113,7 +122,9 @@ fn a_node_that_got_many_pages_but_was_not_heard_gets_further_work() {
     std::sync::Arc::make_mut(&mut heavy.work.launch).env.insert("PAD".into(), "x".repeat(140_000));
     sim.run_for(secs(1));
     sim.faults().unheard.insert(Sender { role: Role::Node, name: node(1).into() });
-    (0..6).for_each(|_| _ = sim.submit(heavy.clone()));
+    for _ in 0..6 {
+        sim.submit(heavy.clone());
+    }
     sim.run_for(secs(2));
 
     sim.faults().unheard.clear();

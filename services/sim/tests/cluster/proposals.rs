@@ -1,5 +1,5 @@
 use neap_messages::{
-    AskId, Generation, NodeName, PeerName, Token,
+    Generation, NodeName, PeerName, Token,
     command::Action,
     master::{Orders, Tenure},
     planner::{Misfit, Place, Rejection},
@@ -8,23 +8,13 @@ use neap_messages::{
 
 use super::*;
 
-/// A node of 8, a job of two tasks of 5, and no planner but the test.
+/// A node of 8 GiB, and proposals for a job's two tasks of 5 GiB each. The test is the only planner.
 fn two_of_five() -> (Sim, [Place; 2]) {
     let mut sim = Sim::new(1);
     let node: NodeName = sim.add_node("node-1", room(8));
     let job = sim.submit(array(2, 5, FOREVER));
     sim.run_until(|sim| sim.ledger().jobs()[&job].sealed);
-    let place = |index| Place {
-        refill: false,
-        job,
-        master: Generation(1),
-        ask: AskId(0),
-        index: TaskIndex(index),
-        turn: 0,
-        node: node.clone(),
-        class: Default::default(),
-    };
-    (sim, [place(0), place(1)])
+    (sim, [placement(job, 0, node.clone()), placement(job, 1, node)])
 }
 
 #[test]
@@ -86,14 +76,19 @@ fn a_proposal_is_refused_after_its_node_was_drained() {
 fn racing_planners_place_each_task_exactly_once() {
     for planners in 1..=3 {
         let mut sim = Sim::new(planners as u64);
-        (0..planners).for_each(|number| sim.start_planner(number));
-        (0..10).for_each(|number| _ = sim.add_node(&format!("node-{number}"), room(20)));
+        for number in 0..planners {
+            sim.start_planner(number);
+        }
+        for number in 0..10 {
+            sim.add_node(&format!("node-{number}"), room(20));
+        }
         sim.faults().delay = Duration::from_millis(5);
 
         let jobs = [20, 40, 60].map(|tasks| sim.submit(array(tasks, 1, FOREVER)));
         sim.run_for(secs(5));
 
         assert_eq!(jobs.map(|job| running(&sim, job)), [20, 40, 60]);
-        assert_eq!((sim.ledger().containers().len(), sim.starts().len()), (120, 120));
+        assert_eq!(sim.ledger().containers().len(), 120);
+        assert_eq!(sim.starts().len(), 120);
     }
 }

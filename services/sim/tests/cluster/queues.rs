@@ -1,8 +1,8 @@
 use fastrand::Rng;
 use neap_messages::{
-    AskId, Class, Code, Generation, Millis, Reason,
+    AskId, Code, Millis, Reason,
     command::Action,
-    planner::{Place, Proposal, Reclaim, Rejection, Reservation, Waiter},
+    planner::{Proposal, Reclaim, Rejection, Reservation, Waiter},
     queue::{Bounds, QueueChange},
     resize::{Resizing, SizeChange, SizeRange, Span},
 };
@@ -67,7 +67,7 @@ fn shares_follow_weights_within_maxima_and_minima() {
 
 #[test]
 fn the_queue_with_the_least_dominant_share_is_served_first_unless_another_is_under_its_minimum() {
-    for (least, first) in [(0, 0), (3000, 1)] {
+    for (least, b_goes_first) in [(0, false), (3000, true)] {
         let mut sim = cluster(&[]);
         let amount = |mib, cpus| Resources::new(Cpu::cores(cpus), Memory::mib(mib));
         let node = sim.add_node("node-1", amount(8000, 8));
@@ -82,12 +82,15 @@ fn the_queue_with_the_least_dominant_share_is_served_first_unless_another_is_und
         submit_to(&mut sim, "a", task(amount(4000, 3), FOREVER, &[0]));
         submit_to(&mut sim, "b", task(amount(2000, 5), FOREVER, &[0]));
         let small = || task(Resources::new(Cpu(1), Memory::mib(1)), FOREVER, &[0]);
-        let (of_b, of_a) = (submit_to(&mut sim, "b", small()), submit_to(&mut sim, "a", small()));
+        let of_b = submit_to(&mut sim, "b", small());
+        let of_a = submit_to(&mut sim, "a", small());
         sim.run_for(secs(1));
 
         sim.alter(&node, |facts| facts.configured.cpu = Some(Cpu(8001)));
         sim.run_for(secs(2));
-        assert_eq!([of_a, of_b].map(|job| running(&sim, job)).iter().position(|count| *count == 1), Some(first));
+        let (served, passed_over) = if b_goes_first { (of_b, of_a) } else { (of_a, of_b) };
+        assert_eq!(running(&sim, served), 1);
+        assert_eq!(running(&sim, passed_over), 0);
     }
 }
 
@@ -110,19 +113,19 @@ fn shares_go_down_the_tree_and_then_to_users_and_what_is_idle_is_lent() {
 fn a_queue_gets_its_minimum_back_after_its_grace_and_no_more() {
     let mut sim = cluster(&[4, 4]);
     set(&mut sim, "owner", QueueChange { grace: Some(Millis::secs(5)), ..min(3) });
-    let borrower = submit_to(&mut sim, "guest", JobSpec { priority: 9, ..array(8, 1, FOREVER) });
+    let borrower = submit_to(&mut sim, "borrower", JobSpec { priority: 9, ..array(8, 1, FOREVER) });
     sim.run_until(|sim| running(sim, borrower) == 8);
 
     let owner = submit_to(&mut sim, "owner", array(8, 1, FOREVER));
     let waited = sim.run_until(|sim| kinds(sim, "task_warned") > 0);
     assert!((secs(5)..secs(6)).contains(&waited), "{waited:?}");
     sim.run_for(secs(120));
-    assert_eq!((running(&sim, owner), running(&sim, borrower), kinds(&sim, "task_ended")), (3, 5, 3));
+    assert_eq!(running(&sim, owner), 3);
+    assert_eq!(running(&sim, borrower), 5);
+    assert_eq!(kinds(&sim, "task_ended"), 3);
     let victim = (0..8).map(|index| view(&sim, borrower, index)).find(|task| task.state == State::Pending).unwrap();
-    assert_eq!(
-        (victim.reason, victim.note.as_deref()),
-        (Some(Reason::Preempted), Some("the queue owner was below its minimum"))
-    );
+    assert_eq!(victim.reason, Some(Reason::Preempted));
+    assert_eq!(victim.note.as_deref(), Some("the queue owner was below its minimum"));
 }
 
 #[test]
@@ -132,10 +135,14 @@ fn a_queue_gets_its_minimum_from_siblings_that_have_filled_their_common_maximum(
     set(&mut sim, "team.b", min(2));
     let first = submit_to(&mut sim, "team.a", array(9, 1, FOREVER));
     sim.run_until(|sim| running(sim, first) == 4);
-    (0..10).for_each(|_| _ = submit_to(&mut sim, "team.b", array(1, 3, FOREVER)));
+    for _ in 0..10 {
+        submit_to(&mut sim, "team.b", array(1, 3, FOREVER));
+    }
     let second = submit_to(&mut sim, "team.b", array(1, 2, FOREVER));
     sim.run_for(secs(100));
-    assert_eq!((running(&sim, first), running(&sim, second), kinds(&sim, "task_ended")), (2, 1, 2));
+    assert_eq!(running(&sim, first), 2);
+    assert_eq!(running(&sim, second), 1);
+    assert_eq!(kinds(&sim, "task_ended"), 2);
 }
 
 #[test]
@@ -146,18 +153,23 @@ fn a_minimum_of_gpus_does_nothing_for_tasks_without_any() {
     let jobs = ["other", "ml"].map(|queue| submit_to(&mut sim, queue, array(9, 1, FOREVER)));
     sim.add_node("node-1", room(4));
     sim.run_for(secs(60));
-    assert_eq!((jobs.map(|job| running(&sim, job)), kinds(&sim, "task_ended")), ([2, 2], 0));
+    assert_eq!(jobs.map(|job| running(&sim, job)), [2, 2]);
+    assert_eq!(kinds(&sim, "task_ended"), 0);
 }
 
 #[test]
 fn minima_that_add_up_to_more_than_the_cluster_cause_no_endless_preemption() {
     let mut sim = cluster(&[4]);
-    ["a", "b"].into_iter().for_each(|queue| set(&mut sim, queue, min(3)));
+    for queue in ["a", "b"] {
+        set(&mut sim, queue, min(3));
+    }
     let first = submit_to(&mut sim, "a", array(9, 1, FOREVER));
     sim.run_until(|sim| running(sim, first) == 4);
     let second = submit_to(&mut sim, "b", array(9, 1, FOREVER));
     sim.run_for(secs(200));
-    assert_eq!((running(&sim, first), running(&sim, second), kinds(&sim, "task_ended")), (3, 1, 1));
+    assert_eq!(running(&sim, first), 3);
+    assert_eq!(running(&sim, second), 1);
+    assert_eq!(kinds(&sim, "task_ended"), 1);
 }
 
 #[test]
@@ -168,24 +180,14 @@ fn a_planner_can_neither_pass_a_maximum_nor_preempt_without_cause_nor_serve_anot
     set(&mut sim, "b", QueueChange { planner: "other".parse().ok(), ..QueueChange::default() });
     let jobs = ["a.x", "b.x", "c"].map(|queue| submit_to(&mut sim, queue, array(2, 1, FOREVER)));
     sim.run_for(secs(1));
-    let (ask, class) = (AskId(0), Class::Guaranteed);
-    let place = |job, index| Place {
-        refill: false,
-        job,
-        master: Generation(1),
-        ask,
-        index: TaskIndex(index),
-        turn: 0,
-        node: node.clone(),
-        class,
-    };
+    let place = |job, index| placement(job, index, node.clone());
     let full = Rejection::QueueLimit { queue: "a".parse().unwrap() };
     assert_eq!(
         sim.propose(&[place(jobs[0], 0), place(jobs[0], 1), place(jobs[1], 0)]),
         [Ok(()), Err(full), Err(Rejection::OtherPlanner)]
     );
 
-    let reservation = Reservation { node, waiter: Waiter::Task { job: jobs[2], ask, index: TaskIndex(0) } };
+    let reservation = Reservation { node, waiter: Waiter::Task { job: jobs[2], ask: AskId(0), index: TaskIndex(0) } };
     let reclaim = Reclaim { reservation, victims: vec![sim.ledger().last_container()] };
     assert_eq!(sim.propose_any(vec![Proposal::Reclaim(reclaim)]), [Err(Rejection::NotEntitled)]);
 }
@@ -194,7 +196,8 @@ fn a_planner_can_neither_pass_a_maximum_nor_preempt_without_cause_nor_serve_anot
 fn increases_and_reservations_count_against_the_maximum() {
     let mut sim = cluster(&[6]);
     set(&mut sim, "a", max(5));
-    let (grower, _other) = (submit_to(&mut sim, "a", array(1, 1, FOREVER)), sim.submit(array(1, 3, FOREVER)));
+    let grower = submit_to(&mut sim, "a", array(1, 1, FOREVER));
+    sim.submit(array(1, 3, FOREVER));
     sim.add_node("node-2", room(2));
     sim.run_for(secs(1));
     assert_eq!(grow(&mut sim, grower, 0, 6), Err(Code::OverLimit));
@@ -215,16 +218,23 @@ fn an_elastic_task_that_outgrows_its_queue_ends_and_says_so() {
     let job = submit_to(&mut sim, "a", hungry_task(SizeRange::default(), &[(secs(20), Memory::gib(2))]));
     sim.run_until(|sim| state(sim, job) == State::Failed);
     let task = view(&sim, job, 0);
-    assert_eq!((task.reason, task.note.as_deref()), (Some(Reason::Oom), Some("its queue has a maximum of 1G")));
+    assert_eq!(task.reason, Some(Reason::Oom));
+    assert_eq!(task.note.as_deref(), Some("its queue has a maximum of 1G"));
 }
 
-/// The watchdog checks every commit.
+/// The simulator's watchdog checks every commit against the queues' maxima.
 fn contend(seed: u64) {
-    let (mut sim, random) = (Sim::new(seed), &mut Rng::with_seed(seed));
-    (0..2).for_each(|number| sim.start_planner(number));
-    ["x", "y"].into_iter().for_each(|name| _ = sim.add_node(name, room(8)));
+    let mut sim = Sim::new(seed);
+    let random = &mut Rng::with_seed(seed);
+    for number in 0..2 {
+        sim.start_planner(number);
+    }
+    for name in ["x", "y"] {
+        sim.add_node(name, room(8));
+    }
     *sim.faults() = Faults { loss: 0.05, duplication: 0.1, delay: Duration::from_millis(100), ..Faults::default() };
-    let (queues, mut jobs) = (["a", "a.x", "a.y", "b"], Vec::new());
+    let queues = ["a", "a.x", "a.y", "b"];
+    let mut jobs = Vec::new();
     for _ in 0..40 {
         let queue = queues[random.usize(..4)];
         match random.u32(..6) {

@@ -1,7 +1,6 @@
-//! Standing proposals. There is no planner but the test, so whatever else starts was placed by one.
+//! Reusable placements. The test is the only planner, so every further task that starts has reused a placement.
 
 use neap_messages::{
-    AskId, Generation,
     command::Action,
     planner::{Place, Rejection},
 };
@@ -14,8 +13,7 @@ fn first_of_five(refill: bool) -> (Sim, Place) {
     let node = sim.add_node("node-1", room(1));
     let job = sim.submit(array(5, 1, secs(10)));
     sim.run_until(|sim| sim.ledger().jobs()[&job].sealed);
-    let (master, ask, index, class) = (Generation(1), AskId(0), TaskIndex(0), Default::default());
-    let place = Place { job, master, ask, index, turn: 0, node, class, refill };
+    let place = Place { refill, ..placement(job, 0, node) };
     assert_eq!(sim.propose(std::slice::from_ref(&place)), [Ok(())]);
     (sim, place)
 }
@@ -26,8 +24,11 @@ fn started_in_the_end(mut sim: Sim) -> usize {
 }
 
 #[test]
-fn a_standing_proposal_runs_a_job_to_its_end_and_a_plain_one_does_not() {
-    assert_eq!([true, false].map(|refill| started_in_the_end(first_of_five(refill).0)), [5, 1]);
+fn a_reusable_placement_runs_a_job_to_its_end_and_a_plain_one_does_not() {
+    let (reusable, _) = first_of_five(true);
+    assert_eq!(started_in_the_end(reusable), 5);
+    let (plain, _) = first_of_five(false);
+    assert_eq!(started_in_the_end(plain), 1);
 }
 
 #[test]
@@ -41,17 +42,18 @@ fn freed_room_is_left_to_the_planner_while_another_user_or_an_earlier_job_is_in_
 }
 
 #[test]
-fn a_standing_proposal_is_checked_at_each_use() {
+fn a_reusable_placement_is_checked_at_each_use() {
     let (mut sim, Place { job, node, .. }) = first_of_five(true);
     sim.run_until(|sim| sim.starts().len() == 2);
     sim.caller.operator = true;
     sim.command(Action::Drain { node, grace: Default::default(), why: None }).unwrap();
     sim.run_for(secs(60));
-    assert_eq!((sim.starts().len(), view(&sim, job, 2).attempt), (2, 0));
+    assert_eq!(sim.starts().len(), 2);
+    assert_eq!(view(&sim, job, 2).attempt, 0);
 }
 
 #[test]
-fn a_standing_proposal_lapses_with_a_rejection_and_with_its_leader() {
+fn a_reusable_placement_lapses_with_a_rejection_and_with_its_leader() {
     let (mut sim, place) = first_of_five(true);
     assert_eq!(sim.propose(&[place]), [Err(Rejection::NotWaiting)]);
     assert_eq!(started_in_the_end(sim), 1);

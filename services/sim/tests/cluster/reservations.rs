@@ -1,28 +1,38 @@
 use neap_messages::{
-    AskId, Generation,
+    AskId,
     command::Action,
     planner::{Place, Proposal, Rejection, Reservation, Waiter},
     resize::Holdup,
 };
 
 use super::{
-    capacity::{books, set, start, to},
+    capacity::{allocated_gib, free_gib, set, start, to},
     resize::{gib, resize},
     *,
 };
 
-/// What the first node's reservation wants and holds, in GiB.
-fn reserved(sim: &Sim) -> Option<(u64, u64)> {
-    let node = &sim.ledger().nodes()[&node(1)];
-    node.reserved.as_ref().map(|reserved| (reserved.wants.mem.0 >> 30, node.kept().mem.0 >> 30))
+/// What a reservation wants and what it holds so far, in GiB.
+#[derive(Debug, PartialEq)]
+struct Reserved {
+    wants: u64,
+    holds: u64,
 }
 
-/// A node of 8 runs A (1) and B (2), and A asks for 7.
+/// The first node's reservation.
+fn reserved(sim: &Sim) -> Option<Reserved> {
+    let node = &sim.ledger().nodes()[&node(1)];
+    node.reserved
+        .as_ref()
+        .map(|reserved| Reserved { wants: reserved.wants.mem.0 >> 30, holds: node.kept().mem.0 >> 30 })
+}
+
+/// A node of 8 GiB runs the jobs A, of 1 GiB, and B, of 2 GiB. A has asked for 7 GiB.
 fn growing() -> (Sim, JobId, JobId) {
     let mut sim = cluster(&[8]);
-    let (a, b) = (start(&mut sim, array(1, 1, secs(60))), start(&mut sim, array(1, 2, secs(120))));
+    let a = start(&mut sim, array(1, 1, secs(60)));
+    let b = start(&mut sim, array(1, 2, secs(120)));
     resize(&mut sim, a, "7G");
-    assert_eq!(reserved(&sim), Some((6, 5)));
+    assert_eq!(reserved(&sim), Some(Reserved { wants: 6, holds: 5 }));
     (sim, a, b)
 }
 
@@ -37,11 +47,14 @@ fn room_accumulates_for_an_increase_and_small_tasks_cannot_take_it() {
     sim.cancel(small, None).unwrap();
     sim.cancel(b, None).unwrap();
     sim.run_for(secs(1));
-    assert_eq!((gib(&sim, a), reserved(&sim), books(&sim)), (7, None, (7, 1)));
+    assert_eq!(gib(&sim, a), 7);
+    assert_eq!(reserved(&sim), None);
+    assert_eq!(allocated_gib(&sim), 7);
+    assert_eq!(free_gib(&sim), 1);
 }
 
 #[test]
-fn a_reservation_goes_with_its_point() {
+fn a_reservation_ends_as_soon_as_it_is_of_no_use() {
     let causes: [fn(&mut Sim, JobId); 7] = [
         |sim, a| resize(sim, a, "1G"),
         |sim, a| resize(sim, a, "512M"),
@@ -62,7 +75,8 @@ fn a_reservation_goes_with_its_point() {
         cause(&mut sim, a);
         assert_eq!(reserved(&sim), None);
         sim.run_for(secs(5));
-        assert_eq!((kinds(&sim, "reservation_made"), kinds(&sim, "reservation_ended")), (1, 1));
+        assert_eq!(kinds(&sim, "reservation_made"), 1);
+        assert_eq!(kinds(&sim, "reservation_ended"), 1);
     }
 }
 
@@ -71,7 +85,8 @@ fn a_reservation_yields_to_higher_priority() {
     let (mut sim, ..) = growing();
     let urgent = sim.submit(JobSpec { priority: 1, ..array(1, 4, FOREVER) });
     sim.run_for(secs(1));
-    assert_eq!((running(&sim, urgent), reserved(&sim)), (1, Some((6, 1))));
+    assert_eq!(running(&sim, urgent), 1);
+    assert_eq!(reserved(&sim), Some(Reserved { wants: 6, holds: 1 }));
 }
 
 #[test]
@@ -80,32 +95,28 @@ fn two_increases_that_wait_for_each_other_hold_no_room() {
     resize(&mut sim, b, "8G");
     let small = sim.submit(array(5, 1, FOREVER));
     sim.run_for(secs(1));
-    assert_eq!((reserved(&sim), running(&sim, small), gib(&sim, a), gib(&sim, b)), (None, 5, 1, 2));
+    assert_eq!(reserved(&sim), None);
+    assert_eq!(running(&sim, small), 5);
+    assert_eq!(gib(&sim, a), 1);
+    assert_eq!(gib(&sim, b), 2);
 }
 
-/// Three nodes of 8 that each run a task of 4, and an ask for 5 with a reservation on the first. There is no planner.
+/// Three nodes of 8 GiB that each run a task of 4 GiB, and an ask for 5 GiB with a reservation on the first node. There
+/// is no planner. Returns the job of the three tasks, the reservation, and a way to place the ask on a node.
 fn large_ask() -> (Sim, JobId, Reservation, impl Fn(u32) -> Place) {
     let mut sim = Sim::new(1);
-    (1..=3).for_each(|number| _ = sim.add_node(node(number).as_str(), room(8)));
-    let (others, large) = (sim.submit(array(3, 4, FOREVER)), sim.submit(array(1, 5, FOREVER)));
+    for number in 1..=3 {
+        sim.add_node(node(number).as_str(), room(8));
+    }
+    let others = sim.submit(array(3, 4, FOREVER));
+    let large = sim.submit(array(1, 5, FOREVER));
     sim.run_until(|sim| sim.ledger().jobs().values().all(|job| job.sealed));
-    let place = |job, index, number| Place {
-        refill: false,
-        job,
-        master: Generation(1),
-        ask: AskId(0),
-        index: TaskIndex(index),
-        turn: 0,
-        node: node(number),
-        class: Default::default(),
-    };
+    let place = |job, index, number| placement(job, index, node(number));
     assert_eq!(sim.propose(&[0, 1, 2].map(|index| place(others, index, index + 1))), [Ok(()), Ok(()), Ok(())]);
     let waiter = Waiter::Task { job: large, ask: AskId(0), index: TaskIndex(0) };
     let reservation = Reservation { node: node(1), waiter };
-    assert_eq!(
-        (sim.propose_any(vec![Proposal::Reserve(reservation.clone())]), reserved(&sim)),
-        (vec![Ok(())], Some((5, 4)))
-    );
+    assert_eq!(sim.propose_any(vec![Proposal::Reserve(reservation.clone())]), vec![Ok(())]);
+    assert_eq!(reserved(&sim), Some(Reserved { wants: 5, holds: 4 }));
     (sim, others, reservation, move |number| place(large, 0, number))
 }
 
@@ -119,7 +130,8 @@ fn an_ask_runs_where_room_appears_and_its_reservation_elsewhere_goes() {
     let (mut sim, others, _, place) = large_ask();
     sim.start_planner(0);
     end(&mut sim, others, "1");
-    assert_eq!((view(&sim, place(2).job, 0).node, reserved(&sim)), (Some(node(2)), None));
+    assert_eq!(view(&sim, place(2).job, 0).node, Some(node(2)));
+    assert_eq!(reserved(&sim), None);
 }
 
 #[test]
@@ -128,7 +140,9 @@ fn a_proposal_that_fulfils_a_reservation_makes_one_container_however_often_it_is
     end(&mut sim, others, "0");
     let verdicts = [(); 3].map(|()| sim.propose(&[place(1)]).remove(0));
     assert_eq!(verdicts, [Ok(()), Err(Rejection::NotWaiting), Err(Rejection::NotWaiting)]);
-    assert_eq!((books(&sim), reserved(&sim)), ((5, 3), None));
+    assert_eq!(allocated_gib(&sim), 5);
+    assert_eq!(free_gib(&sim), 3);
+    assert_eq!(reserved(&sim), None);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use neap_node::local::Request;
 use neap_sim::{Faults, hungry_task};
 
 use super::{
-    capacity::{books, set, start, to},
+    capacity::{allocated_gib, free_gib, set, start, to},
     *,
 };
 
@@ -22,12 +22,13 @@ pub fn ask(sim: &mut Sim, job: JobId, resizing: Resizing) -> Result<(), Refusal>
     sim.command(Action::Resize { job, index: None, resizing }).map(drop)
 }
 
-/// Asks, and lets the cluster do what it can.
+/// Asks for a memory size, and gives the cluster a moment to do what it can.
 pub fn resize(sim: &mut Sim, job: JobId, span: &str) {
     ask(sim, job, mem(span)).unwrap();
     sim.run_for(Duration::from_millis(20));
 }
 
+/// The memory size of a job's first task.
 pub fn gib(sim: &Sim, job: JobId) -> u64 {
     view(sim, job, 0).size.mem.0 >> 30
 }
@@ -38,7 +39,9 @@ fn a_container_grows_and_shrinks_in_place() {
         let mut sim = cluster(&[20]);
         let job = start(&mut sim, array(1, from, FOREVER));
         resize(&mut sim, job, &format!("{to}G"));
-        assert_eq!((gib(&sim, job), books(&sim).1, sim.starts().len()), (to, free, 1));
+        assert_eq!(gib(&sim, job), to);
+        assert_eq!(free_gib(&sim), free);
+        assert_eq!(sim.starts().len(), 1);
         assert_eq!(sim.sizes_on(&node(1))[0].0, size(to));
     }
 }
@@ -53,7 +56,8 @@ fn cpu_and_memory_move_in_opposite_directions_and_the_decrease_does_not_wait_for
     sim.run_for(secs(1));
     assert_eq!(view(&sim, job, 0).size, Resources::new(Cpu(1000), Memory::gib(1)));
     sim.run_for(secs(5));
-    assert_eq!((state(&sim, other), gib(&sim, job)), (State::Succeeded, 2));
+    assert_eq!(state(&sim, other), State::Succeeded);
+    assert_eq!(gib(&sim, job), 2);
 }
 
 #[test]
@@ -63,7 +67,9 @@ fn increases_are_granted_by_priority_and_then_by_age() {
     sim.start_planner(0);
     let jobs = [0, 0, 1, 1, 2, 2, 0].map(|priority| start(&mut sim, JobSpec { priority, ..array(1, 1, FOREVER) }));
     sim.cut_off(Role::Planner, "planner-0");
-    jobs[..6].iter().rev().for_each(|job| ask(&mut sim, *job, mem("2G")).unwrap());
+    for job in jobs[..6].iter().rev() {
+        ask(&mut sim, *job, mem("2G")).unwrap();
+    }
     sim.faults().cut_off.clear();
     sim.start_planner(0);
     sim.run_for(secs(5));
@@ -78,23 +84,28 @@ fn a_stale_version_is_refused_and_a_grant_is_charged_until_the_node_confirms_a_l
     ask(&mut sim, job, at(0, "3G")).unwrap();
     sim.run_for(secs(1));
     let refusal = ask(&mut sim, job, at(0, "5G")).unwrap_err();
-    assert_eq!((refusal.code, refusal.version), (Code::StaleVersion, Some(Version(1))));
+    assert_eq!(refusal.code, Code::StaleVersion);
+    assert_eq!(refusal.version, Some(Version(1)));
 
     sim.cut_off(Role::Node, "node-1");
     ask(&mut sim, job, at(1, "5G")).unwrap();
     sim.run_for(secs(1));
     resize(&mut sim, job, "2G");
-    assert_eq!((books(&sim).0, gib(&sim, job)), (5, 3));
+    assert_eq!(allocated_gib(&sim), 5);
+    assert_eq!(gib(&sim, job), 3);
     assert_eq!(view(&sim, job, 0).holdup, Some(Holdup::Node { node: node(1) }));
     sim.faults().cut_off.clear();
     sim.run_for(secs(2));
-    assert_eq!((books(&sim).0, gib(&sim, job), view(&sim, job, 0).holdup), (2, 2, None));
+    assert_eq!(allocated_gib(&sim), 2);
+    assert_eq!(gib(&sim, job), 2);
+    assert_eq!(view(&sim, job, 0).holdup, None);
 }
 
 #[test]
 fn refusals_are_typed() {
     let mut sim = cluster(&[8]);
-    let (job, ended) = (start(&mut sim, array(1, 1, FOREVER)), sim.submit(array(1, 1, secs(0))));
+    let job = start(&mut sim, array(1, 1, FOREVER));
+    let ended = sim.submit(array(1, 1, secs(0)));
     sim.run_for(secs(1));
     let mut code = |job, index: Option<u32>, resizing| {
         sim.command(Action::Resize { job, index: index.map(TaskIndex), resizing }).unwrap_err().code
@@ -119,13 +130,16 @@ fn a_master_resizes_and_hears_the_size_that_its_node_confirms() {
         sim.inject(&Sender { role: Role::Master, name: PeerName::builtin() }, Orders { job, tenure, orders });
         sim.run_for(secs(1));
         match sim.told_master().last().unwrap() {
-            ToMaster::Resized(resized) => Ok((resized.version.0, resized.size.clone())),
+            ToMaster::Resized(resized) => Ok((resized.version, resized.size.clone())),
             ToMaster::Refuse(refused) => Err(refused.refusal.code),
             other => panic!("{other:?}"),
         }
     };
-    assert_eq!([order("3G"), order("9G"), order("3G")], [Ok((1, size(3))), Err(Code::NeverFits), Ok((1, size(3)))]);
-    assert_eq!((gib(&sim, job), &sim.sizes_on(&node(1))[0].0), (3, &size(3)));
+    assert_eq!(order("3G"), Ok((Version(1), size(3))));
+    assert_eq!(order("9G"), Err(Code::NeverFits));
+    assert_eq!(order("3G"), Ok((Version(1), size(3))));
+    assert_eq!(gib(&sim, job), 3);
+    assert_eq!(&sim.sizes_on(&node(1))[0].0, &size(3));
 }
 
 #[test]
@@ -133,7 +147,8 @@ fn a_resize_reaches_a_task_that_waits_one_that_has_not_started_and_a_retry() {
     let mut sim = cluster(&[4]);
     let waiting = sim.submit(task(size(5), secs(2), &[1, 0]));
     resize(&mut sim, waiting, "2G");
-    assert_eq!((running(&sim, waiting), gib(&sim, waiting)), (1, 2));
+    assert_eq!(running(&sim, waiting), 1);
+    assert_eq!(gib(&sim, waiting), 2);
 
     sim.cut_off(Role::Node, "node-1");
     let mut spec = task(size(1), secs(2), &[1, 0]);
@@ -157,9 +172,12 @@ fn a_decrease_waits_for_use_to_fit_and_its_room_is_not_lent_before() {
     resize(&mut sim, job, "1G");
     sim.run_for(secs(5));
     let cramped = Holdup::Use { used: Some(Memory::gib(3)), target: Memory::gib(1) };
-    assert_eq!((view(&sim, job, 0).holdup, gib(&sim, job), running(&sim, next)), (Some(cramped), 4, 0));
+    assert_eq!(view(&sim, job, 0).holdup, Some(cramped));
+    assert_eq!(gib(&sim, job), 4);
+    assert_eq!(running(&sim, next), 0);
     sim.run_until(|sim| running(sim, next) == 1);
-    assert_eq!((gib(&sim, job), view(&sim, job, 0).attempt), (1, 1));
+    assert_eq!(gib(&sim, job), 1);
+    assert_eq!(view(&sim, job, 0).attempt, 1);
 }
 
 #[test]
@@ -173,7 +191,9 @@ fn a_withdrawn_request_leaves_the_task_as_it_was() {
         ask(&mut sim, job, Resizing { withdraw: true, ..mem(span) }).unwrap();
         sim.run_for(secs(20));
         let task = view(&sim, job, 0);
-        assert_eq!((task.size, task.wanted, task.holdup), (size(3), size(3), None));
+        assert_eq!(task.size, size(3));
+        assert_eq!(task.wanted, size(3));
+        assert_eq!(task.holdup, None);
     }
 }
 
@@ -182,26 +202,37 @@ fn an_increase_that_meets_a_node_that_has_just_shrunk_is_granted_again_later() {
     let mut sim = cluster(&[4]);
     let job = start(&mut sim, array(1, 1, FOREVER));
     ask(&mut sim, job, mem("3G")).unwrap();
-    sim.run_until(|sim| books(sim).0 == 3);
+    sim.run_until(|sim| allocated_gib(sim) == 3);
     sim.ask_node(&node(1), &Request::Set(to(2, None)));
     sim.run_for(secs(1));
-    assert_eq!((books(&sim), gib(&sim, job), view(&sim, job, 0).wanted), ((1, 1), 1, size(3)));
+    assert_eq!(allocated_gib(&sim), 1);
+    assert_eq!(free_gib(&sim), 1);
+    assert_eq!(gib(&sim, job), 1);
+    assert_eq!(view(&sim, job, 0).wanted, size(3));
     set(&mut sim, to(4, None));
     sim.run_for(secs(1));
     assert_eq!(gib(&sim, job), 3);
 }
 
-fn jostle(seed: u64) {
-    let (mut sim, mut random) = (Sim::new(seed), fastrand::Rng::with_seed(seed));
-    (0..2).for_each(|number| sim.start_planner(number));
+fn resize_amid_faults(seed: u64) {
+    let mut sim = Sim::new(seed);
+    let mut random = fastrand::Rng::with_seed(seed);
+    for number in 0..2 {
+        sim.start_planner(number);
+    }
     sim.add_node("node-1", room(8));
     let jobs = [(); 4].map(|()| start(&mut sim, array(1, 1, FOREVER)));
     let mut last = [1; 4];
     *sim.faults() = Faults { loss: 0.15, duplication: 0.1, delay: Duration::from_millis(600), ..Faults::default() };
     for _ in 0..40 {
-        let (which, gib) = (random.usize(..4), random.u64(1..5));
+        let which = random.usize(..4);
+        let gib = random.u64(1..5);
         match random.u32(..12) {
-            0..=5 => last[which] = ask(&mut sim, jobs[which], mem(&format!("{gib}G"))).map_or(last[which], |()| gib),
+            0..=5 => {
+                if ask(&mut sim, jobs[which], mem(&format!("{gib}G"))).is_ok() {
+                    last[which] = gib;
+                }
+            }
             6 => _ = sim.ask_node(&node(1), &Request::Set(to(2 * gib, None))),
             7 => sim.start_agent(&node(1)),
             8 => sim.start_scheduler(0),
@@ -216,15 +247,17 @@ fn jostle(seed: u64) {
     set(&mut sim, to(16, None));
     sim.run_for(secs(5));
 
-    assert_eq!((jobs.map(|job| gib(&sim, job)), books(&sim).0 as u64), (last, last.iter().sum()));
-    let on_node = sim.running_on(&node(1)).into_iter().zip(sim.sizes_on(&node(1)));
-    assert!(on_node.into_iter().all(|(attempt, (size, _))| size == view(&sim, attempt.job, 0).size));
+    assert_eq!(jobs.map(|job| gib(&sim, job)), last);
+    assert_eq!(allocated_gib(&sim), last.iter().sum::<u64>());
+    for (attempt, (size, _)) in sim.running_on(&node(1)).into_iter().zip(sim.sizes_on(&node(1))) {
+        assert_eq!(size, view(&sim, attempt.job, 0).size);
+    }
 }
 
 /// The simulator itself checks, at every commit, that no container has more than it is charged.
 #[test]
 fn through_lost_messages_and_restarts_the_last_request_wins_on_every_side() {
-    for_each_seed(40, jostle);
+    for_each_seed(40, resize_amid_faults);
 }
 
 #[test]
@@ -241,5 +274,6 @@ fn a_withdrawal_undoes_its_own_request_also_for_waiting_tasks_and_no_other() {
     sim.run_for(secs(1));
     ask(&mut sim, job, Resizing { withdraw: true, ..cpu("2") }).unwrap();
     let task = view(&sim, job, 0);
-    assert_eq!((task.size.cpu, task.wanted.mem), (Cpu::cores(2), Memory::gib(3)));
+    assert_eq!(task.size.cpu, Cpu::cores(2));
+    assert_eq!(task.wanted.mem, Memory::gib(3));
 }

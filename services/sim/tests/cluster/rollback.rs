@@ -6,7 +6,7 @@ use neap_messages::{
 
 use super::{storm::Storm, *};
 
-fn everywhere(sim: &Sim) -> usize {
+fn running_on_both_nodes(sim: &Sim) -> usize {
     sim.running_on(&node(1)).len() + sim.running_on(&node(2)).len()
 }
 
@@ -26,17 +26,22 @@ fn after_a_restore_running_tasks_are_adopted_and_neither_killed_nor_doubled() {
     sim.restore(copy);
     let next = sim.submit(array(1, 1, secs(1)));
     sim.run_for(secs(40));
-    assert_eq!((sim.alarms().len(), kinds(&sim, "store_rolled_back"), kinds(&sim, "task_adopted")), (1, 1, 5));
-    assert_eq!((running(&sim, old), running(&sim, new), everywhere(&sim), sim.starts().len()), (4, 3, 7, 8));
-    assert_eq!((next, view(&sim, old, 0).size.mem), (JobId(1_000_001), Memory::mib(512)));
+    assert_eq!(sim.alarms().len(), 1);
+    assert_eq!(kinds(&sim, "store_rolled_back"), 1);
+    assert_eq!(kinds(&sim, "task_adopted"), 5);
+    assert_eq!(running(&sim, old), 4);
+    assert_eq!(running(&sim, new), 3);
+    assert_eq!(running_on_both_nodes(&sim), 7);
+    assert_eq!(sim.starts().len(), 8);
+    assert_eq!(next, JobId(1_000_001));
+    assert_eq!(view(&sim, old, 0).size.mem, Memory::mib(512));
 
     sim.start_agent(&node(2));
     sim.start_scheduler(0);
     sim.run_until(Sim::is_at_rest);
-    assert_eq!(
-        ([old, new].map(|job| state(&sim, job)), sim.starts().len(), sim.alarms().len()),
-        ([State::Succeeded; 2], 8, 1)
-    );
+    assert_eq!([old, new].map(|job| state(&sim, job)), [State::Succeeded; 2]);
+    assert_eq!(sim.starts().len(), 8);
+    assert_eq!(sim.alarms().len(), 1);
 }
 
 #[test]
@@ -48,10 +53,11 @@ fn a_task_whose_end_was_lost_with_the_store_runs_again() {
     sim.run_until(Sim::is_at_rest);
     sim.restore(copy);
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, job), view(&sim, job, 0).attempt), (State::Succeeded, 2));
+    assert_eq!(state(&sim, job), State::Succeeded);
+    assert_eq!(view(&sim, job, 0).attempt, 2);
 }
 
-fn relapse(seed: u64) {
+fn restore_amid_faults(seed: u64) {
     let mut storm = Storm::new(seed);
     storm.rage(10);
     let copy = storm.sim.store().clone();
@@ -62,7 +68,7 @@ fn relapse(seed: u64) {
 
 #[test]
 fn after_a_restore_amid_any_faults_every_job_ends_and_all_books_agree() {
-    for_each_seed(30, relapse);
+    for_each_seed(30, restore_amid_faults);
 }
 
 #[test]
@@ -77,7 +83,10 @@ fn a_node_that_misses_the_roll_call_does_not_pass_its_task_off_as_a_new_one() {
     sim.run_for(secs(1));
     *sim.faults() = Default::default();
     sim.run_for(secs(30));
-    assert_eq!((new, state(&sim, new), sim.starts().len(), sim.alarms().len()), (old, State::Succeeded, 2, 1));
+    assert_eq!(new, old);
+    assert_eq!(state(&sim, new), State::Succeeded);
+    assert_eq!(sim.starts().len(), 2);
+    assert_eq!(sim.alarms().len(), 1);
     assert_eq!(sim.running_on(&node(1)), []);
 }
 
@@ -95,5 +104,7 @@ fn a_roll_call_that_a_node_once_missed_does_not_spoil_a_later_restore() {
     sim.run_until(|sim| sim.starts().len() == 2);
     sim.restore(copy);
     sim.run_until(Sim::is_at_rest);
-    assert_eq!((state(&sim, job), kinds(&sim, "task_adopted"), sim.starts().len()), (State::Succeeded, 1, 2));
+    assert_eq!(state(&sim, job), State::Succeeded);
+    assert_eq!(kinds(&sim, "task_adopted"), 1);
+    assert_eq!(sim.starts().len(), 2);
 }

@@ -23,23 +23,33 @@ pub struct Storm {
     pub sim: Sim,
     random: Rng,
     nodes: [NodeName; 3],
-    /// Every job that was acknowledged, and whether it was cancelled.
-    jobs: Vec<(JobId, bool)>,
+    /// Every job that was acknowledged.
+    jobs: Vec<Submitted>,
+}
+
+struct Submitted {
+    id: JobId,
+    was_cancelled: bool,
 }
 
 impl Storm {
     pub fn new(seed: u64) -> Self {
-        let (mut sim, mut random) = (Sim::new(seed), Rng::with_seed(!seed));
+        let mut sim = Sim::new(seed);
+        let mut random = Rng::with_seed(!seed);
         sim.caller.operator = true;
         sim.start_scheduler(1);
-        (0..2).for_each(|number| sim.start_planner(number));
+        for number in 0..2 {
+            sim.start_planner(number);
+        }
         let nodes = ["a", "b", "c"].map(|name| sim.add_node(name, room(4)));
-        let (loss, duplication, delay) =
-            (0.2 * random.f64(), 0.2 * random.f64(), Duration::from_millis(random.u64(..1000)));
+        let loss = 0.2 * random.f64();
+        let duplication = 0.2 * random.f64();
+        let delay = Duration::from_millis(random.u64(..1000));
         *sim.faults() = Faults { loss, duplication, delay, ..Faults::default() };
         Self { sim, random, nodes, jobs: Vec::new() }
     }
 
+    /// Takes `steps` random steps: submits, changes, faults and repairs.
     pub fn rage(&mut self, steps: usize) {
         for _ in 0..steps {
             match self.random.u32(..8) {
@@ -52,7 +62,7 @@ impl Storm {
         }
     }
 
-    /// Mostly for much less.
+    /// Lets a random time pass: at most `most_millis`, and usually much less.
     fn wait(&mut self, most_millis: u64) {
         self.sim.run_for(Duration::from_millis(most_millis).mul_f64(self.random.f64().powi(3)));
     }
@@ -71,43 +81,56 @@ impl Storm {
     }
 
     fn submit(&mut self) {
-        let (gib, longest) = (self.random.u64(1..3), if self.random.u32(..8) == 0 { 30_000 } else { 3000 });
+        let gib = self.random.u64(1..3);
+        let longest = if self.random.u32(..8) == 0 { 30_000 } else { 3000 };
         let time = Duration::from_millis(self.random.u64(500..longest));
         let mut job = match self.random.u32(..4) {
             0 => hungry_task(SizeRange::default(), &[(time, Memory::mib(500 * gib))]),
             1 => task(size(gib), time, &[1, 0]),
             _ => steady_task(size(gib), &Resources::new(Cpu(0), Memory::mib(800 * gib)), time),
         };
-        (job.work.size.class, job.priority, job.recovery.retries) = (self.class(), self.random.i32(0..2), 1);
+        job.work.size.class = self.class();
+        job.priority = self.random.i32(0..2);
+        job.recovery.retries = 1;
         job.work.tasks = (0..self.random.u32(1..5)).map(TaskIndex).collect();
         job.work.max_parallel = self.random.u32(..3).try_into().ok();
         let job = if self.random.bool() { faults::leased(job) } else { job };
         let queue = ["default", "team"][self.random.usize(..2)];
-        self.jobs.push((queues::submit_to(&mut self.sim, queue, job), false));
+        let id = queues::submit_to(&mut self.sim, queue, job);
+        self.jobs.push(Submitted { id, was_cancelled: false });
     }
 
     fn change(&mut self) {
-        let (node, gib, grace) = (self.node(), self.random.u64(..6), self.grace());
-        let (job, change) = (self.random.choice(0..self.jobs.len()), Change { grace, ..capacity::to(gib, None) });
+        let node = self.node();
+        let gib = self.random.u64(..6);
+        let grace = self.grace();
+        let job = self.random.choice(0..self.jobs.len());
+        let change = Change { grace, ..capacity::to(gib, None) };
         let action = match (self.random.u32(..10), job) {
             (0, Some(job)) => {
-                self.jobs[job].1 = true;
-                Action::Cancel { job: self.jobs[job].0, tasks: None }
+                self.jobs[job].was_cancelled = true;
+                Action::Cancel { job: self.jobs[job].id, tasks: None }
             }
             (1..=3, Some(job)) => {
                 let mem = Span { least: Memory::gib(2 + gib % 2), max: None };
                 let size = SizeChange::new(None, Some(mem)).in_class(self.random.bool().then(|| self.class()));
                 let resizing = Resizing { size, withdraw: self.random.u32(..5) == 0, version: None };
-                Action::Resize { job: self.jobs[job].0, index: self.random.bool().then_some(TaskIndex(0)), resizing }
+                Action::Resize { job: self.jobs[job].id, index: self.random.bool().then_some(TaskIndex(0)), resizing }
             }
-            (4, _) => return drop(self.sim.ask_node(&node, &Request::Set(change))),
+            (4, _) => {
+                self.sim.ask_node(&node, &Request::Set(change));
+                return;
+            }
             (5, _) => {
-                let (size, lasts) = (Resources::new(Cpu(0), Memory::gib(gib / 2)), Some(Millis::secs(3)));
-                return drop(
-                    self.sim.ask_node(&node, &Request::Hold(Claim { name: "db".parse().unwrap(), size, grace, lasts })),
-                );
+                let size = Resources::new(Cpu(0), Memory::gib(gib / 2));
+                let lasts = Some(Millis::secs(3));
+                self.sim.ask_node(&node, &Request::Hold(Claim { name: "db".parse().unwrap(), size, grace, lasts }));
+                return;
             }
-            (6, _) => return self.sim.set_foreign_use(&node, Resources::new(Cpu(0), Memory::mib(700 * gib))),
+            (6, _) => {
+                self.sim.set_foreign_use(&node, Resources::new(Cpu(0), Memory::mib(700 * gib)));
+                return;
+            }
             (7, _) if gib < 2 => Action::Drain { node, grace: grace.unwrap_or_default(), why: None },
             (8, _) => {
                 let [min, max] = [gib, gib + 3].map(|gib| Bounds { mem: Some(Memory::gib(gib)), ..Bounds::default() });
@@ -116,13 +139,17 @@ impl Storm {
             }
             _ => Action::SetNode { node, change },
         };
+        // A random command may well be refused.
         _ = self.sim.command(action);
     }
 
-    /// What would keep a command from ever being answered is mended before the next.
+    /// Causes one fault. A fault that would keep the next command from ever being answered is mended before this returns.
     fn fail(&mut self) {
-        let (node, number, skew) = (self.node(), self.random.usize(..2), self.random.i64(-86_400..86_400));
-        let (scheduler, sim) = (format!("scheduler-{number}"), &mut self.sim);
+        let node = self.node();
+        let number = self.random.usize(..2);
+        let skew = self.random.i64(-86_400..86_400);
+        let scheduler = format!("scheduler-{number}");
+        let sim = &mut self.sim;
         match self.random.u32(..14) {
             0 => sim.start_scheduler(number),
             1 => sim.start_planner(number),
@@ -134,10 +161,8 @@ impl Storm {
             7 => _ = sim.faults().unheard.insert(Sender { role: Role::Node, name: node.into() }),
             8 => sim.cut_off(Role::Planner, &format!("planner-{number}")),
             9 => {
-                _ = sim
-                    .faults()
-                    .skews
-                    .insert(if skew % 2 == 0 { node.into() } else { scheduler.parse().unwrap() }, skew)
+                let whose_clock = if skew % 2 == 0 { node.into() } else { scheduler.parse().unwrap() };
+                sim.faults().skews.insert(whose_clock, skew);
             }
             10 => {
                 sim.cut_off(Role::Scheduler, &scheduler);
@@ -163,7 +188,9 @@ impl Storm {
         self.sim.faults().unheard.clear();
     }
 
-    /// Only what is broken is mended: a restart of everything would hide what does not mend itself.
+    /// Ends all faults, lets every job finish, and checks that nothing has leaked.
+    ///
+    /// Only what is broken is mended. A restart of everything would hide what does not mend itself.
     pub fn calm(&mut self) {
         *self.sim.faults() = Faults::default();
         for node in &self.nodes {
@@ -179,7 +206,8 @@ impl Storm {
         }
         self.sim.run_until(Sim::is_at_rest);
         self.sim.run_until(Sim::books_agree);
-        assert!(self.sim.ledger().containers().is_empty() && self.sim.ledger().accounts().is_empty());
+        assert!(self.sim.ledger().containers().is_empty());
+        assert!(self.sim.ledger().accounts().is_empty());
         assert!(
             self.sim.ledger().nodes().values().all(|node| node.free() == *node.capacity() && node.reserved.is_none())
         );
@@ -195,8 +223,9 @@ fn weather(seed: u64) {
     storm.rage(40);
     storm.calm();
     let Storm { sim, jobs, .. } = &storm;
-    assert_eq!((sim.ledger().jobs().len(), sim.alarms()), (jobs.len(), &[][..]));
-    for (job, was_cancelled) in jobs {
+    assert_eq!(sim.ledger().jobs().len(), jobs.len());
+    assert_eq!(sim.alarms(), &[] as &[String]);
+    for Submitted { id: job, was_cancelled } in jobs {
         let ended_well = state(sim, *job) == State::Succeeded || *was_cancelled || outgrew_every_node(sim, *job);
         assert!(ended_well, "{:?}", sim.ledger().jobs()[job]);
     }
@@ -204,12 +233,14 @@ fn weather(seed: u64) {
 
 /// Rarely the storm shrinks all its nodes at once below what a growing task needs, and then `oom` is the right end.
 fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
-    let (mut offers, mut outgrown) = (BTreeMap::new(), BTreeSet::new());
+    let mut offers = BTreeMap::new();
+    let mut outgrown = BTreeSet::new();
     for event in sim.events() {
         match &event.what {
             What::NodeChanged { node, offered, .. } => _ = offers.insert(node, offered.mem),
             What::TaskEnded { job: of, index, attempt, reason: Reason::Oom, .. } if *of == job && offers.len() == 3 => {
-                let (task, largest) = (view(sim, job, index.0), *offers.values().max().unwrap());
+                let task = view(sim, job, index.0);
+                let largest = *offers.values().max().unwrap();
                 if task.attempt == *attempt && (task.size.mem..Memory::gib(2)).contains(&largest) {
                     outgrown.insert(*index);
                 }
