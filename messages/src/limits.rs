@@ -1,6 +1,7 @@
 //! The limits that senders must keep to. Input that passes a limit is refused, and the refusal names the limit.
 
-/// One message to a service. NATS allows twice this, which leaves room for what a service adds to a message that it passes on.
+/// One message to a service. NATS allows twice this, which leaves room for what a service adds to a message that it
+/// passes on.
 pub const MESSAGE_BYTES: usize = 512 * 1024;
 /// One encoded job or ask: command, environment and task indices together.
 pub const JOB_BYTES: usize = 256 * 1024;

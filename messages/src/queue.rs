@@ -88,7 +88,8 @@ impl Bounds {
         cpu.into_iter().chain(mem).chain(self.counted.iter().map(|(name, bound)| (*bound, amount.count(name))))
     }
 
-    /// Whether `more` can be added to `used` within these bounds. Only the resources that `more` has some of are checked.
+    /// Whether `more` can be added to `used` within these bounds. Only the resources that `more` has some of are
+    /// checked.
     pub fn admit(&self, used: &Resources, more: &Resources) -> bool {
         self.beside(used).zip(self.beside(more)).all(|((bound, used), (_, more))| more == 0 || used + more <= bound)
     }

@@ -164,8 +164,8 @@ impl SizeRange {
 
     /// This range on each axis where `size` is within it, and the range `before` on the others.
     ///
-    /// If a new range took over at once, an elastic task that waits for a large fixed size would meanwhile be held to the
-    /// small size that it has.
+    /// If a new range took over at once, an elastic task that waits for a large fixed size would meanwhile be held to
+    /// the small size that it has.
     #[must_use]
     pub fn where_reached(&self, size: &Resources, before: &Self) -> Self {
         let cpu = if self.cpu().holds(size.cpu) { self.cpu() } else { before.cpu() };
@@ -313,8 +313,8 @@ impl Pause {
 
     /// The smallest size for which the paused container is worth waking.
     ///
-    /// Kept for programs written against 0.1.0, and for the ledger, whose replay of a journal depends on the result. The
-    /// other services use the rule in `neap-policy`.
+    /// Kept for programs written against 0.1.0, and for the ledger, whose replay of a journal depends on the result.
+    /// The other services use the rule in `neap-policy`.
     pub fn needs(&self, range: &SizeRange) -> Memory {
         range.mem().clamp(self.used.plus_share(16, Memory::mib(4)))
     }

@@ -15,7 +15,8 @@ use neap_messages::{
 
 use crate::room::Room;
 
-/// A batch with no answer after this long counts as lost. If it did arrive, the scheduler rejects the repeated proposals.
+/// A batch with no answer after this long counts as lost. If it did arrive, the scheduler rejects the repeated
+/// proposals.
 const LOST_AFTER: Duration = Duration::from_secs(1);
 /// How many proposals may be in flight at once.
 const MAX_IN_FLIGHT: usize = 4 * limits::PAGE_ITEMS;
@@ -128,7 +129,8 @@ impl Claims {
 
     /// Drops the claims whose outcome the ledger shows, and says whether there were any.
     ///
-    /// A rejected claim stays until the replica has the state that rejected it, or the proposal would only be made again.
+    /// A rejected claim stays until the replica has the state that rejected it, or the proposal would only be made
+    /// again.
     pub fn settle(&mut self, ledger: &Ledger, revision: Revision, now: Moment, room: &mut Room) -> bool {
         let before = self.count;
         for mut flight in mem::take(&mut self.flights) {

@@ -1,7 +1,8 @@
 //! When a large task gets a reservation, and when any reservation is given up.
 //!
-//! Reserved room is idle, so a task gets a reservation only if it has been *overtaken*: smaller tasks that started while
-//! it was waiting are all that keeps it off a node. If older tasks are in its way, holding small ones back gains nothing.
+//! Reserved room is idle, so a task gets a reservation only if it has been *overtaken*: smaller tasks that started
+//! while it was waiting are all that keeps it off a node. If older tasks are in its way, holding small ones back gains
+//! nothing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -141,8 +142,8 @@ impl Wait {
             container.id > self.last_container && priority <= need.rank.priority
         });
         let sizes: Vec<&Resources> = overtakers.map(|container| container.sizes.charge()).collect();
-        // A task counts as smaller only if it asks for less of a resource that is lacking. Any other task took room that
-        // would also have done for the waiting one, so it did not jump the line: its turn came first.
+        // A task counts as smaller only if it asks for less of a resource that is lacking. Any other task took room
+        // that would also have done for the waiting one, so it did not jump the line: its turn came first.
         let is_smaller = |size: &Resources| need.size.minus(size).meet(&lacks) != Resources::default();
         sizes.iter().any(|size| is_smaller(size)) && lacks.fits_in(&sizes.into_iter().sum())
     }

@@ -49,7 +49,8 @@ impl Room {
         self.tally(node, class, |claimed| *claimed -= size);
     }
 
-    /// A guaranteed claim takes from the opportunistic room too, since a new container counts as load until it has warmed up.
+    /// A guaranteed claim takes from the opportunistic room too, since a new container counts as load until it has
+    /// warmed up.
     fn tally(&mut self, node: &NodeName, class: Class, change: impl Fn(&mut Resources)) {
         let claimed = self.claimed.entry(node.clone()).or_default();
         for affected in Class::ALL.into_iter().filter(|affected| *affected >= class) {

@@ -13,8 +13,8 @@ use crate::{claims::Claims, waiters::Waiters};
 /// Sorts after every job.
 const NO_JOB: JobId = JobId(u64::MAX);
 
-/// A part of the tree. Below the root are queues. Below a queue are its subqueues, and one branch for the jobs that were
-/// submitted to the queue itself. Below that branch are the users, and only they have jobs.
+/// A part of the tree. Below the root are queues. Below a queue are its subqueues, and one branch for the jobs that
+/// were submitted to the queue itself. Below that branch are the users, and only they have jobs.
 pub struct Branch<'a> {
     /// `None` for a branch that is not a queue.
     queue: Option<&'a Queue>,

@@ -66,7 +66,8 @@ impl HeartbeatPacer {
         self.load_is_due = true;
     }
 
-    /// Makes the load due if it has changed enough. `mem_noise` is the largest change in memory that is not worth sending.
+    /// Makes the load due if it has changed enough. `mem_noise` is the largest change in memory that is not worth
+    /// sending.
     pub fn load_measured(&mut self, load: Option<&Load>, mem_noise: Memory) {
         let differs = |new: &Resources, old: &Resources| {
             new.cpu.0.abs_diff(old.cpu.0) > NOISE.cpu.0 || new.mem.0.abs_diff(old.mem.0) > mem_noise.0

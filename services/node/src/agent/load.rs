@@ -157,7 +157,8 @@ impl UsageTracker {
 
 fn peak_of_sum(histories: &BTreeMap<ContainerId, History>) -> Resources {
     let recent = histories.values().fold(Resources::default(), |sum, history| sum.plus(&history.recent()));
-    // Each minute's sum starts as the recent one, so a container with no figure for that minute counts with its recent use.
+    // Each minute's sum starts as the recent one, so a container with no figure for that minute counts with its recent
+    // use.
     let mut sums = BTreeMap::<u64, Resources>::new();
     for history in histories.values() {
         let own_recent = history.recent();

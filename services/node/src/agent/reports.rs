@@ -15,8 +15,8 @@ use super::containers::{Containers, Local};
 const CONTAINERS_PER_REPORT: usize = limits::PAGE_ITEMS / 2;
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 
-/// For this long after a container has ended, a report that would only tell of starts is held back. A short task's start
-/// and end then travel in one report.
+/// For this long after a container has ended, a report that would only tell of starts is held back. A short task's
+/// start and end then travel in one report.
 const BUSY_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -27,8 +27,8 @@ pub struct Reports {
     unsent: BTreeSet<ContainerId>,
     /// Containers from an earlier session that have not been reported in this one.
     unintroduced: BTreeSet<ContainerId>,
-    /// Containers from an earlier session that have been reported. Each comes with the generation by which the scheduler
-    /// will have mentioned it, if it is still wanted.
+    /// Containers from an earlier session that have been reported. Each comes with the generation by which the
+    /// scheduler will have mentioned it, if it is still wanted.
     introduced: Vec<(Generation, ContainerId)>,
     /// The serial of the last supply that was sent.
     supplied: Option<u64>,

@@ -15,8 +15,8 @@ pub struct Claimant<'a> {
 
 /// The share of each claimant, in their order.
 ///
-/// Each resource is divided by itself. A claimant first gets its minimum, and all minimums are scaled down alike if they
-/// do not fit together. The shares then rise in proportion to the weights, each until it reaches its demand or its
+/// Each resource is divided by itself. A claimant first gets its minimum, and all minimums are scaled down alike if
+/// they do not fit together. The shares then rise in proportion to the weights, each until it reaches its demand or its
 /// maximum, or until nothing is left.
 pub fn divide(whole: &Resources, claimants: &[Claimant]) -> Vec<Resources> {
     let cpus = divide_resource(whole, claimants, |amount| amount.cpu.0);

@@ -42,7 +42,8 @@ pub fn weighted_share(used: &Resources, cluster: &Resources, weight: Weight) -> 
 
 /// How much of its minimum a queue has, from 0 to [`MINIMUM_MET`].
 ///
-/// A minimum gives no precedence to jobs that want none of its resources: one for GPUs does not help a job without GPUs.
+/// A minimum gives no precedence to jobs that want none of its resources: one for GPUs does not help a job without
+/// GPUs.
 pub fn part_of_minimum(minimum: &Bounds, used: &Resources, wants: &Resources) -> f64 {
     if !minimum.concern(wants) {
         return MINIMUM_MET;

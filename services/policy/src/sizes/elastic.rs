@@ -9,8 +9,8 @@ use super::{CPU_STEP, Margin, tightest};
 /// More memory is asked for this long before the task would reach its size.
 pub const LOOK_AHEAD: Duration = Duration::from_millis(100);
 
-/// Use counts as low once it has been low for the task's age divided by this, within the bounds below. So a long task is
-/// not trimmed in every lull, and a short one gives its room back while another task can still use it.
+/// Use counts as low once it has been low for the task's age divided by this, within the bounds below. So a long task
+/// is not trimmed in every lull, and a short one gives its room back while another task can still use it.
 const WINDOW_DIVISOR: u32 = 8;
 const SHORTEST_MEMORY_WINDOW: Duration = Duration::from_millis(300);
 const SHORTEST_CPU_WINDOW: Duration = Duration::from_secs(3);

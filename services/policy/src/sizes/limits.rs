@@ -20,8 +20,8 @@ pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The memory limit at which the kernel kills a task, on a node that offers `node_offers`.
 ///
-/// One system call can allocate any amount before a pause takes effect. So a range with an open top has a limit too, well
-/// above anything that the node would grant.
+/// One system call can allocate any amount before a pause takes effect. So a range with an open top has a limit too,
+/// well above anything that the node would grant.
 pub fn kernel_limit(range: &SizeRange, size: Memory, node_offers: Memory) -> Memory {
     range.mem().top().min(OPEN_TOP.added_to(node_offers)).max(size)
 }
@@ -42,7 +42,8 @@ pub fn needed_to_resume(used: Memory, range: &SizeRange) -> Memory {
     range.mem().clamp(with_headroom(used))
 }
 
-/// How long a task may stay paused before it is placed again: as long as it has run, which is what a restart would lose.
+/// How long a task may stay paused before it is placed again: as long as it has run, which is what a restart would
+/// lose.
 pub fn pause_length(has_run: Duration, used: Memory, node_offers: Memory) -> Duration {
     if used >= node_offers {
         // No neighbour's end can help a task that needs more than the whole node.

@@ -28,8 +28,8 @@ impl Harm {
 
 /// Just enough of one node's `candidates` for a waiting task to start there, or `None` if the node cannot be cleared.
 ///
-/// Two things can be in the task's way: the node is short of `lacking`, or a queue above the task is at its maximum. The
-/// rules of queues are the ledger's, so the caller answers for them:
+/// Two things can be in the task's way: the node is short of `lacking`, or a queue above the task is at its maximum.
+/// The rules of queues are the ledger's, so the caller answers for them:
 ///
 /// - `full_queue` names a queue that would still be at its maximum once the given victims have gone.
 /// - `take_from_queue` says whether a candidate's queue can spare it, and if so counts the candidate as gone.

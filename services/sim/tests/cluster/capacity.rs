@@ -42,7 +42,8 @@ pub fn allocated_gib(sim: &Sim) -> u64 {
     sim.ledger().nodes()[&node(1)].allocated.mem.0 >> 30
 }
 
-/// The first node's capacity less what is allocated, by the ledger. It is negative if the capacity has fallen below that.
+/// The first node's capacity less what is allocated, by the ledger. It is negative if the capacity has fallen below
+/// that.
 pub fn free_gib(sim: &Sim) -> i64 {
     (sim.ledger().nodes()[&node(1)].capacity().mem.0 >> 30) as i64 - allocated_gib(sim) as i64
 }

@@ -76,7 +76,8 @@ struct Demand {
 }
 
 impl Demand {
-    /// Only a drain that is still in force preempts opportunistic containers. Otherwise they are evicted as use requires.
+    /// Only a drain that is still in force preempts opportunistic containers. Otherwise they are evicted as use
+    /// requires.
     fn concerns_opportunistic(&self) -> bool {
         self.cause == Cause::Drain && self.room.mem.0 == 0
     }
@@ -109,7 +110,8 @@ impl Demands {
         self.0.sort_by_key(|demand| demand.deadline.mono);
     }
 
-    /// Like [`Self::add`], but drops the earlier demands of this cause, so that a grace can be lengthened or called off.
+    /// Like [`Self::add`], but drops the earlier demands of this cause, so that a grace can be lengthened or called
+    /// off.
     pub fn replace(&mut self, cause: Cause, room: Resources, grace: Grace, now: Now) {
         self.0.retain(|demand| demand.cause != cause);
         self.add(cause, room, grace, now);

@@ -130,7 +130,8 @@ impl Lender {
         Ok(self.saved.holds.len() - 1)
     }
 
-    /// Refuses a hold that could not be met even if every container left. `earlier` is the place of the one it replaces.
+    /// Refuses a hold that could not be met even if every container left. `earlier` is the place of the one it
+    /// replaces.
     fn check_room_for(&self, claim: &Claim, earlier: Option<usize>) -> Result<(), Refusal> {
         let others = self.saved.holds.iter().filter(|hold| hold.name != claim.name);
         if others.clone().count() >= limits::HOLDS {

@@ -226,7 +226,8 @@ impl Lender {
         }
     }
 
-    /// Takes the scheduler's settings and drain. The settings with the higher generation win, and on a tie the scheduler's.
+    /// Takes the scheduler's settings and drain. The settings with the higher generation win, and on a tie the
+    /// scheduler's.
     pub fn direct(&mut self, Directions { terms, drain }: Directions, now: Now) {
         let ours = &self.saved.terms;
         if terms.generation >= ours.generation && terms != *ours {
