@@ -58,14 +58,14 @@ pub enum What {
         offered: Resources,
         capacity: Resources,
     },
-    /// Both sides made a change at once, and this one gave way.
+    /// The node and an operator changed its settings at the same time, and this change gave way.
     NodeChangeLost {
         node: NodeName,
         #[serde(flatten)]
         author: Author,
         settings: Lending,
     },
-    /// By a measurement, of the machine's size or of foreign use.
+    /// The node has measured another size of its machine, or other use by the machine's other programs.
     CapacityChanged {
         node: NodeName,
         why: String,
@@ -129,7 +129,7 @@ pub enum What {
         size: SizeChange,
         withdrawn: bool,
     },
-    /// Its node has confirmed another size or class.
+    /// The task's node has confirmed another size or class.
     TaskResized {
         job: JobId,
         index: TaskIndex,
@@ -163,7 +163,7 @@ pub enum What {
         index: TaskIndex,
         node: NodeName,
     },
-    /// With `None`, it was removed.
+    /// Without `settings`, the queue was removed.
     QueueChanged {
         queue: QueueName,
         by: UserName,
@@ -196,7 +196,7 @@ pub enum What {
         counts: Counts,
         note: Option<String>,
     },
-    /// It was found on its node after the store had been rolled back.
+    /// The task was found on its node after the store had been rolled back.
     TaskAdopted {
         job: JobId,
         index: TaskIndex,
@@ -220,7 +220,7 @@ pub enum What {
         exit_code: Option<i32>,
         signal: Option<i32>,
     },
-    /// Follows the `task_ended` of one that was taken back for the sake of other work.
+    /// Follows the `task_ended` of a task that was taken back for the sake of other work.
     TaskEvicted {
         job: JobId,
         index: TaskIndex,

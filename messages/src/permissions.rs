@@ -8,42 +8,50 @@ use crate::{
     subject::{Role, Sender, Subjects},
 };
 
-/// As a user's `permissions` in a NATS server's configuration.
+/// These serialize as a user's `permissions` in a NATS server's configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Permissions {
     pub publish: Vec<String>,
     pub subscribe: Vec<String>,
-    /// It may answer each request that it gets, once.
+    /// Whether the login may answer each request that it gets, once.
     pub allow_responses: bool,
 }
 
 impl Permissions {
-    /// Enough for anything but a control service. A planner that someone else wrote needs no more.
+    /// The permissions of any sender but a control service. A planner that someone else wrote needs no more.
     pub fn of(cluster: &ClusterName, me: &Sender) -> Self {
         let subjects = Subjects::new(cluster);
-        let recipients = [
-            addressed::<ToAdmin>(me.role, "*"),
-            addressed::<ToScheduler>(me.role, "*"),
-            addressed::<ToPlanner>(me.role, "*.*"),
-            addressed::<ToMaster>(me.role, "*.*"),
-            addressed::<ToNode>(me.role, "*.*"),
-        ];
-        let publish = recipients.into_iter().flatten().map(|(to, rest)| format!("{}.{rest}", subjects.outbox(me, to)));
+        let mut publish = Vec::new();
+        // A role may send any verb to a service that takes one from it. The service itself refuses the verbs that are
+        // not for this role, and can say why. So a new verb needs no new permission.
+        for (service, senders, rest) in [
+            (Role::Admin, senders_of::<ToAdmin>(), "*"),
+            (Role::Scheduler, senders_of::<ToScheduler>(), "*"),
+            (Role::Planner, senders_of::<ToPlanner>(), "*.*"),
+            (Role::Master, senders_of::<ToMaster>(), "*.*"),
+            (Role::Node, senders_of::<ToNode>(), "*.*"),
+        ] {
+            if senders.contains(&me.role) {
+                publish.push(format!("{}.{rest}", subjects.outbox(me, service)));
+            }
+        }
         let heard = match me.role {
             Role::User | Role::Operator | Role::Monitor => subjects.below("events"),
             Role::Admin | Role::Scheduler => subjects.pattern(me.role, "*", None),
             Role::Planner | Role::Master | Role::Node => subjects.pattern(me.role, "*", Some(&me.name)),
         };
         Self {
-            publish: publish.collect(),
+            publish,
             subscribe: vec![format!("{}.>", subjects.inbox(me)), heard],
             allow_responses: me.role == Role::Node,
         }
     }
 
-    /// With the store. Whoever may use JetStream's API can choose where its replies go, so nobody else gets any of it.
+    /// The permissions of a control service, which include the store. Whoever may use JetStream's API can choose where
+    /// its replies go, so nobody else gets any of it.
     pub fn of_control(cluster: &ClusterName, me: &Sender) -> Self {
-        let (subjects, mut all) = (Subjects::new(cluster), Self::of(cluster, me));
+        let subjects = Subjects::new(cluster);
+        let mut all = Self::of(cluster, me);
         let [journal, events] = ["journal", "events"].map(|part| stream_name(cluster, part));
         let [snapshots, uploads] = ["snapshots", "uploads"].map(|part| stream_name(cluster, part));
         let [snapshot_stream, upload_stream] = [&snapshots, &uploads].map(|bucket| format!("OBJ_{bucket}"));
@@ -73,8 +81,9 @@ impl Permissions {
         let follow = [api("STREAM.MSG.GET", &[&journal, &snapshot_stream]), read_objects(&snapshot_stream)].concat();
         all.publish.extend([own, follow, api("STREAM.INFO", &streams)].concat());
         all.subscribe.push(subjects.store("committed"));
-        all.subscribe
-            .extend((me.role != Role::Scheduler).then(|| subjects.pattern(Role::Scheduler, "heartbeat", None)));
+        if me.role != Role::Scheduler {
+            all.subscribe.push(subjects.pattern(Role::Scheduler, "heartbeat", None));
+        }
         all
     }
 }
@@ -84,7 +93,7 @@ pub fn stream_name(cluster: &ClusterName, part: &str) -> String {
     format!("neap-{cluster}-{part}")
 }
 
-/// The service itself refuses the verbs that are not for this role, and can say why.
-fn addressed<I: Inbox>(role: Role, rest: &'static str) -> Option<(Role, &'static str)> {
-    I::ROUTES.iter().any(|(_, senders)| senders.contains(&role)).then_some((I::OWNER, rest))
+/// The roles that may send anything to this kind of service.
+fn senders_of<I: Inbox>() -> Vec<Role> {
+    I::ROUTES.iter().flat_map(|(_, senders)| senders.iter().copied()).collect()
 }

@@ -44,9 +44,9 @@ pub struct Place {
     pub node: NodeName,
     #[serde(default)]
     pub class: Class,
-    /// Makes a guaranteed placement stand: whenever a guaranteed task of the job succeeds and nobody else is in line, put the
-    /// next in its place. It is checked at each use. It lapses with the leader, and with a later placement for the job that is
-    /// rejected or does not stand.
+    /// Makes a guaranteed placement reusable: whenever a guaranteed task of the job succeeds and nobody else is in line,
+    /// the scheduler puts the job's next task in its place, and checks that like any proposal. This lasts until the
+    /// leader changes, or until a later placement for the job is rejected or is not reusable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refill: bool,
 }
@@ -56,9 +56,9 @@ pub struct Grow {
     pub container: ContainerId,
     /// A grant raises the version. This is why the proposal can be used only once.
     pub version: Version,
-    /// From what the container has been granted, up to what it wants.
+    /// The new size: at least what the container has been granted, and at most what it wants.
     pub size: Resources,
-    /// Its own, or for a promotion, guaranteed.
+    /// The container's own class, or for a promotion, guaranteed.
     #[serde(default)]
     pub class: Class,
 }
@@ -77,7 +77,7 @@ pub struct Reclaim {
     pub victims: Vec<ContainerId>,
 }
 
-/// One who waits for room.
+/// A task, or a running task's increase, that waits for room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "for", rename_all = "snake_case")]
 pub enum Waiter {
@@ -95,7 +95,7 @@ pub struct Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejected {
-    /// Its position in the batch.
+    /// The proposal's position in the batch.
     pub proposal: usize,
     pub reason: Rejection,
 }
@@ -112,7 +112,7 @@ pub enum Rejection {
     /// The waiter has a reservation already, or the one to be dropped is gone.
     ReservationChanged,
     ParallelLimit,
-    /// It would take this queue past its maximum.
+    /// The proposal would take this queue past its maximum.
     QueueLimit {
         queue: QueueName,
     },
@@ -138,15 +138,15 @@ pub enum Misfit {
     Excluded,
     NotReady,
     Draining,
-    /// It has failed to start tasks, and is given a rest.
+    /// The node has failed to start tasks, and is given none for a while.
     SetAside,
-    /// It would not fit even if the node were empty.
+    /// The task would not fit even if the node were empty.
     TooSmall {
         resource: String,
     },
-    /// What is free is kept for another.
+    /// What is free is reserved for another task.
     Reserved,
-    /// It will fit when others have finished.
+    /// The task will fit when others have finished.
     Full {
         resource: String,
     },
@@ -165,7 +165,7 @@ pub enum Misfit {
 }
 
 impl Misfit {
-    /// Whether it will go away without anyone changing the node.
+    /// Whether the misfit will go away without anyone changing the node.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured => true,
@@ -191,7 +191,7 @@ pub struct Asks {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AskPage {
     pub revision: Revision,
-    /// The first few of each job.
+    /// The first few waiting tasks of each job.
     pub tasks: Vec<WaitingTask>,
     pub next: Option<JobId>,
 }
@@ -206,7 +206,7 @@ pub struct WaitingTask {
     pub turn: u32,
     pub owner: UserName,
     pub priority: i32,
-    /// Its low end is what the task is placed with.
+    /// The task is placed with the low end of this range.
     pub size: SizeRange,
     pub only_node: Option<NodeName>,
     pub node_labels: BTreeMap<Label, Label>,

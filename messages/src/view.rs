@@ -29,7 +29,7 @@ pub struct JobView {
     pub master: MasterKind,
     /// Why it ended, where its tasks do not say.
     pub note: Option<String>,
-    /// Of each task, unless it has been given its own.
+    /// The size of each task, unless that has been resized by itself.
     pub size: SizeRange,
     /// The most that any of its finished attempts used.
     pub peak: Option<Resources>,
@@ -60,7 +60,7 @@ pub struct TaskView {
     pub size: Resources,
     pub wanted: Resources,
     pub range: SizeRange,
-    /// Of its container, while it has one.
+    /// The version of its size, while it is placed on a node.
     pub version: Option<Version>,
     pub holdup: Option<Holdup>,
     #[serde(rename = "use")]
@@ -89,19 +89,19 @@ pub struct NodeView {
     pub offered: Resources,
     pub held: Resources,
     pub capacity: Resources,
-    /// Guaranteed work.
+    /// The sizes of its guaranteed tasks.
     pub allocated: Resources,
     /// What its reservation holds so far.
     pub reserved: Resources,
     pub reservation: Option<ReservationView>,
-    /// The sizes of its opportunistic containers.
+    /// The sizes of its opportunistic tasks.
     pub opportunistic: Resources,
     pub thresholds: Thresholds,
     /// `None` without fresh measurements.
     pub headroom: Option<Headroom>,
     #[serde(flatten)]
     pub harvest: Harvest,
-    /// What its containers use.
+    /// What its tasks use.
     #[serde(rename = "use")]
     pub used: Option<Resources>,
     pub foreign: Option<Resources>,
@@ -131,14 +131,14 @@ pub struct NodeView {
 pub struct ClusterView {
     /// How many nodes are in each state.
     pub nodes: BTreeMap<NodeState, u64>,
-    /// Of the nodes that are present.
+    /// The sums over the nodes that are present.
     #[serde(flatten)]
     pub levels: Levels,
-    /// Unfinished ones.
+    /// How many jobs are unfinished.
     pub jobs: u64,
-    /// Of those jobs.
+    /// The tasks of the unfinished jobs.
     pub tasks: Counts,
-    /// The nodes whose containers use the largest part of their capacity.
+    /// The nodes whose tasks use the largest part of their capacity.
     pub busiest: Vec<NodeView>,
 }
 
@@ -149,17 +149,17 @@ pub struct Levels {
     pub capacity: Resources,
     pub foreign: Resources,
     pub allocated: Resources,
-    /// What containers of either class use.
+    /// What tasks of either class use.
     #[serde(rename = "use")]
     pub used: Resources,
-    /// The part of that which opportunistic containers use.
+    /// The part of that which opportunistic tasks use.
     pub harvested: Resources,
 }
 
 impl Levels {
     pub const NAMES: [&str; 6] = ["physical", "capacity", "foreign", "allocated", "used", "harvested"];
 
-    /// In the order of [`Self::NAMES`].
+    /// All the levels, in the order of [`Self::NAMES`].
     pub fn all(&self) -> [&Resources; 6] {
         [&self.physical, &self.capacity, &self.foreign, &self.allocated, &self.used, &self.harvested]
     }
@@ -182,7 +182,7 @@ pub struct ReservationView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Waiting {
-    /// Its master has not asked for containers yet.
+    /// Its master has not asked for tasks yet.
     Master,
     /// There is room, and a planner has yet to use it.
     Planner,
@@ -272,7 +272,10 @@ impl fmt::Display for Waiting {
             }
             Self::NoSuchLabels { labels } => {
                 f.write_str("no node that it may use has the labels")?;
-                labels.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))
+                for (key, value) in labels {
+                    write!(f, " {key}={value}")?;
+                }
+                Ok(())
             }
             Self::NoNodes => f.write_str("the cluster has no nodes"),
             Self::NoSuchNode { node } => write!(f, "there is no node named {node}"),
@@ -280,7 +283,9 @@ impl fmt::Display for Waiting {
             Self::NoRoom { size, nodes, most_free, largest, reserved, unused } => {
                 let counted: Vec<String> = nodes.iter().map(MisfitCount::to_string).collect();
                 write!(f, "needs {size}: {}", counted.join(", "))?;
-                reserved.iter().try_for_each(|node| write!(f, "; what becomes free on {node} is reserved for it"))?;
+                if let Some(node) = reserved {
+                    write!(f, "; what becomes free on {node} is reserved for it")?;
+                }
                 if !f.alternate() || *largest == Resources::default() {
                     Ok(())
                 } else if self.is_stuck() {

@@ -7,8 +7,9 @@ use std::{
 
 use neap_messages::{AskId, ByClass, Class, JobId, QueueName, Resources, TaskIndex, UserName};
 
-use crate::{Job, Ledger};
+use crate::{Job, Ledger, index::set_membership};
 
+/// One user in one queue.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub charged: ByClass<Resources>,
@@ -29,11 +30,11 @@ impl Accounts {
         }
     }
 
-    pub fn file(&mut self, job: &Job) {
+    pub fn update_job(&mut self, job: &Job) {
         let key = (Reverse(job.spec.priority), job.id);
         self.edit(job, |Account { waiting, .. }| {
             for class in Class::ALL {
-                _ = if job.could_use(class) { waiting[class].insert(key) } else { waiting[class].remove(&key) };
+                set_membership(&mut waiting[class], key, job.could_use(class));
             }
         });
     }
@@ -46,7 +47,7 @@ impl Account {
 }
 
 impl Ledger {
-    /// Those that have or want anything, by queue.
+    /// The accounts that have or want anything, ordered by queue.
     pub fn accounts(&self) -> &BTreeMap<(QueueName, UserName), Account> {
         &self.index.accounts.0
     }
@@ -59,11 +60,13 @@ impl Ledger {
     /// The task that gets the next guaranteed room under any rule of fairness, because nobody else is in line for it.
     pub fn sole_waiter(&self) -> Option<(&Job, AskId, TaskIndex)> {
         let mut firsts = self.accounts().values().filter_map(|account| account.waiting(self, Class::Guaranteed).next());
-        let job = firsts.next().filter(|job| job.promotable.is_empty() && job.exceptions.is_empty())?;
-        if firsts.next().is_some() || self.growing().next().is_some() {
+        let job = firsts.next()?;
+        let has_rivals = firsts.next().is_some() || self.growing().next().is_some();
+        let has_special_tasks = !job.promotable.is_empty() || !job.exceptions.is_empty();
+        if has_rivals || has_special_tasks {
             return None;
         }
-        let (ask, standing) = job.asks.iter().find(|(_, standing)| standing.is_placeable())?;
-        Some((job, *ask, standing.waiting.iter().next()?))
+        let (ask, open) = job.asks.iter().find(|(_, open)| open.is_placeable())?;
+        Some((job, *ask, open.waiting.iter().next()?))
     }
 }

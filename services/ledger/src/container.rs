@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Sizes;
 
-/// In no order. Each is boxed, since up to half of a hash table is empty.
+/// All containers, in no order. Each is boxed, since up to half of a hash table is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Containers(pub(crate) FxHashMap<ContainerId, Box<Container>>);
 
@@ -45,11 +45,11 @@ pub struct Container {
     pub node: NodeName,
     /// The node's generation at the last change that the node must hear of.
     pub generation: Generation,
-    /// And at its placement.
+    /// The node's generation at the container's placement.
     pub placed: Generation,
-    /// Shared with its siblings for as long as they are alike. It is most of a container's memory.
+    /// The sizes are most of a container's memory, so the containers of a job share them for as long as they are equal.
     pub sizes: Arc<Sizes>,
-    /// The session and number of the report that `sizes` last took in. An older one may still arrive.
+    /// The session and number of the report that `sizes` last took in. An older report may still arrive, and is ignored.
     pub reported: (Generation, u64),
     pub start: Option<Start>,
     /// Why it has been told to stop.
@@ -68,7 +68,6 @@ impl Container {
         placed: Generation,
         sizes: Arc<Sizes>,
     ) -> Box<Self> {
-        let (reported, start, stop, stop_note, preempt_at) = Default::default();
         Box::new(Self {
             id,
             attempt,
@@ -77,11 +76,11 @@ impl Container {
             generation: placed,
             placed,
             sizes,
-            reported,
-            start,
-            stop,
-            stop_note,
-            preempt_at,
+            reported: (Generation(0), 0),
+            start: None,
+            stop: None,
+            stop_note: None,
+            preempt_at: None,
         })
     }
 

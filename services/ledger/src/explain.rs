@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    AskId, Class, Memory, Resources, TaskIndex,
+    Ask, AskId, Class, Memory, Resources, TaskIndex,
     planner::Misfit,
     resize::{Holdup, SizeChange},
     view::{MisfitCount, Unused, Waiting},
@@ -12,46 +12,81 @@ use neap_messages::{
 use crate::{Container, Job, Ledger, Loads, Need, Node};
 
 impl Ledger {
+    /// Why the job's pending tasks are not running. `None` if nothing of the job waits.
     pub fn why_waiting(&self, job: &Job, loads: &Loads) -> Option<Waiting> {
-        if job.counts().pending == 0 {
-            return (job.ended.is_none() && job.counts().running == 0).then_some(Waiting::Master);
+        let counts = job.counts();
+        if counts.pending == 0 {
+            let is_idle = job.ended.is_none() && counts.running == 0;
+            return if is_idle { Some(Waiting::Master) } else { None };
         }
         if let Some(other) = job.awaited.first() {
             return Some(Waiting::After { job: *other });
         }
-        let obstacle = |id, ask, index| {
-            let needs: Vec<Need> = Class::ALL.into_iter().filter_map(|class| job.need(id, ask, index, class)).collect();
-            let limited = |need: &Need| self.limiting(need, |_| Resources::default());
-            let (over, needs): (Vec<Need>, Vec<Need>) = needs.into_iter().partition(|need| limited(need).is_some());
-            let Some(need) = over.first().filter(|_| needs.is_empty()) else { return self.obstacle(&needs, loads) };
-            let queue = limited(need)?;
-            let (max, allocated) = (self.queue(&queue).max.clone(), self.committed(&queue, Some(need.waiter)));
-            Some(Waiting::QueueLimit { queue, max, allocated, size: need.size.clone() })
-        };
-        let first = job.asks.iter().find_map(|(id, standing)| Some((*id, standing, standing.waiting.iter().next()?)));
-        let Some((id, standing, index)) = first else {
-            let placed = job.asks.values().any(|standing| standing.placed > 0);
-            let unasked = job.unasked.iter().next().and_then(|index| obstacle(AskId(0), &job.spec.work, index));
-            let resting = (!job.resting.is_empty()).then_some(Waiting::BackOff);
-            return Some(unasked.or(resting).unwrap_or(if placed { Waiting::Starting } else { Waiting::Master }));
-        };
-        Some(match standing.ask.max_parallel {
-            Some(limit) if standing.placeable() == 0 => Waiting::ParallelLimit { limit: limit.get() },
-            _ => obstacle(id, &standing.ask, index).unwrap_or_else(|| {
-                self.planner_of(&job.spec.queue)
-                    .cloned()
-                    .map_or(Waiting::Planner, |planner| Waiting::OwnPlanner { planner })
-            }),
-        })
+        for (id, open) in &job.asks {
+            let Some(index) = open.waiting.iter().next() else { continue };
+            if let Some(limit) = open.ask.max_parallel
+                && open.placeable() == 0
+            {
+                return Some(Waiting::ParallelLimit { limit: limit.get() });
+            }
+            if let Some(obstacle) = self.obstacle(job, *id, &open.ask, index, loads) {
+                return Some(obstacle);
+            }
+            return Some(match self.planner_of(&job.spec.queue) {
+                Some(planner) => Waiting::OwnPlanner { planner: planner.clone() },
+                None => Waiting::Planner,
+            });
+        }
+        Some(self.why_none_is_in_line(job, loads))
     }
 
-    /// What keeps a task off every node, if anything does. It has a need for each class that it will take.
-    fn obstacle(&self, needs: &[Need], loads: &Loads) -> Option<Waiting> {
-        let (need, mut misfits) = (needs.first()?, BTreeMap::<Misfit, usize>::new());
-        let (mut most_free, mut largest, mut usable) = (Resources::default(), Resources::default(), Vec::new());
+    /// For a job that has pending tasks, none of which waits for room.
+    fn why_none_is_in_line(&self, job: &Job, loads: &Loads) -> Waiting {
+        if let Some(index) = job.unasked.iter().next()
+            && let Some(obstacle) = self.obstacle(job, AskId(0), &job.spec.work, index, loads)
+        {
+            obstacle
+        } else if !job.resting.is_empty() {
+            Waiting::BackOff
+        } else if job.asks.values().any(|open| open.placed > 0) {
+            Waiting::Starting
+        } else {
+            Waiting::Master
+        }
+    }
+
+    /// What keeps the task from being placed in any class that it will take, if anything does.
+    fn obstacle(&self, job: &Job, id: AskId, ask: &Ask, index: TaskIndex, loads: &Loads) -> Option<Waiting> {
+        let mut within_limits = Vec::new();
+        let mut queue_limit = None;
+        for class in Class::ALL {
+            let Some(need) = job.need(id, ask, index, class) else { continue };
+            match self.limiting(&need, |_| Resources::default()) {
+                None => within_limits.push(need),
+                Some(queue) => {
+                    let max = self.queue(&queue).max.clone();
+                    let allocated = self.committed(&queue, Some(need.waiter));
+                    queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.size });
+                }
+            }
+        }
+        if within_limits.is_empty() { queue_limit } else { self.obstacle_on_nodes(&within_limits, loads) }
+    }
+
+    /// What keeps a task off every node, if anything does. It has a need for each class that it will take, and the
+    /// answer is about the first.
+    fn obstacle_on_nodes(&self, needs: &[Need], loads: &Loads) -> Option<Waiting> {
+        let (need, other_needs) = needs.split_first()?;
+        let nothing = Resources::default();
+        let mut misfits: BTreeMap<Misfit, usize> = BTreeMap::new();
+        let mut most_free = Resources::default();
+        let mut largest = Resources::default();
+        let mut usable = Vec::new();
         for node in self.nodes.values() {
-            let misfit = |need: &Need| need.fit(self, loads, node, &Resources::default()).err();
-            let misfit = needs.iter().map(misfit).collect::<Option<Vec<_>>>()?.swap_remove(0);
+            let Err(misfit) = need.fit(self, loads, node, &nothing) else { return None };
+            if other_needs.iter().any(|other| other.fit(self, loads, node, &nothing).is_ok()) {
+                return None;
+            }
             if misfit.is_passing() || matches!(misfit, Misfit::TooSmall { .. }) {
                 most_free = most_free.join(&need.room(self, loads, node).unwrap_or_default());
                 largest = largest.join(&node.most_for(need.class));
@@ -62,39 +97,60 @@ impl Ledger {
             }
         }
         if misfits.is_empty() {
-            return Some(match (need.node.filter(|node| self.nodes.get(node).is_none()), need.labels) {
-                (Some(node), _) => Waiting::NoSuchNode { node: node.clone() },
-                (None, Some(labels)) => Waiting::NoSuchLabels { labels: labels.clone() },
-                (None, None) => Waiting::NoNodes,
-            });
+            return Some(self.why_no_node_is_allowed(need));
         }
-        usable.retain(|_| needs.iter().any(|need| need.class == Class::Opportunistic));
-        let unused = |node: &Node| Some(Unused { node: node.name.clone(), headroom: loads.headroom(self, node)? });
-        let lacks = |unused: &Unused| need.size.minus(&unused.headroom.room).dominant_share(&need.size);
-        let unused = usable.into_iter().filter_map(unused).min_by(|a, b| lacks(a).total_cmp(&lacks(b))).map(Box::new);
-        let nodes = misfits.into_iter().map(|(misfit, count)| MisfitCount { misfit, count }).collect();
-        let reserved = self.reservation_of(need.waiter).map(|node| node.name.clone());
-        Some(Waiting::NoRoom { size: need.size.clone(), nodes, most_free, largest, reserved, unused })
+        let may_be_opportunistic = needs.iter().any(|need| need.class == Class::Opportunistic);
+        Some(Waiting::NoRoom {
+            size: need.size.clone(),
+            nodes: misfits.into_iter().map(|(misfit, count)| MisfitCount { misfit, count }).collect(),
+            most_free,
+            largest,
+            reserved: self.reservation_of(need.waiter).map(|node| node.name.clone()),
+            unused: if may_be_opportunistic { self.most_unused(&usable, &need.size, loads) } else { None },
+        })
     }
 
-    /// `used` is the container's measured memory, which the ledger does not have.
-    pub fn holdup(&self, container: &Container, used: Option<Memory>, loads: &Loads) -> Option<Holdup> {
-        let (sizes, node) = (&container.sizes, &self.nodes[&container.node]);
-        let need = self.increase(container, &sizes.needed(), sizes.needed_class());
-        if container.stop.is_some() {
-            None
-        } else if container.is_growing() && need.size != Resources::default() {
-            let (reserved, pause) = (self.reservation_of(need.waiter).is_some(), sizes.applied().pause);
-            let free = need.room(self, loads, node).unwrap_or_default();
-            Some(match self.limiting(&need, |_| Resources::default()) {
-                Some(queue) => Holdup::Queue { queue, pause },
-                None => Holdup::Room { node: node.name.clone(), free, lacks: need.size, reserved, pause },
-            })
-        } else if sizes.applied().cramped && sizes.applied().version == sizes.version() {
-            Some(Holdup::Use { used, target: sizes.granted().mem })
+    fn why_no_node_is_allowed(&self, need: &Need) -> Waiting {
+        if let Some(node) = need.node
+            && self.nodes.get(node).is_none()
+        {
+            Waiting::NoSuchNode { node: node.clone() }
+        } else if let Some(labels) = need.labels {
+            Waiting::NoSuchLabels { labels: labels.clone() }
         } else {
-            (!sizes.is_settled()).then(|| Holdup::Node { node: node.name.clone() })
+            Waiting::NoNodes
         }
+    }
+
+    /// The node whose unused room comes closest to `size`.
+    fn most_unused(&self, nodes: &[&Node], size: &Resources, loads: &Loads) -> Option<Box<Unused>> {
+        let unused = |node: &&Node| Some(Unused { node: node.name.clone(), headroom: loads.headroom(self, node)? });
+        let shortfall = |unused: &Unused| size.minus(&unused.headroom.room).dominant_share(size);
+        nodes.iter().filter_map(unused).min_by(|a, b| shortfall(a).total_cmp(&shortfall(b))).map(Box::new)
+    }
+
+    /// Why a container does not have the size that is wanted for it. `used` is its measured memory, which the ledger
+    /// does not have.
+    pub fn holdup(&self, container: &Container, used: Option<Memory>, loads: &Loads) -> Option<Holdup> {
+        if container.stop.is_some() {
+            return None;
+        }
+        let sizes = &container.sizes;
+        let node = &self.nodes[&container.node];
+        let need = self.increase(container, &sizes.needed(), sizes.needed_class());
+        if container.is_growing() && need.size != Resources::default() {
+            let pause = sizes.applied().pause;
+            if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
+                return Some(Holdup::Queue { queue, pause });
+            }
+            let reserved = self.reservation_of(need.waiter).is_some();
+            let free = need.room(self, loads, node).unwrap_or_default();
+            return Some(Holdup::Room { node: node.name.clone(), free, lacks: need.size, reserved, pause });
+        }
+        if sizes.applied().cramped && sizes.applied().version == sizes.version() {
+            return Some(Holdup::Use { used, target: sizes.granted().mem });
+        }
+        if sizes.is_settled() { None } else { Some(Holdup::Node { node: node.name.clone() }) }
     }
 
     /// The containers, of one task or of all, that were asked to have `size` and do not have it yet.

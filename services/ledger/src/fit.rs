@@ -23,13 +23,13 @@ pub struct Need<'a> {
     pub labels: Option<&'a BTreeMap<Label, Label>>,
     /// Capabilities that the node must have.
     pub requires: Option<&'a Capabilities>,
-    /// Beyond what it has.
+    /// The room that it needs, beyond what it has.
     pub size: Resources,
     /// What it has on that node already.
     pub has: Resources,
 }
 
-/// Higher goes first.
+/// A waiter's place in line. A higher rank goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     /// A paused container holds memory and does nothing with it, so its increase comes before any priority.
@@ -60,12 +60,13 @@ impl Need<'_> {
         self.node.is_some() || self.labels.is_some() || self.requires.is_some()
     }
 
-    /// As it ranks once others are preempted for it.
+    /// The same need, with the rank that it has once others are preempted for it.
     #[must_use]
     pub fn as_entitled(&self) -> Self {
         Self { rank: Rank { entitled: true, ..self.rank }, ..self.clone() }
     }
 
+    /// Whether `node` has the name and the labels that are asked for.
     pub fn allows(&self, node: &Node) -> bool {
         self.node.is_none_or(|wanted| *wanted == node.name)
             && self.labels.is_none_or(|labels| node.terms.lending.has_labels(labels))
@@ -82,12 +83,15 @@ impl Need<'_> {
         if self.rank.paused { node.capacity().minus(&node.allocated) } else { node.free() }
     }
 
-    /// What is free on `node`, less what is reserved there for someone whom this cannot pass.
+    /// The node's reservation, if that is for another waiter of the same rank or a higher one.
+    fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
+        node.reserved.as_ref().filter(|reserved| reserved.waiter != self.waiter && reserved.rank >= self.rank)
+    }
+
+    /// What is free on `node`, less what is reserved there for a waiter that is ahead. A paused container passes any.
     fn room_on(&self, node: &Node) -> Resources {
-        match &node.reserved {
-            Some(kept) if kept.waiter != self.waiter && kept.rank >= self.rank && !self.rank.paused => {
-                node.free().minus(&kept.wants)
-            }
+        match self.reservation_ahead(node) {
+            Some(reserved) if !self.rank.paused => node.free().minus(&reserved.wants),
             Some(_) | None => self.free_on(node),
         }
     }
@@ -148,24 +152,26 @@ impl Need<'_> {
         if let Some(resource) = self.size.exceeds(&node.capacity().minus(&self.has)) {
             return Err(Misfit::TooSmall { resource: resource.to_string() });
         }
-        let outranked = node.reserved.as_ref().is_some_and(|kept| kept.waiter != self.waiter && kept.rank >= self.rank);
-        if outranked { Err(Misfit::Reserved) } else { Ok(()) }
+        if self.reservation_ahead(node).is_some() { Err(Misfit::Reserved) } else { Ok(()) }
     }
 }
 
 impl Ledger {
-    /// `None` if it waits for no guaranteed room that a planner could give it now.
+    /// The guaranteed room that `waiter` waits for. `None` if it waits for none that a planner could give it now.
     pub fn need(&self, waiter: Waiter) -> Option<Need<'_>> {
         match waiter {
             Waiter::Task { job, ask, index } => {
                 let job = self.jobs.get(&job)?;
-                let standing = job.asks.get(&ask).filter(|standing| standing.waiting.contains(index))?;
-                job.need(ask, &standing.ask, index, Class::Guaranteed).filter(|_| standing.is_placeable())
+                let open = job.asks.get(&ask)?;
+                if !open.waiting.contains(index) || !open.is_placeable() {
+                    return None;
+                }
+                job.need(ask, &open.ask, index, Class::Guaranteed)
             }
             Waiter::Increase { container } => {
                 let container = self.containers.get(&container).filter(|container| container.is_growing())?;
                 let need = self.increase(container, &container.sizes.needed(), container.sizes.needed_class());
-                Some(need).filter(|need| need.class == Class::Guaranteed && need.size != Resources::default())
+                if need.class == Class::Guaranteed && need.size != Resources::default() { Some(need) } else { None }
             }
         }
     }
@@ -178,10 +184,9 @@ impl Ledger {
             // Its overshoot is part of the node's use already.
             has.mem.0 += sizes.overshoot().0;
         }
-        let (waiter, rank) = (Waiter::Increase { container: *id }, Rank::of(container, &self.jobs[&attempt.job]));
         Need {
-            waiter,
-            rank,
+            waiter: Waiter::Increase { container: *id },
+            rank: Rank::of(container, &self.jobs[&attempt.job]),
             class,
             node: Some(node),
             labels: None,
@@ -200,9 +205,11 @@ impl Ledger {
         if !job.awaits(place.ask, place.index, place.turn) {
             return Err(Rejection::NotWaiting);
         }
-        let standing = Some(&job.asks[&place.ask]).filter(|standing| standing.is_placeable());
-        let ask = &standing.ok_or(Rejection::ParallelLimit)?.ask;
-        let need = job.need(place.ask, ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
+        let open = &job.asks[&place.ask];
+        if !open.is_placeable() {
+            return Err(Rejection::ParallelLimit);
+        }
+        let need = job.need(place.ask, &open.ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
         self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)?;
         Ok(need.size)
     }
@@ -213,12 +220,13 @@ impl Ledger {
         if sizes.version() != *version {
             return Err(Rejection::StaleVersion);
         }
-        let is_open = container.stop.is_none() && sizes.class() == sizes.booked();
+        let can_grow = container.stop.is_none() && sizes.class() == sizes.booked();
         let is_wanted = match (sizes.class(), *class) {
             (Class::Opportunistic, Class::Guaranteed) => sizes.range().class.allows(*class),
             (has, class) => has == class && size != sizes.granted(),
         };
-        if !(is_open && is_wanted && sizes.granted().fits_in(size) && size.fits_in(&sizes.wanted())) {
+        let is_in_range = sizes.granted().fits_in(size) && size.fits_in(&sizes.wanted());
+        if !can_grow || !is_wanted || !is_in_range {
             return Err(Rejection::NotWaiting);
         }
         self.check_fit(&self.increase(container, size, *class), &self.nodes[&container.node], loads)
@@ -229,6 +237,7 @@ impl Ledger {
         need.fit(self, loads, node, &Resources::default()).map_err(|misfit| Rejection::Misfit { misfit })
     }
 
+    /// Returns the reservation to make.
     pub fn check_reserve(&self, Reservation { node, waiter }: &Reservation) -> Result<Reserved, Rejection> {
         let need = self.need(*waiter).ok_or(Rejection::NotWaiting)?;
         if self.reservation_of(*waiter).is_some() {
@@ -242,14 +251,17 @@ impl Ledger {
 }
 
 impl Job {
-    /// `None` if the task will not take `class`.
+    /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
     pub fn need<'a>(&'a self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
-        self.range(ask, index).class.allows(class).then(|| Need {
+        if !self.range(ask, index).class.allows(class) {
+            return None;
+        }
+        Some(Need {
             waiter: Waiter::Task { job: self.id, ask: id, index },
             rank: Rank::plain(self.spec.priority),
             class,
             node: ask.node.as_ref(),
-            labels: Some(&ask.node_labels).filter(|labels| !labels.is_empty()),
+            labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },
             requires: if self.options.requires.is_empty() { None } else { Some(&self.options.requires) },
             size: self.first_size(ask, index),
             has: Resources::default(),

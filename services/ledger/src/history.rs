@@ -10,12 +10,13 @@ pub struct History {
     pub turns: u32,
     /// How many attempts have finished.
     pub attempts: u32,
-    /// How many of them ended through the task's own fault.
+    /// How many attempts ended through the task's own fault.
     pub failures: u32,
-    /// Where they ran, which is where their logs are: the first attempt of each recent stay on a node.
+    /// Where the attempts ran, which is where their logs are. There is an entry for each recent move to another node,
+    /// with the number of the first attempt there.
     pub(crate) stays: Vec<(u32, NodeName)>,
     pub last: Option<Box<Outcome>>,
-    /// The latest attempts in a row that were short.
+    /// How many of the latest attempts in a row each lasted less than a minute.
     pub short_runs: u32,
 }
 
@@ -25,7 +26,7 @@ pub struct Outcome {
     pub size: Resources,
     pub start: Option<Start>,
     pub exit: Exit,
-    /// Its range, in a form that can be a row.
+    /// The task's range of sizes at that time.
     pub range: SizeChange,
 }
 
@@ -46,7 +47,9 @@ impl History {
             self.stays.push((self.attempts, node.clone()));
             self.stays.drain(..self.stays.len().saturating_sub(Self::STAYS_KEPT));
         }
-        self.failures += u32::from(!outcome.exit.succeeded() && !interrupted);
+        if !outcome.exit.succeeded() && !interrupted {
+            self.failures += 1;
+        }
         let was_long = outcome.start.is_some_and(|start| outcome.exit.time.since(start.time) >= Self::LONG_RUN);
         self.short_runs = if was_long { 0 } else { self.short_runs.saturating_add(1) };
         self.last = Some(outcome.into());

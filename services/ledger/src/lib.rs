@@ -1,6 +1,6 @@
 //! The state of a cluster, as a fold over the journal.
 //!
-//! The scheduler decides which [`Record`]s to write; [`Ledger::apply`] is what they mean. Every replica that applies the
+//! The scheduler decides which [`Record`]s to write, and the `fold` module says what they mean. Every replica that applies the
 //! same records has the same ledger and derives the same events. Nothing here reads a clock or does I/O.
 
 mod accounts;
@@ -9,6 +9,7 @@ mod explain;
 mod fit;
 mod fold;
 mod history;
+mod index;
 mod job;
 mod level1;
 mod loads;
@@ -20,11 +21,7 @@ mod rollback;
 mod sizes;
 mod snapshot;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use neap_messages::{
     Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
@@ -39,22 +36,24 @@ use neap_messages::{
     resize::SizeRange,
     upgrade::Level,
 };
+use neap_policy::sizes::tightest;
 use rustc_hash::FxHashSet;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use neap_journal::{Record, snapshot::Snapshot};
 
+use crate::index::Index;
 pub use crate::{
     accounts::Account,
     container::{Container, Containers},
     fit::{Need, Rank},
     history::{History, Outcome},
-    job::{Job, Stage, Standing, Task, Verdict},
+    job::{ForcedEnd, Job, OpenAsk, Stage, Task},
     loads::Loads,
     node::{Node, Nodes, Reserved},
     outcomes::capacity_of,
-    queues::Keeping,
+    queues::Minima,
     replica::{Draft, Replica, StoreError},
     sizes::Sizes,
 };
@@ -65,10 +64,10 @@ pub struct Ledger {
     level: Level,
     /// The instance of the scheduler that leads, unless it has resigned.
     leader: Option<Token>,
-    /// The latest leaders, oldest first, each with its first batch.
-    reigns: VecDeque<Mark>,
+    /// The first batch of each of the latest leaders, oldest first.
+    leader_terms: VecDeque<Mark>,
     /// Leaders of whom the journal is known to have lost batches.
-    cut_short: BTreeSet<Token>,
+    rolled_back_leaders: BTreeSet<Token>,
     nodes: Nodes,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
@@ -76,41 +75,12 @@ pub struct Ledger {
     containers: Containers,
     /// Finished jobs, in the order in which they finished.
     finished: VecDeque<JobId>,
-    /// The most recent commands, oldest first.
+    /// The answers to the most recent commands, oldest first.
     receipts: VecDeque<(Token, Receipt)>,
     last_job: JobId,
     last_container: ContainerId,
     last_event: EventSeq,
     index: Index,
-}
-
-/// Derived from the rest of the ledger, and not stored.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Index {
-    accounts: accounts::Accounts,
-    /// Jobs that wait for no other, and whose submitted tasks are not an ask yet.
-    unopened: BTreeSet<JobId>,
-    need_master: BTreeSet<JobId>,
-    /// Jobs that are ended if their own master stays away.
-    watched: BTreeSet<JobId>,
-    /// The unfinished jobs that start after each.
-    dependents: BTreeMap<JobId, BTreeSet<JobId>>,
-    stopping: BTreeSet<ContainerId>,
-    /// Containers that wait for an increase: highest rank first, then oldest.
-    growing: BTreeSet<(Reverse<Rank>, ContainerId)>,
-    reservations: BTreeSet<(JobId, Option<NodeName>)>,
-    receipts: BTreeMap<Token, Receipt>,
-    finished_tasks: u64,
-}
-
-/// In which of the indexes a job is.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Filed {
-    guaranteed: bool,
-    opportunistic: bool,
-    is_unopened: bool,
-    needs_master: bool,
-    is_watched: bool,
 }
 
 /// What some records touched, so that a reader need not look at anything else.
@@ -120,9 +90,11 @@ pub struct Changes {
     pub reset: bool,
     pub nodes: FxHashSet<NodeName>,
     pub jobs: BTreeSet<JobId>,
+    /// Whether any queue has changed.
     pub queues: bool,
+    /// Containers that have left the ledger.
     pub ended: Vec<ContainerId>,
-    /// Only a replica with an archive derives them.
+    /// Only a replica with an archive derives the events.
     pub events: Vec<Event>,
     /// Nodes whose reservation may be out of date. The leader takes them after each record, and reviews each.
     pub reservations_to_review: Vec<NodeName>,
@@ -164,20 +136,22 @@ impl Ledger {
     }
 
     /// The guaranteed containers on a node that have not been told to stop. `used` gives their measured memory.
-    pub fn tenants(&self, node: &Node, used: impl Fn(ContainerId) -> Option<Memory>) -> Vec<Tenant> {
-        let staying = node
-            .containers
-            .values()
-            .map(|id| &self.containers[id])
-            .filter(|container| container.stop.is_none() && container.sizes.booked() == Class::Guaranteed);
-        let tenant = |container: &Container| Tenant {
-            id: container.id,
-            attempt: container.attempt,
-            priority: self.priority_of(container),
-            size: container.sizes.charge().clone(),
-            least: neap_policy::sizes::tightest(container.sizes.range(), container.sizes.charge(), used(container.id)),
-        };
-        staying.map(tenant).collect()
+    pub fn victim_candidates(&self, node: &Node, used: impl Fn(ContainerId) -> Option<Memory>) -> Vec<Tenant> {
+        let mut candidates = Vec::new();
+        for id in node.containers.values() {
+            let container = &self.containers[id];
+            let sizes = &container.sizes;
+            if container.stop.is_none() && sizes.booked() == Class::Guaranteed {
+                candidates.push(Tenant {
+                    id: container.id,
+                    attempt: container.attempt,
+                    priority: self.priority_of(container),
+                    size: sizes.charge().clone(),
+                    least: tightest(sizes.range(), sizes.charge(), used(container.id)),
+                });
+            }
+        }
+        candidates
     }
 
     /// Whether any of the node's containers must be gone before its task runs elsewhere.
@@ -187,7 +161,7 @@ impl Ledger {
         })
     }
 
-    /// As a victim. A job's own master goes last.
+    /// The priority that counts when victims are chosen. A job's own master goes last.
     pub fn priority_of(&self, Container { attempt, .. }: &Container) -> i32 {
         let job = &self.jobs[&attempt.job];
         if job.is_master(attempt.index) { i32::MAX } else { job.spec.priority }
@@ -210,11 +184,14 @@ impl Ledger {
         of_job.flat_map(|(_, node)| node).map(|node| &self.nodes[node])
     }
 
+    /// The node that is reserved for `waiter`.
     pub fn reservation_of(&self, waiter: Waiter) -> Option<&Node> {
-        let is_its = |node: &&Node| node.reserved.as_ref().is_some_and(|reserved| reserved.waiter == waiter);
+        let is_for_waiter = |node: &&Node| node.reserved.as_ref().is_some_and(|reserved| reserved.waiter == waiter);
         match waiter {
-            Waiter::Task { job, .. } => self.reserved_nodes(Some(job)).find(is_its),
-            Waiter::Increase { container } => Some(&self.nodes[&self.containers.get(&container)?.node]).filter(is_its),
+            Waiter::Task { job, .. } => self.reserved_nodes(Some(job)).find(is_for_waiter),
+            Waiter::Increase { container } => {
+                Some(&self.nodes[&self.containers.get(&container)?.node]).filter(is_for_waiter)
+            }
         }
     }
 
@@ -228,7 +205,8 @@ impl Ledger {
         &self.index.need_master
     }
 
-    /// A request's id makes it a repeat only of the same kind of command from the same caller.
+    /// The key under which a command's receipt is kept. A command counts as a repeat only if its request id, its caller
+    /// and its kind are all the same.
     pub fn receipt_key(request: Token, caller: &Caller, kind: &str) -> Token {
         let identity = codec::encode(&(request, &caller.name, kind));
         Token(Uuid::from_u128(xxh3_128(&identity)))
@@ -259,99 +237,5 @@ impl Ledger {
     /// How many tasks the finished jobs have together.
     pub fn finished_tasks(&self) -> u64 {
         self.index.finished_tasks
-    }
-
-    /// Builds everything that a snapshot does not hold, and books its `containers`, which come in the order of their ids.
-    fn reindex(&mut self, containers: impl Iterator<Item = Box<Container>>) {
-        self.index = Index {
-            receipts: self.receipts.iter().copied().collect(),
-            finished_tasks: self.finished.iter().map(|id| self.jobs[id].counts().total()).sum(),
-            ..Index::default()
-        };
-        let mut latest = BTreeMap::new();
-        for mut container in containers {
-            match latest.get(&container.attempt.job) {
-                Some(alike) if *alike == container.sizes => container.sizes = Arc::clone(alike),
-                _ => _ = latest.insert(container.attempt.job, container.sizes.clone()),
-            }
-            self.book(container);
-        }
-        for job in self.jobs.values_mut() {
-            self.index.file(job);
-            self.index.depend(job);
-        }
-        let reserved =
-            self.nodes.values().filter_map(|node| Some((node.reserved.as_ref()?.job, Some(node.name.clone()))));
-        self.index.reservations = reserved.collect();
-    }
-
-    /// Enters a container in the sums of its node and its account, and in the indexes.
-    fn book(&mut self, container: Box<Container>) {
-        let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
-        let (class, charge) = (container.sizes.booked(), container.sizes.charge());
-        self.nodes.get_mut(&container.node).host(&container);
-        self.index.accounts.edit(job, |account| account.charged[class] += charge);
-        self.index.growing.extend(Index::growth_key(&container, job));
-        self.index.stopping.extend(container.stop.map(|_| container.id));
-        if container.may_be_promoted() {
-            job.promotable.insert(container.id);
-            self.index.file(job);
-        }
-        self.containers.0.insert(container.id, container);
-    }
-
-    fn unbook(&mut self, id: ContainerId) -> Box<Container> {
-        let container = self.containers.0.remove(&id).expect("a record's container is in the ledger");
-        let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
-        let (class, charge) = (container.sizes.booked(), container.sizes.charge());
-        self.nodes.get_mut(&container.node).release(&container);
-        self.index.accounts.edit(job, |account| account.charged[class] -= charge);
-        Index::growth_key(&container, job).map(|key| self.index.growing.remove(&key));
-        self.index.stopping.remove(&id);
-        if job.promotable.remove(&id) {
-            self.index.file(job);
-        }
-        container
-    }
-}
-
-impl Index {
-    fn growth_key(container: &Container, job: &Job) -> Option<(Reverse<Rank>, ContainerId)> {
-        container.is_growing().then(|| (Reverse(Rank::of(container, job)), container.id))
-    }
-
-    /// It is called for every record, and nearly always finds nothing to do.
-    fn file(&mut self, job: &mut Job) {
-        let [guaranteed, opportunistic] = [Class::Guaranteed, Class::Opportunistic].map(|class| job.could_use(class));
-        let is_unopened = job.is_unopened();
-        let filed = Filed {
-            guaranteed,
-            opportunistic,
-            is_unopened,
-            needs_master: job.needs_master(),
-            is_watched: job.is_watched(),
-        };
-        if std::mem::replace(&mut job.filed, filed) != filed {
-            self.accounts.file(job);
-            if is_unopened {
-                self.unopened.insert(job.id);
-            } else {
-                self.unopened.remove(&job.id);
-            }
-            _ = if filed.needs_master { self.need_master.insert(job.id) } else { self.need_master.remove(&job.id) };
-            _ = if filed.is_watched { self.watched.insert(job.id) } else { self.watched.remove(&job.id) };
-        }
-    }
-
-    fn depend(&mut self, job: &Job) {
-        job.awaited.iter().for_each(|other| _ = self.dependents.entry(*other).or_default().insert(job.id));
-    }
-
-    fn forget_dependence(&mut self, job: JobId, awaited: &BTreeSet<JobId>) {
-        for other in awaited {
-            if self.dependents.get_mut(other).is_some_and(|jobs| jobs.remove(&job) && jobs.is_empty()) {
-                self.dependents.remove(other);
-            }
-        }
     }
 }

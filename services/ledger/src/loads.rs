@@ -16,10 +16,13 @@ use crate::{Container, Ledger, Node};
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 /// A load is fresh for this many of its node's heartbeats.
 const FRESH_FOR: u32 = 3;
+/// The heartbeat interval that is assumed for a node which the ledger does not have yet.
+const UNKNOWN_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Loads {
     heard: FxHashMap<NodeName, Heard>,
+    /// The nodes on each machine. Several agents on one machine share its unused room.
     machines: FxHashMap<u64, BTreeSet<NodeName>>,
     swept: Moment,
 }
@@ -31,23 +34,26 @@ struct Heard {
 }
 
 impl Loads {
-    /// Returns the nodes whose room may have changed.
+    /// Takes the load from a heartbeat. Returns the nodes whose room may have changed.
     pub fn hear(&mut self, ledger: &Ledger, name: &NodeName, beat: &Heartbeat, now: Moment) -> Vec<NodeName> {
         // A follower may hear of a session before its replica does.
         let node = ledger.nodes.get(name);
-        let interval = node.map_or(Duration::from_secs(60), |node| node.profile.heartbeat.duration());
+        let interval = node.map_or(UNKNOWN_INTERVAL, |node| node.profile.heartbeat.duration());
         let Some(load) = beat.load.clone().filter(|load| load.validate().is_ok()) else { return self.forget(name) };
         let is_late = |heard: &Heard| (heard.session.0, heard.load.serial) > (beat.session.0, load.serial);
         if self.heard.get(name).is_some_and(is_late) {
             return Vec::new();
         }
-        let stays = self.heard.get(name).is_some_and(|heard| heard.load.machine == load.machine);
-        let mut changed = if stays { vec![name.clone()] } else { self.forget(name) };
-        if !stays {
+        let is_on_same_machine = self.heard.get(name).is_some_and(|heard| heard.load.machine == load.machine);
+        let changed = if is_on_same_machine {
+            vec![name.clone()]
+        } else {
+            let mut changed = self.forget(name);
             let sharers = self.machines.entry(load.machine).or_default();
             sharers.insert(name.clone());
             changed.extend(sharers.iter().cloned());
-        }
+            changed
+        };
         let fresh_until = now + interval.saturating_mul(FRESH_FOR);
         self.heard.insert(name.clone(), Heard { session: beat.session, load, fresh_until });
         changed
@@ -68,12 +74,16 @@ impl Loads {
         let mut sharers = self.machines.remove(&machine).unwrap_or_default();
         let changed = sharers.iter().cloned().collect();
         sharers.remove(name);
-        self.machines.extend((!sharers.is_empty()).then_some((machine, sharers)));
+        if !sharers.is_empty() {
+            self.machines.insert(machine, sharers);
+        }
         changed
     }
 
-    /// Whatever was committed after the node spoke is pending launch too. So a heartbeat never resets that sum: it only
-    /// moves containers from the ledger's part of it into the node's.
+    /// The node's room for opportunistic work, if its load is fresh.
+    ///
+    /// Whatever was committed after the node measured its load counts as pending launch too. So a heartbeat never resets
+    /// that sum: it only moves containers from the ledger's part of it into the node's.
     pub fn headroom(&self, ledger: &Ledger, node: &Node) -> Option<Headroom> {
         let mut load = self.heard.get(&node.name).filter(|heard| node.is_in(heard.session))?.load.clone();
         for (_, id) in node.containers.range(load.generation.next()..) {
@@ -81,7 +91,8 @@ impl Loads {
             let is_new = *placed > load.generation;
             load.pending += &if is_new { sizes.charge().clone() } else { sizes.charge().minus(&sizes.applied().size) };
         }
-        let (admit, agents) = (node.terms.lending.thresholds().admit, self.machines[&load.machine].len() as u32);
+        let admit = node.terms.lending.thresholds().admit;
+        let agents = self.machines[&load.machine].len() as u32;
         Some(Headroom::new(admit, node.capacity(), &node.supply.physical, &load, agents))
     }
 }

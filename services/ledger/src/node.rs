@@ -1,4 +1,4 @@
-//! The nodes' books.
+//! The nodes, and what is booked on each.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Container, Rank};
 
-/// Found by a hash, since every record looks one up, and listed by name.
+/// All nodes. They are found by a hash, since every record looks one up, and listed in the order of their names.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nodes {
     by_name: FxHashMap<NodeName, Box<Node>>,
@@ -82,12 +82,13 @@ pub struct Node {
     pub profile: Profile,
     /// What its agent and keeper can do for a job that requires it. At level 1 no node has any.
     pub capabilities: Capabilities,
-    /// The registration that began the session.
+    /// The id of the registration that began the session.
     pub request: Token,
     pub session: Session,
     pub generation: Generation,
-    /// What the node last said. Its terms may be older than `terms`.
+    /// The node's own side of its capacity, as it last reported it. The settings in there may be older than `terms`.
     pub supply: Supply,
+    /// The settings that are in force.
     pub terms: Terms,
     pub drain: Option<Drain>,
     /// The generation at which the node last had to hear of `terms` or `drain`.
@@ -96,9 +97,11 @@ pub struct Node {
     pub set_aside: Option<String>,
     pub reserved: Option<Reserved>,
     pub harvest: Harvest,
-    /// As the latest record stated it.
+    /// The capacity, as the latest record about the supply or the settings stated it.
     pub(crate) capacity: Capacity,
+    /// The sum of the charges of its guaranteed containers.
     pub allocated: Resources,
+    /// The sum of the charges of its opportunistic containers.
     pub opportunistic: Resources,
     /// What its paused guaranteed containers hold beyond their sizes.
     pub overshoot: Memory,
@@ -152,7 +155,7 @@ impl Node {
         self.generation
     }
 
-    pub(crate) fn host(&mut self, container: &Container) {
+    pub(crate) fn add_container(&mut self, container: &Container) {
         match container.sizes.booked() {
             Class::Guaranteed => {
                 self.allocated += container.sizes.charge();
@@ -163,7 +166,7 @@ impl Node {
         self.containers.insert(container.generation, container.id);
     }
 
-    pub(crate) fn release(&mut self, container: &Container) {
+    pub(crate) fn remove_container(&mut self, container: &Container) {
         match container.sizes.booked() {
             Class::Guaranteed => {
                 self.allocated -= container.sizes.charge();

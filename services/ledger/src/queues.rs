@@ -11,7 +11,7 @@ use neap_messages::{
 
 use crate::{Container, Job, Ledger, Need, Reserved};
 
-/// The one that jobs are in unless they say otherwise. It is there from the start.
+/// The settings of a queue that nobody has set. The queue `default` exists from the start, with these.
 static UNSET: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 impl Ledger {
@@ -27,11 +27,12 @@ impl Ledger {
     }
 
     pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {
-        let unknown = || {
-            format!("there is no queue named {name}: `neap queues` lists them, and `neap queue set {name}` creates it")
-        };
-        let exists = *name == QueueName::default() || self.queues.contains_key(name);
-        exists.then_some(()).ok_or_else(|| Code::NotFound.because(unknown()))
+        if *name == QueueName::default() || self.queues.contains_key(name) {
+            return Ok(());
+        }
+        Err(Code::NotFound.because(format!(
+            "there is no queue named {name}: `neap queues` lists them, and `neap queue set {name}` creates it"
+        )))
     }
 
     /// A queue that names no planner has that of the queue above it.
@@ -57,7 +58,7 @@ impl Ledger {
         within.map(|(_, account)| &account.charged[class]).sum()
     }
 
-    /// What counts against its maximum: guaranteed containers, and the reservations of all but `except`.
+    /// What counts against a queue's maximum: guaranteed containers, and the reservations of all but `except`.
     pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
         let reservations = self.reserved_nodes(None).flat_map(|node| &node.reserved);
         let within =
@@ -79,22 +80,32 @@ impl Ledger {
     /// As [`Self::limiting`], but once `victims` are gone, and the containers that have been told to stop.
     pub fn limiting_after(&self, need: &Need, victims: &[ContainerId]) -> Option<QueueName> {
         self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
-            let has = || self.committed(name, Some(need.waiter)).minus(&self.leaving(name, victims));
-            !self.queue(name).max.is_empty() && !self.queue(name).max.admit(&has(), &need.size)
+            let max = &self.queue(name).max;
+            if max.is_empty() {
+                return false;
+            }
+            let has = self.committed(name, Some(need.waiter)).minus(&self.leaving(name, victims));
+            !max.admit(&has, &need.size)
         })
     }
 
     /// What a queue will get back from its containers that have been told to stop, and from `victims`.
     pub fn leaving(&self, queue: &QueueName, victims: &[ContainerId]) -> Resources {
-        let all = self.index.stopping.iter().chain(victims).map(|id| &self.containers[id]);
-        let within = all.filter(|it| {
-            it.sizes.booked() == Class::Guaranteed && queue.covers(&self.jobs[&it.attempt.job].spec.queue)
-        });
-        within.map(|container| container.sizes.charge()).sum()
+        let mut leaving = Resources::default();
+        for id in self.index.stopping.iter().chain(victims) {
+            let Container { sizes, attempt, .. } = &self.containers[id];
+            if sizes.booked() == Class::Guaranteed && queue.covers(&self.jobs[&attempt.job].spec.queue) {
+                leaving += sizes.charge();
+            }
+        }
+        leaving
     }
 
     pub(crate) fn check_limit(&self, need: &Need) -> Result<(), Rejection> {
-        self.limiting(need, |_| Resources::default()).map_or(Ok(()), |queue| Err(Rejection::QueueLimit { queue }))
+        match self.limiting(need, |_| Resources::default()) {
+            Some(queue) => Err(Rejection::QueueLimit { queue }),
+            None => Ok(()),
+        }
     }
 
     fn job_of(&self, waiter: Waiter) -> Option<&Job> {
@@ -107,17 +118,23 @@ impl Ledger {
     /// The queue, the task's own or one above it, within whose minimum `need` lies.
     pub fn entitled(&self, need: &Need) -> Option<QueueName> {
         self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
-            let (queue, has) = (self.queue(name), || self.committed(name, Some(need.waiter)));
-            queue.min.concern(&need.size) && queue.is_below_min(&has()) && queue.min.admit(&has(), &need.size)
+            let queue = self.queue(name);
+            if !queue.min.concern(&need.size) {
+                return false;
+            }
+            let has = self.committed(name, Some(need.waiter));
+            queue.is_below_min(&has) && queue.min.admit(&has, &need.size)
         })
     }
 
     /// What each queue that has a minimum would be left with, once the containers that have been told to stop are gone.
-    pub fn keeping(&self) -> Keeping<'_> {
+    pub fn minima(&self) -> Minima<'_> {
         let has = self.queues_with_min().map(|(name, _)| (name, self.charged(name, Class::Guaranteed)));
-        let mut keeping = Keeping { ledger: self, has: has.collect() };
-        self.index.stopping.iter().for_each(|id| keeping.take(&self.containers[id]));
-        keeping
+        let mut minima = Minima { ledger: self, has: has.collect() };
+        for id in &self.index.stopping {
+            minima.take(&self.containers[id]);
+        }
+        minima
     }
 
     /// Returns the reservation to make, and the queue for whose minimum it is.
@@ -132,11 +149,15 @@ impl Ledger {
         if self.reservation_of(*waiter).is_some_and(|node| node.reserved.iter().any(|kept| kept.rank.entitled)) {
             return Err(Rejection::ReservationChanged);
         }
-        let (starved, mut keeping) = (self.entitled(&need).ok_or(Rejection::NotEntitled)?, self.keeping());
+        let starved = self.entitled(&need).ok_or(Rejection::NotEntitled)?;
+        let mut minima = self.minima();
         for (position, id) in victims.iter().enumerate() {
-            let victim =
-                self.containers.get(id).filter(|victim| victim.node == node.name && !victims[..position].contains(id));
-            keeping.take(victim.filter(|victim| keeping.can_spare(victim, &starved)).ok_or(Rejection::NotEntitled)?);
+            let victim = self.containers.get(id).ok_or(Rejection::NotEntitled)?;
+            let is_repeated = victims[..position].contains(id);
+            if is_repeated || victim.node != node.name || !minima.can_spare(victim, &starved) {
+                return Err(Rejection::NotEntitled);
+            }
+            minima.take(victim);
         }
         if let Some(queue) = self.limiting_after(&need, victims) {
             return Err(Rejection::QueueLimit { queue });
@@ -145,29 +166,43 @@ impl Ledger {
     }
 }
 
+/// What each queue that has a minimum is left with, as victims are chosen one by one.
 #[derive(Clone)]
-pub struct Keeping<'a> {
+pub struct Minima<'a> {
     ledger: &'a Ledger,
     has: BTreeMap<&'a QueueName, Resources>,
 }
 
-impl Keeping<'_> {
-    /// Preemption never takes a queue below its own minimum, so what one queue gets back no other can claim in turn.
+impl Minima<'_> {
+    /// Whether `victim` may be preempted for the queue `starved`. Preemption never takes a queue below its own minimum,
+    /// so what one queue gets back, no other can claim in turn.
     pub fn can_spare(&self, victim: &Container, starved: &QueueName) -> bool {
         let queue = &self.ledger.jobs[&victim.attempt.job].spec.queue;
-        let mut guarded = self.has.iter().filter(|(name, _)| {
-            name.covers(queue) && !name.covers(starved) && self.ledger.queue(name).min.concern(victim.sizes.charge())
-        });
-        let is_staying = victim.stop.is_none() && victim.sizes.booked() == Class::Guaranteed;
-        is_staying
-            && !starved.covers(queue)
-            && guarded.all(|(name, has)| !self.ledger.queue(name).is_below_min(&has.minus(victim.sizes.charge())))
+        if victim.stop.is_some() || victim.sizes.booked() != Class::Guaranteed || starved.covers(queue) {
+            return false;
+        }
+        let size = victim.sizes.charge();
+        for (name, has) in &self.has {
+            // A queue above both of them loses nothing.
+            let loses = name.covers(queue) && !name.covers(starved);
+            let settings = self.ledger.queue(name);
+            if loses && settings.min.concern(size) && settings.is_below_min(&has.minus(size)) {
+                return false;
+            }
+        }
+        true
     }
 
+    /// Counts `victim` as gone.
     pub fn take(&mut self, victim: &Container) {
+        if victim.sizes.booked() != Class::Guaranteed {
+            return;
+        }
         let queue = &self.ledger.jobs[&victim.attempt.job].spec.queue;
-        let losers =
-            self.has.iter_mut().filter(|(name, _)| name.covers(queue) && victim.sizes.booked() == Class::Guaranteed);
-        losers.for_each(|(_, has)| *has -= victim.sizes.charge());
+        for (name, has) in &mut self.has {
+            if name.covers(queue) {
+                *has -= victim.sizes.charge();
+            }
+        }
     }
 }

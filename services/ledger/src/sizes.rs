@@ -5,32 +5,33 @@ use neap_messages::{
     node::Grant,
     resize::{Applied, SizeChange, SizeRange, Span},
 };
+use neap_policy::sizes::limits::needed_to_resume;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sizes {
-    /// What its owner asks for.
+    /// What the task's owner asks for.
     pub(crate) range: SizeRange,
-    /// On each axis, the last such request that was carried out.
+    /// On each axis, the last request of the owner that was carried out.
     pub(crate) settled: SizeRange,
     pub(crate) version: Version,
     pub(crate) granted: Resources,
     pub(crate) applied: Applied,
     /// The most that the node may be enforcing: the applied size, and every size that was granted since.
     pub(crate) charge: Resources,
+    /// The class that has been granted.
     pub(crate) class: Class,
-    /// The books that it is charged in. After a demotion they are the guaranteed ones until the node confirms it.
+    /// The class in which the container is charged. After a demotion that is still guaranteed, until the node confirms it.
     pub(crate) booked: Class,
 }
 
 impl Sizes {
     pub(crate) fn new(range: SizeRange, size: Resources, class: Class) -> Self {
-        let (version, applied) = (Version(0), Applied::new(Version(0), size.clone(), class));
         Self {
             settled: range.clone(),
             range,
-            version,
+            version: Version(0),
             granted: size.clone(),
-            applied,
+            applied: Applied::new(Version(0), size.clone(), class),
             charge: size,
             class,
             booked: class,
@@ -58,7 +59,7 @@ impl Sizes {
         &self.applied
     }
 
-    /// What the node's books hold for it.
+    /// How much of its node the container is counted as taking.
     pub fn charge(&self) -> &Resources {
         &self.charge
     }
@@ -71,29 +72,30 @@ impl Sizes {
         self.booked
     }
 
-    /// The class that it waits to have, or has.
+    /// The class that the container has, or waits to have.
     pub fn needed_class(&self) -> Class {
         if self.range.class == ClassChoice::Guaranteed { Class::Guaranteed } else { self.class }
     }
 
+    /// The size that the container would take if there were room.
     pub fn wanted(&self) -> Resources {
         self.range.clamp(&self.applied.wish).join(&self.needed())
     }
 
-    /// What it waits for. The rest of what is wanted can be done without. While it is paused, its owner's request takes
-    /// second place, and the range before that request still counts.
+    /// The part of [`Self::wanted`] that the container waits for, and cannot do without.
     pub fn needed(&self) -> Resources {
-        match self
-            .applied
-            .pause
-            .map(|pause| neap_policy::sizes::limits::needed_to_resume(pause.used, &self.settled))
-            .filter(|needs| *needs > self.applied.size.mem)
-        {
-            Some(needs) => Resources { mem: needs.max(self.granted.mem), ..self.granted.clone() },
-            None => self.range.clamp(&self.granted).join(&self.granted),
+        // A paused container first needs enough memory to go on. Its owner's latest request can wait, and until that
+        // has been carried out, the range from before it still counts.
+        if let Some(pause) = self.applied.pause {
+            let to_resume = needed_to_resume(pause.used, &self.settled);
+            if to_resume > self.applied.size.mem {
+                return Resources { mem: to_resume.max(self.granted.mem), ..self.granted.clone() };
+            }
         }
+        self.range.clamp(&self.granted).join(&self.granted)
     }
 
+    /// Whether it wants an increase or a promotion. Nothing is granted while a demotion is unconfirmed.
     pub fn wants_more(&self) -> bool {
         self.class == self.booked && (self.class != self.needed_class() || !self.wanted().fits_in(&self.granted))
     }
@@ -114,8 +116,9 @@ impl Sizes {
         is_open && self.range.with(change) == self.range
     }
 
-    /// It was let past a shrink that waits, to end a pause. The shrink is to be asked for again.
-    pub(crate) fn has_strayed(&self) -> bool {
+    /// Whether the container has more than its range allows. That happens when it is paused while a shrink waits, and
+    /// is granted more so that it can go on. Once it runs again, the shrink must be asked for anew.
+    pub(crate) fn is_above_range(&self) -> bool {
         self.applied.version == self.version
             && self.applied.pause.is_none()
             && self.granted.mem > self.range.mem().top()
@@ -126,16 +129,17 @@ impl Sizes {
         Grant { version: self.version, size: self.granted.clone(), class: self.class, range }
     }
 
-    /// The request that leaves it as it is now, on the axes that `change` names.
+    /// The request that leaves the container as it is now, on the axes that `change` names.
     pub(crate) fn standstill(&self, change: &SizeChange) -> SizeChange {
-        let (SizeRange { max_cpu, max_mem, .. }, size) = (&self.settled, &self.applied.size);
+        let SizeRange { max_cpu, max_mem, .. } = &self.settled;
+        let size = &self.applied.size;
         let cpu = if max_cpu.is_some() { self.settled.cpu() } else { Span { least: size.cpu, max: None } };
         let mem = if max_mem.is_some() { self.settled.mem() } else { Span { least: size.mem, max: None } };
         SizeChange::new(change.cpu().and(Some(cpu)), change.mem().and(Some(mem)))
             .in_class(change.class.and(Some(self.settled.class)))
     }
 
-    /// What needs no further room is granted at once. The rest waits for a planner.
+    /// Takes a new range from the owner. What needs no further room is granted at once. The rest waits for a planner.
     pub(crate) fn request(&mut self, range: SizeRange) {
         let before = self.grant();
         self.range = range;
@@ -148,27 +152,34 @@ impl Sizes {
     }
 
     pub(crate) fn grow(&mut self, size: Resources, class: Class) {
-        (self.charge, self.version) = (self.charge.join(&size), self.version.next());
-        (self.granted, self.class, self.booked) = (size, class, class);
+        self.charge = self.charge.join(&size);
+        self.version = self.version.next();
+        self.granted = size;
+        self.class = class;
+        self.booked = class;
     }
 
     /// A node may apply less than was granted: it had no room for an increase or a promotion, or has trimmed an elastic size.
     pub(crate) fn confirm(&mut self, applied: Applied) {
         if applied.version == self.version {
-            (self.granted, self.charge) = (self.granted.meet(&applied.size), applied.size.clone());
-            (self.class, self.booked) = (applied.class, applied.class);
+            self.granted = self.granted.meet(&applied.size);
+            self.charge = applied.size.clone();
+            self.class = applied.class;
+            self.booked = applied.class;
         }
         self.applied = applied;
         self.settle();
     }
 
+    /// Notes on which axes the owner's request is now in force.
     fn settle(&mut self) {
         let Applied { version, size, class, cramped, .. } = &self.applied;
-        if *version == self.version {
-            let cpu = Some(self.range.cpu()).filter(|span| span.holds(size.cpu));
-            let mem = Some(self.range.mem()).filter(|span| span.holds(size.mem) && !cramped);
-            let class = Some(self.range.class).filter(|choice| choice.allows(*class));
-            self.settled = self.settled.with(&SizeChange::new(cpu, mem).in_class(class));
+        if *version != self.version {
+            return;
         }
+        let cpu = if self.range.cpu().holds(size.cpu) { Some(self.range.cpu()) } else { None };
+        let mem = if self.range.mem().holds(size.mem) && !cramped { Some(self.range.mem()) } else { None };
+        let class = if self.range.class.allows(*class) { Some(self.range.class) } else { None };
+        self.settled = self.settled.with(&SizeChange::new(cpu, mem).in_class(class));
     }
 }

@@ -6,8 +6,8 @@ use neap_journal::{Rows, history as stored_history, snapshot as stored};
 use neap_messages::{codec::DecodeError, upgrade::Level};
 
 use crate::{
-    Container, Filed, History, Index, Job, Ledger, Node, Outcome, Rank, Reserved, Sizes, Stage, Standing, Task,
-    Verdict,
+    Container, ForcedEnd, History, Job, Ledger, Node, OpenAsk, Outcome, Rank, Reserved, Sizes, Stage, Task,
+    index::{Index, IndexFlags},
     job::{Exception, Resizes},
     level1,
 };
@@ -17,8 +17,8 @@ impl Ledger {
         let containers = self.containers.0.iter().map(|(id, container)| (*id, Box::new(store_container(container))));
         stored::Ledger {
             leader: self.leader,
-            leader_terms: self.reigns.iter().copied().collect(),
-            rolled_back_leaders: self.cut_short.clone(),
+            leader_terms: self.leader_terms.iter().copied().collect(),
+            rolled_back_leaders: self.rolled_back_leaders.clone(),
             nodes: self.nodes.values().map(|node| store_node(node, self.level)).collect(),
             queues: self.queues.clone(),
             profiles: self.profiles.clone(),
@@ -40,8 +40,8 @@ impl Ledger {
         let mut ledger = Self {
             level,
             leader: stored.leader,
-            reigns: stored.leader_terms.into(),
-            cut_short: stored.rolled_back_leaders,
+            leader_terms: stored.leader_terms.into(),
+            rolled_back_leaders: stored.rolled_back_leaders,
             nodes: stored.nodes.into_iter().map(restore_node).collect(),
             queues: stored.queues,
             profiles: stored.profiles,
@@ -106,7 +106,7 @@ fn restore_node(node: stored::Node) -> Node {
 
 fn store_job(job: &Job) -> stored::Job {
     let store_ask =
-        |open: &Standing| stored::OpenAsk { ask: open.ask.clone(), waiting: open.waiting.clone(), placed: open.placed };
+        |open: &OpenAsk| stored::OpenAsk { ask: open.ask.clone(), waiting: open.waiting.clone(), placed: open.placed };
     let store_exception =
         |exception: &Exception| stored::Exception { resized: exception.resized.into(), needs: exception.needs };
     stored::Job {
@@ -118,7 +118,7 @@ fn store_job(job: &Job) -> stored::Job {
         awaited: job.awaited.clone(),
         tenure: job.tenure,
         own_tenure: job.own_tenure,
-        forced_end: job.verdict.clone().map(|end| stored::ForcedEnd { state: end.state, note: end.note }),
+        forced_end: job.forced_end.clone().map(|end| stored::ForcedEnd { state: end.state, note: end.note }),
         sealed: job.sealed,
         unasked: job.unasked.clone(),
         asks: job.asks.iter().map(|(id, open)| (*id, store_ask(open))).collect(),
@@ -141,7 +141,7 @@ fn store_job(job: &Job) -> stored::Job {
 }
 
 fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
-    let restore_ask = |open: stored::OpenAsk| Standing { ask: open.ask, waiting: open.waiting, placed: open.placed };
+    let restore_ask = |open: stored::OpenAsk| OpenAsk { ask: open.ask, waiting: open.waiting, placed: open.placed };
     let restore_exception =
         |exception: stored::Exception| Exception { resized: exception.resized.into(), needs: exception.needs };
     Ok(Job {
@@ -154,7 +154,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
         awaited: job.awaited,
         tenure: job.tenure,
         own_tenure: job.own_tenure,
-        verdict: job.forced_end.map(|end| Verdict { state: end.state, note: end.note }),
+        forced_end: job.forced_end.map(|end| ForcedEnd { state: end.state, note: end.note }),
         sealed: job.sealed,
         unasked: job.unasked,
         asks: job.asks.into_iter().map(|(id, open)| (id, restore_ask(open))).collect(),
@@ -177,7 +177,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
         failed: job.failed,
         cancelled: job.cancelled,
         failures: job.failures,
-        filed: Filed::default(),
+        index_flags: IndexFlags::default(),
     })
 }
 

@@ -30,7 +30,7 @@ impl StreamHandler<Envelope<ToMaster>> for MasterActor {
     fn handle(&mut self, envelope: Envelope<ToMaster>, _: &mut Context<Self>) {
         match envelope.message {
             ToMaster::Brief(brief) => self.bus.send(None, &ToScheduler::from(decide(brief))),
-            // It has no state to save. The task is told by SIGTERM at the deadline, and is then run again.
+            // The built-in master has nothing to do about a warning. The task is told by SIGTERM at the deadline, and is then run again.
             ToMaster::Warn(warning) => {
                 debug!("task {}/{} is due to be preempted at {:?}", warning.job, warning.index, warning.deadline)
             }

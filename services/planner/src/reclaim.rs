@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{Job, Keeping, Ledger, Need, Node};
+use neap_ledger::{Job, Ledger, Minima, Need, Node};
 use neap_messages::{
     Class, JobId, Moment, PeerName, QueueName, Resources,
     planner::{Reclaim, Reservation},
@@ -99,9 +99,9 @@ impl<'a> Entitled<'a> {
     fn reclaim(&self, round: &mut Round) -> bool {
         let Self { job, need, starved } = self;
         let ledger = round.ledger;
-        let keeping = ledger.keeping();
+        let minima = ledger.minima();
         let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
-        let options = nodes.filter_map(|node| Some((node, victims_on(ledger, keeping.clone(), node, need, starved)?)));
+        let options = nodes.filter_map(|node| Some((node, victims_on(ledger, minima.clone(), node, need, starved)?)));
         let Some((node, victims)) = options.min_by_key(|(_, victims)| Harm::of(victims)) else { return false };
         let reclaim = Reclaim {
             reservation: Reservation { node: node.name.clone(), waiter: need.waiter },
@@ -114,7 +114,7 @@ impl<'a> Entitled<'a> {
 /// The tasks to preempt so that `need` can start on `node`. `None` if the node cannot be cleared for it.
 fn victims_on<'a>(
     ledger: &'a Ledger,
-    mut keeping: Keeping,
+    mut minima: Minima,
     node: &Node,
     need: &Need,
     starved: &QueueName,
@@ -131,9 +131,9 @@ fn victims_on<'a>(
     let lacking = staying.plus(&need.size).minus(node.capacity());
     let take_from_queue = |candidate: &Candidate| {
         let container = &ledger.containers()[&candidate.id];
-        let can_spare = keeping.can_spare(container, starved);
+        let can_spare = minima.can_spare(container, starved);
         if can_spare {
-            keeping.take(container);
+            minima.take(container);
         }
         can_spare
     };

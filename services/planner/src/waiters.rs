@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, btree_map, btree_set};
 
-use neap_ledger::{Job, Ledger, Standing};
+use neap_ledger::{Job, Ledger, OpenAsk};
 use neap_messages::{AskId, ContainerId, TaskIndex};
 
 use crate::claims::Claims;
@@ -10,14 +10,14 @@ use crate::claims::Claims;
 pub struct Waiters<'a> {
     pub job: &'a Job,
     pub promotable: btree_set::Iter<'a, ContainerId>,
-    asks: btree_map::Iter<'a, AskId, Standing>,
+    asks: btree_map::Iter<'a, AskId, OpenAsk>,
     tasks: Option<Tasks<'a>>,
 }
 
 /// The waiting tasks of one ask.
 struct Tasks<'a> {
     ask: AskId,
-    progress: &'a Standing,
+    progress: &'a OpenAsk,
     /// The tasks that have a reservation.
     reserved: BTreeSet<TaskIndex>,
     /// The tasks with a reservation or a size of their own. Each is tried, since it may fit where its siblings do not.
@@ -28,7 +28,7 @@ struct Tasks<'a> {
 
 pub struct Candidate<'a> {
     pub ask: AskId,
-    pub progress: &'a Standing,
+    pub progress: &'a OpenAsk,
     pub index: TaskIndex,
     pub has_reservation: bool,
     is_plain: bool,

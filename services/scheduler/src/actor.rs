@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use actix::prelude::*;
 use neap_bus::{Appended, Bus, Fault, Journal, fatal, now};
 use neap_messages::{
-    Code, Refusal, Token,
+    Code, Refusal, Revision, Token,
     inbox::{Envelope, SchedulerInbox},
     journal::Entry,
 };
@@ -47,24 +47,19 @@ impl SchedulerActor {
     fn perform(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
         for effect in effects {
             match effect {
-                Effect::Append(revision, batch) => {
-                    let (journal, trouble, began) = (self.journal.clone(), self.trouble.clone(), now().mono);
-                    let note = move |fault: &Fault| {
-                        trouble.replace(Some(match now().mono.since(began) < FAILING_AFTER {
-                            true => Code::Unavailable.because(fault.to_string()),
-                            false => Code::StoreFailing
-                                .because(format!("{fault}; is the NATS store full, or has it lost its quorum?")),
-                        }));
-                    };
-                    let appended = async move { journal.append(revision, batch, note).await };
-                    ctx.spawn(appended.into_actor(self).map(|outcome, this, ctx| this.appended(outcome, ctx)));
-                }
+                Effect::Append(revision, batch) => self.append(revision, batch, ctx),
                 Effect::Lead => {
                     info!("taking the lead at revision {}", self.core.replica().revision());
-                    self.following.take().map(|stream| ctx.cancel_future(stream));
+                    if let Some(stream) = self.following.take() {
+                        ctx.cancel_future(stream);
+                    }
                 }
                 Effect::Follow => self.follow(ctx),
-                Effect::Retire => _ = self.retired.take().map(|retired| retired.send(())),
+                Effect::Retire => {
+                    if let Some(retired) = self.retired.take() {
+                        _ = retired.send(());
+                    }
+                }
                 Effect::Alarm(text) => error!("{text}"),
                 Effect::ToNode(node, message) => self.bus.send(Some(&node.into()), &message),
                 Effect::ToPlanner(planner, message) => self.bus.send(Some(&planner), &message),
@@ -75,10 +70,28 @@ impl SchedulerActor {
         }
     }
 
+    fn append(&self, revision: Revision, batch: Vec<u8>, ctx: &mut Context<Self>) {
+        let journal = self.journal.clone();
+        let trouble = self.trouble.clone();
+        let began = now().mono;
+        let note_fault = move |fault: &Fault| {
+            let refusal = if now().mono.since(began) < FAILING_AFTER {
+                Code::Unavailable.because(fault.to_string())
+            } else {
+                Code::StoreFailing.because(format!("{fault}; is the NATS store full, or has it lost its quorum?"))
+            };
+            trouble.replace(Some(refusal));
+        };
+        let appended = async move { journal.append(revision, batch, note_fault).await };
+        ctx.spawn(appended.into_actor(self).map(|outcome, this, ctx| this.appended(outcome, ctx)));
+    }
+
     fn follow(&self, ctx: &mut Context<Self>) {
         let journal = self.journal.clone();
         ctx.spawn(async move { journal.revision().await }.into_actor(self).map(|end, this, ctx| {
-            end.into_iter().for_each(|revision| this.core.found(revision, now()));
+            if let Ok(revision) = end {
+                this.core.found(revision, now());
+            }
             this.following = Some(ctx.add_stream(this.journal.follow()));
         }));
     }

@@ -24,10 +24,12 @@ pub struct Scheduler {
 enum Role {
     Standby {
         replica: Box<Replica>,
+        /// When the leader was last seen to write.
         last_batch: Moment,
+        /// The revision at which the replica first caught up. If it is still there, no leader has been seen at work.
         caught_up_at: Option<Revision>,
-        /// Batches up to this one were there by `last_batch`.
-        old: Option<Revision>,
+        /// Batches up to this one were stored before the standby began to read, so they are no sign of a living leader.
+        stored_before: Option<Revision>,
         roster: Roster,
     },
     Leader(Box<Leader>),
@@ -39,7 +41,7 @@ impl Role {
             replica: Box::default(),
             last_batch: Moment::default(),
             caught_up_at: None,
-            old: None,
+            stored_before: None,
             roster: Roster::default(),
         }
     }
@@ -60,35 +62,40 @@ impl Scheduler {
 
     /// The journal ends at `revision` now. Silence then counts from here, and not from the end of a long replay.
     pub fn found(&mut self, revision: Revision, now: Now) {
-        if let Role::Standby { last_batch, old, .. } = &mut self.role {
-            (*last_batch, *old) = (now.mono, Some(revision));
+        if let Role::Standby { last_batch, stored_before, .. } = &mut self.role {
+            *last_batch = now.mono;
+            *stored_before = Some(revision);
         }
     }
 
     pub fn follow(&mut self, entry: &Entry, now: Now) -> Result<Vec<Effect>, StoreError> {
-        let Role::Standby { replica, last_batch, caught_up_at, old, roster } = &mut self.role else {
+        let Role::Standby { replica, last_batch, caught_up_at, stored_before, roster } = &mut self.role else {
             return Ok(Vec::new());
         };
         if replica.absorb(entry)?.reset {
             *caught_up_at = None;
-        } else if *entry == Entry::CaughtUp {
-            caught_up_at.get_or_insert(replica.revision());
-            *old = None;
         }
-        // Only `CaughtUp` tells a silent leader from a store that is out of reach.
         if *entry != Entry::CaughtUp {
-            if old.is_none_or(|old| replica.revision() > old) {
+            if stored_before.is_none_or(|revision| replica.revision() > revision) {
                 *last_batch = now.mono;
             }
-        } else if replica.ledger().leader().is_none() || now.mono.since(*last_batch) >= TAKEOVER_AFTER {
-            let from_storage = *caught_up_at == Some(replica.revision());
-            let leader =
-                Leader::new(mem::take(replica), mem::take(roster), self.instance.advance(), self.settings.clone(), now);
-            self.role = Role::Leader(Box::new(leader));
-            let name = self.name.clone();
-            return Ok([vec![Effect::Lead], self.lead(now, |leader| leader.take_over(name, from_storage))].concat());
+            return Ok(Vec::new());
         }
-        Ok(Vec::new())
+        // Only `CaughtUp` tells a silent leader from a store that is out of reach.
+        caught_up_at.get_or_insert(replica.revision());
+        *stored_before = None;
+        let has_leader = replica.ledger().leader().is_some() && now.mono.since(*last_batch) < TAKEOVER_AFTER;
+        if has_leader {
+            return Ok(Vec::new());
+        }
+        let from_storage = *caught_up_at == Some(replica.revision());
+        let leader =
+            Leader::new(mem::take(replica), mem::take(roster), self.instance.advance(), self.settings.clone(), now);
+        self.role = Role::Leader(Box::new(leader));
+        let name = self.name.clone();
+        let mut effects = vec![Effect::Lead];
+        effects.extend(self.lead(now, |leader| leader.take_over(name, from_storage)));
+        Ok(effects)
     }
 
     /// A standby only keeps its roster. It ignores all else, since every sender repeats itself.
@@ -125,7 +132,8 @@ impl Scheduler {
         self.lead(now, Leader::stored)
     }
 
-    /// Nothing of the lost batches was told to anyone, so dropping the whole state undoes them.
+    /// Another scheduler has written instead. Nothing of the lost batches was told to anyone, so dropping the whole
+    /// state undoes them.
     pub fn fenced(&mut self) -> Vec<Effect> {
         let roster = mem::take(self.roster());
         self.role = Role::standby();

@@ -38,7 +38,7 @@ impl Watchdog {
         }
         assert!(self.started.insert(id), "container {id} was started twice");
         assert!(
-            ledger.has(kept.mark) && id <= ledger.last_container(),
+            ledger.includes(kept.mark) && id <= ledger.last_container(),
             "container {id} was told of before it was stored"
         );
         let has_succeeded = ledger.jobs().get(&job).is_some_and(|job| job.state_of(index) == State::Succeeded);

@@ -80,7 +80,8 @@ impl Views {
     pub fn impact(&self, node: &NodeName, change: &Change) -> Result<Impact, Refusal> {
         let node = self.ledger().node(node)?;
         let terms = node.terms.changed(change, &node.supply.configured, Via::Scheduler, None)?;
-        let tenants = self.ledger().tenants(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
+        let tenants =
+            self.ledger().victim_candidates(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
         let view = self.node_view(node);
         let mut impact = victims::impact(&node.supply, view.foreign.as_ref(), &terms.lending, change.grace, tenants);
 

@@ -5,7 +5,7 @@ use neap_messages::{
 };
 
 use super::Fold;
-use crate::{Job, Verdict};
+use crate::{ForcedEnd, Job};
 
 impl Fold<'_> {
     /// Every change to a job goes through here, so that the indexes follow and the job ends with its last task.
@@ -13,13 +13,17 @@ impl Fold<'_> {
         self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
         let result = change(job);
-        let (master_ended, concluded) = (job.master_ended(), job.conclude(self.changes.time));
-        self.ledger.index.file(job);
+        if let Some(state) = job.master_ended() {
+            self.ends_to_force.push((id, ForcedEnd { state, note: None }));
+        }
+        let has_ended = job.conclude(self.changes.time);
+        self.ledger.index.update_job(job);
         self.changes.jobs.insert(id);
-        self.verdicts.extend(master_ended.map(|state| (id, Verdict { state, note: None })));
-        if concluded {
-            let (state, counts, note) = (job.state(), job.counts(), job.note().cloned());
-            self.ledger.index.forget_dependence(id, &std::mem::take(&mut job.awaited));
+        if has_ended {
+            let state = job.state();
+            let counts = job.counts();
+            let note = job.note().cloned();
+            self.ledger.index.remove_dependencies(id, &std::mem::take(&mut job.awaited));
             self.ledger.finished.push_back(id);
             self.ledger.index.finished_tasks += counts.total();
             self.emit(What::JobEnded { job: id, state, counts, note });
@@ -35,18 +39,21 @@ impl Fold<'_> {
                 self.update(id, |job| job.awaited.remove(&ended));
             } else {
                 let note = Some(format!("job {ended}, after which it was to start, ended as {state}"));
-                self.verdicts.push((id, Verdict { state: State::Cancelled, note }));
+                self.ends_to_force.push((id, ForcedEnd { state: State::Cancelled, note }));
             }
         }
     }
 
-    /// A verdict may lead to others, down a chain of dependents that is too long for recursion.
-    pub(super) fn pass_verdicts(&mut self) {
-        while let Some((id, verdict)) = self.verdicts.pop() {
+    /// Ends the jobs that the record has doomed. Each may doom others, down a chain of dependents that is too long for
+    /// recursion.
+    pub(super) fn force_ends(&mut self) {
+        while let Some((id, end)) = self.ends_to_force.pop() {
             let job = &self.ledger.jobs[&id];
             if job.ended.is_none() {
                 let tasks = job.unfinished();
-                self.update(id, |job| _ = job.verdict.get_or_insert(verdict));
+                self.update(id, |job| {
+                    job.forced_end.get_or_insert(end);
+                });
                 self.stop_tasks(id, &tasks);
             }
         }
@@ -57,18 +64,27 @@ impl Fold<'_> {
         self.ledger.last_job = id;
         let mut job = Job::new(id, owner.clone(), spec, options, self.changes.time);
         job.awaited.retain(|other| self.ledger.jobs[other].ended.is_none());
-        self.ledger.index.depend(&job);
-        let (name, queue, tasks) = (job.spec.name.clone(), job.spec.queue.clone(), job.indices().len());
-        self.emit(What::JobSubmitted { job: id, name, owner, queue, tasks });
+        self.ledger.index.add_dependencies(&job);
+        self.emit(What::JobSubmitted {
+            job: id,
+            name: job.spec.name.clone(),
+            owner,
+            queue: job.spec.queue.clone(),
+            tasks: job.indices().len(),
+        });
         self.ledger.jobs.insert(id, job);
+        // Nothing is changed, but the job gets into the indexes.
         self.update(id, |_| ());
     }
 
     pub(super) fn cancel(&mut self, id: JobId, tasks: Option<Indices>, by: UserName) {
         let job = &self.ledger.jobs[&id];
-        let named = tasks.as_ref().map_or_else(|| job.unfinished(), |tasks| tasks.common(&job.unfinished()));
+        let named = match &tasks {
+            Some(tasks) => tasks.common(&job.unfinished()),
+            None => job.unfinished(),
+        };
         if tasks.is_none() && job.spec.master != MasterKind::Builtin {
-            self.verdicts.push((id, Verdict { state: State::Cancelled, note: None }));
+            self.ends_to_force.push((id, ForcedEnd { state: State::Cancelled, note: None }));
         }
         self.emit(What::CancelRequested { job: id, by, tasks: named.len() });
         self.stop_tasks(id, &named);
@@ -83,17 +99,18 @@ impl Fold<'_> {
         }
     }
 
-    /// A master that runs as a task is left to exit by itself.
+    /// Ends a job as its own master says. A master that runs as a task is left to exit by itself.
     pub(super) fn finish(&mut self, id: JobId, succeeded: bool) {
-        let (job, state) = (&self.ledger.jobs[&id], if succeeded { State::Succeeded } else { State::Failed });
+        let job = &self.ledger.jobs[&id];
+        let state = if succeeded { State::Succeeded } else { State::Failed };
         let workers = job.unfinished().iter().filter(|index| !job.is_master(*index)).collect();
-        self.update(id, |job| job.verdict = Some(Verdict { state, note: None }));
+        self.update(id, |job| job.forced_end = Some(ForcedEnd { state, note: None }));
         self.stop_tasks(id, &workers);
     }
 
     pub(super) fn abandon(&mut self, id: JobId) {
         let note = Some(format!("its master stayed away for more than {}", self.ledger.jobs[&id].spec.master_timeout));
-        self.verdicts.push((id, Verdict { state: State::Failed, note }));
+        self.ends_to_force.push((id, ForcedEnd { state: State::Failed, note }));
     }
 
     pub(super) fn attach(&mut self, id: JobId, tenure: Tenure) {
@@ -107,7 +124,7 @@ impl Fold<'_> {
         self.update(id, Job::reopen);
     }
 
-    /// If it has ended. It must be given a task to run, or its next update ends it again.
+    /// Makes a job that has ended unfinished again. The caller must give it a task to run, or its next update ends it.
     pub(super) fn take_from_history(&mut self, id: JobId) {
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
         if job.ended.take().is_some() {
@@ -120,7 +137,9 @@ impl Fold<'_> {
         let id = self.ledger.finished.pop_front().expect("only a finished job is forgotten");
         let job = self.ledger.jobs.remove(&id).expect("a finished job is in the ledger");
         self.ledger.index.finished_tasks -= job.counts().total();
-        self.archive.as_mut().map(|archive| archive.remove(&id));
+        if let Some(archive) = &mut self.archive {
+            archive.remove(&id);
+        }
         self.changes.jobs.insert(id);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here consults a policy or the fit rule. Whatever those decide, the record states.
 
+mod containers;
 mod jobs;
 mod nodes;
 mod reservations;
@@ -10,16 +11,15 @@ mod sizes;
 
 use neap_journal::history::Archive;
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, QueueName, Reason, Resources, Start, State,
-    TaskIndex, Timestamp, Token, UserName,
+    JobId, Millis, NodeName, ProfileName, QueueName, State, Token, UserName,
     command::Receipt,
     event::{Event, What},
-    harvest::{Harvest, Work},
     node::NodeState,
     queue::Queue,
+    resize::SizeRange,
 };
 
-use crate::{Changes, Container, Ledger, Node, Outcome, Record, Sizes, Verdict};
+use crate::{Changes, ForcedEnd, Ledger, Node, Record};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -28,9 +28,9 @@ impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
-        let mut fold = Fold { ledger: self, changes, archive, verdicts: Vec::new() };
+        let mut fold = Fold { ledger: self, changes, archive, ends_to_force: Vec::new() };
         fold.apply(record);
-        fold.pass_verdicts();
+        fold.force_ends();
     }
 }
 
@@ -39,7 +39,7 @@ struct Fold<'a> {
     changes: &'a mut Changes,
     archive: Option<&'a mut Archive>,
     /// Jobs that are to be ended as a consequence of the record.
-    verdicts: Vec<(JobId, Verdict)>,
+    ends_to_force: Vec<(JobId, ForcedEnd)>,
 }
 
 impl Fold<'_> {
@@ -80,8 +80,7 @@ impl Fold<'_> {
             Record::Finished { job, succeeded } => self.finish(job, succeeded),
             Record::Abandoned { job } => self.abandon(job),
             Record::QueueSet { queue, settings, by } => self.set_queue(queue, settings.map(|boxed| *boxed), by),
-            Record::ProfileSet { profile, size: Some(size) } => _ = self.ledger.profiles.insert(profile, size),
-            Record::ProfileSet { profile, size: None } => _ = self.ledger.profiles.remove(&profile),
+            Record::ProfileSet { profile, size } => self.set_profile(profile, size),
             Record::ForgotOldest => self.forget_oldest(),
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
             Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, *ask)),
@@ -113,6 +112,7 @@ impl Fold<'_> {
         }
     }
 
+    /// Every replica counts the event, but only one with an archive keeps it.
     fn emit(&mut self, what: What) {
         self.ledger.last_event = self.ledger.last_event.next();
         if self.archive.is_some() {
@@ -120,10 +120,13 @@ impl Fold<'_> {
         }
     }
 
+    /// Every change to a node goes through here, so that readers hear of it and its reservation is reviewed.
     fn node(&mut self, name: &NodeName) -> &mut Node {
         self.changes.nodes.insert(name.clone());
         let node = self.ledger.nodes.get_mut(name);
-        self.changes.reservations_to_review.extend(node.reserved.is_some().then(|| name.clone()));
+        if node.reserved.is_some() {
+            self.changes.reservations_to_review.push(name.clone());
+        }
         node
     }
 
@@ -139,127 +142,24 @@ impl Fold<'_> {
     fn set_queue(&mut self, name: QueueName, settings: Option<Queue>, by: UserName) {
         match &settings {
             Some(settings) => {
-                name.lineage().for_each(|above| _ = self.ledger.queues.entry(above).or_default());
+                for above in name.lineage() {
+                    self.ledger.queues.entry(above).or_default();
+                }
                 self.ledger.queues.insert(name.clone(), settings.clone());
             }
-            None => _ = self.ledger.queues.remove(&name),
+            None => {
+                self.ledger.queues.remove(&name);
+            }
         }
         self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(None).map(|node| node.name.clone()));
         self.changes.queues = true;
         self.emit(What::QueueChanged { queue: name, by, settings });
     }
 
-    fn place(&mut self, job: JobId, ask: AskId, index: TaskIndex, node: &NodeName, class: Class, size: Resources) {
-        let id = self.ledger.last_container.next();
-        self.ledger.last_container = id;
-        let (number, sizes) = self.update(job, |job| {
-            let asked = &job.asks[&ask].ask;
-            let sizes = Sizes::new(job.range(asked, index), size, class);
-            (job.place(ask, index, id), sizes)
-        });
-        let sibling = self.ledger.jobs[&job].container_of(TaskIndex(index.0.wrapping_sub(1)));
-        let alike = sibling.map(|other| &self.ledger.containers[&other].sizes).filter(|other| ***other == sizes);
-        let sizes = alike.cloned().unwrap_or_else(|| sizes.into());
-        let generation = self.node(node).next_generation();
-        self.put(Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes));
-    }
-
-    /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
-    fn take(&mut self, id: ContainerId) -> Box<Container> {
-        let container = self.ledger.unbook(id);
-        self.node(&container.node);
-        container
-    }
-
-    fn put(&mut self, container: Box<Container>) {
-        self.node(&container.node);
-        self.ledger.book(container);
-    }
-
-    /// Changes a container in a way that its node must hear of.
-    fn amend(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
-        let mut container = self.take(id);
-        change(&mut container);
-        container.generation = self.node(&container.node).next_generation();
-        self.put(container);
-    }
-
-    fn start(&mut self, id: ContainerId, start: Start) {
-        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
-        container.start = Some(start);
-        let (Attempt { job, index, number }, node) = (container.attempt, container.node.clone());
-        let class = container.sizes.applied().class;
-        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid, class });
-        self.update(job, |job| job.start(index));
-    }
-
-    fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
-        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
-        container.preempt_at = deadline;
-        let (Attempt { job, index, number: attempt }, node) = (container.attempt, container.node.clone());
-        self.emit(match deadline {
-            Some(deadline) => What::TaskWarned { job, index, attempt, node, deadline },
-            None => What::TaskReprieved { job, index, attempt, node },
-        });
-    }
-
-    fn order_stop(&mut self, id: ContainerId, reason: Reason, note: String) {
-        self.amend(id, |container| {
-            container.stop = Some(reason);
-            container.stop_note = Some(note);
-        });
-    }
-
-    /// Takes a container off the books, which frees its room.
-    fn remove(&mut self, id: ContainerId) -> Box<Container> {
-        let container = self.take(id);
-        self.update(container.attempt.job, |job| job.standing(container.ask).placed -= 1);
-        self.changes.ended.push(id);
-        container
-    }
-
-    fn end(&mut self, id: ContainerId, exit: Exit, interrupted: bool) {
-        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
-            *self.remove(id);
-        let exit = Exit { note: exit.note.or(stop_note.filter(|_| stop == Some(exit.reason))), ..exit };
-        let Exit { reason, code: exit_code, signal, .. } = exit;
-        self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
-        if reason == Reason::Evicted {
-            self.emit(What::TaskEvicted { job, index, attempt: number, node: node.clone(), why: exit.note.clone() });
-        }
-        let class = sizes.applied().class;
-        if class == Class::Opportunistic && start.is_some() && stop.is_none() {
-            let Harvest { harvested, lost } = &mut self.node(&node).harvest;
-            if interrupted { lost } else { harvested }.add(Work { attempts: 1, cpu_time: exit.cpu_time });
-        }
-        let outcome =
-            Outcome { class, size: sizes.applied().size.clone(), start, exit, range: sizes.range().as_change() };
-        let succeeded = self.update(job, |job| {
-            let succeeded = outcome.exit.succeeded() && !job.spec.recovery.service;
-            job.record(index, &node, outcome, interrupted);
-            succeeded
-        });
-        if succeeded {
-            self.finish_task(job, index, State::Succeeded);
-        } else if stop == Some(Reason::Cancelled) {
-            self.finish_task(job, index, State::Cancelled);
-        } else {
-            self.update(job, |job| job.await_verdict(index));
-        }
-    }
-
-    fn decline(&mut self, id: ContainerId) {
-        let Container { attempt: Attempt { job, index, .. }, stop, .. } = *self.remove(id);
-        if stop == Some(Reason::Cancelled) {
-            self.finish_task(job, index, State::Cancelled);
-        } else {
-            self.update(job, |job| job.requeue(index, Millis(0)));
-        }
-    }
-
-    fn finish_task(&mut self, job: JobId, index: TaskIndex, state: State) {
-        if let Some((history, archive)) = self.update(job, |job| job.finish(index, state)).zip(self.archive.as_mut()) {
-            archive.entry(job).or_default().put(index, &history.into());
-        }
+    fn set_profile(&mut self, profile: ProfileName, size: Option<SizeRange>) {
+        match size {
+            Some(size) => self.ledger.profiles.insert(profile, size),
+            None => self.ledger.profiles.remove(&profile),
+        };
     }
 }

@@ -51,12 +51,16 @@ impl Fold<'_> {
             node.terms = supply.terms.clone();
         }
         node.directed = node.next_generation();
-        (node.state, node.session, node.set_aside) = (NodeState::Ready, Session(node.generation), None);
-        (node.profile, node.request) = (profile, request);
+        node.state = NodeState::Ready;
+        node.session = Session(node.generation);
+        node.set_aside = None;
+        node.profile = profile;
+        node.request = request;
         node.capabilities = capabilities;
         self.supply(&name, supply, outcome);
         let node = self.node(&name);
-        let (capacity, isolation) = (node.capacity().clone(), node.profile.isolation);
+        let capacity = node.capacity().clone();
+        let isolation = node.profile.isolation;
         self.emit(What::NodeJoined { node: name, capacity, isolation, after });
     }
 
@@ -79,24 +83,26 @@ impl Fold<'_> {
         }
         if let Some(capacity) = outcome.adopted {
             let terms = self.ledger.nodes[name].supply.terms.clone();
-            self.adopt(name, terms, capacity);
+            self.replace_terms(name, terms, capacity);
         }
     }
 
     pub(super) fn set_terms(&mut self, name: &NodeName, terms: Terms, capacity: Capacity) {
-        self.direct(name);
-        self.adopt(name, terms, capacity);
+        self.node_to_tell(name);
+        self.replace_terms(name, terms, capacity);
     }
 
-    fn adopt(&mut self, name: &NodeName, terms: Terms, capacity: Capacity) {
+    fn replace_terms(&mut self, name: &NodeName, terms: Terms, capacity: Capacity) {
         let node = self.node(name);
         let replaced = mem::replace(&mut node.terms, terms.clone());
         node.capacity = capacity;
-        let (offered, capacity) = (node.offered(), node.capacity().clone());
+        let offered = node.offered();
+        let capacity = node.capacity().clone();
         if terms.overlook(&replaced) {
-            self.emit(lost(name, replaced));
+            self.emit(change_lost(name, replaced));
         }
-        let grace = terms.grace.filter(|_| terms.graced == terms.generation).unwrap_or_default();
+        // The settings remember the grace of an earlier change too, and the event is only about this one.
+        let grace = if terms.graced == terms.generation { terms.grace.unwrap_or_default() } else { Grace::default() };
         self.emit(What::NodeChanged {
             node: name.clone(),
             author: terms.author,
@@ -107,22 +113,23 @@ impl Fold<'_> {
         });
     }
 
-    /// For a change that the node must hear of.
-    fn direct(&mut self, name: &NodeName) -> &mut Node {
+    /// Raises the generation for a change to the settings or the drain, so that the node is sent those.
+    fn node_to_tell(&mut self, name: &NodeName) -> &mut Node {
         let node = self.node(name);
         node.directed = node.next_generation();
         node
     }
 
     pub(super) fn drain(&mut self, name: NodeName, grace: Grace, by: UserName, why: Option<String>) {
-        let node = self.direct(&name);
+        let node = self.node_to_tell(&name);
         node.drain = Some(Drain { generation: node.generation, grace });
         self.emit(What::NodeDraining { node: name, by, why, grace });
     }
 
     pub(super) fn resume(&mut self, name: NodeName, by: UserName, why: Option<String>) {
-        let node = self.direct(&name);
-        (node.drain, node.set_aside) = (None, None);
+        let node = self.node_to_tell(&name);
+        node.drain = None;
+        node.set_aside = None;
         self.emit(What::NodeResumed { node: name, by, why });
     }
 
@@ -135,23 +142,20 @@ impl Fold<'_> {
     }
 }
 
-fn lost(node: &NodeName, terms: Terms) -> What {
+fn change_lost(node: &NodeName, terms: Terms) -> What {
     What::NodeChangeLost { node: node.clone(), author: terms.author, settings: terms.lending }
 }
 
 /// The events for how a node's supply differs from `before`, apart from its terms.
 fn describe(node: &Node, before: &Supply, capacity_moved: bool) -> Vec<What> {
-    let (now, name, capacity) = (&node.supply, || node.name.clone(), || node.capacity().clone());
-    let only_in = |these: &Supply, those: &Supply| -> Vec<Hold> {
-        let is_in_those =
-            |hold: &Hold| those.holds.iter().any(|other| (&other.name, &other.size) == (&hold.name, &hold.size));
-        these.holds.iter().filter(|hold| !is_in_those(hold)).cloned().collect()
-    };
+    let now = &node.supply;
+    let name = || node.name.clone();
+    let capacity = || node.capacity().clone();
     let mut events = Vec::new();
-    for Hold { name: hold, size, owner, .. } in only_in(before, now) {
+    for Hold { name: hold, size, owner, .. } in holds_only_in(before, now) {
         events.push(What::HoldEnded { node: name(), name: hold, by: owner, size, capacity: capacity() });
     }
-    for Hold { name: hold, size, owner, .. } in only_in(now, before) {
+    for Hold { name: hold, size, owner, .. } in holds_only_in(now, before) {
         events.push(What::HoldTaken { node: name(), name: hold, by: owner, size, capacity: capacity() });
     }
     let resized = now.physical != before.physical;
@@ -159,10 +163,21 @@ fn describe(node: &Node, before: &Supply, capacity_moved: bool) -> Vec<What> {
         let why = if resized { "the machine's size changed" } else { "foreign use changed" }.into();
         events.push(What::CapacityChanged { node: name(), why, physical: now.physical.clone(), capacity: capacity() });
     }
-    let problem = now.file_problem.clone().filter(|_| now.file_problem != before.file_problem);
-    events.extend(problem.map(|why| What::NodeFileBroken { node: name(), why }));
-    events.extend(
-        now.overridden.clone().filter(|_| now.overridden != before.overridden).map(|terms| lost(&node.name, terms)),
-    );
+    if now.file_problem != before.file_problem
+        && let Some(why) = &now.file_problem
+    {
+        events.push(What::NodeFileBroken { node: name(), why: why.clone() });
+    }
+    if now.overridden != before.overridden
+        && let Some(terms) = &now.overridden
+    {
+        events.push(change_lost(&node.name, terms.clone()));
+    }
     events
+}
+
+/// The holds of `these` that `those` lacks, or has with another size.
+fn holds_only_in(these: &Supply, those: &Supply) -> Vec<Hold> {
+    let is_in_those = |hold: &Hold| those.holds.iter().any(|other| other.name == hold.name && other.size == hold.size);
+    these.holds.iter().filter(|hold| !is_in_those(hold)).cloned().collect()
 }

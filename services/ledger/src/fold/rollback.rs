@@ -1,4 +1,4 @@
-//! Leaders' reigns, and taking back what a store that was rolled back has lost.
+//! Leaders' terms, and taking back what is lost when the store is restored from a backup.
 
 use std::mem;
 
@@ -8,7 +8,7 @@ use neap_messages::{
 };
 
 use super::Fold;
-use crate::{Container, Job, Sizes, rollback::REIGNS_KEPT};
+use crate::{Container, Job, Sizes, rollback::LEADER_TERMS_KEPT};
 
 /// Ids that the lost batches gave out are not known, so the next ones begin this much further on.
 const JOBS_SKIPPED: u64 = 1_000_000;
@@ -16,28 +16,29 @@ const CONTAINERS_SKIPPED: u64 = 1 << 32;
 
 impl Fold<'_> {
     pub(super) fn take_over(&mut self, leader: PeerName, first: Mark) {
-        let reigns = &mut self.ledger.reigns;
-        reigns.push_back(first);
-        reigns.drain(..reigns.len().saturating_sub(REIGNS_KEPT));
+        let terms = &mut self.ledger.leader_terms;
+        terms.push_back(first);
+        terms.drain(..terms.len().saturating_sub(LEADER_TERMS_KEPT));
         self.ledger.leader = Some(first.leader);
         self.emit(What::LeaderElected { leader });
     }
 
     pub(super) fn roll_back(&mut self, node: NodeName, leader: Token) {
-        self.ledger.cut_short.insert(leader);
+        self.ledger.rolled_back_leaders.insert(leader);
         self.ledger.last_job = JobId((self.ledger.last_job.0 / JOBS_SKIPPED + 1) * JOBS_SKIPPED);
         self.skip_containers();
         self.emit(What::StoreRolledBack { node });
     }
 
-    /// By an amount that depends on the time, since the lost batches may have skipped too.
+    /// Skips container ids. The lost batches may have skipped some too, so the amount depends on the time.
     pub(super) fn skip_containers(&mut self) {
         let scatter = self.changes.time.0.as_microsecond().unsigned_abs() % 256;
         self.ledger.last_container.0 += CONTAINERS_SKIPPED * (1 + scatter);
     }
 
     pub(super) fn adopt_container(&mut self, id: ContainerId, node: NodeName, origin: Origin) {
-        let (Attempt { job, index, number }, sizes) = (origin.attempt, Sizes::granted_as(&origin.grant).into());
+        let Attempt { job, index, number } = origin.attempt;
+        let sizes = Sizes::granted_as(&origin.grant).into();
         if self.ledger.containers.get(&id).is_some() {
             return self.amend(id, |container| container.sizes = sizes);
         }
@@ -63,13 +64,13 @@ impl Fold<'_> {
             spec.recovery.requeue = false;
             Job::new(id, origin.owner.clone(), spec, JobOptions::default(), origin.submitted)
         });
-        self.ledger.index.forget_dependence(id, &mem::take(&mut job.awaited));
+        self.ledger.index.remove_dependencies(id, &mem::take(&mut job.awaited));
         self.ledger.last_job = self.ledger.last_job.max(id);
         self.take_from_history(id);
     }
 }
 
-/// For a task whose command was lost. It can run to its end, but not again.
+/// An ask for a task whose command was lost. The task can run to its end, but not again.
 fn stand_in(origin: &Origin) -> Ask {
     let on_node_lost = if origin.leased { OnNodeLost::Stop } else { OnNodeLost::Keep };
     let launch = Launch { on_node_lost, ..Launch::new(["(lost with the store)"]) };

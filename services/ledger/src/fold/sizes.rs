@@ -14,7 +14,11 @@ impl Fold<'_> {
         self.emit(What::ResizeRequested { job: id, index, by, size, withdrawn: false });
         self.update(id, |job| match index {
             Some(index) => job.exceptions.entry(index).or_default().resized.add(&size),
-            None => job.all_resizes().for_each(|resizes| resizes.add(&size)),
+            None => {
+                for resizes in job.all_resizes() {
+                    resizes.add(&size);
+                }
+            }
         });
         for container in self.ledger.jobs[&id].containers(index).collect::<Vec<_>>() {
             self.request(container, &size);
@@ -25,14 +29,22 @@ impl Fold<'_> {
         self.emit(What::ResizeRequested { job: id, index, by, size, withdrawn: true });
         let containers: Vec<ContainerId> = self.ledger.jobs[&id].containers(index).collect();
         if index.is_none() {
-            self.update(id, |job| job.all_resizes().for_each(|resizes| resizes.take_back(&size)));
+            self.update(id, |job| {
+                for resizes in job.all_resizes() {
+                    resizes.take_back(&size);
+                }
+            });
         }
         for container in containers {
-            let Container { sizes, attempt: Attempt { index, .. }, .. } = &self.ledger.containers[&container];
-            let (index, kept) = (*index, sizes.awaits(&size).then(|| sizes.standstill(&size)));
-            let range = sizes.range().with(&kept.unwrap_or_default()).as_change();
+            let Container { sizes, attempt, .. } = &self.ledger.containers[&container];
+            let index = attempt.index;
+            // A container that still waits for the size is asked to stay as it is instead.
+            let standstill = if sizes.awaits(&size) { Some(sizes.standstill(&size)) } else { None };
+            let range = sizes.range().with(&standstill.unwrap_or_default()).as_change();
             self.update(id, |job| job.exceptions.entry(index).or_default().resized.add(&range));
-            kept.into_iter().for_each(|kept| self.request(container, &kept));
+            if let Some(standstill) = standstill {
+                self.request(container, &standstill);
+            }
         }
     }
 
@@ -45,10 +57,11 @@ impl Fold<'_> {
 
     pub(super) fn confirm(&mut self, id: ContainerId, applied: Applied, report: u64) {
         let mut container = self.take(id);
-        let (Attempt { job, index, number: attempt }, node) = (container.attempt, || container.node.clone());
+        let Attempt { job, index, number: attempt } = container.attempt;
+        let node = || container.node.clone();
         let before = container.sizes.applied();
-        if (&applied.size, applied.class) != (&before.size, before.class) {
-            let (version, size, class) = (applied.version, applied.size.clone(), applied.class);
+        if applied.size != before.size || applied.class != before.class {
+            let Applied { version, size, class, .. } = applied.clone();
             self.emit(What::TaskResized { job, index, attempt, node: node(), version, size, class });
         }
         match (before.pause, applied.pause.map(|pause| pause.deadline)) {
@@ -58,9 +71,10 @@ impl Fold<'_> {
         }
         container.reported = (self.ledger.nodes[&container.node].session.0, report);
         container.sizes_mut().confirm(applied);
-        let has_strayed = container.sizes.has_strayed();
+        let is_above_range = container.sizes.is_above_range();
         self.put(container);
-        if has_strayed {
+        if is_above_range {
+            // A request that changes nothing has the range enforced again.
             self.request(id, &SizeChange::default());
         }
     }

@@ -65,16 +65,19 @@ impl Leader {
                 Ok(Record::TermsSet { node, terms: terms.into(), capacity })
             })?,
             Action::Drain { node, grace, why } => self.operate(caller, |this, by| {
-                this.ledger().node(&node).map(|_| Record::Drained { node, grace, by, why: brief(why) })
+                this.ledger().node(&node)?;
+                Ok(Record::Drained { node, grace, by, why: shortened(why) })
             })?,
             Action::Resume { node, why } => self.operate(caller, |this, by| {
-                this.ledger().node(&node).map(|_| Record::Resumed { node, by, why: brief(why) })
+                this.ledger().node(&node)?;
+                Ok(Record::Resumed { node, by, why: shortened(why) })
             })?,
         };
         self.write(Record::Answered { request, receipt });
         Ok(receipt)
     }
 
+    /// Writes the record that `decide` gives, if the caller is an operator.
     fn operate(
         &mut self,
         caller: Caller,
@@ -106,11 +109,11 @@ impl Leader {
         spec.validate()?;
         options.validate(self.ledger().level())?;
         self.ledger().must_have_queue(&spec.queue)?;
-        let most = self.settings.max_jobs;
-        if self.ledger().jobs().len() - self.ledger().finished().len() >= most {
+        let limit = self.settings.max_jobs;
+        if self.ledger().jobs().len() - self.ledger().finished().len() >= limit {
             let advice = "wait until some have ended, or put many tasks in one job with --array or --each-line";
             return Err(
-                Code::OverLimit.because(format!("the cluster has its limit of {most} unfinished jobs: {advice}"))
+                Code::OverLimit.because(format!("the cluster has its limit of {limit} unfinished jobs: {advice}"))
             );
         }
         for id in &spec.after {
@@ -130,8 +133,8 @@ impl Leader {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
         let named = tasks.as_ref().unwrap_or(job.indices());
-        if let Some(stranger) = named.iter().find(|index| !job.indices().contains(*index)) {
-            return Err(Code::NotFound.because(format!("job {id} has no task {stranger}")));
+        if let Some(unknown) = named.iter().find(|index| !job.indices().contains(*index)) {
+            return Err(Code::NotFound.because(format!("job {id} has no task {unknown}")));
         }
         let unfinished = named.common(&job.unfinished()).len();
         if unfinished > 0 || (tasks.is_none() && job.ended.is_none()) {
@@ -141,6 +144,6 @@ impl Leader {
     }
 }
 
-fn brief(why: Option<String>) -> Option<String> {
+fn shortened(why: Option<String>) -> Option<String> {
     why.map(|why| shorten(&why, limits::NOTE_BYTES))
 }

@@ -50,58 +50,93 @@ impl Leader {
         if self.ledger().jobs().get(&job).is_none_or(|job| job.ended.is_some()) {
             return;
         }
-        // Task indices can take far more room in the journal than they did as sent.
-        let obeyed = check_size(codec::encode(&orders).len()).and_then(|()| self.admit(&master, job, tenure));
-        let obeyed = obeyed.and_then(|()| orders.into_iter().try_for_each(|order| self.order(job, order)));
-        if let Err(refusal) = obeyed {
+        if let Err(refusal) = self.carry_out_orders(&master, job, tenure, orders) {
             self.tell(Effect::ToMaster(master, Refused { job, tenure, refusal }.into()));
         }
     }
 
+    fn carry_out_orders(
+        &mut self,
+        master: &PeerName,
+        job: JobId,
+        tenure: Tenure,
+        orders: Vec<Order>,
+    ) -> Result<(), Refusal> {
+        // Task indices can take far more room in the journal than they did as sent.
+        check_size(codec::encode(&orders).len())?;
+        self.admit(master, job, tenure)?;
+        for order in orders {
+            self.order(job, order)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that the master may give orders under `tenure`, and lets it take the job over if that is the next one.
     fn admit(&mut self, master: &PeerName, id: JobId, tenure: Tenure) -> Result<(), Refusal> {
         let job = self.ledger().job(id)?;
         if *master != PeerName::builtin() {
             return Err(Code::Denied.because(format!("job {id} is run by the built-in master")));
         }
-        if tenure == Tenure::claim(job.tenure, tenure.instance) && job.tenure != Some(tenure) {
-            self.write(Record::MasterChanged { job: id, tenure });
-        } else if job.tenure != Some(tenure) {
+        if job.tenure == Some(tenure) {
+            return Ok(());
+        }
+        if tenure != Tenure::claim(job.tenure, tenure.instance) {
             return Err(Code::Conflict.because(format!("another master has taken job {id} over")));
         }
+        self.write(Record::MasterChanged { job: id, tenure });
         Ok(())
     }
 
     /// An order that has been carried out already, or that events have overtaken, does nothing.
     fn order(&mut self, id: JobId, order: Order) -> Result<(), Refusal> {
         let job = self.ledger().job(id)?;
-        let awaits = |index, attempt| job.undecided.contains(index) && job.history(index).attempts == attempt;
-        let record = match order {
-            _ if job.ended.is_some() => None,
-            Order::Resize { index, resizing } => return self.resize_for_master(id, index, resizing),
-            Order::Ask { id: ask_id, ask } => new_ask(job, ask_id, ask)?,
-            Order::Seal if !job.unasked.is_empty() => {
-                return Err(Code::Invalid.because(format!("job {id} cannot be sealed while tasks have no ask")));
+        if job.ended.is_some() {
+            return Ok(());
+        }
+        let is_undecided = |index, attempt| job.undecided.contains(index) && job.history(index).attempts == attempt;
+        match order {
+            Order::Resize { index, resizing } => self.resize_for_master(id, index, resizing)?,
+            Order::Ask { id: ask_id, ask } => {
+                if let Some(record) = new_ask(job, ask_id, ask)? {
+                    self.write(record);
+                }
             }
-            Order::Seal => (!job.sealed).then_some(Record::Sealed { job: id }),
-            Order::Retry { index, attempt, after } if awaits(index, attempt) => {
-                self.alarms.extend((after > Millis(0)).then_some((self.now.mono + after.duration(), id, index)));
-                Some(Record::Retried { job: id, index, after })
+            Order::Seal => {
+                if !job.unasked.is_empty() {
+                    return Err(Code::Invalid.because(format!("job {id} cannot be sealed while tasks have no ask")));
+                }
+                if !job.sealed {
+                    self.write(Record::Sealed { job: id });
+                }
             }
-            Order::Retry { .. } => None,
+            Order::Retry { index, attempt, after } => {
+                if is_undecided(index, attempt) {
+                    if after > Millis(0) {
+                        self.wake_ups.insert((self.now.mono + after.duration(), id, index));
+                    }
+                    self.write(Record::Retried { job: id, index, after });
+                }
+            }
+            Order::GiveUp { index, attempt } => {
+                if is_undecided(index, attempt) {
+                    self.write(Record::GaveUp { job: id, index });
+                }
+            }
             Order::Release { .. } | Order::Finish { .. } => {
                 return Err(Code::Denied.because("that order is for a job's own master"));
             }
-            Order::GiveUp { index, attempt } => awaits(index, attempt).then_some(Record::GaveUp { job: id, index }),
-        };
-        record.into_iter().for_each(|record| self.write(record));
+        }
         Ok(())
     }
 
+    /// Has the tasks whose rest is over wait for room again.
     pub(super) fn wake_rested(&mut self) {
         for _ in 0..limits::PAGE_ITEMS {
-            let due = self.alarms.first().filter(|(time, ..)| *time <= self.now.mono && !self.resigned);
-            let Some(&(_, job, index)) = due else { return };
-            self.alarms.pop_first();
+            let Some(&(time, job, index)) = self.wake_ups.first() else { return };
+            if time > self.now.mono || self.resigned {
+                return;
+            }
+            self.wake_ups.pop_first();
             if self.ledger().jobs().get(&job).is_some_and(|job| job.resting.contains_key(&index)) {
                 self.write(Record::Rested { job, index });
             }
@@ -109,11 +144,18 @@ impl Leader {
     }
 }
 
-pub(super) fn alarms(ledger: &Ledger, now: Moment) -> BTreeSet<(Moment, JobId, TaskIndex)> {
-    let resting = ledger.jobs().values().flat_map(|job| job.resting.iter().map(move |rest| (job.id, rest)));
-    resting.map(|(job, (index, rest))| (now + rest.duration(), job, *index)).collect()
+/// When a new leader wakes each resting task. It cannot know how much of a rest has passed, so each begins again.
+pub(super) fn wake_ups(ledger: &Ledger, now: Moment) -> BTreeSet<(Moment, JobId, TaskIndex)> {
+    let mut wake_ups = BTreeSet::new();
+    for job in ledger.jobs().values() {
+        for (index, rest) in &job.resting {
+            wake_ups.insert((now + rest.duration(), job.id, *index));
+        }
+    }
+    wake_ups
 }
 
+/// `None` for a repeat.
 fn new_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {
     if job.asks.contains_key(&id) {
         return Ok(None);

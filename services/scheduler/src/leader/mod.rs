@@ -36,7 +36,9 @@ use self::{nodes::Link, roll_call::RollCall};
 use crate::{Effect, Settings, roster::Roster};
 
 /// The pace of housekeeping, and of the batches by which an idle leader shows that it is alive.
-const PULSE: Duration = Duration::from_millis(450);
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(450);
+/// A longer gap between two stored batches means that this scheduler may have been cut off meanwhile.
+const LONGEST_GAP: Duration = HOUSEKEEPING_INTERVAL.saturating_mul(4);
 /// A draft is sealed once past either size. One more input then still fits in a NATS message.
 const BATCH_BYTES: usize = 128 * 1024;
 const BATCH_EFFECTS: usize = 4096;
@@ -52,25 +54,28 @@ pub struct Leader {
     pub(crate) roster: Roster,
     now: Now,
     draft: Option<Draft>,
+    /// What is to be told once the draft is stored.
     held: Vec<Effect>,
-    /// The first is being written.
+    /// Batches that wait for the store. The first is being written.
     sealed: VecDeque<Sealed>,
     writing: bool,
+    /// What the current step returns.
     released: Vec<Effect>,
     resigned: bool,
-    last_pulse: Moment,
+    last_housekeeping: Moment,
     last_stored: Moment,
     /// Since when the journal has answered without a break. Silence from a node counts only from then.
     connected_since: Moment,
     links: FxHashMap<NodeName, Link>,
     roll_call: Option<RollCall>,
     loads: Loads,
+    /// When each job's own master was last heard from.
     masters_heard: BTreeMap<JobId, Moment>,
-    /// The jobs that have a standing proposal, and whose it is.
+    /// The jobs that have a reusable placement, and the planner that proposed it.
     refills: BTreeMap<JobId, PeerName>,
-    /// When each task that rests before a retry is woken. A new leader times each rest from its start.
-    alarms: BTreeSet<(Moment, JobId, TaskIndex)>,
-    /// Those to be sent their state with the next batch, whether or not it changes.
+    /// When each task that rests before a retry is woken.
+    wake_ups: BTreeSet<(Moment, JobId, TaskIndex)>,
+    /// The nodes, and the jobs, whose state is sent with the next batch, whether or not it changes.
     due_nodes: FxHashSet<NodeName>,
     due_jobs: BTreeSet<JobId>,
 }
@@ -92,7 +97,7 @@ impl Leader {
             loads: Loads::default(),
             masters_heard: BTreeMap::new(),
             refills: BTreeMap::new(),
-            alarms: masters::alarms(replica.ledger(), now.mono),
+            wake_ups: masters::wake_ups(replica.ledger(), now.mono),
             replica,
             roster,
             now,
@@ -102,7 +107,7 @@ impl Leader {
             writing: false,
             released: Vec::new(),
             resigned: false,
-            last_pulse: now.mono,
+            last_housekeeping: now.mono,
             last_stored: now.mono,
             connected_since: now.mono,
             due_nodes: FxHashSet::default(),
@@ -119,25 +124,27 @@ impl Leader {
         self.now = now;
         self.loads.expire(now.mono);
         act(self);
-        self.take_up_deferred();
+        self.resume_deferred();
         self.open_jobs();
         self.wake_rested();
         // Checked at every input, not only at ticks, which a full mailbox would delay.
-        if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_pulse) >= PULSE {
-            self.pulse();
+        if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_housekeeping) >= HOUSEKEEPING_INTERVAL {
+            self.keep_house();
         }
         if self.sealed.is_empty() {
             self.seal();
         }
         self.seal_if_full();
-        if let Some(next) = self.sealed.front_mut().filter(|_| !self.writing) {
+        if !self.writing
+            && let Some(next) = self.sealed.front_mut()
+        {
             self.writing = true;
             self.released.push(Effect::Append(next.revision, mem::take(&mut next.bytes)));
         }
         mem::take(&mut self.released)
     }
 
-    /// A standby that has seen its predecessor at work does not start `from_storage`.
+    /// `from_storage` means that this scheduler has not seen its predecessor at work, so the store may be an old backup.
     pub fn take_over(&mut self, name: PeerName, from_storage: bool) {
         // Nothing has been written yet, so there is nothing to roll back to.
         if self.replica.revision() == Revision(0) {
@@ -145,7 +152,7 @@ impl Leader {
         }
         self.write(Record::TookOver { leader: name, first: self.next_mark() });
         self.due_nodes = self.expected_nodes();
-        // Its predecessor may have gone before every node had been heard, so any leader adopts for a while.
+        // The predecessor may have gone before it had heard every node, so every new leader adopts tasks for a while.
         let unheard = if from_storage { self.due_nodes.clone() } else { FxHashSet::default() };
         self.roll_call = Some(RollCall::new(unheard, self.now.mono));
         self.remind_masters();
@@ -179,7 +186,7 @@ impl Leader {
                 let result = self.carry_out(command);
                 self.answer(reply, result);
             }
-            ToScheduler::Propose(proposals) => self.consider(from.name, proposals),
+            ToScheduler::Propose(proposals) => self.commit_proposals(from.name, proposals),
             ToScheduler::Order(orders) => self.obey(from.name, orders),
             ToScheduler::Register(register) => self.register(from.name.into(), register),
             ToScheduler::Report(report) => self.report(&from.name.into(), report),
@@ -192,7 +199,7 @@ impl Leader {
         let batch = self.sealed.pop_front().expect("only a batch that was being written is stored");
         self.writing = false;
         self.released.extend(batch.effects);
-        if self.now.mono.since(self.last_stored) > 4 * PULSE {
+        if self.now.mono.since(self.last_stored) > LONGEST_GAP {
             self.connected_since = self.now.mono;
         }
         self.last_stored = self.now.mono;
@@ -202,7 +209,7 @@ impl Leader {
         self.replica.ledger()
     }
 
-    /// Of the batch that is being drafted.
+    /// The mark of the batch that is being drafted.
     fn next_mark(&self) -> Mark {
         Mark { revision: self.replica.revision().next(), leader: self.instance }
     }
@@ -223,6 +230,7 @@ impl Leader {
         }
     }
 
+    /// Sends something, but only once the draft is stored.
     fn tell(&mut self, effect: Effect) {
         self.begin();
         self.held.push(effect);
@@ -245,8 +253,8 @@ impl Leader {
         self.sealed.push_back(Sealed { revision: self.replica.revision(), bytes, effects });
     }
 
-    fn pulse(&mut self) {
-        self.last_pulse = self.now.mono;
+    fn keep_house(&mut self) {
+        self.last_housekeeping = self.now.mono;
         self.begin();
         self.check_nodes();
         self.check_masters();

@@ -1,4 +1,4 @@
-//! Keeping each node in step with the ledger, and noticing when one is gone.
+//! Minima each node in step with the ledger, and noticing when one is gone.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,24 +20,29 @@ use crate::Effect;
 
 /// Assignments are sent again when a node has made no progress for this long.
 const RESEND_AFTER: Duration = Duration::from_millis(400);
-/// More than one encoded assignment takes, and more than each counted resource adds to it.
+/// An upper bound on the size of one encoded assignment, and on what each counted resource adds to it.
 const ASSIGNMENT_BYTES: usize = 400;
+/// A node is lost only when it has also missed this many heartbeats, however short the node timeout is.
+const MISSED_HEARTBEATS: u32 = 3;
+const VERSION_BYTES: usize = 64;
 
 /// What is known of a node beyond the ledger. A new leader starts without it.
 pub(super) struct Link {
     heard: Moment,
     /// The generation that the node last said it had reached.
     reached: Option<Generation>,
+    /// The generation up to which it has been sent its assignments.
     sent: Generation,
     /// Since when `reached` has been behind without moving.
     stalled_since: Moment,
-    /// The next page goes out even if it is empty.
+    /// Whether the next page goes out even if it is empty, so that the node answers with its generation.
     asking: bool,
     last_report: u64,
     pub(super) health: Health,
 }
 
 impl Link {
+    /// For a node whose session began under an earlier leader.
     pub(super) fn inherited(now: Moment) -> Self {
         Self {
             heard: now,
@@ -50,6 +55,7 @@ impl Link {
         }
     }
 
+    /// For a node that has just begun a session.
     fn fresh(now: Moment) -> Self {
         Self { reached: Some(Generation(0)), asking: false, ..Self::inherited(now) }
     }
@@ -57,8 +63,12 @@ impl Link {
 
 impl Leader {
     pub(super) fn register(&mut self, name: NodeName, register: Register) {
-        let (request, mark) = (register.request, register.mark);
-        let session = self.join(&name, register).inspect(|_| _ = self.vouch(&name, mark)).into();
+        let Register { request, mark, .. } = register;
+        let session = self.join(&name, register);
+        if session.is_ok() {
+            self.check_mark(&name, mark);
+        }
+        let session = session.into();
         self.tell(Effect::ToNode(name, Welcome { request, session, mark: self.next_mark() }.into()));
     }
 
@@ -68,7 +78,7 @@ impl Leader {
         Register { request, mut profile, supply, .. }: Register,
     ) -> Result<Session, Refusal> {
         supply.validate()?;
-        profile.version = shorten(&profile.version, 64);
+        profile.version = shorten(&profile.version, VERSION_BYTES);
         match self.ledger().nodes().get(name).filter(|node| node.state != NodeState::Lost) {
             Some(node) if node.request == request => return Ok(node.session),
             Some(node) if is_expected(node) && node.profile.identity != profile.identity => {
@@ -114,7 +124,7 @@ impl Leader {
     }
 
     pub(super) fn report(&mut self, name: &NodeName, report: Report) {
-        if !self.vouch(name, report.mark) {
+        if !self.check_mark(name, report.mark) {
             return self.tell(Effect::ToNode(name.clone(), Rejoin { session: report.session }.into()));
         }
         let now = self.now.mono;
@@ -123,7 +133,8 @@ impl Leader {
         if Some(report.generation) > link.reached && Some(report.generation) <= newest {
             // The node may be past a point to which `sent` was wound back.
             link.sent = link.sent.max(report.generation);
-            (link.reached, link.stalled_since) = (Some(report.generation), now);
+            link.reached = Some(report.generation);
+            link.stalled_since = now;
         }
         let ready_for_more = link.reached == Some(link.sent);
         let is_latest = report.number >= link.last_report;
@@ -139,8 +150,12 @@ impl Leader {
         if report.closing && state == NodeState::Ready {
             self.write(Record::NodeStopped { node: name.clone() });
         }
-        report.supply.into_iter().for_each(|supply| self.note_supply(name, supply));
-        report.containers.into_iter().for_each(|container| self.take_note(name, container, report.number, is_latest));
+        if let Some(supply) = report.supply {
+            self.note_supply(name, supply);
+        }
+        for container in report.containers {
+            self.note_container(name, container, report.number, is_latest);
+        }
         let generation = self.ledger().nodes()[name].generation;
         let confirm = Confirm { session: report.session, number: report.number, generation, mark: self.next_mark() };
         self.tell(Effect::ToNode(name.clone(), confirm.into()));
@@ -153,8 +168,9 @@ impl Leader {
             let link = self.links.get_mut(&node.name).expect("every node has a link");
             // Counted up to the last stored batch: until then, this scheduler certainly led and was connected.
             let silence = self.last_stored.since(link.heard.max(self.connected_since));
-            let is_overdue =
-                silence > self.settings.node_timeout.max(node.profile.heartbeat.duration().saturating_mul(3));
+            let heartbeats = node.profile.heartbeat.duration().saturating_mul(MISSED_HEARTBEATS);
+            let is_overdue = silence > self.settings.node_timeout.max(heartbeats);
+            // A task with a lease must be certain to have been killed before it runs elsewhere.
             if is_overdue && (silence > Lease::OVER_AFTER || !self.replica.ledger().has_leases(node)) {
                 lost.push(node.name.clone());
             } else if link.reached != Some(node.generation) && self.now.mono.since(link.stalled_since) >= RESEND_AFTER {
@@ -164,21 +180,33 @@ impl Leader {
                 link.asking = true;
             }
         }
-        lost.into_iter().take(limits::PAGE_ITEMS).for_each(|node| self.write(Record::NodeLost { node }));
+        for node in lost.into_iter().take(limits::PAGE_ITEMS) {
+            self.write(Record::NodeLost { node });
+        }
     }
 
     /// The next page of what a node has not been sent.
     pub(super) fn assignments(&mut self, name: &NodeName) -> Option<Effect> {
         let node = self.replica.ledger().nodes().get(name).filter(|node| is_expected(node))?;
         let link = self.links.get_mut(name)?;
-        if !std::mem::take(&mut link.asking) && (link.sent == node.generation || link.reached.is_none()) {
+        let has_news = link.reached.is_some() && link.sent != node.generation;
+        let is_asking = std::mem::take(&mut link.asking);
+        if !has_news && !is_asking {
             return None;
         }
         let mark = Mark { revision: self.replica.revision(), leader: self.instance };
         if link.reached.is_none() {
-            // Without word from the node, send it nothing: its answer will say where to begin, and in which history.
-            let (base, generation, complete, directions, groups) = Default::default();
-            let question = Assignments { session: node.session, mark, base, generation, complete, directions, groups };
+            // This leader has not heard where the node stands, so it sends an empty page. The node's answer will say
+            // which generation it has reached, and in which history.
+            let question = Assignments {
+                session: node.session,
+                mark,
+                base: Generation(0),
+                generation: Generation(0),
+                complete: false,
+                directions: None,
+                groups: Vec::new(),
+            };
             return Some(Effect::ToNode(name.clone(), question.into()));
         }
         if link.reached == Some(link.sent) {
@@ -199,9 +227,11 @@ fn is_expected(node: &Node) -> bool {
     }
 }
 
+/// The containers that changed after `base`, as many as fit on a page.
 fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignments {
     let mut groups = BTreeMap::new();
-    let (mut generation, mut bytes) = (node.generation, 0);
+    let mut generation = node.generation;
+    let mut bytes = 0;
     for (changed, id) in node.containers.range(base.next()..) {
         if bytes > limits::PAGE_BYTES {
             generation = Generation(changed.0 - 1);
@@ -232,6 +262,13 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
 
 fn assignment(container: &Container, priority: i32) -> Assignment {
     let Container { id, attempt, generation, stop, .. } = *container;
-    let (grant, started) = (container.sizes.grant(), container.start.is_some());
-    Assignment { id, attempt, generation, priority, grant, started, stop }
+    Assignment {
+        id,
+        attempt,
+        generation,
+        priority,
+        grant: container.sizes.grant(),
+        started: container.start.is_some(),
+        stop,
+    }
 }

@@ -13,7 +13,7 @@ use super::Leader;
 
 impl Leader {
     pub(super) fn attach(&mut self, caller: &Caller, Attach { job: id, instance }: Attach) -> Result<(), Refusal> {
-        let current = self.open_job(caller, id)?.own_tenure;
+        let current = self.job_for_own_master(caller, id)?.own_tenure;
         let tenure = Tenure::claim(current, instance);
         if current != Some(tenure) {
             self.write(Record::Attached { job: id, tenure });
@@ -34,71 +34,89 @@ impl Leader {
         }
         check_size(codec::encode(&orders).len())?;
         self.masters_heard.insert(id, self.now.mono);
-        orders.into_iter().try_for_each(|order| self.own_order(caller, id, order))
-    }
-
-    fn own_order(&mut self, caller: &Caller, id: JobId, order: Order) -> Result<(), Refusal> {
-        if matches!(order, Order::Finish { .. }) && self.ledger().job(id)?.verdict.is_some() {
-            return Ok(());
+        for order in orders {
+            self.own_order(caller, id, order)?;
         }
-        let job = self.open_job(caller, id)?;
-        let record = match order {
-            Order::Ask { id: ask_id, ask } => further_ask(job, ask_id, ask)?,
-            Order::Release { tasks } => return self.cancel(caller.clone(), id, Some(tasks)).map(drop),
-            Order::Resize { index, resizing } => return self.resize_for_master(id, index, resizing),
-            Order::Finish { succeeded } => Some(Record::Finished { job: id, succeeded }),
-            Order::Seal | Order::Retry { .. } | Order::GiveUp { .. } => {
-                return Err(Code::Denied.because("that order is for the built-in master, which sees to retries"));
-            }
-        };
-        record.into_iter().for_each(|record| self.write(record));
         Ok(())
     }
 
-    fn open_job(&self, caller: &Caller, id: JobId) -> Result<&Job, Refusal> {
+    fn own_order(&mut self, caller: &Caller, id: JobId, order: Order) -> Result<(), Refusal> {
+        if matches!(order, Order::Finish { .. }) && self.ledger().job(id)?.forced_end.is_some() {
+            return Ok(());
+        }
+        let job = self.job_for_own_master(caller, id)?;
+        match order {
+            Order::Ask { id: ask_id, ask } => {
+                if let Some(record) = further_ask(job, ask_id, ask)? {
+                    self.write(record);
+                }
+            }
+            Order::Release { tasks } => {
+                self.cancel(caller.clone(), id, Some(tasks))?;
+            }
+            Order::Resize { index, resizing } => self.resize_for_master(id, index, resizing)?,
+            Order::Finish { succeeded } => self.write(Record::Finished { job: id, succeeded }),
+            Order::Seal | Order::Retry { .. } | Order::GiveUp { .. } => {
+                return Err(Code::Denied.because("that order is for the built-in master, which sees to retries"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The job, if it has a master of its own and is under way.
+    fn job_for_own_master(&self, caller: &Caller, id: JobId) -> Result<&Job, Refusal> {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
         if job.spec.master == MasterKind::Builtin {
             return Err(Code::Denied.because(format!("job {id} is run by the built-in master")));
         }
-        if job.verdict.is_some() || !job.sealed {
-            return Err(Code::Conflict
-                .because(format!("job {id} {}", if job.verdict.is_some() { "has ended" } else { "has not begun" })));
+        if job.forced_end.is_some() {
+            return Err(Code::Conflict.because(format!("job {id} has ended")));
+        }
+        if !job.sealed {
+            return Err(Code::Conflict.because(format!("job {id} has not begun")));
         }
         Ok(job)
     }
 
-    /// As with nodes, silence counts only while this scheduler certainly led and was connected.
+    /// Ends the jobs whose own master has stayed away. As with nodes, silence counts only while this scheduler
+    /// certainly led and was connected.
     pub(super) fn check_masters(&mut self) {
-        let (ledger, mut missed) = (self.replica.ledger(), Vec::new());
+        let ledger = self.replica.ledger();
+        let mut missed = Vec::new();
         self.masters_heard.retain(|job, _| ledger.watched().contains(job));
         for id in ledger.watched() {
             let heard = *self.masters_heard.entry(*id).or_insert(self.now.mono);
             let silence = self.last_stored.since(heard.max(self.connected_since));
-            missed.extend((silence > ledger.jobs()[id].spec.master_timeout.duration()).then_some(*id));
+            if silence > ledger.jobs()[id].spec.master_timeout.duration() {
+                missed.push(*id);
+            }
         }
-        missed.into_iter().take(limits::PAGE_ITEMS).for_each(|job| self.write(Record::Abandoned { job }));
+        for job in missed.into_iter().take(limits::PAGE_ITEMS) {
+            self.write(Record::Abandoned { job });
+        }
     }
 }
 
-/// Its tasks are new to the job, unless it is a repeat.
+/// The record for an ask that adds tasks to the job. `None` for a repeat.
 fn further_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal> {
     ask.validate()?;
     let is_known = ask.tasks.is_subset(job.indices()) && !ask.tasks.iter().any(|index| job.is_master(index));
-    let standing = job.asks.get(&id);
-    if is_known && standing.is_none_or(|standing| standing.ask == ask) {
+    let earlier = job.asks.get(&id);
+    if is_known && earlier.is_none_or(|earlier| earlier.ask == ask) {
         return Ok(None);
     }
-    if standing.is_some() || !ask.tasks.common(job.indices()).is_empty() {
+    if earlier.is_some() || !ask.tasks.common(job.indices()).is_empty() {
         return Err(Code::Conflict.because(format!("job {} already has an ask {id}, or one of its tasks", job.id)));
     }
     let unfinished = job.unfinished();
-    let open = job.asks.values().filter(|standing| !standing.ask.tasks.common(&unfinished).is_empty());
-    if open.count() >= limits::ASKS_PER_JOB || job.indices().len() + ask.tasks.len() > limits::TASKS_PER_JOB {
-        let (asks, tasks) = (limits::ASKS_PER_JOB, limits::TASKS_PER_JOB);
-        return Err(
-            Code::TooLarge.because(format!("a job is limited to {asks} unfinished asks, and {tasks} tasks in all"))
-        );
+    let unfinished_asks = job.asks.values().filter(|open| !open.ask.tasks.common(&unfinished).is_empty()).count();
+    if unfinished_asks >= limits::ASKS_PER_JOB || job.indices().len() + ask.tasks.len() > limits::TASKS_PER_JOB {
+        return Err(Code::TooLarge.because(format!(
+            "a job is limited to {} unfinished asks, and {} tasks in all",
+            limits::ASKS_PER_JOB,
+            limits::TASKS_PER_JOB
+        )));
     }
     Ok(Some(Record::Asked { job: job.id, id, ask: ask.into() }))
 }

@@ -10,39 +10,53 @@ use super::Leader;
 use crate::Effect;
 
 impl Leader {
-    pub(super) fn consider(&mut self, planner: PeerName, Proposals { batch, proposals }: Proposals) {
+    pub(super) fn commit_proposals(&mut self, planner: PeerName, Proposals { batch, proposals }: Proposals) {
         let oversized = proposals.len() > limits::PAGE_ITEMS;
         let mut rejected = Vec::new();
         for (position, proposal) in proposals.into_iter().enumerate() {
-            let placing = match &proposal {
-                Proposal::Place(place) => Some((place.job, place.refill && place.class == Class::Guaranteed)),
+            let placed_job = match &proposal {
+                Proposal::Place(place) => Some(place.job),
                 _ => None,
             };
-            let verdict = if oversized { Err(Rejection::Unsupported) } else { self.check(&planner, proposal) };
-            match placing {
-                Some((job, true)) if verdict.is_ok() => _ = self.refills.insert(job, planner.clone()),
-                // A refill may have taken its task, and would take that of the planner's next try too.
-                Some((job, _)) => _ = self.refills.remove(&job),
-                None => {}
+            let is_reusable =
+                matches!(&proposal, Proposal::Place(place) if place.refill && place.class == Class::Guaranteed);
+            let checked = if oversized { Err(Rejection::Unsupported) } else { self.check(&planner, proposal) };
+            if let Some(job) = placed_job {
+                if is_reusable && checked.is_ok() {
+                    self.refills.insert(job, planner.clone());
+                } else {
+                    // After a rejection too: a refill may have taken the task, and would take that of the next try.
+                    self.refills.remove(&job);
+                }
             }
-            let verdict = verdict.map(|record| self.write(record));
-            rejected.extend(verdict.err().map(|reason| Rejected { proposal: position, reason }));
+            match checked {
+                Ok(record) => self.write(record),
+                Err(reason) => rejected.push(Rejected { proposal: position, reason }),
+            }
         }
         let answer = Answer { batch, revision: self.replica.revision().next(), rejected };
         self.tell(Effect::ToPlanner(planner, answer.into()));
     }
 
-    /// Uses a standing proposal on the room that one of the job's tasks has just left. The next task then starts after one
+    /// Uses a reusable placement on the room that one of the job's tasks has just left. The next task then starts after one
     /// write to the journal, and not after two.
     pub(super) fn refill(&mut self, id: JobId, node: &NodeName) {
         let Some((job, ask, index)) = self.ledger().sole_waiter().filter(|(job, ..)| job.id == id) else { return };
-        let is_calling = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
-        let Some(planner) = self.refills.get(&id).filter(|_| !is_calling && job.evicted_from(index) != Some(node))
-        else {
+        let Some(planner) = self.refills.get(&id) else { return };
+        let awaits_roll_call = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
+        if awaits_roll_call || job.evicted_from(index) == Some(node) {
             return;
+        }
+        let place = Place {
+            job: id,
+            master: job.master_generation(),
+            ask,
+            index,
+            turn: job.turn(index),
+            node: node.clone(),
+            class: Class::Guaranteed,
+            refill: true,
         };
-        let (master, turn, class) = (job.master_generation(), job.turn(index), Class::Guaranteed);
-        let place = Place { job: id, master, ask, index, turn, node: node.clone(), class, refill: true };
         if let Ok(record) = self.check(planner, Proposal::Place(place)) {
             self.write(record);
         }
@@ -56,32 +70,35 @@ impl Leader {
     fn check(&self, planner: &PeerName, proposal: Proposal) -> Result<Record, Rejection> {
         let ledger = self.ledger();
         match proposal {
-            Proposal::Place(place)
-                if !ledger.jobs().get(&place.job).is_none_or(|job| ledger.is_planned_by(&job.spec.queue, planner)) =>
-            {
-                Err(Rejection::OtherPlanner)
-            }
             Proposal::Reclaim(reclaim) if reclaim.victims.len() <= limits::PAGE_ITEMS => {
                 let (reserved, queue) = ledger.check_reclaim(&reclaim)?;
                 let node = reclaim.reservation.node;
                 Ok(Record::Reclaimed { node, reserved: reserved.into(), victims: reclaim.victims, queue })
             }
             Proposal::Place(place) => {
+                if let Some(job) = ledger.jobs().get(&place.job)
+                    && !ledger.is_planned_by(&job.spec.queue, planner)
+                {
+                    return Err(Rejection::OtherPlanner);
+                }
                 let size = ledger.check_place(&place, &self.loads)?;
                 let Place { job, ask, index, node, class, .. } = place;
                 Ok(Record::Placed { job, ask, index, node, class, size })
             }
-            Proposal::Grow(grow) => ledger.check_grow(&grow, &self.loads).map(|()| {
+            Proposal::Grow(grow) => {
+                ledger.check_grow(&grow, &self.loads)?;
                 let Grow { container, size, class, .. } = grow;
-                Record::Grown { container, size, class }
-            }),
+                Ok(Record::Grown { container, size, class })
+            }
             Proposal::Reserve(reservation) => {
                 let reserved = ledger.check_reserve(&reservation)?;
                 Ok(Record::Reserved { node: reservation.node, reserved: reserved.into() })
             }
             Proposal::Unreserve(Reservation { node, waiter }) => {
-                let stands = ledger.reservation_of(waiter).is_some_and(|found| found.name == node);
-                stands.then_some(Record::Unreserved { node }).ok_or(Rejection::ReservationChanged)
+                if ledger.reservation_of(waiter).is_none_or(|found| found.name != node) {
+                    return Err(Rejection::ReservationChanged);
+                }
+                Ok(Record::Unreserved { node })
             }
             Proposal::Reclaim(_) | Proposal::Unknown => Err(Rejection::Unsupported),
         }

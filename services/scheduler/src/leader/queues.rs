@@ -12,7 +12,8 @@ impl Leader {
         change: Option<QueueChange>,
         by: UserName,
     ) -> Result<Record, Refusal> {
-        let (ledger, names) = (self.ledger(), self.ledger().queue_names());
+        let ledger = self.ledger();
+        let names = ledger.queue_names();
         let settings = change.map(|change| ledger.queue(&queue).changed(&change)).transpose()?;
         if settings.is_none() {
             ledger.must_have_queue(&queue)?;
@@ -28,14 +29,15 @@ impl Leader {
 
     pub(super) fn set_profile(&self, profile: ProfileName, size: Option<SizeRange>) -> Result<Record, Refusal> {
         let profiles = self.ledger().profiles();
-        match &size {
-            None if !profiles.contains_key(&profile) => {
-                Err(Code::NotFound.because(format!("there is no profile named {profile}")))
+        let exists = profiles.contains_key(&profile);
+        if let Some(size) = &size {
+            if !exists && profiles.len() >= limits::PROFILES {
+                return Err(Code::TooLarge.because(format!("a cluster is limited to {} profiles", limits::PROFILES)));
             }
-            Some(_) if profiles.len() >= limits::PROFILES && !profiles.contains_key(&profile) => {
-                Err(Code::TooLarge.because(format!("a cluster is limited to {} profiles", limits::PROFILES)))
-            }
-            _ => size.iter().try_for_each(SizeRange::validate).map(|()| Record::ProfileSet { profile, size }),
+            size.validate()?;
+        } else if !exists {
+            return Err(Code::NotFound.because(format!("there is no profile named {profile}")));
         }
+        Ok(Record::ProfileSet { profile, size })
     }
 }

@@ -16,9 +16,12 @@ use neap_policy::retries;
 use super::Leader;
 use crate::Effect;
 
+/// How a node has fared at starting tasks.
 #[derive(Default)]
 pub(super) struct Health {
+    /// Starts in a row that have failed, other than for lack of room.
     strikes: u32,
+    /// For how long it was last set aside, and until when.
     rest: Duration,
     back_at: Moment,
 }
@@ -32,11 +35,12 @@ impl Leader {
         }
     }
 
-    /// A report about a container that is not on the node's books is a repeat, or is late.
-    pub(super) fn take_note(&mut self, node: &NodeName, report: ContainerReport, number: u64, is_latest: bool) {
+    /// A report about a container that the ledger does not have on this node is a repeat, or is late.
+    pub(super) fn note_container(&mut self, node: &NodeName, report: ContainerReport, number: u64, is_latest: bool) {
         let ContainerReport { id, status, preempt_at, applied, origin } = report;
-        if let Some(origin) =
-            origin.filter(|origin| self.roll_call.is_some() && self.ledger().may_adopt(id, node, origin))
+        if let Some(origin) = origin
+            && self.roll_call.is_some()
+            && self.ledger().may_adopt(id, node, &origin)
         {
             self.write(Record::Adopted { container: id, node: node.clone(), origin });
         }
@@ -46,17 +50,21 @@ impl Leader {
         match status {
             Status::Running { start } => {
                 self.note_start(node, id, start);
-                applied.into_iter().for_each(|applied| self.note_size(id, applied, number));
+                if let Some(applied) = applied {
+                    self.note_size(id, applied, number);
+                }
                 if is_latest {
                     self.note_warning(id, preempt_at);
                 }
             }
             Status::Ended { start, exit } => {
-                start.into_iter().for_each(|start| self.note_start(node, id, start));
+                if let Some(start) = start {
+                    self.note_start(node, id, start);
+                }
                 let container = &self.ledger().containers()[&id];
-                let (job, frees_room) = (container.attempt.job, container.sizes.applied().class == Class::Guaranteed);
-                let is_refilled = frees_room && exit.succeeded();
-                self.end(id, self.judge_growth(id, bounded(exit)));
+                let job = container.attempt.job;
+                let is_refilled = container.sizes.applied().class == Class::Guaranteed && exit.succeeded();
+                self.end(id, self.resolve_growth(id, bounded(exit)));
                 if is_refilled {
                     self.refill(job, node);
                 }
@@ -65,7 +73,7 @@ impl Leader {
                 self.end(id, Exit::new(Reason::NodeLost, self.now.wall));
             }
             Status::Declined => {
-                // Use may have risen since the node last said.
+                // An opportunistic task is admitted by measured use, which may have risen since the node last reported it.
                 let went_by_use = container.sizes.applied().class == Class::Opportunistic;
                 let had_cause =
                     went_by_use || container.stop.is_some() || has_cause_to_decline(&self.ledger().nodes()[node]);
@@ -90,7 +98,8 @@ impl Leader {
         if self.ledger().containers()[&id].start.is_none() {
             self.write(Record::Started { container: id, start });
             let health = self.health(node);
-            (health.strikes, health.rest) = Default::default();
+            health.strikes = 0;
+            health.rest = Duration::ZERO;
         }
     }
 
@@ -109,7 +118,8 @@ impl Leader {
     }
 
     fn strike(&mut self, node: &NodeName, why: &str) {
-        let (now, is_in_use) = (self.now.mono, self.ledger().nodes()[node].set_aside.is_none());
+        let now = self.now.mono;
+        let is_in_use = self.ledger().nodes()[node].set_aside.is_none();
         let health = self.health(node);
         health.strikes = health.strikes.saturating_add(1);
         if is_in_use && health.strikes >= retries::NODE_STRIKES {
@@ -123,7 +133,9 @@ impl Leader {
         let resting = self.ledger().nodes().values().filter(|node| node.set_aside.is_some());
         let rested = resting.filter(|node| self.links[&node.name].health.back_at <= self.now.mono);
         let rested: Vec<NodeName> = rested.map(|node| node.name.clone()).take(limits::PAGE_ITEMS).collect();
-        rested.into_iter().for_each(|node| self.write(Record::SetAside { node, why: None }));
+        for node in rested {
+            self.write(Record::SetAside { node, why: None });
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! A leader that starts from storage cannot know that it is the latest. So it asks the nodes before it places anything,
-//! or gives out a job's id.
+//! A leader that starts from storage cannot know whether the store is an old backup. So it asks the nodes which batch
+//! they last acted on, before it places anything or gives out a job id.
 
 use std::{mem, time::Duration};
 
@@ -20,13 +20,15 @@ use crate::Effect;
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 /// Once a loss is known, nodes that the ledger has never heard of may yet come forward.
 const COME_FORWARD_WITHIN: Duration = Duration::from_secs(5);
-/// After this, a node's word is not enough to put anything on the books.
+/// After this, a node's word is not enough to put anything in the ledger.
 const OPEN_FOR: Duration = Duration::from_secs(600);
-const MOST_DEFERRED: usize = 256;
+const MAX_DEFERRED: usize = 256;
 
 pub(super) struct RollCall {
     began: Moment,
+    /// The nodes that have yet to answer.
     unheard: FxHashSet<NodeName>,
+    /// Nothing is placed before this, even if all have answered.
     quiet_until: Moment,
     deferred: Vec<Envelope<SchedulerInbox>>,
 }
@@ -42,7 +44,7 @@ impl RollCall {
 }
 
 impl Leader {
-    /// Gives the message back if it need not wait.
+    /// Keeps a proposal or a submit until the roll call is over. Any other message is given back.
     pub(super) fn defer(&mut self, envelope: Envelope<SchedulerInbox>) -> Option<Envelope<SchedulerInbox>> {
         let must_wait = match &envelope.message {
             SchedulerInbox::Base(ToScheduler::Propose(_)) => true,
@@ -53,45 +55,59 @@ impl Leader {
         let Some(call) = self.roll_call.as_mut().filter(|call| must_wait && call.is_waiting(self.now.mono)) else {
             return Some(envelope);
         };
-        call.deferred.extend((call.deferred.len() < MOST_DEFERRED).then_some(envelope));
+        // Past the limit the message is dropped, and its sender repeats it.
+        if call.deferred.len() < MAX_DEFERRED {
+            call.deferred.push(envelope);
+        }
         None
     }
 
-    pub(super) fn take_up_deferred(&mut self) {
+    pub(super) fn resume_deferred(&mut self) {
         let now = self.now.mono;
-        if let Some(call) = self.roll_call.as_mut().filter(|call| !call.is_waiting(now) && !call.unheard.is_empty()) {
-            call.unheard.clear();
+        let Some(call) = &mut self.roll_call else { return };
+        if call.is_waiting(now) {
+            return;
+        }
+        let unheard = mem::take(&mut call.unheard);
+        let deferred = mem::take(&mut call.deferred);
+        if now.since(call.began) > OPEN_FOR {
+            self.roll_call = None;
+        }
+        if !unheard.is_empty() {
             self.write(Record::Unanswered);
         }
-        let deferred =
-            self.roll_call.as_mut().filter(|call| !call.is_waiting(now)).map(|call| mem::take(&mut call.deferred));
-        self.roll_call.take_if(|call| now.since(call.began) > OPEN_FOR && !call.is_waiting(now));
-        for envelope in deferred.into_iter().flatten() {
+        for envelope in deferred {
             self.receive(envelope);
             self.seal_if_full();
         }
     }
 
-    /// Says whether the batch that a node last acted on is part of this history.
-    pub(super) fn vouch(&mut self, node: &NodeName, mark: Option<Mark>) -> bool {
-        let lost = mark.filter(|mark| !self.ledger().has(*mark));
-        let news = lost.filter(|mark| !self.ledger().knows_of_loss(mark.leader));
+    /// Returns whether the batch that a node last acted on is part of this history. If not, the store is an old backup.
+    pub(super) fn check_mark(&mut self, node: &NodeName, mark: Option<Mark>) -> bool {
         if let Some(call) = &mut self.roll_call {
             call.unheard.remove(node);
-            if news.is_some() {
-                call.quiet_until = self.now.mono + COME_FORWARD_WITHIN;
-            }
         }
-        if let Some(Mark { revision, leader }) = news {
-            let running = if self.roll_call.is_some() { "adopted" } else { "stopped, since it has come so late" };
-            if self.roll_call.is_some() {
-                self.write(Record::RolledBack { node: node.clone(), leader });
-            }
-            self.tell(Effect::Alarm(format!(
-                "the store has been rolled back: {node} has acted on a batch {revision} that the journal lacks. Its running \
-                 tasks are {running}, and other changes since the copy was made are lost"
-            )));
+        let Some(mark) = mark else { return true };
+        if self.ledger().includes(mark) {
+            return true;
         }
-        lost.is_none()
+        if !self.ledger().knows_of_loss(mark.leader) {
+            self.note_rollback(node, mark);
+        }
+        false
+    }
+
+    fn note_rollback(&mut self, node: &NodeName, Mark { revision, leader }: Mark) {
+        let fate = if let Some(call) = &mut self.roll_call {
+            call.quiet_until = self.now.mono + COME_FORWARD_WITHIN;
+            self.write(Record::RolledBack { node: node.clone(), leader });
+            "adopted"
+        } else {
+            "stopped, since it has come so late"
+        };
+        self.tell(Effect::Alarm(format!(
+            "the store has been rolled back: {node} has acted on a batch {revision} that the journal lacks. Its running \
+             tasks are {fate}, and other changes since the copy was made are lost"
+        )));
     }
 }

@@ -1,6 +1,6 @@
 //! Requests for another size, and what nodes say of their containers' sizes.
 
-use neap_ledger::{Container, Job, Need, Record};
+use neap_ledger::{Container, Job, Need, Record, Sizes};
 use neap_messages::{
     Class, ClassChoice, Code, ContainerId, Exit, JobId, Memory, PeerName, Reason, Refusal, Resources, TaskIndex,
     UserName,
@@ -23,9 +23,10 @@ impl Leader {
         by: Option<UserName>,
     ) -> Result<u64, Refusal> {
         size.validate()?;
-        let (ledger, job) = (self.ledger(), self.ledger().job(id)?);
-        if let Some(stranger) = index.filter(|index| !job.indices().contains(*index)) {
-            return Err(Code::NotFound.because(format!("job {id} has no task {stranger}")));
+        let ledger = self.ledger();
+        let job = ledger.job(id)?;
+        if let Some(unknown) = index.filter(|index| !job.indices().contains(*index)) {
+            return Err(Code::NotFound.because(format!("job {id} has no task {unknown}")));
         }
         let unfinished = job.unfinished();
         let tasks = index.map_or(unfinished.len(), |index| unfinished.contains(index).into());
@@ -39,14 +40,19 @@ impl Leader {
             }
             return Ok(tasks);
         }
-        let asks = job.asks.values().map(|standing| &standing.ask).chain([&job.spec.work]);
-        asks.filter(|ask| index.is_none_or(|index| ask.tasks.contains(index)))
-            .try_for_each(|ask| ask.size.with(&size).validate())?;
+        let asks = job.asks.values().map(|open| &open.ask).chain([&job.spec.work]);
+        for ask in asks {
+            if index.is_none_or(|index| ask.tasks.contains(index)) {
+                ask.size.with(&size).validate()?;
+            }
+        }
         if version.is_some() && job.containers(index).next().is_none() {
-            return Err(Code::NotFound.because(format!("a version is a container's, and job {id} has no such one")));
+            return Err(Code::NotFound
+                .because(format!("only a task that has been placed has a version, and job {id} has no such task")));
         }
         for Container { attempt, sizes, node, .. } in job.containers(index).map(|id| &ledger.containers()[&id]) {
-            let (task, current) = (format!("task {id}/{}", attempt.index), sizes.version());
+            let task = format!("task {id}/{}", attempt.index);
+            let current = sizes.version();
             if version.is_some_and(|version| version != current) {
                 let refusal = Code::StaleVersion.because(format!("{task} is at version {current}"));
                 return Err(Refusal { version: Some(current), ..refusal });
@@ -62,11 +68,13 @@ impl Leader {
         Ok(tasks)
     }
 
+    /// Refuses a resize whose increases together would take a queue past its maximum.
     fn check_queue(&self, job: &Job, index: Option<TaskIndex>, size: &SizeChange) -> Result<(), Refusal> {
         let ledger = self.ledger();
         let increase = |id| {
             let container = &ledger.containers()[&id];
-            let (sizes, range) = (&container.sizes, container.sizes.range().with(size));
+            let sizes = &container.sizes;
+            let range = sizes.range().with(size);
             let class = if range.class == ClassChoice::Any { sizes.class() } else { range.class.best() };
             Some(ledger.increase(container, &range.least, class)).filter(|need| need.class == Class::Guaranteed)
         };
@@ -77,7 +85,8 @@ impl Leader {
         let Some(queue) = together.and_then(|need| ledger.limiting(&need, |_| Resources::default())) else {
             return Ok(());
         };
-        let (has, max) = (ledger.committed(&queue, None), &ledger.queue(&queue).max);
+        let has = ledger.committed(&queue, None);
+        let max = &ledger.queue(&queue).max;
         Err(Code::OverLimit
             .because(format!("that would take the queue {queue} past its maximum of [{max}]: it has [{has}]")))
     }
@@ -86,9 +95,10 @@ impl Leader {
         let job = self.ledger().job(id)?;
         let range = job.range(job.ask_of(index), index);
         let is_repeat = !resizing.withdraw && resizing.size.validate().is_ok() && range.with(&resizing.size) == range;
-        match job.container_of(index).filter(|_| is_repeat) {
-            Some(container) => self.announce_size(container),
-            None => _ = self.resize(id, Some(index), resizing, None)?,
+        if is_repeat && let Some(container) = job.container_of(index) {
+            self.announce_size(container);
+        } else {
+            self.resize(id, Some(index), resizing, None)?;
         }
         Ok(())
     }
@@ -96,13 +106,8 @@ impl Leader {
     pub(super) fn note_size(&mut self, id: ContainerId, applied: Applied, report: u64) {
         let Container { sizes, reported, node, .. } = &self.ledger().containers()[&id];
         let is_new = (self.ledger().nodes()[node].session.0, report) > *reported && applied != *sizes.applied();
-        let is_sound = applied.version <= sizes.version()
-            && applied.size.fits_in(sizes.charge())
-            && (applied.class == Class::Opportunistic || sizes.booked() == Class::Guaranteed)
-            && applied.wish.validate().is_ok()
-            && applied.pause.is_none_or(|pause| pause.used <= Memory::MAX);
-        if is_new && is_sound {
-            let is_news = (applied.version, &applied.size) != (sizes.applied().version, &sizes.applied().size);
+        if is_new && is_plausible(&applied, sizes) {
+            let is_news = applied.version != sizes.applied().version || applied.size != sizes.applied().size;
             self.write(Record::Applied { container: id, applied, report });
             if is_news {
                 self.announce_size(id);
@@ -117,8 +122,8 @@ impl Leader {
         self.tell(Effect::ToMaster(PeerName::builtin(), resized.into()));
     }
 
-    /// A task that outgrew its node runs again with more, if there can be more. If not, it has run out of memory.
-    pub(super) fn judge_growth(&self, id: ContainerId, exit: Exit) -> Exit {
+    /// For a task that outgrew its node, works out whether it runs again and with how much, and puts that in its exit.
+    pub(super) fn resolve_growth(&self, id: ContainerId, exit: Exit) -> Exit {
         let Some(used) = exit.needs else { return exit };
         let container = &self.ledger().containers()[&id];
         let applied = container.sizes.applied();
@@ -171,4 +176,11 @@ impl Leader {
         let queue = &self.ledger().jobs()[&container.attempt.job].spec.queue;
         queue.lineage().filter_map(|queue| self.ledger().queue(&queue).max.mem).min().unwrap_or(Memory::MAX)
     }
+}
+
+/// Whether a node could have applied this: it is no more than the ledger has granted, and within the limits.
+fn is_plausible(applied: &Applied, sizes: &Sizes) -> bool {
+    let has_granted_class = applied.class == Class::Opportunistic || sizes.booked() == Class::Guaranteed;
+    let is_granted = applied.version <= sizes.version() && applied.size.fits_in(sizes.charge()) && has_granted_class;
+    is_granted && applied.wish.validate().is_ok() && applied.pause.is_none_or(|pause| pause.used <= Memory::MAX)
 }

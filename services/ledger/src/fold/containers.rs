@@ -1,0 +1,146 @@
+//! What the records about a container's life do to the ledger.
+
+use std::sync::Arc;
+
+use neap_messages::{
+    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, Reason, Resources, Start, State, TaskIndex,
+    Timestamp, event::What, harvest::Work,
+};
+
+use super::Fold;
+use crate::{Container, Outcome, Sizes};
+
+impl Fold<'_> {
+    pub(super) fn place(
+        &mut self,
+        job: JobId,
+        ask: AskId,
+        index: TaskIndex,
+        node: &NodeName,
+        class: Class,
+        size: Resources,
+    ) {
+        let id = self.ledger.last_container.next();
+        self.ledger.last_container = id;
+        let asked = &self.ledger.jobs[&job];
+        let sizes = Sizes::new(asked.range(&asked.asks[&ask].ask, index), size, class);
+        let number = self.update(job, |job| job.place(ask, index, id));
+        // Tasks are mostly placed in order, and the one before has mostly the same sizes, which the two can then share.
+        let previous = self.ledger.jobs[&job].container_of(TaskIndex(index.0.wrapping_sub(1)));
+        let sizes = match previous.map(|previous| &self.ledger.containers[&previous].sizes) {
+            Some(shared) if **shared == sizes => Arc::clone(shared),
+            Some(_) | None => Arc::new(sizes),
+        };
+        let generation = self.node(node).next_generation();
+        self.put(Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes));
+    }
+
+    /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
+    pub(super) fn take(&mut self, id: ContainerId) -> Box<Container> {
+        let container = self.ledger.unbook(id);
+        self.node(&container.node);
+        container
+    }
+
+    pub(super) fn put(&mut self, container: Box<Container>) {
+        self.node(&container.node);
+        self.ledger.book(container);
+    }
+
+    /// Changes a container in a way that its node must hear of.
+    pub(super) fn amend(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
+        let mut container = self.take(id);
+        change(&mut container);
+        container.generation = self.node(&container.node).next_generation();
+        self.put(container);
+    }
+
+    pub(super) fn start(&mut self, id: ContainerId, start: Start) {
+        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
+        container.start = Some(start);
+        let Attempt { job, index, number } = container.attempt;
+        let node = container.node.clone();
+        let class = container.sizes.applied().class;
+        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid, class });
+        self.update(job, |job| job.start(index));
+    }
+
+    pub(super) fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
+        let container = self.ledger.containers.0.get_mut(&id).expect("a record's container is in the ledger");
+        container.preempt_at = deadline;
+        let Attempt { job, index, number: attempt } = container.attempt;
+        let node = container.node.clone();
+        self.emit(match deadline {
+            Some(deadline) => What::TaskWarned { job, index, attempt, node, deadline },
+            None => What::TaskReprieved { job, index, attempt, node },
+        });
+    }
+
+    pub(super) fn order_stop(&mut self, id: ContainerId, reason: Reason, note: String) {
+        self.amend(id, |container| {
+            container.stop = Some(reason);
+            container.stop_note = Some(note);
+        });
+    }
+
+    /// Takes a container out of the ledger, which frees its room.
+    fn remove(&mut self, id: ContainerId) -> Box<Container> {
+        let container = self.take(id);
+        self.update(container.attempt.job, |job| job.open_ask(container.ask).placed -= 1);
+        self.changes.ended.push(id);
+        container
+    }
+
+    pub(super) fn end(&mut self, id: ContainerId, mut exit: Exit, interrupted: bool) {
+        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
+            *self.remove(id);
+        if exit.note.is_none() && stop == Some(exit.reason) {
+            exit.note = stop_note;
+        }
+        let Exit { reason, code: exit_code, signal, .. } = exit;
+        self.emit(What::TaskEnded { job, index, attempt: number, node: node.clone(), reason, exit_code, signal });
+        if reason == Reason::Evicted {
+            self.emit(What::TaskEvicted { job, index, attempt: number, node: node.clone(), why: exit.note.clone() });
+        }
+        let class = sizes.applied().class;
+        if class == Class::Opportunistic && start.is_some() && stop.is_none() {
+            let totals = &mut self.node(&node).harvest;
+            let work = Work { attempts: 1, cpu_time: exit.cpu_time };
+            if interrupted {
+                totals.lost.add(work);
+            } else {
+                totals.harvested.add(work);
+            }
+        }
+        let outcome =
+            Outcome { class, size: sizes.applied().size.clone(), start, exit, range: sizes.range().as_change() };
+        // A service runs again however it ended, so it never succeeds.
+        let succeeded = outcome.exit.succeeded() && !self.ledger.jobs[&job].spec.recovery.service;
+        self.update(job, |job| job.record(index, &node, outcome, interrupted));
+        if succeeded {
+            self.finish_task(job, index, State::Succeeded);
+        } else if stop == Some(Reason::Cancelled) {
+            self.finish_task(job, index, State::Cancelled);
+        } else {
+            self.update(job, |job| job.await_decision(index));
+        }
+    }
+
+    pub(super) fn decline(&mut self, id: ContainerId) {
+        let Container { attempt: Attempt { job, index, .. }, stop, .. } = *self.remove(id);
+        if stop == Some(Reason::Cancelled) {
+            self.finish_task(job, index, State::Cancelled);
+        } else {
+            self.update(job, |job| job.requeue(index, Millis(0)));
+        }
+    }
+
+    pub(super) fn finish_task(&mut self, job: JobId, index: TaskIndex, state: State) {
+        let history = self.update(job, |job| job.finish(index, state));
+        if let Some(history) = history
+            && let Some(archive) = &mut self.archive
+        {
+            archive.entry(job).or_default().put(index, &history.into());
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! How a job changes as records are applied.
+
+use std::{mem, sync::Arc};
+
+use neap_journal::history::HistoryPages;
+use neap_messages::{
+    Ask, AskId, Attempt, ContainerId, Indices, MasterKind, Millis, NodeName, Reason, State, TaskIndex, Timestamp,
+};
+
+use super::{Job, OpenAsk, Resizes, Stage, Task};
+use crate::{History, Outcome};
+
+/// The ask of an adopted task whose own ask was lost with the store.
+const STAND_IN_ASK: AskId = AskId(u32::MAX);
+
+impl Job {
+    pub(crate) fn all_resizes(&mut self) -> impl Iterator<Item = &mut Resizes> {
+        self.exceptions.values_mut().map(|exception| &mut exception.resized).chain([&mut self.resized])
+    }
+
+    pub(crate) fn open_ask(&mut self, ask: AskId) -> &mut OpenAsk {
+        self.asks.get_mut(&ask).expect("a task's ask is in the ledger")
+    }
+
+    pub(crate) fn task(&mut self, index: TaskIndex) -> &mut Task {
+        self.tasks.get_mut(&index).expect("a task that has been placed is in the ledger")
+    }
+
+    pub(crate) fn ask(&mut self, id: AskId, ask: Ask) {
+        let mut added = ask.tasks.clone();
+        added.remove_all(&self.indices);
+        if !added.is_empty() {
+            // Only a job's own master adds tasks. Its asks that have been served in full are dropped then.
+            let unfinished = self.unfinished();
+            self.asks.retain(|_, open| !open.ask.tasks.common(&unfinished).is_empty());
+            self.indices.add_all(&added);
+            self.unasked.add_all(&added);
+        }
+        // Some tasks may have been cancelled while the ask was on its way.
+        let waiting = ask.tasks.common(&self.unasked);
+        self.unasked.remove_all(&waiting);
+        self.asks.insert(id, OpenAsk { ask, waiting, placed: 0 });
+    }
+
+    /// Makes the submitted tasks its ask 0.
+    pub(crate) fn open(&mut self) {
+        if !self.asks.contains_key(&AskId(0)) {
+            self.ask(AskId(0), self.spec.work.clone());
+        }
+        self.sealed = true;
+    }
+
+    /// Returns the number of the attempt.
+    pub(crate) fn place(&mut self, ask: AskId, index: TaskIndex, container: ContainerId) -> u32 {
+        let open = self.open_ask(ask);
+        assert!(open.waiting.remove(index), "only a waiting task is placed");
+        open.placed += 1;
+        let task = self.tasks.entry(index).or_insert(Task { ask, stage: Stage::Waiting, history: History::default() });
+        task.stage = Stage::Placed(container);
+        task.history.turns += 1;
+        task.history.attempts + 1
+    }
+
+    /// Places an attempt that is running already, under `stand_in` if the job has no ask for its task.
+    pub(crate) fn adopt(
+        &mut self,
+        Attempt { index, number, .. }: Attempt,
+        container: ContainerId,
+        stand_in: Ask,
+    ) -> AskId {
+        if self.unasked.contains(index) {
+            self.ask(AskId(0), self.spec.work.clone());
+            self.sealed = true;
+        }
+        let known = self.asks.iter().find(|(_, open)| open.ask.tasks.contains(index));
+        let ask = known.map_or(STAND_IN_ASK, |(id, _)| *id);
+        let open = self.asks.entry(ask).or_insert(OpenAsk { ask: stand_in, waiting: Indices::default(), placed: 0 });
+        open.ask.tasks.insert(index);
+        open.waiting.insert(index);
+        self.indices.insert(index);
+        self.undecided.remove(index);
+        self.resting.remove(&index);
+        self.running.remove(index);
+        self.place(ask, index, container);
+        self.task(index).history.attempts = number - 1;
+        ask
+    }
+
+    pub(crate) fn start(&mut self, index: TaskIndex) {
+        self.attempted.insert(index);
+        self.running.insert(index);
+    }
+
+    /// Notes how an attempt has ended.
+    pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome, interrupted: bool) {
+        self.attempted.insert(index);
+        if let Some(needs) = outcome.exit.needs {
+            let known = &mut self.exceptions.entry(index).or_default().needs;
+            *known = needs.max(*known);
+        }
+        if let Some(peak) = &outcome.exit.peak {
+            self.peak = Some(self.peak.take().unwrap_or_default().join(peak));
+        }
+        self.task(index).history.record(node, outcome, interrupted);
+    }
+
+    pub(crate) fn await_decision(&mut self, index: TaskIndex) {
+        self.task(index).stage = Stage::Undecided;
+        self.undecided.insert(index);
+    }
+
+    /// Has the task wait for room again, after a rest of this length.
+    pub(crate) fn requeue(&mut self, index: TaskIndex, after: Millis) {
+        self.undecided.remove(index);
+        self.running.remove(index);
+        if after > Millis(0) {
+            self.task(index).stage = Stage::Resting;
+            self.resting.insert(index, after);
+            return;
+        }
+        self.resting.remove(&index);
+        let task = self.task(index);
+        task.stage = Stage::Waiting;
+        let ask = task.ask;
+        self.open_ask(ask).waiting.insert(index);
+    }
+
+    /// Finishes a task that has been placed before, and has no container now. Returns its history if that is for the
+    /// archive. The job itself keeps those of failed tasks.
+    #[must_use]
+    pub(crate) fn finish(&mut self, index: TaskIndex, state: State) -> Option<History> {
+        let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
+        self.exceptions.remove(&index);
+        self.resting.remove(&index);
+        self.cut_short |= task.history.last.as_ref().is_none_or(|last| last.exit.reason != Reason::Exited);
+        self.undecided.remove(index);
+        self.running.remove(index);
+        match state {
+            State::Succeeded => self.succeeded.insert(index),
+            State::Failed => self.failed.insert(index),
+            State::Cancelled => self.cancelled.insert(index),
+            State::Pending | State::Running => unreachable!("{state} is no way to finish"),
+        };
+        if state == State::Failed {
+            self.failures.put(index, &task.history.into());
+            return None;
+        }
+        Some(task.history)
+    }
+
+    /// Takes `tasks` out of line, and cancels those that were waiting. Returns the ones that have been placed at some
+    /// time, which the caller must stop or finish.
+    pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<TaskIndex> {
+        let queues = self.asks.values_mut().map(|open| &mut open.waiting).chain([&mut self.unasked]);
+        for queue in queues {
+            self.cancelled.add_all(&queue.common(tasks));
+            queue.remove_all(tasks);
+        }
+        self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
+    }
+
+    /// Has the failed tasks wait for room again, each with all its retries.
+    pub(crate) fn reopen(&mut self) {
+        self.sealed = true;
+        self.cut_short = !self.cancelled.is_empty();
+        if !self.asks.contains_key(&AskId(0)) {
+            // The job had ended, so whoever read its output has gone.
+            Arc::make_mut(&mut self.spec.work.launch).attached = false;
+        }
+        let fresh = || OpenAsk { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
+        self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
+        for index in mem::take(&mut self.failed).iter() {
+            let mut history = self.failure_history(index);
+            history.failures = 0;
+            self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
+        }
+        self.failures = HistoryPages::default();
+    }
+
+    /// Ends the job if its last task has finished, and says whether it did.
+    pub(crate) fn conclude(&mut self, time: Timestamp) -> bool {
+        // A job's own master could still ask for more tasks.
+        let may_get_more_tasks = self.spec.master != MasterKind::Builtin && self.forced_end.is_none();
+        if self.ended.is_some() || may_get_more_tasks {
+            return false;
+        }
+        if !self.tasks.is_empty() || self.counts().finished() != self.indices().len() {
+            return false;
+        }
+        self.ended = Some(time);
+        // An empty map that was once in use still holds memory, and the job may be kept for long.
+        self.tasks.clear();
+        self.asks.clear();
+        self.exceptions.clear();
+        true
+    }
+}

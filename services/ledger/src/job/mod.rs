@@ -1,0 +1,354 @@
+//! A job, and where each of its tasks stands.
+//!
+//! A task that has never been placed is only a member of a set, so a million of them cost next to nothing.
+
+mod changes;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use neap_journal::history::HistoryPages;
+use neap_messages::{
+    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis, NodeName,
+    Reason, Resources, State, TaskIndex, Timestamp, UserName,
+    master::Tenure,
+    resize::{SizeChange, SizeRange},
+    upgrade::JobOptions,
+};
+
+use crate::{History, index::IndexFlags};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: UserName,
+    pub spec: JobSpec,
+    pub options: JobOptions,
+    pub submitted: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// The unfinished jobs after which it starts.
+    pub awaited: BTreeSet<JobId>,
+    /// Which instance of the built-in master has the job. That master decides on retries, even for a job that has a
+    /// master of its own.
+    pub tenure: Option<Tenure>,
+    /// Which instance of the job's own master has it.
+    pub own_tenure: Option<Tenure>,
+    /// Set once it is settled how the job ends, whatever becomes of its tasks.
+    pub forced_end: Option<ForcedEnd>,
+    /// Whether all the tasks that were submitted have been made into an ask.
+    pub sealed: bool,
+    /// Submitted tasks that no ask covers yet.
+    pub unasked: Indices,
+    pub asks: BTreeMap<AskId, OpenAsk>,
+    /// Unfinished tasks that have been placed at least once.
+    pub tasks: BTreeMap<TaskIndex, Task>,
+    /// Tasks whose attempt did not succeed, and that wait for the master to say whether they run again.
+    pub undecided: Indices,
+    /// Tasks that rest before their next attempt, and for how long.
+    pub resting: BTreeMap<TaskIndex, Millis>,
+    /// The job's opportunistic containers that would take a promotion, since their class is `any`.
+    pub promotable: BTreeSet<ContainerId>,
+    /// Tasks that have been started, or have failed to start, at least once.
+    pub attempted: Indices,
+    /// How the whole job has been resized. It is kept apart from the asks, since one of those may still be on its way.
+    pub resized: Resizes,
+    /// Unfinished tasks whose size is not that of their ask.
+    pub exceptions: BTreeMap<TaskIndex, Exception>,
+    /// The most that any finished attempt used.
+    pub peak: Option<Resources>,
+    /// Whether any task was stopped before its end. It might have come to use more than `peak`.
+    pub cut_short: bool,
+    pub(crate) indices: Indices,
+    pub(crate) running: Indices,
+    pub(crate) succeeded: Indices,
+    pub(crate) failed: Indices,
+    pub(crate) cancelled: Indices,
+    /// The histories of failed tasks, which may yet be retried.
+    pub(crate) failures: HistoryPages,
+    pub(crate) index_flags: IndexFlags,
+}
+
+/// The end of a job that its tasks do not decide: its master, a cancel or a failed dependency has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForcedEnd {
+    pub state: State,
+    pub note: Option<String>,
+}
+
+/// How one task's size differs from that of its ask.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Exception {
+    pub resized: Resizes,
+    /// What an earlier attempt turned out to need. An elastic task starts with that.
+    pub needs: Memory,
+}
+
+/// The sum of all resize requests so far. The sum before the last one is kept, so that the last can be taken back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Resizes {
+    pub sum: SizeChange,
+    pub(crate) before: SizeChange,
+}
+
+impl Resizes {
+    pub(crate) fn add(&mut self, change: &SizeChange) {
+        self.before = self.sum;
+        self.sum = self.sum.then(change);
+    }
+
+    pub(crate) fn take_back(&mut self, change: &SizeChange) {
+        if self.before.then(change) == self.sum {
+            self.sum = self.before;
+        }
+    }
+}
+
+/// An ask, and how far it has been met.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenAsk {
+    pub ask: Ask,
+    /// The tasks that wait for room.
+    pub waiting: Indices,
+    /// How many containers the ask has.
+    pub placed: u32,
+}
+
+impl OpenAsk {
+    /// How many more containers the ask may have at this moment.
+    pub fn placeable(&self) -> u64 {
+        let slots = self.ask.max_parallel.map_or(u64::MAX, |limit| limit.get().saturating_sub(self.placed).into());
+        slots.min(self.waiting.len())
+    }
+
+    pub fn is_placeable(&self) -> bool {
+        !self.waiting.is_empty() && self.ask.max_parallel.is_none_or(|limit| self.placed < limit.get())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub ask: AskId,
+    pub stage: Stage,
+    pub history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Waiting,
+    Placed(ContainerId),
+    /// Its attempt did not succeed, and its master has yet to say whether it runs again.
+    Undecided,
+    Resting,
+}
+
+impl Job {
+    pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, options: JobOptions, submitted: Timestamp) -> Self {
+        let is_outside = spec.master == MasterKind::Outside;
+        let indices = if is_outside { Indices::default() } else { spec.work.tasks.clone() };
+        Self {
+            id,
+            owner,
+            unasked: indices.clone(),
+            indices,
+            awaited: spec.after.iter().copied().collect(),
+            spec,
+            options,
+            submitted,
+            ended: None,
+            tenure: None,
+            own_tenure: None,
+            forced_end: None,
+            sealed: is_outside,
+            asks: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            undecided: Indices::default(),
+            resting: BTreeMap::new(),
+            promotable: BTreeSet::new(),
+            attempted: Indices::default(),
+            resized: Resizes::default(),
+            exceptions: BTreeMap::new(),
+            peak: None,
+            cut_short: false,
+            running: Indices::default(),
+            succeeded: Indices::default(),
+            failed: Indices::default(),
+            cancelled: Indices::default(),
+            failures: HistoryPages::default(),
+            index_flags: IndexFlags::default(),
+        }
+    }
+
+    pub fn indices(&self) -> &Indices {
+        &self.indices
+    }
+
+    /// A number that rises whenever either of the job's masters is replaced.
+    pub fn master_generation(&self) -> Generation {
+        Generation([self.tenure, self.own_tenure].into_iter().flatten().map(|tenure| tenure.generation.0).sum())
+    }
+
+    pub fn is_master(&self, index: TaskIndex) -> bool {
+        self.spec.master == MasterKind::Container && index == TaskIndex(0)
+    }
+
+    /// How the task that is the job's own master has ended, if the job has yet to end with it.
+    pub(crate) fn master_ended(&self) -> Option<State> {
+        if !self.is_master(TaskIndex(0)) || self.forced_end.is_some() {
+            return None;
+        }
+        let state = self.state_of(TaskIndex(0));
+        if state.is_final() { Some(state) } else { None }
+    }
+
+    /// Whether the job is ended if its own master stays away.
+    pub(crate) fn is_watched(&self) -> bool {
+        if self.forced_end.is_some() {
+            return false;
+        }
+        // A master that waits for room to run in is not to blame for its silence.
+        self.spec.master == MasterKind::Outside || (self.own_tenure.is_some() && self.running.contains(TaskIndex(0)))
+    }
+
+    pub fn note(&self) -> Option<&String> {
+        self.forced_end.as_ref()?.note.as_ref()
+    }
+
+    pub(crate) fn is_unopened(&self) -> bool {
+        self.ended.is_none() && self.awaited.is_empty() && !self.sealed
+    }
+
+    /// Whether the built-in master has yet to say if some of its tasks run again.
+    pub fn needs_master(&self) -> bool {
+        self.ended.is_none() && !self.undecided.is_empty()
+    }
+
+    /// Whether a planner might have something of `class` to give it, if there were room.
+    pub(crate) fn could_use(&self, class: Class) -> bool {
+        if class == Class::Guaranteed && !self.promotable.is_empty() {
+            return true;
+        }
+        // A task that has been resized by itself may have another class than its ask.
+        let allows =
+            |ask: &Ask| self.resized.sum.class.unwrap_or(ask.size.class).allows(class) || !self.exceptions.is_empty();
+        self.asks.values().any(|open| open.is_placeable() && allows(&open.ask))
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts {
+            pending: 0,
+            running: self.running.len(),
+            succeeded: self.succeeded.len(),
+            failed: self.failed.len(),
+            cancelled: self.cancelled.len(),
+        };
+        counts.pending = self.indices().len() - counts.total();
+        counts
+    }
+
+    pub fn state(&self) -> State {
+        if self.ended.is_some()
+            && let Some(end) = &self.forced_end
+        {
+            return end.state;
+        }
+        match self.ended {
+            None if self.running.is_empty() => State::Pending,
+            None => State::Running,
+            Some(_) if !self.cancelled.is_empty() => State::Cancelled,
+            Some(_) if !self.failed.is_empty() => State::Failed,
+            Some(_) => State::Succeeded,
+        }
+    }
+
+    /// The tasks in `state`. A task counts as running from its node's report of the start, so that it has a pid, until it
+    /// has finished or waits again.
+    pub fn in_state(&self, state: State) -> Cow<'_, Indices> {
+        Cow::Borrowed(match state {
+            State::Running => &self.running,
+            State::Succeeded => &self.succeeded,
+            State::Failed => &self.failed,
+            State::Cancelled => &self.cancelled,
+            State::Pending => {
+                let mut pending = self.unfinished();
+                pending.remove_all(&self.running);
+                return Cow::Owned(pending);
+            }
+        })
+    }
+
+    pub fn state_of(&self, index: TaskIndex) -> State {
+        let others = [State::Running, State::Succeeded, State::Failed, State::Cancelled];
+        others.into_iter().find(|state| self.in_state(*state).contains(index)).unwrap_or(State::Pending)
+    }
+
+    pub fn unfinished(&self) -> Indices {
+        let mut unfinished = self.indices().clone();
+        for finished in [&self.succeeded, &self.failed, &self.cancelled] {
+            unfinished.remove_all(finished);
+        }
+        unfinished
+    }
+
+    /// The history of a task that is unfinished or has failed.
+    /// [`Replica::history`](crate::Replica::history) knows the others.
+    pub fn history(&self, index: TaskIndex) -> Cow<'_, History> {
+        match self.tasks.get(&index) {
+            Some(task) => Cow::Borrowed(&task.history),
+            None => Cow::Owned(self.failure_history(index)),
+        }
+    }
+
+    fn failure_history(&self, index: TaskIndex) -> History {
+        self.failures.get(index).map(History::from).unwrap_or_default()
+    }
+
+    /// How often an unfinished task has been placed.
+    pub fn turn(&self, index: TaskIndex) -> u32 {
+        self.tasks.get(&index).map_or(0, |task| task.history.turns)
+    }
+
+    /// Whether the task waits in `ask` for the placement that is its `turn`.
+    pub fn awaits(&self, ask: AskId, index: TaskIndex, turn: u32) -> bool {
+        self.asks.get(&ask).is_some_and(|open| open.waiting.contains(index)) && self.turn(index) == turn
+    }
+
+    /// The ask that a task belongs to, or will belong to once the job is opened.
+    pub fn ask_of(&self, index: TaskIndex) -> &Ask {
+        let open = self.asks.values().find(|open| open.ask.tasks.contains(index));
+        open.map_or(&self.spec.work, |open| &open.ask)
+    }
+
+    /// The sizes that the task may have: those of its ask, after every resize of the job and of the task.
+    pub fn range(&self, ask: &Ask, index: TaskIndex) -> SizeRange {
+        let own = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
+        ask.size.with(&self.resized.sum.then(&own))
+    }
+
+    /// The size with which the task's next container is placed.
+    pub fn first_size(&self, ask: &Ask, index: TaskIndex) -> Resources {
+        let needs = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
+        neap_policy::sizes::first_size(&self.range(ask, index), needs)
+    }
+
+    /// The node from which the task's last attempt was evicted, if it was.
+    pub fn evicted_from(&self, index: TaskIndex) -> Option<&NodeName> {
+        let history = &self.tasks.get(&index)?.history;
+        let was_evicted = history.last.as_ref()?.exit.reason == Reason::Evicted;
+        if was_evicted { history.node_of(history.attempts) } else { None }
+    }
+
+    /// The containers of one task, or of all.
+    pub fn containers(&self, index: Option<TaskIndex>) -> impl Iterator<Item = ContainerId> + '_ {
+        let indices = index.map_or(TaskIndex(0)..=TaskIndex(u32::MAX), |index| index..=index);
+        self.tasks.range(indices).filter_map(|(index, _)| self.container_of(*index))
+    }
+
+    pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {
+        match self.tasks.get(&index)?.stage {
+            Stage::Placed(container) => Some(container),
+            Stage::Waiting | Stage::Undecided | Stage::Resting => None,
+        }
+    }
+}
