@@ -52,7 +52,9 @@ systemctl daemon-reload
 systemctl enable --now $units
 for unit in $units; do
   case $unit in
-    neap-keeper) ;; # That would stop its tasks.
+    # A restart would stop the keeper's tasks, and so would a reload of a keeper of 0.1.0, which dies of SIGHUP.
+    # The restarted agent has the keeper replaced when that is safe.
+    neap-keeper) ;;
     *) systemctl reload-or-restart "$unit" ;;
   esac
 done

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod capacity;
+mod client;
 mod commands;
 mod deploy;
 mod deployment;
@@ -20,6 +21,7 @@ mod resize;
 mod run;
 mod services;
 mod team;
+mod upgrade_commands;
 mod watch;
 mod wire;
 

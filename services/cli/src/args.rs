@@ -67,6 +67,9 @@ pub enum Command {
     /// Write the files for a cluster of several machines, and add or remove nodes and users
     #[command(subcommand)]
     Deploy(operate::DeployCommand),
+    /// See how far an upgrade has got, or finish it
+    #[command(subcommand)]
+    Upgrade(operate::UpgradeCommand),
     /// Check the connection, permissions, NATS, cgroups and clock, and say how to mend each
     Doctor(operate::DoctorArgs),
     /// Print shell variables that lead the `nats` command to this cluster

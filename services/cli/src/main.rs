@@ -87,6 +87,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Events(args) => block_on(show::events(global, &args)),
         Command::Top(args) => block_on(show::top(global, &args)),
         Command::Deploy(command) => operate::deploy(global, &command),
+        Command::Upgrade(command) => block_on(operate::upgrade(global, &command)),
         Command::Doctor(args) => block_on(operate::doctor(global, &args)),
         Command::NatsEnv => shell::nats_env(global),
         Command::Completions { shell } => shell::completions(shell, Cli::command()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use neap_messages::{
     Counts, JobId, Label, Millis, Reason, Resources, State, Timestamp, shorten,
+    upgrade::Capabilities,
     view::{JobView, TaskView},
 };
 use nix::sys::signal::Signal;
@@ -26,6 +27,10 @@ pub fn share(part: &Resources, whole: &Resources) -> String {
 pub fn counted_share(part: &Resources, whole: &Resources) -> String {
     let shares = whole.counted.iter().map(|(name, count)| format!("{} of {count} {name}", part.count(name)));
     shares.collect::<Vec<_>>().join(", ")
+}
+
+pub fn capabilities(capabilities: &Capabilities) -> String {
+    capabilities.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 pub fn labels(labels: &BTreeMap<Label, Label>) -> String {

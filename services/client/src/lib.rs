@@ -20,6 +20,7 @@
 //! | list jobs, tasks, nodes or queues | [`Client::jobs`], [`Client::tasks`], [`Client::nodes`], [`Client::queues`] |
 //! | read or follow output | [`OutputReader`] |
 //! | read or follow events | [`EventReader`] |
+//! | follow or finish an upgrade | [`Client::upgrade_status`], [`Client::finish_upgrade`] |
 //! | send any other request of [`messages::admin`] | [`Client::ask`] |
 //! | be a job's master | [`Session`] |
 //!
@@ -38,6 +39,7 @@ mod session;
 mod ship;
 mod sink;
 mod submit;
+mod upgrade;
 
 pub use neap_bus::{Access, AccessError, ConnectError};
 pub use neap_messages as messages;

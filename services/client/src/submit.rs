@@ -7,6 +7,7 @@ use neap_messages::{
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     limits,
     resize::{SizeChange, SizeRange},
+    upgrade::{Capability, JobOptions, SubmitWithOptions},
 };
 
 use crate::{client::Client, lines::LineTasks, ship};
@@ -37,6 +38,7 @@ impl SizeRequest {
 #[derive(Clone)]
 pub struct Submission {
     spec: JobSpec,
+    options: JobOptions,
     profile: Option<(ProfileName, SizeRequest)>,
     after: Vec<JobRef>,
     line_pages: Vec<LinePage>,
@@ -46,7 +48,14 @@ pub struct Submission {
 impl Submission {
     /// A job that is submitted as `spec` says.
     pub fn new(spec: JobSpec) -> Self {
-        Self { spec, profile: None, after: Vec::new(), line_pages: Vec::new(), archive: Vec::new() }
+        Self {
+            spec,
+            options: JobOptions::default(),
+            profile: None,
+            after: Vec::new(),
+            line_pages: Vec::new(),
+            archive: Vec::new(),
+        }
     }
 
     /// The job so far. The size of its profile and the ids of [`Self::after`] are filled in when it is submitted.
@@ -65,6 +74,14 @@ impl Submission {
     #[must_use]
     pub fn after(mut self, job: impl Into<JobRef>) -> Self {
         self.after.push(job.into());
+        self
+    }
+
+    /// Places the tasks only on nodes that have this capability. A cluster whose upgrade from 0.1.0 is not finished
+    /// refuses such a job with `Conflict`.
+    #[must_use]
+    pub fn require(mut self, capability: Capability) -> Self {
+        self.options.requires.insert(capability);
         self
     }
 
@@ -97,7 +114,7 @@ impl Client {
     /// Submits a job, and returns its id with any warnings for the user. The job is created once, however often the
     /// request has to be repeated.
     pub async fn submit(&self, submission: Submission) -> Result<Submitted, Refusal> {
-        let Submission { mut spec, profile, after, line_pages, archive } = submission;
+        let Submission { mut spec, options, profile, after, line_pages, archive } = submission;
         if let Some((name, overrides)) = profile {
             spec.work.size = overrides.applied_to(&self.profile_size(&name).await?);
         }
@@ -114,8 +131,23 @@ impl Client {
                 self.ask(Ship { upload, number, piece: Piece { bytes: bytes.into() } }).await?;
             }
         }
-        let submit = Submit { request: Some(Token::random()), job: spec };
-        self.ask(submit).await.map_err(admit_doubt)
+        self.send_job(spec, options).await.map_err(admit_doubt)
+    }
+
+    /// A job without options goes under the verb that every admin knows. An old admin would drop a job's options in
+    /// silence, so a job that has any goes under a verb that such an admin refuses.
+    async fn send_job(&self, job: JobSpec, options: JobOptions) -> Result<Submitted, Refusal> {
+        let request = Some(Token::random());
+        if options.is_empty() {
+            return self.ask(Submit { request, job }).await;
+        }
+        let submitted = self.ask_if_known(SubmitWithOptions::new(request, job, options)).await?;
+        submitted.ok_or_else(|| {
+            Code::Conflict.because(
+                "the cluster must be upgraded before a job can require a capability: an admin runs 0.1.0, and \
+                 `neap upgrade status` says what is left to do",
+            )
+        })
     }
 
     async fn profile_size(&self, name: &ProfileName) -> Result<SizeRange, Refusal> {

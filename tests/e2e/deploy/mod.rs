@@ -1,5 +1,6 @@
 //! What `neap deploy init` writes, started as its units say: TLS, a login for each role, and each service in its own process.
 
+mod refresh;
 mod site;
 
 use std::fs;

@@ -5,6 +5,7 @@ use std::{num::NonZeroU32, path::PathBuf};
 use clap::{Args, ValueHint, builder::BoolishValueParser};
 use neap_messages::{
     Indices, JobName, JobRef, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName, resize::ResizeSignal,
+    upgrade::Capability,
 };
 
 use crate::flags::{SizeArgs, pair::Pair};
@@ -63,6 +64,9 @@ pub struct JobOptions {
     /// Run only on nodes that have this label
     #[arg(long, value_name = "K=V")]
     pub node_label: Vec<Pair<Label, Label>>,
+    /// Run only on nodes that have this capability, like keeper-handover; `neap node show` lists a node's
+    #[arg(long, value_name = "CAPABILITY")]
+    pub require: Vec<Capability>,
 
     /// Run a task that fails up to this many times more [default: 0]
     #[arg(long, value_name = "N")]
@@ -133,6 +137,7 @@ impl JobOptions {
             after: if self.after.is_empty() { file.after } else { self.after },
             node: self.node.or(file.node),
             node_label: [file.node_label, self.node_label].concat(),
+            require: [file.require, self.require].concat(),
             retries: self.retries.or(file.retries),
             requeue: self.requeue.or(file.requeue),
             service: self.service || file.service,

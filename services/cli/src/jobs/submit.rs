@@ -56,6 +56,9 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     for job in &options.after {
         submission = submission.after(job.clone());
     }
+    for capability in &options.require {
+        submission = submission.require(capability.clone());
+    }
     // Another cluster's nodes may have folders that this machine lacks.
     if global.target().is_local() {
         check_folders(&submission.spec().work.launch)?;

@@ -1,10 +1,10 @@
 //! `neap deploy`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
 use neap_messages::{PeerName, subject::Role};
-use neap_ops::deploy::{self, DATA_DIR, Host, Options};
+use neap_ops::deploy::{self, DATA_DIR, Host, Instructions, Options};
 use serde_json::json;
 
 use crate::{
@@ -21,6 +21,8 @@ pub enum DeployCommand {
     Add(Change),
     /// Take logins away
     Remove(Change),
+    /// Write this version's units, installers and NATS permissions; passwords, certificates and settings are kept
+    Refresh(Folder),
 }
 
 #[derive(Args)]
@@ -66,7 +68,7 @@ pub struct Change {
 }
 
 #[derive(Args)]
-struct Folder {
+pub struct Folder {
     /// The folder that holds it all. Keep it: it has every password
     #[arg(long, default_value = "neap-deploy")]
     dir: PathBuf,
@@ -118,6 +120,7 @@ impl DeployCommand {
         match self {
             Self::Init(args) => &args.folder,
             Self::Add(change) | Self::Remove(change) => &change.folder,
+            Self::Refresh(folder) => folder,
         }
     }
 }
@@ -128,16 +131,45 @@ pub fn deploy(global: &Global, command: &DeployCommand) -> Outcome {
         DeployCommand::Init(args) => deploy::init(dir, &args.options(global))?,
         DeployCommand::Add(change) => deploy::add(dir, change.kind.role(), &change.names)?,
         DeployCommand::Remove(change) => deploy::remove(dir, change.kind.role(), &change.names)?,
+        DeployCommand::Refresh(_) => return refresh(global, dir),
     };
     if global.json {
         print::json(&json!({ "dir": dir, "steps": instructions.steps }));
+    } else {
+        print_instructions(&instructions);
+    }
+    Ok(exit::DONE)
+}
+
+fn refresh(global: &Global, dir: &Path) -> Outcome {
+    let (changes, instructions) = deploy::refresh(dir)?;
+    if global.json {
+        print::json(&json!({
+            "dir": dir,
+            "changed": changes.changed,
+            "replaced_in": changes.replaced_in,
+            "steps": instructions.steps,
+        }));
         return Ok(exit::DONE);
     }
+    if changes.changed.is_empty() {
+        print::note(&format!("The files in {} are up to date.", dir.display()));
+    }
+    for path in &changes.changed {
+        print::note(&format!("Wrote {}.", dir.join(path).display()));
+    }
+    if let Some(folder) = &changes.replaced_in {
+        print::note(&format!("The replaced files are in {}. Carry over any edits of your own.", folder.display()));
+    }
+    print_instructions(&instructions);
+    Ok(exit::DONE)
+}
+
+fn print_instructions(instructions: &Instructions) {
     if let Some(account) = &instructions.account {
         print::line(account);
     }
     for step in &instructions.steps {
         print::note(step);
     }
-    Ok(exit::DONE)
 }

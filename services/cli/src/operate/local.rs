@@ -121,6 +121,9 @@ fn announce(global: &Global, dir: &LocalDir, state: &str, ready: &Ready) {
             print::line(&format!("it goes on with {}: see `neap ps`", count(ready.unfinished_jobs, "unfinished job")));
         }
     }
+    if let Some(refusal) = &ready.upgrade_refusal {
+        print::warning(&format!("the cluster's level was not raised: {refusal}"));
+    }
     if nodes.iter().any(|node| node.isolation == Isolation::None) {
         print::warning(
             "isolation is none, so memory limits are polled and CPU is not shared out by size. To give the \

@@ -1,4 +1,4 @@
-//! Commands that start, deploy, check and measure a cluster. The work is done by `neap_ops`.
+//! Commands that start, deploy, upgrade, check and measure a cluster.
 
 mod bench;
 mod deploy;
@@ -6,6 +6,7 @@ mod doctor;
 mod local;
 mod serve;
 mod simulate;
+mod upgrade;
 
 pub use self::{
     bench::{BenchArgs, bench},
@@ -14,4 +15,5 @@ pub use self::{
     local::{UpArgs, down, up},
     serve::{ServeArgs, serve},
     simulate::{SimulateArgs, simulate},
+    upgrade::{UpgradeCommand, upgrade},
 };

@@ -87,7 +87,8 @@ pub async fn events(global: &Global, args: &EventsArgs) -> Outcome {
 
 fn describe(Event { seq, time, what }: &Event) -> String {
     let details = match what {
-        What::LevelRaised { level, .. } => format!("level {level}"),
+        What::LevelRaised { level, by: Some(by) } => format!("to level {level}, by {by}"),
+        What::LevelRaised { level, by: None } => format!("to level {level}, as a new cluster"),
         What::LeaderElected { leader } => leader.to_string(),
         What::NodeJoined { node, capacity, isolation, after } => {
             let after = (*after != Comeback::Nothing).then(|| format!(", after {after}"));

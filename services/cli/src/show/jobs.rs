@@ -17,7 +17,7 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain, table},
-    words::{cell, hindsight, signal_name, span, tally},
+    words::{capabilities, cell, hindsight, signal_name, span, tally},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -119,6 +119,9 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
     ));
     job.command.as_ref().inspect(|command| line(&format!("command: {}", plain(command))));
     line(&format!("size: {}{}", job.size, cell(hindsight(&job).map(|advice| format!("; {advice}")))));
+    if !job.requires.is_empty() {
+        line(&format!("requires: {}", plain(&capabilities(&job.requires))));
+    }
     job.note.inspect(|note| line(note));
     job.waiting.inspect(|why| line(&format!("waiting: {why:#}")));
     line("");

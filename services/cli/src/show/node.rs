@@ -12,7 +12,7 @@ use crate::{
     failure::{Outcome, exit},
     global::Global,
     print::{json, line, plain, table},
-    words::{count, counted_share, labels, share},
+    words::{capabilities, count, counted_share, labels, share},
 };
 
 pub async fn node(global: &Global, name: &NodeName) -> Outcome {
@@ -28,9 +28,11 @@ pub async fn node(global: &Global, name: &NodeName) -> Outcome {
     node.file_problem
         .iter()
         .for_each(|why| line(&format!("its file is broken, so the last good values hold: {}", plain(why))));
-    for (term, text) in
-        [("labels", labels(&node.labels)), ("allocated", counted_share(&node.allocated, &node.capacity))]
-    {
+    for (term, text) in [
+        ("labels", labels(&node.labels)),
+        ("capabilities", plain(&capabilities(&node.capabilities))),
+        ("allocated", counted_share(&node.allocated, &node.capacity)),
+    ] {
         if !text.is_empty() {
             line(&format!("{term}: {text}"));
         }

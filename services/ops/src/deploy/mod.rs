@@ -5,6 +5,7 @@ mod folders;
 mod host;
 mod nats;
 mod plan;
+mod refresh;
 
 use std::{
     fs::{self, File},
@@ -20,6 +21,7 @@ use self::plan::Plan;
 pub use self::{
     host::Host,
     plan::{DATA_DIR, Options, SOCKET},
+    refresh::Changes,
 };
 use crate::error::Error;
 
@@ -98,6 +100,27 @@ pub fn remove(dir: &Path, role: Role, names: &[PeerName]) -> Result<Instructions
     }
     steps.push(install_account_step(dir, &plan));
     Ok(Instructions::new(&plan, steps))
+}
+
+/// Writes this version's units, installers and NATS permissions into an existing deployment. It changes no password,
+/// certificate, credentials file or setting.
+pub fn refresh(dir: &Path) -> Result<(Changes, Instructions), Error> {
+    let _lock = lock(dir);
+    let plan = Plan::load(dir)?;
+    let changes = refresh::rewrite(dir, &plan)?;
+
+    let accounts_changed = changes.changed.iter().any(|path| path.ends_with(nats::ACCOUNTS));
+    let mut instructions = Instructions { steps: Vec::new(), account: None };
+    if accounts_changed {
+        instructions = Instructions::new(&plan, vec![install_account_step(dir, &plan)]);
+    }
+    instructions.steps.push(format!(
+        "On one host at a time, replace neap with `install`, copy {}/hosts/HOST there, and run its install.sh as root. \
+         Tasks run on meanwhile.",
+        dir.display()
+    ));
+    instructions.steps.push("Then `neap upgrade status` says what is left to do.".into());
+    Ok((changes, instructions))
 }
 
 /// Locks the folder with `flock`. Two changes at once would each write `deployment.json` without the other's.

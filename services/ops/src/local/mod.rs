@@ -7,6 +7,7 @@ mod ready;
 mod shape;
 mod stop;
 mod supervisor;
+mod upgrade;
 
 pub use self::{
     detach::{detach, join_running},

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use neap_client::Client;
 use neap_messages::{
+    Refusal,
     admin::{Overview, Ping},
     view::NodeView,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::shape::Shape;
+use super::{shape::Shape, upgrade};
 use crate::error::Error;
 
 const POLL_EVERY: Duration = Duration::from_millis(5);
@@ -22,6 +23,8 @@ pub struct Ready {
     /// The dashboard's address.
     pub dashboard: Option<String>,
     pub unfinished_jobs: u64,
+    /// Why the cluster's level could not be raised. The cluster works all the same.
+    pub upgrade_refusal: Option<Refusal>,
 }
 
 /// How a supervisor's start went.
@@ -32,15 +35,16 @@ pub enum Started {
     AlreadyRunning,
 }
 
-/// Returns once a scheduler leads and all the nodes of `shape` have joined.
+/// Returns once a scheduler leads, the upgrade is finished if it can be, and all the nodes of `shape` have joined.
 pub async fn wait_until_ready(client: &Client, shape: &Shape) -> Result<Ready, Error> {
-    let dashboard = client.keep_asking(Ping {}).await?.dashboard;
+    let pong = client.keep_asking(Ping {}).await?;
+    let upgrade_refusal = upgrade::finish_if_current(client, &pong).await.err();
     loop {
         let nodes = client.nodes().await?;
         let has_joined = |name| nodes.iter().any(|node| node.name == name && node.state.is_present());
         if shape.node_names().all(has_joined) {
             let unfinished_jobs = client.ask(Overview {}).await?.jobs;
-            return Ok(Ready { nodes, dashboard, unfinished_jobs });
+            return Ok(Ready { nodes, dashboard: pong.dashboard, unfinished_jobs, upgrade_refusal });
         }
         sleep(POLL_EVERY).await;
     }

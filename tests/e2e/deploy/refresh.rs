@@ -1,0 +1,74 @@
+//! `neap deploy refresh`, on a deployment that 0.1.0 wrote.
+
+use std::fs;
+
+use neap_harness::released::fixture;
+
+use crate::*;
+
+const HOST: &str = "hosts/127.77.1.1";
+
+fn released_deployment() -> Cluster {
+    let cluster = Cluster::new(NEAP);
+    let archive = fixture("0.1.0/deployment.tar.gz");
+    cluster.shell(&format!("tar --extract --no-same-owner --file '{}'", archive.display())).ok();
+    cluster
+}
+
+#[test]
+fn a_refresh_writes_units_and_permissions_and_keeps_secrets_and_settings() {
+    let cluster = released_deployment();
+    let in_host = |file: &str| format!("site/{HOST}/{file}");
+    for file in ["node.toml", "control.toml", "nats.conf", "node.creds", "neap-node.service", "accounts.conf"] {
+        cluster.write(&in_host(file), cluster.read(&in_host(file)) + "# mine\n");
+    }
+    fs::remove_file(cluster.path(&in_host("neap.slice"))).unwrap();
+    let edited_unit = cluster.read(&in_host("neap-node.service"));
+    let kept = || {
+        let files = "site/deployment.json site/people/* site/hosts/*/*.creds site/hosts/*/*.toml site/hosts/*/*.pem";
+        cluster.shell(&format!("cksum {files} site/hosts/*/server.key site/hosts/*/nats.conf")).ok()
+    };
+    let passwords = || cluster.shell(&format!("grep -o '\"password\":[^,]*' {}", in_host("accounts.conf"))).ok();
+    let kept_before = kept();
+    let passwords_before = passwords();
+
+    let refreshed = cluster.json("deploy refresh --dir site");
+    for file in ["accounts.conf", "neap-node.service", "neap.slice", "install.sh"] {
+        assert!(refreshed["changed"].as_array().unwrap().contains(&json!(format!("{HOST}/{file}"))), "{refreshed}");
+    }
+    assert_eq!(cluster.read(&in_host("neap-node.service")), include_str!("../../../deploy/host/neap-node.service"));
+    assert_eq!(cluster.read(&in_host("neap-keeper.service")), include_str!("../../../deploy/host/neap-keeper.service"));
+    assert_eq!(cluster.read(&in_host("install.sh")), include_str!("../../../deploy/host/install.sh"));
+    assert_eq!(cluster.read(&in_host("accounts.conf")), cluster.read("site/accounts.conf"));
+    assert_eq!(kept(), kept_before);
+    assert_eq!(passwords(), passwords_before);
+    assert_eq!(refreshed["replaced_in"], "site/replaced/1");
+    assert_eq!(cluster.shell("find site -perm /077").ok(), "");
+    cluster.shell(&format!("test -x {}", in_host("install.sh"))).ok();
+
+    cluster.neap("deploy refresh --dir site").exits(0, "up to date");
+    cluster.write(&in_host("neap-node.service"), "edited again");
+    cluster.neap("deploy refresh --dir site").exits(0, "site/replaced/2");
+    assert_eq!(cluster.read(&format!("site/replaced/1/{HOST}/neap-node.service")), edited_unit);
+    cluster.neap("deploy refresh --dir nowhere").exits(1, "deploy init");
+}
+
+/// The script is pointed at a folder of the test's, and at a `systemctl` that only records its arguments.
+#[test]
+fn the_installer_restarts_the_agent_and_never_signals_the_keeper() {
+    if !rustix::process::geteuid().is_root() {
+        return isolation::skip("it needs root, to install files as root's");
+    }
+    let cluster = Cluster::new(NEAP);
+    cluster.neap("deploy init --servers a.example --nodes b.example").ok();
+    let script = cluster
+        .read("neap-deploy/hosts/b.example/install.sh")
+        .replace("/etc/", "etc/")
+        .replace("/var/lib/", "var/")
+        .replace("PATH=/usr/local/sbin:", "PATH=$PATH:")
+        .replace("set -eu\n", "set -eu\nsystemctl() { echo \"$*\"; }\n");
+    cluster.write("neap-deploy/hosts/b.example/install.sh", script);
+
+    let calls = cluster.shell("cd neap-deploy/hosts/b.example && mkdir -p etc/systemd/system && sh install.sh").ok();
+    assert_eq!(calls, "daemon-reload\nenable --now neap-keeper neap-node\nreload-or-restart neap-node\n");
+}
