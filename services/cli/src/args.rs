@@ -1,4 +1,4 @@
-//! The commands. Each one's own arguments stand beside its code.
+//! The commands. Each command's arguments are defined beside its code.
 
 use clap::{Parser, Subcommand};
 use neap_messages::JobRef;
@@ -19,7 +19,7 @@ pub struct Cli {
 pub enum Command {
     /// Start a private cluster on this machine
     Up(operate::UpArgs),
-    /// Stop the local cluster and its containers; its history and queue are kept
+    /// Stop the local cluster and its tasks; its history and queue are kept
     Down,
     /// Run a command, stream its output, and exit as it did
     Run(jobs::JobArgs),
@@ -85,9 +85,22 @@ pub enum Command {
 }
 
 impl Command {
-    /// Such a process must drop the files that it inherited. It would hold its caller's locks and pipes for good, and
-    /// pass them on to every task.
+    /// Whether the process lives on after the program that started it. It must then close the files that it inherited,
+    /// or it would hold its caller's locks and pipes for good, and pass them on to every task.
     pub fn outlives_its_caller(&self) -> bool {
-        matches!(self, Self::Up(args) if args.supervise) || matches!(self, Self::Serve(args) if args.is_keeper())
+        match self {
+            Self::Up(args) => args.supervise,
+            Self::Serve(args) => args.is_keeper(),
+            _ => false,
+        }
+    }
+
+    /// Whether neap exits as the user's command did. Its own failures then all have one code, to tell them apart.
+    pub fn passes_exit_code_on(&self) -> bool {
+        match self {
+            Self::Run(_) => true,
+            Self::Hold(args) => !args.command.is_empty(),
+            _ => false,
+        }
     }
 }

@@ -10,11 +10,19 @@ pub mod exit {
     pub const FAILED: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const TIMEOUT: u8 = 124;
+    /// neap itself has failed, or cannot reach the cluster.
     pub const BROKEN: u8 = 125;
-    pub const BROKEN_PIPE: u8 = 141;
+    pub const CANNOT_RUN: u8 = 126;
+    pub const NO_SUCH_PROGRAM: u8 = 127;
+    pub const BROKEN_PIPE: u8 = killed_by(libc::SIGPIPE as u8);
+
+    /// The status that a shell reports for a process that this signal has killed.
+    pub const fn killed_by(signal: u8) -> u8 {
+        128u8.saturating_add(signal)
+    }
 }
 
-/// The exit status of a command that has said all there is to say, or else a failure to report.
+/// The exit status of a command that has printed its result, or a failure that `main` is to print.
 pub type Outcome = Result<u8, Failure>;
 
 #[derive(Debug)]
@@ -43,10 +51,12 @@ impl Failure {
 }
 
 impl From<Refusal> for Failure {
-    fn from(Refusal { code, message, .. }: Refusal) -> Self {
-        let message =
-            if code == Code::Denied && !message.contains("denied") { format!("denied: {message}") } else { message };
-        Self { code: json!(code), message, exit: if code.is_outage() { exit::BROKEN } else { exit::FAILED } }
+    fn from(Refusal { code, mut message, .. }: Refusal) -> Self {
+        if code == Code::Denied && !message.contains("denied") {
+            message = format!("denied: {message}");
+        }
+        let exit = if code.is_outage() { exit::BROKEN } else { exit::FAILED };
+        Self { code: json!(code), message, exit }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `neap` binary: the command line, the local cluster, and every service.
+//! The `neap` binary: it parses arguments, calls `neap_client` or `neap_ops`, and prints the result.
 
 mod args;
 mod capacity;
@@ -13,7 +13,7 @@ mod shell;
 mod show;
 mod words;
 
-use std::{env, ffi::OsString, panic, process};
+use std::{env, panic, process};
 
 use clap::{CommandFactory, Parser};
 
@@ -29,6 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     end_on_panic();
+    // An empty variable counts as unset, but clap would take it for a value.
     for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER", "NEAP_NODE_SOCKET"] {
         if env::var_os(name).is_some_and(|value| value.is_empty()) {
             // SAFETY: there is no other thread yet.
@@ -37,11 +38,11 @@ fn main() {
     }
     let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
     if command.outlives_its_caller() {
-        // SAFETY: nothing in this process has opened a file yet, so nothing owns one of these.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+        let first_after_stdio = libc::STDERR_FILENO + 1;
+        // SAFETY: this process has opened no file yet, so no Rust value owns one of these descriptors.
+        unsafe { libc::syscall(libc::SYS_close_range, first_after_stdio, libc::c_uint::MAX, 0) };
     }
-    let passes_code_on =
-        matches!(command, Command::Run(_)) || matches!(&command, Command::Hold(args) if !args.command.is_empty());
+    let passes_code_on = command.passes_exit_code_on();
     let code = dispatch(&global, command).unwrap_or_else(|failure| {
         print::note(&failure.message);
         if global.json {
@@ -49,7 +50,6 @@ fn main() {
         }
         if passes_code_on { exit::BROKEN } else { failure.exit }
     });
-    // Does not wait for a thread that is blocked on a full pipe.
     process::exit(code.into())
 }
 
@@ -118,6 +118,12 @@ fn wrong_usage(error: &clap::Error) -> ! {
         print::json(&Failure::usage(problem).as_json());
     }
     let command = flags.iter().find(|flag| Cli::command().find_subcommand(flag).is_some());
-    let runs_one = |command: &OsString| command == "run" || (command == "hold" && flags.len() < env::args_os().count());
-    process::exit(if command.is_some_and(runs_one) { exit::BROKEN } else { exit::USAGE }.into())
+    let has_user_command = flags.len() < env::args_os().count();
+    let passes_code_on = match command.and_then(|command| command.to_str()) {
+        Some("run") => true,
+        Some("hold") => has_user_command,
+        _ => false,
+    };
+    let code = if passes_code_on { exit::BROKEN } else { exit::USAGE };
+    process::exit(code.into())
 }

@@ -14,15 +14,21 @@ pub fn try_line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// Ends the process if nobody can be printed to.
+/// Prints a line, and ends the process if standard output cannot be written.
 pub fn line(text: &str) {
     if let Err(error) = try_line(text) {
-        let code = cannot_write(&error).inspect_err(|failure| note(&failure.message)).unwrap_or(exit::BROKEN);
+        let code = match cannot_write(&error) {
+            Ok(code) => code,
+            Err(failure) => {
+                note(&failure.message);
+                failure.exit
+            }
+        };
         process::exit(code.into());
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no error to talk about.
+/// A reader that closes the pipe early, such as `head`, gets an exit status but no message.
 pub fn cannot_write(error: &io::Error) -> Outcome {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Ok(exit::BROKEN_PIPE),
@@ -35,10 +41,14 @@ pub fn json(value: &impl Serialize) {
 }
 
 pub fn removed(as_json: bool, name: &str) {
-    if as_json { json(&serde_json::json!({ "removed": name })) } else { line(&format!("removed {name}")) }
+    if as_json {
+        json(&serde_json::json!({ "removed": name }));
+    } else {
+        line(&format!("removed {name}"));
+    }
 }
 
-/// neap's own remarks go to standard error.
+/// Prints a remark of neap's own, on standard error.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();
     _ = writeln!(io::stderr(), "neap: {}", lines.join("\n"));
@@ -50,11 +60,19 @@ pub fn warning(text: &str) {
 
 /// Spells out control characters, and those that reverse the direction of what follows.
 pub fn plain(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        let changes_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || changes_direction {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
 }
 
-/// A column in which every cell is empty is left out.
+/// Prints a table. A column in which every cell is empty is left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     line(&tabulate(header, rows));
 }
@@ -66,6 +84,8 @@ pub fn tabulate<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item 
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(shown.iter().map(|column| header[*column]));
     table.add_rows(rows.iter().map(|row| shown.iter().map(|column| plain(&row[*column])).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }

@@ -1,4 +1,4 @@
-//! Text for a shell to take in.
+//! `neap completions` and `neap nats-env`, which print text for a shell.
 
 use std::collections::BTreeMap;
 
@@ -24,18 +24,22 @@ pub fn completions(shell: Shell, mut command: clap::Command) -> Outcome {
 
 pub fn nats_env(global: &Global) -> Outcome {
     let access = global.target().access()?;
-    let (subjects, me) = (Subjects::new(&access.cluster), access.sender());
+    let subjects = Subjects::new(&access.cluster);
+    let me = access.sender();
     // The `nats` command takes a certificate only as a file.
-    let authority = access.ca.map(|certificate| {
+    let mut authority_file = None;
+    if let Some(certificate) = &access.ca {
         let dir = LocalDir::find()?;
         let file = dir.root().join(format!("ca-{}.pem", access.cluster));
-        make_private(dir.root()).and_then(|()| write_private(&file, &certificate)).map(|()| file.display().to_string())
-    });
+        make_private(dir.root())?;
+        write_private(&file, certificate)?;
+        authority_file = Some(file.display().to_string());
+    }
     let variables = [
         ("NATS_URL", access.url),
         ("NATS_USER", access.user),
         ("NATS_PASSWORD", access.password),
-        ("NATS_CA", authority.transpose()?),
+        ("NATS_CA", authority_file),
         ("NEAP_INBOX", Some(subjects.inbox(&me))),
         ("NEAP_ADMIN", Some(subjects.outbox(&me, Role::Admin))),
         ("NEAP_EVENTS", Some(subjects.below("events").trim_end_matches(".>").into())),
@@ -45,9 +49,9 @@ pub fn nats_env(global: &Global) -> Outcome {
     if global.json {
         print::json(&variables);
     } else {
-        variables
-            .iter()
-            .for_each(|(name, value)| print::line(&format!("export {name}='{}'", value.replace('\'', "'\\''"))));
+        for (name, value) in variables {
+            print::line(&format!("export {name}='{}'", value.replace('\'', "'\\''")));
+        }
     }
     Ok(exit::DONE)
 }

@@ -3,19 +3,32 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    Counts, JobId, Label, Millis, Reason, Resources, State, Timestamp, shorten,
+    Counts, JobId, Label, Memory, Millis, Reason, Resources, State, Timestamp, shorten,
     upgrade::Capabilities,
     view::{JobView, TaskView},
 };
 use nix::sys::signal::Signal;
 
+const SECOND: Millis = Millis::secs(1);
+const MINUTE: Millis = Millis::secs(60);
+const HOUR: Millis = Millis::secs(60 * 60);
+const DAY: Millis = Millis::secs(24 * 60 * 60);
+/// How much of a task's `NEAP_LINE` is shown.
+pub const LINE_BYTES_SHOWN: usize = 60;
+
+/// "1 task", "2 tasks".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// For a table's cell: empty if unknown.
+/// The value as text, or an empty string if there is none.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// The amount as text, or an empty string if it is zero.
+pub fn unless_zero(amount: &Resources) -> String {
+    if *amount == Resources::default() { String::new() } else { amount.to_string() }
 }
 
 /// "0.5 of 16 CPUs, 2G of 64G".
@@ -40,21 +53,29 @@ pub fn labels(labels: &BTreeMap<Label, Label>) -> String {
 /// "3 running, 7 succeeded".
 pub fn tally(counts: &Counts) -> String {
     let present = State::ALL.into_iter().filter(|state| counts.of(*state) > 0);
-    let parts = present.map(|state| format!("{} {state}", counts.of(state)));
-    parts.reduce(|all, part| format!("{all}, {part}")).unwrap_or("no tasks".into())
+    let parts: Vec<String> = present.map(|state| format!("{} {state}", counts.of(state))).collect();
+    if parts.is_empty() { "no tasks".into() } else { parts.join(", ") }
 }
 
-/// From `began` until `ended` or now, with no more precision than is of interest.
+/// The time from `began` until `ended` or now. The longer it is, the coarser it is rounded down.
 pub fn span(began: Timestamp, ended: Option<Timestamp>) -> String {
-    let Millis(millis) = ended.unwrap_or_else(neap_bus::wall).since(began).into();
-    let unit =
-        [(86_400_000, 3_600_000), (3_600_000, 60_000), (1000, 1000)].into_iter().find(|(from, _)| millis >= *from);
-    Millis(millis - millis % unit.map_or(1, |(_, unit)| unit)).to_string()
+    let time = Millis::from(ended.unwrap_or_else(neap_bus::wall).since(began));
+    let unit = if time >= DAY {
+        HOUR
+    } else if time >= HOUR {
+        MINUTE
+    } else if time >= SECOND {
+        SECOND
+    } else {
+        Millis(1)
+    };
+    Millis(time.0 - time.0 % unit.0).to_string()
 }
 
-/// How a job that has ended did.
+/// A sentence on how a job has ended.
 pub fn verdict(job: &JobView) -> String {
-    let (id, tally) = (job.id, tally(&job.counts));
+    let id = job.id;
+    let tally = tally(&job.counts);
     if let Some(note) = &job.note {
         return format!("job {id} ended as {}: {note}", job.state);
     }
@@ -70,17 +91,18 @@ pub fn verdict(job: &JobView) -> String {
 
 /// What a finished job used, and what it could be given next time.
 pub fn hindsight(job: &JobView) -> Option<String> {
-    let (peak, enough) = job.peak.as_ref().zip(job.enough.as_ref())?;
+    let peak = job.peak.as_ref()?;
+    let enough = job.enough.as_ref()?;
     Some(format!(
         "its tasks used at most {peak}: --cpu {} --mem {}M would have been enough",
         enough.cpu,
-        enough.mem.0 >> 20
+        enough.mem.0 / Memory::mib(1).0
     ))
 }
 
 /// A sentence on how a task's latest finished attempt ended.
 pub fn ending(job: JobId, task: &TaskView) -> String {
-    let line = task.line.as_ref().map_or(String::new(), |line| format!(" ({:?})", shorten(line, 60)));
+    let line = task.line.as_ref().map_or(String::new(), |line| format!(" ({:?})", shorten(line, LINE_BYTES_SHOWN)));
     let what = match task.reason {
         None => "was never started".into(),
         Some(Reason::Exited) => format!("exited with code {}", cell(task.exit_code)),

@@ -1,4 +1,4 @@
-//! Packing the files of `--ship`.
+//! Packing the files that a job ships to its tasks.
 
 use std::{
     collections::BTreeSet,
@@ -8,7 +8,7 @@ use std::{
 
 use neap_messages::{Code, Memory, Refusal, limits};
 
-/// Refuses to grow past the limit, so that a huge folder is not read to its end.
+/// A buffer that refuses to grow past the limit, so that a huge folder is not read to its end.
 struct Bounded(Vec<u8>);
 
 impl Write for Bounded {
@@ -25,13 +25,17 @@ impl Write for Bounded {
     }
 }
 
-/// A tar archive with each path under its last name. A path that ends in `.` stands for what is in that folder.
+/// Returns a tar archive with each path under its last name. A path that ends in `.` stands for what is in that folder.
 pub fn pack(paths: &[PathBuf]) -> Result<Vec<u8>, Refusal> {
-    let (mut archive, mut names) = (tar::Builder::new(Bounded(Vec::new())), BTreeSet::new());
+    let mut archive = tar::Builder::new(Bounded(Vec::new()));
     archive.sparse(false);
+    let mut names = BTreeSet::new();
     for path in paths {
         let is_content = path.as_os_str().as_encoded_bytes().ends_with(b"/.");
-        let name = path.file_name().filter(|_| !is_content).unwrap_or(".".as_ref());
+        let name = match path.file_name() {
+            Some(name) if !is_content => name,
+            _ => ".".as_ref(),
+        };
         if name != "." && !names.insert(name) {
             return Err(Code::Invalid.because(format!("two shipped paths would both arrive as {name:?}")));
         }

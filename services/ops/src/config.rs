@@ -10,7 +10,7 @@ use std::{
 };
 
 use neap_messages::{
-    BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, ResourceName,
+    BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, Refusal, ResourceName,
     capacity::{Bandwidth, Grace, Lending},
     harvest::{Oversubscription, Ratio},
     text::Typed,
@@ -25,7 +25,10 @@ use crate::{
 };
 
 const SHORTEST_HEARTBEAT: Millis = Millis(100);
+const DEFAULT_HEARTBEAT: Millis = Millis::secs(1);
 const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
+const DEFAULT_LOG_CAP: Memory = Memory::mib(16);
+const DEFAULT_LOG_TOTAL: Memory = Memory::gib(2);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -63,9 +66,12 @@ impl FromStr for Listen {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let bad =
-            |_| BadValue::new(text, "an address to listen on", format!("write it like {}, or write off", Self::USUAL));
-        (text != "off").then(|| text.parse().map_err(bad)).transpose().map(Self)
+        if text == "off" {
+            return Ok(Self(None));
+        }
+        let advice = format!("write it like {}, or write off", Self::USUAL);
+        let address = text.parse().map_err(|_| BadValue::new(text, "an address to listen on", advice))?;
+        Ok(Self(Some(address)))
     }
 }
 
@@ -75,6 +81,7 @@ impl fmt::Display for Listen {
     }
 }
 
+/// Whose account a task gets.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Whom {
@@ -139,22 +146,25 @@ impl fmt::Display for Exact {
     }
 }
 
+/// Parses the time between a node's heartbeats.
 pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
-    let too_short = || BadValue::new(text, "a time between heartbeats", format!("give at least {SHORTEST_HEARTBEAT}"));
-    Some(text.parse()?).filter(|interval| *interval >= SHORTEST_HEARTBEAT).ok_or_else(too_short)
+    let interval = text.parse()?;
+    if interval < SHORTEST_HEARTBEAT {
+        return Err(BadValue::new(text, "a time between heartbeats", format!("give at least {SHORTEST_HEARTBEAT}")));
+    }
+    Ok(interval)
 }
 
 impl Config {
-    /// Paths in the file are relative to it.
+    /// Reads a settings file. Paths in it are relative to its folder.
     pub fn load(path: &Path) -> Result<Self, Error> {
         let mut config: Self = Toml::read(path)?.parse()?;
         let file = std::path::absolute(path).map_err(Error::io("find", path))?;
-        for relative in config
-            .creds
-            .iter_mut()
-            .chain(config.node.iter_mut().flat_map(|node| node.dir.iter_mut().chain(&mut node.socket)))
-        {
-            *relative = file.with_file_name(&relative).components().collect();
+        let resolve = |path: PathBuf| -> PathBuf { file.with_file_name(path).components().collect() };
+        config.creds = config.creds.map(resolve);
+        if let Some(node) = &mut config.node {
+            node.dir = node.dir.take().map(resolve);
+            node.socket = node.socket.take().map(resolve);
         }
         Ok(config)
     }
@@ -181,56 +191,25 @@ impl ControlConfig {
 
 impl NodeConfig {
     pub fn settings(&self, name: NodeName) -> Result<neap_node::Settings, Error> {
-        let memory = |value: Option<Typed<Exact>>| value.map(|Typed(Exact(memory))| memory);
-        let interval = self.heartbeat.map_or(Millis::secs(1), |interval| interval.0);
-        let log_cap = memory(self.log_cap).unwrap_or(Memory::mib(16));
+        let interval = self.heartbeat.map_or(DEFAULT_HEARTBEAT, |interval| interval.0);
+        let log_cap = memory(self.log_cap).unwrap_or(DEFAULT_LOG_CAP);
         if log_cap < SMALLEST_LOG_CAP {
             return Err(Code::Invalid
                 .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
                 .into());
         }
-        let ratio = |value: Option<Typed<Ratio>>| value.map(|Typed(ratio)| ratio);
-        let oversubscription = Oversubscription {
-            admit_cpu: ratio(self.admit_cpu.or(self.admit)),
-            admit_mem: ratio(self.admit_mem.or(self.admit)),
-            reclaim_cpu: ratio(self.reclaim_cpu.or(self.reclaim)),
-            reclaim_mem: ratio(self.reclaim_mem.or(self.reclaim)),
-            warmup: self.warmup.map(|time| time.0),
-        };
-        oversubscription.validate()?;
-        let dir =
-            self.dir.clone().map_or_else(|| LocalDir::find().map(|dir| dir.node(&name)), |dir| Ok(NodeDir(dir)))?;
-        let run_as = match (self.run_as, rustix::process::geteuid().is_root()) {
-            (Some(Whom::Agent), _) | (None, false) => RunAs::Agent,
-            (_, true) => RunAs::Submitter { allow_root: self.allow_root.unwrap_or(false) },
-            (Some(Whom::Submitter), false) => {
-                return Err(Code::Invalid.because("only root can run tasks as their submitters: start the node as root, or set run-as = \"agent\"").into());
-            }
+        let lending = self.lending();
+        lending.oversubscription.validate()?;
+        let dir = match &self.dir {
+            Some(dir) => NodeDir(dir.clone()),
+            None => LocalDir::find()?.node(&name),
         };
         Ok(neap_node::Settings {
-            run_as,
+            run_as: self.account_for_tasks()?,
             socket: self.socket.clone().unwrap_or(dir.agent_socket()),
             dir,
             name,
-            lending: Lending {
-                cpu: self.cpu.map(|cpu| cpu.0),
-                mem: memory(self.mem),
-                counted: self
-                    .resource
-                    .iter()
-                    .flatten()
-                    .filter(|(_, count)| **count > 0)
-                    .map(|(name, count)| (name.clone(), u64::from(*count)))
-                    .collect(),
-                labels: self.label.iter().flatten().map(|(key, value)| (key.clone(), Some(value.0.clone()))).collect(),
-                follow: self.follow.map(|switch| switch.0),
-                margin_mem: memory(self.margin_mem),
-                floor_mem: memory(self.floor_mem),
-                floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
-                yields: self.yields.map(|switch| switch.0),
-                default_grace: self.default_grace,
-                oversubscription,
-            },
+            lending,
             bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },
             switches: Switches {
                 measure_machine: self.measure_machine.unwrap_or(true),
@@ -242,7 +221,53 @@ impl NodeConfig {
             heartbeat: heartbeat(&interval.to_string()).map_err(|bad| Code::Invalid.because(bad.to_string()))?,
             cgroups: self.cgroups.unwrap_or(true),
             log_cap,
-            log_total: memory(self.log_total).unwrap_or(Memory::gib(2)),
+            log_total: memory(self.log_total).unwrap_or(DEFAULT_LOG_TOTAL),
         })
     }
+
+    fn lending(&self) -> Lending {
+        let ratio = |value: Option<Typed<Ratio>>| value.map(|Typed(ratio)| ratio);
+        let oversubscription = Oversubscription {
+            admit_cpu: ratio(self.admit_cpu.or(self.admit)),
+            admit_mem: ratio(self.admit_mem.or(self.admit)),
+            reclaim_cpu: ratio(self.reclaim_cpu.or(self.reclaim)),
+            reclaim_mem: ratio(self.reclaim_mem.or(self.reclaim)),
+            warmup: self.warmup.map(|time| time.0),
+        };
+        Lending {
+            cpu: self.cpu.map(|cpu| cpu.0),
+            mem: memory(self.mem),
+            counted: self
+                .resource
+                .iter()
+                .flatten()
+                .filter(|(_, count)| **count > 0)
+                .map(|(name, count)| (name.clone(), u64::from(*count)))
+                .collect(),
+            labels: self.label.iter().flatten().map(|(key, value)| (key.clone(), Some(value.0.clone()))).collect(),
+            follow: self.follow.map(|switch| switch.0),
+            margin_mem: memory(self.margin_mem),
+            floor_mem: memory(self.floor_mem),
+            floor_cpu: self.floor_cpu.map(|cpu| cpu.0),
+            yields: self.yields.map(|switch| switch.0),
+            default_grace: self.default_grace,
+            oversubscription,
+        }
+    }
+
+    fn account_for_tasks(&self) -> Result<RunAs, Refusal> {
+        let is_root = rustix::process::geteuid().is_root();
+        match self.run_as {
+            Some(Whom::Agent) => Ok(RunAs::Agent),
+            _ if is_root => Ok(RunAs::Submitter { allow_root: self.allow_root.unwrap_or(false) }),
+            None => Ok(RunAs::Agent),
+            Some(Whom::Submitter) => Err(Code::Invalid.because(
+                "only root can run tasks as their submitters: start the node as root, or set run-as = \"agent\"",
+            )),
+        }
+    }
+}
+
+fn memory(setting: Option<Typed<Exact>>) -> Option<Memory> {
+    setting.map(|Typed(Exact(memory))| memory)
 }

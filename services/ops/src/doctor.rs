@@ -1,4 +1,4 @@
-//! `neap doctor`: what is wrong with this machine's place in the cluster, and how to mend it.
+//! Checks that find what is wrong with this machine's place in the cluster, and how to mend it.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -15,7 +15,12 @@ use serde::Serialize;
 
 use crate::{local_dir::LocalDir, target::Target};
 
-const SKEW: Duration = Duration::from_secs(1);
+/// A clock that differs from admin's by this much gets a warning.
+const WORRYING_SKEW: Duration = Duration::from_secs(1);
+const OLDEST_NATS: &[u32] = &[2, 9, 10];
+const OLDEST_NATS_FOR_CLUSTERS: &[u32] = &[2, 10, 23];
+/// With this many copies, the journal survives the loss of a server.
+const SAFE_REPLICAS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -83,7 +88,9 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
             let dashboard = pong.dashboard.as_ref().map(|address| format!(", with a dashboard at {address}"));
             checks.push(Check::new("control", format!("neap {} leads{}", pong.version, dashboard.unwrap_or_default())));
             checks.push(copies(&pong, is_local));
-            checks.push(clock(pong.time.since(asked).saturating_sub(round_trip).max(asked.since(pong.time))));
+            let behind = pong.time.since(asked).saturating_sub(round_trip);
+            let ahead = asked.since(pong.time);
+            checks.push(clock(behind.max(ahead)));
             if bus.me().role != Role::Node {
                 checks.push(nodes(client).await);
             }
@@ -96,7 +103,7 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
     checks
 }
 
-/// Nothing listens on the subject that it tries.
+/// Tries to publish among the store's subjects, on one to which nothing listens.
 async fn permissions(bus: &Bus, is_local: bool) -> Check {
     if is_local {
         Check::new("permissions", "one login, which only this account can read")
@@ -110,26 +117,28 @@ async fn permissions(bus: &Bus, is_local: bool) -> Check {
 
 fn server(version: &str, is_local: bool) -> Check {
     let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
-    let (check, fix) = (Check::new("nats", format!("release {version}")), "install nats-server 2.10.23 or later");
+    let check = Check::new("nats", format!("release {version}"));
+    let fix = "install nats-server 2.10.23 or later";
     match &numbers[..] {
-        old if old < &[2, 9, 10][..] => check.but(Verdict::Failed, fix),
+        old if old < OLDEST_NATS => check.but(Verdict::Failed, fix),
         [2, 10, 20..=22] => {
             Check::new("nats", format!("release {version} can lose a stream")).but(Verdict::Failed, fix)
         }
-        old if old < &[2, 10, 23][..] && !is_local => check.but(Verdict::Warning, fix),
+        old if old < OLDEST_NATS_FOR_CLUSTERS && !is_local => check.but(Verdict::Warning, fix),
         _ => check,
     }
 }
 
+/// Whether a line of a NATS configuration says `sync_interval: always`, outside a comment.
+fn sets_sync_always(line: &str) -> bool {
+    let before_comment = line.split('#').next().unwrap_or_default();
+    let Some((before_key, value)) = before_comment.split_once("sync_interval") else { return false };
+    !before_key.contains("//") && value.trim_start_matches([':', '=', ' ', '\t', '"', '\'']).starts_with("always")
+}
+
 fn syncing(config: &Path) -> Check {
-    let is_always = |line: &str| {
-        let setting = line.split('#').next().and_then(|line| line.split_once("sync_interval"));
-        setting.is_some_and(|(before, value)| {
-            !before.contains("//") && value.trim_start_matches([':', '=', ' ', '\t', '"', '\'']).starts_with("always")
-        })
-    };
     match fs::read_to_string(config) {
-        Ok(text) if text.lines().any(is_always) => Check::new("durability", "each write is synced to disk"),
+        Ok(text) if text.lines().any(sets_sync_always) => Check::new("durability", "each write is synced to disk"),
         Ok(_) => Check::new("durability", format!("{} does not sync each write, so a power cut can lose two minutes", config.display()))
             .but(Verdict::Warning, "for work that must survive one, run a NATS server with `sync_interval: always`, as `neap deploy init` sets up"),
         Err(error) => Check::new("durability", format!("cannot read {}: {error}", config.display()))
@@ -140,7 +149,7 @@ fn syncing(config: &Path) -> Check {
 fn copies(pong: &Pong, is_local: bool) -> Check {
     let servers = if pong.replicas == 1 { "server" } else { "servers" };
     let check = Check::new("copies", format!("the journal is on {} {servers}", pong.replicas));
-    if pong.replicas >= 3 || is_local {
+    if pong.replicas >= SAFE_REPLICAS || is_local {
         return check;
     }
     check.but(Verdict::Warning, "to survive the loss of one, deploy three servers")
@@ -148,7 +157,7 @@ fn copies(pong: &Pong, is_local: bool) -> Check {
 
 fn clock(skew: Duration) -> Check {
     let check = Check::new("clock", format!("{} from the admin service's", Millis::from(skew)));
-    if skew < SKEW {
+    if skew < WORRYING_SKEW {
         return check;
     }
     check.but(
@@ -160,9 +169,11 @@ fn clock(skew: Duration) -> Check {
 async fn nodes(client: &Client) -> Check {
     let nodes = client.nodes().await.unwrap_or_default();
     let (present, away): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.state.is_present());
+    if present.is_empty() {
+        return Check::new("nodes", "none is present")
+            .but(Verdict::Failed, "start `neap serve node` on a machine, and read its log");
+    }
     match present.iter().find(|node| node.isolation == Isolation::None) {
-        _ if present.is_empty() => Check::new("nodes", "none is present")
-            .but(Verdict::Failed, "start `neap serve node` on a machine, and read its log"),
         Some(node) => Check::new("nodes", format!("{} has no cgroups", node.name)).but(
             Verdict::Warning,
             "run its keeper with Delegate=yes, as neap-keeper.service does; the keeper's log says what it lacks",
@@ -176,7 +187,7 @@ fn cgroups() -> Check {
     match Home::find() {
         Ok(Home::V1(_)) => Check::new("cgroups", "this machine has v1, with cpu and memory"),
         Ok(Home::V2(home)) => {
-            // The topmost group has all that systemd can hand down.
+            // The root cgroup has every controller that systemd can delegate.
             let offered = home
                 .ancestors()
                 .filter_map(|group| fs::read_to_string(group.join("cgroup.controllers")).ok())

@@ -29,7 +29,10 @@ impl LocalDir {
     }
 
     pub(crate) fn create(&self) -> Result<(), Error> {
-        ["run", "logs", "store", "nodes"].iter().try_for_each(|name| make_private(&self.0.join(name)))
+        for name in ["run", "logs", "store", "nodes"] {
+            make_private(&self.0.join(name))?;
+        }
+        Ok(())
     }
 
     pub fn is_up(&self) -> bool {
@@ -41,13 +44,21 @@ impl LocalDir {
     }
 
     pub fn running_credentials(&self) -> Result<PathBuf, Error> {
-        let none =
-            || Error::broken(format!("no cluster is running in {self}: start one with `neap up`, or give --url"));
-        Some(self.credentials()).filter(|path| path.exists()).ok_or_else(none)
+        let path = self.credentials();
+        if !path.exists() {
+            return Err(Error::broken(format!(
+                "no cluster is running in {self}: start one with `neap up`, or give --url"
+            )));
+        }
+        Ok(path)
     }
 
     pub fn run_file(&self, name: &str) -> PathBuf {
         self.0.join("run").join(name)
+    }
+
+    pub(crate) fn run_files(&self) -> Vec<PathBuf> {
+        entries(&self.0.join("run"))
     }
 
     pub(crate) fn pid_file(&self, process: &str) -> PathBuf {
@@ -59,10 +70,10 @@ impl LocalDir {
     }
 
     pub(crate) fn nodes(&self) -> Vec<NodeDir> {
-        fs::read_dir(self.0.join("nodes")).into_iter().flatten().flatten().map(|entry| NodeDir(entry.path())).collect()
+        entries(&self.0.join("nodes")).into_iter().map(NodeDir).collect()
     }
 
-    /// Those with an agent, or with a keeper whose agent is on its way back.
+    /// Lists the nodes that have an agent, or a keeper whose agent is being restarted.
     pub fn running_nodes(&self) -> Vec<NodeDir> {
         let is_running =
             |node: &NodeDir| ["agent", "keeper"].iter().any(|kind| pid_file::holder(&node.pid_file(kind)).is_some());
@@ -80,6 +91,12 @@ impl LocalDir {
         }
         File::options().create(true).append(true).mode(0o600).open(&path).map_err(Error::io("open", &path))
     }
+}
+
+/// A folder that cannot be read counts as empty.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 impl fmt::Display for LocalDir {

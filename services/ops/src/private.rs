@@ -13,10 +13,13 @@ pub fn make_private(folder: &Path) -> Result<(), Error> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::io("create", folder))
 }
 
-/// Nobody else can read the file, and nobody sees half of it.
+/// Writes a draft with mode 0600 and renames it, so that no reader sees half of the file.
 pub fn write_private(path: &Path, text: &str) -> Result<(), Error> {
-    let draft = path.with_extension("new");
-    let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft);
-    let written = file.and_then(|mut file| file.write_all(text.as_bytes())).and_then(|()| fs::rename(&draft, path));
-    written.map_err(Error::io("write", path))
+    let write = || {
+        let draft = path.with_extension("new");
+        let mut file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(Error::io("write", path))
 }

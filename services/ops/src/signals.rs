@@ -8,18 +8,32 @@ use crate::error::Error;
 pub struct Signals(Vec<(SignalKind, Signal)>);
 
 impl Signals {
-    /// A hang-up that this process was started ignoring, by `nohup`, stays ignored.
+    /// Starts to catch SIGINT, SIGTERM and SIGHUP. If the process was started with SIGHUP ignored, as by `nohup`, that
+    /// signal stays ignored.
     pub fn new() -> Result<Self, Error> {
-        let ignored = procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.sigign);
-        let hangup = Some(SignalKind::hangup()).filter(|kind| ignored >> (kind.as_raw_value() - 1) & 1 == 0);
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-        let watched = kinds.map(|kind| Ok((kind, signal(kind)?))).collect::<std::io::Result<_>>();
-        watched.map(Self).map_err(|error| Error::broken(format!("cannot handle signals: {error}")))
+        let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+        if !is_ignored(SignalKind::hangup()) {
+            kinds.push(SignalKind::hangup());
+        }
+        let mut caught = Vec::new();
+        for kind in kinds {
+            let stream = signal(kind).map_err(|error| Error::broken(format!("cannot handle signals: {error}")))?;
+            caught.push((kind, stream));
+        }
+        Ok(Self(caught))
     }
 
-    /// Returns the signal's number.
+    /// Waits for a signal, and returns its number.
     pub async fn next(&mut self) -> u8 {
-        let position = select_all(self.0.iter_mut().map(|(_, signal)| Box::pin(signal.recv()))).await.1;
-        self.0[position].0.as_raw_value() as u8
+        let (_, position, _) = select_all(self.0.iter_mut().map(|(_, stream)| Box::pin(stream.recv()))).await;
+        let (kind, _) = &self.0[position];
+        kind.as_raw_value() as u8
     }
+}
+
+/// `SigIgn` in `/proc/self/status` has a bit for each ignored signal, and bit 0 is signal 1.
+fn is_ignored(kind: SignalKind) -> bool {
+    let ignored = procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.sigign);
+    let bit = 1 << (kind.as_raw_value() - 1);
+    ignored & bit != 0
 }

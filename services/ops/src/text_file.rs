@@ -11,8 +11,10 @@ use neap_messages::{Code, Memory, Refusal};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 const TOML_BYTES: usize = 1 << 20;
+/// Characters that come with text from a web page or a word processor, and look like plain quotes, spaces or line endings.
+const LOOKALIKES: &str = "“”‘’„\u{a0}\u{200b}\u{feff}\u{3000}\r";
 
-/// `true` or `false`, or as on the command line, `"on"` or `"off"`.
+/// A setting that is `true` or `false`, or as on the command line, `"on"` or `"off"`.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub struct Switch(pub bool);
 
@@ -26,6 +28,7 @@ impl<'de> Deserialize<'de> for Switch {
     }
 }
 
+/// A TOML file, whose errors name their line.
 pub struct Toml<'a> {
     path: &'a Path,
     text: String,
@@ -40,12 +43,12 @@ impl<'a> Toml<'a> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = self.text.lines().nth(line_at(&self.text, offset) - 1).unwrap_or_default();
-            // These come with text that was pasted from a page or a word processor, and look like the real thing.
-            let impostor = line.chars().find(|c| "“”‘’„\u{a0}\u{200b}\u{feff}\u{3000}\r".contains(*c));
-            let hint = impostor.map(|c| {
-                format!("; the line holds {c:?}, where TOML takes only plain quotes, spaces and line endings")
-            });
-            self.mistake(offset, &format!("{}{}", error.message(), hint.unwrap_or_default()))
+            let mut problem = error.message().to_owned();
+            if let Some(c) = line.chars().find(|c| LOOKALIKES.contains(*c)) {
+                problem +=
+                    &format!("; the line holds {c:?}, where TOML takes only plain quotes, spaces and line endings");
+            }
+            self.mistake(offset, &problem)
         })
     }
 
@@ -63,7 +66,8 @@ fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-/// UTF-8, or UTF-16 with a byte order mark. `-` is standard input, and a name in `.gz` is unpacked.
+/// Reads at most `limit` bytes of UTF-8, or of UTF-16 with a byte order mark. The path `-` is standard input, and a file
+/// whose name ends in `.gz` is unpacked.
 pub fn read(path: &Path, limit: usize) -> Result<String, Refusal> {
     let name = path.display();
     let unreadable = |error: io::Error| {

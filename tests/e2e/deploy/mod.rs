@@ -19,7 +19,9 @@ fn three_servers_run_jobs_and_each_role_is_kept_to_its_own() {
     site.cluster.write("lines", "one\ntwo\n");
     site.neap(&daemon, "run --cwd / --each-line lines -- printenv NEAP_LINE").ok();
     let doctor = site.neap(&daemon, &format!("doctor --nats-config site/hosts/{}/nats.conf", site.hosts[0])).ok();
-    ["kept out of the store", "on 3 servers"].iter().for_each(|found| assert!(doctor.contains(found), "{doctor}"));
+    for found in ["kept out of the store", "on 3 servers"] {
+        assert!(doctor.contains(found), "{doctor}");
+    }
 
     let syncs = site.cluster.read(&format!("site/hosts/{}/nats.conf", site.hosts[0])).contains("sync_interval");
     assert_eq!(doctor.contains("each write is synced"), syncs);
@@ -34,7 +36,9 @@ fn three_servers_run_jobs_and_each_role_is_kept_to_its_own() {
         "queue set a",
         "profile set a --cpu 1",
     ] {
-        _ = [&bin, &monitor].map(|creds| site.neap(creds, command).exits(1, "denied"));
+        for creds in [&bin, &monitor] {
+            site.neap(creds, command).exits(1, "denied");
+        }
     }
     site.neap(&monitor, "submit -- true").exits(1, "denied");
     for creds in [&bin, &monitor] {
@@ -160,7 +164,8 @@ fn a_user_is_added_and_removed_with_one_command_and_a_reload() {
 #[test]
 fn a_second_cluster_shares_the_server_and_nothing_else() {
     let Some(mut site) = Site::start(1) else { return };
-    let (host, url) = (site.hosts[0].clone(), site.url());
+    let host = site.hosts[0].clone();
+    let url = site.url();
     let init = format!(
         "deploy init --cluster other --existing {url} --ca site/people/ca.pem --control {host} --users daemon --dir site/other"
     );

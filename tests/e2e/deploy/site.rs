@@ -15,12 +15,12 @@ use tokio::runtime::Runtime;
 
 use crate::*;
 
-/// Not the usual one, on which some other server may listen at every address.
+/// This is not NATS's usual port, on which some other server may listen at every address.
 const PORT: u16 = 14222;
 
 pub struct Site {
     pub hosts: Vec<String>,
-    /// Each with the folder that it was started in, and its unit.
+    /// Each process, with the folder that it was started in and its unit.
     processes: Vec<(String, &'static str, Child)>,
     pub cluster: Cluster,
     pub data: TempDir,
@@ -35,7 +35,8 @@ impl Site {
         }
         let network = format!("127.{}.{}", fastrand::u8(1..), fastrand::u8(..));
         let hosts: Vec<String> = (1..=servers).map(|number| format!("{network}.{number}")).collect();
-        let (cluster, data) = (Cluster::new(NEAP), tempfile::tempdir().unwrap());
+        let cluster = Cluster::new(NEAP);
+        let data = tempfile::tempdir().unwrap();
         fs::set_permissions(data.path(), Permissions::from_mode(0o755)).unwrap();
         let mut init = cluster.command(&format!(
             "deploy init --dir site --port {PORT} --servers {} --nodes {} --users daemon,bin,root --operators ops",
@@ -51,14 +52,18 @@ impl Site {
         }
         fs::create_dir_all(cluster.state("logs")).unwrap();
         let mut site = Self { hosts, processes: Vec::new(), cluster, data };
-        (0..site.hosts.len()).for_each(|number| site.start_host(number));
+        for number in 0..site.hosts.len() {
+            site.start_host(number);
+        }
         wait_until("the node has joined", || site.neap("people/bin.creds", "nodes").stdout.contains("ready"));
         Some(site)
     }
 
     pub fn start_host(&mut self, number: usize) {
         let folder = format!("hosts/{}", self.hosts[number]);
-        ["neap-nats", "neap-keeper", "neap-node"].into_iter().for_each(|unit| self.start_unit(&folder, unit, ""));
+        for unit in ["neap-nats", "neap-keeper", "neap-node"] {
+            self.start_unit(&folder, unit, "");
+        }
         self.start_control(&folder);
     }
 
@@ -67,9 +72,9 @@ impl Site {
         if self.cluster.path(&settings).exists() && !self.cluster.read(&settings).contains("dashboard") {
             self.cluster.write(&settings, self.cluster.read(&settings) + "dashboard = 'off'\nsnapshot-every = 5\n");
         }
-        ["scheduler", "planner", "master", "admin"]
-            .into_iter()
-            .for_each(|service| self.start_unit(folder, "neap-control@", service));
+        for service in ["scheduler", "planner", "master", "admin"] {
+            self.start_unit(folder, "neap-control@", service);
+        }
     }
 
     /// Runs the unit's own command line, if the host has that unit.
@@ -90,10 +95,11 @@ impl Site {
     }
 
     pub fn reload(&self) {
-        self.processes
-            .iter()
-            .filter(|(_, unit, _)| *unit == "neap-nats")
-            .for_each(|(.., child)| signal(child.id(), Signal::HUP));
+        for (_, unit, child) in &self.processes {
+            if *unit == "neap-nats" {
+                signal(child.id(), Signal::HUP);
+            }
+        }
     }
 
     pub fn url(&self) -> String {
@@ -124,7 +130,7 @@ impl Site {
     }
 }
 
-/// A keeper must be let remove its cgroups.
+/// A keeper gets SIGTERM, so that it can remove its cgroups.
 fn stop((_, unit, mut child): (String, &str, Child)) {
     signal(child.id(), if unit == "neap-keeper" { Signal::TERM } else { Signal::KILL });
     child.wait().unwrap();

@@ -18,6 +18,8 @@ use crate::{
     print, words,
 };
 
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
 #[derive(Args)]
 pub struct ResumeArgs {
     node: NodeName,
@@ -40,16 +42,20 @@ pub struct DrainArgs {
 
 pub async fn drain(global: &Global, DrainArgs { target, grace, no_wait }: &DrainArgs) -> Outcome {
     let client = &global.connect().await?;
-    let (request, name) = (Some(Token::random()), &target.node);
+    let request = Some(Token::random());
+    let name = &target.node;
     let mut node = client.ask(Drain { request, node: name.clone(), grace: *grace, why: target.why.clone() }).await?;
-    if !no_wait && node.containers > 0 {
+    if *no_wait {
+        return report(global, &node);
+    }
+    if node.containers > 0 {
         print::note(&format!("waiting for {} on {name} to end", words::count(node.containers as u64, "task")));
     }
-    while !no_wait && node.containers > 0 {
+    while node.containers > 0 {
         if node.state == NodeState::Ready {
             return Err(Code::Conflict.because(format!("{name} was resumed before it was empty")).into());
         }
-        sleep(Duration::from_millis(100)).await;
+        sleep(POLL_EVERY).await;
         node = client.keep_asking(ShowNode { node: name.clone() }).await?;
     }
     report(global, &node)
@@ -57,7 +63,8 @@ pub async fn drain(global: &Global, DrainArgs { target, grace, no_wait }: &Drain
 
 pub async fn resume(global: &Global, ResumeArgs { node, why }: &ResumeArgs) -> Outcome {
     let client = &global.connect().await?;
-    report(global, &client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?)
+    let node = client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?;
+    report(global, &node)
 }
 
 fn report(global: &Global, node: &NodeView) -> Outcome {

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::unix::process::ExitStatusExt,
+    process::ExitStatus,
     time::{Duration, Instant},
 };
 
@@ -21,7 +22,10 @@ use crate::{
     print,
 };
 
+/// If the room is not free after this long, the user is told what the command is waiting for.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_millis(20);
+const RELEASE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("size").required(true).multiple(true)), group(ArgGroup::new("span").required(true)))]
@@ -68,65 +72,85 @@ pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
     let socket = args.node.socket.find(args.node.node.as_ref())?;
     let unnamed =
         || format!("hold-{:.8}", Token::random().to_string()).parse().expect("hex digits are valid in a name");
-    let (name, size) = (
-        args.name.clone().unwrap_or_else(unnamed),
-        Resources::new(args.cpu.unwrap_or_default(), args.mem.unwrap_or_default()),
-    );
+    let name = args.name.clone().unwrap_or_else(unnamed);
+    let size = Resources::new(args.cpu.unwrap_or_default(), args.mem.unwrap_or_default());
     wait_for_room(&socket, Claim { name: name.clone(), size: size.clone(), grace: args.grace, lasts: args.lasts })
         .await?;
     let Some((program, arguments)) = args.command.split_first() else {
-        print::line(&if global.json { json!({ "name": name, "size": size }).to_string() } else { name.to_string() });
+        if global.json {
+            print::json(&json!({ "name": name, "size": size }));
+        } else {
+            print::line(name.as_str());
+        }
         return Ok(exit::DONE);
     };
     let outcome = run(program, arguments).await;
-    // If this fails, the agent still sees this process end.
-    _ = tokio::time::timeout(Duration::from_secs(1), socket.ask(&Request::Release { name })).await;
+    // If the release fails, the agent ends the hold when it sees this process end.
+    _ = tokio::time::timeout(RELEASE_WITHIN, socket.ask(&Request::Release { name })).await;
     outcome
 }
 
 async fn wait_for_room(socket: &AgentSocket, claim: Claim) -> Result<(), Refusal> {
-    let (request, mut began) = (Request::Hold(claim), Some(Instant::now()));
+    let request = Request::Hold(claim);
+    let began = Instant::now();
+    let mut has_explained = false;
     while socket.ask(&request).await? == Answer::Waiting {
-        if began.take_if(|began| began.elapsed() > EXPLAIN_AFTER).is_some() {
+        if !has_explained && began.elapsed() > EXPLAIN_AFTER {
             print::note("waiting for tasks to leave the room");
+            has_explained = true;
         }
-        sleep(Duration::from_millis(20)).await;
+        sleep(POLL_EVERY).await;
     }
     Ok(())
 }
 
-/// Stays until the command has ended, whatever signal comes, since the hold ends with this process.
+/// Runs the command, and passes signals on to it. This process must outlive the command, because the hold ends with it.
 async fn run(program: &str, arguments: &[String]) -> Outcome {
     let mut signals = Signals::new()?;
     let mut child = match Command::new(program).args(arguments).spawn() {
         Ok(child) => child,
         Err(error) => {
             print::note(&format!("cannot run {program:?}: {error}"));
-            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+            return Ok(if error.kind() == io::ErrorKind::NotFound { exit::NO_SUCH_PROGRAM } else { exit::CANNOT_RUN });
         }
     };
     loop {
         select! {
             status = child.wait() => {
                 let status = status.map_err(neap_ops::Error::io("wait for", program.as_ref()))?;
-                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(exit::BROKEN, |code| code as u8));
+                return Ok(exit_code(status));
             }
             signal = signals.next() => pass_on(signal, child.id()),
         }
     }
 }
 
+fn exit_code(status: ExitStatus) -> u8 {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => code as u8,
+        (None, Some(signal)) => exit::killed_by(signal as u8),
+        (None, None) => exit::BROKEN,
+    }
+}
+
 fn pass_on(signal: u8, child: Option<u32>) {
-    // A terminal has sent its Ctrl-C to the command too, and a second would tell many programs not to clean up.
-    let in_foreground = || rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
-    let signal = Signal::from_named_raw(signal.into()).filter(|signal| *signal != Signal::INT || !in_foreground());
-    if let Some((pid, signal)) = child.and_then(|pid| Pid::from_raw(pid as i32)).zip(signal) {
+    let Some(signal) = Signal::from_named_raw(signal.into()) else { return };
+    // A terminal has sent its SIGINT to the command too, and a second one would tell many programs not to clean up.
+    let is_in_foreground = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    if signal == Signal::INT && is_in_foreground {
+        return;
+    }
+    if let Some(pid) = child.and_then(|pid| Pid::from_raw(pid as i32)) {
         _ = kill_process(pid, signal);
     }
 }
 
 pub async fn release(global: &Global, ReleaseArgs { name, node }: &ReleaseArgs) -> Outcome {
     node.socket.find(node.node.as_ref())?.ask(&Request::Release { name: name.clone() }).await?;
-    print::line(&if global.json { json!({ "released": name }).to_string() } else { format!("released {name}") });
+    if global.json {
+        print::json(&json!({ "released": name }));
+    } else {
+        print::line(&format!("released {name}"));
+    }
     Ok(exit::DONE)
 }

@@ -12,7 +12,7 @@ use crate::{failure::Outcome, global::Global, show};
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
-    /// Lay a node's sums out, from its physical size down to what is free
+    /// Show how a node's capacity is worked out, from its physical size down to what is free
     Show { node: NodeName },
     /// Change what a node offers, or how it lends
     Set(Box<set::SetArgs>),

@@ -113,7 +113,9 @@ async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> 
         let request = SetNode { request: Some(Token::random()), node: target.node.clone(), change };
         global.connect().await?.ask(request).await?
     };
-    impact.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
+    for warning in &impact.warnings {
+        print::warning(warning);
+    }
     if global.json {
         print::json(&impact);
     } else {
@@ -123,7 +125,8 @@ async fn change(global: &Global, target: &Target, reset: bool, set: Lending) -> 
 }
 
 fn describe(target: &Target, Impact { offered, capacity, allocated, victims, grace, .. }: &Impact) {
-    let (offers, will) = if target.dry_run { ("would offer", "would") } else { ("offers", "will") };
+    let offers = if target.dry_run { "would offer" } else { "offers" };
+    let will = if target.dry_run { "would" } else { "will" };
     print::line(&format!("{} {offers} {offered}; allocated: {}", target.node, words::share(allocated, capacity)));
     for Tenant { attempt: task, size, .. } in victims {
         print::line(&format!("task {}/{} ({size}) {will} be preempted after {grace}", task.job, task.index));

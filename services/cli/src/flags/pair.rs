@@ -17,7 +17,7 @@ impl<K: FromStr<Err = BadValue>, V: FromStr<Err: Display>> FromStr for Pair<K, V
     }
 }
 
-/// Of two with the same key, the later counts.
+/// Collects the pairs into a map. Of two pairs with the same key, the later one counts.
 pub fn table<K: Ord + Clone, V: Clone, T>(pairs: &[Pair<K, V>], convert: impl Fn(V) -> T) -> BTreeMap<K, T> {
     pairs.iter().cloned().map(|Pair(key, value)| (key, convert(value))).collect()
 }

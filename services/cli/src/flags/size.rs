@@ -26,6 +26,7 @@ pub struct SizeArgs {
 }
 
 impl SizeArgs {
+    /// Returns these flags, with those of `base` where one is not given.
     pub fn over(self, base: Self) -> Self {
         let resource = [base.resource, self.resource].concat();
         Self { mem: self.mem.or(base.mem), cpu: self.cpu.or(base.cpu), resource, class: self.class.or(base.class) }

@@ -16,15 +16,16 @@ pub struct TaskRef {
 }
 
 impl TaskRef {
-    /// `None` is all the job's tasks.
+    /// Returns the one task, or `None` for all the job's tasks.
     pub fn tasks(&self) -> Option<Indices> {
         self.index.map(Indices::single)
     }
 
-    /// Checks that it exists. From then on a name should not be used, since a newer job may take it.
+    /// Checks that the job and the task exist. Go on with the job's id, because a newer job may take its name.
     pub async fn resolve(&self, client: &Client) -> Result<JobView, Refusal> {
         let filter = TaskFilter { tasks: self.tasks(), limit: Some(0), ..TaskFilter::default() };
         let page = client.ask(Status { job: self.job.clone(), filter }).await?;
+        // With a limit of 0, a page has a `next` exactly if a task matches.
         match self.index {
             Some(index) if page.next.is_none() => {
                 Err(Code::NotFound.because(format!("job {} has no task {index}", self.job)))

@@ -18,10 +18,11 @@ pub struct CancelArgs {
     tasks: Vec<TaskRef>,
 }
 
-/// A mistake in one argument does not spare the others.
+/// If one argument is refused, the others are still cancelled.
 pub async fn cancel(global: &Global, args: &CancelArgs) -> Outcome {
     let client = &global.connect().await?;
-    let (mut cancelled, mut refusals) = (Vec::new(), Vec::<Refusal>::new());
+    let mut cancelled = Vec::new();
+    let mut refusals = Vec::new();
     for task in &args.tasks {
         match client.cancel(task.job.clone(), task.tasks()).await {
             Ok(done) => cancelled.push(done),
@@ -29,14 +30,17 @@ pub async fn cancel(global: &Global, args: &CancelArgs) -> Outcome {
             Err(refusal) => refusals.push(refusal),
         }
     }
-    for done in cancelled.iter().filter(|_| !global.json) {
-        print::line(&match done.tasks {
-            0 => format!("job {}: nothing was left to cancel", done.id),
-            tasks => format!("job {}: cancelled {}", done.id, words::count(tasks, "task")),
-        });
+    if !global.json {
+        for done in &cancelled {
+            match done.tasks {
+                0 => print::line(&format!("job {}: nothing was left to cancel", done.id)),
+                tasks => print::line(&format!("job {}: cancelled {}", done.id, words::count(tasks, "task"))),
+            }
+        }
     }
     if let Some(first) = refusals.first() {
-        return Err(first.code.because(refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join("; ")).into());
+        let messages: Vec<String> = refusals.iter().map(Refusal::to_string).collect();
+        return Err(first.code.because(messages.join("; ")).into());
     }
     if global.json {
         print::json(&json!({ "cancelled": cancelled }));

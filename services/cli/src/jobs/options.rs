@@ -115,13 +115,16 @@ pub struct JobOptions {
 }
 
 impl JobOptions {
-    /// Tables are merged key by key. An option also sets aside one in the file that it cannot go with.
+    /// Returns these flags, with a job file's options where a flag is not given. Tables are merged key by key. A flag also
+    /// overrides an option in the file that conflicts with it.
     pub fn over(self, mut file: Self) -> Self {
         if self.array.is_some() || self.each_line.is_some() {
-            (file.array, file.each_line) = (None, None);
+            file.array = None;
+            file.each_line = None;
         }
         if self.cwd.is_some() || !self.ship.is_empty() {
-            (file.cwd, file.ship) = Default::default();
+            file.cwd = None;
+            file.ship.clear();
         }
         Self {
             size: self.size.over(file.size),

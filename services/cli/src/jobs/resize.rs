@@ -61,7 +61,7 @@ impl FromStr for Target {
     }
 }
 
-/// A task asks its node, which needs no credentials.
+/// Where the request goes. A task that resizes itself asks its node's agent, which needs no credentials.
 enum Route {
     Socket(AgentSocket),
     Admin(Box<Client>, TaskRef),
@@ -78,8 +78,10 @@ impl Route {
             Self::Admin(client, task) => {
                 let resize =
                     Resize { request: Some(request), job: task.job.clone(), index: task.index, resizing, wait };
-                // A newer job may take the name.
-                client.ask(resize).await.inspect(|resized| task.job = resized.id.into())
+                let resized = client.ask(resize).await?;
+                // Later requests use the id, because a newer job may take the name.
+                task.job = resized.id.into();
+                Ok(resized)
             }
         }
     }
@@ -93,22 +95,28 @@ pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
         Target::Task(task) => Route::Admin(global.connect().await?.into(), task.clone()),
     };
     let patience = if args.no_wait { Duration::ZERO } else { args.timeout.map_or(Duration::MAX, Millis::duration) };
-    let (request, began) = (Token::random(), Instant::now());
+    let request = Token::random();
+    let began = Instant::now();
     let left = || patience.saturating_sub(began.elapsed());
     let mut resized = route.ask(request, resizing, left().min(LONGEST_WAIT.duration())).await?;
-    resized.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
+    for warning in &resized.warnings {
+        print::warning(warning);
+    }
     if resized.unapplied > 0 && !left().is_zero() {
-        print::note(&holdup(&resized));
+        print::note(&describe_wait(&resized));
     }
     while resized.unapplied > 0 && !left().is_zero() {
         resized = route.ask(request, resizing, left().min(LONGEST_WAIT.duration())).await?;
     }
-    if let Some(timeout) = args.timeout.filter(|_| resized.unapplied > 0) {
+    if resized.unapplied > 0
+        && let Some(timeout) = args.timeout
+    {
         let withdrawal = Resizing { withdraw: true, ..resizing };
         let task = route.ask(Token::random(), withdrawal, LONGEST_WAIT.duration()).await?.task;
-        // It may have been applied just before the withdrawal arrived.
-        if resized.tasks > 1 || task.range.with(&resizing.size) != task.range {
-            return Err(Failure::timeout(format!("{}; withdrawn after {timeout}", holdup(&resized))));
+        // The size may have been applied just before the withdrawal arrived.
+        let was_applied = resized.tasks <= 1 && task.range.with(&resizing.size) == task.range;
+        if !was_applied {
+            return Err(Failure::timeout(format!("{}; withdrawn after {timeout}", describe_wait(&resized))));
         }
         resized = Resized { unapplied: 0, task, ..resized };
     }
@@ -120,7 +128,7 @@ pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
     Ok(exit::DONE)
 }
 
-fn holdup(Resized { id, unapplied, task, .. }: &Resized) -> String {
+fn describe_wait(Resized { id, unapplied, task, .. }: &Resized) -> String {
     let others = if *unapplied > 1 { format!(", like {} more", unapplied - 1) } else { String::new() };
     let why = task.holdup.as_ref().map_or(String::new(), |holdup| format!(": {holdup}"));
     format!("task {id}/{} waits for {}{others}{why}", task.index, task.range)
@@ -129,7 +137,7 @@ fn holdup(Resized { id, unapplied, task, .. }: &Resized) -> String {
 fn summary(resized: &Resized) -> String {
     let Resized { id, tasks, task, .. } = resized;
     match tasks {
-        _ if resized.unapplied > 0 => holdup(resized),
+        _ if resized.unapplied > 0 => describe_wait(resized),
         1 if task.pid.is_none() => format!("task {id}/{} will start with {}", task.index, task.range),
         1 => format!("task {id}/{} has {}", task.index, task.range),
         _ => format!("the {tasks} unfinished tasks of job {id} have {}", task.range),

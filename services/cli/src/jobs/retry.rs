@@ -8,7 +8,7 @@ use crate::{
     print, words,
 };
 
-/// It prints the job's id, as `submit` does.
+/// Prints the job's id, as `submit` does.
 pub async fn retry(global: &Global, job: JobRef) -> Outcome {
     let client = &global.connect().await?;
     let retried = client.ask(Retry { request: Some(Token::random()), job }).await?;

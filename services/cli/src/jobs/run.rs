@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use neap_client::{Client, OutputError, OutputReader, Pass, ReadMode};
 use neap_messages::{
-    JobId, MasterKind, Reason, Refusal, State,
+    JobId, MasterKind, Reason, Refusal, State, TaskIndex,
     admin::TaskFilter,
     view::{JobView, TaskView},
 };
@@ -23,9 +23,11 @@ use crate::{
     print, show, words,
 };
 
-/// When to tell the user why nothing is happening.
+/// If no task has started after this long, the user is told why.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 const FAILURES_SHOWN: usize = 10;
+/// How long the last output of a cancelled job may take to be printed.
+const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(2);
 
 pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
     let Prepared { submission, is_array } = submit::prepare(global, args, true)?;
@@ -56,7 +58,7 @@ pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
         let filter = TaskFilter { limit: Some(show::TASKS_SHOWN), ..TaskFilter::default() };
         show::print_job_as_json(&client.tasks(job, filter).await?);
     }
-    Ok(interrupted.map_or(code, |signal| 128 + signal))
+    Ok(interrupted.map_or(code, exit::killed_by))
 }
 
 fn progress_bar(tasks: u64) -> ProgressBar {
@@ -67,17 +69,24 @@ fn progress_bar(tasks: u64) -> ProgressBar {
 async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_array: bool) -> Result<u8, OutputError> {
     let bar = &terminal.bar;
     let began = Instant::now();
-    let (mut explained, mut failures, mut code) = (false, 0, exit::FAILED);
+    let mut may_explain_wait = true;
+    let mut failures = 0;
+    let mut code = exit::FAILED;
     loop {
         let Pass { job, finished, complete, .. } = reader.pass().await?;
-        // What becomes of a master's workers is for the master to judge.
-        for task in finished.iter().filter(|task| job.master == MasterKind::Builtin || task.index.0 == 0) {
+        for task in &finished {
+            // A job's own master, which is task 0, judges what becomes of its workers.
+            if job.master != MasterKind::Builtin && task.index != TaskIndex(0) {
+                continue;
+            }
             code = exit_code(task);
-            // A lone task's own exit code speaks for itself.
-            let is_news = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
-            failures += usize::from(is_news);
-            if is_news && failures <= FAILURES_SHOWN {
-                terminal.note(&words::ending(job.id, task));
+            // If a lone task simply exited, its exit code says enough.
+            let needs_note = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
+            if needs_note {
+                failures += 1;
+                if failures <= FAILURES_SHOWN {
+                    terminal.note(&words::ending(job.id, task));
+                }
             }
         }
         if complete {
@@ -87,10 +96,16 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
         }
         bar.set_position(job.counts.finished());
         bar.set_message(format!("({} running, {} failed)", job.counts.running, job.counts.failed));
-        explained |= job.counts.pending < job.counts.total();
-        if let Some(why) = job.waiting.filter(|_| !explained && began.elapsed() > EXPLAIN_AFTER) {
+        let any_task_has_started = job.counts.pending < job.counts.total();
+        if any_task_has_started {
+            may_explain_wait = false;
+        }
+        if may_explain_wait
+            && began.elapsed() > EXPLAIN_AFTER
+            && let Some(why) = job.waiting
+        {
             terminal.note(&format!("job {} is waiting: {why:#}", job.id));
-            explained = true;
+            may_explain_wait = false;
         }
         reader.rest().await?;
     }
@@ -109,15 +124,16 @@ fn conclude(job: &JobView, is_array: bool, last_code: u8) -> u8 {
 
 fn exit_code(task: &TaskView) -> u8 {
     match (task.exit_code, task.signal) {
-        (_, Some(signal)) => 128u8.saturating_add(signal as u8),
-        // It was stopped, and took that well. It has not succeeded for all that.
+        (_, Some(signal)) => exit::killed_by(signal as u8),
+        // A task that exits with 0 when it is told to stop has still not succeeded.
         (Some(0), _) if task.state != State::Succeeded => exit::FAILED,
         (Some(code), _) => code as u8,
         (None, None) => exit::BROKEN,
     }
 }
 
-/// Returns only if `follow` does not see the cancelled job out: a second signal came, or nobody reads the output.
+/// Cancels the job at the first signal. Normally `follow` then returns first. This returns if a second signal comes, or if
+/// `follow` is blocked because nobody reads the output.
 async fn cancel_on_signal(
     client: &Client,
     job: JobId,
@@ -126,14 +142,20 @@ async fn cancel_on_signal(
 ) -> Result<u8, Refusal> {
     *signal = Some(signals.next().await);
     cancel(client, job).await?;
+    let job_has_ended = async {
+        _ = client.wait(job).await;
+        sleep(LAST_OUTPUT_WITHIN).await;
+    };
     select! {
         _ = signals.next() => {}
-        _ = async { (client.wait(job).await, sleep(Duration::from_secs(2)).await) } => {}
+        () = job_has_ended => {}
     }
     Ok(exit::FAILED)
 }
 
 async fn cancel(client: &Client, job: JobId) -> Result<(), Refusal> {
-    let cancelled = client.cancel(job, None).await;
-    cancelled.map(drop).map_err(|refusal| refusal.code.because(format!("job {job} could not be cancelled: {refusal}")))
+    match client.cancel(job, None).await {
+        Ok(_) => Ok(()),
+        Err(refusal) => Err(refusal.code.because(format!("job {job} could not be cancelled: {refusal}"))),
+    }
 }

@@ -28,7 +28,11 @@ use crate::{
 pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
     let prepared = prepare(global, args, false)?;
     let id = send(&global.connect().await?, prepared.submission).await?;
-    print::line(&if global.json { json!({ "id": id }).to_string() } else { id.to_string() });
+    if global.json {
+        print::json(&json!({ "id": id }));
+    } else {
+        print::line(&id.to_string());
+    }
     Ok(exit::DONE)
 }
 
@@ -75,23 +79,11 @@ pub async fn send(client: &Client, submission: Submission) -> Result<JobId, Refu
     Ok(submitted.id)
 }
 
-fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, Vec<String>), Failure> {
-    match &file[..] {
-        [] => Ok((options.clone(), command.clone())),
-        [path] if path == "-" || path.to_lowercase().ends_with(".toml") => {
-            let (keys, mut written) = file::read(path.as_ref())?;
-            if command.is_empty() && written.is_empty() {
-                let advice = r#"add command = ["program", "argument"] above any [table]"#;
-                return Err(Code::Invalid.because(format!("{path} names no program to run: {advice}")).into());
-            }
-            let (has_cwd, options) = (keys.cwd.is_some(), options.clone().over(keys));
-            if let Some(program) =
-                written.first_mut().filter(|it| it.contains('/') && !has_cwd && options.ship.is_empty())
-            {
-                *program = absolute(&Path::new(path).with_file_name("").join(&program))?;
-            }
-            Ok((options, if command.is_empty() { written } else { command.clone() }))
-        }
+/// Returns the options and the command, from the flags and from the job file if there is one.
+fn combine(args: &JobArgs) -> Result<(JobOptions, Vec<String>), Failure> {
+    match &args.file[..] {
+        [] => Ok((args.options.clone(), args.command.clone())),
+        [path] if path == "-" || path.to_lowercase().ends_with(".toml") => Ok(combine_with_file(args, path)?),
         words => Err(Failure::usage(format!(
             "{:?} is not one job file, whose name ends in .toml: put -- before a command",
             words.join(" ")
@@ -99,11 +91,30 @@ fn combine(JobArgs { file, command, options }: &JobArgs) -> Result<(JobOptions, 
     }
 }
 
-/// The submitter's own credentials. The node adds the address at which it reaches the cluster.
+fn combine_with_file(args: &JobArgs, path: &str) -> Result<(JobOptions, Vec<String>), Refusal> {
+    let (file_options, mut command) = file::read(path.as_ref())?;
+    let file_names_cwd = file_options.cwd.is_some();
+    let options = args.options.clone().over(file_options);
+    if !args.command.is_empty() {
+        return Ok((options, args.command.clone()));
+    }
+    let Some(program) = command.first_mut() else {
+        let advice = r#"add command = ["program", "argument"] above any [table]"#;
+        return Err(Code::Invalid.because(format!("{path} names no program to run: {advice}")));
+    };
+    // A program's path is relative to the job file, unless the job has a working folder of its own.
+    let has_own_folder = file_names_cwd || !options.ship.is_empty();
+    if program.contains('/') && !has_own_folder {
+        *program = absolute(&Path::new(path).with_file_name("").join(&program))?;
+    }
+    Ok((options, command))
+}
+
+/// Returns the submitter's credentials, for the job's master. The node adds the address at which it reaches the cluster.
 fn login(global: &Global) -> Result<Login, Failure> {
     let access = global.target().access()?;
     if access.role == Some(Role::Operator) && !global.target().is_local() {
-        print::note("warning: the master's node will have your operator's password; a user's login would be safer");
+        print::warning("the master's node will have your operator's password; a user's login would be safer");
     }
     let access = Access { url: None, name: Some(access.sender().name), ..access };
     Ok(Login { credentials: Some(toml::to_string(&access).map_err(Failure::broken)?) })
@@ -111,9 +122,12 @@ fn login(global: &Global) -> Result<Login, Failure> {
 
 impl JobOptions {
     fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
+        let env = self.environment()?;
+        let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
+        let cwd = if self.ship.is_empty() { Some(absolute(folder)?) } else { None };
         Ok(Launch {
-            env: self.environment()?,
-            cwd: self.ship.is_empty().then(|| absolute(self.cwd.as_deref().unwrap_or(".".as_ref()))).transpose()?,
+            env,
+            cwd,
             stdout: self.stdout.as_deref().map(absolute).transpose()?,
             stderr: self.stderr.as_deref().map(absolute).transpose()?,
             time_limit: self.time_limit,
@@ -151,24 +165,26 @@ impl JobOptions {
 
     fn environment(&self) -> Result<BTreeMap<String, String>, Refusal> {
         let mut environment = BTreeMap::new();
-        for (key, value) in env::vars_os().filter(|(key, _)| self.env_all || key == "PATH" || key == "LANG") {
-            match key.to_str().zip(value.to_str()) {
-                Some((key, value)) => _ = environment.insert(key.into(), value.into()),
-                None => print::note(&format!("warning: the variable {key:?} is not UTF-8 text, and is left out")),
+        for (key, value) in env::vars_os() {
+            let is_passed_on = self.env_all || key == "PATH" || key == "LANG";
+            if !is_passed_on {
+                continue;
+            }
+            if let (Some(key), Some(value)) = (key.to_str(), value.to_str()) {
+                environment.insert(key.into(), value.into());
+            } else {
+                print::warning(&format!("the variable {key:?} is not UTF-8 text, and is left out"));
             }
         }
         for setting in &self.env {
-            let (key, value) = match setting.split_once('=') {
-                Some((key, value)) => (key, value.into()),
-                None => (
-                    setting.as_str(),
-                    env::var(setting).map_err(|error| {
-                        Code::Invalid
-                            .because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
-                    })?,
-                ),
-            };
-            environment.insert(key.into(), value);
+            if let Some((key, value)) = setting.split_once('=') {
+                environment.insert(key.into(), value.into());
+            } else {
+                let value = env::var(setting).map_err(|error| {
+                    Code::Invalid.because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
+                })?;
+                environment.insert(setting.clone(), value);
+            }
         }
         Ok(environment)
     }
@@ -185,6 +201,7 @@ fn absolute(path: &Path) -> Result<String, Refusal> {
 
 fn check_folders(launch: &Launch) -> Result<(), Refusal> {
     let parents = [&launch.stdout, &launch.stderr].into_iter().flatten().filter_map(|file| Path::new(file).parent());
+    // A folder with a placeholder such as {index} in its name cannot be checked.
     let fixed = parents.filter(|folder| !folder.to_string_lossy().contains('{'));
     match launch.cwd.iter().map(Path::new).chain(fixed).find(|folder| !folder.is_dir()) {
         Some(missing) => {

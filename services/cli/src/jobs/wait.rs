@@ -22,31 +22,48 @@ pub struct WaitArgs {
 
 pub async fn wait(global: &Global, args: &WaitArgs) -> Outcome {
     let client = &global.connect().await?;
-    let deadline = args.timeout.map(|timeout| (timeout, Instant::now() + timeout.duration()));
+    let deadline = Deadline { timeout: args.timeout, began: Instant::now() };
     let mut jobs = Vec::new();
     for job in &args.jobs {
-        let look = client.job(job.clone());
         // Even `--timeout 0` has time for one look.
-        let at_least = Instant::now() + LONGEST_WAIT.duration();
-        jobs.push(before(deadline.map(|(timeout, deadline)| (timeout, deadline.max(at_least))), job, look).await?);
+        jobs.push(deadline.limit(job, LONGEST_WAIT, client.job(job.clone())).await?);
     }
-    for job in jobs.iter_mut().filter(|job| !job.state.is_final()) {
-        *job = before(deadline, &job.id.into(), client.wait(job.id)).await?;
+    for job in &mut jobs {
+        if !job.state.is_final() {
+            *job = deadline.limit(&job.id.into(), Millis(0), client.wait(job.id)).await?;
+        }
     }
     if global.json {
         print::json(&json!({ "jobs": jobs }));
     }
-    let unsuccessful = jobs.iter().filter(|job| job.state != State::Succeeded);
-    let count = unsuccessful.map(|job| print::note(&words::verdict(job))).count();
-    Ok(if count == 0 { exit::DONE } else { exit::FAILED })
+    let mut code = exit::DONE;
+    for job in &jobs {
+        if job.state != State::Succeeded {
+            print::note(&words::verdict(job));
+            code = exit::FAILED;
+        }
+    }
+    Ok(code)
 }
 
-async fn before(
-    deadline: Option<(Millis, Instant)>,
-    job: &JobRef,
-    view: impl Future<Output = Result<JobView, Refusal>>,
-) -> Result<JobView, Failure> {
-    let Some((timeout, deadline)) = deadline else { return Ok(view.await?) };
-    let late = |_| Failure::timeout(format!("job {job} has not ended after {timeout}"));
-    Ok(timeout_at(deadline, view).await.map_err(late)??)
+struct Deadline {
+    timeout: Option<Millis>,
+    began: Instant,
+}
+
+impl Deadline {
+    /// Gives `request` until the deadline, but no less time than `at_least`.
+    async fn limit(
+        &self,
+        job: &JobRef,
+        at_least: Millis,
+        request: impl Future<Output = Result<JobView, Refusal>>,
+    ) -> Result<JobView, Failure> {
+        let Some(timeout) = self.timeout else { return Ok(request.await?) };
+        let end = (self.began + timeout.duration()).max(Instant::now() + at_least.duration());
+        match timeout_at(end, request).await {
+            Ok(answer) => Ok(answer?),
+            Err(_) => Err(Failure::timeout(format!("job {job} has not ended after {timeout}"))),
+        }
+    }
 }

@@ -34,11 +34,11 @@ pub async fn profile(global: &Global, command: &ProfileCommand) -> Outcome {
         ProfileCommand::Set { profile, size } => {
             let size = size.request().applied_to(&SizeRange::default());
             client.ask(SetProfile { request, profile: profile.clone(), size: size.clone() }).await?;
-            print::line(&if global.json {
-                json!({ "name": profile, "size": size }).to_string()
+            if global.json {
+                print::json(&json!({ "name": profile, "size": size }));
             } else {
-                format!("{profile} is {size}")
-            });
+                print::line(&format!("{profile} is {size}"));
+            }
         }
         ProfileCommand::Remove { profile } => {
             client.ask(RemoveProfile { request, profile: profile.clone() }).await?;

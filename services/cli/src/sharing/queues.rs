@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use neap_messages::{
-    Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Resources, Token,
+    Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Token,
     admin::{RemoveQueue, SetQueue},
     queue::{Bounds, QueueChange, QueueView, Weight},
 };
@@ -13,7 +13,7 @@ use crate::{
     flags::pair::{self, OrNone, Pair},
     global::Global,
     print,
-    words::cell,
+    words::{cell, unless_zero},
 };
 
 #[derive(Subcommand)]
@@ -74,7 +74,11 @@ pub async fn queue(global: &Global, command: &QueueCommand) -> Outcome {
     match command {
         QueueCommand::Set(args) => {
             let queue = client.ask(SetQueue { request, queue: args.queue.clone(), change: args.change() }).await?;
-            if global.json { print::json(&queue) } else { tabulate(&[queue]) }
+            if global.json {
+                print::json(&queue);
+            } else {
+                print_queues(&[queue]);
+            }
         }
         QueueCommand::Remove { queue } => {
             client.ask(RemoveQueue { request, queue: queue.clone() }).await?;
@@ -90,12 +94,12 @@ pub async fn queues(global: &Global) -> Outcome {
     if global.json {
         print::json(&json!({ "queues": queues }))
     } else {
-        tabulate(&queues)
+        print_queues(&queues)
     }
     Ok(exit::DONE)
 }
 
-fn tabulate(queues: &[QueueView]) {
+fn print_queues(queues: &[QueueView]) {
     let row = |QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs }: &QueueView| {
         [
             name.to_string(),
@@ -104,7 +108,7 @@ fn tabulate(queues: &[QueueView]) {
             settings.max.to_string(),
             share.to_string(),
             allocated.to_string(),
-            cell(Some(opportunistic).filter(|sizes| **sizes != Resources::default())),
+            unless_zero(opportunistic),
             used.to_string(),
             demand.to_string(),
             jobs.to_string(),

@@ -10,6 +10,7 @@ use neap_messages::{
     event::{Event, What},
     node::Comeback,
     queue::Queue,
+    resize::SizeChange,
 };
 
 use crate::{
@@ -48,14 +49,19 @@ impl FromStr for Since {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let ago = || neap_bus::wall().0.checked_sub(text.parse::<Millis>().ok()?.duration()).ok();
-        let time = || text.parse().ok().or_else(ago).map(|time| Self::Time(Timestamp(time)));
+        if let Ok(seq) = text.parse() {
+            return Ok(Self::Event(EventSeq(seq)));
+        }
+        if let Ok(time) = text.parse() {
+            return Ok(Self::Time(Timestamp(time)));
+        }
+        if let Ok(ago) = text.parse::<Millis>()
+            && let Ok(time) = neap_bus::wall().0.checked_sub(ago.duration())
+        {
+            return Ok(Self::Time(Timestamp(time)));
+        }
         let advice = "give an event's number, a length of time like 10m, or a time like 2030-01-31T12:00:00Z";
-        text.parse()
-            .ok()
-            .map(|seq| Self::Event(EventSeq(seq)))
-            .or_else(time)
-            .ok_or_else(|| BadValue::new(text, "a start", advice))
+        Err(BadValue::new(text, "a start", advice))
     }
 }
 
@@ -91,17 +97,22 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::LevelRaised { level, by: None } => format!("to level {level}, as a new cluster"),
         What::LeaderElected { leader } => leader.to_string(),
         What::NodeJoined { node, capacity, isolation, after } => {
-            let after = (*after != Comeback::Nothing).then(|| format!(", after {after}"));
-            format!("{node} with {capacity}, isolation {isolation}{}", cell(after))
+            let after = if *after == Comeback::Nothing { String::new() } else { format!(", after {after}") };
+            format!("{node} with {capacity}, isolation {isolation}{after}")
         }
         What::StoreRolledBack { node } => format!("{node} has acted on changes that the journal lacks"),
         What::TaskAdopted { job, index, attempt, node } => format!("{job}/{index} attempt {attempt} on {node}"),
         What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
         What::NodeChanged { node, author, settings, grace, offered, capacity } => {
             let follows = if settings.follows() { ", follows foreign use" } else { "" };
-            format!("{node} offers {offered} (capacity {capacity}){follows}, grace {grace}, {}", credit(author))
+            format!(
+                "{node} offers {offered} (capacity {capacity}){follows}, grace {grace}, {}",
+                describe_author(author)
+            )
         }
-        What::NodeChangeLost { node, author, .. } => format!("{node}: another change won over that {}", credit(author)),
+        What::NodeChangeLost { node, author, .. } => {
+            format!("{node}: another change won over that {}", describe_author(author))
+        }
         What::CapacityChanged { node, why, capacity, .. } => format!("{node} has {capacity}: {why}"),
         What::NodeFileBroken { node, why } | What::NodeSetAside { node, why } => format!("{node}: {why}"),
         What::HoldTaken { node, name, by, size, .. } | What::HoldEnded { node, name, by, size, .. } => {
@@ -116,12 +127,10 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         }
         What::TaskReprieved { job, index, node, .. } => format!("{job}/{index} stays on {node}"),
         What::ResizeRequested { job, index, by, size, withdrawn } => {
-            let (index, by) =
-                (cell(index.map(|index| format!("/{index}"))), by.as_ref().map_or("its master", |by| by.as_str()));
-            let axes = [size.cpu().map(|cpu| format!("CPU {cpu}")), size.mem().map(|mem| format!("memory {mem}"))];
-            let axes: Vec<String> =
-                axes.into_iter().flatten().chain(size.class.map(|class| format!("class {class}"))).collect();
-            format!("{job}{index} to {}, {}by {by}", axes.join(" and "), if *withdrawn { "withdrawn " } else { "" })
+            let index = cell(index.map(|index| format!("/{index}")));
+            let withdrawn = if *withdrawn { "withdrawn " } else { "" };
+            let by = by.as_ref().map_or("its master", |by| by.as_str());
+            format!("{job}{index} to {}, {withdrawn}by {by}", describe_size(size))
         }
         What::TaskResized { job, index, node, version, size, class, .. } => {
             format!("{job}/{index} on {node} has {size}, {class}, version {version}")
@@ -151,10 +160,12 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             format!("{job}/{index} attempt {attempt} on {node}, pid {pid}, {class}")
         }
         What::TaskEnded { job, index, attempt, node, reason, exit_code, signal } => {
-            let status = exit_code
-                .map(|code| format!(", code {code}"))
-                .or(signal.map(|signal| format!(", {}", signal_name(signal))));
-            format!("{job}/{index} attempt {attempt} on {node}: {reason}{}", status.unwrap_or_default())
+            let status = match (exit_code, signal) {
+                (Some(code), _) => format!(", code {code}"),
+                (None, Some(signal)) => format!(", {}", signal_name(*signal)),
+                (None, None) => String::new(),
+            };
+            format!("{job}/{index} attempt {attempt} on {node}: {reason}{status}")
         }
         What::TaskEvicted { job, index, node, why, .. } => {
             format!("{job}/{index} from {node}{}", because(why.as_ref()))
@@ -166,7 +177,16 @@ fn describe(Event { seq, time, what }: &Event) -> String {
     format!("{seq:>6}  {:.3}  {:<17}  {details}", time.0, what.topic().kind)
 }
 
-fn credit(Author { via, by, why }: &Author) -> String {
+fn describe_size(size: &SizeChange) -> String {
+    let parts = [
+        size.cpu().map(|cpu| format!("CPU {cpu}")),
+        size.mem().map(|mem| format!("memory {mem}")),
+        size.class.map(|class| format!("class {class}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" and ")
+}
+
+fn describe_author(Author { via, by, why }: &Author) -> String {
     let by = by.as_ref().map_or(String::new(), |by| format!("by {by} "));
     format!("{by}through the {via}{}", because(why.as_ref()))
 }

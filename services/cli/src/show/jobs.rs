@@ -17,10 +17,11 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain, table},
-    words::{capabilities, cell, hindsight, signal_name, span, tally},
+    words::{LINE_BYTES_SHOWN, capabilities, cell, hindsight, signal_name, span, tally},
 };
 
 pub const TASKS_SHOWN: usize = 100;
+const COMMAND_BYTES_SHOWN: usize = 32;
 
 #[derive(Args)]
 pub struct PsArgs {
@@ -81,7 +82,7 @@ fn job_row(job: &JobView) -> [String; 9] {
         job.state.to_string(),
         tally(&job.counts),
         span(job.submitted, job.ended),
-        cell(job.command.as_ref().map(|command| shorten(command, 32))),
+        cell(job.command.as_ref().map(|command| shorten(command, COMMAND_BYTES_SHOWN))),
         cell(job.waiting.as_ref()),
     ]
 }
@@ -107,7 +108,13 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
         print_job_as_json(&listed);
         return Ok(exit::DONE);
     }
-    let JobWithTasks { job, tasks, more, .. } = listed;
+    print_job(&listed.job);
+    line("");
+    print_tasks(&listed);
+    Ok(exit::DONE)
+}
+
+fn print_job(job: &JobView) {
     let name = job.name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
     line(&format!(
         "job {}{name} of {} in queue {}: {} ({})",
@@ -117,26 +124,35 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
         job.state,
         tally(&job.counts)
     ));
-    job.command.as_ref().inspect(|command| line(&format!("command: {}", plain(command))));
-    line(&format!("size: {}{}", job.size, cell(hindsight(&job).map(|advice| format!("; {advice}")))));
+    if let Some(command) = &job.command {
+        line(&format!("command: {}", plain(command)));
+    }
+    line(&format!("size: {}{}", job.size, cell(hindsight(job).map(|advice| format!("; {advice}")))));
     if !job.requires.is_empty() {
         line(&format!("requires: {}", plain(&capabilities(&job.requires))));
     }
-    job.note.inspect(|note| line(note));
-    job.waiting.inspect(|why| line(&format!("waiting: {why:#}")));
-    line("");
+    if let Some(note) = &job.note {
+        line(note);
+    }
+    if let Some(why) = &job.waiting {
+        line(&format!("waiting: {why:#}"));
+    }
+}
+
+fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     let header = [
         "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "TIME", "LAST END",
         "LINE",
     ];
     table(header, tasks.iter().map(task_row));
-    for task in &tasks {
-        task.holdup.iter().for_each(|why| line(&format!("task {}/{}: {why}", job.id, task.index)));
+    for task in tasks {
+        if let Some(why) = &task.holdup {
+            line(&format!("task {}/{}: {why}", job.id, task.index));
+        }
     }
-    if more {
+    if *more {
         line(&format!("These are the first {TASKS_SHOWN}; --all lists the rest."));
     }
-    Ok(exit::DONE)
 }
 
 fn task_row(task: &TaskView) -> [String; 13] {
@@ -145,6 +161,7 @@ fn task_row(task: &TaskView) -> [String; 13] {
         (Reason::Signalled, _, Some(signal)) => signal_name(signal),
         _ => reason.to_string(),
     });
+    let is_always_guaranteed = task.range.class == ClassChoice::Guaranteed && task.class == Class::Guaranteed;
     [
         task.index.to_string(),
         match (task.preempt_at, &task.holdup) {
@@ -154,18 +171,16 @@ fn task_row(task: &TaskView) -> [String; 13] {
             }
             (None, _) => task.state.to_string(),
         },
-        cell(Some(task.attempt).filter(|attempt| *attempt > 0)),
+        if task.attempt == 0 { String::new() } else { task.attempt.to_string() },
         cell(task.node.as_ref()),
         cell(task.pid),
-        cell(
-            Some(task.class).filter(|_| task.range.class != ClassChoice::Guaranteed || task.class != Class::Guaranteed),
-        ),
+        if is_always_guaranteed { String::new() } else { task.class.to_string() },
         task.size.to_string(),
-        cell(Some(&task.wanted).filter(|wanted| **wanted != task.size)),
+        if task.wanted == task.size { String::new() } else { task.wanted.to_string() },
         cell(task.used.as_ref()),
         cell(task.peak.as_ref()),
         cell(task.started.map(|started| span(started, task.ended))),
         cell(end),
-        cell(task.line.as_ref().map(|line| shorten(line, 60))),
+        cell(task.line.as_ref().map(|line| shorten(line, LINE_BYTES_SHOWN))),
     ]
 }

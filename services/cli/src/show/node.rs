@@ -1,7 +1,7 @@
 //! `neap node show`.
 
 use neap_messages::{
-    Memory, NodeName, Resources,
+    Cpu, Memory, NodeName, Resources,
     admin::ShowNode,
     capacity::Yielding,
     harvest::{Headroom, Ratios, Thresholds, Work},
@@ -22,28 +22,34 @@ pub async fn node(global: &Global, name: &NodeName) -> Outcome {
         json(&node);
         return Ok(exit::DONE);
     }
-    let (state, tasks) = (node.state, count(node.containers as u64, "task"));
-    line(&format!("{name} is {state}, with {tasks}; isolation {}, neap {}", node.isolation, plain(&node.version)));
-    node.set_aside.iter().for_each(|why| line(&format!("set aside for now: {}", plain(why))));
-    node.file_problem
-        .iter()
-        .for_each(|why| line(&format!("its file is broken, so the last good values hold: {}", plain(why))));
-    for (term, text) in [
+    let tasks = count(node.containers as u64, "task");
+    let version = plain(&node.version);
+    line(&format!("{name} is {}, with {tasks}; isolation {}, neap {version}", node.state, node.isolation));
+    if let Some(why) = &node.set_aside {
+        line(&format!("set aside for now: {}", plain(why)));
+    }
+    if let Some(why) = &node.file_problem {
+        line(&format!("its file is broken, so the last good values hold: {}", plain(why)));
+    }
+    let lists = [
         ("labels", labels(&node.labels)),
         ("capabilities", plain(&capabilities(&node.capabilities))),
         ("allocated", counted_share(&node.allocated, &node.capacity)),
-    ] {
-        if !text.is_empty() {
-            line(&format!("{term}: {text}"));
+    ];
+    for (title, list) in lists {
+        if !list.is_empty() {
+            line(&format!("{title}: {list}"));
         }
     }
     line("");
-    table(["", "CPUS", "MEMORY", ""], sums(&node));
+    table(["", "CPUS", "MEMORY", ""], capacity_rows(&node));
     line("");
-    uses(&node).iter().for_each(|text| line(text));
+    for text in usage_lines(&node) {
+        line(&text);
+    }
     line("");
     match &node.headroom {
-        Some(headroom) => table(["FOR OPPORTUNISTIC WORK", "CPUS", "MEMORY", ""], unused(&node, headroom)),
+        Some(headroom) => table(["FOR OPPORTUNISTIC WORK", "CPUS", "MEMORY", ""], headroom_rows(&node, headroom)),
         None => line("without fresh measurements of both machine and tasks, there is no room for opportunistic work"),
     }
     let work = |work: Work| format!("{} with {} of CPU time", count(work.attempts, "attempt"), work.cpu_time);
@@ -55,7 +61,7 @@ fn row(term: &str, amount: &Resources, note: &str) -> [String; 4] {
     [term.into(), amount.cpu.to_string(), amount.mem.to_string(), note.into()]
 }
 
-fn unused(node: &NodeView, headroom: &Headroom) -> [[String; 4]; 9] {
+fn headroom_rows(node: &NodeView, headroom: &Headroom) -> [[String; 4]; 9] {
     let Thresholds { admit, reclaim, warmup } = node.thresholds;
     let ratios =
         |term: &str, Ratios { cpu, mem }, note: &str| [term.into(), cpu.to_string(), mem.to_string(), note.into()];
@@ -74,7 +80,7 @@ fn unused(node: &NodeView, headroom: &Headroom) -> [[String; 4]; 9] {
     ]
 }
 
-fn sums(node: &NodeView) -> Vec<[String; 4]> {
+fn capacity_rows(node: &NodeView) -> Vec<[String; 4]> {
     let mut rows = vec![row("physical", &node.physical, ""), row("offered", &node.offered, "")];
     rows.push(row("- held", &node.held, ""));
     for hold in &node.holds {
@@ -88,18 +94,18 @@ fn sums(node: &NodeView) -> Vec<[String; 4]> {
         rows.extend([row("    margin", &node.margin, ""), row("    floor", &node.floor, "")]);
     }
     rows.extend([row("= capacity", &node.capacity, ""), row("- allocated", &node.allocated, "")]);
-    let (free, over) = (node.capacity.minus(&node.allocated), node.allocated.minus(&node.capacity));
-    let signed = |free: String, over: String| if over == "0" { free } else { format!("-{over}") };
-    let (cpu, mem) =
-        (signed(free.cpu.to_string(), over.cpu.to_string()), signed(free.mem.to_string(), over.mem.to_string()));
+    let free = node.capacity.minus(&node.allocated);
+    let over = node.allocated.minus(&node.capacity);
+    let cpu = if over.cpu == Cpu(0) { free.cpu.to_string() } else { format!("-{}", over.cpu) };
+    let mem = if over.mem == Memory(0) { free.mem.to_string() } else { format!("-{}", over.mem) };
     rows.push(["= free".into(), cpu, mem, String::new()]);
-    rows.extend(node.reservation.as_ref().map(|ReservationView { job, index, wants }| {
-        row("    reserved", &node.reserved, &format!("for task {job}/{index}, which waits for {wants}"))
-    }));
+    if let Some(ReservationView { job, index, wants }) = &node.reservation {
+        rows.push(row("    reserved", &node.reserved, &format!("for task {job}/{index}, which waits for {wants}")));
+    }
     rows
 }
 
-fn uses(node: &NodeView) -> [String; 6] {
+fn usage_lines(node: &NodeView) -> [String; 6] {
     let of = |used: Option<&Resources>, whole| used.map_or("not measured".into(), |used| share(used, whole));
     let rate = |used: Option<Memory>, whole: Option<Memory>| match (used, whole) {
         (None, _) => "not measured".into(),

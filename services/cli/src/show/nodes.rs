@@ -1,13 +1,13 @@
 //! `neap nodes`.
 
-use neap_messages::{Resources, view::NodeView};
+use neap_messages::view::NodeView;
 use serde_json::json;
 
 use crate::{
     failure::{Outcome, exit},
     global::Global,
     print::{json, line, table},
-    words::{cell, counted_share, labels, share},
+    words::{cell, counted_share, labels, share, unless_zero},
 };
 
 pub async fn nodes(global: &Global) -> Outcome {
@@ -40,6 +40,13 @@ pub async fn nodes(global: &Global) -> Outcome {
 }
 
 fn row(node: &NodeView) -> [String; 12] {
+    let note = if node.set_aside.is_some() {
+        "set aside"
+    } else if node.file_problem.is_some() {
+        "its file is broken"
+    } else {
+        ""
+    };
     [
         node.name.to_string(),
         node.state.to_string(),
@@ -49,9 +56,9 @@ fn row(node: &NodeView) -> [String; 12] {
         format!("{} of {}", node.allocated.mem, node.capacity.mem),
         counted_share(&node.allocated, &node.capacity),
         cell(node.used.as_ref().map(|used| share(used, &node.capacity))),
-        cell(Some(&node.opportunistic).filter(|sizes| **sizes != Resources::default())),
+        unless_zero(&node.opportunistic),
         cell(node.headroom.as_ref().map(|headroom| &headroom.room)),
         labels(&node.labels),
-        cell(node.set_aside.as_ref().map(|_| "set aside").or(node.file_problem.as_ref().map(|_| "its file is broken"))),
+        note.into(),
     ]
 }

@@ -8,7 +8,7 @@ use std::{
 use clap::Args;
 use neap_client::Client;
 use neap_messages::{
-    Refusal, Resources,
+    Refusal,
     admin::{Jobs, Overview},
     view::{ClusterView, JobView, Levels, NodeView},
 };
@@ -23,10 +23,19 @@ use crate::{
     words::{cell, count, share, span, tally},
 };
 
-/// A screen of its own, with no cursor and no wrapping of lines; and back.
+/// Switches to the terminal's alternate screen, hides the cursor, and stops lines from wrapping.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
+/// Undoes `ENTER`.
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
-const BAR: usize = 20;
+const CURSOR_HOME: &str = "\x1b[H";
+const CLEAR_REST_OF_LINE: &str = "\x1b[K";
+const CLEAR_REST_OF_SCREEN: &str = "\x1b[J";
+const REDRAW_EVERY: Duration = Duration::from_secs(1);
+/// The height of a terminal that does not tell its own.
+const DEFAULT_ROWS: usize = 24;
+/// The rows for the summary and the two tables' headers. Nodes get half of the rest.
+const FIXED_ROWS: usize = 8;
+const BAR_WIDTH: usize = 20;
 
 #[derive(Args)]
 pub struct TopArgs {
@@ -47,14 +56,13 @@ pub async fn top(global: &Global, args: &TopArgs) -> Outcome {
         return Ok(exit::DONE);
     }
     let mut signals = Signals::new()?;
-    let draw = |text: &str| _ = write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush());
     let redraw = async {
         loop {
-            let rows =
-                tcgetwinsize(io::stdout()).ok().map(|size| size.ws_row.into()).filter(|rows| *rows > 0).unwrap_or(24);
+            let rows = terminal_rows();
             let text = screen(client, rows).await.unwrap_or_else(|refusal| plain(&refusal.message));
-            draw(&format!("\x1b[H{}\x1b[J", text.lines().take(rows).collect::<Vec<_>>().join("\x1b[K\n")));
-            sleep(Duration::from_secs(1)).await;
+            let text = text.lines().take(rows).collect::<Vec<_>>().join(&format!("{CLEAR_REST_OF_LINE}\n"));
+            draw(&format!("{CURSOR_HOME}{text}{CLEAR_REST_OF_SCREEN}"));
+            sleep(REDRAW_EVERY).await;
         }
     };
     draw(ENTER);
@@ -64,6 +72,18 @@ pub async fn top(global: &Global, args: &TopArgs) -> Outcome {
     }
     draw(LEAVE);
     Ok(exit::DONE)
+}
+
+fn draw(text: &str) {
+    _ = write!(io::stdout(), "{text}");
+    _ = io::stdout().flush();
+}
+
+fn terminal_rows() -> usize {
+    match tcgetwinsize(io::stdout()) {
+        Ok(size) if size.ws_row > 0 => size.ws_row.into(),
+        _ => DEFAULT_ROWS,
+    }
 }
 
 async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
@@ -82,7 +102,7 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
         share(&used, &capacity),
         share(&foreign, &physical),
     );
-    let nodes = busiest.iter().take(rows.saturating_sub(8) / 2).map(node_row);
+    let nodes = busiest.iter().take(rows.saturating_sub(FIXED_ROWS) / 2).map(node_row);
     let nodes = tabulate(["NODE", "STATE", "TASKS", "CPUS (# used, = allocated)", "MEMORY"], nodes);
     let jobs = tabulate(["JOB", "NAME", "OWNER", "QUEUE", "TASKS", "AGE", "WAITING"], listed.iter().map(job_row));
     Ok([summary, nodes, jobs].join("\n\n"))
@@ -90,19 +110,26 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
 
 fn node_row(node: &NodeView) -> [String; 5] {
     let used = node.used.clone().unwrap_or_default();
-    let bar = |axis: fn(&Resources) -> u64| {
-        let cells = |amount| {
-            ((axis(amount) as f64 / axis(&node.capacity).max(1) as f64 * BAR as f64).round() as usize).min(BAR)
-        };
-        format!("{:.<BAR$}", format!("{:=<1$}", "#".repeat(cells(&used)), cells(&node.allocated)))
-    };
+    let cpu_bar = bar(used.cpu.0, node.allocated.cpu.0, node.capacity.cpu.0);
+    let mem_bar = bar(used.mem.0, node.allocated.mem.0, node.capacity.mem.0);
     [
         node.name.to_string(),
         node.state.to_string(),
         node.containers.to_string(),
-        format!("{} {} of {}", bar(|amount| amount.cpu.0), used.cpu, node.capacity.cpu),
-        format!("{} {} of {}", bar(|amount| amount.mem.0), used.mem, node.capacity.mem),
+        format!("{cpu_bar} {} of {}", used.cpu, node.capacity.cpu),
+        format!("{mem_bar} {} of {}", used.mem, node.capacity.mem),
     ]
+}
+
+/// Draws use as `#`, the rest of what is allocated as `=`, and the rest of the capacity as `.`.
+fn bar(used: u64, allocated: u64, capacity: u64) -> String {
+    let width = |amount: u64| {
+        let share = amount as f64 / capacity.max(1) as f64;
+        ((share * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH)
+    };
+    let used = "#".repeat(width(used));
+    let allocated = format!("{used:=<width$}", width = width(allocated));
+    format!("{allocated:.<BAR_WIDTH$}")
 }
 
 fn job_row(job: &JobView) -> [String; 7] {

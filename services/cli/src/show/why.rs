@@ -34,57 +34,42 @@ struct Explained {
     #[serde(flatten)]
     task: TaskView,
     message: String,
-    /// The end of it.
+    /// The last lines of its standard error.
     stderr: Option<String>,
 }
 
 pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
     let client = &global.connect().await?;
     let job = args.job.resolve(client).await?;
-    // Of a large job, only the failures are worth a word each.
-    let (tasks, is_single) = (args.job.tasks(), args.job.index.is_some() || job.counts.total() == 1);
-    let filter = TaskFilter {
-        tasks,
-        state: (!is_single).then_some(State::Failed),
-        limit: Some(TASKS_EXPLAINED),
-        ..TaskFilter::default()
-    };
-    let listed = client.tasks(job.id, filter).await?;
+    let filter = TaskFilter { tasks: args.job.tasks(), limit: Some(TASKS_EXPLAINED), ..TaskFilter::default() };
+    // Of several tasks, only those that failed are explained.
+    let is_single = args.job.index.is_some() || job.counts.total() == 1;
+    let state = if is_single { None } else { Some(State::Failed) };
+    let listed = client.tasks(job.id, TaskFilter { state, ..filter.clone() }).await?;
     let job = listed.job;
     let mut tasks = Vec::new();
-    for task in listed.tasks.into_iter().filter(|task| task.reason.is_some()) {
-        let stderr = stderr_tail(client, job.id, &task).await;
-        tasks.push(Explained { message: ending(job.id, &task), stderr, task });
+    for task in listed.tasks {
+        if task.reason.is_some() {
+            let stderr = stderr_tail(client, job.id, &task).await;
+            tasks.push(Explained { message: ending(job.id, &task), stderr, task });
+        }
     }
-    let mut message = format!("job {}: {} ({})", job.id, job.state, tally(&job.counts));
-    message.extend(job.note.iter().map(|note| format!("\n{note}")));
-    message.extend(job.waiting.iter().map(|why| format!("\nwaiting: {why:#}")));
-    let filter =
-        TaskFilter { tasks: args.job.tasks(), held_up: true, limit: Some(TASKS_EXPLAINED), ..TaskFilter::default() };
-    let held_up = client.tasks(job.id, filter).await?.tasks;
-    for task in &held_up {
-        let (index, size) = (task.index, &task.size);
-        message.extend(task.holdup.iter().map(|why| format!("\ntask {}/{index} has {size}: {why}", job.id)));
-    }
-    message.extend(hindsight(&job).map(|advice| format!("\n{advice}")));
+    let held_up = client.tasks(job.id, TaskFilter { held_up: true, ..filter }).await?.tasks;
+    let message = explain_job(&job, &held_up);
     if global.json {
-        let JobView { id, state, waiting, .. } = job;
-        let mut why = json!({ "id": id, "state": state, "message": message, "waiting": waiting });
-        (why["tasks"], why["held_up"]) = (json!(tasks), json!(held_up));
-        json(&why);
+        json(&json!({
+            "id": job.id,
+            "state": job.state,
+            "message": message,
+            "waiting": job.waiting,
+            "tasks": tasks,
+            "held_up": held_up,
+        }));
         return Ok(exit::DONE);
     }
     line(&message);
-    for Explained { task, message, stderr } in tasks {
-        let when = match task.node.filter(|_| task.state.is_final()) {
-            Some(node) => format!("attempt {} on {node}", task.attempt),
-            None => "an earlier attempt".into(),
-        };
-        line(&format!("{} [{when}]", plain(&message)));
-        stderr
-            .iter()
-            .flat_map(|text| text.lines())
-            .for_each(|text| line(&format!("  | {}", plain(&text.replace('\t', "    ")))));
+    for task in &tasks {
+        print_task(task);
     }
     if listed.more {
         line(&format!("`neap status {} --state failed` lists all {} that failed", job.id, job.counts.failed));
@@ -92,11 +77,42 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
     Ok(exit::DONE)
 }
 
-/// The explanation is still of use when the logs are out of reach, or are someone else's.
+/// `held_up` has the tasks that wait for another size.
+fn explain_job(job: &JobView, held_up: &[TaskView]) -> String {
+    let mut lines = vec![format!("job {}: {} ({})", job.id, job.state, tally(&job.counts))];
+    if let Some(note) = &job.note {
+        lines.push(note.clone());
+    }
+    if let Some(why) = &job.waiting {
+        lines.push(format!("waiting: {why:#}"));
+    }
+    for task in held_up {
+        if let Some(why) = &task.holdup {
+            lines.push(format!("task {}/{} has {}: {why}", job.id, task.index, task.size));
+        }
+    }
+    if let Some(advice) = hindsight(job) {
+        lines.push(advice);
+    }
+    lines.join("\n")
+}
+
+fn print_task(Explained { task, message, stderr }: &Explained) {
+    let when = match &task.node {
+        Some(node) if task.state.is_final() => format!("attempt {} on {node}", task.attempt),
+        _ => "an earlier attempt".into(),
+    };
+    line(&format!("{} [{when}]", plain(message)));
+    for text in stderr.as_deref().unwrap_or_default().lines() {
+        line(&format!("  | {}", plain(&text.replace('\t', "    "))));
+    }
+}
+
+/// Returns `None` if the logs are out of reach or are someone else's. The explanation is of use without them.
 async fn stderr_tail(client: &Client, job: JobId, task: &TaskView) -> Option<String> {
     let still_running = task.state == State::Running && task.ended.is_none();
     let cursor = Cursor { tail: Some(TAIL_BYTES), ..Cursor::default() };
-    let attempt = Some(task.attempt - u32::from(still_running));
+    let attempt = Some(if still_running { task.attempt - 1 } else { task.attempt });
     let output = client.ask_once(Logs { job: job.into(), index: task.index, attempt, cursor }).await.ok()?;
     let text = String::from_utf8_lossy(&output.stderr.bytes);
     let lines: Vec<&str> = text.lines().collect();

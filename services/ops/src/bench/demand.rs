@@ -18,8 +18,11 @@ use tokio::time::{sleep, sleep_until};
 
 use super::options::{Options, PREFIX};
 
+/// The sizes that the jobs' tasks have.
 const CPUS_AND_GIB: [(u64, u64); 4] = [(1, 2), (2, 4), (1, 8), (4, 8)];
 const TASKS_PER_ASK: u32 = 20;
+const ASKS_IN_FLIGHT: usize = 8;
+const MASTER_TIMEOUT: Millis = Millis::secs(3600);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -34,7 +37,9 @@ impl Tally {
     pub fn grant(&mut self, Attempt { job, index, .. }: Attempt) {
         *self.granted.entry(job).or_default() += 1;
         let ask = self.asked.range((job, TaskIndex(0))..=(job, index)).next_back();
-        self.delays.extend(ask.map(|(_, asked)| asked.elapsed()));
+        if let Some((_, asked)) = ask {
+            self.delays.push(asked.elapsed());
+        }
     }
 }
 
@@ -53,8 +58,8 @@ impl<'a> Master<'a> {
         client
             .ask(SetQueue { request: Some(Token::random()), queue: queue.clone(), change: QueueChange::default() })
             .await?;
-        let (name, master_timeout) = (format!("{PREFIX}{number}").parse().ok(), Millis::secs(3600));
-        let job = JobSpec { name, queue, master_timeout, ..JobSpec::outside() };
+        let name = format!("{PREFIX}{number}").parse().ok();
+        let job = JobSpec { name, queue, master_timeout: MASTER_TIMEOUT, ..JobSpec::outside() };
         let job = client.ask(Submit { request: Some(Token::random()), job }).await?.id;
         let tenure = client.ask(Attach { job, instance: Token::random() }).await?.tenure;
         let (cpus, gib) = CPUS_AND_GIB[usize::from(number / options.queues) % CPUS_AND_GIB.len()];
@@ -65,20 +70,22 @@ impl<'a> Master<'a> {
         Ok(Self { client, number: number.into(), job, tenure, ask })
     }
 
-    /// Returns only with a refusal.
-    pub async fn ask_away(&self, options: &Options, tally: &RefCell<Tally>) -> Result<(), Refusal> {
-        let (jobs, began) = (u32::from(options.jobs.get()), Instant::now());
-        let (most, backlog) =
-            (options.tasks.map_or(u32::MAX, |tasks| tasks.div_ceil(jobs)), options.waiting.get().div_ceil(jobs));
+    /// Asks for tasks, at the given rate or so as to keep a backlog. It returns only with a refusal.
+    pub async fn keep_asking(&self, options: &Options, tally: &RefCell<Tally>) -> Result<(), Refusal> {
+        let jobs = u32::from(options.jobs.get());
+        let most = options.tasks.map_or(u32::MAX, |tasks| tasks.div_ceil(jobs));
+        let backlog = options.waiting.get().div_ceil(jobs);
+        let began = Instant::now();
         let asks = stream::unfold(0, async |first: u32| {
             let count = if let Some(rate) = options.rate {
-                // By the clock, however slow the answers are, so that a stall counts against every ask that it holds up.
+                // Asks are timed from when they are due, so that a stall counts against every ask that it holds up.
                 let turn = f64::from(first) * f64::from(jobs) + f64::from(self.number * TASKS_PER_ASK);
                 let due = began + Duration::from_secs_f64(turn / f64::from(rate.get()));
                 sleep_until(due.into()).await;
                 tally.borrow_mut().asked.insert((self.job, TaskIndex(first)), due);
                 TASKS_PER_ASK
             } else {
+                // The backlog is filled up once a quarter of it has been granted.
                 let lacking = || (backlog + tally.borrow().granted.get(&self.job).unwrap_or(&0)).saturating_sub(first);
                 while lacking() <= backlog / 4 {
                     sleep(LOOK_EVERY).await;
@@ -87,13 +94,13 @@ impl<'a> Master<'a> {
                 lacking()
             };
             let end = most.min(first + count);
-            (first < end).then_some((first..end, end))
+            if first < end { Some((first..end, end)) } else { None }
         });
         let send = async |tasks: std::ops::Range<u32>| {
             let id = AskId(tasks.start);
             self.order(Order::Ask { id, ask: Ask { tasks: tasks.map(TaskIndex).collect(), ..self.ask.clone() } }).await
         };
-        asks.map(Ok).try_for_each_concurrent(8, send).await?;
+        asks.map(Ok).try_for_each_concurrent(ASKS_IN_FLIGHT, send).await?;
         std::future::pending().await
     }
 

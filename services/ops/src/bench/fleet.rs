@@ -24,14 +24,16 @@ use super::{
 /// How long the nodes may take to join, and to leave.
 const PATIENCE: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(10);
-/// Messages that are taken between two looks at the clock.
+/// Every node has a turn at least this often.
+const LONGEST_ROUND: Duration = Duration::from_secs(1);
+/// The most messages that are handled between two ticks.
 const BURST: usize = 256;
 
 pub struct Fleet<'a> {
     bus: &'a Bus,
     inbox: LocalBoxStream<'static, Vec<(String, ToNode)>>,
     nodes: Vec<SimulatedNode>,
-    /// When each container ends, and on which node.
+    /// When each task ends, and on which node.
     ends: BinaryHeap<Reverse<(Instant, usize, ContainerId)>>,
     /// The nodes take turns, so that their heartbeats are spread evenly.
     turn: usize,
@@ -52,7 +54,7 @@ impl<'a> Fleet<'a> {
             ends: BinaryHeap::new(),
             turn: 0,
             next_turn: Instant::now(),
-            between_turns: options.heartbeat.duration().min(Duration::from_secs(1)) / options.nodes.get(),
+            between_turns: options.heartbeat.duration().min(LONGEST_ROUND) / options.nodes.get(),
             tally,
         }
     }
@@ -63,7 +65,9 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn close(&mut self) {
-        self.nodes.iter_mut().for_each(SimulatedNode::close);
+        for node in &mut self.nodes {
+            node.close();
+        }
         _ = timeout(PATIENCE, self.run_until(SimulatedNode::has_left)).await;
     }
 
@@ -72,7 +76,11 @@ impl<'a> Fleet<'a> {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             select! {
-                Some(messages) = self.inbox.next() => messages.into_iter().for_each(|(name, message)| self.deliver(&name, message)),
+                Some(messages) = self.inbox.next() => {
+                    for (name, message) in messages {
+                        self.deliver(&name, message);
+                    }
+                }
                 _ = ticks.tick() => {
                     self.tick(Instant::now());
                     if self.nodes.iter().all(is_done) {
@@ -85,7 +93,10 @@ impl<'a> Fleet<'a> {
 
     fn deliver(&mut self, name: &str, message: ToNode) {
         let number = name.strip_prefix(PREFIX).and_then(|number| number.parse::<usize>().ok());
-        let Some(number) = number.filter(|number| *number < self.nodes.len()) else { return };
+        let Some(number) = number else { return };
+        if number >= self.nodes.len() {
+            return;
+        }
         for started in self.nodes[number].handle(self.bus, message) {
             self.tally.borrow_mut().grant(started.attempt);
             self.ends.push(Reverse((Instant::now() + started.length, number, started.id)));
@@ -95,18 +106,23 @@ impl<'a> Fleet<'a> {
 
     fn tick(&mut self, now: Instant) {
         let mut changed = Vec::new();
-        while let Some(&Reverse((_, number, id))) = self.ends.peek().filter(|first| first.0.0 <= now) {
+        while let Some(&Reverse((end, number, id))) = self.ends.peek()
+            && end <= now
+        {
             self.ends.pop();
             self.nodes[number].finish(id, None);
             changed.push(number);
         }
-        changed.into_iter().for_each(|number| self.nodes[number].report(self.bus));
+        for number in changed {
+            self.nodes[number].report(self.bus);
+        }
         for _ in 0..self.nodes.len() {
             if self.next_turn > now {
                 break;
             }
             self.nodes[self.turn].take_turn(self.bus, self.next_turn);
-            (self.turn, self.next_turn) = ((self.turn + 1) % self.nodes.len(), self.next_turn + self.between_turns);
+            self.turn = (self.turn + 1) % self.nodes.len();
+            self.next_turn += self.between_turns;
         }
     }
 }

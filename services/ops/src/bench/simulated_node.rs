@@ -13,12 +13,18 @@ use neap_messages::{
     inbox::{ToNode, ToScheduler},
     journal::Mark,
     limits,
-    node::{Assignments, ContainerReport, Heartbeat, Isolation, Profile, Register, Report, Session, Status, Usage},
+    node::{
+        Assignments, ContainerReport, Group, Heartbeat, Isolation, Profile, Register, Report, Session, Status, Usage,
+    },
     resize::Applied,
     subject::{Role, Sender},
 };
 
 const RESEND_AFTER: Duration = Duration::from_millis(500);
+/// The first heartbeats of the nodes are spread over this many points of the interval, as the starts of real nodes would be.
+const HEARTBEAT_PHASES: u32 = 100;
+/// A heartbeat is due slightly early, so that rounding never makes it miss its turn.
+const HEARTBEAT_EARLINESS: f32 = 0.99;
 
 pub struct SimulatedNode {
     me: Sender,
@@ -27,15 +33,22 @@ pub struct SimulatedNode {
     session: Option<Session>,
     generation: Generation,
     mark: Option<Mark>,
-    /// Each with what it uses, which is half its size.
+    /// Each task, with its start and its use, which is half its size.
     running: BTreeMap<ContainerId, (Start, Resources)>,
     unsent: BTreeMap<ContainerId, ContainerReport>,
     in_flight: Option<(Instant, Report)>,
     reports: u64,
     beats: u64,
     next_beat: Option<Instant>,
-    /// Whether it has said so, once it is closing.
-    closing: Option<bool>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Open,
+    /// The node is closing, and has yet to tell the scheduler.
+    MustReportClosing,
+    ReportedClosing,
 }
 
 pub struct Started {
@@ -46,28 +59,30 @@ pub struct Started {
 
 impl SimulatedNode {
     pub fn new(name: PeerName, number: u32, size: &Resources, heartbeat: Millis) -> Self {
-        let (identity, lives) = Default::default();
-        let profile = Profile { identity, version: "simulated".into(), isolation: Isolation::None, heartbeat, lives };
+        let profile = Profile {
+            identity: Default::default(),
+            version: "simulated".into(),
+            isolation: Isolation::None,
+            heartbeat,
+            lives: Default::default(),
+        };
         let mut supply = Supply { physical: size.clone(), ..Supply::default() };
-        (supply.terms.lending.cpu, supply.terms.lending.mem) = (Some(size.cpu), Some(size.mem));
-        let (session, generation, mark, running, unsent, in_flight, reports, beats, next_beat, closing) =
-            Default::default();
-        let (me, register) =
-            (Sender { role: Role::Node, name }, Register { request: Token::random(), profile, supply, mark });
+        supply.terms.lending.cpu = Some(size.cpu);
+        supply.terms.lending.mem = Some(size.mem);
         Self {
-            me,
-            register,
+            me: Sender { role: Role::Node, name },
+            register: Register { request: Token::random(), profile, supply, mark: None },
             machine: number.into(),
-            session,
-            generation,
-            mark,
-            running,
-            unsent,
-            in_flight,
-            reports,
-            beats,
-            next_beat,
-            closing,
+            session: None,
+            generation: Generation::default(),
+            mark: None,
+            running: BTreeMap::new(),
+            unsent: BTreeMap::new(),
+            in_flight: None,
+            reports: 0,
+            beats: 0,
+            next_beat: None,
+            phase: Phase::Open,
         }
     }
 
@@ -76,11 +91,11 @@ impl SimulatedNode {
     }
 
     pub fn close(&mut self) {
-        self.closing = Some(false);
+        self.phase = Phase::MustReportClosing;
     }
 
     pub fn has_left(&self) -> bool {
-        self.closing == Some(true) && self.in_flight.is_none()
+        self.phase == Phase::ReportedClosing && self.in_flight.is_none()
     }
 
     pub fn handle(&mut self, bus: &Bus, message: ToNode) -> Vec<Started> {
@@ -90,9 +105,17 @@ impl SimulatedNode {
             }
             ToNode::Rejoin(rejoin) if Some(rejoin.session) == self.session => {
                 self.register.request.advance();
-                (self.session, self.generation, self.running, self.unsent, self.in_flight) = Default::default();
+                self.session = None;
+                self.generation = Generation::default();
+                self.running.clear();
+                self.unsent.clear();
+                self.in_flight = None;
             }
-            ToNode::Confirm(confirm) => _ = self.in_flight.take_if(|(_, report)| report.number == confirm.number),
+            ToNode::Confirm(confirm)
+                if self.in_flight.as_ref().is_some_and(|(_, report)| report.number == confirm.number) =>
+            {
+                self.in_flight = None;
+            }
             ToNode::Assign(page) if Some(page.session) == self.session => return self.assign(bus, page),
             _ => {}
         }
@@ -100,36 +123,47 @@ impl SimulatedNode {
     }
 
     fn assign(&mut self, bus: &Bus, page: Assignments) -> Vec<Started> {
-        let (reached, mut started) = (self.generation, Vec::new());
-        let is_next = page.base <= reached && page.generation > reached;
-        if is_next {
-            (self.generation, self.mark) = (page.generation, Some(page.mark));
-        }
-        for group in page.groups.into_iter().filter(|_| is_next) {
-            let seconds = group.launch.command.get(1).and_then(|seconds| seconds.parse().ok());
-            let is_harmless =
-                group.launch.command.first().is_some_and(|program| program == "sleep" || program == "true");
-            let length = seconds.and_then(|seconds| Duration::try_from_secs_f32(seconds).ok()).unwrap_or_default();
-            for assignment in group.containers.into_iter().filter(|assignment| assignment.generation > reached) {
-                let (id, grant, start) = (assignment.id, assignment.grant, Start { pid: 1, time: wall() });
-                if let Entry::Vacant(entry) = self.running.entry(id) {
-                    entry.insert((start, Resources::new(Cpu(grant.size.cpu.0 / 2), Memory(grant.size.mem.0 / 2))));
-                    self.note(
-                        id,
-                        Status::Running { start },
-                        Some(Applied::new(grant.version, grant.size, grant.class)),
-                    );
-                    started.push(Started { id, attempt: assignment.attempt, length });
-                }
-                assignment
-                    .stop
-                    .or((!is_harmless).then_some(Reason::LaunchFailed))
-                    .into_iter()
-                    .for_each(|reason| self.finish(id, Some(reason)));
+        let reached = self.generation;
+        let is_next_page = page.base <= reached && page.generation > reached;
+        let mut started = Vec::new();
+        if is_next_page {
+            self.generation = page.generation;
+            self.mark = Some(page.mark);
+            for group in page.groups {
+                started.extend(self.start_group(group, reached));
             }
         }
-        if !is_next || !page.complete {
+        // A report tells the scheduler which generation to send next.
+        if !is_next_page || !page.complete {
             self.send(bus, self.blank(page.session));
+        }
+        started
+    }
+
+    /// Carries out the assignments that have changed since the generation `reached`.
+    fn start_group(&mut self, group: Group, reached: Generation) -> Vec<Started> {
+        let command = &group.launch.command;
+        let can_simulate = command.first().is_some_and(|program| program == "sleep" || program == "true");
+        let seconds = command.get(1).and_then(|seconds| seconds.parse().ok());
+        let length = seconds.and_then(|seconds| Duration::try_from_secs_f32(seconds).ok()).unwrap_or_default();
+        let mut started = Vec::new();
+        for assignment in group.containers {
+            if assignment.generation <= reached {
+                continue;
+            }
+            let id = assignment.id;
+            if let Entry::Vacant(entry) = self.running.entry(id) {
+                let grant = assignment.grant;
+                let start = Start { pid: 1, time: wall() };
+                entry.insert((start, Resources::new(Cpu(grant.size.cpu.0 / 2), Memory(grant.size.mem.0 / 2))));
+                self.note(id, Status::Running { start }, Some(Applied::new(grant.version, grant.size, grant.class)));
+                started.push(Started { id, attempt: assignment.attempt, length });
+            }
+            if assignment.stop.is_some() {
+                self.finish(id, assignment.stop);
+            } else if !can_simulate {
+                self.finish(id, Some(Reason::LaunchFailed));
+            }
         }
         started
     }
@@ -137,7 +171,7 @@ impl SimulatedNode {
     pub fn finish(&mut self, id: ContainerId, stopped: Option<Reason>) {
         if let Some((start, used)) = self.running.remove(&id) {
             let exit = Exit {
-                code: stopped.is_none().then_some(0),
+                code: if stopped.is_none() { Some(0) } else { None },
                 peak: Some(used),
                 ..Exit::new(stopped.unwrap_or(Reason::Exited), wall())
             };
@@ -149,46 +183,56 @@ impl SimulatedNode {
         self.unsent.insert(id, ContainerReport { id, status, preempt_at: None, applied, origin: None });
     }
 
-    /// One report is in flight, and the next gathers behind it.
+    /// Sends the unsent changes. Only one report is in flight at a time, and later changes wait for its confirmation.
     pub fn report(&mut self, bus: &Bus) {
-        let has_news = !self.unsent.is_empty() || self.closing == Some(false);
-        let Some(session) = self.session.filter(|_| has_news && self.in_flight.is_none()) else { return };
+        let has_news = !self.unsent.is_empty() || self.phase == Phase::MustReportClosing;
+        let Some(session) = self.session else { return };
+        if !has_news || self.in_flight.is_some() {
+            return;
+        }
         let changes = std::iter::from_fn(|| self.unsent.pop_first()).take(limits::PAGE_ITEMS / 2);
         let containers = changes.map(|(_, change)| change).collect();
-        (self.reports, self.closing) = (self.reports + 1, self.closing.map(|_| true));
-        let report =
-            Report { number: self.reports, closing: self.closing.is_some(), containers, ..self.blank(session) };
+        let closing = self.phase != Phase::Open;
+        if closing {
+            self.phase = Phase::ReportedClosing;
+        }
+        self.reports += 1;
+        let report = Report { number: self.reports, closing, containers, ..self.blank(session) };
         self.send(bus, report.clone());
         self.in_flight = Some((Instant::now(), report));
     }
 
-    /// Comes about once a second.
+    /// Registers, repeats a report or sends a heartbeat, as each is due. The fleet calls this about once a second.
     pub fn take_turn(&mut self, bus: &Bus, now: Instant) {
         let Some(session) = self.session else { return self.send(bus, self.register.clone()) };
-        if let Some((_, report)) = self.in_flight.as_ref().filter(|(sent, _)| sent.elapsed() >= RESEND_AFTER) {
+        if let Some((sent, report)) = &self.in_flight
+            && sent.elapsed() >= RESEND_AFTER
+        {
             self.send(bus, Report { generation: self.generation, ..report.clone() });
         }
         self.report(bus);
         if self.next_beat.is_none_or(|due| now >= due) {
-            // The first wait differs from node to node, as their starts would.
             let interval = self.register.profile.heartbeat.duration();
-            let wait =
-                if self.beats == 0 { interval * (self.machine % 100) as u32 / 100 } else { interval.mul_f32(0.99) };
-            (self.beats, self.next_beat) = (self.beats + 1, Some(now + wait));
+            let wait = if self.beats == 0 {
+                interval * (self.machine as u32 % HEARTBEAT_PHASES) / HEARTBEAT_PHASES
+            } else {
+                interval.mul_f32(HEARTBEAT_EARLINESS)
+            };
+            self.beats += 1;
+            self.next_beat = Some(now + wait);
             self.send(bus, self.heartbeat(session));
         }
     }
 
     fn heartbeat(&self, session: Session) -> Heartbeat {
         let usage = |(&id, (_, used)): (_, &(Start, Resources))| Usage { id, used: used.clone(), peak: used.clone() };
-        let (used, (foreign, pending)): (Resources, _) =
-            (self.running.values().map(|(_, used)| used).sum(), Default::default());
+        let used: Resources = self.running.values().map(|(_, used)| used).sum();
         let load = Load {
             serial: self.beats,
             generation: self.generation,
             used: used.clone(),
-            foreign,
-            pending,
+            foreign: Default::default(),
+            pending: Default::default(),
             machine: self.machine,
         };
         Heartbeat {

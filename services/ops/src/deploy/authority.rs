@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host::Host;
 
-/// In PEM.
+/// A server's certificate and private key, in PEM.
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
     pub certificate: String,
@@ -23,19 +23,20 @@ pub struct Identity {
 pub fn issue(cluster: &ClusterName, servers: &[Host]) -> Result<(String, BTreeMap<Host, Identity>), rcgen::Error> {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, format!("neap {cluster}"));
-    (authority.is_ca, authority.key_usages) =
-        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let sign = |host: &Host| {
-        let (mut server, key) = (CertificateParams::new([host.to_string()])?, KeyPair::generate()?);
+
+    let mut identities = BTreeMap::new();
+    for host in servers {
+        let mut server = CertificateParams::new([host.to_string()])?;
         server.distinguished_name.push(DnType::CommonName, host.to_string());
         // Servers are each other's clients.
-        (server.extended_key_usages, server.use_authority_key_identifier_extension) =
-            (vec![ServerAuth, ClientAuth], true);
-        Ok((
-            host.clone(),
-            Identity { certificate: server.signed_by(&key, &authority)?.pem(), key: key.serialize_pem() },
-        ))
-    };
-    Ok((authority.pem(), servers.iter().map(sign).collect::<Result<_, rcgen::Error>>()?))
+        server.extended_key_usages = vec![ServerAuth, ClientAuth];
+        server.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let certificate = server.signed_by(&key, &authority)?.pem();
+        identities.insert(host.clone(), Identity { certificate, key: key.serialize_pem() });
+    }
+    Ok((authority.pem(), identities))
 }

@@ -17,7 +17,7 @@ impl Host {
         self.0.as_str().parse().ok()
     }
 
-    /// The login of one of its services. Every host's master has the same.
+    /// Returns the login of one of the host's services. The masters of all hosts share one login.
     pub fn login(&self, role: Role) -> Sender {
         Sender { role, name: if role == Role::Master { PeerName::builtin() } else { self.0.clone() } }
     }
@@ -27,10 +27,10 @@ impl FromStr for Host {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let name = text.trim().parse().ok().filter(|_| !text.contains('@'));
-        name.map(Self).ok_or_else(|| {
-            BadValue::new(text, "a host", "give a DNS name or an IPv4 address, with no user and no port")
-        })
+        match text.trim().parse() {
+            Ok(name) if !text.contains('@') => Ok(Self(name)),
+            _ => Err(BadValue::new(text, "a host", "give a DNS name or an IPv4 address, with no user and no port")),
+        }
     }
 }
 

@@ -1,18 +1,22 @@
 //! The configuration of the NATS servers.
 
+use std::net::Ipv4Addr;
+
 use neap_messages::permissions::Permissions;
 use serde_json::json;
 
 use super::{host::Host, plan::Plan};
 
 pub const ACCOUNTS: &str = "accounts.conf";
+/// The servers reach each other on a port that is this much above the one for clients.
 const ROUTE_PORT_ABOVE: u16 = 2000;
 
 /// Each cluster has an account of its own, which shares no subject and no stream with another.
 pub fn account(plan: &Plan) -> String {
     let users = plan.logins.iter().map(|login| {
         let grant = if plan.is_control(&login.sender) { Permissions::of_control } else { Permissions::of };
-        let (access, permissions) = (plan.access(login), grant(&plan.cluster, &login.sender));
+        let permissions = grant(&plan.cluster, &login.sender);
+        let access = plan.access(login);
         format!("    {}\n", json!({ "user": access.user, "password": access.password, "permissions": permissions }))
     });
     format!("neap-{} {{\n  jetstream: enabled\n  users: [\n{}  ]\n}}\n", plan.cluster, users.collect::<String>())
@@ -20,8 +24,8 @@ pub fn account(plan: &Plan) -> String {
 
 pub fn server(plan: &Plan, host: &Host) -> String {
     let Plan { cluster, port, data_dir, route_password, .. } = plan;
-    let (listen, route_port) =
-        (host.address().map_or("0.0.0.0".into(), |address| address.to_string()), port + ROUTE_PORT_ABOVE);
+    let listen = host.address().unwrap_or(Ipv4Addr::UNSPECIFIED);
+    let route_port = port + ROUTE_PORT_ABOVE;
     let name = host.to_string().replace('.', "-");
     let mut config = format!(
         r#"server_name: "{name}"

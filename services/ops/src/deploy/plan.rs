@@ -23,6 +23,8 @@ pub const DATA_DIR: &str = "/var/lib/neap";
 /// The name of the agent's socket in the data folder.
 pub const SOCKET: &str = "agent.sock";
 const FORMAT: u32 = 1;
+/// A leader and one standby.
+const DEFAULT_CONTROL_HOSTS: usize = 2;
 const FILE_BYTES: usize = 64 << 20;
 pub const CONTROL: [Role; 4] = [Role::Scheduler, Role::Planner, Role::Master, Role::Admin];
 
@@ -52,7 +54,7 @@ pub struct Plan {
     format: u32,
     pub cluster: ClusterName,
     pub urls: Vec<String>,
-    /// Empty if NATS is someone else's.
+    /// The hosts that run NATS. There are none if the deployment uses existing servers.
     pub servers: Vec<Host>,
     pub control: Vec<Host>,
     pub port: u16,
@@ -77,49 +79,52 @@ impl Plan {
         if ![0, 1, 3].contains(&servers.len()) || identities.len() != servers.len() {
             return Err(Error::usage("give one server, or three different ones: two would fail more often than one"));
         }
-        if !data_dir.starts_with('/') || !data_dir.chars().all(|c| c.is_alphanumeric() || "/._- ".contains(c)) {
-            return Err(Error::usage(format!(
-                "--data-dir is {data_dir:?}: give an absolute path of letters, digits, spaces, '.', '_' and '-'"
-            )));
-        }
-        if ["/home", "/root", "/usr", "/etc"].into_iter().any(|closed| Path::new(data_dir).starts_with(closed)) {
-            return Err(Error::usage(format!(
-                "--data-dir is {data_dir:?}, where the unit of NATS may not write: choose another"
-            )));
-        }
+        check_data_dir(data_dir)?;
         let own_urls = servers.iter().map(|host| format!("tls://{host}:{port}"));
-        let theirs = options.ca.as_deref().map(|file| text_file::read(file, FILE_BYTES)).transpose()?;
-        if let Some(Err(problem)) = theirs.as_deref().map(neap_bus::trusting) {
-            return Err(Error::usage(format!("--ca is not a certificate in PEM: {problem}")));
-        }
+        let existing_authority = options.ca.as_deref().map(read_certificate).transpose()?;
         let mut plan = Self {
             format: FORMAT,
             cluster: cluster.clone(),
             urls: own_urls.chain(options.existing.iter().map(|url| url.trim().into())).collect(),
             servers: servers.clone(),
             control: if options.control.is_empty() {
-                servers.iter().take(2).cloned().collect()
+                servers.iter().take(DEFAULT_CONTROL_HOSTS).cloned().collect()
             } else {
                 options.control.clone()
             },
             port: *port,
             data_dir: data_dir.clone(),
-            ca: if servers.is_empty() { theirs } else { Some(authority) },
+            ca: if servers.is_empty() { existing_authority } else { Some(authority) },
             identities,
             route_password: Token::random(),
             logins: Vec::new(),
         };
-        let services = plan.control.iter().enumerate().flat_map(|(position, host)| {
-            CONTROL.into_iter().filter(move |role| *role != Role::Master || position == 0).map(|role| host.login(role))
-        });
-        let you = options.operators.is_empty().then(|| Access::default().sender().name);
-        let logins: Vec<Sender> = services
-            .chain(options.nodes.iter().map(|host| host.login(Role::Node)))
-            .chain(options.operators.iter().chain(&you).map(|name| Sender { role: Role::Operator, name: name.clone() }))
-            .chain(options.users.iter().map(|name| Sender { role: Role::User, name: name.clone() }))
-            .collect();
-        logins.into_iter().try_for_each(|login| plan.add(login))?;
+        plan.add_first_logins(options)?;
         Ok(plan)
+    }
+
+    fn add_first_logins(&mut self, options: &Options) -> Result<(), Refusal> {
+        for (position, host) in self.control.clone().iter().enumerate() {
+            for role in CONTROL {
+                // The masters share the login that is made for the first host.
+                if role != Role::Master || position == 0 {
+                    self.add(host.login(role))?;
+                }
+            }
+        }
+        for host in &options.nodes {
+            self.add(host.login(Role::Node))?;
+        }
+        if options.operators.is_empty() {
+            self.add(Sender { role: Role::Operator, name: Access::default().sender().name })?;
+        }
+        for name in &options.operators {
+            self.add(Sender { role: Role::Operator, name: name.clone() })?;
+        }
+        for name in &options.users {
+            self.add(Sender { role: Role::User, name: name.clone() })?;
+        }
+        Ok(())
     }
 
     pub fn load(dir: &Path) -> Result<Self, Refusal> {
@@ -173,4 +178,30 @@ impl Plan {
             ca: self.ca.clone(),
         }
     }
+}
+
+/// The path goes into a shell script and into settings files without escaping.
+fn check_data_dir(data_dir: &str) -> Result<(), Error> {
+    let is_plain = data_dir.chars().all(|c| c.is_alphanumeric() || "/._- ".contains(c));
+    if !data_dir.starts_with('/') || !is_plain {
+        return Err(Error::usage(format!(
+            "--data-dir is {data_dir:?}: give an absolute path of letters, digits, spaces, '.', '_' and '-'"
+        )));
+    }
+    // The unit of NATS has ProtectHome and ProtectSystem.
+    let protected = ["/home", "/root", "/usr", "/etc"];
+    if protected.iter().any(|folder| Path::new(data_dir).starts_with(folder)) {
+        return Err(Error::usage(format!(
+            "--data-dir is {data_dir:?}, where the unit of NATS may not write: choose another"
+        )));
+    }
+    Ok(())
+}
+
+fn read_certificate(file: &Path) -> Result<String, Error> {
+    let certificate = text_file::read(file, FILE_BYTES)?;
+    if let Err(problem) = neap_bus::trusting(&certificate) {
+        return Err(Error::usage(format!("--ca is not a certificate in PEM: {problem}")));
+    }
+    Ok(certificate)
 }

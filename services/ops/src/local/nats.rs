@@ -17,6 +17,7 @@ use crate::{error::Error, local_dir::LocalDir, private::write_private, program::
 
 /// To nats-server, this port means any that is free.
 const ANY_PORT: &str = "-1";
+const POLL_EVERY: Duration = Duration::from_millis(2);
 
 pub struct Nats {
     pub program: PathBuf,
@@ -26,24 +27,29 @@ pub struct Nats {
 
 impl Nats {
     pub fn configure(dir: &LocalDir) -> Result<Self, Error> {
-        // It stays the same, because a job's master that waits in the queue has a copy.
+        // The password stays the same across restarts, because a job's master that waits in the queue has a copy.
         let file = dir.run_file("password");
         let password = fs::read_to_string(&file).ok().and_then(|text| text.parse().map(Token).ok());
         let password = password.unwrap_or_else(Token::random).to_string();
         write_private(&file, &password)?;
         let nats = Self { program: find()?, dir: dir.clone(), password };
-        nats.port_files().iter().for_each(|stale| _ = fs::remove_file(stale));
+        for stale in nats.port_files() {
+            _ = fs::remove_file(stale);
+        }
         nats.write_config(ANY_PORT)?;
         Ok(nats)
     }
 
     pub fn args(&self) -> Vec<OsString> {
-        let paths = [
-            ("--config", self.dir.run_file("nats.conf")),
-            ("--store_dir", self.dir.root().join("store")),
-            ("--ports_file_dir", self.dir.run_file("")),
-        ];
-        paths.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]).chain(["--jetstream".into()]).collect()
+        vec![
+            "--config".into(),
+            self.dir.run_file("nats.conf").into(),
+            "--store_dir".into(),
+            self.dir.root().join("store").into(),
+            "--ports_file_dir".into(),
+            self.dir.run_file("").into(),
+            "--jetstream".into(),
+        ]
     }
 
     /// Waits until the server listens, pins its port so that a restart keeps it, and writes the credentials.
@@ -51,7 +57,7 @@ impl Nats {
         let url = loop {
             match self.port_files().iter().find_map(|file| url_in(file)) {
                 Some(url) => break url,
-                None => sleep(Duration::from_millis(2)).await,
+                None => sleep(POLL_EVERY).await,
             }
         };
         self.write_config(url.rsplit(':').next().unwrap_or(ANY_PORT))?;
@@ -68,7 +74,7 @@ impl Nats {
 
     fn write_config(&self, port: &str) -> Result<(), Error> {
         let password = &self.password;
-        // By default the server would keep to a part of what was free when it started, however much is freed later.
+        // Without `max_file_store`, the server would keep to a part of the space that was free when it started.
         let config = format!(
             "host: 127.0.0.1\nport: {port}\nauthorization {{ user: neap, password: \"{password}\" }}\n\
              jetstream {{ max_file_store: 1TB }}\n"
@@ -77,8 +83,9 @@ impl Nats {
     }
 
     fn port_files(&self) -> Vec<PathBuf> {
-        let files = fs::read_dir(self.dir.run_file("")).into_iter().flatten().flatten().map(|entry| entry.path());
-        files.filter(|path| path.extension().is_some_and(|extension| extension == "ports")).collect()
+        let mut files = self.dir.run_files();
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "ports"));
+        files
     }
 }
 
@@ -90,17 +97,25 @@ fn url_in(port_file: &Path) -> Option<String> {
     serde_json::from_slice::<Ports>(&fs::read(port_file).ok()?).ok()?.nats.pop()
 }
 
-/// Debian puts it in /usr/sbin, which is not on every user's PATH, and `make install` puts it beside neap.
+/// Finds nats-server. Debian puts it in /usr/sbin, which is not on every user's PATH, and `make install` puts it beside neap.
 fn find() -> Result<PathBuf, Error> {
     if let Some(named) = env::var_os("NEAP_NATS_SERVER") {
         return std::path::absolute(&named).map_err(Error::io("find", named.as_ref()));
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(this_program()?.parent().map(Into::into)).chain(["/usr/sbin".into()]);
-    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("nats-server")).find(|file| file.is_file()).ok_or_else(|| {
-        Error::broken(
-            "nats-server is not on PATH. Install 2.9.10 or later, with `apt install nats-server`, with `make install` in \
-             neap's source, or from https://github.com/nats-io/nats-server/releases",
-        )
-    })
+    let mut folders: Vec<PathBuf> = env::split_paths(&path).collect();
+    if let Some(beside_neap) = this_program()?.parent() {
+        folders.push(beside_neap.into());
+    }
+    folders.push("/usr/sbin".into());
+    for folder in folders {
+        let file = folder.join("nats-server");
+        if file.is_absolute() && file.is_file() {
+            return Ok(file);
+        }
+    }
+    Err(Error::broken(
+        "nats-server is not on PATH. Install 2.9.10 or later, with `apt install nats-server`, with `make install` in \
+         neap's source, or from https://github.com/nats-io/nats-server/releases",
+    ))
 }

@@ -1,10 +1,10 @@
-//! Stopping a local cluster's processes, in an order that lets each say its last words.
+//! Stopping a local cluster's processes, in an order that lets the ends of its tasks reach the journal.
 //!
-//! It goes by the files in the folder, so it also cleans up after a supervisor that was killed.
+//! The processes are found by their pid files, so this also cleans up after a supervisor that was killed.
 
 use std::{
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -17,70 +17,96 @@ use crate::{
     pid_file::{self, holder},
 };
 
+/// The time between SIGTERM and SIGKILL for a service.
 const KILL_AFTER: Duration = Duration::from_secs(10);
+/// How long an agent may take to report the last ends after its keeper has gone.
+const LAST_REPORT_WITHIN: Duration = Duration::from_secs(3);
+const POLL_EVERY: Duration = Duration::from_millis(3);
 
-/// A pid may have been given to another process since, so the command line must name this cluster's folder.
+/// Returns the supervisor's child that a pid file names. The pid may have been given to another process since, so the
+/// process's command line must name this cluster's folder.
 fn supervised(dir: &LocalDir, pid_file: &Path) -> Option<Pid> {
     let pid = pid_file::read(pid_file)?;
     let args = Process::new(pid.as_raw_pid()).and_then(|process| process.cmdline()).ok()?;
-    args.windows(2).any(|pair| pair[0] == "--config" && Path::new(&pair[1]).starts_with(dir.root())).then_some(pid)
+    let is_ours = args.windows(2).any(|pair| pair[0] == "--config" && Path::new(&pair[1]).starts_with(dir.root()));
+    if is_ours { Some(pid) } else { None }
 }
 
-/// Each of these says whether there was anything to stop.
+/// Stops the local cluster and its tasks, and returns whether there was anything to stop.
 pub async fn stop(dir: &LocalDir) -> bool {
-    let supervised = terminate(holder(&dir.pid_file("up")), Duration::MAX).await;
+    let mut stopped = terminate(holder(&dir.pid_file("up")), Duration::MAX).await;
     // Whatever is left has no supervisor, unless an `up` has been waiting for its turn and has the lock by now.
-    let lock = File::open(dir.pid_file("up")).ok().filter(|file| file.try_lock_shared().is_ok());
-    supervised | (lock.is_some() && everything(dir).await)
+    if let Ok(lock) = File::open(dir.pid_file("up"))
+        && lock.try_lock_shared().is_ok()
+    {
+        stopped |= everything(dir).await;
+    }
+    stopped
 }
 
+/// Stops the keepers, with their tasks, and the services. It returns whether there was anything to stop.
 pub async fn everything(dir: &LocalDir) -> bool {
     let holders = |kind| dir.nodes().iter().filter_map(|node| holder(&node.pid_file(kind))).collect::<Vec<_>>();
     // A keeper takes as long as its tasks' stop timeouts. Its agent then reports their ends, and exits by itself.
     let mut stopped = terminate(holders("keeper"), Duration::MAX).await;
     if stopped {
-        wait(&holders("agent"), Duration::from_secs(3)).await;
+        wait(&holders("agent"), LAST_REPORT_WITHIN).await;
     }
     stopped |= services(dir).await;
     // An agent that had no keeper may have started one meanwhile.
     stopped |= terminate(holders("keeper"), Duration::MAX).await;
-    dir.nodes().iter().for_each(|node| _ = neap_node::keeper::clear_up(node));
+    for node in dir.nodes() {
+        _ = neap_node::keeper::clear_up(&node);
+    }
     stopped
 }
 
-/// All but the keepers, whose containers run on.
+/// Stops the agents, the control services and NATS, and returns whether any ran. The keepers and their tasks run on.
 pub async fn services(dir: &LocalDir) -> bool {
-    let files = fs::read_dir(dir.run_file("")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_agent = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("node-"));
+    let mut agents = dir.run_files();
+    agents.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("node-")));
     let mut stopped = false;
-    for stage in [files.filter(is_agent).collect(), vec![dir.pid_file("control")], vec![dir.pid_file("nats")]] {
+    for stage in [agents, vec![dir.pid_file("control")], vec![dir.pid_file("nats")]] {
         stopped |= terminate(stage.iter().filter_map(|file| supervised(dir, file)), KILL_AFTER).await;
-        stage.iter().for_each(|file| _ = fs::remove_file(file));
+        for file in stage {
+            _ = fs::remove_file(file);
+        }
     }
     _ = fs::remove_file(dir.credentials());
     stopped
 }
 
+/// Sends SIGTERM, and SIGKILL to those that are left after `kill_after`. It returns whether `pids` had any.
 async fn terminate(pids: impl IntoIterator<Item = Pid>, kill_after: Duration) -> bool {
     let pids: Vec<Pid> = pids.into_iter().collect();
-    let signal = |pids: &[Pid], signal| pids.iter().for_each(|pid| _ = kill_process(*pid, signal));
-    signal(&pids, Signal::TERM);
-    signal(&pids, Signal::CONT);
+    for pid in &pids {
+        _ = kill_process(*pid, Signal::TERM);
+        // A stopped process handles SIGTERM only once it runs again.
+        _ = kill_process(*pid, Signal::CONT);
+    }
     let left = wait(&pids, kill_after).await;
-    signal(&left, Signal::KILL);
+    for pid in &left {
+        _ = kill_process(*pid, Signal::KILL);
+    }
     wait(&left, KILL_AFTER).await;
     !pids.is_empty()
 }
 
-/// Returns those that are still alive at the deadline.
+/// Waits until the processes have ended, and returns those that are still alive after `limit`.
 async fn wait(pids: &[Pid], limit: Duration) -> Vec<Pid> {
-    let stat = |pid: &Pid| Process::new(pid.as_raw_pid()).and_then(|process| process.stat());
-    let (mut alive, began) = (pids.to_vec(), Instant::now());
+    let began = Instant::now();
+    let mut alive = pids.to_vec();
     loop {
-        alive.retain(|pid| stat(pid).is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1));
+        alive.retain(|pid| is_alive(*pid));
         if alive.is_empty() || began.elapsed() >= limit {
             return alive;
         }
-        sleep(Duration::from_millis(3)).await;
+        sleep(POLL_EVERY).await;
     }
+}
+
+/// `/proc/PID/stat` shows a process as a zombie once its main thread has ended, although other threads may still run.
+fn is_alive(pid: Pid) -> bool {
+    let stat = Process::new(pid.as_raw_pid()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
 }

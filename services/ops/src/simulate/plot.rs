@@ -1,4 +1,4 @@
-//! The plot of a simulation: for CPU and for memory, guaranteed use over time with what was harvested on top of it.
+//! The plot of a simulation: for CPU and for memory, guaranteed use over time with opportunistic use on top of it.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ const WIDTH: f64 = 840.0;
 const HEIGHT: f64 = 200.0;
 /// Samples are averaged down to this many points.
 const POINTS: usize = 700;
-const GUARANTEED: &str = "#4878a8";
-const HARVESTED: &str = "#e8a33d";
+const GUARANTEED_COLOUR: &str = "#4878a8";
+const OPPORTUNISTIC_COLOUR: &str = "#e8a33d";
 
 pub fn draw(nodes: &[Outcome], step: Duration) -> String {
     let cpu = panel("CPU", nodes, step, |amount| amount.cpu.0);
@@ -18,8 +18,8 @@ pub fn draw(nodes: &[Outcome], step: Duration) -> String {
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 930 570" font-family="sans-serif" font-size="12">
 <rect width="930" height="570" fill="white"/>
-<rect x="640" y="20" width="12" height="12" fill="{GUARANTEED}"/><text x="657" y="31">guaranteed use</text>
-<rect x="770" y="20" width="12" height="12" fill="{HARVESTED}"/><text x="787" y="31">opportunistic use</text>
+<rect x="640" y="20" width="12" height="12" fill="{GUARANTEED_COLOUR}"/><text x="657" y="31">guaranteed use</text>
+<rect x="770" y="20" width="12" height="12" fill="{OPPORTUNISTIC_COLOUR}"/><text x="787" y="31">opportunistic use</text>
 <g transform="translate(56 44)">{cpu}</g>
 <g transform="translate(56 324)">{memory}</g>
 </svg>
@@ -41,12 +41,14 @@ fn panel(title: &str, nodes: &[Outcome], step: Duration, axis: fn(&Resources) ->
     };
     let mut parts = vec![
         format!(r#"<text y="-12" font-size="15" font-weight="bold">{title}, as a share of capacity</text>"#),
-        area(HARVESTED, &|(guaranteed, harvested)| axis(guaranteed) + axis(harvested)),
-        area(GUARANTEED, &|(guaranteed, _)| axis(guaranteed)),
+        area(OPPORTUNISTIC_COLOUR, &|(guaranteed, opportunistic)| axis(guaranteed) + axis(opportunistic)),
+        area(GUARANTEED_COLOUR, &|(guaranteed, _)| axis(guaranteed)),
     ];
     for quarter in 0..=4 {
-        let (x, y) = (WIDTH * f64::from(quarter) / 4.0, HEIGHT * f64::from(4 - quarter) / 4.0);
-        let (percent, time) = (25 * quarter, Millis::from(step * steps as u32 * quarter / 4));
+        let x = WIDTH * f64::from(quarter) / 4.0;
+        let y = HEIGHT * f64::from(4 - quarter) / 4.0;
+        let percent = 25 * quarter;
+        let time = Millis::from(step * steps as u32 * quarter / 4);
         parts.push(format!(r#"<path d="M0 {y}h{WIDTH}" stroke="black" stroke-opacity="0.15"/>"#));
         parts.push(format!(r#"<text x="-8" y="{y}" dy="4" text-anchor="end">{percent}%</text>"#));
         parts.push(format!(r#"<text x="{x}" y="{HEIGHT}" dy="18" text-anchor="middle">{time}</text>"#));

@@ -9,8 +9,16 @@ use neap_sim::replay::Resident;
 use crate::text_file;
 
 const COLUMNS: [&str; 6] = ["vm", "second", "cpu_size_millis", "cpu_use_millis", "mem_size_mib", "mem_use_mib"];
+// Positions in `COLUMNS`.
+const VM: usize = 0;
+const SECOND: usize = 1;
+const CPU_SIZE: usize = 2;
+const CPU_USE: usize = 3;
+const MEM_SIZE: usize = 4;
+const MEM_USE: usize = 5;
+
 const FILE_BYTES: usize = 256 << 20;
-/// Of all VMs together, once the gaps are filled.
+/// The most samples of all VMs together, once the gaps are filled.
 const SAMPLES: u64 = 10_000_000;
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 const LARGEST_NUMBER: f64 = 1e12;
@@ -18,12 +26,18 @@ const LARGEST_NUMBER: f64 = 1e12;
 #[derive(Debug, PartialEq)]
 pub struct Trace {
     pub step: Duration,
-    /// In the order of their names, with numbers by value.
+    /// The VMs, in the order of their names. Names that are numbers are ordered by value.
     pub residents: Vec<Resident>,
 }
 
-/// Size and use, by second.
-type Samples = BTreeMap<u64, (Resources, Resources)>;
+#[derive(Clone, PartialEq)]
+struct Sample {
+    size: Resources,
+    used: Resources,
+}
+
+/// One VM's samples, by second.
+type Samples = BTreeMap<u64, Sample>;
 
 pub fn read(path: &Path) -> Result<Trace, Refusal> {
     let text = text_file::read(path, FILE_BYTES)?;
@@ -31,7 +45,7 @@ pub fn read(path: &Path) -> Result<Trace, Refusal> {
 }
 
 fn parse(text: &str) -> Result<Trace, String> {
-    // The reader counts only line feeds, and those too late if a carriage return comes first.
+    // The csv crate gets line numbers wrong unless every line ends in a bare line feed.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let delimiter = text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
     let mut reader = ReaderBuilder::new()
@@ -78,7 +92,7 @@ fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
     }
 }
 
-fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64, (Resources, Resources)), String> {
+fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64, Sample), String> {
     let cell = |column: usize| {
         row.get(columns[column]).filter(|cell| !cell.is_empty()).ok_or(format!("{} is empty", COLUMNS[column]))
     };
@@ -91,38 +105,55 @@ fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64,
             shorten(text, 40)
         ))
     };
-    let amount = |cpu: f64, mib: f64| Resources::new(Cpu(cpu.round() as u64), Memory((mib * 1_048_576.0) as u64));
-    let (size, used) = (amount(number(2)?, number(4)?), amount(number(3)?, number(5)?));
+    let amount =
+        |cpu: f64, mib: f64| Resources::new(Cpu(cpu.round() as u64), Memory((mib * Memory::mib(1).0 as f64) as u64));
+    let size = amount(number(CPU_SIZE)?, number(MEM_SIZE)?);
+    let used = amount(number(CPU_USE)?, number(MEM_USE)?).meet(&size);
     size.validate().map_err(|refusal| refusal.message)?;
-    Ok((cell(0)?, number(1)?.round() as u64, (size.clone(), used.meet(&size))))
+    Ok((cell(VM)?, number(SECOND)?.round() as u64, Sample { size, used }))
 }
 
-/// Onto the most common time between samples. Of several samples in one step the largest counts, and a missing one
-/// repeats the one before. A VM's size is its largest.
+/// Puts all VMs on one time axis, whose step is the most common time between samples. A VM's size is its largest.
 fn resample(vms: &[Samples]) -> Result<Trace, String> {
-    let mut gaps = BTreeMap::<u64, usize>::new();
-    for samples in vms {
-        samples.keys().zip(samples.keys().skip(1)).for_each(|(then, now)| *gaps.entry(now - then).or_default() += 1);
-    }
-    let step = gaps.into_iter().rev().max_by_key(|(_, count)| *count).ok_or("it has no samples")?.0;
+    let step = most_common_gap(vms).ok_or("it has no samples")?;
     let seconds = || vms.iter().flat_map(Samples::keys).copied();
-    let (first, last) = (seconds().min().unwrap_or(0), seconds().max().unwrap_or(0));
-    if last - first > LONGEST.as_secs() || ((last - first) / step + 1).saturating_mul(vms.len() as u64) > SAMPLES {
+    let first = seconds().min().unwrap_or(0);
+    let last = seconds().max().unwrap_or(0);
+    let steps = (last - first) / step + 1;
+    if last - first > LONGEST.as_secs() || steps.saturating_mul(vms.len() as u64) > SAMPLES {
         return Err(format!("it runs from second {first} to {last}, and the limit is a year and {SAMPLES} samples"));
     }
-    let resident = |samples: &Samples| {
-        let at = |second: u64| {
-            let recent = samples
-                .range(..=second)
-                .rev()
-                .enumerate()
-                .take_while(|(back, (then, _))| *back == 0 || *then + step > second);
-            recent.fold(Resources::default(), |most, (_, (_, (_, used)))| most.join(used))
-        };
-        let size = samples.values().fold(SizeRange::SMALLEST, |most, (size, _)| most.join(size));
-        Resident { size, uses: (first..=last).step_by(step as usize).map(at).collect() }
+    let resident = |samples: &Samples| Resident {
+        size: samples.values().fold(SizeRange::SMALLEST, |largest, sample| largest.join(&sample.size)),
+        uses: (first..=last).step_by(step as usize).map(|second| use_at(samples, second, step)).collect(),
     };
     Ok(Trace { step: Duration::from_secs(step), residents: vms.iter().map(resident).collect() })
+}
+
+/// Of gaps that are equally common, it returns the shortest.
+fn most_common_gap(vms: &[Samples]) -> Option<u64> {
+    let mut counts = BTreeMap::<u64, usize>::new();
+    for samples in vms {
+        for (earlier, later) in samples.keys().zip(samples.keys().skip(1)) {
+            *counts.entry(later - earlier).or_default() += 1;
+        }
+    }
+    let (gap, _) = counts.into_iter().rev().max_by_key(|(_, count)| *count)?;
+    Some(gap)
+}
+
+/// Returns the largest use in the step that ends at `second`. A step without a sample repeats the sample before it.
+fn use_at(samples: &Samples, second: u64, step: u64) -> Resources {
+    let mut newest_first = samples.range(..=second).rev();
+    let Some((_, newest)) = newest_first.next() else { return Resources::default() };
+    let mut largest = newest.used.clone();
+    for (time, sample) in newest_first {
+        if time + step <= second {
+            break;
+        }
+        largest = largest.join(&sample.used);
+    }
+    largest
 }
 
 #[cfg(test)]
@@ -141,7 +172,8 @@ mod tests {
     fn gaps_repeat_the_sample_before_and_use_is_clipped_to_size() {
         let Trace { step, residents } = parse(CLEAN).unwrap();
         let uses = |vm: usize| residents[vm].uses.iter().map(|used| (used.cpu.0, used.mem.0 >> 20)).collect::<Vec<_>>();
-        assert_eq!((step.as_secs(), residents[0].size.cpu), (60, Cpu(2000)));
+        assert_eq!(step.as_secs(), 60);
+        assert_eq!(residents[0].size.cpu, Cpu(2000));
         assert_eq!(uses(0), [(100, 8), (200, 16), (200, 16), (300, 64)]);
         assert_eq!(uses(1), [(0, 0), (50, 4), (60, 4), (60, 4)]);
     }
@@ -150,7 +182,8 @@ mod tests {
     fn the_order_of_rows_and_columns_and_the_way_of_saving_make_no_difference() {
         let mut random = fastrand::Rng::with_seed(1);
         for ending in ["\n", "\r\n", "\r", ",,\n,,,\n", " \n\n"] {
-            let (mut lines, mut order): (Vec<&str>, _) = (CLEAN.lines().collect(), [0, 1, 2, 3, 4, 5]);
+            let mut lines: Vec<&str> = CLEAN.lines().collect();
+            let mut order = [0, 1, 2, 3, 4, 5];
             random.shuffle(&mut lines[1..]);
             random.shuffle(&mut order);
             let rewrite = |line: &&str| order.map(|at| line.split(',').nth(at).unwrap().to_uppercase()).join(", ");
