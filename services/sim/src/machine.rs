@@ -2,7 +2,7 @@
 
 use neap_messages::{
     Class, NodeName, Now, Refusal, Resources,
-    inbox::ToNode,
+    inbox::{SchedulerInbox, ToNode},
     node::Profile,
     subject::{Role, Sender},
 };
@@ -103,6 +103,9 @@ impl Machine {
             match effect {
                 Effect::Save(saved) => self.saved = Some(*saved),
                 Effect::ToScheduler(message) => network.send(&self.address(), None, &message, None),
+                Effect::Announce(announce) => {
+                    network.send(&self.address(), None, &SchedulerInbox::from(announce), None);
+                }
                 Effect::ToKeeper(message) => {
                     self.check_start(&message);
                     network.schedule(

@@ -12,7 +12,7 @@ use neap_bus::{ANSWER_WITHIN, Bus, now};
 use neap_messages::{
     Attempt, Code, ContainerId, Refusal, Token,
     admin::{Resize, ResizeSelf},
-    inbox::{Envelope, ReplyTo, ToNode},
+    inbox::{Envelope, ReplyTo, SchedulerInbox, ToNode},
     logs::Read,
     node::{Isolation, Lives, Profile},
 };
@@ -117,6 +117,7 @@ impl AgentActor {
                     }
                 }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
+                Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
                 Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
                 Effect::Fetch(order) if !self.fetching.insert(order.id) => {}
                 Effect::Fetch(order) => {

@@ -16,7 +16,7 @@ pub(crate) mod state;
 
 use std::time::Duration;
 
-use neap_messages::{ContainerId, Refusal, inbox::ToScheduler};
+use neap_messages::{ContainerId, Refusal, inbox::ToScheduler, upgrade::Announce};
 
 pub use self::{
     actor::{Reload, run},
@@ -35,6 +35,8 @@ pub enum Effect {
     /// Comes before anything that tells of it.
     Save(Box<Saved>),
     ToScheduler(ToScheduler),
+    /// For every scheduler. One of 0.1.0 does not know the verb, and ignores it.
+    Announce(Announce),
     ToKeeper(ToKeeper),
     /// Get what its launch refers to, then call [`Agent::fetched`].
     Fetch(Order),

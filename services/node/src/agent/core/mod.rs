@@ -1,5 +1,6 @@
 //! The agent's core. Each public method takes one input and the time, and returns the effects that follow from it.
 
+mod announce;
 mod assignments;
 mod lease;
 mod lending;
@@ -17,9 +18,10 @@ use neap_messages::{
     inbox::{ToNode, ToScheduler},
     journal::Mark,
     node::{Grant, Profile, Status},
+    upgrade::Build,
 };
 
-use self::{lease::NodeLease, session::Membership};
+use self::{announce::Announced, lease::NodeLease, session::Membership};
 use super::{
     Effect,
     containers::{Containers, Local},
@@ -33,6 +35,8 @@ use crate::protocol::{FromKeeper, Inputs, Kept, Restraint, ToKeeper};
 
 pub struct Agent {
     profile: Profile,
+    keeper_build: Build,
+    announced: Option<Announced>,
     lender: Lender,
     /// The node's limits, as they were last sent to the keeper.
     sent_limits: Option<Restraint>,
@@ -64,6 +68,8 @@ impl Agent {
         profile.lives.agent = seed;
         Self {
             profile,
+            keeper_build: Build::unstated(),
+            announced: None,
             lender: Lender::new(saved, facts, now),
             sent_limits: None,
             warned: BTreeSet::new(),
@@ -166,6 +172,7 @@ impl Agent {
             Membership::Detached => {}
             Membership::Joining { next_try, wait } => self.register_if_due(next_try, wait),
             Membership::Member { session, generation, complete_at } => {
+                self.announce_if_due();
                 self.stop_stale(complete_at);
                 self.ask_for_lease(session);
                 self.pass_grants_on();

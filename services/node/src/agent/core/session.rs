@@ -69,6 +69,7 @@ impl Agent {
         if self.now.mono < next_try || !self.pacer.has_measured() {
             return;
         }
+        self.announce();
         self.tell_scheduler(Register {
             request: self.token,
             profile: self.profile.clone(),
