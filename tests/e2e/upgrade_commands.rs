@@ -1,6 +1,7 @@
 //! `neap upgrade`, `--require`, and the upgrade that `neap up` finishes.
 
 use std::{
+    collections::BTreeSet,
     sync::mpsc,
     thread::{self, JoinHandle},
 };
@@ -12,6 +13,7 @@ use neap_messages::{
     Code, JobId,
     admin::{NodePage, Pong, Submitted},
     inbox::ToAdmin,
+    limits,
     subject::{Role, Sender},
 };
 use tokio::sync::oneshot;
@@ -165,11 +167,20 @@ fn up_finishes_the_upgrade_of_a_folder_that_the_release_made() {
 }
 
 #[test]
-fn why_and_ps_name_the_capability_that_the_nodes_lack() {
+fn more_than_a_page_of_old_nodes_are_all_listed_and_a_job_says_what_they_lack() {
     let cluster = up("--nodes 0");
-    // A simulated node announces nothing, and so counts as one of 0.1.0.
-    let bench = Running::start(&mut cluster.command("bench --nodes 1 --jobs 1 --tasks 1 --duration 1h"));
-    wait_until("the simulated node has joined", || cluster.neap("nodes").ok().contains("ready"));
+    let nodes = limits::PAGE_ITEMS + 10;
+    // A simulated node announces nothing, and so has no capabilities.
+    let load = format!("bench --nodes {nodes} --heartbeat 5s --jobs 1 --tasks 1 --duration 1h");
+    let bench = Running::start(&mut cluster.command(&load));
+    wait_until("the simulated nodes have joined", || cluster.neap("ps").ok().contains("bench-0"));
+
+    let status = cluster.json("upgrade status");
+    let names: BTreeSet<&str> =
+        status["nodes"].as_array().unwrap().iter().map(|node| node["name"].as_str().unwrap()).collect();
+    assert_eq!(names.len(), nodes);
+    assert_eq!(status["next"], Value::Null);
+
     let job = cluster.submit(REQUIRE, "true");
     for command in ["why", "ps"] {
         let shown = cluster.neap(&format!("{command} {job}")).ok();

@@ -32,7 +32,7 @@ struct Admins {
 
 impl Client {
     /// Reports the cluster's level, the version of each service and node, and what is left to do, with all pages joined.
-    /// An admin of 0.1.0 is listed without a name. If all admins are that old, the report has only admin and the agents.
+    /// An admin of 0.1.0 may have no name. If all admins are that old, the report has only admin and the agents.
     pub async fn upgrade_status(&self) -> Result<UpgradeReport, Refusal> {
         let admins = self.probe_admins().await?;
         let Some(mut report) = admins.report else { return self.report_of_old_cluster().await };
@@ -42,7 +42,10 @@ impl Client {
             report.node_steps.extend(page.node_steps);
             report.next = page.next;
         }
-        if admins.any_is_old {
+        // The schedulers know an old admin by name for a while after it has passed a command on.
+        let is_listed =
+            report.services.iter().any(|service| service.role == Role::Admin && service.level == Level::ONE);
+        if admins.any_is_old && !is_listed {
             report.services.push(ServiceVersion::new(Role::Admin, None, &Build::unstated()));
             report.blockers.push(OLD_ADMIN.into());
         }

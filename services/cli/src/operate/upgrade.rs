@@ -79,12 +79,15 @@ fn node_row(node: &NodeVersions) -> [String; 6] {
 }
 
 fn print_steps(report: &UpgradeReport) {
-    let mut steps = report.blockers.clone();
+    let mut steps = [report.blockers.as_slice(), report.node_steps.as_slice()].concat();
     if report.level < report.highest {
-        let when = if report.blockers.is_empty() { "when you are sure of the new version," } else { "then" };
-        steps.push(format!("{when} run `neap upgrade finish`, from which there is no way back"));
+        let when = if report.blockers.is_empty() {
+            "when you are sure of the new version"
+        } else {
+            "once the services are upgraded"
+        };
+        steps.push(format!("{when}, run `neap upgrade finish`; there is no way back from that"));
     }
-    steps.extend_from_slice(&report.node_steps);
     if steps.is_empty() {
         print::line("nothing is left to do");
         return;
