@@ -9,13 +9,14 @@ use std::{
     str::FromStr,
 };
 
+use neap_keeper::{NodeDir, RunAs};
 use neap_messages::{
     BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, Refusal, ResourceName,
     capacity::{Bandwidth, Grace, Lending},
     harvest::{Oversubscription, Ratio},
     text::Typed,
 };
-use neap_node::{NodeDir, RunAs, agent::Switches};
+use neap_node::agent::Switches;
 use serde::{Deserialize, Serialize};
 
 use crate::{

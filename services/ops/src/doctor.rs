@@ -4,13 +4,13 @@ use std::{fs, path::Path, time::Duration};
 
 use neap_bus::{Bus, wall};
 use neap_client::Client;
+use neap_keeper::isolation::Home;
 use neap_messages::{
     Code, Millis,
     admin::{Ping, Pong},
     node::Isolation,
     subject::Role,
 };
-use neap_node::isolation::Home;
 use serde::Serialize;
 
 use crate::{local_dir::LocalDir, target::Target};

@@ -33,8 +33,8 @@ impl Error {
     }
 }
 
-impl From<neap_node::Fault> for Error {
-    fn from(fault: neap_node::Fault) -> Self {
+impl From<neap_keeper::Fault> for Error {
+    fn from(fault: neap_keeper::Fault) -> Self {
         Self::broken(fault)
     }
 }

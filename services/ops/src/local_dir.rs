@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use neap_keeper::NodeDir;
 use neap_messages::NodeName;
-use neap_node::NodeDir;
 
 use crate::{error::Error, pid_file, private::make_private};
 

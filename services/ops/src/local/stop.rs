@@ -56,7 +56,7 @@ pub async fn everything(dir: &LocalDir) -> bool {
     // An agent that had no keeper may have started one meanwhile.
     stopped |= terminate(holders("keeper"), Duration::MAX).await;
     for node in dir.nodes() {
-        _ = neap_node::keeper::clear_up(&node);
+        _ = neap_keeper::keeper::clear_up(&node);
     }
     stopped
 }

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
+use neap_keeper::{isolation, machine};
 use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed};
-use neap_node::{isolation, machine};
 use procfs::process::Process;
 use rustix::{
     fs::statvfs,
