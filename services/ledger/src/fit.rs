@@ -73,7 +73,7 @@ impl Need<'_> {
     }
 
     /// A capability that it requires, and that `node` does not have.
-    pub fn lacked_on(&self, node: &Node) -> Option<&Capability> {
+    fn lacked_on(&self, node: &Node) -> Option<&Capability> {
         self.requires?.iter().find(|capability| !node.capabilities.contains(capability))
     }
 

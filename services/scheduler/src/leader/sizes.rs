@@ -159,8 +159,9 @@ impl Leader {
         let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
         let mut largest = Memory(0);
         for node in self.ledger().nodes().values() {
-            let may_use = need.as_ref().is_none_or(|need| need.allows(node) && need.lacked_on(node).is_none());
-            // A node that is lost may be back in a moment, and the task must not be given up meanwhile.
+            let may_use = need.as_ref().is_none_or(|need| need.allows(node));
+            // A node that is lost may be back in a moment, and one that is too old may be upgraded. The task must not
+            // be given up meanwhile.
             if may_use && node.state != NodeState::Stopped {
                 largest = largest.max(node.most_for(class).mem);
             }
