@@ -11,6 +11,7 @@ mod faults;
 mod harvest;
 mod isolation;
 mod job_files;
+mod keeper;
 mod local_cluster;
 mod logs;
 mod masters;

@@ -90,7 +90,7 @@ impl Command {
     pub fn outlives_its_caller(&self) -> bool {
         match self {
             Self::Up(args) => args.supervise,
-            Self::Serve(args) => args.is_keeper(),
+            Self::Serve(args) => args.is_new_keeper(),
             _ => false,
         }
     }

@@ -8,7 +8,6 @@ use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, capacity::Tenan
 use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
-pub use self::Evictable as Guest;
 use crate::protocol::{Reading, Restraint};
 
 /// The next reading is taken before a program that allocates this fast could reach the reclaim threshold.

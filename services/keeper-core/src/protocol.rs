@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Timestamp, Token,
+    Attempt, ContainerId, Cpu, Exit, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Timestamp, Token,
     UserName,
     capacity::{Bandwidth, Yielding},
     harvest::Thresholds,
@@ -11,6 +11,7 @@ use neap_messages::{
     logs::Streams,
     node::{Grant, Isolation, Status, Usage},
     resize::Applied,
+    upgrade::Build,
 };
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +84,12 @@ pub enum FromKeeper {
         instance: Token,
         isolation: Isolation,
         containers: Vec<Kept>,
+        /// A keeper of 0.1.0 states none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        build: Option<Build>,
+        /// The path from which the keeper was started. It hands over to any new file at that path by itself.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        program: Option<String>,
     },
     Changed {
         id: ContainerId,
@@ -138,6 +145,21 @@ impl Kept {
             gpus: gpus.clone().unwrap_or_default(),
             status: None,
         }
+    }
+
+    /// For a record that an earlier keeper left. A container that was running went down with that keeper.
+    pub fn end_if_running(&mut self, note: &str, time: Timestamp) {
+        if let Some(Status::Running { start }) = self.status {
+            let exit = Exit::new(Reason::NodeLost, time).noting(note);
+            self.status = Some(Status::Ended { start: Some(start), exit });
+        }
+    }
+}
+
+/// Adds to the end of a container that ran how much output it wrote. That is known only once its logs are complete.
+pub fn note_log_bytes(status: &mut Status, log_bytes: u64) {
+    if let Status::Ended { start: Some(_), exit } = status {
+        exit.log_bytes = Some(log_bytes);
     }
 }
 

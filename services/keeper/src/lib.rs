@@ -8,13 +8,16 @@ pub mod isolation;
 pub mod keeper;
 pub mod logs;
 pub mod machine;
+pub mod program;
+pub mod stderr;
 
 mod clock;
 
 use std::path::PathBuf;
 
-use neap_keeper_core::{guard, protocol, sizing};
+use neap_keeper_core::{protocol, sizing};
 use neap_messages::{Memory, NodeName};
+use serde::{Deserialize, Serialize};
 
 pub use crate::{dir::NodeDir, fault::Fault};
 
@@ -33,10 +36,10 @@ pub struct Settings {
 }
 
 /// The Unix account that tasks get.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunAs {
     Agent,
-    /// The one with the name of the job's owner. This needs root.
+    /// The account with the name of the job's owner. This needs root.
     Submitter {
         allow_root: bool,
     },

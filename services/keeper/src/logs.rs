@@ -15,6 +15,7 @@ use neap_messages::{
     Memory, limits,
     logs::{Chunk, Cursor, Output},
 };
+use serde::{Deserialize, Serialize};
 
 const SEGMENTS: u64 = 4;
 /// The logs of an attempt that wrote this recently are not swept.
@@ -31,9 +32,32 @@ pub struct LogWriter {
     starts: Vec<u64>,
 }
 
+/// How far a [`LogWriter`] has got.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Position {
+    written: u64,
+    starts: Vec<u64>,
+    /// Whether the next byte goes into the last segment.
+    is_mid_segment: bool,
+}
+
 impl LogWriter {
     pub fn new(folder: PathBuf, stream: &'static str, cap: Memory) -> Self {
-        Self { folder, stream, segment_bytes: (cap.0 / SEGMENTS).max(1), written: 0, file: None, starts: Vec::new() }
+        Self::resume(folder, stream, cap, Position::default())
+    }
+
+    /// Carries on where another writer stopped.
+    pub fn resume(folder: PathBuf, stream: &'static str, cap: Memory, position: Position) -> Self {
+        let Position { written, starts, is_mid_segment } = position;
+        let mut file = None;
+        if is_mid_segment && let Some(start) = starts.last() {
+            file = File::options().append(true).open(segment(&folder, stream, *start)).ok();
+        }
+        Self { folder, stream, segment_bytes: (cap.0 / SEGMENTS).max(1), written, file, starts }
+    }
+
+    pub fn position(&self) -> Position {
+        Position { written: self.written, starts: self.starts.clone(), is_mid_segment: self.file.is_some() }
     }
 
     pub fn written(&self) -> u64 {
@@ -174,7 +198,12 @@ mod tests {
         ) {
             let folder = tempfile::tempdir().unwrap();
             let mut log = LogWriter::new(folder.path().into(), "stdout", Memory(400));
-            writes.iter().for_each(|bytes| log.write(bytes));
+            for (number, bytes) in writes.iter().enumerate() {
+                if number % 3 == 2 {
+                    log = LogWriter::resume(folder.path().into(), "stdout", Memory(400), log.position());
+                }
+                log.write(bytes);
+            }
             let all = writes.concat();
 
             let kept = stdout(folder.path(), 0, None);

@@ -11,7 +11,10 @@ mod formats;
 
 /// The keeper, as the node's settings start it.
 pub mod keeper {
-    pub use neap_keeper::keeper::clear_up;
+    pub use neap_keeper::{
+        keeper::{check_handover, clear_up, take_over},
+        stderr::Stderr,
+    };
 
     use crate::{Fault, Settings};
 
@@ -30,7 +33,7 @@ pub mod protocol {
 
 use std::path::PathBuf;
 
-pub use neap_keeper::{Fault, NodeDir, RunAs, isolation, machine};
+pub use neap_keeper::{Fault, NodeDir, RunAs, isolation, machine, program};
 use neap_keeper::{dir, fault, logs};
 use neap_keeper_core::peak;
 pub use neap_keeper_core::{guard, sizing};

@@ -1,11 +1,11 @@
 //! The path of the running `neap` binary, from which services and keepers are started.
 
-use std::{env, io, path::PathBuf, sync::LazyLock};
+use std::{io, path::PathBuf, sync::LazyLock};
 
 use crate::error::Error;
 
-/// The first answer is kept, because `/proc/self/exe` changes once an upgrade has replaced the file.
+/// Symbolic links are not resolved, so that what is started from this path follows an upgrade that repoints one.
 pub fn this_program() -> Result<PathBuf, Error> {
-    static PROGRAM: LazyLock<io::Result<PathBuf>> = LazyLock::new(env::current_exe);
+    static PROGRAM: LazyLock<io::Result<PathBuf>> = LazyLock::new(neap_node::program::path);
     PROGRAM.as_ref().cloned().map_err(|error| Error::broken(format!("cannot find neap's own program: {error}")))
 }

@@ -1,248 +1,288 @@
-//! A model of a node's keeper and kernel, around the real [`Sizer`] and [`Guard`].
+//! The real keeper's core, with a model of the kernel and the disk in place of its shell.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
-use neap_messages::{
-    Class, ContainerId, Cpu, Exit, JobId, NodeName, Reason, Resources, Token,
-    capacity::Tenant,
-    node::{Isolation, Status, Usage},
+use neap_keeper_core::{
+    Effect, Input, Purpose, Spawn, StartFailure,
+    protocol::{Kept, Reading, ToKeeper},
+    sizing::Lowering,
 };
-use neap_node::{
-    guard::{self, Guard, Guest},
-    protocol::{FromKeeper, Kept, Order, Reading, ToKeeper},
-    sizing::{Crowd, Sizer},
-};
+use neap_messages::{Class, ContainerId, JobId, Moment, NodeName, Resources, Start, Token, codec, node::Isolation};
 
 use crate::{
     network::{HOP, Happening, Network},
-    process::Process,
+    process::{Process, WaitStatus},
 };
 
-/// How long a task takes to go when it is told to. One whose memory varies goes at once.
-const STOPPING: Duration = Duration::from_millis(300);
-const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+/// The guard is given a reading whenever the agent measures, and whenever a test changes what tasks use. Its own pace,
+/// down to a few milliseconds, would only slow the simulator.
+const SHORTEST_GUARD_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Keeper {
     node: NodeName,
-    instance: Token,
+    core: neap_keeper_core::Keeper,
+    answers: VecDeque<Input>,
+    /// The earliest tick that has been scheduled.
+    next_tick: Option<Moment>,
+    processes: BTreeMap<ContainerId, Process>,
+    /// The process that has just exited, until the core has asked what it used.
+    exited: Option<Process>,
+    /// The records on the node's disk.
+    records: BTreeMap<ContainerId, Kept>,
     /// Counts the connections to an agent. What was sent on an earlier one is lost.
     pub link: u32,
     /// What the machine's other programs use.
     pub foreign: Resources,
     /// How long programs have waited for memory.
     pub stalled: Duration,
-    /// It fails to start anything.
+    /// The machine's size, as the agent last gave it.
+    physical: Resources,
+    /// Whether every start fails.
     pub broken: bool,
-    kept: BTreeMap<ContainerId, Kept>,
-    live: BTreeMap<ContainerId, (Process, Sizer)>,
-    crowd: Crowd,
-    guard: Guard,
     /// Every start that the watchdog has not seen yet.
     pub starts: Vec<Kept>,
 }
 
+fn new_core(instance: Token, records: BTreeMap<ContainerId, Kept>) -> neap_keeper_core::Keeper {
+    neap_keeper_core::Keeper::new(instance, Isolation::Cgroup2, records)
+        .with_shortest_guard_interval(SHORTEST_GUARD_INTERVAL)
+}
+
 impl Keeper {
     pub fn new(node: NodeName) -> Self {
-        let (link, foreign, stalled, broken, kept, live, crowd, guard, starts) = Default::default();
-        Self { node, instance: Token::default(), link, foreign, stalled, broken, kept, live, crowd, guard, starts }
+        Self {
+            node,
+            core: new_core(Token::default(), BTreeMap::new()),
+            answers: VecDeque::new(),
+            next_tick: None,
+            processes: BTreeMap::new(),
+            exited: None,
+            records: BTreeMap::new(),
+            link: 0,
+            foreign: Resources::default(),
+            stalled: Duration::ZERO,
+            physical: Resources::default(),
+            broken: false,
+            starts: Vec::new(),
+        }
     }
 
     /// Each running container, with the size that is in force and what it uses.
     pub fn running(&self) -> impl Iterator<Item = (&Kept, Resources)> {
-        self.live.iter().map(|(id, (process, _))| (&self.kept[id], process.used()))
+        self.processes.iter().map(|(id, process)| (&self.core.kept()[id], process.used()))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kept.is_empty()
+        self.core.kept().is_empty() && self.records.is_empty()
     }
 
     /// Loses every container without trace.
     pub fn reboot(&mut self, network: &mut Network) {
+        self.records.clear();
         self.die(network);
-        self.kept.clear();
     }
 
-    /// Its containers die with it, and the next one finds their records.
+    /// The containers die with their keeper, and the next keeper finds their records.
     pub fn die(&mut self, network: &mut Network) {
-        (self.instance, self.link, self.crowd) = (network.token(), self.link + 1, Crowd::default());
-        for (id, (process, _)) in std::mem::take(&mut self.live) {
-            let status =
-                Status::Ended { start: Some(process.start), exit: Exit::new(Reason::NodeLost, network.now().wall) };
-            self.kept.entry(id).and_modify(|kept| kept.status = Some(status));
+        self.processes.clear();
+        self.link += 1;
+        let mut recovered = self.records.clone();
+        for kept in recovered.values_mut() {
+            kept.end_if_running("its keeper died", network.now().wall);
+        }
+        self.core = new_core(network.token(), recovered);
+    }
+
+    /// Carries on from the core's encoded state, as a successor would.
+    pub fn hand_over(&mut self, network: &Network) {
+        if self.core.can_hand_over(network.now().mono) {
+            self.core = codec::decode(&codec::encode(&self.core)).expect("a keeper can read its own state");
         }
     }
 
-    pub fn lose_agent(&mut self) {
-        self.crowd.restraint.is_cut_off = true;
+    pub fn lose_agent(&mut self, network: &mut Network) {
+        self.link += 1;
+        self.handle(Input::AgentGone, network);
     }
 
-    pub fn greet(&self, network: &mut Network) {
-        let containers = self.kept.values().cloned().collect();
-        self.tell(FromKeeper::Hello { instance: self.instance, isolation: Isolation::Cgroup2, containers }, network);
+    pub fn greet(&mut self, network: &mut Network) {
+        self.handle(Input::AgentConnected { program: None }, network);
     }
 
     pub fn obey(&mut self, link: u32, message: ToKeeper, network: &mut Network) {
-        match message {
-            _ if link != self.link => {}
-            ToKeeper::Start(Order { id, .. }) if self.broken => {
-                self.tell(FromKeeper::Changed { id, status: Status::Faulted { note: "cannot fork".into() } }, network);
-            }
-            ToKeeper::Start(order) if !self.kept.contains_key(&order.id) => self.start(&order, network),
-            ToKeeper::Stop { id, reason, .. } => self.stop(id, reason, false, network),
-            ToKeeper::Resize { id, grant } => {
-                self.kept.entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
-                self.nudge(id, network, |_, sizer| sizer.retarget(grant));
-            }
-            ToKeeper::Renew { ids, until } => {
-                let renewed = self.live.iter_mut().filter(|(id, _)| ids.contains(id));
-                renewed.for_each(|(_, (process, _))| process.lease = process.lease.map(|lease| lease.max(until)));
-            }
+        if link != self.link {
+            return;
+        }
+        match &message {
             ToKeeper::Forget { id } => {
-                assert!(!self.live.contains_key(&id), "{} forgot container {id} while it ran", self.node);
-                self.kept.remove(&id);
+                assert!(!self.processes.contains_key(id), "{} forgot container {id} while it ran", self.node);
             }
-            ToKeeper::Measure { machine } => self.measure(machine, network),
-            ToKeeper::Restrain(restraint) => self.crowd.restraint = restraint,
-            ToKeeper::Start(_) | ToKeeper::Consumed { .. } | ToKeeper::Following { .. } => {}
+            ToKeeper::Restrain(limits) => self.physical.clone_from(&limits.physical),
+            ToKeeper::Measure { .. } => self.patrol(network),
+            _ => {}
+        }
+        self.handle(Input::FromAgent(message), network);
+    }
+
+    pub fn tick(&mut self, network: &mut Network) {
+        if self.next_tick == Some(network.now().mono) {
+            self.next_tick = None;
+            self.handle(Input::Tick, network);
         }
     }
 
-    pub fn set_use(&mut self, job: JobId, used: &Resources, network: &Network) {
-        for (_, (process, _)) in self.live.iter_mut().filter(|(id, _)| self.kept[*id].attempt.job == job) {
-            process.advance(network.now().mono);
-            process.program.steady.clone_from(used);
+    /// Tells the core if a container's process has ended.
+    pub fn look(&mut self, id: ContainerId, network: &mut Network) {
+        let now = network.now().mono;
+        let Some(process) = self.processes.get_mut(&id).filter(|process| process.next_look == Some(now)) else {
+            return;
+        };
+        process.next_look = None;
+        process.advance(now);
+        match process.wait_status() {
+            Some(WaitStatus { code, signal }) => {
+                self.exited = self.processes.remove(&id);
+                self.handle(Input::Exited { id, code, signal }, network);
+            }
+            None => self.change(id, network, |_| {}),
         }
+    }
+
+    pub fn set_use(&mut self, job: JobId, used: &Resources, network: &mut Network) {
+        let of_job = self.running().filter(|(kept, _)| kept.attempt.job == job);
+        let ids: Vec<ContainerId> = of_job.map(|(kept, _)| kept.id).collect();
+        for id in ids {
+            self.change_use(id, network, |process| process.program.steady.clone_from(used));
+        }
+    }
+
+    /// Opportunistic containers get the CPU that the others leave, and the guard is shown the result.
+    pub fn patrol(&mut self, network: &mut Network) {
+        let wanted_by = |class: Class| -> u64 {
+            let of_class = self.processes.values().filter(|process| process.class == class);
+            of_class.map(|process| process.program.steady.cpu.0).sum()
+        };
+        let left = self.physical.cpu.0.saturating_sub(self.foreign.cpu.0 + wanted_by(Class::Guaranteed));
+        let wanted = wanted_by(Class::Opportunistic);
+        let idle_speed = if wanted > left { left as f64 / wanted as f64 } else { 1.0 };
+        let mut new_speeds = Vec::new();
+        for (id, process) in &self.processes {
+            let speed = if process.class == Class::Opportunistic { idle_speed } else { 1.0 };
+            if speed != process.speed {
+                new_speeds.push((*id, speed));
+            }
+        }
+        for (id, speed) in new_speeds {
+            self.change_use(id, network, |process| process.speed = speed);
+        }
+        self.handle(Input::MachineRead { purpose: Purpose::Guard, reading: Some(self.reading()) }, network);
     }
 
     fn reading(&self) -> Reading {
-        let used = self.live.values().fold(Resources::default(), |sum, (process, _)| sum.plus(&process.used()));
+        let used = self.processes.values().fold(Resources::default(), |sum, process| sum.plus(&process.used()));
         Reading { machine: self.foreign.plus(&used), containers: used, stalled: self.stalled, ..Reading::default() }
     }
 
-    fn measure(&mut self, machine: bool, network: &mut Network) {
-        self.patrol(network);
-        let usage = |(id, (process, _)): (&ContainerId, &(Process, Sizer))| Usage {
-            id: *id,
-            used: process.used(),
-            peak: Resources::new(Cpu(0), process.peak),
-        };
-        let (containers, machine) = (self.live.iter().map(usage).collect(), machine.then(|| self.reading()));
-        self.tell(FromKeeper::Measured { containers, machine, yielding: Default::default() }, network);
-    }
-
-    /// Opportunistic containers get the CPU that the others leave, and the guard looks at the result.
-    pub fn patrol(&mut self, network: &mut Network) {
-        let is_guest = |sizer: &Sizer| sizer.applied().class == Class::Opportunistic;
-        let wanted = |guests: bool| -> u64 {
-            let class = self.live.values().filter(|(_, sizer)| is_guest(sizer) == guests);
-            class.map(|(process, _)| process.program.steady.cpu.0).sum()
-        };
-        let left = self.crowd.restraint.physical.cpu.0.saturating_sub(self.foreign.cpu.0 + wanted(false));
-        let idle_speed = if wanted(true) > left { left as f64 / wanted(true) as f64 } else { 1.0 };
-        let speed = |sizer: &Sizer| if is_guest(sizer) { idle_speed } else { 1.0 };
-        let changed = self.live.iter().filter(|(_, (process, sizer))| process.speed != speed(sizer));
-        for id in changed.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.nudge(id, network, |process, sizer| process.speed = speed(sizer));
-        }
-
-        let (reading, restraint) = (self.reading(), self.crowd.restraint.clone());
-        self.crowd.is_short = guard::is_short(&reading, &restraint);
-        if self.guard.observe(&reading, &restraint, network.now().mono) {
-            let guests = self.live.iter().filter(|(_, (_, sizer))| is_guest(sizer)).map(|(&id, (process, _))| {
-                let Kept { attempt, priority, .. } = self.kept[&id];
-                let tenant = Tenant { id, attempt, priority, size: process.used(), least: process.used() };
-                Guest { tenant, is_leaving: process.stop.is_some() }
-            });
-            for eviction in self.guard.choose(guests.collect(), &reading, &restraint) {
-                self.stop(eviction.id, Reason::Evicted, eviction.at_once, network);
-            }
-        }
-    }
-
-    fn start(&mut self, order: &Order, network: &mut Network) {
-        let (id, sizer) = (order.id, Sizer::new(order, &mut self.crowd, network.now().mono));
-        let process = Process::new(order, sizer.limit(), network.now_at(self.node.clone()));
-        self.starts.push(Kept::new(order));
-        self.kept.insert(id, Kept::new(order));
-        self.update(id, Status::Running { start: process.start }, network);
-        self.live.insert(id, (process, sizer));
-        self.look(id, network);
-    }
-
-    fn stop(&mut self, id: ContainerId, reason: Reason, at_once: bool, network: &mut Network) {
+    /// Brings a process up to the present, changes it, and sees to it that its end is noticed.
+    fn change(&mut self, id: ContainerId, network: &mut Network, change: impl FnOnce(&mut Process)) {
         let now = network.now().mono;
-        self.nudge(id, network, |process, sizer| {
-            let time = now + if at_once || process.program.varies() { HOP } else { STOPPING };
-            process.stop = Some(process.stop.map_or((reason, time), |(first, earlier)| (first, earlier.min(time))));
-            sizer.part();
-        });
-    }
-
-    fn nudge(&mut self, id: ContainerId, network: &mut Network, change: impl FnOnce(&mut Process, &mut Sizer)) {
-        if let Some((process, sizer)) = self.live.get_mut(&id) {
-            process.advance(network.now().mono);
-            change(process, sizer);
-            process.next_look = network.now().mono;
-            self.look(id, network);
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        process.advance(now);
+        change(process);
+        if let Some(end) = process.expected_end()
+            && process.next_look.is_none_or(|look| end < look)
+        {
+            process.next_look = Some(end.max(now));
+            network.schedule(end.since(now), Happening::Look { node: self.node.clone(), id });
         }
     }
 
-    /// Brings one container up to the present, if that is due.
-    pub fn look(&mut self, id: ContainerId, network: &mut Network) {
+    /// As [`Self::change`], and gives the core a sample.
+    fn change_use(&mut self, id: ContainerId, network: &mut Network, change: impl FnOnce(&mut Process)) {
+        self.change(id, network, change);
+        self.handle(Input::Sampled { id, sample: self.processes[&id].sample() }, network);
+    }
+
+    fn handle(&mut self, input: Input, network: &mut Network) {
         let now = network.now_at(self.node.clone());
-        let Some((process, sizer)) = self.live.get_mut(&id).filter(|(process, _)| process.next_look == now.mono) else {
-            return;
-        };
-        process.advance(now.mono);
-        let used = process.used();
-        match process.stop {
-            Some((reason, time)) if now.mono >= time || process.is_done() => return self.end(id, reason, network),
-            _ if process.lease.is_some_and(|lease| now.mono >= lease) => {
-                return self.end(id, Reason::NodeLost, network);
+        self.answers.push_back(input);
+        while let Some(input) = self.answers.pop_front() {
+            for effect in self.core.handle(input, now) {
+                if let Some(answer) = self.perform(effect, network) {
+                    self.answers.push_back(answer);
+                }
             }
-            _ if used.mem > process.limit.get() => return self.end(id, Reason::Oom, network),
-            _ if process.is_done() => return self.end(id, Reason::Exited, network),
-            _ => {}
         }
-        let waits = [
-            sizer.step(&used, process, &mut self.crowd, now),
-            process.program.varies().then_some(SAMPLE_EVERY),
-            process.stop.map(|(_, time)| time.since(now.mono)),
-            process.lease.map(|lease| lease.since(now.mono)),
-            process.time_left(),
-        ];
-        if let Some(wait) = waits.into_iter().flatten().min() {
-            process.next_look = now.mono + wait;
-            network.schedule(wait, Happening::Look { node: self.node.clone(), id });
-        }
-        let applied = sizer.applied().clone();
-        if let Some(kept) = self.kept.get_mut(&id).filter(|kept| kept.applied != applied) {
-            kept.applied.clone_from(&applied);
-            self.tell(FromKeeper::Sized { id, applied }, network);
+        if let Some(due) = self.core.next_tick()
+            && self.next_tick.is_none_or(|scheduled| due < scheduled)
+        {
+            self.next_tick = Some(due.max(now.mono));
+            network.schedule(due.since(now.mono), Happening::KeeperTick { node: self.node.clone() });
         }
     }
 
-    fn end(&mut self, id: ContainerId, reason: Reason, network: &mut Network) {
-        let (process, sizer) = self.live.remove(&id).expect("it is running");
-        let (code, peak) =
-            (process.program.code.filter(|_| reason == Reason::Exited), Resources::new(Cpu(0), process.peak));
-        let exit = Exit {
-            code,
-            peak: Some(peak),
-            cpu_time: process.cpu_time.into(),
-            ..Exit::new(reason, network.now_at(self.node.clone()).wall)
-        };
-        let mut status = Status::Ended { start: Some(process.start), exit };
-        sizer.end(&mut status, &mut self.crowd);
-        self.update(id, status, network);
+    /// The simulated kernel and disk take no time, so every answer comes at once.
+    fn perform(&mut self, effect: Effect, network: &mut Network) -> Option<Input> {
+        let now = network.now().mono;
+        match effect {
+            Effect::ToAgent(message) => {
+                network.schedule(HOP, Happening::FromKeeper { node: self.node.clone(), link: self.link, message });
+            }
+            Effect::Spawn(spawn) => return Some(self.spawn(&spawn, network)),
+            Effect::Signal { id, signal } => self.change(id, network, |process| process.signal(signal, now)),
+            Effect::CheckEmpty(id) | Effect::KillLeftovers(id) => {
+                return Some(Input::Emptied { id, totals: self.exited.take()?.totals() });
+            }
+            Effect::Finish { record, .. } => {
+                let id = record.id;
+                self.records.insert(id, *record);
+                return Some(Input::Finished { id, log_bytes: 0 });
+            }
+            Effect::SaveRecord(record) => _ = self.records.insert(record.id, *record),
+            Effect::DeleteRecord(id) => _ = self.records.remove(&id),
+
+            Effect::Sample(id) => {
+                let process = self.processes.get_mut(&id)?;
+                process.advance(now);
+                return Some(Input::Sampled { id, sample: process.sample() });
+            }
+            Effect::SetPriority { id, priority } => self.processes.get_mut(&id)?.class = priority.class,
+            Effect::SetPaused { id, paused } => self.change(id, network, |process| process.is_paused = paused),
+            Effect::RaiseLimit { id, limit } => {
+                self.processes.get_mut(&id)?.limit = limit;
+                return Some(Input::LimitRaised { id, limit, succeeded: true });
+            }
+            Effect::LowerLimit { id, limit } => {
+                let process = self.processes.get_mut(&id)?;
+                assert!(process.used().mem <= limit, "a shrink would have killed");
+                process.limit = limit;
+                return Some(Input::LimitLowered { id, limit, lowering: Lowering::Done });
+            }
+            Effect::AnnounceSize { id, .. } => return Some(Input::SizeAnnounced(id)),
+
+            Effect::ReadMachine(purpose) => return Some(Input::MachineRead { purpose, reading: Some(self.reading()) }),
+            Effect::MeasureCandidates(ids) => {
+                let memory = ids.into_iter().map(|id| (id, self.processes[&id].used().mem)).collect();
+                return Some(Input::CandidatesMeasured { memory, reading: self.reading() });
+            }
+            Effect::SetIdle(is_idle) => return Some(Input::IdleSet { is_idle }),
+            Effect::SetShare { .. } | Effect::SetCap { .. } | Effect::SetQuota(_) | Effect::ReaderSeen { .. } => {}
+        }
+        None
     }
 
-    fn update(&mut self, id: ContainerId, status: Status, network: &mut Network) {
-        self.kept.entry(id).and_modify(|kept| kept.status = Some(status.clone()));
-        self.tell(FromKeeper::Changed { id, status }, network);
-    }
-
-    fn tell(&self, message: FromKeeper, network: &mut Network) {
-        network.schedule(HOP, Happening::FromKeeper { node: self.node.clone(), link: self.link, message });
+    fn spawn(&mut self, Spawn { order, limit, .. }: &Spawn, network: &mut Network) -> Input {
+        let id = order.id;
+        if self.broken {
+            return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
+        }
+        let now = network.now_at(self.node.clone());
+        self.starts.push(Kept::new(order));
+        self.processes.insert(id, Process::new(order, *limit, now.mono));
+        self.change(id, network, |_| {});
+        Input::Started { id, start: Start { pid: id.0 as u32, time: now.wall } }
     }
 }

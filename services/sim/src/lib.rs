@@ -1,7 +1,7 @@
 //! All of neap's cores in virtual time.
 //!
-//! The scheduler, planner, master, admin and agent here are the real ones, and their messages are really encoded. The
-//! network, the store and the keepers are models. All chance comes from one seed, so a run can be replayed.
+//! The scheduler, planner, master, admin, agent and keeper here are the real ones, and their messages are really encoded.
+//! The network, the store, the kernel and the tasks are models. All chance comes from one seed, so a run can be replayed.
 
 mod control;
 mod keeper;

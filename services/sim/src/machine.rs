@@ -1,4 +1,4 @@
-//! A node: the real agent, and a model of its keeper.
+//! A simulated node: the real agent and the real keeper's core.
 
 use neap_messages::{
     Class, NodeName, Now, Refusal, Resources,
@@ -35,13 +35,15 @@ impl Machine {
         Sender { role: Role::Node, name: self.name.clone().into() }
     }
 
-    pub fn kill_agent(&mut self) {
-        (self.agent, self.keeper.link) = (None, self.keeper.link + 1);
-        self.keeper.lose_agent();
+    pub fn kill_agent(&mut self, network: &mut Network) {
+        self.agent = None;
+        self.keeper.lose_agent(network);
     }
 
+    /// As in an upgrade, the keeper hands over to a successor when its agent is restarted.
     pub fn start_agent(&mut self, network: &mut Network) {
-        self.kill_agent();
+        self.kill_agent(network);
+        self.keeper.hand_over(network);
         let (profile, saved, facts) = (self.profile.clone(), self.saved.clone(), self.facts.clone());
         self.agent = Some(Agent::new(profile, saved, facts, network.token(), network.now_at(self.name.clone())));
         self.keeper.greet(network);
@@ -114,6 +116,7 @@ impl Machine {
                     );
                 }
                 Effect::Fetch(_) => unreachable!("a job from `task` has no inputs"),
+                Effect::TerminateKeeper => unreachable!("no simulated keeper is outdated"),
                 Effect::Discard(_) | Effect::Welcomed(_) | Effect::Done => {}
             }
         }

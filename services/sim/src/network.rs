@@ -92,7 +92,11 @@ pub(crate) enum Happening {
         link: u32,
         message: FromKeeper,
     },
-    /// A keeper looks at a container.
+    /// A keeper's core wants its tick.
+    KeeperTick {
+        node: NodeName,
+    },
+    /// A simulated task may have come to its end.
     Look {
         node: NodeName,
         id: ContainerId,

@@ -1,46 +1,60 @@
 //! A model of a container's processes.
 
-use std::{cell::Cell, time::Duration};
+use std::time::Duration;
 
-use neap_messages::{Class, Cpu, Memory, Moment, Now, Reason, Resources, Start};
-use neap_node::{
-    protocol::Order,
-    sizing::{Body, Lowering},
-};
+use neap_keeper_core::{Sample, Signal, Totals, protocol::Order};
+use neap_messages::{Class, Cpu, Memory, Moment, Reason, Resources};
 
-use crate::program::Program;
+use crate::{network::HOP, program::Program};
+
+const SIGKILL: i32 = 9;
+const SIGTERM: i32 = 15;
+
+/// How long a task takes to exit after SIGTERM. One whose memory varies exits at once.
+const EXIT_AFTER_SIGTERM: Duration = Duration::from_millis(300);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+/// The keeper is given a sample whenever a steady task's use changes, so it need hardly ask for one.
+const STEADY_SAMPLE_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Process {
     pub program: Program,
-    pub start: Start,
-    progress: Duration,
+    pub class: Class,
+    /// The memory at which the kernel kills it.
+    pub limit: Memory,
+    pub is_paused: bool,
     /// The part of the CPU that it wants which it gets.
     pub speed: f64,
-    pub cpu_time: Duration,
-    looked_at: Moment,
-    pub next_look: Moment,
-    pub stop: Option<(Reason, Moment)>,
-    pub lease: Option<Moment>,
-    pub peak: Memory,
-    pub limit: Cell<Memory>,
-    paused: Cell<bool>,
+    /// When the simulator next checks whether it has ended.
+    pub next_look: Option<Moment>,
+    /// How much of its program's time it has run, as of `advanced_to`.
+    progress: Duration,
+    advanced_to: Moment,
+    cpu_time: Duration,
+    peak: Memory,
+    /// When a signal ends it, and which.
+    death: Option<(Moment, i32)>,
+}
+
+/// How a process has ended.
+pub(crate) struct WaitStatus {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
 }
 
 impl Process {
-    pub fn new(order: &Order, limit: Memory, now: Now) -> Self {
+    pub fn new(order: &Order, limit: Memory, now: Moment) -> Self {
         Self {
             program: Program::of(order),
-            start: Start { pid: order.id.0 as u32, time: now.wall },
-            progress: Duration::ZERO,
+            class: order.grant.class,
+            limit,
+            is_paused: false,
             speed: 1.0,
+            next_look: None,
+            progress: Duration::ZERO,
+            advanced_to: now,
             cpu_time: Duration::ZERO,
-            looked_at: now.mono,
-            next_look: now.mono,
-            stop: None,
-            lease: order.lease,
             peak: Memory(0),
-            limit: limit.into(),
-            paused: false.into(),
+            death: None,
         }
     }
 
@@ -49,41 +63,66 @@ impl Process {
         Resources::new(Cpu((wanted.cpu.0 as f64 * self.speed) as u64), wanted.mem)
     }
 
+    /// Lets it run up to `now`. Call this before anything that changes how it runs.
     pub fn advance(&mut self, now: Moment) {
-        let ran = if self.paused.get() { Duration::ZERO } else { now.since(self.looked_at).mul_f64(self.speed) };
-        (self.progress, self.looked_at) = (self.progress + ran, now);
-        self.cpu_time += ran.mul_f64(self.program.steady.cpu.0 as f64 / 1000.0);
+        if !self.is_paused {
+            let ran = now.since(self.advanced_to).mul_f64(self.speed);
+            self.progress += ran;
+            self.cpu_time += ran.mul_f64(self.program.steady.cpu.0 as f64 / 1000.0);
+        }
+        self.advanced_to = now;
         self.peak = self.peak.max(self.used().mem);
     }
 
-    pub fn is_done(&self) -> bool {
-        self.progress + Duration::from_micros(1) >= self.program.time
+    pub fn signal(&mut self, signal: Signal, now: Moment) {
+        let death = match signal {
+            Signal::Kill => (now + HOP, SIGKILL),
+            Signal::Terminate if self.program.varies() => (now + HOP, SIGTERM),
+            Signal::Terminate => (now + EXIT_AFTER_SIGTERM, SIGTERM),
+        };
+        if self.death.is_none_or(|earlier| death < earlier) {
+            self.death = Some(death);
+        }
     }
 
-    /// `None` while it stands still.
-    pub fn time_left(&self) -> Option<Duration> {
-        (!self.paused.get() && self.speed > 0.0)
-            .then(|| self.program.time.saturating_sub(self.progress).div_f64(self.speed))
-    }
-}
-
-impl Body for Process {
-    fn set_share(&self, _: Cpu, _: Class) {}
-
-    fn raise_limit(&self, limit: Memory) -> bool {
-        self.limit.set(limit);
-        true
+    pub fn sample(&self) -> Sample {
+        Sample {
+            used: self.used(),
+            peak: Resources::new(Cpu(0), self.peak),
+            out_of_memory: self.out_of_memory(),
+            interval: if self.program.varies() { SAMPLE_INTERVAL } else { STEADY_SAMPLE_INTERVAL },
+        }
     }
 
-    fn lower_limit(&self, limit: Memory) -> Lowering {
-        assert!(self.used().mem <= limit, "a shrink would have killed");
-        self.limit.set(limit);
-        Lowering::Done
+    pub fn totals(&self) -> Totals {
+        Totals { peak: Resources::new(Cpu(0), self.peak), cpu_time: self.cpu_time, out_of_memory: self.out_of_memory() }
     }
 
-    fn set_paused(&self, paused: bool) {
-        self.paused.set(paused);
+    fn out_of_memory(&self) -> Option<Reason> {
+        (self.used().mem > self.limit).then_some(Reason::Oom)
     }
 
-    fn announce(&self, _: &Resources) {}
+    /// `None` while it runs.
+    pub fn wait_status(&self) -> Option<WaitStatus> {
+        // Rounding must not leave a task a few nanoseconds short of its end.
+        let is_done = self.progress + Duration::from_micros(1) >= self.program.time;
+        match self.death {
+            Some((time, signal)) if time <= self.advanced_to || is_done => {
+                Some(WaitStatus { code: None, signal: Some(signal) })
+            }
+            _ if self.out_of_memory().is_some() => Some(WaitStatus { code: None, signal: Some(SIGKILL) }),
+            _ if is_done => Some(WaitStatus { code: self.program.code, signal: None }),
+            _ => None,
+        }
+    }
+
+    /// When it ends if nothing changes. `None` if it stands still, and no signal is on its way.
+    pub fn expected_end(&self) -> Option<Moment> {
+        let mut finish = None;
+        if !self.is_paused && self.speed > 0.0 {
+            finish = Some(self.advanced_to + self.program.time.saturating_sub(self.progress).div_f64(self.speed));
+        }
+        let death = self.death.map(|(time, _)| time);
+        [finish, death].into_iter().flatten().min()
+    }
 }

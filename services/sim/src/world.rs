@@ -205,7 +205,7 @@ impl Sim {
     }
 
     pub fn kill_agent(&mut self, node: &NodeName) {
-        self.on(node, |machine, _| machine.kill_agent());
+        self.on(node, Machine::kill_agent);
     }
 
     /// Kills the one that is running, if any.
@@ -386,6 +386,7 @@ impl Sim {
             Happening::FromKeeper { node, link, message } => {
                 self.on(&node, |machine, network| machine.hear_keeper(link, message, network));
             }
+            Happening::KeeperTick { node } => self.on(&node, |machine, network| machine.keeper.tick(network)),
             Happening::Look { node, id } => self.on(&node, |machine, network| machine.keeper.look(id, network)),
         }
     }

@@ -28,7 +28,7 @@ fn the_top_of_the_range_is_a_limit(cluster: &Cluster) {
 }
 
 /// Job 1 has all but 100 MiB of the node, and job 2 needs 400.
-fn pause(cluster: &Cluster) -> u32 {
+pub fn pause(cluster: &Cluster) -> u32 {
     cluster.started(&cluster.submit("--mem 1948M", "exec sleep 1000"));
     // `dd` writes its first byte when it holds the whole block.
     let slowly = "for step in 1 2 3 4 5 6 7 8; do

@@ -37,6 +37,7 @@ macro_rules! with_each_isolation {
 }
 
 mod elastic;
+mod handover;
 mod harvest;
 mod resize;
 

@@ -28,11 +28,18 @@ pub struct ServeArgs {
     /// For a keeper: exit when there has been no agent and no task for a while
     #[arg(long, hide = true)]
     until_idle: bool,
+    /// For a keeper: say whether this program can take over the state on standard input
+    #[arg(long, hide = true)]
+    check_handover: bool,
+    /// For a keeper: carry on from the state that the keeper before this exec left in this descriptor
+    #[arg(long, hide = true, value_name = "FD", value_parser = clap::value_parser!(i32).range(3..))]
+    take_over: Option<i32>,
 }
 
 impl ServeArgs {
-    pub fn is_keeper(&self) -> bool {
-        self.service == Service::Keeper
+    /// A keeper that takes over is not new: it needs the files that its process had open.
+    pub fn is_new_keeper(&self) -> bool {
+        self.service == Service::Keeper && self.take_over.is_none()
     }
 }
 
@@ -61,6 +68,17 @@ pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
         Service::Keeper => serve::Service::Keeper { until_idle: args.until_idle },
     };
     start_logging(global.json)?;
+    if args.service == Service::Keeper && args.check_handover {
+        serve::check_handover().map_err(neap_ops::Error::from)?;
+        return Ok(exit::DONE);
+    }
+    if args.service == Service::Keeper
+        && let Some(state) = args.take_over
+    {
+        // SAFETY: this process has opened no file since its exec.
+        unsafe { serve::take_over(state) }.map_err(neap_ops::Error::from)?;
+        return Ok(exit::DONE);
+    }
     serve::serve(Options { service, config: args.config.clone(), name: args.name.clone(), target: global.target() })?;
     Ok(exit::DONE)
 }
@@ -68,7 +86,7 @@ pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
 fn start_logging(json: bool) -> Result<(), Failure> {
     let filter = env::var("NEAP_LOG").unwrap_or("neap=info".into());
     let filter: Targets = filter.parse().map_err(|error| Failure::usage(format!("NEAP_LOG is {filter:?}: {error}")))?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| serve::Stderr).with_ansi(io::stderr().is_terminal());
     let lines = if json { lines.json().boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(())

@@ -18,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 pub use self::node_memory::NodeMemory;
 use self::observer::Observer;
-pub use self::{Controls as Body, NodeMemory as Crowd};
 use crate::protocol::Order;
 
 /// The time to the next sample of an elastic container whose memory is rising.
@@ -120,7 +119,7 @@ impl Sizer {
     }
 
     /// The container has been told to stop. If it is paused, the next step wakes it, with a little room to do so.
-    pub fn part(&mut self) {
+    pub fn begin_stopping(&mut self) {
         if self.allowed_while_stopping.is_none() {
             self.allowed_while_stopping = Some(limits::allowed_while_stopping(self.used));
             self.outgrown = self.applied.pause.map(|pause| pause.used);

@@ -3,11 +3,13 @@
 use neap_messages::{Class, Memory, node::Grant};
 use neap_policy::sizes::{elastic::Pressure, limits};
 
+use serde::{Deserialize, Serialize};
+
 use super::Sizer;
 use crate::protocol::Restraint;
 
 /// The node's limits, and the totals of its containers' memory.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NodeMemory {
     pub restraint: Restraint,
     /// Memory use has reached the admit threshold, so there is no unused room for opportunistic containers.

@@ -33,6 +33,10 @@ impl Drop for Cgroup {
     }
 }
 
+pub fn name(group: &Path) -> String {
+    group.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
 pub fn write(group: &Path, file: &str, value: impl Display) -> Result<(), Fault> {
     let (path, value) = (group.join(file), value.to_string());
     let written = File::options().write(true).open(&path).and_then(|mut file| file.write_all(value.as_bytes()));

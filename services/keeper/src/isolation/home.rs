@@ -10,6 +10,7 @@ use procfs::{
     ProcessCGroup,
     process::{MountInfo, Process},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{files, v2};
 use crate::fault::{Doing, Fault};
@@ -20,10 +21,28 @@ pub enum Home {
 }
 
 /// A value for each v1 controller that neap uses. `cpu` and `cpuacct` are often mounted together.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Controllers<T> {
     pub memory: T,
     pub cpu: T,
     pub cpuacct: T,
+}
+
+impl Controllers<PathBuf> {
+    pub(super) fn join(&self, name: &str) -> Self {
+        Self { memory: self.memory.join(name), cpu: self.cpu.join(name), cpuacct: self.cpuacct.join(name) }
+    }
+
+    /// Each path once.
+    pub(super) fn distinct(&self) -> Vec<PathBuf> {
+        let mut distinct = Vec::new();
+        for path in [&self.memory, &self.cpu, &self.cpuacct] {
+            if !distinct.contains(path) {
+                distinct.push(path.clone());
+            }
+        }
+        distinct
+    }
 }
 
 impl Home {

@@ -1,8 +1,8 @@
 //! Holding a container's processes together, limiting them and measuring them: cgroup v2, cgroup v1, or process trees.
 
 mod files;
-mod first;
 mod home;
+mod init;
 mod tree;
 mod v1;
 mod v2;
@@ -17,10 +17,11 @@ use std::{
 
 use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-pub(crate) use self::first::First;
 pub use self::home::{Controllers, Home};
+pub(crate) use self::init::Init;
 use crate::{
     NodeDir, Settings,
     fault::{Doing, Fault},
@@ -36,11 +37,24 @@ const RECLAIM_STEP: u64 = 256 << 20;
 /// What an empty group may still be charged, by the kernel's own caches, and be used again.
 const RESIDUE: u64 = 2 << 20;
 
+/// Where an [`Isolator`] has its groups, for the keeper's successor to find them.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Location {
+    V1(Controllers<PathBuf>),
+    V2(PathBuf),
+    Trees,
+}
+
 /// Makes the groups of one node.
 pub(crate) trait Isolator {
     fn kind(&self) -> Isolation;
 
-    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault>;
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault>;
+
+    /// A group that the keeper had before a handover. `name` is from [`Group::name`].
+    fn reopen(&self, name: &str, limit: Memory) -> Arc<dyn Group>;
+
+    fn location(&self) -> Location;
 
     /// The cgroups below which it works.
     fn tops(&self) -> Vec<PathBuf>;
@@ -94,9 +108,11 @@ pub(crate) enum Entrance {
 }
 
 /// One container's processes. Dropping it removes the group, which must be empty by then.
-pub(crate) trait Group {
+pub(crate) trait Group: Send + Sync {
+    fn name(&self) -> String;
+
     /// Says how its first process, which is about to be started, gets in.
-    fn admit(&self, first: &Arc<First>) -> Entrance;
+    fn admit(&self, init: &Arc<Init>) -> Entrance;
 
     fn members(&self) -> Vec<Pid>;
 
@@ -112,12 +128,8 @@ pub(crate) trait Group {
 
     fn raise_limit(&self, limit: Memory) -> Result<(), Fault>;
 
-    /// As [`Body::lower_limit`](crate::sizing::Body::lower_limit).
+    /// Never makes the kernel kill. It may wait for the disk, and may leave the group paused.
     fn lower_limit(&self, limit: Memory) -> Lowering;
-
-    fn pauses_to_lower(&self) -> bool {
-        false
-    }
 
     /// It is called again and again during a pause, and so catches a process that was being forked.
     fn set_paused(&self, paused: bool) {
@@ -130,7 +142,7 @@ pub(crate) trait Group {
     }
 
     /// How often to sample.
-    fn pace(&self) -> Duration {
+    fn sample_interval(&self) -> Duration {
         Duration::from_millis(500)
     }
 
@@ -145,9 +157,9 @@ pub(crate) trait Group {
     }
 
     /// Whether it has run out of memory: `Oom` at its own limit, `Evicted` at someone else's.
-    fn starved(&self) -> Option<Reason>;
+    fn out_of_memory(&self) -> Option<Reason>;
 
-    /// An eventfd that fires when [`Self::starved`] may be about to change.
+    /// An eventfd that fires when [`Self::out_of_memory`] may be about to change.
     fn alarm(&self) -> Option<OwnedFd> {
         None
     }
@@ -168,6 +180,15 @@ pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
     let tops: String = isolator.tops().iter().map(|top| format!("{}\n", top.display())).collect();
     fs::write(&list, tops).at("write", &list)?;
     Ok(isolator)
+}
+
+/// The isolator that the keeper had before a handover.
+pub(crate) fn reopen(location: Location) -> Box<dyn Isolator> {
+    match location {
+        Location::V1(paths) => Box::new(v1::Top::reopen(paths)),
+        Location::V2(path) => Box::new(v2::Top::reopen(path)),
+        Location::Trees => Box::new(tree::Trees::default()),
+    }
 }
 
 /// Removes the groups of a keeper that was killed, with what still runs in them.

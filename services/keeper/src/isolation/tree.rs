@@ -1,14 +1,15 @@
-//! Without cgroups: a container is the tree below its first process, and its memory limit is polled.
+//! Without cgroups: a container is the tree below its init process, and its memory limit is polled.
 //!
-//! The first process is made a subreaper, so nothing can leave the tree by forking twice or starting a session. When it
+//! The init process is made a subreaper, so nothing can leave the tree by forking twice or starting a session. When it
 //! ends, its orphans pass to the keeper. There, any child outside the sessions of other containers is such a leftover.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
     fs,
-    path::PathBuf,
-    rc::Rc,
-    sync::Arc,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -16,21 +17,35 @@ use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
 use procfs::process::Process;
 use rustix::process::{Pid, getpid, getsid};
 
-use super::{Entrance, First, Group, Isolator, Sample};
+use super::{Entrance, Group, Init, Isolator, Location, Sample};
 use crate::{fault::Fault, sizing::Lowering};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+const SAMPLE_INTERVAL_OVER_LIMIT: Duration = Duration::from_millis(10);
+/// One sample over the limit is not enough, since a `vfork` makes memory count twice for a moment.
+const SAMPLES_UNTIL_OOM: u32 = 2;
+
+/// The init process of every container.
+#[derive(Clone, Default)]
+struct Inits(Arc<Mutex<Vec<Arc<Init>>>>);
+
+impl Inits {
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Init>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 #[derive(Default)]
 pub struct Trees {
-    firsts: Rc<RefCell<Vec<Arc<First>>>>,
+    inits: Inits,
 }
 
 struct Tree {
-    /// Of every container.
-    firsts: Rc<RefCell<Vec<Arc<First>>>>,
-    first: OnceCell<Arc<First>>,
-    limit: Cell<Memory>,
-    /// Samples in a row that were over the limit. One is not enough: a `vfork` makes memory count twice for a moment.
-    over: Cell<u32>,
+    inits: Inits,
+    init: OnceLock<Arc<Init>>,
+    limit_bytes: AtomicU64,
+    /// How many samples in a row were over the limit.
+    samples_over_limit: AtomicU32,
 }
 
 impl Isolator for Trees {
@@ -38,13 +53,21 @@ impl Isolator for Trees {
         Isolation::None
     }
 
-    fn create(&self, _: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
-        Ok(Box::new(Tree {
-            firsts: self.firsts.clone(),
-            first: OnceCell::new(),
-            limit: limit.into(),
-            over: Cell::new(0),
-        }))
+    fn create(&self, _: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault> {
+        Ok(self.reopen("", limit))
+    }
+
+    fn reopen(&self, _name: &str, limit: Memory) -> Arc<dyn Group> {
+        Arc::new(Tree {
+            inits: self.inits.clone(),
+            init: OnceLock::new(),
+            limit_bytes: limit.0.into(),
+            samples_over_limit: 0.into(),
+        })
+    }
+
+    fn location(&self) -> Location {
+        Location::Trees
     }
 
     fn tops(&self) -> Vec<PathBuf> {
@@ -52,78 +75,96 @@ impl Isolator for Trees {
     }
 
     fn sample(&self) -> Sample {
-        let (mut children, firsts) = (children(getpid()), self.firsts.borrow());
-        children.retain(|child| !firsts.iter().any(|first| first.pid() == Some(*child) && !first.has_own_memory()));
-        let processes = processes(&descendants(children));
-        let reaped = Process::myself()
-            .and_then(|keeper| keeper.stat())
-            .map_or(0, |stat| (stat.cutime + stat.cstime).unsigned_abs());
+        let mut children = children(getpid());
+        // Before its exec, an init process would be counted with all the keeper's memory.
+        for init in self.inits.lock().iter().filter(|init| !init.has_execed()) {
+            children.retain(|child| init.pid() != Some(*child));
+        }
+        let processes = processes(&with_descendants(children));
+        let own_stat = Process::myself().and_then(|keeper| keeper.stat());
+        let ticks_of_reaped = own_stat.map_or(0, |stat| (stat.cutime + stat.cstime).unsigned_abs());
         Sample {
-            cpu_time: cpu_time(&processes) + ticks(reaped),
-            mem: Memory(processes.iter().filter_map(resident).sum()),
+            cpu_time: cpu_time(&processes) + from_ticks(ticks_of_reaped),
+            mem: Memory(processes.iter().filter_map(resident_bytes).sum()),
         }
     }
 }
 
 impl Group for Tree {
-    fn admit(&self, first: &Arc<First>) -> Entrance {
-        self.first.get_or_init(|| first.clone());
-        self.firsts.borrow_mut().push(first.clone());
+    fn name(&self) -> String {
+        String::new()
+    }
+
+    fn admit(&self, init: &Arc<Init>) -> Entrance {
+        self.init.get_or_init(|| init.clone());
+        self.inits.lock().push(init.clone());
         Entrance::Subreaper
     }
 
     fn members(&self) -> Vec<Pid> {
-        let Some(first) = self.first.get() else { return Vec::new() };
-        if !first.is_reaped() {
-            return descendants(first.pid().into_iter().collect());
+        let Some(init) = self.init.get() else { return Vec::new() };
+        if !init.is_reaped() {
+            return with_descendants(init.pid().into_iter().collect());
         }
-        // The kernel gives orphans to the main thread. First processes are the children of others.
-        let mut orphans = listed_children(format!("/proc/{0}/task/{0}", getpid()).into());
-        let others =
-            |session: Pid| self.firsts.borrow().iter().any(|it| !Arc::ptr_eq(it, first) && it.pid() == Some(session));
-        orphans.retain(|orphan| !getsid(Some(*orphan)).is_ok_and(others));
-        descendants(orphans)
+        // The kernel gives orphans to the keeper's main thread.
+        let mut orphans = children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
+        let others: Vec<Pid> = self
+            .inits
+            .lock()
+            .iter()
+            .filter(|other| !Arc::ptr_eq(other, init))
+            .filter_map(|other| other.pid())
+            .collect();
+        orphans.retain(|orphan| !getsid(Some(*orphan)).is_ok_and(|session| others.contains(&session)));
+        with_descendants(orphans)
     }
 
     fn sample(&self) -> Sample {
-        let has_begun = self.first.get().is_some_and(|first| first.has_own_memory());
-        let processes = if has_begun { processes(&self.members()) } else { Vec::new() };
-        let mut mem = Memory(processes.iter().filter_map(resident).sum());
-        if mem > self.limit.get() {
-            mem = Memory(
-                processes.iter().filter_map(|process| proportional(process).or_else(|| resident(process))).sum(),
-            );
+        let has_execed = self.init.get().is_some_and(|init| init.has_execed());
+        let processes = if has_execed { processes(&self.members()) } else { Vec::new() };
+        let limit = self.limit_bytes.load(Relaxed);
+        let mut bytes: u64 = processes.iter().filter_map(resident_bytes).sum();
+        if bytes > limit {
+            let exact = |process| proportional_bytes(process).or_else(|| resident_bytes(process));
+            bytes = processes.iter().filter_map(exact).sum();
         }
-        self.over.set(if mem > self.limit.get() { self.over.get() + 1 } else { 0 });
-        Sample { cpu_time: cpu_time(&processes), mem }
+        if bytes > limit {
+            self.samples_over_limit.fetch_add(1, Relaxed);
+        } else {
+            self.samples_over_limit.store(0, Relaxed);
+        }
+        Sample { cpu_time: cpu_time(&processes), mem: Memory(bytes) }
     }
 
     fn raise_limit(&self, limit: Memory) -> Result<(), Fault> {
-        self.limit.set(limit);
+        self.limit_bytes.store(limit.0, Relaxed);
         Ok(())
     }
 
     fn lower_limit(&self, limit: Memory) -> Lowering {
-        self.limit.set(limit);
+        self.limit_bytes.store(limit.0, Relaxed);
         Lowering::Done
     }
 
-    fn pace(&self) -> Duration {
-        Duration::from_millis(if self.over.get() > 0 { 10 } else { 100 })
+    fn sample_interval(&self) -> Duration {
+        if self.samples_over_limit.load(Relaxed) > 0 { SAMPLE_INTERVAL_OVER_LIMIT } else { SAMPLE_INTERVAL }
     }
 
-    fn starved(&self) -> Option<Reason> {
-        (self.over.get() > 1).then_some(Reason::Oom)
+    fn out_of_memory(&self) -> Option<Reason> {
+        (self.samples_over_limit.load(Relaxed) >= SAMPLES_UNTIL_OOM).then_some(Reason::Oom)
     }
 }
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        self.firsts.borrow_mut().retain(|other| self.first.get().is_none_or(|first| !Arc::ptr_eq(other, first)));
+        if let Some(init) = self.init.get() {
+            self.inits.lock().retain(|other| !Arc::ptr_eq(other, init));
+        }
     }
 }
 
-fn descendants(mut family: Vec<Pid>) -> Vec<Pid> {
+/// Each process comes before its children.
+fn with_descendants(mut family: Vec<Pid>) -> Vec<Pid> {
     let mut visited = 0;
     while let Some(parent) = family.get(visited) {
         family.extend(children(*parent));
@@ -136,34 +177,34 @@ fn processes(pids: &[Pid]) -> Vec<Process> {
     pids.iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()).collect()
 }
 
-/// Their own, and that of the children that they have waited for.
+/// The CPU time of the processes, and of the children that they have waited for.
 fn cpu_time(processes: &[Process]) -> Duration {
     let stats = processes.iter().filter_map(|process| process.stat().ok());
-    ticks(stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()).sum())
+    from_ticks(stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()).sum())
 }
 
-fn ticks(count: u64) -> Duration {
-    Duration::from_millis(count * 1000 / procfs::ticks_per_second())
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
 }
 
 fn children(parent: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    threads.flat_map(|thread| listed_children(thread.path())).collect()
+    threads.flat_map(|thread| children_of_thread(&thread.path())).collect()
 }
 
-fn listed_children(thread: PathBuf) -> Vec<Pid> {
+fn children_of_thread(thread: &Path) -> Vec<Pid> {
     let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
     list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
-/// Cheap, but counts a page once for each process that shares it.
-fn resident(process: &Process) -> Option<u64> {
+/// RSS is cheap to read, but counts a page once for each process that shares it.
+fn resident_bytes(process: &Process) -> Option<u64> {
     let status = process.status().ok()?;
     Some((status.rssanon? + status.rssshmem?) * 1024)
 }
 
-/// Exact, but walks the page tables.
-fn proportional(process: &Process) -> Option<u64> {
+/// PSS is exact, but the kernel walks the page tables for it.
+fn proportional_bytes(process: &Process) -> Option<u64> {
     let rollup = process.smaps_rollup().ok()?;
     let fields = &rollup.memory_map_rollup.0.first()?.extension.map;
     Some(fields.get("Pss_Anon")? + fields.get("Pss_Shmem")?)

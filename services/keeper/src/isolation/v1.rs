@@ -15,7 +15,7 @@ use rustix::{
 };
 
 use super::{
-    Entrance, First, Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, Group, Init, Isolator, Location, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     home::Controllers,
     quota, set_idle, set_share,
@@ -34,14 +34,14 @@ struct Groups {
 
 impl Groups {
     fn create(parents: &Controllers<PathBuf>, name: &str) -> Result<Self, Fault> {
-        let [memory, cpu, cpuacct] = [&parents.memory, &parents.cpu, &parents.cpuacct].map(|parent| parent.join(name));
-        let mut owned: Vec<Cgroup> = Vec::new();
-        for path in [&memory, &cpu, &cpuacct] {
-            if !owned.iter().any(|group| group.0 == *path) {
-                owned.push(Cgroup::create(path.clone())?);
-            }
-        }
-        Ok(Self { paths: Controllers { memory, cpu, cpuacct }, owned })
+        let paths = parents.join(name);
+        let owned = paths.distinct().into_iter().map(Cgroup::create).collect::<Result<_, _>>()?;
+        Ok(Self { paths, owned })
+    }
+
+    fn reopen(paths: Controllers<PathBuf>) -> Self {
+        let owned = paths.distinct().into_iter().map(Cgroup).collect();
+        Self { paths, owned }
     }
 
     fn memory(&self) -> &Path {
@@ -65,6 +65,10 @@ impl Top {
     pub fn new(home: &Controllers<PathBuf>, name: &str) -> Result<Self, Fault> {
         Groups::create(home, name).map(Self)
     }
+
+    pub fn reopen(paths: Controllers<PathBuf>) -> Self {
+        Self(Groups::reopen(paths))
+    }
 }
 
 impl Isolator for Top {
@@ -72,10 +76,18 @@ impl Isolator for Top {
         Isolation::Cgroup1
     }
 
-    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault> {
         let groups = Groups::create(&self.0.paths, &format!("container-{id}"))?;
         groups.tighten(limit.0)?;
-        Ok(Box::new(groups))
+        Ok(Arc::new(groups))
+    }
+
+    fn reopen(&self, name: &str, _: Memory) -> Arc<dyn Group> {
+        Arc::new(Groups::reopen(self.0.paths.join(name)))
+    }
+
+    fn location(&self) -> Location {
+        Location::V1(self.0.paths.clone())
     }
 
     fn tops(&self) -> Vec<PathBuf> {
@@ -97,7 +109,11 @@ impl Isolator for Top {
 }
 
 impl Group for Groups {
-    fn admit(&self, _: &Arc<First>) -> Entrance {
+    fn name(&self) -> String {
+        files::name(self.memory())
+    }
+
+    fn admit(&self, _: &Arc<Init>) -> Entrance {
         // A thread that moves only itself avoids the kernel's global lock. Before exec, there is just this one.
         Entrance::Files(self.owned.iter().map(|group| group.0.join("tasks")).collect())
     }
@@ -147,7 +163,7 @@ impl Group for Groups {
         files::number(self.memory(), "memory.max_usage_in_bytes").map(Memory)
     }
 
-    fn starved(&self) -> Option<Reason> {
+    fn out_of_memory(&self) -> Option<Reason> {
         let killed = files::fields(self.memory(), "memory.oom_control", &["oom_kill"]) > 0;
         killed.then(|| {
             // A charge fails a little short of the limit, and not every kernel counts those failures.

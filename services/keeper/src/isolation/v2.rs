@@ -11,7 +11,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Entrance, First, Group, Isolator, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, Group, Init, Isolator, Location, RECLAIM_STEP, RESIDUE, Sample,
     files::{self, Cgroup},
     quota, set_idle, set_share,
 };
@@ -61,6 +61,10 @@ impl Top {
         files::write(&top.0, "cgroup.subtree_control", CONTROLLERS)?;
         Ok(Self(top))
     }
+
+    pub fn reopen(path: PathBuf) -> Self {
+        Self(Cgroup(path))
+    }
 }
 
 impl Isolator for Top {
@@ -68,12 +72,20 @@ impl Isolator for Top {
         Isolation::Cgroup2
     }
 
-    fn create(&self, id: ContainerId, limit: Memory) -> Result<Box<dyn Group>, Fault> {
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault> {
         let group = Cgroup::create(self.0.0.join(format!("container-{id}")))?;
         group.raise_limit(limit)?;
         files::write_if_present(&group.0, "memory.swap.max", 0)?;
         files::write(&group.0, "memory.oom.group", 1)?;
-        Ok(Box::new(group))
+        Ok(Arc::new(group))
+    }
+
+    fn reopen(&self, name: &str, _: Memory) -> Arc<dyn Group> {
+        Arc::new(Cgroup(self.0.0.join(name)))
+    }
+
+    fn location(&self) -> Location {
+        Location::V2(self.0.0.clone())
     }
 
     fn tops(&self) -> Vec<PathBuf> {
@@ -94,7 +106,11 @@ impl Isolator for Top {
 }
 
 impl Group for Cgroup {
-    fn admit(&self, _: &Arc<First>) -> Entrance {
+    fn name(&self) -> String {
+        files::name(&self.0)
+    }
+
+    fn admit(&self, _: &Arc<Init>) -> Entrance {
         Entrance::Files(vec![self.0.join("cgroup.procs")])
     }
 
@@ -141,10 +157,6 @@ impl Group for Cgroup {
         if done { Lowering::Done } else { Lowering::Refused }
     }
 
-    fn pauses_to_lower(&self) -> bool {
-        true
-    }
-
     fn set_paused(&self, paused: bool) {
         _ = files::write(&self.0, "cgroup.freeze", u8::from(paused));
     }
@@ -157,7 +169,7 @@ impl Group for Cgroup {
         files::number(&self.0, "memory.peak").map(Memory)
     }
 
-    fn starved(&self) -> Option<Reason> {
+    fn out_of_memory(&self) -> Option<Reason> {
         let happened = |event| files::fields(&self.0, "memory.events", &[event]) > 0;
         happened("oom_kill").then(|| if happened("oom") { Reason::Oom } else { Reason::Evicted })
     }

@@ -1,276 +1,212 @@
-//! One container's life, from the choice of its group until that is empty.
+//! What the shell holds of a container, and how it starts, signals and reaps its processes.
 
-use std::{
-    convert::Infallible,
-    fs,
-    future::pending,
-    io::{self, PipeReader, PipeWriter},
-    os::{fd::OwnedFd, unix::process::ExitStatusExt},
-    path::Path,
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc};
 
-use neap_messages::{
-    Exit, Reason, Start,
-    capacity::Yielding,
-    limits,
-    logs::Streams,
-    node::{Status, Usage},
-    shorten,
-};
-use rustix::process::{Pid, Signal, kill_process};
+use neap_keeper_core::{Input, Sample, Signal, Spawn, StartFailure, Totals};
+use neap_messages::{ContainerId, Start, Timestamp, logs::Streams};
+use rustix::process::{self, Pid, kill_process};
 use tokio::{
     io::unix::AsyncFd,
-    select,
-    time::{sleep, timeout},
+    sync::{mpsc, watch},
+    task::{JoinHandle, spawn_local},
 };
 
 use super::{
-    Keeper,
-    body::{Processes, write_size},
-    controls::Controls,
+    Event, Outcome, Shell,
     meter::Meter,
-    output::Capture,
-    reaper::Remains,
-    spares::Seat,
-    spawn::{Confinement, Failure},
+    output::{Output, Reader},
+    reaper::{self, WaitStatus},
+    spawn::{KillSwitch, Request},
 };
-use crate::clock::{now, wall};
 use crate::{
+    clock::{now, wall},
     fault::{Doing, Fault},
-    isolation::{First, Group},
-    logs::LogWriter,
-    protocol::Order,
+    isolation::{Group, Init},
 };
 
-/// The time that the kernel gets to act after an out-of-memory alarm, and the wait for the first sample.
-const MOMENT: Duration = Duration::from_millis(20);
+pub struct Container {
+    pub group: Arc<dyn Group>,
+    pub init: Arc<Init>,
+    pub kill_switch: Arc<KillSwitch>,
+    pub meter: Meter,
+    /// Only an attached task has one.
+    pub reader: Option<watch::Sender<Reader>>,
+    pub wait_status: Option<WaitStatus>,
+    pub progress: Progress,
+    /// Set up at the first sample, so that a very short task costs none.
+    pub oom_watch: Option<JoinHandle<()>>,
+}
 
-/// How long a task's other processes may outlast its first. The tail of a pipeline, as in `tee >(gzip)`, needs that.
-const LINGER: Duration = Duration::from_secs(1);
+/// How far the start has got. The worker's result and the init process's exit can come in either order.
+pub enum Progress {
+    Spawning {
+        since: Timestamp,
+    },
+    /// The core is told of the failure once the init process has been reaped.
+    Failed(StartFailure),
+    /// The core knows how the start went.
+    Told,
+}
 
-/// Returns once nothing of the container is left.
-pub async fn run(keeper: &Keeper, order: &Order, controls: &Controls) -> Status {
-    let size_file = keeper.settings.dir.size_file(order.id);
-    let life = async {
-        // After a restore of the store, another job may have had this id.
-        _ = fs::remove_dir_all(keeper.settings.dir.logs(order.attempt));
-        write_size(&size_file, &order.grant.size)?;
-        let limit = controls.sizer.borrow().limit();
-        let fresh = || {
-            keeper.isolator.create(order.id, limit).map(|group| Seat { group: group.into(), cpu_time: Duration::ZERO })
+impl Container {
+    pub fn signal(&self, signal: Signal) {
+        let mut processes = self.group.members();
+        // The init process may not have entered the group yet.
+        if let Some(init) = self.init.unreaped_pid()
+            && !processes.contains(&init)
+        {
+            processes.push(init);
+        }
+        match signal {
+            Signal::Terminate => {
+                signal_each(&processes, process::Signal::TERM);
+                signal_each(&processes, process::Signal::CONT);
+            }
+            Signal::Kill => {
+                signal_each(&processes, process::Signal::KILL);
+            }
+        }
+    }
+
+    /// Returns whether there was any process to kill.
+    pub fn kill_leftovers(&self) -> bool {
+        signal_each(&self.group.members(), process::Signal::KILL)
+    }
+
+    pub fn sample(&mut self, id: ContainerId, events: &mpsc::UnboundedSender<Event>) -> Sample {
+        if self.oom_watch.is_none() {
+            self.oom_watch = Some(watch_for_oom(id, &*self.group, events.clone()));
+        }
+        self.meter.add(self.group.sample(), now().mono);
+        Sample {
+            used: self.meter.used.clone(),
+            peak: self.meter.peak.clone(),
+            out_of_memory: self.group.out_of_memory(),
+            interval: self.group.sample_interval(),
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let wait_status = self.wait_status.as_ref().expect("the core asks only after the init process has exited");
+        Totals {
+            peak: self.meter.final_peak(wait_status, self.group.high_water(), now().mono),
+            cpu_time: self.meter.cpu_time().max(wait_status.cpu_time),
+            out_of_memory: self.group.out_of_memory(),
+        }
+    }
+}
+
+/// Returns whether any process got the signal.
+fn signal_each(processes: &[Pid], signal: process::Signal) -> bool {
+    let mut reached_any = false;
+    for pid in processes {
+        reached_any |= kill_process(*pid, signal).is_ok();
+    }
+    reached_any
+}
+
+fn watch_for_oom(id: ContainerId, group: &dyn Group, events: mpsc::UnboundedSender<Event>) -> JoinHandle<()> {
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
+    let alarm = group.alarm().and_then(|alarm| unsafe { AsyncFd::register(alarm) }.ok());
+    spawn_local(async move {
+        let Some(alarm) = alarm else { return };
+        while let Ok(mut ready) = alarm.readable().await {
+            ready.clear_ready();
+            _ = events.send(Event::Input(Input::OomAlarm(id)));
+        }
+    })
+}
+
+impl Shell {
+    pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
+        let Spawn { order, limit, share, priority, yields } = spawn;
+        let id = order.id;
+        let (stdout, stdout_writer) = io::pipe().doing("create a pipe")?;
+        let (stderr, stderr_writer) = io::pipe().doing("create a pipe")?;
+        let kill_switch = Arc::new(KillSwitch::new().doing("create a pipe")?);
+        let (group, earlier_cpu_time) = match self.spares.take(limit) {
+            Some(spare) => (spare.group, spare.cpu_time),
+            None => (self.isolator.create(id, limit)?, Default::default()),
         };
-        let Seat { group, cpu_time } = keeper.spares.borrow_mut().take(limit).map_or_else(fresh, Ok)?;
-        _ = controls.group.set(Rc::downgrade(&group));
-        let share = controls.share.get();
         group.set_share(share.size, share.class)?;
-        share.cap.map_or(Ok(()), |cap| group.set_cap(Some(cap)))?;
-        let life = Life { keeper, order, controls, group: &*group, size_file: &size_file, first: Arc::default() };
-        let status = life.live(Meter::new(cpu_time)).await?;
-        let is_untouched = !controls.was_resized.get()
-            && controls.sizer.borrow().limit() == limit
-            && controls.share.get().cap.is_none();
-        if is_untouched && matches!(&status, Status::Ended { exit, .. } if exit.reason == Reason::Exited) {
-            keeper.spares.borrow_mut().offer(group, limit);
+        if share.cap.is_some() {
+            group.set_cap(share.cap)?;
         }
-        Ok::<_, Fault>(status)
-    };
-    let mut status = life.await.unwrap_or_else(|fault| launch_failed(Failure::Node(fault)));
-    _ = fs::remove_file(&size_file);
-    controls.sizer.borrow().end(&mut status, &mut keeper.crowd.borrow_mut());
-    status
-}
 
-fn launch_failed(failure: Failure) -> Status {
-    match failure {
-        Failure::Node(fault) => Status::Faulted { note: shorten(&fault.to_string(), limits::NOTE_BYTES) },
-        Failure::Stopped(reason) => {
-            let exit = Exit::new(reason, wall()).noting("it was stopped while its account was being looked up");
-            Status::Ended { start: None, exit }
-        }
-        Failure::Task { code, note } => {
-            Status::Ended { start: None, exit: Exit { code, ..Exit::new(Reason::LaunchFailed, wall()) }.noting(&note) }
-        }
-    }
-}
+        let reader = order.launch.attached.then(|| watch::Sender::new(Reader::new(now().mono)));
+        let pipes = Streams { stdout: stdout.into(), stderr: stderr.into() };
+        let output =
+            Output { pipes, positions: Streams::default(), reader: reader.as_ref().map(watch::Sender::subscribe) };
+        self.disk.capture(id, order.attempt, output);
 
-struct Life<'a> {
-    keeper: &'a Keeper,
-    order: &'a Order,
-    controls: &'a Controls,
-    group: &'a dyn Group,
-    size_file: &'a Path,
-    first: Arc<First>,
-}
-
-impl Life<'_> {
-    async fn live(&self, meter: Meter) -> Result<Status, Fault> {
-        let pipe = || io::pipe().doing("create a pipe");
-        let ((stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?);
-        let mut stdout = self.capture(stdout, "stdout", |offsets| offsets.stdout)?;
-        let mut stderr = self.capture(stderr, "stderr", |offsets| offsets.stderr)?;
-        let lived = select! {
-            lived = self.supervise(Streams { stdout: to_stdout, stderr: to_stderr }, meter) => lived,
-            never = stdout.pump() => match never {},
-            never = stderr.pump() => match never {},
+        let init = Arc::new(Init::default());
+        let request = Request {
+            order,
+            entrance: group.admit(&init),
+            priority,
+            yields,
+            pipes: Streams { stdout: stdout_writer.into(), stderr: stderr_writer.into() },
+            init: init.clone(),
+            kill_switch: kill_switch.clone(),
         };
-        let log_bytes = Some(stdout.finish() + stderr.finish());
-        Ok(lived.map_or_else(launch_failed, |(start, exit)| Status::Ended {
-            start: Some(start),
-            exit: Exit { log_bytes, ..exit },
-        }))
+        let container = Container {
+            group,
+            init,
+            kill_switch,
+            meter: Meter::new(earlier_cpu_time, now().mono),
+            reader,
+            wait_status: None,
+            progress: Progress::Spawning { since: wall() },
+            oom_watch: None,
+        };
+        self.containers.insert(id, container);
+        let spawner = self.spawner.clone();
+        self.on_worker(move || Outcome::Spawned(id, spawner.spawn(request)));
+        Ok(())
     }
 
-    fn capture(
-        &self,
-        pipe: PipeReader,
-        stream: &'static str,
-        offset: fn(&Streams<u64>) -> u64,
-    ) -> Result<Capture, Fault> {
-        let settings = &self.keeper.settings;
-        let log = LogWriter::new(settings.dir.logs(self.order.attempt), stream, settings.log_cap);
-        let reader = self.order.launch.attached.then(|| self.controls.reader.subscribe());
-        Capture::new(pipe, log, reader, offset).doing("watch a pipe")
-    }
-
-    /// Returns once the first process has been reaped.
-    async fn run_first(&self, pipes: Streams<PipeWriter>) -> Result<(Start, Remains), Failure> {
-        let Self { keeper, order, controls, group, first, .. } = self;
-        let (time, reaped) = (wall(), keeper.reaper.watch(first.clone()));
-        let confinement = Confinement {
-            entrance: group.admit(first),
-            standing: keeper.standing(controls.share.get().class),
-            yields: keeper.reins.borrow().yielding != Yielding::Off,
-        };
-        let spawned = keeper.spawner.spawn(order, confinement, pipes, first.clone(), controls.stopped()).await;
-        let Some(pid) = first.pid() else { return Err(spawned.expect_err("a start leaves a process")) };
-        let start = Start { pid: pid.as_raw_pid().unsigned_abs(), time };
-        if spawned.is_ok() {
-            first.note_exec();
-            keeper.update(order.id, Status::Running { start });
-        }
-        let remains = reaped.await;
-        spawned.map(|()| (start, remains))
-    }
-
-    /// A task ends when its first process does. Whatever that leaves behind gets a moment to finish, and is then killed.
-    async fn supervise(&self, pipes: Streams<PipeWriter>, mut meter: Meter) -> Result<(Start, Exit), Failure> {
-        let first_and_rest = async {
-            let (start, remains) = self.run_first(pipes).await?;
-            let stopped = *self.controls.stop.borrow();
-            // After a SIGTERM the rest have until the SIGKILL, since the first is often just a shell that dies at once.
-            let grace = if stopped.is_some() { self.order.launch.stop_timeout.duration() } else { LINGER };
-            let outstayed = timeout(grace, until(|| self.group.members().is_empty())).await.is_err();
-            Ok((start, remains, stopped, outstayed))
-        };
-        let (start, remains, stopped, outstayed) = select! {
-            biased;
-            ended = first_and_rest => ended?,
-            never = self.stop_when_told() => match never {},
-            never = self.kill_when_lease_ends() => match never {},
-            never = self.watch_use(&mut meter) => match never {},
-        };
-        if outstayed {
-            until(|| !signal_each(self.group.members(), Signal::KILL)).await;
-        }
-        let (code, signal) = (remains.status.code(), remains.status.signal());
-        let by_itself = if signal.is_some() { Reason::Signalled } else { Reason::Exited };
-        let exit = Exit::new(stopped.or_else(|| self.group.starved()).unwrap_or(by_itself), wall());
-        let note = match stopped {
-            Some(_) => self.controls.note.take(),
-            None => outstayed.then(|| "processes that it left running were killed".into()),
-        };
-        let peak = Some(meter.conclude(&remains, self.group.high_water()));
-        let cpu_time = meter.cpu_time().max(remains.cpu_time).into();
-        Ok((start, Exit { code, signal, note, peak, cpu_time, ..exit }))
-    }
-
-    async fn stop_when_told(&self) -> Infallible {
-        let launch = &self.order.launch;
-        select! {
-            _ = self.controls.stopped() => {}
-            () = sleep(launch.time_limit.map_or(Duration::MAX, |limit| limit.duration())) => {
-                self.controls.stop(Reason::TimeLimit, None);
+    /// The container is missing if its start was given up while the worker was stuck.
+    pub(super) fn spawned(&mut self, id: ContainerId, result: Result<(), StartFailure>) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let Progress::Spawning { since } = container.progress else { return };
+        match result {
+            Ok(()) => {
+                let pid = container.init.pid().expect("a start that succeeds leaves a process");
+                container.init.note_exec();
+                container.progress = Progress::Told;
+                self.handle(Input::Started { id, start: Start { pid: pid.as_raw_pid().unsigned_abs(), time: since } });
             }
+            Err(failure) => container.progress = Progress::Failed(failure),
         }
-        until(|| self.first.pid().is_some()).await;
-        self.signal(Signal::TERM);
-        // A stopped process would not see the SIGTERM.
-        self.signal(Signal::CONT);
-        sleep(launch.stop_timeout.duration()).await;
-        self.signal(Signal::KILL);
-        pending().await
+        self.tell_if_gone(id);
     }
 
-    /// Tokio's clock stands still while the machine is suspended, so this looks at the lease's own clock often.
-    async fn kill_when_lease_ends(&self) -> Infallible {
-        while let Some(lease) = self.controls.lease.get() {
-            if now().mono >= lease {
-                self.controls
-                    .stop(Reason::NodeLost, Some("its node could not reach the scheduler, and it was to stop then"));
-                self.signal(Signal::KILL);
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
-        pending().await
-    }
-
-    async fn watch_use(&self, meter: &mut Meter) -> Infallible {
-        // Most very short tasks are over by now, and cost no sample and no alarm.
-        _ = timeout(MOMENT, self.controls.nudge.notified()).await;
-        let Self { keeper, controls, group, size_file, order: Order { id, launch, .. }, .. } = *self;
-        let body = Processes { keeper, controls, launch, group, size_file, may_be_paused: false.into() };
-        // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
-        let alarm = self.group.alarm().and_then(|alarm| unsafe { AsyncFd::register(alarm) }.ok());
-        loop {
-            meter.add(self.group.sample());
-            self.controls.usage.replace(Some(Usage {
-                id: self.order.id,
-                used: meter.used.clone(),
-                peak: meter.peak.clone(),
-            }));
-            if let Some(reason) = self.group.starved() {
-                self.controls.stop(reason, None);
-                self.signal(Signal::KILL);
-            }
-            let wanted = controls.sizer.borrow_mut().step(&meter.used, &body, &mut keeper.crowd.borrow_mut(), now());
-            body.cap();
-            keeper.sized(*id, controls.sizer.borrow().applied());
-            let pace = wanted.map_or(group.pace(), |wanted| wanted.max(keeper.shortest_pace()).min(group.pace()));
-            select! {
-                () = sleep(pace) => {}
-                () = controls.nudge.notified() => {}
-                () = ringing(alarm.as_ref()) => sleep(MOMENT).await,
+    pub(super) fn reap_children(&mut self) {
+        while let Some((pid, wait_status)) = reaper::reap() {
+            // Any other child is an orphan of some task.
+            let found = self.containers.iter_mut().find(|(_, container)| container.init.unreaped_pid() == Some(pid));
+            if let Some((&id, container)) = found {
+                container.init.note_reaped();
+                container.wait_status = Some(wait_status);
+                self.tell_if_gone(id);
             }
         }
     }
 
-    /// The first process may not have entered the group yet.
-    fn signal(&self, signal: Signal) {
-        let mut members = self.group.members();
-        members.extend(self.first.alive().filter(|first| !members.contains(first)));
-        signal_each(members, signal);
-    }
-}
-
-async fn until(holds: impl Fn() -> bool) {
-    let mut pause = Duration::from_millis(1);
-    while !holds() {
-        sleep(pause).await;
-        pause = (2 * pause).min(Duration::from_millis(100));
-    }
-}
-
-/// Says whether there was anyone to signal.
-fn signal_each(processes: Vec<Pid>, signal: Signal) -> bool {
-    processes.into_iter().filter(|pid| kill_process(*pid, signal).is_ok()).count() > 0
-}
-
-async fn ringing(alarm: Option<&AsyncFd<OwnedFd>>) {
-    match alarm {
-        Some(alarm) => _ = alarm.readable().await.map(|mut ready| ready.clear_ready()),
-        None => pending().await,
+    /// Tells the core that the init process is gone, once it has been reaped and the result of its start is in.
+    fn tell_if_gone(&mut self, id: ContainerId) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        if container.init.unreaped_pid().is_some() {
+            return;
+        }
+        match std::mem::replace(&mut container.progress, Progress::Told) {
+            spawning @ Progress::Spawning { .. } => container.progress = spawning,
+            Progress::Failed(failure) => self.handle(Input::NotStarted { id, failure }),
+            Progress::Told => {
+                if let Some(WaitStatus { code, signal, .. }) = container.wait_status {
+                    self.handle(Input::Exited { id, code, signal });
+                }
+            }
+        }
     }
 }

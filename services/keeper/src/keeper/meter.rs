@@ -2,57 +2,70 @@
 
 use std::time::Duration;
 
-use neap_messages::{Cpu, Memory, Resources};
-use tokio::time::Instant;
+use neap_messages::{Cpu, Memory, Moment, Resources};
+use serde::{Deserialize, Serialize};
 
-use super::reaper::Remains;
+use super::reaper::WaitStatus;
 use crate::isolation::Sample;
 
 /// CPU time is counted in coarse ticks, so a rate over less than this would be noise.
-const SHORTEST_SPAN: Duration = Duration::from_millis(400);
+const SHORTEST_RATE_WINDOW: Duration = Duration::from_millis(400);
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Meter {
-    began: Instant,
-    /// What its group had counted before it came.
-    inherited: Duration,
-    last: (Instant, Duration),
+    began: Moment,
+    /// The CPU time that earlier containers had used in its group.
+    earlier_cpu_time: Duration,
+    /// When the current window for the CPU rate began, and the group's CPU time then.
+    window_began: Moment,
+    cpu_time_before_window: Duration,
     pub used: Resources,
     pub peak: Resources,
 }
 
 impl Meter {
-    pub fn new(inherited: Duration) -> Self {
-        let began = Instant::now();
-        Self { began, inherited, last: (began, inherited), used: Resources::default(), peak: Resources::default() }
+    pub fn new(earlier_cpu_time: Duration, now: Moment) -> Self {
+        Self {
+            began: now,
+            earlier_cpu_time,
+            window_began: now,
+            cpu_time_before_window: earlier_cpu_time,
+            used: Resources::default(),
+            peak: Resources::default(),
+        }
     }
 
-    pub fn add(&mut self, sample: Sample) {
-        let (then, cpu_time) = self.last;
-        if then.elapsed() >= SHORTEST_SPAN {
-            self.used.cpu = rate(sample.cpu_time.saturating_sub(cpu_time), then.elapsed());
-            self.last = (Instant::now(), sample.cpu_time);
+    pub fn add(&mut self, sample: Sample, now: Moment) {
+        let window = now.since(self.window_began);
+        if window >= SHORTEST_RATE_WINDOW {
+            self.used.cpu = rate(sample.cpu_time.saturating_sub(self.cpu_time_before_window), window);
+            self.window_began = now;
+            self.cpu_time_before_window = sample.cpu_time;
         }
         self.used.mem = sample.mem;
         self.peak = self.peak.join(&self.used);
     }
 
-    /// As of the last sample.
+    /// The container's CPU time, up to the current window.
     pub fn cpu_time(&self) -> Duration {
-        self.last.1.saturating_sub(self.inherited)
+        self.cpu_time_before_window.saturating_sub(self.earlier_cpu_time)
     }
 
-    /// Samples miss a short spike. The kernel's figures do not, but each counts too much: one includes shared libraries
-    /// and the other page cache. The smaller is the better guess, unless that is only the keeper's size.
-    pub fn conclude(&self, remains: &Remains, high_water: Option<Memory>) -> Resources {
+    /// Samples miss a short spike. The kernel's two figures do not, but each counts too much: `ru_maxrss` includes shared
+    /// libraries, and the group's high-water mark page cache. The smaller is the better guess, unless it is only the
+    /// keeper's size.
+    pub fn final_peak(&self, wait_status: &WaitStatus, high_water: Option<Memory>, now: Moment) -> Resources {
+        let was_never_sampled = self.peak.mem == Memory(0);
         let spike = match high_water {
-            Some(high_water) if high_water < remains.largest_process => high_water,
-            _ if remains.outgrew_keeper || self.peak.mem == Memory(0) => remains.largest_process,
+            Some(high_water) if high_water < wait_status.largest_process => high_water,
+            _ if wait_status.outgrew_keeper || was_never_sampled => wait_status.largest_process,
             _ => self.peak.mem,
         };
-        self.peak.join(&Resources::new(rate(remains.cpu_time, self.began.elapsed()), spike))
+        let average_cpu = rate(wait_status.cpu_time, now.since(self.began));
+        self.peak.join(&Resources::new(average_cpu, spike))
     }
 }
 
-fn rate(cpu_time: Duration, span: Duration) -> Cpu {
-    Cpu((cpu_time.div_duration_f64(span) * 1000.0) as u64)
+fn rate(cpu_time: Duration, window: Duration) -> Cpu {
+    Cpu((cpu_time.div_duration_f64(window) * 1000.0) as u64)
 }

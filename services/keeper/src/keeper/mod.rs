@@ -1,282 +1,344 @@
-//! The keeper: the parent of every container. It starts, limits, stops and reaps them, caps their logs, and writes their
-//! exits to disk. It knows nothing of the cluster, and does all this whether or not an agent is connected.
+//! The keeper: the parent of every container. It knows nothing of the cluster, and works whether or not an agent is
+//! connected.
+//!
+//! This is the shell around [`neap_keeper_core::Keeper`], which makes every decision. The main thread runs that core,
+//! sends signals, and uses `/proc` and cgroup files. Whatever may wait for a disk runs elsewhere, so that it cannot delay
+//! a lease or an eviction: logs, records and size files on the disk thread, and each start and each reclaim on a worker.
 
-mod body;
 mod container;
-mod controls;
+mod disk;
+mod effects;
+mod handover;
 mod meter;
 mod orphans;
 mod output;
+mod priority;
 mod reaper;
 pub mod records;
-mod restraint;
+mod signals;
+mod size_file;
 mod spares;
 mod spawn;
-mod standing;
-mod watch;
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    rc::Rc,
+    collections::{BTreeMap, VecDeque},
+    fs::File,
+    future::pending,
+    os::fd::RawFd,
+    sync::Arc,
     time::Duration,
 };
 
-use neap_messages::{
-    Class, ContainerId, Reason, Token,
-    capacity::Yielding,
-    node::{Isolation, Status},
-    resize::Applied,
-};
+use neap_keeper_core::{Input, Keeper, StartFailure};
+use neap_messages::{ContainerId, Cpu, Moment, Token};
+use nix::sys::signal::Signal;
 use rustix::process::geteuid;
 use tokio::{
-    net::UnixStream,
+    net::{UnixListener, UnixStream},
     select,
-    signal::unix::{SignalKind, signal},
-    sync::{Notify, mpsc::UnboundedSender},
-    task::{JoinHandle, LocalSet, spawn_local},
+    sync::mpsc,
+    task::{JoinHandle, LocalSet, spawn_blocking, spawn_local},
     time::{sleep, timeout},
 };
 use tracing::info;
 
-pub use self::orphans::clear_up;
-use self::{controls::Controls, reaper::Reaper, restraint::Reins, spares::Spares, spawn::Spawner, standing::Standing};
+use self::{
+    container::Container,
+    disk::{Disk, Suspension},
+    handover::{Handover, Invocation, Successor, Trigger},
+    signals::Signals,
+    spares::Spares,
+    spawn::Spawner,
+};
+pub use self::{handover::check_handover, orphans::clear_up};
 use crate::{
-    Settings, dir,
+    Settings,
+    clock::now,
+    dir,
     fault::{Doing, Fault},
     frames,
     isolation::{self, Isolator},
     machine::Gauge,
-    protocol::{FromKeeper, Kept, Order, ToKeeper},
-    sizing::{Crowd, Sizer},
+    protocol::{FromKeeper, ToKeeper},
+    stderr,
 };
 
 /// How long a keeper that its agent started stays without agent or containers.
-const IDLE: Duration = Duration::from_secs(10);
-/// However many containers want watching, their samples are on average this far apart.
-const SAMPLE_SPACING: Duration = Duration::from_micros(300);
-/// Starts that may hang at the same time before they hold up others.
-const STARTS_AT_ONCE: usize = 1024;
+const IDLE_EXIT_AFTER: Duration = Duration::from_secs(10);
+/// Tokio's clock stands still while the machine is suspended and a lease's does not, so no sleep is longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// How many starts may hang at the same time before they hold up others.
+const MAX_WORKERS: usize = 1024;
+/// How many of the agent's messages are read ahead.
+const READ_AHEAD: usize = 64;
+/// How long a keeper that is exiting waits for its agent to read the last messages, and for its disk thread.
+const EXIT_WITHIN: Duration = Duration::from_secs(1);
 
-struct Keeper {
-    instance: Token,
-    settings: Settings,
-    /// They lie inside the isolator's groups, and so are dropped before it.
-    spares: RefCell<Spares>,
+struct Shell {
+    core: Keeper,
+    /// Answers to effects, which the core gets before any other input.
+    answers: VecDeque<Input>,
+    settings: Arc<Settings>,
+    invocation: Invocation,
+    containers: BTreeMap<ContainerId, Container>,
+    /// These groups lie inside the isolator's, and so are dropped before it.
+    spares: Spares,
     isolator: Box<dyn Isolator>,
-    spawner: Spawner,
-    reaper: Reaper,
-    gauge: RefCell<Gauge>,
-    reins: RefCell<Reins>,
-    crowd: RefCell<Crowd>,
-    /// Every container, until the agent says that its end is in the journal.
-    kept: RefCell<BTreeMap<ContainerId, Kept>>,
-    /// Those of them that have not ended.
-    live: RefCell<BTreeMap<ContainerId, Rc<Controls>>>,
-    agent: RefCell<Option<UnboundedSender<FromKeeper>>>,
-    /// Has the guard look at once.
-    alert: Notify,
-    closing: Cell<bool>,
+    /// The quota that the kernel last refused, so that each refusal is logged once.
+    refused_quota: Option<Option<Cpu>>,
+    gauge: Gauge,
+    spawner: Arc<Spawner>,
+    disk: Disk,
+    events: mpsc::UnboundedSender<Event>,
+    busy_workers: usize,
+    agent: Option<Connection>,
+    handover: Handover,
+    listener: UnixListener,
+    /// The locked pid file.
+    lock: File,
+}
+
+/// What the other threads tell the main one. Each container has at most a few of these under way.
+enum Event {
+    Input(Input),
+    WorkerDone(Outcome),
+    DiskSuspended(Suspension),
+}
+
+/// What a worker thread has come to.
+#[allow(clippy::large_enum_variant, reason = "an outcome is moved once, to the main thread")]
+enum Outcome {
+    Input(Input),
+    /// The init process has become its program, or has died.
+    Spawned(ContainerId, Result<(), StartFailure>),
+    Examined(Option<Successor>),
+}
+
+struct Connection {
+    outgoing: mpsc::UnboundedSender<FromKeeper>,
+    incoming: mpsc::Receiver<ToKeeper>,
+    reader: JoinHandle<()>,
+}
+
+enum Ending {
+    Exit,
+    /// The node is empty, and a program that cannot take over its state is to be the keeper.
+    GiveWay(Invocation),
 }
 
 /// Runs until SIGTERM or SIGINT, which stop every container, or with `until_idle` until nothing needs it.
 pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
-    let _lock = settings.dir.lock("keeper", settings.run_as)?;
+    signals::block()?;
+    let lock = settings.dir.lock("keeper", settings.run_as)?;
     orphans::kill(&settings.dir);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // A task is killed when the thread that started it ends.
-    runtime.enable_all().thread_keep_alive(Duration::MAX).max_blocking_threads(STARTS_AT_ONCE);
-    let runtime = runtime.build().doing("start a runtime")?;
-    let served = LocalSet::new().block_on(&runtime, async {
-        let keeper = Keeper {
-            instance: Token::random(),
-            isolator: isolation::choose(&settings)?,
-            spawner: Spawner::new(&settings),
-            reaper: Reaper::start()?,
-            kept: RefCell::new(records::recover(&settings.dir)?),
-            spares: RefCell::default(),
-            gauge: RefCell::default(),
-            reins: RefCell::default(),
-            crowd: RefCell::default(),
-            live: RefCell::default(),
-            agent: RefCell::default(),
-            alert: Notify::new(),
-            closing: false.into(),
-            settings,
-        };
-        Rc::new(keeper).serve(until_idle).await
-    });
-    // A thread may be stuck looking up an account.
-    runtime.shutdown_background();
-    served
+    let invocation = Invocation::of_this_process(until_idle)?;
+    serve(|events| {
+        let isolator = isolation::choose(&settings)?;
+        let core = Keeper::new(Token::random(), isolator.kind(), records::recover(&settings.dir)?);
+        let listener = dir::listen(&settings.dir.keeper_socket())?;
+        info!("keeping tasks with isolation {}", isolator.kind());
+        Shell::new(core, settings, invocation, isolator, listener, lock, events)
+    })
 }
 
-impl Keeper {
-    async fn serve(self: Rc<Self>, until_idle: bool) -> Result<(), Fault> {
-        let mut terminate = signal(SignalKind::terminate()).doing("handle signals")?;
-        let mut interrupt = signal(SignalKind::interrupt()).doing("handle signals")?;
-        let listener = dir::listen(&self.settings.dir.keeper_socket())?;
-        info!("keeping containers with isolation {}", self.isolator.kind());
-        spawn_local(self.clone().watch());
-        let mut conversation: Option<JoinHandle<()>> = None;
+/// Carries on from the state that the keeper, which was this process before its exec, left in the file `state`.
+///
+/// # Safety
+/// Nothing in this process may own `state`, or the descriptors that it lists.
+pub unsafe fn take_over(state: RawFd) -> Result<(), Fault> {
+    signals::block()?;
+    // SAFETY: the caller's promise is passed on.
+    serve(|events| unsafe { handover::restore(state, events) })
+}
+
+fn serve(make_shell: impl FnOnce(mpsc::UnboundedSender<Event>) -> Result<Shell, Fault>) -> Result<(), Fault> {
+    stderr::start_thread().doing("start a thread")?;
+    reaper::become_subreaper()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_WORKERS)
+        .thread_keep_alive(Duration::MAX)
+        .build()
+        .doing("start a runtime")?;
+    let ending = LocalSet::new().block_on(&runtime, async {
+        // Where no more threads can be made, tokio waits for a worker that it has. With none it would panic.
+        drop(spawn_blocking(|| ()));
+        let signals = Signals::new()?;
+        let (sender, events) = mpsc::unbounded_channel();
+        Ok::<_, Fault>(make_shell(sender)?.run(signals, events).await)
+    });
+    // A worker may be stuck looking up an account.
+    runtime.shutdown_background();
+    stderr::flush();
+    match ending? {
+        Ending::Exit => Ok(()),
+        // The agent that started this keeper starts the next as soon as the socket closes.
+        Ending::GiveWay(invocation) if invocation.until_idle => Ok(()),
+        Ending::GiveWay(invocation) => Err(invocation.exec_afresh()),
+    }
+}
+
+impl Shell {
+    fn new(
+        core: Keeper,
+        settings: Settings,
+        invocation: Invocation,
+        isolator: Box<dyn Isolator>,
+        listener: UnixListener,
+        lock: File,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> Result<Self, Fault> {
+        let settings = Arc::new(settings);
+        Ok(Self {
+            core,
+            answers: VecDeque::new(),
+            containers: BTreeMap::new(),
+            spares: Spares::default(),
+            isolator,
+            refused_quota: None,
+            gauge: Gauge::default(),
+            spawner: Arc::new(Spawner::new(settings.clone(), invocation.open_files())),
+            disk: Disk::start(settings.clone(), events.clone()).doing("start a thread")?,
+            events,
+            busy_workers: 0,
+            agent: None,
+            handover: Handover::default(),
+            listener,
+            lock,
+            settings,
+            invocation,
+        })
+    }
+
+    async fn run(mut self, signals: Signals, mut events: mpsc::UnboundedReceiver<Event>) -> Ending {
+        // Setting the action of SIGCHLD has discarded any that was pending from before a handover.
+        self.reap_children();
+        let mut last_needed = now().mono;
         loop {
+            let time = now().mono;
+            if self.core.next_tick().is_some_and(|due| due <= time) {
+                self.handle(Input::Tick);
+            }
+            if self.agent.is_some() || !self.core.is_empty() {
+                last_needed = time;
+            }
+            let is_unneeded = self.invocation.until_idle && time.since(last_needed) >= IDLE_EXIT_AFTER;
+            if is_unneeded || (self.core.is_closing() && self.core.is_empty()) {
+                break;
+            }
+            self.prepare_handover(time);
+
+            let pause = self.time_to_sleep(time);
+            let agent = if self.handover.holds_agent_back(time) { None } else { self.agent.as_mut() };
             select! {
-                Ok((socket, _)) = listener.accept() => {
-                    if socket.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid())) {
-                        conversation.take().inspect(JoinHandle::abort);
-                        conversation = Some(spawn_local(self.clone().converse(socket)));
+                () = sleep(pause) => {}
+                signal = signals.next() => self.on_signal(signal),
+                Ok((socket, _)) = self.listener.accept(), if !self.core.is_closing() => self.connect(socket),
+                message = next_message(agent) => self.hear_agent(message),
+                Some(event) = events.recv() => match event {
+                    Event::Input(input) => self.handle(input),
+                    Event::WorkerDone(outcome) => self.worker_done(outcome),
+                    Event::DiskSuspended(suspension) => {
+                        if let Some(ending) = self.complete_handover(suspension) {
+                            return ending;
+                        }
                     }
-                }
-                () = sleep(IDLE), if until_idle => {
-                    if self.agent.borrow().is_none() && self.live.borrow().is_empty() {
-                        break;
-                    }
-                }
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
+                },
             }
         }
-        self.close().await;
-        // The agent hangs up once it has read all that was sent.
-        self.agent.take();
-        if let Some(conversation) = conversation {
-            _ = timeout(Duration::from_secs(1), conversation).await;
-        }
-        Ok(())
+        self.exit(events).await;
+        Ending::Exit
     }
 
-    async fn close(&self) {
-        self.closing.set(true);
-        self.tell(FromKeeper::Closing);
-        self.live
-            .borrow()
-            .values()
-            .for_each(|controls| controls.stop(Reason::NodeLost, Some("the node was shut down")));
-        while !self.live.borrow().is_empty() {
-            sleep(Duration::from_millis(5)).await;
+    fn time_to_sleep(&self, time: Moment) -> Duration {
+        self.core.next_tick().map_or(LONGEST_SLEEP, |due| due.since(time).min(LONGEST_SLEEP))
+    }
+
+    /// Gives the core an input, and then the answers to its effects, until none is left.
+    fn handle(&mut self, input: Input) {
+        self.answers.push_back(input);
+        while let Some(input) = self.answers.pop_front() {
+            for effect in self.core.handle(input, now()) {
+                self.perform(effect);
+            }
         }
     }
 
-    async fn converse(self: Rc<Self>, socket: UnixStream) {
-        let (agent, mut incoming) = frames::open(socket);
-        self.agent.replace(Some(agent));
-        let containers = self.kept.borrow().values().cloned().collect();
-        self.tell(FromKeeper::Hello { instance: self.instance, isolation: self.isolator.kind(), containers });
-        while let Some(message) = incoming.next().await {
-            self.obey(message);
-        }
-        self.crowd.borrow_mut().restraint.is_cut_off = true;
-        self.agent.take();
-    }
-
-    fn obey(self: &Rc<Self>, message: ToKeeper) {
-        let each_live = |act: &dyn Fn(&Controls)| self.live.borrow().values().for_each(|controls| act(controls));
-        match message {
-            ToKeeper::Start(order) => self.start(order),
-            ToKeeper::Stop { id, reason, note } => {
-                self.live.borrow().get(&id).inspect(|controls| controls.stop(reason, note.as_deref()));
-            }
-            ToKeeper::Resize { id, grant } => {
-                self.kept.borrow_mut().entry(id).and_modify(|kept| kept.grant.clone_from(&grant));
-                self.live.borrow().get(&id).into_iter().for_each(|controls| controls.resize(grant.clone()));
-            }
-            ToKeeper::Renew { ids, until } => {
-                let live = self.live.borrow();
-                ids.iter()
-                    .filter_map(|id| live.get(id))
-                    .for_each(|controls| controls.lease.update(|lease| lease.map(|lease| lease.max(until))));
-            }
-            ToKeeper::Forget { id } => {
-                if !self.live.borrow().contains_key(&id) && self.kept.borrow_mut().remove(&id).is_some() {
-                    records::forget(&self.settings.dir, id);
-                }
-            }
-            ToKeeper::Measure { machine } => {
-                self.spares.borrow_mut().expire();
-                self.rein_in();
-                let containers =
-                    self.live.borrow().values().filter_map(|controls| controls.usage.borrow().clone()).collect();
-                let machine = machine.then(|| self.read()).flatten();
-                self.tell(FromKeeper::Measured { containers, machine, yielding: self.reins.borrow().yielding });
-            }
-            ToKeeper::Restrain(restraint) => {
-                self.crowd.borrow_mut().restraint = restraint.clone();
-                self.alert.notify_one();
-                self.reins.borrow_mut().set(restraint, &*self.isolator);
-                self.rein_in();
-            }
-            ToKeeper::Consumed { attempt, offsets } => each_live(&|controls| {
-                if controls.attempt == attempt {
-                    controls.reader.send_modify(|reader| reader.advance(offsets));
-                }
-            }),
-            ToKeeper::Following { job } => each_live(&|controls| {
-                if controls.attempt.job == job {
-                    controls.reader.send_modify(output::Reader::renew);
-                }
-            }),
+    fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::SIGCHLD => self.reap_children(),
+            Signal::SIGHUP => self.look_for_successor(Trigger::Reload),
+            _ => self.handle(Input::Close),
         }
     }
 
-    fn start(self: &Rc<Self>, order: Order) {
-        let id = order.id;
-        if self.kept.borrow().contains_key(&id) {
+    /// A new agent takes the place of the one that is connected.
+    fn connect(&mut self, socket: UnixStream) {
+        let is_trusted = socket.peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == geteuid().as_raw());
+        if !is_trusted {
             return;
         }
-        if self.closing.get() || order.lease.is_some_and(|lease| lease <= crate::clock::now().mono) {
-            return self.tell(FromKeeper::Changed { id, status: Status::Declined });
-        }
-        let sizer = Sizer::new(&order, &mut self.crowd.borrow_mut(), crate::clock::now().mono);
-        let controls = Rc::new(Controls::new(&order, sizer));
-        self.kept.borrow_mut().insert(id, Kept::new(&order));
-        self.live.borrow_mut().insert(id, controls.clone());
-        self.rein_in();
-        if order.grant.class == Class::Opportunistic {
-            self.alert.notify_one();
-        }
-        let keeper = self.clone();
-        spawn_local(async move {
-            let ended = container::run(&keeper, &order, &controls).await;
-            keeper.live.borrow_mut().remove(&id);
-            keeper.update(id, ended);
-            keeper.rein_in();
+        let (outgoing, mut frames) = frames::open(socket);
+        let (forward, incoming) = mpsc::channel(READ_AHEAD);
+        let reader = spawn_local(async move {
+            while let Some(message) = frames.next().await {
+                if forward.send(message).await.is_err() {
+                    break;
+                }
+            }
         });
+        if let Some(earlier) = self.agent.replace(Connection { outgoing, incoming, reader }) {
+            earlier.reader.abort();
+        }
+        self.handle(Input::AgentConnected { program: self.invocation.program().to_str().map(String::from) });
+        self.look_for_successor(Trigger::NewAgent);
     }
 
-    fn rein_in(&self) {
-        self.reins
-            .borrow_mut()
-            .apply(self.live.borrow().values().map(|controls| controls.share.get()), &*self.isolator);
+    fn hear_agent(&mut self, message: Option<ToKeeper>) {
+        let Some(message) = message else {
+            self.agent = None;
+            self.handle(Input::AgentGone);
+            return;
+        };
+        if matches!(message, ToKeeper::Measure { .. }) {
+            self.disk.remove_groups(self.spares.take_expired());
+        }
+        self.handle(Input::FromAgent(message));
     }
 
-    fn standing(&self, class: Class) -> Standing {
-        let idle = class == Class::Opportunistic || self.reins.borrow().yielding == Yielding::IdleTasks;
-        Standing { class, idle: (self.isolator.kind() == Isolation::None).then_some(idle) }
+    /// Runs `work` on a thread of its own.
+    fn on_worker(&mut self, work: impl FnOnce() -> Outcome + Send + 'static) {
+        self.busy_workers += 1;
+        let events = self.events.clone();
+        spawn_blocking(move || _ = events.send(Event::WorkerDone(work())));
     }
 
-    fn shortest_pace(&self) -> Duration {
-        SAMPLE_SPACING.saturating_mul(self.live.borrow().len().try_into().unwrap_or(u32::MAX))
-    }
-
-    fn sized(&self, id: ContainerId, applied: &Applied) {
-        if let Some(kept) = self.kept.borrow_mut().get_mut(&id).filter(|kept| kept.applied != *applied) {
-            kept.applied.clone_from(applied);
-            self.tell(FromKeeper::Sized { id, applied: applied.clone() });
+    fn worker_done(&mut self, outcome: Outcome) {
+        self.busy_workers -= 1;
+        match outcome {
+            Outcome::Input(input) => self.handle(input),
+            Outcome::Spawned(id, result) => self.spawned(id, result),
+            Outcome::Examined(successor) => self.examined(successor),
         }
     }
 
-    fn update(&self, id: ContainerId, status: Status) {
-        if let Some(kept) = self.kept.borrow_mut().get_mut(&id) {
-            kept.status = Some(status.clone());
-            records::save(&self.settings.dir, kept);
+    /// Lets the disk thread finish its work, and the agent read all that was sent.
+    async fn exit(mut self, mut events: mpsc::UnboundedReceiver<Event>) {
+        self.disk.suspend();
+        let disk_is_done = async { while !matches!(events.recv().await, Some(Event::DiskSuspended(_))) {} };
+        _ = timeout(EXIT_WITHIN, disk_is_done).await;
+        if let Some(Connection { outgoing, mut incoming, .. }) = self.agent.take() {
+            drop(outgoing);
+            let agent_has_hung_up = async { while incoming.recv().await.is_some() {} };
+            _ = timeout(EXIT_WITHIN, agent_has_hung_up).await;
         }
-        self.tell(FromKeeper::Changed { id, status });
     }
+}
 
-    /// An agent that is not there learns everything from the next `Hello`.
-    fn tell(&self, message: FromKeeper) {
-        if let Some(agent) = &*self.agent.borrow() {
-            _ = agent.send(message);
-        }
+/// `None` when the agent has gone. Without an agent, it never returns.
+async fn next_message(agent: Option<&mut Connection>) -> Option<ToKeeper> {
+    match agent {
+        Some(agent) => agent.incoming.recv().await,
+        None => pending().await,
     }
 }

@@ -1,106 +1,164 @@
-//! Moving a task's output from its pipe into its log.
+//! Moving a task's output from its pipes into its logs. This runs on the disk thread.
 
 use std::{
-    convert::Infallible,
-    future::pending,
-    io::{self, PipeReader},
+    cell::RefCell,
+    io,
+    os::fd::{AsRawFd, OwnedFd, RawFd},
+    path::Path,
+    rc::Rc,
     time::Duration,
 };
 
-use neap_messages::logs::Streams;
+use neap_messages::{Memory, Moment, logs::Streams};
+use serde::{Deserialize, Serialize};
 use tokio::{
     net::unix::pipe,
     sync::watch,
-    time::{Instant, timeout_at},
+    task::{JoinHandle, spawn_local, yield_now},
+    time::timeout,
 };
 
-use crate::logs::LogWriter;
+use crate::{
+    clock::now,
+    logs::{LogWriter, Position},
+};
 
 /// An attached task stops waiting for a reader that has shown no sign of life for this long.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 64 * 1024;
 
 /// How far the reader of an attached task has got.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Reader {
     consumed: Streams<u64>,
-    until: Instant,
+    expires: Moment,
 }
 
 impl Reader {
-    pub fn new() -> Self {
-        Self { consumed: Streams::default(), until: Instant::now() + READER_TIMEOUT }
+    pub fn new(now: Moment) -> Self {
+        Self { consumed: Streams::default(), expires: now + READER_TIMEOUT }
     }
 
-    pub fn renew(&mut self) {
-        self.until = Instant::now() + READER_TIMEOUT;
-    }
-
-    pub fn advance(&mut self, offsets: Streams<u64>) {
-        self.consumed.stdout = self.consumed.stdout.max(offsets.stdout);
-        self.consumed.stderr = self.consumed.stderr.max(offsets.stderr);
-        self.renew();
+    pub fn advance(&mut self, consumed: Streams<u64>, now: Moment) {
+        self.consumed.stdout = self.consumed.stdout.max(consumed.stdout);
+        self.consumed.stderr = self.consumed.stderr.max(consumed.stderr);
+        self.expires = now + READER_TIMEOUT;
     }
 }
 
+/// What a capture starts from.
+pub struct Output {
+    /// The reading ends.
+    pub pipes: Streams<OwnedFd>,
+    pub positions: Streams<Position>,
+    pub reader: Option<watch::Receiver<Reader>>,
+}
+
+/// A capture's state in a handover.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SavedOutput {
+    pub pipes: Streams<RawFd>,
+    pub positions: Streams<Position>,
+}
+
+/// Both streams of one task, each with a tokio task that copies it.
 pub struct Capture {
+    stdout: Rc<Stream>,
+    stderr: Rc<Stream>,
+    copiers: [JoinHandle<()>; 2],
+}
+
+struct Stream {
     pipe: pipe::Receiver,
-    log: LogWriter,
-    /// The reader to wait for, and which of its offsets is of this stream.
-    reader: Option<watch::Receiver<Reader>>,
-    offset: fn(&Streams<u64>) -> u64,
+    log: RefCell<LogWriter>,
 }
 
 impl Capture {
-    pub fn new(
-        pipe: PipeReader,
-        log: LogWriter,
-        reader: Option<watch::Receiver<Reader>>,
-        offset: fn(&Streams<u64>) -> u64,
-    ) -> io::Result<Self> {
-        Ok(Self { pipe: pipe::Receiver::from_owned_fd(pipe.into())?, log, reader, offset })
+    pub fn start(Output { pipes, positions, reader }: Output, folder: &Path, cap: Memory) -> io::Result<Self> {
+        let open = |pipe, name, position| -> io::Result<Rc<Stream>> {
+            let log = LogWriter::resume(folder.into(), name, cap, position);
+            Ok(Rc::new(Stream { pipe: pipe::Receiver::from_owned_fd(pipe)?, log: log.into() }))
+        };
+        let stdout = open(pipes.stdout, "stdout", positions.stdout)?;
+        let stderr = open(pipes.stderr, "stderr", positions.stderr)?;
+        let copiers = [
+            spawn_local(stdout.clone().copy_all(reader.clone(), |consumed| consumed.stdout)),
+            spawn_local(stderr.clone().copy_all(reader, |consumed| consumed.stderr)),
+        ];
+        Ok(Self { stdout, stderr, copiers })
     }
 
-    /// Never returns: a task's end is not told by its pipes, which it may close early or leave to an orphan.
-    pub async fn pump(&mut self) -> Infallible {
-        while self.pipe.readable().await.is_ok() {
-            self.wait_for_reader().await;
-            match copy(&mut self.log, |buffer| self.pipe.try_read_buf(buffer)) {
-                Ok(0) => break,
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => break,
-                // A task that writes flat out must not keep the keeper from its other work.
-                Ok(_) | Err(_) => tokio::task::yield_now().await,
-            }
+    /// Takes what is left in the pipes, and returns how many bytes the task wrote in all.
+    pub fn finish(self) -> u64 {
+        for copier in &self.copiers {
+            copier.abort();
         }
-        pending().await
+        self.stdout.drain() + self.stderr.drain()
     }
 
-    /// Takes what is left in the pipe, and returns how much the task wrote in all.
-    pub fn finish(mut self) -> u64 {
-        // Bounded, in case the pipe was passed to some process outside the container.
-        let enough = self.log.written() + self.log.safe_lag() / 2;
-        let read = |buffer: &mut Vec<u8>| Ok(rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer))?);
-        while self.log.written() < enough && copy(&mut self.log, read).is_ok_and(|bytes| bytes > 0) {}
-        self.log.written()
-    }
-
-    /// While this waits the pipe fills, and the task blocks as it would on a slow terminal.
-    async fn wait_for_reader(&mut self) {
-        let Some(reader) = &mut self.reader else { return };
-        loop {
-            let (consumed, until) = {
-                let reader = reader.borrow_and_update();
-                ((self.offset)(&reader.consumed), reader.until)
-            };
-            let has_room = self.log.written().saturating_sub(consumed) + CHUNK_BYTES as u64 <= self.log.safe_lag();
-            if has_room || !matches!(timeout_at(until, reader.changed()).await, Ok(Ok(()))) {
-                return;
-            }
+    pub fn save(&self) -> SavedOutput {
+        SavedOutput {
+            pipes: Streams { stdout: self.stdout.pipe.as_raw_fd(), stderr: self.stderr.pipe.as_raw_fd() },
+            positions: Streams {
+                stdout: self.stdout.log.borrow().position(),
+                stderr: self.stderr.log.borrow().position(),
+            },
         }
     }
 }
 
-/// The buffer is not filled first, since most tasks say nothing.
-fn copy(log: &mut LogWriter, read: impl FnOnce(&mut Vec<u8>) -> io::Result<usize>) -> io::Result<usize> {
-    let mut buffer = Vec::with_capacity(CHUNK_BYTES);
-    read(&mut buffer).inspect(|_| log.write(&buffer))
+impl Stream {
+    /// The end of a pipe does not tell the end of its task, which may close it early or leave it to an orphan.
+    async fn copy_all(self: Rc<Self>, mut reader: Option<watch::Receiver<Reader>>, offset: fn(Streams<u64>) -> u64) {
+        while self.pipe.readable().await.is_ok() {
+            if let Some(reader) = &mut reader {
+                self.wait_for_reader(reader, offset).await;
+            }
+            match self.copy_chunk(|buffer| self.pipe.try_read_buf(buffer)) {
+                Ok(0) => return,
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return,
+                // A task that writes flat out must not keep this thread from its other work.
+                Ok(_) | Err(_) => yield_now().await,
+            }
+        }
+    }
+
+    /// While this waits the pipe fills, and the task blocks as it would on a slow terminal.
+    async fn wait_for_reader(&self, reader: &mut watch::Receiver<Reader>, offset: fn(Streams<u64>) -> u64) {
+        loop {
+            let Reader { consumed, expires } = *reader.borrow_and_update();
+            if self.has_room_for_chunk(offset(consumed)) {
+                return;
+            }
+            match timeout(expires.since(now().mono), reader.changed()).await {
+                Ok(Ok(())) => {}
+                // The container has ended, or its reader has fallen silent.
+                Ok(Err(_)) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Whether another chunk leaves all that follows `consumed` in the log.
+    fn has_room_for_chunk(&self, consumed: u64) -> bool {
+        let log = self.log.borrow();
+        log.written().saturating_sub(consumed) + CHUNK_BYTES as u64 <= log.safe_lag()
+    }
+
+    /// Returns the length of the whole stream.
+    fn drain(&self) -> u64 {
+        let written = || self.log.borrow().written();
+        // There is a bound, in case the pipe was passed to some process outside the container.
+        let enough = written() + self.log.borrow().safe_lag() / 2;
+        let read = |buffer: &mut Vec<u8>| Ok(rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer))?);
+        while written() < enough && self.copy_chunk(read).is_ok_and(|bytes| bytes > 0) {}
+        written()
+    }
+
+    /// No `await` lies between the read and the write, so a handover finds each byte in either the pipe or the log.
+    fn copy_chunk(&self, read: impl FnOnce(&mut Vec<u8>) -> io::Result<usize>) -> io::Result<usize> {
+        let mut buffer = Vec::with_capacity(CHUNK_BYTES);
+        let bytes = read(&mut buffer)?;
+        self.log.borrow_mut().write(&buffer);
+        Ok(bytes)
+    }
 }

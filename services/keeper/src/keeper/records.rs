@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, fs, io};
 
 use neap_messages::{
-    ContainerId, Exit, Reason,
-    node::Status,
+    ContainerId,
     stored::{Format, Unreadable},
 };
 use serde::{Deserialize, Serialize};
@@ -35,7 +34,7 @@ pub fn save(dir: &NodeDir, kept: &Kept) {
     }
 }
 
-pub fn forget(dir: &NodeDir, id: ContainerId) {
+pub fn delete(dir: &NodeDir, id: ContainerId) {
     _ = fs::remove_file(dir.record(id));
 }
 
@@ -49,7 +48,7 @@ pub fn recover(dir: &NodeDir) -> Result<BTreeMap<ContainerId, Kept>, Fault> {
             continue;
         }
         match FORMAT.decode::<Record<Kept>>(&fs::read(&path).at("read", &path)?) {
-            Ok(record) => _ = recovered.insert(record.kept.id, bury(record)),
+            Ok(record) => _ = recovered.insert(record.kept.id, as_recovered(record)),
             Err(newer @ Unreadable::Newer { .. }) => return Err(io::Error::other(newer)).at("read", &path),
             // A power cut can leave one so, and the node must come back from that by itself.
             Err(why) => {
@@ -61,11 +60,8 @@ pub fn recover(dir: &NodeDir) -> Result<BTreeMap<ContainerId, Kept>, Fault> {
     Ok(recovered)
 }
 
-fn bury(Record { machine, mut kept }: Record<Kept>) -> Kept {
-    if let Some(Status::Running { start }) = kept.status {
-        let note = if machine == machine::life() { "its keeper died" } else { "its machine restarted" };
-        kept.status =
-            Some(Status::Ended { start: Some(start), exit: Exit::new(Reason::NodeLost, wall()).noting(note) });
-    }
+fn as_recovered(Record { machine, mut kept }: Record<Kept>) -> Kept {
+    let note = if machine == machine::life() { "its keeper died" } else { "its machine restarted" };
+    kept.end_if_running(note, wall());
     kept
 }

@@ -28,6 +28,7 @@ use super::{
     config_watcher::ConfigWatcher,
     inputs::{self, Fetcher},
     link,
+    replacement::Replacement,
     socket::{self, Asked},
     state,
 };
@@ -68,6 +69,7 @@ pub async fn run(
     let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now());
     core.recall(state::load_mark(&settings.dir));
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
+    let replacement = Replacement::new(keeper_command.as_ref());
     let (done, stopped) = oneshot::channel();
     let actor = AgentActor::create(|ctx| {
         ctx.add_stream(inbox);
@@ -79,6 +81,7 @@ pub async fn run(
             config_watcher,
             keeper_command,
             keeper: None,
+            replacement,
             closing: false,
             fetcher,
             fetching: BTreeSet::new(),
@@ -100,6 +103,7 @@ struct AgentActor {
     config_watcher: ConfigWatcher,
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
+    replacement: Replacement,
     closing: bool,
     fetcher: Rc<Fetcher>,
     /// A second fetch beside the first could still be writing when the task's account has been given the folder.
@@ -119,6 +123,12 @@ impl AgentActor {
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
                 Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
                 Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
+                Effect::TerminateKeeper => {
+                    if !self.replacement.terminate() {
+                        // Hanging up leads to a new connection, and so to a new session with the same keeper.
+                        self.keeper = None;
+                    }
+                }
                 Effect::Fetch(order) if !self.fetching.insert(order.id) => {}
                 Effect::Fetch(order) => {
                     let (id, fetcher) = (order.id, self.fetcher.clone());
@@ -145,6 +155,7 @@ impl AgentActor {
         let (dir, command) = (self.settings.dir.clone(), self.keeper_command.clone());
         let connected = async move { link::connect(&dir, command.as_ref()).await };
         ctx.spawn(connected.into_actor(self).map(|socket, this, ctx| {
+            this.replacement.connected(&socket);
             let (keeper, incoming) = protocol::open(socket);
             this.keeper = Some(keeper);
             let next = |mut incoming: Incoming| async { Some((incoming.next::<FromKeeper>().await?, incoming)) };
@@ -210,8 +221,18 @@ impl StreamHandler<Envelope<ToNode>> for AgentActor {
 
 impl StreamHandler<FromKeeper> for AgentActor {
     fn handle(&mut self, message: FromKeeper, ctx: &mut Context<Self>) {
+        if self.replacement.is_under_way() {
+            return;
+        }
         self.closing |= message == FromKeeper::Closing;
-        let effects = self.core.hear_keeper(message, now());
+        let is_outdated = match &message {
+            FromKeeper::Hello { program, .. } => self.replacement.is_needed(program.as_deref()),
+            _ => false,
+        };
+        let mut effects = self.core.hear_keeper(message, now());
+        if is_outdated {
+            effects.extend(self.core.replace_keeper(now()));
+        }
         self.perform(effects, ctx);
     }
 
@@ -222,7 +243,7 @@ impl StreamHandler<FromKeeper> for AgentActor {
         if self.closing {
             ctx.run_later(LAST_WORDS, |this, _| this.done = None);
         } else {
-            warn!("the keeper has gone");
+            info!("the connection to the keeper has ended");
             self.connect(ctx);
         }
     }

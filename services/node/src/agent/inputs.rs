@@ -10,6 +10,7 @@ use std::{
 };
 
 use neap_bus::Bus;
+use neap_client::{Client, Patience};
 use neap_messages::{
     Attempt, Code, ContainerId, JobId, LinePage, Lines, Login, Refusal, Shipment, Token,
     node::{FetchLines, FetchPiece},
@@ -31,6 +32,7 @@ const ARCHIVES_KEPT: Duration = Duration::from_secs(600);
 /// time, so that those which need the same thing fetch it once.
 pub struct Fetcher {
     bus: Bus,
+    admin: Client,
     dir: NodeDir,
     pages: Mutex<VecDeque<(JobId, Token, LinePage)>>,
     archives: Mutex<()>,
@@ -38,7 +40,8 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(bus: Bus, dir: NodeDir) -> Self {
-        Self { bus, dir, pages: Mutex::default(), archives: Mutex::default() }
+        let admin = Client::new(bus.clone()).with_patience(Patience::FOREVER);
+        Self { bus, admin, dir, pages: Mutex::default(), archives: Mutex::default() }
     }
 
     /// Waits for as long as admin is away. A refusal with the code `Unavailable` is this node's own fault.
@@ -73,7 +76,7 @@ impl Fetcher {
         if let Some(line) = of_job.filter_map(|(_, _, page)| page.line(index)).next() {
             return Ok(line.clone());
         }
-        let page = self.bus.insist(FetchLines { container }, Duration::MAX).await?;
+        let page = self.admin.ask(FetchLines { container }).await?;
         let line = page.line(index).cloned();
         pages.push_front((job, lines.upload, page));
         pages.truncate(PAGES_CACHED);
@@ -87,7 +90,7 @@ impl Fetcher {
             let draft = path.with_extension("new");
             let mut file = create(&draft).at("create", &draft).map_err(own_fault)?;
             for number in 0..shipment.pieces {
-                let piece = self.bus.insist(FetchPiece { container, number }, Duration::MAX).await?;
+                let piece = self.admin.ask(FetchPiece { container, number }).await?;
                 file.write_all(&piece.bytes).at("write", &draft).map_err(own_fault)?;
             }
             fs::rename(&draft, &path).at("write", &path).map_err(own_fault)?;

@@ -10,6 +10,7 @@ mod lender;
 mod link;
 mod load;
 mod pauses;
+mod replacement;
 mod reports;
 mod socket;
 pub(crate) mod state;
@@ -38,7 +39,9 @@ pub enum Effect {
     /// For every scheduler. One of 0.1.0 does not know the verb, and ignores it.
     Announce(Announce),
     ToKeeper(ToKeeper),
-    /// Get what its launch refers to, then call [`Agent::fetched`].
+    /// Terminate the keeper, which is empty, ignore what else it says, and connect to the next one.
+    TerminateKeeper,
+    /// Get what the order's launch refers to, then call [`Agent::fetched`].
     Fetch(Order),
     /// Remove what was fetched for it, if anything.
     Discard(ContainerId),

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 
 use neap_messages::{PeerName, subject::Role};
 
+pub use neap_node::keeper::{Stderr, check_handover, take_over};
+
 use crate::{config::Config, error::Error, target::Target};
 
 /// What one process runs.

@@ -26,8 +26,8 @@ pub struct Account {
 }
 
 impl Account {
-    /// Looks it up, and gives it the task's inputs. A directory service can take its time over that.
-    pub fn take_on(owner: &UserName, allow_root: bool, inputs: &Path) -> Result<Self, Fault> {
+    /// Looks the account up, and gives it the task's inputs. A directory service can take its time over that.
+    pub fn prepare(owner: &UserName, allow_root: bool, inputs: &Path) -> Result<Self, Fault> {
         let account = Self::find(owner, allow_root).doing(&format!("run the task as {owner}"))?;
         if inputs.exists() {
             account.hand_over(inputs).at("hand over", inputs)?;

@@ -10,8 +10,10 @@ use std::{
     mem::MaybeUninit,
     os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd},
     ptr,
+    sync::Arc,
 };
 
+use neap_keeper_core::StartFailure;
 use rustix::{
     fs::{Mode, OFlags, open},
     io::Errno,
@@ -21,14 +23,16 @@ use rustix::{
     },
 };
 
-use super::{Failure, account::Account, program::Program};
+use super::{KillSwitch, account::Account, node_failure, program::Program, task_failure};
 use crate::{
     fault::{Doing, Fault},
-    isolation::First,
-    keeper::standing::set_policy,
+    isolation::Init,
+    keeper::priority::set_policy,
 };
 
 const STACK_BYTES: usize = 64 << 10;
+/// The exit code of a child that has not become its program.
+const FAILED: c_int = 127;
 
 /// For `ioprio_set`. The idle class is not used, because it can starve a task that holds a file system's lock.
 const THIS_PROCESS: c_int = 1;
@@ -36,6 +40,7 @@ const LOWEST_BEST_EFFORT: c_int = 2 << 13 | 7;
 
 pub enum Step {
     StartSession,
+    ArmKillSwitch(Arc<KillSwitch>),
     /// A kernel that refuses one of these three leaves the task as it is.
     LowerIoPriority,
     SetOomScore(&'static str),
@@ -44,8 +49,12 @@ pub enum Step {
     EnterGroup(CString),
     LimitOpenFiles(Rlimit),
     Become(Account),
-    /// To the thread that made it, in fact, so that must never end.
-    TieToKeeper,
+    /// Sets or clears `PR_SET_PDEATHSIG`. It covers a child that hangs before its exec on a kernel without `close_range`,
+    /// where the child's copies of the kill switches would keep them from closing. It is cleared before the exec, because
+    /// the kernel sends that signal when the spawning *thread* ends, as it does in a handover.
+    DieWithParent(bool),
+    /// Closes all but the standard streams, before any path that a user has chosen can make the child hang.
+    CloseKeepersFiles,
     /// In place of one that may be missing, it enters the root.
     EnterFolder {
         path: CString,
@@ -63,41 +72,63 @@ pub enum Step {
     Run(Program),
 }
 
-struct Errand<'a> {
+/// What the child is given, and what it leaves for the keeper.
+struct ChildArguments<'a> {
     steps: &'a [Step],
+    init: &'a Init,
+    was_cancelled: bool,
     failed: Option<(&'a Step, Errno)>,
 }
 
 /// Blocks until the child has become its program, or has died.
-pub fn run(steps: &[Step], first: &First) -> Result<(), Failure> {
-    let more = steps.iter().map(|step| if let Step::Run(program) = step { program.stack_bytes() } else { 0 });
-    let mut stack = Vec::<u128>::with_capacity((STACK_BYTES + more.sum::<usize>()) / size_of::<u128>());
+pub fn run(steps: &[Step], init: &Init) -> Result<(), StartFailure> {
+    let mut stack_bytes = STACK_BYTES;
+    if let Some(Step::Run(program)) = steps.last() {
+        stack_bytes += program.stack_bytes();
+    }
+    let mut stack = Vec::<u128>::with_capacity(stack_bytes / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    let mut errand = Errand { steps, failed: None };
-    // One of the keeper's handlers would otherwise run in the child, and swallow a signal that is meant for it.
+    let mut arguments = ChildArguments { steps, init, was_cancelled: false, failed: None };
+    // One of the keeper's handlers would otherwise run in the child, and swallow a signal that is meant for the child.
     mask_signals(libc::SIG_BLOCK);
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
-    // SAFETY: this thread stands still for as long as the child uses the stack, the errand and the thread's `errno`.
-    let pid = unsafe { libc::clone(begin, top.cast(), flags, (&raw mut errand).cast(), first.slot()) };
+    // SAFETY: this thread stands still for as long as the child uses the stack, the arguments and the thread's `errno`.
+    let pid = unsafe { libc::clone(child_main, top.cast(), flags, (&raw mut arguments).cast(), init.pid_slot()) };
     if pid < 0 {
-        return Err(last_error()).doing("start a process").map_err(Failure::Node);
+        return Err(last_error()).doing("start a process").map_err(node_failure);
     }
-    errand.failed.map_or(Ok(()), |(step, error)| Err(step.failure(error)))
+    if arguments.was_cancelled {
+        return Err(StartFailure::GivenUp);
+    }
+    match arguments.failed {
+        Some((step, error)) => Err(step.failure(error)),
+        None => Ok(()),
+    }
 }
 
-extern "C" fn begin(errand: *mut c_void) -> c_int {
-    // SAFETY: it comes from `run`, which does not touch it meanwhile.
-    let errand = unsafe { &mut *errand.cast::<Errand>() };
+extern "C" fn child_main(arguments: *mut c_void) -> c_int {
+    // SAFETY: the pointer comes from `run`, which does not use it meanwhile.
+    let arguments = unsafe { &mut *arguments.cast::<ChildArguments>() };
+    if arguments.init.is_cancelled() {
+        arguments.was_cancelled = true;
+        return FAILED;
+    }
     default_signals();
     mask_signals(libc::SIG_UNBLOCK);
-    errand.failed = errand.steps.iter().find_map(|step| Some((step, step.take().err()?)));
-    127
+    for step in arguments.steps {
+        if let Err(error) = step.take() {
+            arguments.failed = Some((step, error));
+            break;
+        }
+    }
+    FAILED
 }
 
 impl Step {
     fn take(&self) -> Result<(), Errno> {
         match self {
             Self::StartSession => _ = setsid()?,
+            Self::ArmKillSwitch(kill_switch) => kill_switch.arm()?,
             Self::LowerIoPriority => {
                 // SAFETY: it takes only numbers.
                 _ = unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) }
@@ -109,7 +140,11 @@ impl Step {
             Self::EnterGroup(file) => write(file, "0")?,
             Self::LimitOpenFiles(limit) => setrlimit(Resource::Nofile, *limit)?,
             Self::Become(account) => account.assume()?,
-            Self::TieToKeeper => set_parent_process_death_signal(Some(Signal::KILL))?,
+            Self::DieWithParent(dies) => set_parent_process_death_signal(dies.then_some(Signal::KILL))?,
+            Self::CloseKeepersFiles => {
+                // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
+                _ = unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, libc::c_uint::MAX, 0) }
+            }
             Self::EnterFolder { path, may_be_missing } => match chdir(path.as_c_str()) {
                 Err(Errno::NOENT | Errno::NOTDIR) if *may_be_missing => chdir(c"/")?,
                 entered => entered?,
@@ -125,21 +160,23 @@ impl Step {
     }
 
     /// Runs in the keeper.
-    fn failure(&self, error: Errno) -> Failure {
+    fn failure(&self, error: Errno) -> StartFailure {
         let fault = |action: &str| Fault { action: action.into(), cause: error.into() };
         let at = |verb: &str, path: &CStr| fault(&format!("{verb} {}", path.to_string_lossy()));
         match self {
-            Self::StartSession => Failure::Node(fault("start a session")),
-            Self::LowerIoPriority | Self::SetOomScore(_) | Self::SetPolicy(_) => Failure::Node(fault("set a priority")),
-            Self::BecomeSubreaper => Failure::Node(fault("become a subreaper")),
-            Self::EnterGroup(file) => Failure::Node(at("enter a cgroup through", file)),
-            Self::LimitOpenFiles(_) => Failure::Node(fault("restore the limit on open files")),
-            Self::Become(account) => Failure::of_task(fault(&format!("become {}", account.user.name))),
-            Self::TieToKeeper => Failure::of_task(fault("tie the task to its keeper")),
-            Self::EnterFolder { path, .. } => Failure::of_task(at("enter the folder", path)),
-            Self::Connect { .. } => Failure::of_task(fault("redirect the output")),
-            Self::Open { path, stream: libc::STDIN_FILENO, .. } => Failure::of_task(at("open", path)),
-            Self::Open { path, .. } => Failure::of_task(at("write to", path)),
+            Self::StartSession => node_failure(fault("start a session")),
+            Self::LowerIoPriority | Self::SetOomScore(_) | Self::SetPolicy(_) => node_failure(fault("set a priority")),
+            Self::BecomeSubreaper => node_failure(fault("become a subreaper")),
+            Self::EnterGroup(file) => node_failure(at("enter a cgroup through", file)),
+            Self::LimitOpenFiles(_) => node_failure(fault("restore the limit on open files")),
+            Self::Become(account) => task_failure(fault(&format!("become {}", account.user.name))),
+            Self::ArmKillSwitch(_) | Self::DieWithParent(_) | Self::CloseKeepersFiles => {
+                node_failure(fault("tie the task to its keeper"))
+            }
+            Self::EnterFolder { path, .. } => task_failure(at("enter the folder", path)),
+            Self::Connect { .. } => task_failure(fault("redirect the output")),
+            Self::Open { path, stream: libc::STDIN_FILENO, .. } => task_failure(at("open", path)),
+            Self::Open { path, .. } => task_failure(at("write to", path)),
             Self::Run(program) => program.failure(error),
         }
     }

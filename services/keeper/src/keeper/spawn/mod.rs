@@ -1,155 +1,180 @@
-//! Starting a task's first process.
+//! Starting a task's init process.
 //!
 //! The child borrows the keeper's memory until its exec, which is far cheaper than a fork. The thread that made it stands
 //! still meanwhile, and that can be for long: behind a dead file server, a FIFO as `--stdout`, or the idle class. So each
-//! start has a thread of its own.
+//! start has a worker thread of its own, and all of this module runs there.
 
 mod account;
 mod child;
+mod kill_switch;
 mod program;
 
 use std::{
     ffi::CString,
-    io::PipeWriter,
+    fs,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::Path,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
-use neap_messages::{Attempt, Class, Reason, logs::Streams};
+use neap_keeper_core::{Priority, StartFailure};
+use neap_messages::{Attempt, Class, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::{
     fs::OFlags,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
+    process::{Resource, Rlimit, setrlimit},
 };
-use tokio::{select, task::spawn_blocking};
 
+pub use self::kill_switch::KillSwitch;
 use self::{account::Account, child::Step, program::Program};
-use super::standing::Standing;
+use super::{priority, size_file};
 use crate::{
     RunAs, Settings,
     fault::{Doing, Fault},
-    isolation::{Entrance, First},
+    isolation::{Entrance, Init},
     protocol::Order,
 };
 
 pub struct Spawner {
-    settings: Settings,
-    /// The keeper's own.
-    user: Option<User>,
-    /// The limit on open files before the keeper raised its own.
+    settings: Arc<Settings>,
+    /// The keeper's own account. It is looked up at the first start, since a directory service may be slow.
+    own_user: OnceLock<Option<User>>,
+    /// The limit on open files that tasks get.
     open_files: Rlimit,
-    /// Whether a task would inherit anything but 0.
+    /// Whether a task would inherit an `oom_score_adj` other than 0.
     has_oom_score: bool,
 }
 
-/// What a process is put under, while it still has the keeper's rights.
-pub struct Confinement {
+pub struct Request {
+    pub order: Order,
     pub entrance: Entrance,
-    pub standing: Standing,
+    pub priority: Priority,
     pub yields: bool,
+    /// The writing ends.
+    pub pipes: Streams<OwnedFd>,
+    /// Filled in as soon as there is a process.
+    pub init: Arc<Init>,
+    pub kill_switch: Arc<KillSwitch>,
 }
 
-pub enum Failure {
-    /// Any task would fail so here, and this one should be tried elsewhere.
-    Node(Fault),
-    /// The code is a shell's: 127 for a program that is not found, 126 for one that cannot be run.
-    Task { code: Option<i32>, note: String },
-    /// It was stopped before it had a process.
-    Stopped(Reason),
+fn node_failure(fault: Fault) -> StartFailure {
+    StartFailure::Node { note: fault.to_string() }
 }
 
-impl Failure {
-    fn of_task(fault: Fault) -> Self {
-        Self::Task { code: None, note: fault.to_string() }
-    }
+fn task_failure(fault: Fault) -> StartFailure {
+    StartFailure::Task { code: None, note: fault.to_string() }
 }
 
 impl Spawner {
-    pub fn new(settings: &Settings) -> Self {
-        // Once it has one thread, tokio waits for that where no more can be made. With none it would panic.
-        drop(spawn_blocking(|| ()));
-        let open_files = getrlimit(Resource::Nofile);
+    /// `open_files` is the limit with which the keeper was started. The keeper raises its own as far as it may.
+    pub fn new(settings: Arc<Settings>, open_files: Rlimit) -> Self {
         _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-        let user = User::from_uid(Uid::effective()).ok().flatten();
-        let has_oom_score = !std::fs::read_to_string("/proc/self/oom_score_adj").is_ok_and(|score| score.trim() == "0");
-        Self { settings: settings.clone(), user, open_files, has_oom_score }
+        let has_oom_score = !fs::read_to_string("/proc/self/oom_score_adj").is_ok_and(|score| score.trim() == "0");
+        Self { settings, own_user: OnceLock::new(), open_files, has_oom_score }
     }
 
-    /// Returns once the program runs, or its process has died. `first` is filled in as soon as there is a process.
-    pub async fn spawn(
-        &self,
-        order: &Order,
-        confinement: Confinement,
-        pipes: Streams<PipeWriter>,
-        first: Arc<First>,
-        stopped: impl Future<Output = Reason>,
-    ) -> Result<(), Failure> {
-        let account = select! {
-            account = self.account(order) => account.map_err(Failure::of_task)?,
-            reason = stopped => return Err(Failure::Stopped(reason)),
-        };
-        let mut steps = self.confine(confinement).map_err(Failure::Node)?;
-        steps.extend(self.prepare(order, account, pipes).map_err(Failure::of_task)?);
-        blocking(move || child::run(&steps, &first)).await
+    /// Blocks until the program runs, or its process has died.
+    pub fn spawn(&self, request: Request) -> Result<(), StartFailure> {
+        self.prepare_files(&request)?;
+        let account = self.account(&request.order).map_err(task_failure)?;
+        let mut steps = self.steps_as_keeper(&request).map_err(node_failure)?;
+        steps.extend(self.steps_as_task(&request.order, account, request.pipes).map_err(task_failure)?);
+        child::run(&steps, &request.init)
     }
 
-    /// `None` if the task keeps the keeper's.
-    async fn account(&self, order: &Order) -> Result<Option<Account>, Fault> {
-        let RunAs::Submitter { allow_root } = self.settings.run_as else { return Ok(None) };
-        let (owner, inputs) = (order.owner.clone(), self.settings.dir.inputs(order.id));
-        blocking(move || Account::take_on(&owner, allow_root, &inputs)).await.map(Some)
+    fn prepare_files(&self, Request { order, init, .. }: &Request) -> Result<(), StartFailure> {
+        // After a restore of the store, another job may have had this id.
+        _ = fs::remove_dir_all(self.settings.dir.logs(order.attempt));
+        let size_file = self.settings.dir.size_file(order.id);
+        size_file::write(&size_file, &order.grant.size).map_err(node_failure)?;
+        if init.is_cancelled() {
+            // The container may have been finished already, and then nothing else would remove the file.
+            _ = fs::remove_file(&size_file);
+            return Err(StartFailure::GivenUp);
+        }
+        Ok(())
     }
 
-    fn confine(&self, Confinement { entrance, standing, yields }: Confinement) -> Result<Vec<Step>, Fault> {
-        let (is_opportunistic, mut steps) = (standing.class == Class::Opportunistic, vec![Step::StartSession]);
-        steps.extend((yields || is_opportunistic).then_some(Step::LowerIoPriority));
-        steps.extend((is_opportunistic || self.has_oom_score).then(|| Step::SetOomScore(standing.oom_score())));
-        steps.extend(standing.policy().map(Step::SetPolicy));
-        match entrance {
+    /// `None` if the task keeps the keeper's account.
+    fn account(&self, order: &Order) -> Result<Option<Account>, Fault> {
+        match self.settings.run_as {
+            RunAs::Agent => Ok(None),
+            RunAs::Submitter { allow_root } => {
+                Account::prepare(&order.owner, allow_root, &self.settings.dir.inputs(order.id)).map(Some)
+            }
+        }
+    }
+
+    /// The steps that need the keeper's rights.
+    fn steps_as_keeper(&self, request: &Request) -> Result<Vec<Step>, Fault> {
+        let is_opportunistic = request.priority.class == Class::Opportunistic;
+        let mut steps = vec![Step::StartSession, Step::ArmKillSwitch(request.kill_switch.clone())];
+        if request.yields || is_opportunistic {
+            steps.push(Step::LowerIoPriority);
+        }
+        if is_opportunistic || self.has_oom_score {
+            steps.push(Step::SetOomScore(priority::oom_score(request.priority)));
+        }
+        if let Some(policy) = priority::policy(request.priority) {
+            steps.push(Step::SetPolicy(policy));
+        }
+        match &request.entrance {
             Entrance::Subreaper => steps.push(Step::BecomeSubreaper),
             Entrance::Files(files) => {
                 for file in files {
-                    steps.push(Step::EnterGroup(c_path(&file)?));
+                    steps.push(Step::EnterGroup(c_path(file)?));
                 }
             }
         }
-        steps.push(Step::LimitOpenFiles(self.open_files));
         Ok(steps)
     }
 
-    fn prepare(&self, order: &Order, account: Option<Account>, pipes: Streams<PipeWriter>) -> Result<Vec<Step>, Fault> {
+    /// The change to the task's account, and the steps that follow it.
+    fn steps_as_task(
+        &self,
+        order: &Order,
+        account: Option<Account>,
+        pipes: Streams<OwnedFd>,
+    ) -> Result<Vec<Step>, Fault> {
         let Order { attempt, launch, inputs, .. } = order;
-        let user = account.as_ref().map(|account| &account.user).or(self.user.as_ref());
+        let user = match &account {
+            Some(account) => Some(&account.user),
+            None => self.own_user.get_or_init(|| User::from_uid(Uid::effective()).ok().flatten()).as_ref(),
+        };
         let home = user.map_or(Path::new("/"), |user| &user.dir);
-        let shipped = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
-        let folder = shipped.or(launch.cwd.as_ref().map(Path::new));
-        let enter = Step::EnterFolder { path: c_path(folder.unwrap_or(home))?, may_be_missing: folder.is_none() };
-        let program = Program::new(order, &self.settings, user, folder.unwrap_or(home))?;
+        let shipped_folder = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
+        let chosen_folder = shipped_folder.or(launch.cwd.as_ref().map(Path::new));
+        let folder = chosen_folder.unwrap_or(home);
+        let enter_folder = Step::EnterFolder { path: c_path(folder)?, may_be_missing: chosen_folder.is_none() };
+        let program = Program::new(order, &self.settings, user, folder)?;
 
-        let pipes: [OwnedFd; 2] = [pipes.stdout.into(), pipes.stderr.into()];
         let mut steps = Vec::new();
         if let Some(account) = account {
-            // It could not otherwise open them as /dev/stdout and /dev/stderr.
-            pipes.iter().try_for_each(|pipe| account.give(pipe))?;
+            // The task could not otherwise open its pipes as /dev/stdout and /dev/stderr.
+            account.give(&pipes.stdout)?;
+            account.give(&pipes.stderr)?;
             steps.push(Step::Become(account));
         }
-        // A change of account would undo the first.
-        steps.extend([Step::TieToKeeper, enter]);
-        steps.push(Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
-        // One after the other, as a shell would, so that /dev/stdout and /dev/stderr mean the task's own.
-        let streams = [libc::STDOUT_FILENO, libc::STDERR_FILENO];
-        steps.extend(pipes.into_iter().zip(streams).map(|(pipe, stream)| Step::Connect { pipe, stream }));
-        for (pattern, stream) in [&launch.stdout, &launch.stderr].into_iter().zip(streams) {
-            steps.extend(pattern.as_ref().map(|pattern| open_output(pattern, *attempt, stream)).transpose()?);
+        steps.extend([
+            // A change of account would clear this, so it comes afterwards.
+            Step::DieWithParent(true),
+            Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
+            // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
+            Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
+            Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
+            Step::CloseKeepersFiles,
+            Step::LimitOpenFiles(self.open_files),
+            enter_folder,
+        ]);
+        if let Some(pattern) = &launch.stdout {
+            steps.push(open_output(pattern, *attempt, libc::STDOUT_FILENO)?);
         }
-        steps.push(Step::Run(program));
+        if let Some(pattern) = &launch.stderr {
+            steps.push(open_output(pattern, *attempt, libc::STDERR_FILENO)?);
+        }
+        steps.extend([Step::DieWithParent(false), Step::Run(program)]);
         Ok(steps)
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    spawn_blocking(work).await.expect("a panic ends the process")
 }
 
 fn c_path(path: &Path) -> Result<CString, Fault> {
@@ -158,9 +183,13 @@ fn c_path(path: &Path) -> Result<CString, Fault> {
 
 /// A first attempt replaces the file, and later ones add to it. Appending also lets both streams share one file.
 fn open_output(pattern: &str, attempt: Attempt, stream: i32) -> Result<Step, Fault> {
-    let path = pattern.replace("{job}", &attempt.job.to_string()).replace("{index}", &attempt.index.to_string());
-    let path = c_path(path.replace("{attempt}", &attempt.number.to_string()).as_ref())?;
+    let path = pattern
+        .replace("{job}", &attempt.job.to_string())
+        .replace("{index}", &attempt.index.to_string())
+        .replace("{attempt}", &attempt.number.to_string());
     let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
-    flags.set(OFlags::TRUNC, attempt.number == 1 || pattern.contains("{attempt}"));
-    Ok(Step::Open { path, flags, stream })
+    if attempt.number == 1 || pattern.contains("{attempt}") {
+        flags |= OFlags::TRUNC;
+    }
+    Ok(Step::Open { path: c_path(path.as_ref())?, flags, stream })
 }

@@ -9,10 +9,11 @@ use std::{
     ptr,
 };
 
+use neap_keeper_core::StartFailure;
 use nix::unistd::User;
 use rustix::io::Errno;
 
-use super::{Failure, c_path, child::last_error};
+use super::{c_path, child::last_error};
 use crate::{
     Settings,
     fault::{Doing, Fault},
@@ -89,7 +90,7 @@ impl Program {
         verdict
     }
 
-    pub fn failure(&self, error: Errno) -> Failure {
+    pub fn failure(&self, error: Errno) -> StartFailure {
         let (Self { name, folder, .. }, missing) = (self, error == Errno::NOENT);
         let cause = match (missing, name.contains('/')) {
             (true, false) => "no such program is on PATH".into(),
@@ -98,7 +99,10 @@ impl Program {
             }
             _ => io::Error::from(error).to_string(),
         };
-        Failure::Task { code: Some(if missing { 127 } else { 126 }), note: format!("cannot run {name:?}: {cause}") }
+        StartFailure::Task {
+            code: Some(if missing { 127 } else { 126 }),
+            note: format!("cannot run {name:?}: {cause}"),
+        }
     }
 }
 

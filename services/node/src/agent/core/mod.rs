@@ -24,7 +24,7 @@ use neap_messages::{
 use self::{announce::Announced, lease::NodeLease, session::Membership};
 use super::{
     Effect,
-    containers::{Containers, Local},
+    containers::{Containers, Local, Phase},
     heartbeats::HeartbeatPacer,
     lender::{Facts, Lender, Saved},
     load::UsageTracker,
@@ -58,6 +58,8 @@ pub struct Agent {
     usage: UsageTracker,
     /// The keeper is shutting down.
     closing: bool,
+    /// The keeper is to be terminated once it runs no container.
+    replaces_keeper: bool,
     effects: Vec<Effect>,
 }
 
@@ -85,6 +87,7 @@ impl Agent {
             pacer: HeartbeatPacer::default(),
             usage: UsageTracker::default(),
             closing: false,
+            replaces_keeper: false,
             effects: Vec::new(),
         }
     }
@@ -125,7 +128,8 @@ impl Agent {
 
     pub fn hear_keeper(&mut self, message: FromKeeper, now: Now) -> Vec<Effect> {
         self.step(now, |agent| match message {
-            FromKeeper::Hello { instance, isolation, containers } => {
+            FromKeeper::Hello { instance, isolation, containers, build, .. } => {
+                agent.keeper_build = build.unwrap_or_else(Build::unstated);
                 agent.profile.lives.keeper = instance;
                 agent.profile.isolation = isolation;
                 agent.adopt(containers);
@@ -154,6 +158,11 @@ impl Agent {
         })
     }
 
+    /// The keeper that is connected cannot hand over to the installed program, so it must make way once it is empty.
+    pub fn replace_keeper(&mut self, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| agent.replaces_keeper = true)
+    }
+
     /// Takes the outcome of an [`Effect::Fetch`].
     pub fn fetched(&mut self, id: ContainerId, inputs: Result<Inputs, Refusal>, now: Now) -> Vec<Effect> {
         self.step(now, |agent| agent.take_inputs(id, inputs))
@@ -167,6 +176,7 @@ impl Agent {
     fn step(&mut self, now: Now, handler: impl FnOnce(&mut Self)) -> Vec<Effect> {
         self.now = now;
         handler(self);
+        self.replace_keeper_if_empty();
         self.lend();
         match self.membership {
             Membership::Detached => {}
@@ -189,6 +199,20 @@ impl Agent {
         mem::take(&mut self.effects)
     }
 
+    /// Only this agent gives the keeper work, and it gives none while it is detached. So no start can race with the
+    /// keeper's end. The next keeper finds the unreported ends on disk, and the scheduler sends waiting containers again.
+    fn replace_keeper_if_empty(&mut self) {
+        if !self.replaces_keeper || self.closing || !self.is_attached() {
+            return;
+        }
+        let is_with_keeper = |local: &Local| !local.is_over() && !matches!(local.phase, Phase::Waiting(_));
+        if !self.containers.all().values().any(is_with_keeper) {
+            self.replaces_keeper = false;
+            self.membership = Membership::Detached;
+            self.effects.push(Effect::TerminateKeeper);
+        }
+    }
+
     /// Starts afresh from the containers that a newly connected keeper has.
     fn adopt(&mut self, containers: Vec<Kept>) {
         self.containers = Containers::default();
@@ -198,6 +222,7 @@ impl Agent {
         self.warned.clear();
         self.sent_limits = None;
         self.closing = false;
+        self.replaces_keeper = false;
         for kept in containers {
             self.recall(Some(kept.mark));
             self.pauses.note(kept.id, &kept.applied, self.now);

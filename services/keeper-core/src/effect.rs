@@ -1,0 +1,121 @@
+//! What the keeper's core asks its shell to do.
+
+use neap_messages::{Class, ContainerId, Cpu, Memory, Resources, logs::Streams, resize::ResizeSignal};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    input::Purpose,
+    protocol::{FromKeeper, Kept, Order},
+};
+
+/// Effects are carried out in order. An answer is an [`Input`](crate::Input). It is given before any other input,
+/// unless the effect says that it comes later: those effects may wait for a disk, and the core never waits for them.
+#[derive(Debug)]
+pub enum Effect {
+    /// Dropped if no agent is connected. The next agent learns everything from its `Hello`.
+    ToAgent(FromKeeper),
+
+    /// Make a group, and start the init process in it. `Started` or `NotStarted` comes later.
+    Spawn(Box<Spawn>),
+    /// Signal every process of the container. If it has none yet, give up its start and answer `NotStarted`.
+    Signal {
+        id: ContainerId,
+        signal: Signal,
+    },
+    /// Answer `Emptied` if the container has no process left.
+    CheckEmpty(ContainerId),
+    /// Send SIGKILL to what is left of the container, and answer `Emptied` if there was no process to send it to.
+    KillLeftovers(ContainerId),
+    /// Complete the container's logs, remove its group, and write its last record. `Finished` comes later.
+    Finish {
+        record: Box<Kept>,
+        /// The group's memory limit, if the group may pass to another container.
+        reusable_with: Option<Memory>,
+    },
+    SaveRecord(Box<Kept>),
+    DeleteRecord(ContainerId),
+
+    /// Answered by `Sampled`.
+    Sample(ContainerId),
+    SetShare {
+        id: ContainerId,
+        cpu: Cpu,
+        class: Class,
+    },
+    SetCap {
+        id: ContainerId,
+        cap: Option<Cpu>,
+    },
+    SetPriority {
+        id: ContainerId,
+        priority: Priority,
+    },
+    SetPaused {
+        id: ContainerId,
+        paused: bool,
+    },
+    /// Answered by `LimitRaised`.
+    RaiseLimit {
+        id: ContainerId,
+        limit: Memory,
+    },
+    /// `LimitLowered` comes later, since the kernel may have to write page cache back first.
+    LowerLimit {
+        id: ContainerId,
+        limit: Memory,
+    },
+    /// Write the container's size file, and then send the signal. `SizeAnnounced` comes later.
+    AnnounceSize {
+        id: ContainerId,
+        size: Resources,
+        signal: Option<ResizeSignal>,
+    },
+    /// The reader of an attached task is alive, and is done with all output before these offsets.
+    ReaderSeen {
+        id: ContainerId,
+        consumed: Streams<u64>,
+    },
+
+    /// Answered by `MachineRead`.
+    ReadMachine(Purpose),
+    /// Measure the memory of these containers, and then read the machine. Answered by `CandidatesMeasured`.
+    MeasureCandidates(Vec<ContainerId>),
+    /// Set the CPU quota of all containers together. If the kernel refuses, lift the quota and answer `QuotaRefused`.
+    SetQuota(Option<Cpu>),
+    /// Put all containers together into the kernel's idle class, or take them out. Answered by `IdleSet`.
+    SetIdle(bool),
+}
+
+#[derive(Debug)]
+pub struct Spawn {
+    pub order: Order,
+    /// The memory at which the kernel kills.
+    pub limit: Memory,
+    pub share: CpuShare,
+    pub priority: Priority,
+    /// Whether the node's containers give way to the machine's other programs.
+    pub yields: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// SIGTERM, followed by SIGCONT so that a stopped process sees it.
+    Terminate,
+    Kill,
+}
+
+/// What one container has of the CPU.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CpuShare {
+    pub size: Cpu,
+    pub class: Class,
+    pub cap: Option<Cpu>,
+}
+
+/// What a container's class means for each of its processes, beyond its cgroup.
+#[derive(Clone, Copy, Debug)]
+pub struct Priority {
+    pub class: Class,
+    /// Whether the processes run under `SCHED_IDLE`. `None` where cgroups decide that.
+    pub idle: Option<bool>,
+}

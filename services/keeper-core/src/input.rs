@@ -1,0 +1,122 @@
+//! What the keeper's shell tells its core.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use neap_messages::{ContainerId, Memory, Reason, Resources, Start};
+
+use crate::{
+    protocol::{Reading, ToKeeper},
+    sizing::Lowering,
+};
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "an input is moved once, into the core")]
+pub enum Input {
+    /// The time that [`Keeper::next_tick`](crate::Keeper::next_tick) named has come.
+    Tick,
+    /// An agent has connected. `program` is the path from which this keeper was started.
+    AgentConnected {
+        program: Option<String>,
+    },
+    AgentGone,
+    FromAgent(ToKeeper),
+    /// The keeper is to stop every container, and take no more.
+    Close,
+
+    /// The init process has become the task's program.
+    Started {
+        id: ContainerId,
+        start: Start,
+    },
+    /// The start has failed, and has left no process.
+    NotStarted {
+        id: ContainerId,
+        failure: StartFailure,
+    },
+    /// The init process has been reaped. This never comes before `Started`.
+    Exited {
+        id: ContainerId,
+        code: Option<i32>,
+        signal: Option<i32>,
+    },
+    /// No process of the container is left.
+    Emptied {
+        id: ContainerId,
+        totals: Totals,
+    },
+    /// The container's logs are complete, and its end is on disk.
+    Finished {
+        id: ContainerId,
+        log_bytes: u64,
+    },
+
+    Sampled {
+        id: ContainerId,
+        sample: Sample,
+    },
+    /// The kernel is about to kill a process of the container for lack of memory.
+    OomAlarm(ContainerId),
+    LimitRaised {
+        id: ContainerId,
+        limit: Memory,
+        succeeded: bool,
+    },
+    LimitLowered {
+        id: ContainerId,
+        limit: Memory,
+        lowering: Lowering,
+    },
+    SizeAnnounced(ContainerId),
+
+    /// `reading` is `None` if the kernel's figures could not be read.
+    MachineRead {
+        purpose: Purpose,
+        reading: Option<Reading>,
+    },
+    CandidatesMeasured {
+        memory: BTreeMap<ContainerId, Memory>,
+        reading: Reading,
+    },
+    QuotaRefused,
+    /// `is_idle` says whether every other program on the machine now goes first.
+    IdleSet {
+        is_idle: bool,
+    },
+}
+
+/// Who wants a reading of the machine.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Agent,
+    Guard,
+}
+
+#[derive(Debug)]
+pub enum StartFailure {
+    /// Any task would fail in this way on this node, so the task should be tried elsewhere.
+    Node { note: String },
+    /// The code is a shell's: 127 for a program that is not found, 126 for one that cannot be run.
+    Task { code: Option<i32>, note: String },
+    /// The container was signalled before it had a process.
+    GivenUp,
+}
+
+/// One container's use at one moment.
+#[derive(Debug)]
+pub struct Sample {
+    pub used: Resources,
+    pub peak: Resources,
+    /// Set if it has run out of memory: `Oom` at its own limit, and `Evicted` at a limit around it.
+    pub out_of_memory: Option<Reason>,
+    /// The longest time that may pass until the next sample.
+    pub interval: Duration,
+}
+
+/// What a container has used in its whole life.
+#[derive(Debug)]
+pub struct Totals {
+    pub peak: Resources,
+    pub cpu_time: Duration,
+    /// As in [`Sample`].
+    pub out_of_memory: Option<Reason>,
+}

@@ -1,0 +1,142 @@
+//! What the core knows of a container that has not ended.
+
+use std::time::Duration;
+
+use neap_messages::{
+    Class, Cpu, Memory, Moment, Reason, Resources, Start,
+    node::{Status, Usage},
+    resize::ResizeSignal,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{CpuShare, protocol::Order, sizing::Sizer};
+
+/// Most very short tasks have ended after this long, and so cost no sample.
+const FIRST_SAMPLE_AFTER: Duration = Duration::from_millis(20);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Container {
+    pub phase: Phase,
+
+    /// When it is killed, unless the lease is renewed.
+    pub lease: Option<Moment>,
+    pub time_limit_ends: Option<Moment>,
+    pub stop_timeout: Duration,
+    pub stop: Option<Stop>,
+    /// When it is next sent SIGKILL.
+    pub kill_at: Option<Moment>,
+
+    pub share: CpuShare,
+    /// Whether its job asked for its CPU size to be a ceiling too.
+    pub is_capped_at_size: bool,
+    pub resize_signal: Option<ResizeSignal>,
+    pub sizer: Sizer,
+    /// The memory limit with which its group began. `None` once it has been resized.
+    pub first_limit: Option<Memory>,
+    /// The memory limit that the kernel has been asked for, until it answers.
+    pub pending_limit: Option<Memory>,
+    pub may_be_paused: bool,
+    /// Its size file is being written.
+    pub is_announcing: bool,
+    /// The size to announce once that write is done.
+    pub next_announcement: Option<Resources>,
+
+    /// As of the last sample.
+    pub usage: Option<Usage>,
+    pub sample_at: Moment,
+    pub sample_interval: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Phase {
+    Starting,
+    Running {
+        start: Start,
+    },
+    /// The init process has exited, and others may be left.
+    Emptying(Emptying),
+    /// No process is left. The status is told to the agent once it is on disk.
+    Finishing {
+        status: Status,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Emptying {
+    pub start: Start,
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Whether the container had been told to stop when its init process exited. A later stop is not why it ended.
+    pub was_stopped: bool,
+    /// When the processes that are left are killed.
+    pub deadline: Moment,
+    pub has_killed_leftovers: bool,
+    pub check_at: Moment,
+    pub check_interval: Duration,
+}
+
+/// Why a container was told to stop.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stop {
+    pub reason: Reason,
+    pub note: Option<String>,
+}
+
+impl Container {
+    pub fn new(order: &Order, sizer: Sizer, now: Moment) -> Self {
+        let Order { launch, grant, .. } = order;
+        let cap = launch.cpu_cap.then_some(grant.size.cpu);
+        Self {
+            phase: Phase::Starting,
+            lease: order.lease,
+            time_limit_ends: launch.time_limit.map(|limit| now + limit.duration()),
+            stop_timeout: launch.stop_timeout.duration(),
+            stop: None,
+            kill_at: None,
+            share: CpuShare { size: grant.size.cpu, class: grant.class, cap },
+            is_capped_at_size: launch.cpu_cap,
+            resize_signal: launch.on_resize,
+            first_limit: Some(sizer.limit()),
+            sizer,
+            pending_limit: None,
+            may_be_paused: false,
+            is_announcing: false,
+            next_announcement: None,
+            usage: None,
+            sample_at: now + FIRST_SAMPLE_AFTER,
+            sample_interval: FIRST_SAMPLE_AFTER,
+        }
+    }
+
+    /// Whether its program has started, and may still have processes.
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. } | Phase::Emptying(_))
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        matches!(self.phase, Phase::Finishing { .. })
+    }
+
+    pub fn can_be_evicted(&self) -> bool {
+        self.share.class == Class::Opportunistic && !self.is_finishing()
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        !self.is_running() || self.pending_limit.is_some() || self.is_announcing
+    }
+
+    pub fn cpu_used(&self) -> Cpu {
+        self.usage.as_ref().map_or(Cpu(0), |usage| usage.used.cpu)
+    }
+
+    /// The earliest of its deadlines.
+    pub fn next_due(&self) -> Option<Moment> {
+        let next_look = match &self.phase {
+            Phase::Starting => None,
+            Phase::Running { .. } => Some(self.sample_at),
+            Phase::Emptying(emptying) => Some(self.sample_at.min(emptying.check_at)),
+            Phase::Finishing { .. } => return None,
+        };
+        [self.lease, self.time_limit_ends, self.kill_at, next_look].into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,228 @@
+//! A container's life: its start, its stop, its deadlines, and how it ended.
+
+use std::time::Duration;
+
+use neap_messages::{Class, ContainerId, Exit, Memory, Moment, Reason, Start, limits, node::Status, shorten};
+
+use super::{
+    Keeper,
+    container::{Container, Emptying, Phase, Stop},
+};
+use crate::{
+    Effect, Signal, Spawn, StartFailure, Totals,
+    protocol::{FromKeeper, Kept, Order, note_log_bytes},
+    sizing::Sizer,
+};
+
+/// How long a task's other processes may outlast its init process. The end of a pipeline, as in `tee >(gzip)`, needs that.
+const LINGER: Duration = Duration::from_secs(1);
+/// The time between checks for leftover processes doubles from the first of these to the second.
+const FIRST_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+const LONGEST_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// SIGKILL is sent again after this long, since it misses a process that is being forked.
+const KILL_AGAIN_AFTER: Duration = Duration::from_millis(250);
+
+const LEASE_NOTE: &str = "its node could not reach the scheduler, and it was to stop then";
+
+impl Keeper {
+    pub(super) fn start(&mut self, order: Order) {
+        let id = order.id;
+        if self.kept.contains_key(&id) {
+            return;
+        }
+        if self.is_closing || order.lease.is_some_and(|lease| lease <= self.now.mono) {
+            self.tell_agent(FromKeeper::Changed { id, status: Status::Declined });
+            return;
+        }
+        let sizer = Sizer::new(&order, &mut self.node, self.now.mono);
+        let limit = sizer.limit();
+        let container = Container::new(&order, sizer, self.now.mono);
+        let share = container.share;
+        self.kept.insert(id, Kept::new(&order));
+        self.live.insert(id, container);
+        self.update_quota();
+        if share.class == Class::Opportunistic {
+            self.wake_guard();
+        }
+        let spawn = Spawn { order, limit, share, priority: self.priority(share.class), yields: self.quota.yields() };
+        self.effects.push(Effect::Spawn(Box::new(spawn)));
+    }
+
+    /// A start is told without waiting for its record. If the keeper dies in between, the task counts as lost either way.
+    pub(super) fn started(&mut self, id: ContainerId, start: Start) {
+        let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
+        container.phase = Phase::Running { start };
+        kept.status = Some(Status::Running { start });
+        self.effects.push(Effect::SaveRecord(Box::new(kept.clone())));
+        self.tell_agent(FromKeeper::Changed { id, status: Status::Running { start } });
+    }
+
+    pub(super) fn not_started(&mut self, id: ContainerId, failure: StartFailure) {
+        let Some(container) = self.live.get(id) else { return };
+        let status = match failure {
+            StartFailure::Node { note } => Status::Faulted { note: shorten(&note, limits::NOTE_BYTES) },
+            StartFailure::Task { code, note } => {
+                let exit = Exit { code, ..Exit::new(Reason::LaunchFailed, self.now.wall) };
+                Status::Ended { start: None, exit: exit.noting(&note) }
+            }
+            StartFailure::GivenUp => {
+                let stop = container.stop.as_ref().expect("only a container that was told to stop is signalled");
+                let note = stop.note.as_deref().unwrap_or("it was stopped before its program had started");
+                Status::Ended { start: None, exit: Exit::new(stop.reason, self.now.wall).noting(note) }
+            }
+        };
+        self.finish(id, status, None);
+    }
+
+    /// Sends SIGTERM at once, and SIGKILL after the stop timeout.
+    pub(super) fn stop(&mut self, id: ContainerId, reason: Reason, note: Option<&str>) {
+        if self.begin_stop(id, reason, note) {
+            self.effects.push(Effect::Signal { id, signal: Signal::Terminate });
+        }
+    }
+
+    /// Sends SIGKILL at once.
+    pub(super) fn kill(&mut self, id: ContainerId, reason: Reason, note: Option<&str>) {
+        self.begin_stop(id, reason, note);
+        self.send_sigkill(id);
+    }
+
+    /// Returns false if the container is stopping already. The first reason stands.
+    fn begin_stop(&mut self, id: ContainerId, reason: Reason, note: Option<&str>) -> bool {
+        let Some(container) = self.live.get_mut(id) else { return false };
+        if container.stop.is_some() || container.is_finishing() {
+            return false;
+        }
+        container.stop = Some(Stop { reason, note: note.map(String::from) });
+        container.kill_at = Some(self.now.mono + container.stop_timeout);
+        // The sizer wakes a paused container at its next sample.
+        container.sizer.begin_stopping();
+        container.sample_at = self.now.mono;
+        true
+    }
+
+    fn send_sigkill(&mut self, id: ContainerId) {
+        if let Some(container) = self.live.get_mut(id) {
+            container.kill_at = Some(self.now.mono + KILL_AGAIN_AFTER);
+            self.effects.push(Effect::Signal { id, signal: Signal::Kill });
+        }
+    }
+
+    pub(super) fn renew_leases(&mut self, ids: &[ContainerId], until: Moment) {
+        for id in ids {
+            if let Some(container) = self.live.get_mut(*id)
+                && let Some(lease) = &mut container.lease
+            {
+                *lease = until.max(*lease);
+            }
+        }
+    }
+
+    /// Acts on each of the container's deadlines that has passed.
+    pub(super) fn meet_deadlines(&mut self, id: ContainerId) {
+        let now = self.now.mono;
+        let Some(container) = self.live.get_mut(id) else { return };
+        let has_passed = |deadline: &mut Moment| *deadline <= now;
+        let lease_has_ended = container.lease.take_if(has_passed).is_some();
+        let time_is_up = container.time_limit_ends.take_if(has_passed).is_some();
+        let kill_is_due = container.kill_at.take_if(has_passed).is_some();
+
+        if lease_has_ended {
+            self.kill(id, Reason::NodeLost, Some(LEASE_NOTE));
+        }
+        if time_is_up {
+            self.stop(id, Reason::TimeLimit, None);
+        }
+        if kill_is_due {
+            self.send_sigkill(id);
+        }
+        self.check_empty_if_due(id);
+    }
+
+    /// A task ends when its init process does. Whatever that leaves behind gets a moment to finish, and is then killed.
+    pub(super) fn exited(&mut self, id: ContainerId, code: Option<i32>, signal: Option<i32>) {
+        let Some(container) = self.live.get_mut(id) else { return };
+        let Phase::Running { start } = container.phase else { return };
+        let was_stopped = container.stop.is_some();
+        // After a SIGTERM the other processes have until the SIGKILL, since init is often a shell that dies at once.
+        let grace = if was_stopped { container.stop_timeout } else { LINGER };
+        container.phase = Phase::Emptying(Emptying {
+            start,
+            code,
+            signal,
+            was_stopped,
+            deadline: self.now.mono + grace,
+            has_killed_leftovers: false,
+            check_at: self.now.mono,
+            check_interval: FIRST_CHECK_INTERVAL,
+        });
+        self.check_empty_if_due(id);
+    }
+
+    fn check_empty_if_due(&mut self, id: ContainerId) {
+        let now = self.now.mono;
+        let Some(Container { phase: Phase::Emptying(emptying), .. }) = self.live.get_mut(id) else { return };
+        if now < emptying.check_at {
+            return;
+        }
+        if now < emptying.deadline {
+            emptying.check_at = emptying.deadline.min(now + emptying.check_interval);
+            self.effects.push(Effect::CheckEmpty(id));
+        } else {
+            if !emptying.has_killed_leftovers {
+                emptying.has_killed_leftovers = true;
+                emptying.check_interval = FIRST_CHECK_INTERVAL;
+            }
+            emptying.check_at = now + emptying.check_interval;
+            self.effects.push(Effect::KillLeftovers(id));
+        }
+        emptying.check_interval = LONGEST_CHECK_INTERVAL.min(2 * emptying.check_interval);
+    }
+
+    pub(super) fn emptied(&mut self, id: ContainerId, totals: Totals) {
+        let Some(container) = self.live.get(id) else { return };
+        let Phase::Emptying(emptying) = &container.phase else { return };
+        let own_reason = if emptying.signal.is_some() { Reason::Signalled } else { Reason::Exited };
+        let mut exit = Exit {
+            code: emptying.code,
+            signal: emptying.signal,
+            peak: Some(totals.peak),
+            cpu_time: totals.cpu_time.into(),
+            ..Exit::new(totals.out_of_memory.unwrap_or(own_reason), self.now.wall)
+        };
+        if emptying.was_stopped
+            && let Some(stop) = &container.stop
+        {
+            exit.reason = stop.reason;
+            exit.note.clone_from(&stop.note);
+        } else if emptying.has_killed_leftovers {
+            exit.note = Some("processes that it left running were killed".into());
+        }
+
+        let limit = container.sizer.limit();
+        let group_is_as_new = container.first_limit == Some(limit) && container.share.cap.is_none();
+        let is_reusable = group_is_as_new && exit.reason == Reason::Exited;
+        let status = Status::Ended { start: Some(emptying.start), exit };
+        self.finish(id, status, is_reusable.then_some(limit));
+    }
+
+    fn finish(&mut self, id: ContainerId, mut status: Status, reusable_with: Option<Memory>) {
+        let Some(container) = self.live.get_mut(id) else { return };
+        container.sizer.end(&mut status, &mut self.node);
+        let record = Kept { status: Some(status.clone()), ..self.kept[&id].clone() };
+        container.phase = Phase::Finishing { status };
+        self.effects.push(Effect::Finish { record: Box::new(record), reusable_with });
+    }
+
+    pub(super) fn finished(&mut self, id: ContainerId, log_bytes: u64) {
+        let Some(Container { phase: Phase::Finishing { mut status }, .. }) = self.live.remove(id) else {
+            panic!("container {id} was finished without being told to");
+        };
+        note_log_bytes(&mut status, log_bytes);
+        if let Some(kept) = self.kept.get_mut(&id) {
+            kept.status = Some(status.clone());
+        }
+        self.tell_agent(FromKeeper::Changed { id, status });
+        self.update_quota();
+    }
+}

@@ -1,0 +1,156 @@
+//! Dividing the CPU: the quota of all containers together, each container's share and cap, and giving way to the
+//! machine's other programs.
+
+use neap_messages::{Class, ContainerId, Cpu, capacity::Yielding, node::Isolation};
+use serde::{Deserialize, Serialize};
+
+use super::Keeper;
+use crate::{Effect, Priority, protocol::Restraint};
+
+/// Guaranteed containers are left this much of the quota, as a percentage of what they use.
+const GUARANTEED_PERCENT: u64 = 125;
+/// That amount is rounded up to a multiple of this, so that caps do not change with every sample.
+const GUARANTEED_STEP: Cpu = Cpu(50);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Quota {
+    pub yielding: Yielding,
+    /// What all containers may use together.
+    total: Option<Cpu>,
+    /// The quota that the kernel has, which a container's cap can keep above `total`.
+    written: Option<Cpu>,
+    leftover: Option<Leftover>,
+}
+
+/// The part of the quota that guaranteed containers leave to the opportunistic ones.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Leftover {
+    cpu: Cpu,
+    /// The sizes of the opportunistic containers together.
+    claimed: Cpu,
+}
+
+impl Quota {
+    pub fn yields(&self) -> bool {
+        self.yielding != Yielding::Off
+    }
+
+    pub fn refused(&mut self) {
+        self.written = None;
+    }
+
+    /// The cap for an opportunistic container of `size`.
+    fn opportunistic_cap(&self, size: Cpu) -> Option<Cpu> {
+        let Leftover { cpu, claimed } = self.leftover?;
+        Some(Cpu(cpu.0 * size.0 / claimed.max(size).0.max(1)))
+    }
+}
+
+/// The lower of two limits, where `None` is no limit.
+fn tighter(one: Option<Cpu>, other: Option<Cpu>) -> Option<Cpu> {
+    [one, other].into_iter().flatten().min()
+}
+
+impl Keeper {
+    pub(super) fn set_node_limits(&mut self, limits: Restraint) {
+        let yielding_changes = limits.yields != self.node.restraint.yields;
+        self.node.restraint = limits;
+        self.wake_guard();
+        if yielding_changes {
+            self.effects.push(Effect::SetIdle(self.node.restraint.yields));
+        } else {
+            self.update_quota();
+        }
+    }
+
+    pub(super) fn idle_set(&mut self, is_idle: bool) {
+        self.quota.yielding = if !self.node.restraint.yields {
+            Yielding::Off
+        } else if is_idle {
+            Yielding::IdleGroup
+        } else if matches!(self.isolation, Isolation::Cgroup1 | Isolation::Cgroup2) {
+            Yielding::Quota
+        } else {
+            Yielding::IdleTasks
+        };
+        self.update_quota();
+    }
+
+    pub(super) fn priority(&self, class: Class) -> Priority {
+        let is_idle = class == Class::Opportunistic || self.quota.yielding == Yielding::IdleTasks;
+        Priority { class, idle: (self.isolation == Isolation::None).then_some(is_idle) }
+    }
+
+    pub(super) fn update_quota(&mut self) {
+        let Restraint { physical, capacity, cpu_left, .. } = &self.node.restraint;
+        let shares = || self.live.values().map(|container| container.share);
+        let mut total = None;
+        if capacity.cpu < physical.cpu {
+            let guaranteed = shares().filter(|share| share.class == Class::Guaranteed);
+            let allocated = Cpu(guaranteed.map(|share| share.size.0).sum());
+            total = Some(capacity.cpu.max(allocated));
+        }
+        if self.quota.yielding == Yielding::Quota && *cpu_left < physical.cpu {
+            total = tighter(total, Some(*cpu_left));
+        }
+        // cgroup v1 refuses a quota below that of any group inside.
+        let to_write = total.map(|total| shares().filter_map(|share| share.cap).fold(total, Cpu::max));
+        self.quota.total = total;
+        if to_write != self.quota.written {
+            self.quota.written = to_write;
+            self.effects.push(Effect::SetQuota(to_write));
+        }
+    }
+
+    /// A quota that is spent stops every container, whatever its class. So the opportunistic ones are capped at what
+    /// the guaranteed ones leave of it.
+    pub(super) fn update_leftover(&mut self) {
+        let mut needed = 0;
+        let mut claimed = 0;
+        for container in self.live.values() {
+            match container.share.class {
+                Class::Guaranteed => needed += container.cpu_used().0 * GUARANTEED_PERCENT / 100,
+                Class::Opportunistic => claimed += container.share.size.0,
+            }
+        }
+        let needed = needed.next_multiple_of(GUARANTEED_STEP.0);
+        self.quota.leftover =
+            self.quota.total.map(|total| Leftover { cpu: Cpu(total.0.saturating_sub(needed)), claimed: Cpu(claimed) });
+    }
+
+    pub(super) fn set_share(&mut self, id: ContainerId, cpu: Cpu, class: Class) {
+        let Some(container) = self.live.get_mut(id) else { return };
+        let class_changes = class != container.share.class;
+        container.share.size = cpu;
+        container.share.class = class;
+        self.effects.push(Effect::SetShare { id, cpu, class });
+        self.update_quota();
+        self.update_cap(id);
+        if class_changes {
+            self.effects.push(Effect::SetPriority { id, priority: self.priority(class) });
+            self.wake_guard();
+        }
+    }
+
+    pub(super) fn update_cap(&mut self, id: ContainerId) {
+        let Some(container) = self.live.get(id) else { return };
+        let share = container.share;
+        let mut cap = container.is_capped_at_size.then_some(share.size);
+        if share.class == Class::Opportunistic && container.stop.is_none() {
+            cap = tighter(cap, self.quota.opportunistic_cap(share.size));
+        }
+        if cap != share.cap {
+            // On cgroup v1 the quota of all containers must at no moment be below a cap. So it covers both caps first.
+            self.note_cap(id, cap.max(share.cap));
+            self.effects.push(Effect::SetCap { id, cap });
+            self.note_cap(id, cap);
+        }
+    }
+
+    fn note_cap(&mut self, id: ContainerId, cap: Option<Cpu>) {
+        if let Some(container) = self.live.get_mut(id) {
+            container.share.cap = cap;
+        }
+        self.update_quota();
+    }
+}

@@ -1,0 +1,201 @@
+//! The keeper with a stuck disk, and with a new file at its path. `isolation/handover.rs` has what a handover carries.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use super::{isolation::hold, *};
+
+pub fn log(cluster: &Cluster) -> String {
+    fs::read_to_string(cluster.state("nodes/node-1/keeper.log")).unwrap_or_default()
+}
+
+fn keeper_pid(cluster: &Cluster) -> u32 {
+    cluster.pid("nodes/node-1/keeper.pid")
+}
+
+/// A FIFO in place of a task's log. The keeper's `open` of it blocks until the test opens it too.
+struct StuckDisk(PathBuf);
+
+impl StuckDisk {
+    fn new(cluster: &Cluster) -> Self {
+        let script = "until [ -e write ]; do sleep 0.05; done; echo stuck; touch written; exec sleep 1000";
+        let job = cluster.submit("--mem 16M --cpu 0.1", script);
+        cluster.started(&job);
+        let folder = cluster.state(&format!("nodes/node-1/logs/{job}/{}.1", cluster.task(&job)["index"]));
+        fs::create_dir_all(&folder).unwrap();
+        let fifo = folder.join("stdout.0");
+        Running::start(cluster.program("mkfifo").arg(&fifo)).finish().ok();
+        cluster.write("write", "");
+        wait_until("the task has written", || cluster.path("written").exists());
+        Self(fifo)
+    }
+
+    /// Lets the keeper go on, and checks that the write was still waiting.
+    fn release(&self) {
+        let mut line = [0; 6];
+        File::open(&self.0).unwrap().read_exact(&mut line).unwrap();
+        assert_eq!(&line, b"stuck\n");
+    }
+}
+
+/// If the test fails, the keeper must still be able to shut down.
+impl Drop for StuckDisk {
+    fn drop(&mut self) {
+        let unblocked = File::options().read(true).write(true).open(&self.0);
+        std::mem::forget(unblocked);
+    }
+}
+
+#[test]
+fn a_lease_is_enforced_after_a_handover_and_while_the_disk_is_stuck() {
+    let cluster = up("");
+    let leased = cluster.submit("--on-node-lost stop", "exec sleep 1000");
+    let pid = cluster.started(&leased);
+    signal(keeper_pid(&cluster), Signal::HUP);
+    wait_until("the successor has taken over", || log(&cluster).contains("took over 1 tasks"));
+    let disk = StuckDisk::new(&cluster);
+
+    let agent = cluster.pid("run/node-1.pid");
+    signal(agent, Signal::STOP);
+    wait_until("the leased task has been killed", || !is_alive(pid));
+    disk.release();
+    signal(agent, Signal::CONT);
+    cluster.task_when(&leased, |task| task["reason"] == "node_lost");
+}
+
+#[test]
+fn a_task_is_evicted_while_the_disk_is_stuck_and_its_end_is_told_once_it_is_on_disk() {
+    let cluster = up("");
+    cluster.neap("node set node-1 --admit-cpu 10 --warmup 1s --mem 512M").ok();
+    let victim = cluster.submit("--class opportunistic --cpu 0.1 --mem 220M", &hold(200));
+    cluster.task_when(&victim, |task| isolation::mib(&task["use"]) >= 200);
+    let pid = cluster.started(&victim);
+    cluster.started(&cluster.submit("--mem 400M", &format!("{UNTIL_GO}; {}", hold(300))));
+    let disk = StuckDisk::new(&cluster);
+
+    cluster.write("go", "");
+    wait_until("the opportunistic task has been evicted", || !is_alive(pid));
+    assert_eq!(cluster.task(&victim)["state"], "running");
+    disk.release();
+    cluster.task_when(&victim, |task| task["reason"] == "evicted");
+}
+
+/// A cluster that was started through the symbolic link `installed`, and the pid of its job 1.
+fn up_through_link() -> (Cluster, u32) {
+    let cluster = Cluster::new(NEAP);
+    install(&cluster, Path::new(NEAP));
+    cluster.shell("./installed up --cpu 4 --mem 2G --yield off").ok();
+    let pid = cluster.started(&cluster.submit("", UNTIL_GO));
+    (cluster, pid)
+}
+
+fn install(cluster: &Cluster, program: &Path) {
+    symlink(program, cluster.path("draft")).unwrap();
+    fs::rename(cluster.path("draft"), cluster.path("installed")).unwrap();
+}
+
+fn install_script(cluster: &Cluster, name: &str, script: &str) {
+    cluster.write(name, format!("#!/bin/sh\n{script}\n"));
+    fs::set_permissions(cluster.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    install(cluster, &cluster.path(name));
+}
+
+fn copy_of_neap(cluster: &Cluster) -> PathBuf {
+    cluster.shell(&format!("cp '{NEAP}' copy")).ok();
+    cluster.path("copy").canonicalize().unwrap()
+}
+
+fn program_of(pid: u32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
+/// Lets job 1 end, and checks that it was never restarted.
+fn finish_first_job(cluster: &Cluster, pid: u32) {
+    cluster.write("go", "");
+    cluster.neap("wait 1").ok();
+    assert_eq!(pick(&cluster.task("1"), "attempt pid"), json!([1, pid]));
+}
+
+#[test]
+fn installing_a_new_file_and_restarting_the_agent_upgrades_the_keeper() {
+    let (cluster, task) = up_through_link();
+    let keeper = keeper_pid(&cluster);
+    let copy = copy_of_neap(&cluster);
+    install(&cluster, &copy);
+    cluster.kill("node-1");
+
+    wait_until("the keeper runs the new file", || program_of(keeper).as_ref() == Some(&copy));
+    finish_first_job(&cluster, task);
+    cluster.run("", "true").ok();
+    assert_eq!(keeper_pid(&cluster), keeper);
+    assert_eq!(log(&cluster).matches("took over").count(), 1);
+}
+
+#[test]
+fn a_keeper_carries_on_if_the_new_file_does_not_work() {
+    let (cluster, task) = up_through_link();
+    let keeper = keeper_pid(&cluster);
+    install_script(&cluster, "broken", "exit 1");
+    signal(keeper, Signal::HUP);
+    wait_until("the keeper has refused the file", || log(&cluster).contains("not a working neap"));
+    install(&cluster, Path::new("missing"));
+    signal(keeper, Signal::HUP);
+    wait_until("the keeper has missed the file", || log(&cluster).contains("No such file"));
+
+    finish_first_job(&cluster, task);
+    cluster.run("", "true").ok();
+    assert_eq!(program_of(keeper), Path::new(NEAP).canonicalize().ok());
+}
+
+#[test]
+fn to_a_neap_that_cannot_take_over_a_keeper_gives_way_once_it_is_empty() {
+    let (cluster, task) = up_through_link();
+    let refuses_handover = format!("case \"$*\" in *--check-handover) exit 2 ;; esac; exec '{NEAP}' \"$@\"");
+    install_script(&cluster, "older", &refuses_handover);
+    signal(keeper_pid(&cluster), Signal::HUP);
+    wait_until("the keeper has examined the file", || log(&cluster).contains("cannot take over running tasks"));
+    cluster.run("", "true").ok();
+    assert!(is_alive(task) && !log(&cluster).contains("giving way"));
+
+    finish_first_job(&cluster, task);
+    wait_until("a new keeper has joined", || cluster.neap("events").ok().contains("keeper_restart"));
+    cluster.run("", "true").ok();
+}
+
+#[test]
+fn an_agent_from_another_path_replaces_the_keeper_once_the_node_is_empty() {
+    let mut deployment = deployment::Deployment::new();
+    deployment.serve("control", "");
+    let cluster = &deployment.cluster;
+    let url = &deployment.url;
+    cluster.write("node.toml", "name = 'node-1'\n[node]\nrun-as = 'agent'\nfollow = false\nyield = false");
+    let start_agent = |program: &Path| {
+        Running::start(cluster.program(program).args(["serve", "node", "--config", "node.toml", "--url", url]))
+    };
+    let first_agent = start_agent(Path::new(NEAP));
+    let job = cluster.submit(
+        &format!("--url {url} --array 1-2 --max-parallel 1"),
+        &format!("echo $NEAP_INDEX.$NEAP_ATTEMPT >> ran; {UNTIL_GO}"),
+    );
+    wait_until("the first task runs", || cluster.path("ran").exists());
+    let first_keeper = keeper_pid(cluster);
+
+    drop(first_agent);
+    let copy = copy_of_neap(cluster);
+    let _second_agent = start_agent(&copy);
+    wait_until("the new agent has joined", || {
+        cluster.neap(&format!("events --url {url}")).ok().contains("agent_restart")
+    });
+    assert!(is_alive(first_keeper));
+
+    cluster.write("go", "");
+    cluster.neap(&format!("wait {job} --url {url}")).ok();
+    assert_eq!(cluster.read("ran"), "1.1\n2.1\n");
+    let second_keeper = keeper_pid(cluster);
+    assert_eq!(program_of(second_keeper), Some(copy));
+    signal(second_keeper, Signal::TERM);
+}
