@@ -1,5 +1,7 @@
 # `make install` puts neap in $(PREFIX)/bin.
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
+# The seeds of `make storm`.
+SEEDS ?= 0..2000
 
 NATS = NEAP_NATS_SERVER=$${NEAP_NATS_SERVER:-$$(deploy/get-nats.sh)} && export NEAP_NATS_SERVER
 TARGET = $(or $(CARGO_TARGET_DIR),target)
@@ -7,13 +9,17 @@ NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
 WEB_TOOLS = tests/dashboard/node_modules/.package-lock.json
 
-.PHONY: build demo install test test-rust test-python test-dashboard test-cgroup2 chaos mutants lint bench
+.PHONY: build dev-build demo install test test-rust test-python test-dashboard test-cgroup2 storm chaos mutants lint bench
 
 build:
 	cargo build --release --locked
 
-demo: build
-	@$(NATS) && deploy/demo.sh $(NEAP)
+# The demo and the tests share this build. It names the whole workspace, as `cargo test` does, so that the features agree.
+dev-build:
+	cargo build --workspace --bins --examples --locked
+
+demo: dev-build
+	@$(NATS) && deploy/demo.sh $(TARGET)/debug/neap
 
 install: build
 	install -D $(NEAP) "$(PREFIX)/bin/neap"
@@ -23,20 +29,17 @@ install: build
 test: test-rust test-python test-dashboard
 
 # The tests spend most of their time waiting for processes, so run more of them than there are cores.
-test-rust:
-	cargo build --workspace --bins --examples --locked
+test-rust: dev-build
 	deploy/get-nats.sh cli >/dev/null || true
 	$(NATS) && RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked $(ARGS)
 
-test-python: $(PYTHON_TOOLS)
-	cargo build --workspace --bins --examples --locked
+test-python: dev-build $(PYTHON_TOOLS)
 	$(NATS) && tests/python.sh $(TARGET)/debug/neap
 
 $(PYTHON_TOOLS): messages/python/tools.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install --quiet --disable-pip-version-check -r $< && touch $@
 
-test-dashboard:
-	cargo build --workspace --bins --examples --locked
+test-dashboard: dev-build
 	$(NATS) && if [ -n "$$CI" ] || { command -v npm && command -v "$${CHROMIUM:-/usr/bin/chromium}"; } >/dev/null; then \
 		$(MAKE) $(WEB_TOOLS) && NEAP_PROGRAM=$(abspath $(TARGET)/debug/neap) node --test tests/dashboard/dashboard.test.js; \
 	else echo "SKIPPED the dashboard's tests: they need npm and Chromium"; fi
@@ -47,8 +50,10 @@ $(WEB_TOOLS): tests/dashboard/package-lock.json
 test-cgroup2:
 	$(NATS) && tests/cgroup2/run.sh
 
-chaos:
-	cargo build --workspace --bins --examples --locked
+storm:
+	NEAP_SEEDS=$(SEEDS) cargo test --workspace --locked --profile optimised --test cluster -- storm::
+
+chaos: dev-build
 	$(NATS) && cargo test --workspace --locked --test chaos -- $(ARGS)
 
 mutants:

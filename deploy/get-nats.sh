@@ -16,7 +16,8 @@ with_go() {
   if [[ ! -x $program ]]; then
     command -v go >/dev/null || return 1
     echo "Building $1 $3" >&2
-    GOBIN=${program%/*} go install "$2@$3" >&2 || return 1
+    # Debug information is left out, which saves time in the compiler and the linker.
+    GOBIN=${program%/*} go install -gcflags=all=-dwarf=false -ldflags=-w "$2@$3" >&2 || return 1
   fi
   echo "$program"
 }

@@ -14,8 +14,8 @@ plant() {
   sound=$(<"$file")
   [[ $sound == *"$3"* ]] || { echo "$file no longer holds: $3" >&2; exit 2; }
   printf '%s\n' "${sound/"$3"/"$4"}" >"$file"
-  RUSTFLAGS=-Awarnings cargo test --quiet --package neap-sim --test cluster --no-run
-  if said=$(RUSTFLAGS=-Awarnings NEAP_SEEDS=0..2000 cargo test --package neap-sim --test cluster storm:: 2>&1); then
+  RUSTFLAGS=-Awarnings cargo test --quiet --profile optimised --package neap-sim --test cluster --no-run
+  if said=$(RUSTFLAGS=-Awarnings NEAP_SEEDS=0..2000 cargo test --profile optimised --package neap-sim --test cluster storm:: 2>&1); then
     echo "MISSED: $name"
     missed=1
   else
@@ -36,6 +36,6 @@ plant "a node is lost before its lease is over" scheduler/src/leader/nodes.rs \
   'silence > Lease::OVER_AFTER' 'true'
 plant "room is lent before a shrink is confirmed" ledger/src/sizes.rs \
   'self.range = range;' 'self.range = range; self.charge = self.range.clamp(&self.charge).meet(&self.charge);'
-plant "a node starts what it has no room for" node/src/agent/core/mod.rs \
+plant "a node starts what it has no room for" node/src/agent/core/assignments.rs \
   'self.containers.occupied().plus(charge)' 'charge.clone()'
 exit "$missed"

@@ -10,7 +10,7 @@ if [[ ! -d $guest/boot ]]; then
   deploy/unpack-debs.sh "$guest" "$kernel" busybox-static
 fi
 
-built=$(cargo test --workspace --locked --no-run --message-format json-render-diagnostics)
+built=$(cargo test --workspace --locked --profile optimised --test e2e --no-run --message-format json-render-diagnostics)
 tests=$(grep -o '"executable":"[^"]*/deps/e2e-[^"]*' <<<"$built" | cut -d'"' -f4)
 neap=${tests%/deps/*}/neap
 
