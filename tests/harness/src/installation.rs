@@ -88,18 +88,13 @@ impl Installation {
         child.wait().expect("it has ended");
     }
 
-    pub fn pid(&self, service: &str) -> u32 {
+    fn pid(&self, service: &str) -> u32 {
         self.processes[service].id()
     }
 
     /// The services whose processes have ended without being stopped.
     pub fn exited(&self) -> Vec<String> {
         self.processes.keys().filter(|service| !is_alive(self.pid(service))).cloned().collect()
-    }
-
-    /// All that the service's processes have logged.
-    pub fn log(&self, service: &str) -> String {
-        fs::read_to_string(self.log_file(service)).unwrap_or_default()
     }
 
     fn log_file(&self, service: &str) -> PathBuf {
@@ -113,6 +108,17 @@ impl Drop for Installation {
             // A keeper needs the time to stop its tasks and to remove its cgroups.
             signal(child.id(), if service.starts_with("keeper@") { Signal::TERM } else { Signal::KILL });
             _ = child.wait();
+        }
+        // A keeper that its agent started is no child of this process. It holds the lock on its pid file.
+        for host in fs::read_dir(self.cluster.path("site/hosts")).into_iter().flatten().flatten() {
+            let pid_file = host.path().join(format!("data/node-{}/keeper.pid", host.file_name().display()));
+            let is_locked = || File::open(&pid_file).is_ok_and(|file| file.try_lock_shared().is_err());
+            if is_locked()
+                && let Ok(pid) = fs::read_to_string(&pid_file).unwrap_or_default().trim().parse()
+            {
+                signal(pid, Signal::TERM);
+                wait_until("the keeper has stopped", || !is_locked());
+            }
         }
     }
 }
