@@ -27,10 +27,9 @@ fn every_memory_suffix_is_a_power_of_1024() {
 
 #[test]
 fn cpu_is_in_cores_or_thousandths() {
-    assert_eq!(
-        ["2", "0.5", "500m", ".29", "0"].map(|text| text.parse::<Cpu>().unwrap()),
-        [2000, 500, 500, 290, 0].map(Cpu)
-    );
+    for (text, millis) in [("2", 2000), ("0.5", 500), ("500m", 500), (".29", 290), ("0", 0)] {
+        assert_eq!(text.parse(), Ok(Cpu(millis)), "{text}");
+    }
     for text in ["", "-1", "0.0001", "NaN", "inf", "1,5", "2G", "50%", "500M"] {
         assert!(text.parse::<Cpu>().is_err(), "{text}");
     }
@@ -38,7 +37,8 @@ fn cpu_is_in_cores_or_thousandths() {
 
 #[test]
 fn a_range_has_a_low_end_and_may_have_an_open_top() {
-    let (least, span) = (Memory::mib(64), |text: &str| text.parse::<Span<Memory>>());
+    let least = Memory::mib(64);
+    let span = |text: &str| text.parse::<Span<Memory>>();
     assert_eq!(span("64M"), Ok(Span { least, max: None }));
     assert_eq!(span("64M .. 1.5G"), Ok(Span { least, max: Some(Memory::mib(1536)) }));
     assert_eq!(span("64M.."), Ok(Span { least, max: Some(Memory::MAX) }));
@@ -51,8 +51,11 @@ fn a_range_has_a_low_end_and_may_have_an_open_top() {
 
 #[test]
 fn a_length_of_time_needs_a_unit_unless_it_is_zero() {
-    let expected = [0, 500, 30_000, 5_400_000, 1500, 172_800_000].map(Millis);
-    assert_eq!(["0", "500ms", "30s", "1h30m", "1.5s", "2d"].map(|text| text.parse::<Millis>().unwrap()), expected);
+    for (text, millis) in
+        [("0", 0), ("500ms", 500), ("30s", 30_000), ("1h30m", 5_400_000), ("1.5s", 1500), ("2d", 172_800_000)]
+    {
+        assert_eq!(text.parse(), Ok(Millis(millis)), "{text}");
+    }
     for text in ["30", "", "-5s", "soon", "1y"] {
         assert!(text.parse::<Millis>().is_err(), "{text}");
     }
@@ -123,7 +126,8 @@ fn decode_as_everything<I: Inbox + PartialEq + Debug>(body: &[u8]) {
 }
 
 fn samples() -> Vec<Vec<u8>> {
-    let (token, size) = (Token(uuid::Uuid::nil()), SizeRange::default());
+    let token = Token(uuid::Uuid::nil());
+    let size = SizeRange::default();
     let exit = json!({ "kind": "ended", "start": null, "exit": { "reason": "oom", "time": 5, "peak": size } });
     let ask = json!({ "kind": "ask", "id": 0, "ask": { "command": ["a"], "tasks": "1-9:2" } });
     let samples = [
@@ -168,7 +172,9 @@ proptest! {
         mut body in prop_oneof![prop::sample::select(samples()), prop::collection::vec(any::<u8>(), 1..200)],
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
     ) {
-        damage.into_iter().for_each(|(position, byte)| *position.get_mut(&mut body) = byte);
+        for (position, byte) in damage {
+            *position.get_mut(&mut body) = byte;
+        }
         decode_as_everything::<ToAdmin>(&body);
         decode_as_everything::<ToScheduler>(&body);
         decode_as_everything::<ToNode>(&body);
@@ -203,7 +209,8 @@ proptest! {
     #[test]
     fn a_valid_name_is_one_token_of_a_subject_and_comes_back_out(text in "[a~.*> @/_-]{0,4}") {
         if let Ok(name) = text.parse() {
-            let (subjects, from) = (Subjects::new(&ClusterName::default()), Sender { role: Role::User, name });
+            let subjects = Subjects::new(&ClusterName::default());
+            let from = Sender { role: Role::User, name };
             let subject = subjects.message(&from, Role::Admin, "jobs", None);
             prop_assert!(subject.split('.').count() == 6 && !subject.contains(['*', '>', ' ', '/']));
             prop_assert_eq!(subjects.parse(&subject), Some((from, "jobs")));

@@ -21,15 +21,19 @@ pub fn rise_and_fall(peak_mib: usize) {
     }
 }
 
-/// As fast as the kernel can hand it out: a thread for each CPU, each in one system call.
+/// Takes memory as fast as the kernel can hand it out: a thread for each CPU calls `mmap` with `MAP_POPULATE`.
 pub fn gulp(mib: usize) {
     let threads = std::thread::available_parallelism().map_or(1, Into::into);
-    let (access, kind) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
     let take = || {
         // SAFETY: a fresh anonymous mapping touches nothing that exists, and is never used.
-        let mapped = unsafe { libc::mmap(std::ptr::null_mut(), (mib << 20) / threads, access, kind, -1, 0) };
+        let mapped = unsafe { libc::mmap(std::ptr::null_mut(), (mib << 20) / threads, protection, flags, -1, 0) };
         assert_ne!(mapped, libc::MAP_FAILED);
     };
-    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(take)));
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(take);
+        }
+    });
 }

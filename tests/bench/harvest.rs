@@ -13,12 +13,12 @@ use neap_harness::{Cluster, Enclosure, Running, wait_until};
 use neap_node::isolation::{Controllers, Home};
 use procfs::{CurrentSI, KernelStats};
 
-use super::{NEAP, tabulate};
+use super::{NEAP, kill_all, tabulate};
 
 const SPIN: &str = "while :; do :; done";
 const TRIES: usize = 5;
 const ROUNDS: usize = 100;
-/// It holds 120 MiB, and writes once it has them.
+/// A command that holds 120 MiB, and writes once it has them.
 const HOLD: &str = "dd if=/dev/zero bs=120M count=1 iflag=fullblock";
 const HOLDERS: usize = 11;
 
@@ -50,24 +50,39 @@ pub fn latency() {
     let tries: Vec<_> =
         (0..TRIES).map(|_| cases.map(|(_, role, neighbour)| serve_beside(&home, role, neighbour))).collect();
     for (position, (name, ..)) in cases.iter().enumerate() {
-        tabulate(&format!("a service's p99 {name}, us"), tries.iter().map(|cases| cases[position].0).collect());
-        tabulate("  machine CPU, %", tries.iter().map(|cases| cases[position].1).collect());
+        tabulate(
+            &format!("a service's p99 {name}, us"),
+            tries.iter().map(|cases| cases[position].p99_micros).collect(),
+        );
+        tabulate("  machine CPU, %", tries.iter().map(|cases| cases[position].cpu_percent).collect());
     }
 }
 
+struct Served {
+    p99_micros: f64,
+    /// How busy the whole machine was.
+    cpu_percent: f64,
+}
+
 /// The groups are laid out as systemd does: slices at the top, and a group for each unit in them.
-fn serve_beside(home: &Path, role: &str, neighbour: Neighbour) -> (f64, f64) {
+fn serve_beside(home: &Path, role: &str, neighbour: Neighbour) -> Served {
     let [system, own] = ["system", "slice"].map(|name| Enclosure::below(home, name));
     let slice = if matches!(neighbour, Neighbour::IdleSlice) { &own } else { &system };
-    [&system, &own].into_iter().filter(|slice| slice.0.join("cgroup.type").exists()).for_each(|slice| {
-        slice.set("cgroup.subtree_control", "+cpu +memory");
-    });
+    for slice in [&system, &own] {
+        let is_v2 = slice.0.join("cgroup.type").exists();
+        if is_v2 {
+            slice.set("cgroup.subtree_control", "+cpu +memory");
+        }
+    }
     own.set("cpu.idle", 1);
-    let (service, unit) = (Enclosure::below(&system.0, "service"), Enclosure::below(&slice.0, "unit"));
-    let (cluster, cpus) = (Cluster::new(NEAP), available_parallelism().map_or(1, usize::from));
+    let service = Enclosure::below(&system.0, "service");
+    let unit = Enclosure::below(&slice.0, "unit");
+    let cluster = Cluster::new(NEAP);
+    let cpus = available_parallelism().map_or(1, usize::from);
     let serve =
         |seconds: u32| Running::start(&mut service.shell(&cluster, &this_program(&format!("{role} {seconds}"))));
-    let (warm_up, mut hogs) = (serve(5), Vec::new());
+    let warm_up = serve(5);
+    let mut hogs = Vec::new();
     match neighbour {
         Neighbour::None => {}
         Neighbour::Plain => {
@@ -81,33 +96,42 @@ fn serve_beside(home: &Path, role: &str, neighbour: Neighbour) -> (f64, f64) {
     }
     warm_up.finish().ok();
     let idle = || KernelStats::current().expect("/proc/stat can be read").total.idle_duration();
-    let (before, p99) = (idle(), serve(10).finish().ok());
+    let before = idle();
+    let p99 = serve(10).finish().ok();
     let idle = (idle() - before).as_secs_f64() / 10.0 / cpus as f64;
-    (p99.trim().parse().expect("it prints a number"), 100.0 * (1.0 - idle))
+    Served { p99_micros: p99.trim().parse().expect("it prints a number"), cpu_percent: 100.0 * (1.0 - idle) }
 }
 
-/// Each round has a group of 2 GiB, and says whether the intruder was killed, and whether the kernel killed anything.
-fn count(name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> (bool, bool)) {
+struct Round {
+    intruder_was_killed: bool,
+    kernel_killed_anything: bool,
+}
+
+/// Runs each round in a cgroup of 2 GiB, and prints how many rounds ended in a kill.
+fn count(name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> Round) {
     let Ok(Home::V1(Controllers { memory: home, .. }) | Home::V2(home)) = Home::find() else {
         return println!("{name}: skipped, since there is no cgroup");
     };
-    let outcomes = (0..ROUNDS).map(|_| {
-        let (group, cluster) = (Enclosure::below(&home, "squeeze"), Cluster::new(NEAP));
+    let mut killed = 0;
+    let mut by_kernel = 0;
+    for _ in 0..ROUNDS {
+        let group = Enclosure::below(&home, "squeeze");
+        let cluster = Cluster::new(NEAP);
         group.limit_memory(2 << 30);
-        round(&group, &cluster)
-    });
-    let (killed, by_kernel) =
-        outcomes.fold((0, 0), |sum, round| (sum.0 + u32::from(round.0), sum.1 + u32::from(round.1)));
+        let outcome = round(&group, &cluster);
+        killed += u32::from(outcome.intruder_was_killed);
+        by_kernel += u32::from(outcome.kernel_killed_anything);
+    }
     println!("{name}: killed in {killed} of {ROUNDS} rounds; the kernel killed anything in {by_kernel}");
 }
 
 pub fn squeeze() {
     let gulp = this_program("gulp 1500");
     count("a guaranteed task that takes 1.5G of 2G", &|group, cluster| {
-        among_guests(group, cluster, || cluster.shell(&format!("neap run --mem 1600M -- {gulp}")).code)
+        among_opportunistic_tasks(group, cluster, || cluster.shell(&format!("neap run --mem 1600M -- {gulp}")).code)
     });
     count("a foreign process that does", &|group, cluster| {
-        among_guests(group, cluster, || Running::start(&mut group.shell(cluster, &gulp)).finish().code)
+        among_opportunistic_tasks(group, cluster, || Running::start(&mut group.shell(cluster, &gulp)).finish().code)
     });
 }
 
@@ -117,18 +141,17 @@ pub fn unguarded() {
         let start =
             |_| group.shell(cluster, HOLD).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("dd runs");
         let mut holders: Vec<_> = (0..HOLDERS).map(start).collect();
-        holders
-            .iter_mut()
-            .flat_map(|holder| &mut holder.stdout)
-            .for_each(|pipe| pipe.read_exact(&mut [0]).expect("it writes"));
+        for holder in &mut holders {
+            holder.stdout.as_mut().expect("it has a pipe").read_exact(&mut [0]).expect("it writes");
+        }
         let killed = Running::start(&mut group.shell(cluster, &gulp)).finish().code != Some(0);
         let others = holders.iter_mut().any(|holder| holder.try_wait().is_ok_and(|status| status.is_some()));
-        holders.iter_mut().for_each(|holder| _ = (holder.kill(), holder.wait()));
-        (killed, killed || others)
+        kill_all(holders);
+        Round { intruder_was_killed: killed, kernel_killed_anything: killed || others }
     });
 }
 
-fn among_guests(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> Option<i32>) -> (bool, bool) {
+fn among_opportunistic_tasks(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> Option<i32>) -> Round {
     let kills = || procfs::vmstat().expect("/proc/vmstat can be read")["oom_kill"];
     group.up(cluster, "");
     cluster.submit("--class opportunistic --cpu 0.01 --mem 128M --array 1-100", &format!("{HOLD} | sleep 1000"));
@@ -136,5 +159,6 @@ fn among_guests(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> 
     wait_until("the node is full", || used() >= HOLDERS * (120 << 20));
     sleep(Duration::from_millis(fastrand::u64(..50)));
     let before = kills();
-    (intrude() != Some(0), kills() > before)
+    let intruder_was_killed = intrude() != Some(0);
+    Round { intruder_was_killed, kernel_killed_anything: kills() > before }
 }

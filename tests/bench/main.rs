@@ -12,7 +12,7 @@ mod soak;
 use std::{
     env,
     io::Read,
-    process::Stdio,
+    process::{Child, Stdio},
     thread::sleep,
     time::{Duration, Instant, SystemTime},
 };
@@ -63,7 +63,11 @@ fn main() {
     println!("{}, isolation {}", version.trim(), cluster.json("nodes")["nodes"][0]["isolation"]);
     println!("{:<52} {:>9} {:>9} {:>9}  runs", "", "median", "least", "most");
     drop(cluster);
-    PARTS.iter().filter(|(name, _)| words.is_empty() || words.contains(&name.to_string())).for_each(|(_, part)| part());
+    for (name, part) in PARTS {
+        if words.is_empty() || words.iter().any(|word| word == name) {
+            part();
+        }
+    }
 }
 
 fn speed() {
@@ -87,30 +91,38 @@ fn speed() {
     }
     report("up to first task done, ms", 9, || {
         let cluster = Cluster::new(NEAP);
-        millis(time(|| (cluster.neap("up").ok(), cluster.neap("run -- true").ok())))
+        millis(time(|| {
+            cluster.neap("up").ok();
+            cluster.neap("run -- true").ok();
+        }))
     });
 }
 
 fn idle() {
-    let processes = [&["run/control.pid"][..], &["run/node-1.pid", "nodes/node-1/keeper.pid"], &["run/nats.pid"]];
-    let runs = [(); 3].map(|()| {
+    const RUNS: usize = 3;
+    let rows: [(&str, &[&str]); 3] = [
+        ("idle control, MiB", &["run/control.pid"]),
+        ("idle agent and keeper, MiB", &["run/node-1.pid", "nodes/node-1/keeper.pid"]),
+        ("idle NATS, MiB", &["run/nats.pid"]),
+    ];
+    let mut resident_mib = vec![Vec::new(); rows.len()];
+    let mut anonymous_mib = vec![Vec::new(); rows.len()];
+    for _ in 0..RUNS {
         let cluster = up("");
         cluster.neap("run -- true").ok();
         sleep(Duration::from_secs(5));
-        let total = |measure: fn(&Cluster, &str) -> f64| {
-            processes.map(|files| files.iter().map(|file| measure(&cluster, file)).sum::<f64>())
-        };
-        (total(resident), total(anonymous))
-    });
-    for (position, name) in
-        ["idle control, MiB", "idle agent and keeper, MiB", "idle NATS, MiB"].into_iter().enumerate()
-    {
-        tabulate(name, runs.iter().map(|run| run.0[position]).collect());
-        tabulate("  of which not mapped from files", runs.iter().map(|run| run.1[position]).collect());
+        for (row, (_, pid_files)) in rows.iter().enumerate() {
+            resident_mib[row].push(pid_files.iter().map(|file| resident(&cluster, file)).sum());
+            anonymous_mib[row].push(pid_files.iter().map(|file| anonymous(&cluster, file)).sum());
+        }
+    }
+    for (row, (name, _)) in rows.iter().enumerate() {
+        tabulate(name, resident_mib[row].clone());
+        tabulate("  of which not mapped from files", anonymous_mib[row].clone());
     }
 }
 
-/// In MiB.
+/// The process's `VmRSS`, in MiB.
 fn resident(cluster: &Cluster, pid_file: &str) -> f64 {
     status(cluster, pid_file).vmrss.expect("it runs") as f64 / 1024.0
 }
@@ -137,18 +149,26 @@ fn capacity() {
     let mut hogs = Vec::new();
     report("foreign hog holding 512M to lower capacity, ms", 7, || {
         sleep(Duration::from_millis(1500));
-        let (before, was_available) = (capacity(), available());
-        // It fills its buffer, writes the first byte of it, and then blocks.
+        let before = capacity();
+        let was_available = available();
+        // `dd` fills its buffer, writes the first byte of it, and then blocks.
         let mut hog = cluster.program("dd");
         hog.args(["if=/dev/zero", "bs=512M", "count=1"]).stdout(Stdio::piped()).stderr(Stdio::null());
         hogs.push(hog.spawn().expect("dd can be run"));
         let pipe = hogs.last_mut().and_then(|hog| hog.stdout.as_mut()).expect("it has a pipe");
         pipe.read_exact(&mut [0]).expect("it writes");
-        // It can be much less than 512M: pages that the kernel had set aside for a CPU never counted as available.
+        // What `dd` took can be much less than 512M: pages that the kernel had set aside for a CPU never counted as available.
         let taken = was_available.saturating_sub(available());
         millis(time(|| wait_until("capacity has fallen", || capacity() + taken * 2 / 3 <= before)))
     });
-    hogs.iter_mut().for_each(|hog| _ = (hog.kill(), hog.wait()));
+    kill_all(hogs);
+}
+
+fn kill_all(children: Vec<Child>) {
+    for mut child in children {
+        _ = child.kill();
+        _ = child.wait();
+    }
 }
 
 fn up(options: &str) -> Cluster {

@@ -15,8 +15,8 @@ pub fn packing() {
     let first_fit = by_rule(&nodes, &pods, |_, _| 0.0);
     let spread = by_rule(&nodes, &pods, |free, whole| whole.minus(free).dominant_share(whole));
     for (name, placed) in [("neap", by_neap(&nodes, &pods)), ("first-fit", first_fit), ("spread", spread)] {
-        let (taken, multi) =
-            (placed.iter().map(|pod| gpus(pod)).sum::<u64>(), placed.iter().filter(|pod| gpus(pod) > 1).count());
+        let taken: u64 = placed.iter().map(|pod| gpus(pod)).sum();
+        let multi = placed.iter().filter(|pod| gpus(pod) > 1).count();
         let percent = 100.0 * taken as f64 / all as f64;
         println!(
             "{name}: {} pods, {multi} of them with several GPUs; {taken} of {all} GPUs, {percent:.2}%",
@@ -29,7 +29,7 @@ fn gpus(amount: &Resources) -> u64 {
     amount.counted.values().sum()
 }
 
-/// Oldest first, where the file says when they were created.
+/// Reads the sizes in a trace: oldest first, where the file says when they were created.
 fn read(path: &Path, gpu_column: &str) -> Vec<Resources> {
     let mut reader = csv::Reader::from_path(path).expect("the trace can be read");
     let mut rows: Vec<BTreeMap<String, String>> = reader.deserialize().map(|row| row.expect("it is CSV")).collect();
@@ -45,30 +45,43 @@ fn read(path: &Path, gpu_column: &str) -> Vec<Resources> {
     rows.iter().map(amount).collect()
 }
 
-/// Each goes to the first of the nodes with the least `cost` that it fits on.
+/// Each pod goes to the first of the nodes with the least `cost` that it fits on.
 fn by_rule<'a>(
     nodes: &[Resources],
     pods: &'a [Resources],
     cost: fn(&Resources, &Resources) -> f64,
 ) -> Vec<&'a Resources> {
     let mut free = nodes.to_vec();
-    let place = |pod: &&Resources| {
-        let fitting = free.iter_mut().zip(nodes).filter(|(free, _)| pod.fits_in(free));
-        fitting.min_by(|a, b| cost(a.0, a.1).total_cmp(&cost(b.0, b.1))).map(|(free, _)| *free -= pod).is_some()
-    };
-    pods.iter().filter(place).collect()
+    let mut placed = Vec::new();
+    for pod in pods {
+        let fitting = (0..nodes.len()).filter(|node| pod.fits_in(&free[*node]));
+        let cost_of = |node: &usize| cost(&free[*node], &nodes[*node]);
+        if let Some(node) = fitting.min_by(|a, b| cost_of(a).total_cmp(&cost_of(b))) {
+            free[node] -= pod;
+            placed.push(pod);
+        }
+    }
+    placed
 }
 
 /// The real planner and scheduler, in virtual time.
 fn by_neap<'a>(nodes: &[Resources], pods: &'a [Resources]) -> Vec<&'a Resources> {
     let mut sim = Sim::new(1);
-    (sim.tick, sim.heartbeat) = (Duration::from_secs(1), Millis::secs(3600));
+    sim.tick = Duration::from_secs(1);
+    sim.heartbeat = Millis::secs(3600);
     sim.start_planner(0);
-    nodes.iter().enumerate().for_each(|(number, size)| _ = sim.add_node(&format!("node-{number:04}"), size.clone()));
-    let place = |pod: &&Resources| {
-        let job = sim.submit(task(Resources::clone(pod), Duration::from_secs(1_000_000), &[0]));
+    for (number, size) in nodes.iter().enumerate() {
+        sim.add_node(&format!("node-{number:04}"), size.clone());
+    }
+    let mut placed = Vec::new();
+    for pod in pods {
+        let job = sim.submit(task(pod.clone(), Duration::from_secs(1_000_000), &[0]));
         sim.run_for(Duration::from_millis(5));
-        sim.ledger().jobs()[&job].counts().running == 1 || sim.cancel(job, None).is_err()
-    };
-    pods.iter().filter(place).collect()
+        if sim.ledger().jobs()[&job].counts().running == 1 {
+            placed.push(pod);
+        } else {
+            sim.cancel(job, None).expect("a waiting job can be cancelled");
+        }
+    }
+    placed
 }

@@ -31,17 +31,23 @@ pub fn growth() {
             sleep(Duration::from_secs(3));
             assert!(tasks(&cluster, "pending") > waiting / 2);
             let control = Process::new(cluster.pid("run/control.pid") as i32).expect("it runs");
-            let read =
-                || (tasks(&cluster, "succeeded"), control.stat().map(|stat| stat.utime + stat.stime).expect("it runs"));
-            let (before, _, after) = (read(), sleep(Duration::from_secs(10)), read());
-            1e6 * (after.1 - before.1) as f64 / procfs::ticks_per_second() as f64 / (after.0 - before.0) as f64
+            let cpu_ticks = || control.stat().map(|stat| stat.utime + stat.stime).expect("it runs");
+            let tasks_before = tasks(&cluster, "succeeded");
+            let ticks_before = cpu_ticks();
+            sleep(Duration::from_secs(10));
+            let allocations = tasks(&cluster, "succeeded") - tasks_before;
+            let cpu_seconds = (cpu_ticks() - ticks_before) as f64 / procfs::ticks_per_second() as f64;
+            1e6 * cpu_seconds / allocations as f64
         });
     }
 }
 
-/// With a heartbeat every 3 s.
+/// Memory, restart time and dashboard time of a large cluster whose nodes send a heartbeat every 3 s.
 pub fn large() {
-    let (mut memory, mut restarts, mut pages) = (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
+    let mut memory = Vec::new();
+    let mut after_kill = Vec::new();
+    let mut after_term = Vec::new();
+    let mut pages = Vec::new();
     for _ in 0..3 {
         let cluster = up("--nodes 0");
         let idle = resident(&cluster, "run/control.pid");
@@ -57,7 +63,7 @@ pub fn large() {
             cluster.json("up")["dashboard"].as_str().expect("it has one")
         );
         pages.extend((0..5).map(|_| millis(time(|| cluster.shell(&page).ok()))));
-        for (ending, times) in [Signal::KILL, Signal::TERM].into_iter().zip(&mut restarts) {
+        for (ending, times) in [(Signal::KILL, &mut after_kill), (Signal::TERM, &mut after_term)] {
             let control = cluster.pid("run/control.pid");
             times.push(millis(time(|| {
                 signal(control, ending);
@@ -68,14 +74,14 @@ pub fn large() {
             sleep(Duration::from_secs(3));
         }
     }
-    let [killed, stopped] = restarts;
+
     tabulate("200,000 running on 5,000 nodes, bytes for each", memory);
-    tabulate("  from kill -9 of control to a new task's end, ms", killed);
-    tabulate("  from SIGTERM, ms", stopped);
+    tabulate("  from kill -9 of control to a new task's end, ms", after_kill);
+    tabulate("  from SIGTERM, ms", after_term);
     tabulate("  the dashboard's request, ms", pages);
 }
 
-/// Goes on until it is dropped.
+/// Starts `neap bench`, which goes on until the result is dropped.
 pub fn load(cluster: &Cluster, options: &str) -> Running {
     Running::start(&mut cluster.command(&format!("bench --duration 1h {options}")))
 }

@@ -54,10 +54,12 @@ pub fn elastic() {
 }
 
 fn crowd(seed: u64, sizing: fn(u64) -> String) -> Outcome {
-    let (cluster, mut random) = (Cluster::new(NEAP), fastrand::Rng::with_seed(seed));
+    let cluster = Cluster::new(NEAP);
+    let mut random = fastrand::Rng::with_seed(seed);
     cluster.neap("up --cpu 64 --mem 2G --heartbeat 100ms").ok();
     let balloon = env::current_exe().expect("this program has a path");
-    let (mut size, mut used) = (0.0, 0.0);
+    let mut size = 0.0;
+    let mut used = 0.0;
     let took = time(|| {
         for peak in (0..TASKS).map(|_| random.u64(64..=512)) {
             let mut submit = cluster.command(&format!("submit --mem {} --", sizing(peak)));
@@ -66,12 +68,14 @@ fn crowd(seed: u64, sizing: fn(u64) -> String) -> Outcome {
         while cluster.json("ps")["jobs"] != Value::Array(Vec::new()) {
             let node = cluster.json("node show node-1");
             let bytes = |field: &str| node[field]["mem_bytes"].as_f64().unwrap_or_default();
-            (size, used) = (size + bytes("allocated"), used + bytes("use").min(bytes("allocated")));
+            size += bytes("allocated");
+            used += bytes("use").min(bytes("allocated"));
             sleep(Duration::from_millis(150));
         }
     });
     let events = cluster.events("");
     let count = |field: &str, value: &str| events.iter().filter(|event| event[field] == value).count();
-    let (ooms, restarts) = (count("reason", "oom"), count("kind", "task_started") - TASKS);
+    let ooms = count("reason", "oom");
+    let restarts = count("kind", "task_started") - TASKS;
     Outcome { seconds: took.as_secs_f64(), slack: 1.0 - used / size, ooms, restarts }
 }

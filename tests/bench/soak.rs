@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use neap_bus::{Access, Bus};
+use neap_client::{Client, Patience};
 use neap_harness::{Cluster, wait_until};
 use neap_messages::{
     JobSpec, Launch, TaskIndex, Token,
@@ -33,12 +34,13 @@ fn soak(cluster: &Cluster, tasks: u32, processes: [&str; 2]) {
     println!("tasks; resident MiB of {processes:?}; MiB of the store");
     actix::System::new().block_on(async {
         let access = Access::load(&cluster.state("run/local.creds")).expect("the cluster is up");
-        let bus = &Bus::connect(&access, access.sender()).await.expect("the cluster is up");
+        let bus = Bus::connect(&access, access.sender()).await.expect("the cluster is up");
+        let client = &Client::new(bus).with_patience(Patience::up_to(PATIENCE));
         let run = async |_| {
             let submit = Submit { request: Some(Token::random()), job: job.clone() };
-            let job = bus.insist(submit, PATIENCE).await.expect("it is valid").id.into();
+            let job = client.ask(submit).await.expect("it is valid").id.into();
             let wait = Wait { job, wait: LONGEST_WAIT };
-            while bus.insist(wait.clone(), PATIENCE).await.expect("it is there").ended.is_none() {}
+            while client.ask(wait.clone()).await.expect("it is there").ended.is_none() {}
         };
         for tenth in 1..=10 {
             futures_util::stream::iter(0..tasks / 10 / TASKS_PER_JOB).for_each_concurrent(16, &run).await;

@@ -1,8 +1,12 @@
 //! Holding what the tasks themselves wrote against every acknowledged command.
 
-use std::{collections::BTreeMap, ffi::OsStr, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    fs,
+};
 
-use neap_harness::wait_until;
+use neap_harness::{assert_no_gap, wait_until};
 use serde_json::Value;
 
 use crate::{
@@ -10,20 +14,54 @@ use crate::{
     site::{Kind, Site},
 };
 
-/// How often each of `start`, `end` and `overlap` was written, by job, index and attempt.
-type Record = BTreeMap<(String, [u64; 3]), usize>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Attempt {
+    job: u64,
+    index: u64,
+    number: u64,
+}
+
+/// What the tasks wrote about themselves.
+#[derive(Default)]
+struct Record {
+    /// How often each attempt started.
+    starts: BTreeMap<Attempt, usize>,
+    ends: BTreeSet<Attempt>,
+    /// The attempts that found another attempt of their task still running.
+    overlaps: BTreeSet<Attempt>,
+}
+
+impl Record {
+    fn parse(text: &str) -> Self {
+        let mut record = Self::default();
+        for line in text.lines() {
+            let words: Vec<&str> = line.split(' ').collect();
+            let [job, index, number] = [1, 2, 3].map(|position| words[position].parse().unwrap());
+            let attempt = Attempt { job, index, number };
+            match words[0] {
+                "start" => *record.starts.entry(attempt).or_default() += 1,
+                "end" => {
+                    record.ends.insert(attempt);
+                }
+                "overlap" => {
+                    record.overlaps.insert(attempt);
+                }
+                _ => panic!("a task wrote {line:?}"),
+            }
+        }
+        record
+    }
+}
 
 pub fn everything(site: &Site, commands: &[Submitted], keepers_killed: usize) {
     wait_until("every job has ended", || site.read("ps")[0]["jobs"][0].is_null());
     nothing_leaks(site);
-    let (events, mut record) = (site.read("events"), Record::new());
-    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq), "the events have a gap");
-    for line in site.cluster.read("record").lines() {
-        let mut words = line.split(' ');
-        let what = words.next().unwrap().into();
-        *record.entry((what, [(); 3].map(|()| words.next().unwrap().parse().unwrap()))).or_default() += 1;
+    let events = site.read("events");
+    assert_no_gap(&events);
+    let record = Record::parse(&site.cluster.read("record"));
+    for command in commands {
+        took_effect_once(command, &events, &record);
     }
-    commands.iter().for_each(|command| took_effect_once(command, &events, &record));
     let again = ran_again_only_for_cause(&events, &record, keepers_killed);
 
     let count = |kind: &str| events.iter().filter(|event| event["kind"] == kind).count();
@@ -38,8 +76,9 @@ pub fn everything(site: &Site, commands: &[Submitted], keepers_killed: usize) {
     );
 }
 
-fn attempt_of(event: &Value) -> [u64; 3] {
-    ["job", "index", "attempt"].map(|key| event[key].as_u64().unwrap())
+fn attempt_of(event: &Value) -> Attempt {
+    let field = |key: &str| event[key].as_u64().unwrap();
+    Attempt { job: field("job"), index: field("index"), number: field("attempt") }
 }
 
 fn took_effect_once(Submitted { name, id, stops, resized, cancelled }: &Submitted, events: &[Value], record: &Record) {
@@ -52,38 +91,48 @@ fn took_effect_once(Submitted { name, id, stops, resized, cancelled }: &Submitte
     let Some(&job) = submits.first() else { return };
     let of = |kind: &'static str| events.iter().filter(move |event| event["job"] == job && event["kind"] == kind);
 
-    let (resizes, cancels) = (of("resize_requested").count(), of("cancel_requested").count());
-    assert!(
-        resizes <= resized.iter().count() && resizes >= usize::from(*resized == Some(true)),
-        "job {job} was resized {resizes} times"
-    );
-    assert!(
-        cancels <= cancelled.iter().count() && cancels >= usize::from(*cancelled == Some(true)),
-        "job {job} was cancelled {cancels} times"
-    );
-    let succeeded =
-        of("task_ended").filter(|event| event["reason"] == "exited" && event["exit_code"] == 0).map(attempt_of);
-    let succeeded =
-        succeeded.inspect(|attempt| assert!(record.contains_key(&("end".into(), *attempt)), "{attempt:?} never ended"));
+    let resizes = of("resize_requested").count();
+    let cancels = of("cancel_requested").count();
+    assert!(is_possible(*resized, resizes), "job {job} was resized {resizes} times");
+    assert!(is_possible(*cancelled, cancels), "job {job} was cancelled {cancels} times");
+
+    let has_succeeded = |event: &&Value| event["reason"] == "exited" && event["exit_code"] == 0;
+    let succeeded: Vec<Attempt> = of("task_ended").filter(has_succeeded).map(attempt_of).collect();
+    for attempt in &succeeded {
+        assert!(record.ends.contains(attempt), "{attempt:?} never ended");
+    }
     let tasks = of("job_submitted").map(|event| event["tasks"].as_u64().unwrap() as usize).sum::<usize>();
-    assert!(succeeded.count() == tasks || cancels == 1, "not every task of job {job} has succeeded once");
-    let overlaps = record.keys().any(|(what, attempt)| what == "overlap" && attempt[0] == job);
-    assert!(!(*stops && overlaps), "attempts of a task of job {job} have overlapped");
+    assert!(succeeded.len() == tasks || cancels == 1, "not every task of job {job} has succeeded once");
+    if *stops {
+        assert!(
+            !record.overlaps.iter().any(|attempt| attempt.job == job),
+            "attempts of a task of job {job} have overlapped"
+        );
+    }
+}
+
+/// Whether a command can have taken effect so many times. `acknowledged` is `None` if the command was not sent.
+fn is_possible(acknowledged: Option<bool>, effects: usize) -> bool {
+    match acknowledged {
+        None => effects == 0,
+        Some(false) => effects <= 1,
+        Some(true) => effects == 1,
+    }
 }
 
 /// Returns how many attempts followed another.
 fn ran_again_only_for_cause(events: &[Value], record: &Record, keepers_killed: usize) -> usize {
-    let lost: Vec<[u64; 3]> = events.iter().filter(|event| event["reason"] == "node_lost").map(attempt_of).collect();
-    let starts =
-        || record.iter().filter(|((what, _), _)| what == "start").map(|((_, attempt), times)| (*attempt, *times));
     // A keeper that is killed between making a process and its record of that leaves no trace of the start.
-    let repeats: Vec<_> = starts().filter(|(_, times)| *times > 1).collect();
+    let repeats: Vec<_> = record.starts.iter().filter(|(_, times)| **times > 1).collect();
     assert!(repeats.len() <= keepers_killed, "these attempts were started more than once: {repeats:?}");
-    let later =
-        starts().filter(|([.., number], _)| *number > 1).map(|([job, index, number], _)| [job, index, number - 1]);
-    later
-        .inspect(|earlier| assert!(lost.contains(earlier), "the task of {earlier:?} was run again without cause"))
-        .count()
+
+    let lost: Vec<Attempt> = events.iter().filter(|event| event["reason"] == "node_lost").map(attempt_of).collect();
+    let later: Vec<&Attempt> = record.starts.keys().filter(|attempt| attempt.number > 1).collect();
+    for attempt in &later {
+        let earlier = Attempt { number: attempt.number - 1, ..**attempt };
+        assert!(lost.contains(&earlier), "the task of {earlier:?} was run again without cause");
+    }
+    later.len()
 }
 
 fn nothing_leaks(site: &Site) {

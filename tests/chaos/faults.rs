@@ -6,50 +6,89 @@ use std::{
 };
 
 use fastrand::Rng;
+use futures_util::StreamExt;
 use neap_harness::{Signal, eventually, is_alive, signal, wait_until};
 
 use crate::site::{Host, Kind, Site, URL};
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Pause,
+    Partition,
+    KillKeeper,
+}
+
+/// Longer than a task's lease, and than the time after which its node counts as lost.
+const PAST_A_LEASE: Duration = Duration::from_secs(22);
+
 /// One thread works on each kind of host, so faults overlap, and at most one host of a kind is down. Returns how many
 /// keepers were killed.
 pub fn inflict(site: &Site, faults: u64, seed: u64) -> usize {
-    let plague = |number: u64, kind: Kind| {
-        let (random, hosts) = (&mut Rng::with_seed(seed + number), site.hosts.iter().filter(|host| host.kind == kind));
-        let hosts: Vec<&Host> = hosts.collect();
-        (number..faults).step_by(3).filter(|_| strike(site, hosts[random.usize(..hosts.len())], random)).count()
+    let inflict_on = |thread_number: u64, kind: Kind| {
+        let mut random = Rng::with_seed(seed + thread_number);
+        let hosts: Vec<&Host> = site.hosts.iter().filter(|host| host.kind == kind).collect();
+        let mut keepers_killed = 0;
+        for _ in (thread_number..faults).step_by(3) {
+            let host = hosts[random.usize(..hosts.len())];
+            if inflict_one(site, host, &mut random) == Fault::KillKeeper {
+                keepers_killed += 1;
+            }
+        }
+        keepers_killed
     };
     thread::scope(|scope| {
         let threads = [(0, Kind::Node), (1, Kind::Control), (2, Kind::Nats)]
-            .map(|(number, kind)| scope.spawn(move || plague(number, kind)));
+            .map(|(number, kind)| scope.spawn(move || inflict_on(number, kind)));
         threads.into_iter().map(|thread| thread.join().expect("it does not panic")).sum()
     })
 }
 
-/// Says whether it killed a keeper.
-fn strike(site: &Site, host: &Host, random: &mut Rng) -> bool {
+/// Inflicts a random fault on the host, ends the fault, and lets the cluster recover for a while.
+fn inflict_one(site: &Site, host: &Host, random: &mut Rng) -> Fault {
     let outlasts_a_lease = host.kind == Kind::Node && random.u32(..4) == 0;
-    let length = Duration::from_millis(if outlasts_a_lease { 22_000 } else { random.u64(200..5000) });
-    let fault = ["SIGKILL", "SIGSTOP", "partition", "SIGKILL to the keeper"]
-        [random.usize(..if host.kind == Kind::Node { 4 } else { 3 })];
+    let length = if outlasts_a_lease { PAST_A_LEASE } else { Duration::from_millis(random.u64(200..5000)) };
+    let mut possible = vec![Fault::Kill, Fault::Pause, Fault::Partition];
+    if host.kind == Kind::Node {
+        possible.push(Fault::KillKeeper);
+    }
+    let fault = possible[random.usize(..possible.len())];
     assert!(host.is_running(), "{} has died by itself", host.name);
-    println!("{:.3} {}: {fault}, {length:?}", neap_bus::wall().0, host.name);
+    println!("{:.3} {}: {fault:?}, {length:?}", neap_bus::wall().0, host.name);
     match fault {
-        "SIGKILL" => _ = (host.kill(), sleep(length), site.start(host)),
-        "SIGSTOP" => _ = (host.signal(Signal::STOP), sleep(length), host.signal(Signal::CONT)),
-        "partition" => _ = (site.connect(host, false), sleep(length), site.connect(host, true)),
-        _ => {
-            signal(eventually("it has a keeper", || Some(site.keeper(host)).filter(|pid| is_alive(*pid))), Signal::KILL)
+        Fault::Kill => {
+            host.kill();
+            sleep(length);
+            site.start(host);
+        }
+        Fault::Pause => {
+            host.signal(Signal::STOP);
+            sleep(length);
+            host.signal(Signal::CONT);
+        }
+        Fault::Partition => {
+            site.connect(host, false);
+            sleep(length);
+            site.connect(host, true);
+        }
+        Fault::KillKeeper => {
+            let keeper = eventually("it has a keeper", || Some(site.keeper(host)).filter(|pid| is_alive(*pid)));
+            signal(keeper, Signal::KILL);
         }
     }
     // A stream may need ten seconds to get over one fault, and would otherwise hardly ever have a leader.
-    sleep(Duration::from_millis(random.u64(500..if host.kind == Kind::Nats { 12_000 } else { 6000 })));
-    fault.contains("keeper")
+    let longest_rest_ms = if host.kind == Kind::Nats { 12_000 } else { 6000 };
+    sleep(Duration::from_millis(random.u64(500..longest_rest_ms)));
+    fault
 }
 
-/// From SIGKILL until a new leader's first batch has been stored and announced.
+/// Prints the times from SIGKILL until a new leader's first batch has been stored and announced.
 pub fn time_takeovers(site: &Site, rounds: u64) {
+    if rounds == 0 {
+        return;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    for with_stream_leader in [false, true].into_iter().filter(|_| rounds > 0) {
+    for with_stream_leader in [false, true] {
         let mut times: Vec<Duration> =
             (0..rounds).map(|_| runtime.block_on(take_over(site, with_stream_leader))).collect();
         times.sort();
@@ -73,19 +112,24 @@ async fn take_over(site: &Site, with_stream_leader: bool) -> Duration {
     let mut batches = client.subscribe("neap.default.store.committed").await.unwrap();
     client.flush().await.unwrap();
 
-    let victims: Vec<&Host> =
-        [leader].into_iter().chain(with_stream_leader.then_some(&*stream_leader)).map(|name| site.host(name)).collect();
+    let mut victims = vec![site.host(leader)];
+    if with_stream_leader {
+        victims.push(site.host(&stream_leader));
+    }
     let began = std::time::Instant::now();
-    victims.iter().for_each(|victim| victim.kill());
-    while !futures_util::StreamExt::next(&mut batches)
-        .await
-        .unwrap()
-        .payload
-        .windows(9)
-        .any(|bytes| bytes == b"took_over")
-    {}
+    for victim in &victims {
+        victim.kill();
+    }
+    loop {
+        let batch = batches.next().await.unwrap().payload;
+        if String::from_utf8_lossy(&batch).contains("took_over") {
+            break;
+        }
+    }
     let took = began.elapsed();
-    victims.iter().for_each(|victim| site.start(victim));
+    for victim in &victims {
+        site.start(victim);
+    }
     wait_until("it takes jobs", || site.neap("run -- true").code == Some(0));
     took
 }

@@ -21,15 +21,18 @@ pub struct Submitted {
     /// `None` if the submit was not acknowledged.
     pub id: Option<u64>,
     pub stops: bool,
-    /// For each of these: whether it was acknowledged as having had an effect, if it was sent.
+    /// `None` if no resize was sent, and otherwise whether it was acknowledged.
     pub resized: Option<bool>,
+    /// `None` if no cancel was sent, and otherwise whether it was acknowledged as having cancelled a task.
     pub cancelled: Option<bool>,
 }
 
 pub fn work(site: &Site, user: u64, seed: u64, calm: &AtomicBool) -> Vec<Submitted> {
-    let (random, mut jobs) = (&mut Rng::with_seed(!(seed + user)), Vec::new());
+    let mut random = Rng::with_seed(!(seed + user));
+    let mut jobs = Vec::new();
     while !calm.load(Ordering::Relaxed) {
-        let (name, stops) = (format!("job-{user}-{}", jobs.len()), random.bool());
+        let name = format!("job-{user}-{}", jobs.len());
+        let stops = random.bool();
         let seconds = if random.u32(..12) == 0 { 25.0 } else { 2.0 * random.f64() };
         let options = format!(
             "--name {name} --array 1-{} --mem 32M --cpu 0.5 --on-node-lost {}",
@@ -41,11 +44,14 @@ pub fn work(site: &Site, user: u64, seed: u64, calm: &AtomicBool) -> Vec<Submitt
             Running::start(submit.args([TASK, &format!("{seconds:.2}")])).finish().stdout.trim().parse().ok();
         let mut perhaps = |words: &str| {
             sleep(Duration::from_millis(random.u64(..600)));
-            id.filter(|_| random.u32(..5) == 0).map(|id| site.neap(&format!("--json {words} {id}")))
+            let id = id?;
+            if random.u32(..5) != 0 {
+                return None;
+            }
+            Some(site.neap(&format!("--json {words} {id}")))
         };
-        let (resized, cancelled) = (perhaps("resize --no-wait --mem 48M"), perhaps("cancel"));
-        let resized = resized.map(|ran| ran.code == Some(0));
-        let cancelled = cancelled.map(|ran| ran.code == Some(0) && !ran.stdout.contains("\"tasks\":0"));
+        let resized = perhaps("resize --no-wait --mem 48M").map(|ran| ran.code == Some(0));
+        let cancelled = perhaps("cancel").map(|ran| ran.code == Some(0) && !ran.stdout.contains("\"tasks\":0"));
         jobs.push(Submitted { name, id, stops, resized, cancelled });
     }
     jobs

@@ -25,21 +25,20 @@ fn main() {
         panic!("cannot run unshare: {}", inside.args(args).exec());
     }
     let number = |position: usize| args.get(position).map(|text| text.parse::<u64>().expect("arguments are numbers"));
-    let (faults, takeovers, seed) =
-        (number(0).unwrap_or(200), number(1).unwrap_or(5), number(2).unwrap_or(fastrand::u64(..1 << 32)));
+    let faults = number(0).unwrap_or(200);
+    let takeovers = number(1).unwrap_or(5);
+    let seed = number(2).unwrap_or(fastrand::u64(..1 << 32));
     println!("{faults} faults, seed {seed}");
 
-    let (site, calm) = (Site::build(), AtomicBool::new(false));
-    faults::time_takeovers(&site, takeovers);
+    let site = &Site::build();
+    let calm = &AtomicBool::new(false);
+    faults::time_takeovers(site, takeovers);
     let (commands, keepers_killed) = thread::scope(|scope| {
-        let users: Vec<_> = (0..3)
-            .map(|user| (user, &site, &calm))
-            .map(|(user, site, calm)| scope.spawn(move || load::work(site, user, seed, calm)))
-            .collect();
-        let keepers_killed = scope.spawn(|| faults::inflict(&site, faults, seed)).join();
+        let users: Vec<_> = (0..3).map(|user| scope.spawn(move || load::work(site, user, seed, calm))).collect();
+        let keepers_killed = scope.spawn(|| faults::inflict(site, faults, seed)).join();
         calm.store(true, Ordering::Relaxed);
         let commands: Vec<_> = users.into_iter().flat_map(|user| user.join().expect("a user does not panic")).collect();
         (commands, keepers_killed.expect("the faults were inflicted"))
     });
-    check::everything(&site, &commands, keepers_killed);
+    check::everything(site, &commands, keepers_killed);
 }

@@ -39,7 +39,9 @@ impl Site {
         site.cluster.shell("ip link add name bridge0 up type bridge && ip address add 10.0.0.254/24 dev bridge0").ok();
         let kinds = [[Kind::Nats; 3].as_slice(), &[Kind::Control; 2], &[Kind::Node; 3]].concat();
         site.hosts = (1..).zip(kinds).map(|(number, kind)| site.add_host(number, kind)).collect();
-        site.hosts.iter().for_each(|host| site.start(host));
+        for host in &site.hosts {
+            site.start(host);
+        }
         wait_until("the nodes have joined", || site.neap("nodes").stdout.matches("ready").count() == 3);
         site
     }
@@ -55,7 +57,8 @@ impl Site {
             pid = anchor.pid()
         );
         self.cluster.shell(&wiring).ok();
-        let (routes, common) = (URL.replace("4222", "6222"), format!("url = '{URL}'\nname = '{name}'"));
+        let routes = URL.replace("4222", "6222");
+        let common = format!("url = '{URL}'\nname = '{name}'");
         self.cluster.write(&format!("{name}.conf"), match kind {
             Kind::Nats => format!(
                 "server_name: {name}\nlisten: 10.0.0.{number}:4222\nping_interval: '2s'\njetstream {{ store_dir: {name} }}\n\
@@ -88,7 +91,7 @@ impl Site {
         self.hosts.iter().find(|host| host.name == name).expect("it is a host's name")
     }
 
-    /// Off the bridge, its packets vanish without an error.
+    /// While a host is off the bridge, its packets vanish without an error.
     pub fn connect(&self, host: &Host, connected: bool) {
         self.cluster
             .shell(&format!("ip link set {} {}", host.name, if connected { "master bridge0" } else { "nomaster" }))
@@ -120,11 +123,16 @@ impl Site {
 
 impl Host {
     pub fn signal(&self, which: Signal) {
-        self.service.lock().unwrap().iter().for_each(|service| signal(service.id(), which));
+        if let Some(service) = &*self.service.lock().unwrap() {
+            signal(service.id(), which);
+        }
     }
 
     pub fn kill(&self) {
-        self.service.lock().unwrap().take().iter_mut().for_each(|service| _ = (service.kill(), service.wait()));
+        if let Some(mut service) = self.service.lock().unwrap().take() {
+            _ = service.kill();
+            _ = service.wait();
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -135,6 +143,8 @@ impl Host {
 impl Drop for Site {
     /// The keepers are stopped by the cluster's `neap down`, and remove their cgroups.
     fn drop(&mut self) {
-        self.hosts.iter().for_each(Host::kill);
+        for host in &self.hosts {
+            host.kill();
+        }
     }
 }

@@ -90,11 +90,11 @@ fn routes<I: Inbox>(recipient: &str) -> Vec<(String, String)> {
 fn no_garbled_or_oversized_message_brings_a_service_down() {
     let cluster = up("");
     let pids = || ["run/control.pid", "run/node-1.pid"].map(|file| cluster.pid(file));
-    let (before, planner) = (pids(), ".control");
+    let before = pids();
     let all = [
         routes::<ToAdmin>(""),
         routes::<ToScheduler>(""),
-        routes::<ToPlanner>(planner),
+        routes::<ToPlanner>(".control"),
         routes::<ToMaster>(".builtin"),
         routes::<ToNode>(".node-1"),
     ];

@@ -12,7 +12,7 @@ fn simulated_nodes_run_every_task_that_is_asked_for_and_leave() {
     cluster.neap("run -- gzip").exits(125, "could not be started");
     signal(load.pid(), Signal::INT);
     load.finish().exits(1, "");
-    assert_eq!(pick(&cluster.json("top"), "nodes jobs"), json!([{ "stopped": 3 }, 0]));
+    assert_fields(&cluster.json("top"), json!({ "nodes": { "stopped": 3 }, "jobs": 0 }));
     assert_eq!(cluster.events("--kind task_started").len(), 81);
 
     let figures = cluster.json("bench --nodes 3 --jobs 2 --rate 1000 --tasks 40 --warmup 0 --duration 5s");

@@ -35,7 +35,10 @@ fn a_waiting_task_starts_when_its_node_grows_and_the_event_says_who_and_why() {
     cluster.neap("node set node-1 --mem 4G --why upgrade").ok();
     cluster.neap(&format!("wait {job}")).ok();
     let me = cluster.shell("id -un").ok();
-    assert_eq!(pick(&last_event(&cluster, "node_changed"), "via by why"), json!(["scheduler", me.trim(), "upgrade"]));
+    assert_fields(
+        &last_event(&cluster, "node_changed"),
+        json!({ "via": "scheduler", "by": me.trim(), "why": "upgrade" }),
+    );
 
     cluster.kill("node-1");
     cluster.run("--mem 3G", "true").ok();
@@ -53,12 +56,15 @@ fn when_memory_in_use_is_taken_back_the_victims_leave_and_the_kernel_kills_nobod
     let pids = jobs.each_ref().map(|job| cluster.task_when(job, |task| mib(&task["use"]) >= 1024)["pid"].take());
 
     let named = cluster.json("node set node-1 --mem 2G --grace 0 --dry-run")["victims"].take();
-    assert_eq!([&named[0]["job"], &named[1]["job"], &named[2]], [&json!(3), &json!(2), &Value::Null]);
+    let named_jobs: Vec<&Value> = named.as_array().unwrap().iter().map(|victim| &victim["job"]).collect();
+    assert_eq!(named_jobs, [3, 2]);
     assert_eq!(mib(&node(&cluster)["capacity"]), 4096);
 
     cluster.neap("node set node-1 --mem 2G --grace 0").ok();
     cluster.neap("wait 2 3").exits(1, "failed");
-    assert!(jobs[1..].iter().all(|job| pick(&cluster.task(job), "reason signal") == json!(["preempted", 15])));
+    for job in &jobs[1..] {
+        assert_fields(&cluster.task(job), json!({ "reason": "preempted", "signal": libc::SIGTERM }));
+    }
     assert_eq!(cluster.task_when("1", |task| mib(&task["use"]) >= 1024)["pid"], pids[0]);
 }
 

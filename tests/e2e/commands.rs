@@ -9,26 +9,47 @@ fn json_has_the_promised_fields() {
 
     let status = cluster.json("status first");
     let counts = json!({ "pending": 1, "running": 1, "succeeded": 0, "failed": 0, "cancelled": 0 });
-    assert_eq!(pick(&status, "id name queue state counts"), json!([1, "first", "batch", "running", counts]));
+    assert_fields(&status, json!({ "id": 1, "name": "first", "queue": "batch", "state": "running", "counts": counts }));
     assert_eq!(status["owner"], cluster.shell("id -un").ok().trim());
-    let [running, pending] = [&status["tasks"][0], &status["tasks"][1]];
-    assert_eq!(
-        pick(running, "index line attempt node class ended reason"),
-        json!([1, null, 1, "node-1", "guaranteed", null, null])
+    let running = &status["tasks"][0];
+    let pending = &status["tasks"][1];
+    assert_fields(
+        running,
+        json!({
+            "index": 1,
+            "line": null,
+            "attempt": 1,
+            "node": "node-1",
+            "class": "guaranteed",
+            "ended": null,
+            "reason": null,
+        }),
     );
     assert!(running["started"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
-    assert_eq!(
-        pick(pending, "state node pid use peak started exit_code signal"),
-        json!(["pending", null, null, null, null, null, null, null])
+    assert_fields(
+        pending,
+        json!({
+            "state": "pending",
+            "node": null,
+            "pid": null,
+            "use": null,
+            "peak": null,
+            "started": null,
+            "exit_code": null,
+            "signal": null,
+        }),
     );
     assert_eq!(pending["wanted"], running["size"]);
 
     let listed = &cluster.json("ps")["jobs"][0];
-    assert_eq!((&listed["counts"], listed.get("tasks")), (&counts, None));
+    assert_eq!(listed["counts"], counts);
+    assert_eq!(listed.get("tasks"), None);
 
     let node = &cluster.json("nodes")["nodes"][0];
-    pick(node, "version isolation physical held reserved opportunistic use foreign");
-    assert_eq!(pick(node, "name state allocated"), json!(["node-1", "ready", running["size"]]));
+    for field in ["version", "isolation", "physical", "held", "reserved", "opportunistic", "use", "foreign"] {
+        assert!(node.get(field).is_some(), "{node} lacks {field}");
+    }
+    assert_fields(node, json!({ "name": "node-1", "state": "ready", "allocated": running["size"] }));
     assert_eq!(node["capacity"], json!({ "cpu_millis": 4000, "mem_bytes": 2u64 << 30, "resources": {} }));
     assert_eq!(node["offered"], node["capacity"]);
 }
@@ -106,7 +127,8 @@ fn events_are_numbered_without_gaps_and_can_be_filtered() {
     cluster.run("--node node-2 --retries 1", "false").exits(1, "");
 
     let all = cluster.events("");
-    assert!(all.len() > 600 && all.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+    assert!(all.len() > 600);
+    assert_no_gap(&all);
     assert_eq!(cluster.events("--since 500"), all[500..]);
     assert_eq!(cluster.events("--since 1h"), all);
     assert!(cluster.events("--since 2999-01-01T00:00:00Z").is_empty());

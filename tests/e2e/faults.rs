@@ -4,6 +4,7 @@ use std::thread;
 
 use super::{deployment::Deployment, *};
 
+/// A task that fails if another attempt of it still runs.
 const ALONE: &str = "exec flock --nonblock lock sleep 1000";
 
 #[test]
@@ -18,9 +19,9 @@ fn attempts_of_a_task_that_is_to_stop_never_overlap_while_its_agent_is_paused() 
     assert!(!is_alive(first));
     signal(agent, Signal::CONT);
     wait_until("the node is back", || cluster.neap("events").ok().contains("after lost_contact"));
-    assert_eq!(
-        pick(&cluster.task(&job), "state attempt pid reason"),
-        json!(["running", 2, second["pid"], "node_lost"])
+    assert_fields(
+        &cluster.task(&job),
+        json!({ "state": "running", "attempt": 2, "pid": second["pid"], "reason": "node_lost" }),
     );
 }
 
@@ -52,7 +53,7 @@ fn a_killed_keeper_is_reported_and_its_task_runs_again() {
     let first = cluster.started(&job);
     signal(cluster.pid("nodes/node-1/keeper.pid"), Signal::KILL);
     let task = cluster.task_when(&job, |task| task["attempt"] == 2);
-    assert_eq!(pick(&task, "reason note"), json!(["node_lost", "its keeper died"]));
+    assert_fields(&task, json!({ "reason": "node_lost", "note": "its keeper died" }));
     assert!(!is_alive(first) && cluster.neap("events").ok().contains("after keeper_restart"));
 }
 
@@ -76,7 +77,9 @@ fn each_command_takes_effect_once_while_nats_is_killed_again_and_again() {
     });
     let events = cluster.events("");
     let count = |kind| events.iter().filter(|event| event["kind"] == kind).count();
-    assert_eq!(["job_submitted", "resize_requested", "cancel_requested"].map(count), [30; 3]);
+    for kind in ["job_submitted", "resize_requested", "cancel_requested"] {
+        assert_eq!(count(kind), 30, "{kind}");
+    }
 }
 
 #[test]

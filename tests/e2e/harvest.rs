@@ -36,7 +36,8 @@ fn a_simulation_shows_what_a_threshold_gains_and_costs() {
     );
     cluster.shell("gzip -k trace.csv").ok();
     let total = |options: &str| cluster.json(&format!("simulate --task-time 10m --mem 1G {options}"))["total"].take();
-    let (careful, bold) = (total("trace.csv --admit-mem 0.4"), total("trace.csv.gz"));
+    let careful = total("trace.csv --admit-mem 0.4");
+    let bold = total("trace.csv.gz");
     assert!(careful["evictions"] == 0 && bold["evictions"].as_u64() > Some(0), "{careful} {bold}");
     assert!(bold["harvested_cpu_hours"].as_f64() > careful["harvested_cpu_hours"].as_f64());
     assert_eq!(cluster.read("simulation.svg").matches("<polygon").count(), 4);

@@ -30,13 +30,11 @@ fn a_job_file_gives_the_same_job_however_it_was_saved() {
         assert_eq!(cluster.neap("run jobs/build.toml").ok(), "один|grüß $dich|3|a b\n two |grüß $dich|3|a b\n");
     }
     let job = cluster.json("status 3");
-    assert_eq!(
-        (&job["name"], pick(&job["size"], "cpu_millis mem_bytes")),
-        (&json!("夜 build"), json!([500, 64 << 20]))
-    );
+    assert_eq!(job["name"], "夜 build");
+    assert_fields(&job["size"], json!({ "cpu_millis": 500, "mem_bytes": 64 << 20 }));
 
     assert_eq!(cluster.neap("run --array 7 jobs/build.toml --env LEVEL=4 --mem 32M").ok(), "|grüß $dich|4|a b\n");
-    assert_eq!(pick(&cluster.task("4/7")["size"], "cpu_millis mem_bytes"), json!([500, 32 << 20]));
+    assert_fields(&cluster.task("4/7")["size"], json!({ "cpu_millis": 500, "mem_bytes": 32 << 20 }));
 }
 
 #[test]

@@ -22,7 +22,8 @@ fn the_cluster_listens_on_loopback_and_admits_only_its_owner() {
 
 #[test]
 fn clusters_run_side_by_side_and_credentials_lead_to_another() {
-    let (first, second) = (up(""), up(""));
+    let first = up("");
+    let second = up("");
     first.run("--name mine", "true").ok();
     second.neap("status mine").exits(1, "no job named");
     assert_ne!(access(&first).password, access(&second).password);
@@ -38,10 +39,12 @@ fn up_and_down_can_be_repeated() {
     let cluster = Cluster::new(NEAP);
     assert!(cluster.neap("down").ok().contains("no cluster is running"));
     let racers = [(); 2].map(|()| Running::start(&mut cluster.command("up --nodes 2")));
-    assert_eq!(racers.map(|racer| racer.finish().ok().contains("already up")).iter().filter(|late| **late).count(), 1);
+    let printed = racers.map(|racer| racer.finish().ok());
+    assert_eq!(printed.iter().filter(|text| text.contains("already up")).count(), 1);
     cluster.neap("up --nodes 3").exits(1, "other options");
     assert_eq!(cluster.json("up")["nodes"].as_array().unwrap().len(), 2);
-    assert_eq!([(); 2].map(|()| cluster.json("down")["stopped"].take()), [true, false]);
+    assert_eq!(cluster.json("down")["stopped"], true);
+    assert_eq!(cluster.json("down")["stopped"], false);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn logs_prints_what_there_is_and_can_follow_to_the_end() {
     let follower = Running::start(&mut cluster.command("logs 1/2 -f"));
     cluster.write("go", "");
     assert_eq!(follower.finish().exits(0, "late 2\n").stdout, "early 2\n");
-    assert_eq!(pick(&cluster.json("logs 1/2")["tasks"][0], "stdout stderr"), json!(["early 2\n", "late 2\n"]));
+    assert_fields(&cluster.json("logs 1/2")["tasks"][0], json!({ "stdout": "early 2\n", "stderr": "late 2\n" }));
 }
 
 #[test]

@@ -26,7 +26,7 @@ mod upgrade_commands;
 mod watch;
 mod wire;
 
-use neap_harness::{Cluster, Running, Signal, eventually, is_alive, signal, wait_until};
+use neap_harness::{Cluster, Running, Signal, assert_no_gap, eventually, is_alive, signal, wait_until};
 use serde_json::{Value, json};
 
 const NEAP: &str = env!("CARGO_BIN_EXE_neap");
@@ -61,8 +61,18 @@ fn follow_guide(guide: &str, expected: &[&str]) {
 fn follow_guide_after(prelude: &str, guide: &str, expected: &[&str]) {
     let commands: String = guide.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
     let printed = Cluster::new(NEAP).shell(&format!("set -e\nexec 2>&1\n{prelude}\n{commands}"));
-    let missing = expected.iter().find(|words| !printed.stdout.contains(**words));
-    assert_eq!((printed.code, missing), (Some(0), None), "{}", printed.stdout);
+    assert_eq!(printed.code, Some(0), "{}", printed.stdout);
+    for words in expected {
+        assert!(printed.stdout.contains(words), "{words:?} is not in:\n{}", printed.stdout);
+    }
+}
+
+/// Asserts that `object` has each field of `expected`, with the same value. It may have other fields too.
+#[track_caller]
+fn assert_fields(object: &Value, expected: Value) {
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(object.get(field), Some(value), "{field} of {object}");
+    }
 }
 
 /// Picks fields of an object, to compare them all at once.

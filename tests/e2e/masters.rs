@@ -12,7 +12,9 @@ fn the_pool_example_follows_its_backlog_and_finds_its_workers_after_a_crash() {
     let cluster = up("");
     cluster.shell("mkdir -p spool/todo spool/doing").ok();
     let item = |number| format!("until [ -e ../go ]; do sleep 0.05; done; echo {number} >> ../done");
-    (0..12).for_each(|number| cluster.write(&format!("spool/todo/{number}"), item(number)));
+    for number in 0..12 {
+        cluster.write(&format!("spool/todo/{number}"), item(number));
+    }
     let pool = Path::new(NEAP).with_file_name("examples/pool");
     Running::start(cluster.command("submit --master --cpu 0.1 --").arg(pool).arg("spool")).finish().ok();
     let running = || cluster.json("status 1")["counts"]["running"].clone();
@@ -28,18 +30,16 @@ fn the_pool_example_follows_its_backlog_and_finds_its_workers_after_a_crash() {
     wait_until("the pool has shrunk to nothing", || running() == 1);
     cluster.write("spool/stop", "");
     cluster.neap("wait 1").ok();
-    assert_eq!(
-        (cluster.read("done").lines().count(), fs::read_dir(cluster.path("spool/doing")).unwrap().count()),
-        (12, 0)
-    );
+    assert_eq!(cluster.read("done").lines().count(), 12);
+    assert_eq!(fs::read_dir(cluster.path("spool/doing")).unwrap().count(), 0);
 }
 
 #[test]
 fn an_outside_master_is_fenced_by_the_next_and_its_job_ends_when_that_stays_away() {
     let cluster = up("");
-    let (access, runtime) =
-        (wire::access(&cluster), tokio::runtime::Builder::new_current_thread().enable_all().build());
-    let pid = runtime.unwrap().block_on(async {
+    let access = wire::access(&cluster);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let pid = runtime.block_on(async {
         let job = JobSpec { master_timeout: Millis::secs(5), ..JobSpec::outside() };
         let mut old = Session::start(&access, job).await.unwrap();
         let tasks = old.ask(1, Ask::new(Launch::new(["sleep", "1000"]))).await.unwrap();

@@ -33,7 +33,7 @@ fn a_released_local_cluster_keeps_its_history_its_logs_and_its_settings() {
     let released_events = shown(&cluster, "events.jsonl");
     let events = cluster.events("");
     assert_same("the events", &json!(events[..released_events.len()]), &json!(released_events), NewKeys::Allowed);
-    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq), "the events have a gap");
+    assert_no_gap(&events);
 
     for job in 1..=4 {
         let released = &shown(&cluster, &format!("status-{job}.json"))[0];

@@ -28,7 +28,8 @@ fn an_increase_that_does_not_fit_says_why_and_is_withdrawn_at_the_timeout() {
 fn a_job_is_resized_whole_or_by_task_whether_they_run_or_wait() {
     let cluster = up("");
     cluster.submit("--array 1-3 --max-parallel 2 --mem 100M", "exec sleep 1000");
-    _ = ["1/1", "1/2"].map(|task| cluster.started(task));
+    cluster.started("1/1");
+    cluster.started("1/2");
     cluster.neap("resize 1 --mem 200M").ok();
     cluster.neap("resize 1/2 --mem 300M").ok();
     assert_eq!(["1/1", "1/2", "1/3"].map(|task| mib(&cluster.task(task)["size"])), [200, 300, 200]);

@@ -4,15 +4,17 @@ use super::*;
 fn run_passes_on_both_streams_and_the_exit_code() {
     let cluster = up("");
     let ran = cluster.run("--cpu 0.5 --mem 128M", "echo hello; echo oops >&2; exit 3");
-    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(3), "hello\n", "oops\n"));
+    assert_eq!(ran.code, Some(3));
+    assert_eq!(ran.stdout, "hello\n");
+    assert_eq!(ran.stderr, "oops\n");
     let size = json!({ "cpu_millis": 500, "mem_bytes": 128 << 20, "resources": {} });
-    assert_eq!(
-        pick(&cluster.task("1"), "state reason exit_code signal size"),
-        json!(["failed", "exited", 3, null, size])
+    assert_fields(
+        &cluster.task("1"),
+        json!({ "state": "failed", "reason": "exited", "exit_code": 3, "signal": null, "size": size }),
     );
 
     cluster.run("", "kill -USR1 $$").exits(138, "SIGUSR1");
-    assert_eq!(pick(&cluster.task("2"), "reason exit_code signal"), json!(["signalled", null, 10]));
+    assert_fields(&cluster.task("2"), json!({ "reason": "signalled", "exit_code": null, "signal": libc::SIGUSR1 }));
 }
 
 #[test]
@@ -23,7 +25,7 @@ fn a_program_that_cannot_be_started_ends_as_it_would_in_a_shell() {
     cluster.neap("run -- ./plain.txt").exits(126, "Permission denied");
     cluster.neap("run --stdout {job}/out -- true").exits(125, "work/3/out");
     cluster.neap("run -- ./plain.txt/x").exits(126, "Not a directory");
-    assert_eq!(pick(&cluster.task("1"), "state reason pid"), json!(["failed", "launch_failed", null]));
+    assert_fields(&cluster.task("1"), json!({ "state": "failed", "reason": "launch_failed", "pid": null }));
 }
 
 #[test]
@@ -83,7 +85,8 @@ fn output_goes_to_the_files_named_and_a_retry_adds_to_them() {
     let options = "--array 1-2 --retries 1 --stdout out-{job}-{index} --stderr err-{index}.{attempt}";
     let script = "echo out $NEAP_ATTEMPT; echo err $NEAP_ATTEMPT >&2; [ $NEAP_ATTEMPT = 2 ]";
     assert_eq!(cluster.run(options, script).ok(), "");
-    assert_eq!([cluster.read("out-1-2"), cluster.read("err-1.2")], ["out 1\nout 2\n", "err 2\n"]);
+    assert_eq!(cluster.read("out-1-2"), "out 1\nout 2\n");
+    assert_eq!(cluster.read("err-1.2"), "err 2\n");
 
     cluster.run("--stdout both --stderr both", "echo a; echo b >&2; echo c").ok();
     assert_eq!(cluster.read("both"), "a\nb\nc\n");
@@ -149,7 +152,7 @@ fn at_its_time_limit_a_task_gets_sigterm_and_then_sigkill() {
     assert_eq!(ran.stdout, "terminated\n");
 
     cluster.run("--time-limit 2s", "trap 'exit 0' TERM; sleep 100 & wait").exits(1, "time limit");
-    assert_eq!(pick(&cluster.task("2"), "state reason exit_code"), json!(["failed", "time_limit", 0]));
+    assert_fields(&cluster.task("2"), json!({ "state": "failed", "reason": "time_limit", "exit_code": 0 }));
 }
 
 #[test]
@@ -163,7 +166,7 @@ fn a_signal_to_run_cancels_the_job() {
         let task = cluster.started(job);
         signal(run.pid(), sent);
         run.finish().exits(code, "cancelled");
-        assert_eq!(pick(&cluster.task(job), "state reason"), json!(["cancelled", "cancelled"]));
+        assert_fields(&cluster.task(job), json!({ "state": "cancelled", "reason": "cancelled" }));
         assert!(!is_alive(task));
     }
 }

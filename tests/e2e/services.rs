@@ -36,7 +36,8 @@ fn the_journal_is_trimmed_behind_snapshots_from_which_a_restart_recovers_everyth
     wait_until("the journal is trimmed", || {
         deployment.with_journal(async |_, journal| journal.cached_info().state.first_sequence > 50)
     });
-    let (status, events) = (deployment.neap("status 1 --json"), deployment.neap("events --json"));
+    let status = deployment.neap("status 1 --json");
+    let events = deployment.neap("events --json");
 
     deployment.services.pop();
     deployment.serve("control", "");
@@ -50,7 +51,9 @@ fn a_snapshot_that_arrives_damaged_is_read_again() {
     const BUCKET: &str = "neap-default-snapshots";
     let mut deployment = Deployment::new();
     deployment.serve("control", "[control]\nsnapshot-every = 5");
-    (0..20).for_each(|_| _ = deployment.neap("submit -- true"));
+    for _ in 0..20 {
+        deployment.neap("submit -- true");
+    }
     wait_until("the journal is trimmed", || {
         deployment.with_journal(async |_, journal| journal.cached_info().state.first_sequence > 1)
     });
@@ -86,7 +89,9 @@ fn a_snapshot_that_arrives_damaged_is_read_again() {
 #[test]
 fn a_leader_that_wakes_from_a_pause_is_fenced() {
     let mut deployment = Deployment::new();
-    ["admin", "master", "planner"].into_iter().for_each(|service| deployment.serve(service, ""));
+    for service in ["admin", "master", "planner"] {
+        deployment.serve(service, "");
+    }
     deployment.serve("node", "name = 'a'");
     deployment.serve("scheduler", "name = 'first'");
     assert_eq!(deployment.neap("submit -- true"), "1\n");

@@ -21,7 +21,9 @@ fn a_queues_maximum_holds_tasks_back_and_says_so() {
     assert!(cluster.neap("why 1").ok().contains("the queue lab has [1 CPU, 256M] of its maximum of [1 CPU]"));
     cluster.neap("resize 1/1 --cpu 2").exits(1, "past its maximum");
     let lab = &cluster.json("queues")["queues"][1];
-    assert_eq!(["share", "allocated", "demand"].map(|key| &lab[key]["cpu_millis"]), [1000, 1000, 2000]);
+    assert_eq!(lab["share"]["cpu_millis"], 1000);
+    assert_eq!(lab["allocated"]["cpu_millis"], 1000);
+    assert_eq!(lab["demand"]["cpu_millis"], 2000);
     cluster.neap("queue remove lab.a").exits(1, "unfinished jobs");
     cluster.neap("queue set lab --min-cpu 2").exits(1, "above the maximum");
 
@@ -36,15 +38,13 @@ fn a_queues_maximum_holds_tasks_back_and_says_so() {
 fn labels_and_profiles_choose_node_and_size() {
     let cluster = up("--nodes 2");
     cluster.neap("profile set big --cpu 3 --mem 1G").ok();
-    let job = cluster.script("submit --profile big --cpu 2 --node-label disk=ssd", "true");
-    Running::start(&mut { job }).finish().exits(0, "has the labels disk=ssd");
+    let mut submit = cluster.script("submit --profile big --cpu 2 --node-label disk=ssd", "true");
+    Running::start(&mut submit).finish().exits(0, "has the labels disk=ssd");
     cluster.neap("node set node-2 --label disk=ssd --label zone=a").ok();
     cluster.neap("wait 1").ok();
     let task = cluster.task("1");
-    assert_eq!(
-        (&task["node"], pick(&task["size"], "cpu_millis mem_bytes")),
-        (&json!("node-2"), json!([2000, 1 << 30]))
-    );
+    assert_eq!(task["node"], "node-2");
+    assert_fields(&task["size"], json!({ "cpu_millis": 2000, "mem_bytes": 1 << 30 }));
 
     cluster.neap("node set node-2 --label disk=").ok();
     assert_eq!(cluster.json("node show node-2")["labels"], json!({ "zone": "a" }));
@@ -59,7 +59,8 @@ fn each_task_has_its_own_gpus_also_after_the_agent_restarts() {
         let job = cluster.submit(&format!("--resource gpu={gpus}"), "echo $CUDA_VISIBLE_DEVICES; exec sleep 1000");
         eventually("it has started", || Some(cluster.neap(&format!("logs {job}")).ok()).filter(|said| !said.is_empty()))
     };
-    assert_eq!([hold(1), hold(2)], ["0\n", "1,2\n"]);
+    assert_eq!(hold(1), "0\n");
+    assert_eq!(hold(2), "1,2\n");
     assert_eq!(cluster.run("--env CUDA_VISIBLE_DEVICES=0", "echo \"[$CUDA_VISIBLE_DEVICES]\"").ok(), "[]\n");
     cluster.kill("node-1");
     cluster.neap("cancel 1").ok();

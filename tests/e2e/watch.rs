@@ -7,14 +7,19 @@ use std::{
 
 use super::{wire::Wire, *};
 
-/// Returns the status, and the rest of the response.
-fn http(cluster: &Cluster, method_and_path: &str, host: &str) -> (u16, String) {
+struct Response {
+    status: u16,
+    /// With the headers.
+    text: String,
+}
+
+fn http(cluster: &Cluster, method_and_path: &str, host: &str) -> Response {
     let address = cluster.read("dashboard").replace("http://", "").replace('/', "");
     let mut socket = TcpStream::connect(address).unwrap();
     write!(socket, "{method_and_path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
     let mut response = String::new();
     socket.read_to_string(&mut response).unwrap();
-    (response[9..12].parse().unwrap(), response)
+    Response { status: response.split(' ').nth(1).unwrap().parse().unwrap(), text: response }
 }
 
 fn with_dashboard() -> Cluster {
@@ -28,7 +33,7 @@ fn metrics_follow_the_cluster_and_have_all_that_the_alerts_use() {
     let cluster = with_dashboard();
     cluster.run("", "exit 1").exits(1, "");
     cluster.started(&cluster.submit("--cpu 1.5 --mem 64M", UNTIL_GO));
-    let metrics = http(&cluster, "GET /metrics", "localhost:1").1;
+    let metrics = http(&cluster, "GET /metrics", "localhost:1").text;
     for line in [
         r#"neap_node_cpus{node="node-1",level="allocated"} 1.5"#,
         r#"neap_queue_memory_bytes{queue="default",level="allocated"} 67108864"#,
@@ -47,7 +52,7 @@ fn metrics_follow_the_cluster_and_have_all_that_the_alerts_use() {
 fn health_fails_while_the_journal_stands_still() {
     let cluster = with_dashboard();
     let wait_for =
-        |status| wait_until("health has changed", || http(&cluster, "GET /healthz", "127.0.0.1").0 == status);
+        |status| wait_until("health has changed", || http(&cluster, "GET /healthz", "127.0.0.1").status == status);
     wait_for(200);
     signal(cluster.pid("run/nats.pid"), Signal::STOP);
     wait_for(503);
@@ -59,14 +64,15 @@ fn health_fails_while_the_journal_stands_still() {
 fn the_dashboard_only_reads_and_only_under_its_own_name() {
     let cluster = with_dashboard();
     assert!(cluster.read("dashboard").starts_with("http://127.0.0.1:"));
-    let statuses = [
-        ("GET /", "[::1]:80"),
-        ("GET /", "rebound.example"),
-        ("POST /", "localhost"),
-        ("GET /../Cargo.toml", "localhost"),
-        ("GET /ui/job?id=x", "localhost"),
-    ];
-    assert_eq!(statuses.map(|(request, host)| http(&cluster, request, host).0), [200, 403, 405, 404, 400]);
+    for (request, host, status) in [
+        ("GET /", "[::1]:80", 200),
+        ("GET /", "rebound.example", 403),
+        ("POST /", "localhost", 405),
+        ("GET /../Cargo.toml", "localhost", 404),
+        ("GET /ui/job?id=x", "localhost", 400),
+    ] {
+        assert_eq!(http(&cluster, request, host).status, status, "{request} for {host}");
+    }
     assert_eq!(up("--dashboard off").json("up")["dashboard"], Value::Null);
 }
 
@@ -92,15 +98,20 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
     let check = |deployment: &deployment::Deployment, name: &str| {
         let report = deployment.cluster.neap(&format!("doctor --json --url {}", deployment.url)).exits(1, "").stdout;
         let checks = serde_json::from_str::<Value>(&report).unwrap()["checks"].take();
-        let check = checks.as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default();
-        (check["verdict"].as_str().unwrap_or_default().to_owned(), check["fix"].is_string())
+        checks.as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default()
     };
-    assert_eq!(check(&deployment, "control"), ("failed".into(), true));
+    let assert_fails_with_a_fix =
+        |check: Value| assert!(check["verdict"] == "failed" && check["fix"].is_string(), "{check}");
+    assert_fails_with_a_fix(check(&deployment, "control"));
     deployment.serve("control", "");
-    wait_until("it leads", || check(&deployment, "control") == ("ok".into(), false));
-    assert_eq!(["permissions", "nodes"].map(|name| check(&deployment, name).0), ["warning", "failed"]);
+    wait_until("it leads", || {
+        let control = check(&deployment, "control");
+        control["verdict"] == "ok" && !control["fix"].is_string()
+    });
+    assert_eq!(check(&deployment, "permissions")["verdict"], "warning");
+    assert_eq!(check(&deployment, "nodes")["verdict"], "failed");
     signal(deployment.nats.pid(), Signal::KILL);
-    assert_eq!(check(&deployment, "connection"), ("failed".into(), true));
+    assert_fails_with_a_fix(check(&deployment, "connection"));
     up("").neap("doctor").ok();
 }
 
@@ -119,7 +130,7 @@ fn a_follower_misses_nothing_across_a_restart_and_a_stalled_one_holds_nobody_up(
     wait_until("it has caught up", || cluster.read("followed").contains("job_ended"));
     let followed: Vec<Value> =
         cluster.read("followed").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(followed.iter().zip(1..).all(|(event, number)| event["seq"] == number));
+    assert_no_gap(&followed);
     assert_eq!(cluster.events("--kind task_ended --kind job_ended").len(), 201);
     cluster.neap("events --kind task_ennded").exits(1, "task_ended");
 }

@@ -44,7 +44,10 @@ impl Wire {
 
     pub fn publish(&self, subject: &str, reply: &str, body: impl Into<Vec<u8>>) {
         let sent = self.client.publish_with_reply(subject.to_owned(), reply.to_owned(), body.into().into());
-        self.runtime.block_on(async { (sent.await.unwrap(), self.client.flush().await.unwrap()) });
+        self.runtime.block_on(async {
+            sent.await.unwrap();
+            self.client.flush().await.unwrap();
+        });
     }
 
     /// `sender` is `role.name`.

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use neap_harness::{Running, is_alive};
+use neap_harness::{Running, assert_no_gap, is_alive};
 use serde_json::Value;
 
 use crate::{
@@ -140,7 +140,7 @@ impl Load {
 
         let events = site.client.neap(New, "events --json").ok();
         let events: Vec<Value> = events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq), "the events have a gap");
+        assert_no_gap(&events);
         let interrupted = |event: &&Value| event["kind"] == "task_ended" && event["reason"] != "exited";
         assert_eq!(events.iter().find(interrupted), None);
         assert_eq!(events.iter().find(|event| event["kind"] == "node_lost"), None);

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{Cluster, Running, wait_until};
 
-/// Declared before the cluster that runs in it, it is removed after that has stopped.
+/// The cgroup is removed on drop. Declare it before the cluster that runs in it, so that the cluster stops first.
 pub struct Enclosure(pub PathBuf);
 
 impl Enclosure {
@@ -29,7 +29,8 @@ impl Enclosure {
     /// A shell line that runs in this group.
     pub fn shell(&self, cluster: &Cluster, line: &str) -> Command {
         // neap moves to a leaf on cgroup v2, after which the group itself can hold no process.
-        let group = Some(self.0.join("neap-services")).filter(|leaf| leaf.exists()).unwrap_or(self.0.clone());
+        let leaf = self.0.join("neap-services");
+        let group = if leaf.exists() { leaf } else { self.0.clone() };
         let mut shell = cluster.program("sh");
         shell.args(["-c", &format!("echo $$ > \"$0/cgroup.procs\" && exec {line}")]).arg(group);
         shell

@@ -24,10 +24,10 @@ pub use crate::{
     process::{Ran, Running, Signal, is_alive, signal},
 };
 
-/// Generous, because the tests also run on an emulated CPU.
+/// How long a test waits for anything. It is long because the tests also run on an emulated CPU.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The one in `NEAP_NATS_SERVER`, or else the one that `make` would use.
+/// The nats-server that `NEAP_NATS_SERVER` names, or else the one that `make` would use.
 pub fn nats_server() -> &'static Path {
     static SERVER: LazyLock<PathBuf> = LazyLock::new(|| {
         env::var_os("NEAP_NATS_SERVER").map(PathBuf::from).unwrap_or_else(|| {
@@ -56,6 +56,14 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// Asserts that the events are numbered from 1, and that no number is missing.
+#[track_caller]
+pub fn assert_no_gap(events: &[Value]) {
+    for (seq, event) in (1..).zip(events) {
+        assert_eq!(event["seq"], seq, "the events have a gap");
+    }
+}
+
 /// Stopped when dropped. Commands run in its `work` folder.
 pub struct Cluster {
     pub program: PathBuf,
@@ -63,7 +71,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Not started yet.
+    /// Makes the folders, and starts nothing.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let root = tempfile::Builder::new().prefix("neap test ").tempdir().expect("a temporary folder can be made");
         fs::create_dir(root.path().join("work")).expect("a folder can be made");
@@ -88,7 +96,7 @@ impl Cluster {
         fs::write(self.path(path), content).expect("the working folder is writable");
     }
 
-    /// Empty if the file is missing.
+    /// Reads a file in the working folder. A missing file reads as empty.
     pub fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap_or_default()
     }
@@ -169,7 +177,7 @@ impl Cluster {
             as u32
     }
 
-    /// The groups below which a node makes those of its containers. There are none without cgroups.
+    /// The cgroups below which a node makes its containers' cgroups. A node without cgroups has none.
     pub fn top_groups(&self, node: &str) -> Vec<PathBuf> {
         let list = fs::read_to_string(self.state(&format!("nodes/{node}/cgroups")));
         list.expect("the node lists its groups").lines().map(PathBuf::from).collect()
@@ -199,7 +207,9 @@ impl Drop for Cluster {
                 let text = fs::read_to_string(log.path()).unwrap_or_default();
                 let tail: Vec<&str> = text.lines().rev().take(15).collect();
                 eprintln!("--- the end of {:?}", log.file_name());
-                tail.iter().rev().for_each(|line| eprintln!("{line}"));
+                for line in tail.iter().rev() {
+                    eprintln!("{line}");
+                }
             }
         }
     }

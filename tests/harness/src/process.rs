@@ -56,14 +56,18 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Ran {
-        let (pid, (ended, end)) = (Pid::from_child(&self.child), mpsc::channel());
+        let pid = Pid::from_child(&self.child);
+        let (ended, end) = mpsc::channel();
+        // `WNOWAIT` leaves the child to be reaped below, so its pid cannot be reused meanwhile.
+
         thread::spawn(move || {
             ended.send(waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).is_ok())
         });
         assert!(end.recv_timeout(PATIENCE).is_ok(), "{} hangs", self.command);
         let code = self.child.wait().expect("it has ended").code();
         let mut output = self.output.drain(..).map(|reader| reader.join().expect("reading does not panic"));
-        let (stdout, stderr) = (output.next().unwrap_or_default(), output.next().unwrap_or_default());
+        let stdout = output.next().unwrap_or_default();
+        let stderr = output.next().unwrap_or_default();
         Ran { command: self.command.clone(), code, stdout, stderr }
     }
 }
