@@ -29,6 +29,7 @@ fn shown(cluster: &Cluster, file: &str) -> Vec<Value> {
 #[test]
 fn a_released_local_cluster_keeps_its_history_its_logs_and_its_settings() {
     let cluster = released_local_cluster();
+    assert_eq!(cluster.json("upgrade status")["level"], 2);
 
     let released_events = shown(&cluster, "events.jsonl");
     let events = cluster.events("");
