@@ -126,7 +126,9 @@ impl Leader {
         }
         let tasks = spec.work.tasks.len();
         self.write(Record::Submitted { owner: caller.name, spec: spec.into(), options });
-        Ok(Receipt { job: Some(self.ledger().last_job()), tasks })
+        let id = self.ledger().last_job();
+        self.open_job(id);
+        Ok(Receipt { job: Some(id), tasks })
     }
 
     pub(super) fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {

@@ -10,22 +10,24 @@ use neap_messages::{
     master::{Brief, Order, Orders, Refused, Setback, Tenure},
 };
 
-use super::{BACKLOG, Leader};
+use super::Leader;
 use crate::Effect;
 
 impl Leader {
-    /// Makes the submitted tasks of each job that may begin into an ask, so that a planner can place them. A submit is
-    /// opened in its own batch. Jobs that are set free by the thousand take as many batches as they need.
-    pub(super) fn open_jobs(&mut self) {
-        while let Some(&job) = self.ledger().unopened().first() {
-            // At level 1 the ask is written out in full, so it needs a draft with room.
-            self.seal_if_full();
-            if self.resigned || self.sealed.len() >= BACKLOG {
-                return;
-            }
+    /// Makes the job's submitted tasks into an ask, so that a planner can place them, unless it waits for another job.
+    pub(super) fn open_job(&mut self, job: JobId) {
+        if self.ledger().unopened().contains(&job) {
             // Every instance of the built-in master claims its jobs with the default token.
             let tenure = Tenure::claim(self.ledger().jobs()[&job].tenure, Token::default());
             self.write(Record::Opened { job, tenure });
+        }
+    }
+
+    /// Opens the jobs whose dependencies have succeeded, as many as fit in the draft. At level 1 each ask is written
+    /// out in full, so thousands of jobs can take many batches, and must not crowd out the nodes' messages meanwhile.
+    pub(super) fn open_released_jobs(&mut self) {
+        while !self.is_draft_full() && let Some(&job) = self.ledger().unopened().first() {
+            self.open_job(job);
         }
     }
 

@@ -125,13 +125,15 @@ impl Leader {
         self.loads.expire(now.mono);
         act(self);
         self.resume_deferred();
-        self.open_jobs();
         self.wake_rested();
         // Checked at every input, not only at ticks, which a full mailbox would delay.
         if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_housekeeping) >= HOUSEKEEPING_INTERVAL {
             self.keep_house();
         }
         if self.sealed.is_empty() {
+            if !self.resigned {
+                self.open_released_jobs();
+            }
             self.seal();
         }
         self.seal_if_full();
@@ -236,8 +238,12 @@ impl Leader {
         self.held.push(effect);
     }
 
+    fn is_draft_full(&self) -> bool {
+        self.draft.as_ref().is_some_and(|draft| draft.bytes() >= BATCH_BYTES || self.held.len() >= BATCH_EFFECTS)
+    }
+
     fn seal_if_full(&mut self) {
-        if self.draft.as_ref().is_some_and(|draft| draft.bytes() >= BATCH_BYTES || self.held.len() >= BATCH_EFFECTS) {
+        if self.is_draft_full() {
             self.seal();
         }
     }

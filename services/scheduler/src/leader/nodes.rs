@@ -1,4 +1,4 @@
-//! Minima each node in step with the ledger, and noticing when one is gone.
+//! Keeping each node in step with the ledger, and noticing when one is gone.
 
 use std::{collections::BTreeMap, time::Duration};
 

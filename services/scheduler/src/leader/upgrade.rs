@@ -61,7 +61,7 @@ impl Leader {
 
     /// A node can lose a capability, as when its agent is rolled back. It would then start a task that requires the
     /// capability all the same, and ignore what it does not understand. So it is told not to start those, and they are
-    /// placed again. A task that has started already runs on.
+    /// placed again. A task whose start is in the ledger runs on. One whose start has yet to be reported is stopped.
     pub(super) fn recall_unservable(&mut self, name: &NodeName) {
         let ledger = self.ledger();
         let node = &ledger.nodes()[name];
