@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use neap_messages::{
-    Code, NodeName, Refusal, Token,
+    Code, NodeName, Refusal, Revision, Token,
     command::Caller,
     inbox::{SchedulerInbox, is_unknown_verb},
     upgrade::{AskRoster, ExtendedAction, ExtendedCommand, FinishUpgrade, Level, UpgradeReport, Upgraded},
 };
+use tokio::time::timeout;
 
-use super::Handlers;
+use super::{Handlers, SERVICE_TIMEOUT};
 use crate::views::Rosters;
 
 /// How long to collect the schedulers' answers. Nothing says how many schedulers there are.
@@ -55,13 +56,15 @@ impl Handlers {
         let raise = ExtendedCommand::new(Token::random(), caller.clone(), raise);
         // A standby of 0.1.0 refuses the verb sooner than the leader can answer, so the first answer is not enough.
         let answers = self.bus.request_all(raise.clone(), ANSWER_WINDOW).await;
+        let is_raised = |_: &Revision| self.views.borrow().ledger().level() > before;
+        _ = timeout(SERVICE_TIMEOUT, self.revision.subscribe().wait_for(is_raised)).await;
         let level = self.level().await?;
         if level > before {
             return Ok(Upgraded::new(before, level));
         }
         Err(match answers.into_iter().find_map(Result::err) {
             Some(refusal) if is_unknown_verb(&SchedulerInbox::from(raise), &refusal) => {
-                Code::Conflict.because("no upgraded scheduler leads: upgrade or stop the schedulers of 0.1.0")
+                Code::Conflict.because("no upgraded scheduler has confirmed the new level: upgrade or stop those of 0.1.0, and try again")
             }
             Some(refusal) => refusal,
             None => Code::Unavailable.because("the scheduler does not answer"),
