@@ -32,6 +32,7 @@ pub struct Outcome {
 
 impl History {
     const STAYS_KEPT: usize = 16;
+    /// This is no tuning number. It is what `short_runs` means in a master's brief, and replay depends on it.
     const LONG_RUN: Duration = Duration::from_secs(60);
 
     /// The node of a finished attempt.

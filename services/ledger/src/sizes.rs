@@ -1,4 +1,6 @@
 //! A container's three sizes: wanted, granted and applied. Its class goes the same way.
+//!
+//! The methods that change them are what the records about sizes mean, so they must not change within a format.
 
 use neap_messages::{
     Class, ClassChoice, Memory, Resources, Version,

@@ -1,12 +1,18 @@
 //! What a reservation holds, and when it ends, by the fit rule as it is in neap 0.1.0.
+//!
+//! Of the rest of the ledger, this uses only state and its sums, such as what a queue has committed.
 
 use neap_journal::{Rank, Record, Reserved};
 use neap_messages::{
-    AskId, Class, ContainerId, JobId, NodeName, Resources, TaskIndex, node::NodeState, planner::Waiter,
+    AskId, Class, ContainerId, JobId, Memory, NodeName, Resources, TaskIndex, node::NodeState, planner::Waiter,
 };
 
 use super::first_size;
 use crate::{Job, Ledger, Node, Sizes};
+
+/// A paused container needs a sixteenth more than it uses in order to go on, and at least 4 MiB more.
+const HEADROOM_DIVISOR: u64 = 16;
+const LEAST_HEADROOM: Memory = Memory::mib(4);
 
 /// What a waiter asks of the node that is reserved for it.
 struct Need {
@@ -92,7 +98,7 @@ fn increase_need(ledger: &Ledger, id: ContainerId, node: &Node) -> Option<Need> 
 
 fn needed_size(sizes: &Sizes) -> Resources {
     if let Some(pause) = sizes.applied.pause {
-        let to_go_on = pause.needs(&sizes.settled);
+        let to_go_on = sizes.settled.mem().clamp(pause.used.plus_share(HEADROOM_DIVISOR, LEAST_HEADROOM));
         if to_go_on > sizes.applied.size.mem {
             return Resources { mem: to_go_on.max(sizes.granted.mem), ..sizes.granted.clone() };
         }
