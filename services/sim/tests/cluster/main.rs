@@ -16,6 +16,7 @@ mod reservations;
 mod resize;
 mod rollback;
 mod storm;
+mod upgrade;
 
 use std::time::Duration;
 

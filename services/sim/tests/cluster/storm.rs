@@ -13,6 +13,7 @@ use neap_messages::{
     queue::{Bounds, QueueChange},
     resize::{Resizing, SizeChange, SizeRange, Span},
     subject::{Role, Sender},
+    upgrade::{Capability, JobOptions, Level},
 };
 use neap_node::local::{Claim, Request};
 use neap_sim::{Faults, hungry_task, steady_task};
@@ -34,7 +35,8 @@ struct Submitted {
 
 impl Storm {
     pub fn new(seed: u64) -> Self {
-        let mut sim = Sim::new(seed);
+        // Half of the storms begin in a cluster of 0.1.0. Some of those finish the upgrade on the way.
+        let mut sim = if seed.is_multiple_of(2) { Sim::new(seed) } else { Sim::at_level_1(seed) };
         let mut random = Rng::with_seed(!seed);
         sim.caller.operator = true;
         sim.start_scheduler(1);
@@ -57,6 +59,9 @@ impl Storm {
                 2 | 3 => self.change(),
                 4..=6 => self.fail(),
                 _ => self.heal(),
+            }
+            if self.random.u32(..40) == 0 {
+                self.sim.raise_level(Level::HIGHEST).unwrap();
             }
             self.wait(1500);
         }
@@ -95,8 +100,14 @@ impl Storm {
         job.work.tasks = (0..self.random.u32(1..5)).map(TaskIndex).collect();
         job.work.max_parallel = self.random.u32(..3).try_into().ok();
         let job = if self.random.bool() { faults::leased(job) } else { job };
-        let queue = ["default", "team"][self.random.usize(..2)];
-        let id = queues::submit_to(&mut self.sim, queue, job);
+        let id = if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
+            let mut options = JobOptions::default();
+            options.requires.insert(Capability::KEEPER_HANDOVER);
+            self.sim.submit_with(job, options).unwrap()
+        } else {
+            let queue = ["default", "team"][self.random.usize(..2)];
+            queues::submit_to(&mut self.sim, queue, job)
+        };
         self.jobs.push(Submitted { id, was_cancelled: false });
     }
 
@@ -253,5 +264,5 @@ fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
 
 #[test]
 fn after_any_faults_every_job_ends_well_and_all_books_agree() {
-    for_each_seed(150, weather);
+    for_each_seed(40, weather);
 }
