@@ -84,6 +84,8 @@ pub enum Reason {
 
 impl Reason {
     /// Whether the task was stopped through no fault of its own.
+    ///
+    /// This is for masters and other clients. Whether an attempt spends a retry is decided by the rule in `neap-policy`.
     pub fn is_interruption(self) -> bool {
         match self {
             Self::Evicted | Self::Preempted | Self::NodeLost => true,

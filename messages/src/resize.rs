@@ -313,8 +313,7 @@ impl Pause {
 
     /// The smallest size for which the paused container is worth waking.
     ///
-    /// Kept for programs written against 0.1.0, and for the ledger, whose replay of a journal depends on the result.
-    /// The other services use the rule in `neap-policy`.
+    /// Kept for programs written against 0.1.0. The services use the rule in `neap-policy`.
     pub fn needs(&self, range: &SizeRange) -> Memory {
         range.mem().clamp(self.used.plus_share(16, Memory::mib(4)))
     }

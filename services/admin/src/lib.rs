@@ -17,9 +17,6 @@ pub use crate::{
     views::{Rosters, ToStore, Views},
 };
 
-/// Another name for [`Views`].
-pub type Books = Views;
-
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The fewest batches between two snapshots.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use neap_admin::Books;
+use neap_admin::Views;
 use neap_ledger::Replica;
 use neap_messages::{
     Now, PeerName, Refusal, Revision,
@@ -25,7 +25,7 @@ pub(crate) struct Control {
     schedulers: Vec<Process<Scheduler>>,
     planners: Vec<Process<Planner>>,
     /// Admin's core. It is fed each batch as it is stored, so it always shows the acknowledged state.
-    pub books: Books,
+    pub views: Views,
     pub events: Vec<Event>,
     pub replies: BTreeMap<String, Result<Receipt, Refusal>>,
     pub answers: Vec<Answer>,
@@ -46,12 +46,21 @@ pub struct Store {
 struct Process<T> {
     core: T,
     address: Address,
+    /// How often a process of this name has been started before.
     life: u32,
     reading: Reading,
-    /// While it is paused: what waits for it, and how much more may.
-    mailbox: Option<(Vec<Packet>, usize)>,
+    /// Set while the process is paused.
+    mailbox: Option<Mailbox>,
 }
 
+/// The messages that wait for a paused process. Those past the limit are dropped.
+#[derive(Default)]
+struct Mailbox {
+    waiting: Vec<Packet>,
+    limit: usize,
+}
+
+/// Where a process reads the journal next.
 #[derive(Clone, Copy)]
 enum Reading {
     No,
@@ -61,13 +70,15 @@ enum Reading {
 
 impl Store {
     fn read(&self, reading: &mut Reading) -> Vec<Entry> {
-        let (mut entries, after) = match *reading {
-            Reading::No => return Vec::new(),
+        let mut entries = Vec::new();
+        let after = match *reading {
+            Reading::No => return entries,
             Reading::FromSnapshot => {
                 let (revision, bytes) = self.snapshot.clone().unzip();
-                (vec![Entry::Reset(bytes)], revision.unwrap_or_default())
+                entries.push(Entry::Reset(bytes));
+                revision.unwrap_or_default()
             }
-            Reading::After(revision) => (Vec::new(), revision),
+            Reading::After(revision) => revision,
         };
         let unread = (after.0 + 1..).zip(&self.batches[after.0 as usize..]);
         entries.extend(unread.map(|(revision, batch)| Entry::Batch(Revision(revision), batch.clone())));
@@ -79,21 +90,19 @@ impl Store {
 
 impl Control {
     pub fn new() -> Self {
-        let mut books = Books::new(neap_admin::Settings { snapshot_every: 50, ..Default::default() });
-        books.follow(&Entry::CaughtUp).expect("nothing has been read yet");
-        let (settings, store, schedulers, planners, events, replies, answers, warnings, told_master) =
-            Default::default();
+        let mut views = Views::new(neap_admin::Settings { snapshot_every: 50, ..Default::default() });
+        views.follow(&Entry::CaughtUp).expect("nothing has been read yet");
         Self {
-            settings,
-            store,
-            schedulers,
-            planners,
-            books,
-            events,
-            replies,
-            answers,
-            warnings,
-            told_master,
+            settings: Settings::default(),
+            store: Store::default(),
+            schedulers: Vec::new(),
+            planners: Vec::new(),
+            views,
+            events: Vec::new(),
+            replies: BTreeMap::new(),
+            answers: Vec::new(),
+            warnings: Vec::new(),
+            told_master: Vec::new(),
             alarms: Vec::new(),
             dropped: 0,
         }
@@ -114,35 +123,21 @@ impl Control {
     pub fn receive(&mut self, packet: &Packet, network: &mut Network) {
         match packet.to {
             Role::Scheduler => {
-                for number in 0..self.schedulers.len() {
-                    let Process { address, mailbox, .. } = &mut self.schedulers[number];
-                    match mailbox {
-                        _ if !network.reaches(address) => {}
-                        Some((waiting, most)) if waiting.len() < *most => waiting.push(packet.clone()),
-                        Some(_) => self.dropped += 1,
-                        None => self.drive(number, network, |core, now| core.handle(packet.open(), now)),
-                    }
-                }
-                if packet.verb == "heartbeat"
-                    && let ToScheduler::Heartbeat(heartbeat) = packet.open().message
-                {
-                    let node = packet.from.name.clone().into();
-                    for Process { core, address, .. } in &mut self.planners {
-                        if network.reaches(address) {
-                            propose(address, core.overhear(&node, &heartbeat, network.now()), network);
-                        }
-                    }
-                    self.books.measure(node, heartbeat, network.now().mono);
+                self.deliver_to_schedulers(packet, network);
+                if packet.verb == "heartbeat" {
+                    self.overhear(packet, network);
                 }
             }
             Role::Planner => {
                 let message: ToPlanner = packet.open().message;
-                match self.planners.iter_mut().find(|planner| Some(&planner.address.name) == packet.recipient.as_ref())
-                {
-                    Some(planner) => propose(&planner.address, planner.core.handle(message, network.now()), network),
-                    None => self.answers.push(match message {
-                        ToPlanner::Answer(answer) => answer,
-                    }),
+                let is_recipient =
+                    |planner: &&mut Process<Planner>| Some(&planner.address.name) == packet.recipient.as_ref();
+                if let Some(planner) = self.planners.iter_mut().find(is_recipient) {
+                    propose(&planner.address, planner.core.handle(message, network.now()), network);
+                } else {
+                    // The test itself has acted as the planner.
+                    let ToPlanner::Answer(answer) = message;
+                    self.answers.push(answer);
                 }
             }
             Role::Master => match packet.open().message {
@@ -159,8 +154,34 @@ impl Control {
         }
     }
 
+    fn deliver_to_schedulers(&mut self, packet: &Packet, network: &mut Network) {
+        for number in 0..self.schedulers.len() {
+            let Process { address, mailbox, .. } = &mut self.schedulers[number];
+            if !network.reaches(address) {
+                continue;
+            }
+            match mailbox {
+                Some(Mailbox { waiting, limit }) if waiting.len() < *limit => waiting.push(packet.clone()),
+                Some(_) => self.dropped += 1,
+                None => self.drive(number, network, |core, now| core.handle(packet.open(), now)),
+            }
+        }
+    }
+
+    /// Planners and admin listen to the heartbeats too.
+    fn overhear(&mut self, packet: &Packet, network: &mut Network) {
+        let ToScheduler::Heartbeat(heartbeat) = packet.open().message else { return };
+        let node = packet.from.name.clone().into();
+        for Process { core, address, .. } in &mut self.planners {
+            if network.reaches(address) {
+                propose(address, core.overhear(&node, &heartbeat, network.now()), network);
+            }
+        }
+        self.views.measure(node, heartbeat, network.now().mono);
+    }
+
     pub fn tick(&mut self, network: &mut Network) {
-        self.books.tick(network.now().mono);
+        self.views.tick(network.now().mono);
         self.read_journal(network);
         for number in 0..self.schedulers.len() {
             if self.schedulers[number].mailbox.is_none() {
@@ -179,14 +200,12 @@ impl Control {
             }
         }
         for planner in &mut self.planners {
-            for entry in
-                network.reaches(&planner.address).then(|| self.store.read(&mut planner.reading)).into_iter().flatten()
-            {
-                propose(
-                    &planner.address,
-                    planner.core.follow(&entry, network.now()).expect("the journal is sound"),
-                    network,
-                );
+            if !network.reaches(&planner.address) {
+                continue;
+            }
+            for entry in self.store.read(&mut planner.reading) {
+                let proposals = planner.core.follow(&entry, network.now()).expect("the journal is sound");
+                propose(&planner.address, proposals, network);
             }
         }
     }
@@ -198,13 +217,14 @@ impl Control {
         }
         let is_next = revision.0 == self.store.batches.len() as u64 + 1;
         if is_next {
-            let filing = self.books.follow(&Entry::Batch(revision, batch.clone())).expect("the journal is sound");
-            self.events.extend(filing.events);
-            self.store.snapshot =
-                filing.snapshot.map(|taken| (taken.revision, taken.encode())).or(self.store.snapshot.take());
+            let to_store = self.views.follow(&Entry::Batch(revision, batch.clone())).expect("the journal is sound");
+            self.events.extend(to_store.events);
+            if let Some(taken) = to_store.snapshot {
+                self.store.snapshot = Some((taken.revision, taken.encode()));
+            }
             self.store.batches.push(batch);
             let latency = network.latency();
-            network.schedule(latency, Happening::Announce);
+            network.schedule(latency, Happening::ReadJournal);
         }
         let latency = network.latency() - HOP;
         network.schedule(latency, Happening::Appended { scheduler, life, is_stored: is_next });
@@ -223,11 +243,11 @@ impl Control {
     }
 
     pub fn pause(&mut self, scheduler: usize, mailbox: usize) {
-        self.schedulers[scheduler].mailbox.get_or_insert((Vec::new(), mailbox));
+        self.schedulers[scheduler].mailbox.get_or_insert(Mailbox { waiting: Vec::new(), limit: mailbox });
     }
 
     pub fn resume(&mut self, scheduler: usize, network: &mut Network) {
-        for packet in self.schedulers[scheduler].mailbox.take().unwrap_or_default().0 {
+        for packet in self.schedulers[scheduler].mailbox.take().unwrap_or_default().waiting {
             self.drive(scheduler, network, |core, now| core.handle(packet.open(), now));
         }
     }
@@ -240,11 +260,15 @@ impl Control {
     pub fn restore(&mut self, store: Store, network: &mut Network) {
         self.store = store;
         for entry in self.store.read(&mut Reading::FromSnapshot) {
-            self.books.follow(&entry).expect("the journal is sound");
+            self.views.follow(&entry).expect("the journal is sound");
         }
-        self.events.truncate(self.books.ledger().last_event().0 as usize);
-        (0..self.schedulers.len()).for_each(|number| self.start_scheduler(number, network));
-        (0..self.planners.len()).for_each(|number| self.start_planner(number, network));
+        self.events.truncate(self.views.ledger().last_event().0 as usize);
+        for number in 0..self.schedulers.len() {
+            self.start_scheduler(number, network);
+        }
+        for number in 0..self.planners.len() {
+            self.start_planner(number, network);
+        }
     }
 
     fn drive(&mut self, number: usize, network: &mut Network, act: impl FnOnce(&mut Scheduler, Now) -> Vec<Effect>) {
@@ -262,7 +286,9 @@ impl Control {
                 Effect::ToPlanner(planner, message) => network.send(address, Some(planner), &message, None),
                 Effect::ToMaster(master, message) => network.send(address, Some(master), &message, None),
                 Effect::Roster(..) => unreachable!("no admin asks for the roster here"),
-                Effect::Reply(to, result) => _ = self.replies.insert(to.subject, result),
+                Effect::Reply(to, result) => {
+                    self.replies.insert(to.subject, result);
+                }
             }
         }
     }
@@ -278,5 +304,7 @@ fn start<T>(processes: &mut Vec<Process<T>>, number: usize, core: T, address: Ad
 }
 
 fn propose(planner: &Address, batches: Vec<Proposals>, network: &mut Network) {
-    batches.into_iter().for_each(|batch| network.send(planner, None, &ToScheduler::from(batch), None));
+    for batch in batches {
+        network.send(planner, None, &ToScheduler::from(batch), None);
+    }
 }

@@ -46,7 +46,7 @@ pub(crate) fn address(role: Role, name: &str) -> Address {
 pub(crate) struct Packet {
     pub from: Address,
     pub to: Role,
-    /// All of that role, if none is named.
+    /// The packet goes to all of that role, if no recipient is named.
     pub recipient: Option<PeerName>,
     pub verb: &'static str,
     reply: Option<ReplyTo>,
@@ -81,7 +81,7 @@ pub(crate) enum Happening {
         is_stored: bool,
     },
     /// The followers of the journal read on.
-    Announce,
+    ReadJournal,
     ToKeeper {
         node: NodeName,
         link: u32,
@@ -127,7 +127,7 @@ impl Network {
         Now { mono: Moment(self.elapsed), wall }
     }
 
-    /// As the process with that name sees it.
+    /// The time as the process with that name sees it.
     pub fn now_at(&self, name: impl Into<PeerName>) -> Now {
         let skew = self.faults.skews.get(&name.into()).map_or(0, |seconds| seconds * 1_000_000);
         Now { wall: Timestamp::from_micros(self.elapsed.as_micros() as i64 + skew).unwrap_or_default(), ..self.now() }
@@ -164,7 +164,8 @@ impl Network {
         }
         let body = message.encode(Format::MessagePack);
         let packet = Packet { from: from.clone(), to: I::OWNER, recipient, verb, reply, body };
-        for _ in 0..1 + usize::from(self.random.f64() < self.faults.duplication) {
+        let copies = if self.random.f64() < self.faults.duplication { 2 } else { 1 };
+        for _ in 0..copies {
             if self.reaches(from) && !self.faults.unheard.contains(from) && self.random.f64() >= self.faults.loss {
                 let latency = self.latency();
                 self.schedule(latency, Happening::Packet(packet.clone()));

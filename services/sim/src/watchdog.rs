@@ -54,7 +54,9 @@ impl Watchdog {
     pub fn pardon_unreported(&mut self, ledger: &Ledger, node: &NodeName) {
         let unreported =
             ledger.containers().values().filter(|container| container.node == *node && container.start.is_none());
-        unreported.for_each(|container| _ = self.started.remove(&container.id));
+        for container in unreported {
+            self.started.remove(&container.id);
+        }
     }
 
     /// A queue is above its maximum only because that was lowered.
@@ -67,7 +69,10 @@ impl Watchdog {
                 ledger.committed(&name, None).minus(&ledger.leaving(&name, &[])),
             ];
             let before = self.committed.insert(name.clone(), now.clone()).unwrap_or_default();
-            for (before, now) in before.iter().zip(&now).filter(|_| !has_changed) {
+            if has_changed {
+                continue;
+            }
+            for (before, now) in before.iter().zip(&now) {
                 assert!(
                     ledger.queue(&name).max.admit(before, &now.minus(before)),
                     "a commit took {name} past its maximum, to {now}"
@@ -79,8 +84,8 @@ impl Watchdog {
     pub fn check(&mut self, ledger: &Ledger, events: &[Event]) {
         self.check_queues(ledger, events);
         for node in ledger.nodes().values() {
-            let books = (node.allocated.clone(), node.capacity().clone());
-            let (allocated, capacity) = self.allocated.insert(node.name.clone(), books).unwrap_or_default();
+            let now = (node.allocated.clone(), node.capacity().clone());
+            let (allocated, capacity) = self.allocated.insert(node.name.clone(), now).unwrap_or_default();
             // Within one batch, a placement may come before a fall in capacity, or between a rise and a fall.
             let changed = events.iter().filter_map(|event| match &event.what {
                 What::NodeChanged { node: name, capacity, .. }
@@ -97,11 +102,8 @@ impl Watchdog {
                 changed.fold(node.capacity().join(&allocated).join(&capacity), |most, capacity| most.join(capacity));
             assert!(node.allocated.fits_in(&allowed), "a commit overbooked {}: {}", node.name, node.allocated);
         }
-        for standing in ledger.jobs().values().flat_map(|job| job.asks.values()) {
-            assert!(
-                standing.ask.max_parallel.is_none_or(|limit| standing.placed <= limit.get()),
-                "too many in parallel"
-            );
+        for open in ledger.jobs().values().flat_map(|job| job.asks.values()) {
+            assert!(open.ask.max_parallel.is_none_or(|limit| open.placed <= limit.get()), "too many in parallel");
         }
     }
 }

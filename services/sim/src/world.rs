@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use neap_admin::Books;
+use neap_admin::Views;
 use neap_ledger::{Draft, Ledger, Replica};
 use neap_messages::{
     Attempt, Class, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
@@ -40,14 +40,14 @@ pub struct Sim {
     watchdog: Watchdog,
     /// The time between the cores' ticks, and so between a node's measurements.
     pub tick: Duration,
-    /// For nodes that are added from now on.
+    /// The heartbeat interval of nodes that are added from now on.
     pub heartbeat: Millis,
     /// Who sends the commands.
     pub caller: Caller,
 }
 
 impl Sim {
-    /// One scheduler, the built-in master and admin's books. Planners and nodes are for the test to add.
+    /// One scheduler, the built-in master and admin's views. Planners and nodes are for the test to add.
     pub fn new(seed: u64) -> Self {
         Self::with_settings(seed, neap_scheduler::Settings::default())
     }
@@ -80,11 +80,11 @@ impl Sim {
 
     /// The acknowledged state.
     pub fn ledger(&self) -> &Ledger {
-        self.control.books.ledger()
+        self.control.views.ledger()
     }
 
-    pub fn books(&self) -> &Books {
-        &self.control.books
+    pub fn views(&self) -> &Views {
+        &self.control.views
     }
 
     pub fn events(&self) -> &[Event] {
@@ -147,7 +147,7 @@ impl Sim {
         self.control.start_planner(number, &mut self.network);
     }
 
-    /// As with SIGSTOP. Messages past `mailbox` are dropped.
+    /// Pauses a scheduler as SIGSTOP would. Messages past `mailbox` are dropped.
     pub fn pause_scheduler(&mut self, number: usize, mailbox: usize) {
         self.control.pause(number, mailbox);
     }
@@ -179,13 +179,13 @@ impl Sim {
     }
 
     /// Whether every scheduler has the acknowledged ledger, and every agent the capacity that this says.
-    pub fn books_agree(&self) -> bool {
+    pub fn all_agree(&self) -> bool {
         let capacity = |name| self.ledger().nodes().get(name).map(|node| node.capacity().clone());
         self.control.replicas().all(|replica| replica.ledger() == self.ledger())
             && self.machines.iter().all(|(name, machine)| machine.capacity() == capacity(name))
     }
 
-    /// It offers all of its `size`, and does not follow. Returns once it has joined.
+    /// Adds a node that offers all of its `size`, whatever other programs use. Returns once it has joined.
     pub fn add_node(&mut self, name: &str, size: Resources) -> NodeName {
         let name: NodeName = address(Role::Node, name).name.into();
         let profile = Profile {
@@ -195,8 +195,13 @@ impl Sim {
             heartbeat: self.heartbeat,
             lives: Default::default(),
         };
-        let (cpu, mem, counted) = (Some(size.cpu), Some(size.mem), (*size.counted).clone());
-        let configured = Lending { cpu, mem, counted, follow: Some(false), ..Lending::default() };
+        let configured = Lending {
+            cpu: Some(size.cpu),
+            mem: Some(size.mem),
+            counted: (*size.counted).clone(),
+            follow: Some(false),
+            ..Lending::default()
+        };
         let facts = Facts { physical: size, machine: self.network.random.u64(..), configured, ..Facts::default() };
         self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));
         self.start_agent(&name);
@@ -208,7 +213,7 @@ impl Sim {
         self.on(node, Machine::kill_agent);
     }
 
-    /// Kills the one that is running, if any.
+    /// Starts an agent, and kills the one that is running, if any.
     pub fn start_agent(&mut self, node: &NodeName) {
         self.on(node, Machine::start_agent);
     }
@@ -233,7 +238,9 @@ impl Sim {
     /// Changes what the running tasks of some jobs use on a node.
     pub fn set_use(&mut self, node: &NodeName, uses: impl IntoIterator<Item = (JobId, Resources)>) {
         self.on(node, |machine, network| {
-            uses.into_iter().for_each(|(job, used)| machine.keeper.set_use(job, &used, network));
+            for (job, used) in uses {
+                machine.keeper.set_use(job, &used, network);
+            }
             machine.keeper.patrol(network);
         });
     }
@@ -243,18 +250,18 @@ impl Sim {
         self.on(node, |machine, _| machine.keeper.broken = broken);
     }
 
-    /// Through the node's socket. `None` while it has no agent.
+    /// Makes a request on the node's socket. `None` while it has no agent.
     pub fn ask_node(&mut self, node: &NodeName, request: &Request) -> Option<Result<Answer, Refusal>> {
         self.machines.get_mut(node)?.request(request, &mut self.network)
     }
 
-    /// As the node itself sees it.
+    /// The capacity as the node itself sees it.
     pub fn capacity_on(&self, node: &NodeName) -> Option<Resources> {
         self.machines[node].capacity()
     }
 
     pub fn reboot(&mut self, node: &NodeName) {
-        self.watchdog.pardon_unreported(self.control.books.ledger(), node);
+        self.watchdog.pardon_unreported(self.control.views.ledger(), node);
         self.on(node, Machine::reboot);
     }
 
@@ -353,17 +360,19 @@ impl Sim {
 
     fn step(&mut self, happening: Happening) {
         match happening {
-            Happening::Packet(packet) => match packet.recipient.clone().filter(|_| packet.to == Role::Node) {
-                Some(node) => self.on(&node.into(), |machine, network| {
+            Happening::Packet(packet) => match packet.recipient.clone() {
+                Some(node) if packet.to == Role::Node => self.on(&node.into(), |machine, network| {
                     if network.reaches(&machine.address()) {
                         machine.receive(packet.open().message, network);
                     }
                 }),
-                None => self.control.receive(&packet, &mut self.network),
+                Some(_) | None => self.control.receive(&packet, &mut self.network),
             },
             Happening::Tick => {
                 self.control.tick(&mut self.network);
-                self.machines.values_mut().for_each(|machine| machine.tick(&mut self.network));
+                for machine in self.machines.values_mut() {
+                    machine.tick(&mut self.network);
+                }
                 self.network.schedule(self.tick, Happening::Tick);
             }
             Happening::Append { scheduler, life, revision, batch } => {
@@ -372,14 +381,16 @@ impl Sim {
                 if self.watchdog.is_restored {
                     return;
                 }
-                self.watchdog.check(self.control.books.ledger(), &self.control.events[earlier..]);
+                self.watchdog.check(self.control.views.ledger(), &self.control.events[earlier..]);
                 let running = self.machines.values().flat_map(|machine| machine.keeper.running());
-                running.for_each(|(kept, _)| watchdog::check_charge(self.control.books.ledger(), kept));
+                for (kept, _) in running {
+                    watchdog::check_charge(self.control.views.ledger(), kept);
+                }
             }
             Happening::Appended { scheduler, life, is_stored } => {
                 self.control.appended(scheduler, life, is_stored, &mut self.network)
             }
-            Happening::Announce => self.control.read_journal(&mut self.network),
+            Happening::ReadJournal => self.control.read_journal(&mut self.network),
             Happening::ToKeeper { node, link, message } => {
                 self.on(&node, |machine, network| machine.keeper.obey(link, message, network))
             }
@@ -396,7 +407,7 @@ impl Sim {
             act(machine, &mut self.network);
             for kept in std::mem::take(&mut machine.keeper.starts) {
                 let running = self.machines.values().flat_map(|machine| machine.keeper.running());
-                self.watchdog.saw_start(self.control.books.ledger(), &kept, running.map(|(kept, _)| kept));
+                self.watchdog.saw_start(self.control.views.ledger(), &kept, running.map(|(kept, _)| kept));
             }
         }
     }

@@ -63,9 +63,9 @@ impl Handlers {
             return Ok(Upgraded::new(before, level));
         }
         Err(match answers.into_iter().find_map(Result::err) {
-            Some(refusal) if is_unknown_verb(&SchedulerInbox::from(raise), &refusal) => {
-                Code::Conflict.because("no upgraded scheduler has confirmed the new level: upgrade or stop those of 0.1.0, and try again")
-            }
+            Some(refusal) if is_unknown_verb(&SchedulerInbox::from(raise), &refusal) => Code::Conflict.because(
+                "no upgraded scheduler has confirmed the new level: upgrade or stop those of 0.1.0, and try again",
+            ),
             Some(refusal) => refusal,
             None => Code::Unavailable.because("the scheduler does not answer"),
         })

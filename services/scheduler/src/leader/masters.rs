@@ -26,7 +26,9 @@ impl Leader {
     /// Opens the jobs whose dependencies have succeeded, as many as fit in the draft. At level 1 each ask is written
     /// out in full, so thousands of jobs can take many batches, and must not crowd out the nodes' messages meanwhile.
     pub(super) fn open_released_jobs(&mut self) {
-        while !self.is_draft_full() && let Some(&job) = self.ledger().unopened().first() {
+        while !self.is_draft_full()
+            && let Some(&job) = self.ledger().unopened().first()
+        {
             self.open_job(job);
         }
     }

@@ -21,7 +21,7 @@ const FOREVER: Duration = Duration::from_secs(1 << 40);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resident {
     pub size: Resources,
-    /// One for each step.
+    /// What it uses at each step.
     pub uses: Vec<Resources>,
 }
 
@@ -35,7 +35,7 @@ pub struct Scenario {
 }
 
 pub struct Outcome {
-    /// It is just large enough for its residents.
+    /// The node's capacity, which is just large enough for its residents.
     pub capacity: Resources,
     pub harvest: Harvest,
     /// How many tasks would have finished, had the future been known.

@@ -5,11 +5,11 @@ use neap_messages::Resources;
 use super::Scenario;
 
 impl Scenario {
-    /// It starts a task whenever present use admits one, and no later use will have it evicted. Returns how many finish.
+    /// The oracle starts a task whenever present use admits one, and no later use will have it evicted. Returns how many finish.
     pub(super) fn foresee(&self, capacity: &Resources, mut uses: Vec<Resources>) -> u64 {
         let thresholds = self.oversubscription.thresholds();
-        let (admit, reclaim) =
-            [thresholds.admit, thresholds.reclaim].map(|line| line.of(capacity).meet(capacity)).into();
+        let admit = thresholds.admit.of(capacity).meet(capacity);
+        let reclaim = thresholds.reclaim.of(capacity).meet(capacity);
         let steps = self.task_time.div_duration_f64(self.step).ceil() as usize;
         let mut started = 0;
         for first in 0..(uses.len() + 1).saturating_sub(steps) {
@@ -17,7 +17,9 @@ impl Scenario {
             while run[0].plus(&self.task).fits_in(&admit)
                 && run.iter().all(|used| used.plus(&self.task).fits_in(&reclaim))
             {
-                run.iter_mut().for_each(|used| *used += &self.task);
+                for used in run.iter_mut() {
+                    *used += &self.task;
+                }
                 started += 1;
             }
         }

@@ -168,7 +168,7 @@ fn victims_are_the_least_important_and_just_enough_as_a_dry_run_says() {
     let small = start_with(0, 1);
     let important = start_with(5, 2);
     let unimportant = start_with(-1, 2);
-    let named = sim.books().impact(&node(1), &to(3, Some(0))).unwrap().victims;
+    let named = sim.views().impact(&node(1), &to(3, Some(0))).unwrap().victims;
     assert_eq!(named.iter().map(|victim| victim.attempt.job).collect::<Vec<_>>(), [unimportant, large]);
 
     set(&mut sim, to(3, Some(0)));

@@ -118,7 +118,7 @@ fn a_node_that_wants_room_back_shrinks_elastic_tasks_before_it_preempts() {
     let job = start(&mut sim, hungry("64M..", &[(10, 1500), (4000, 1500), (4001, 500), (9000, 500)]));
     sim.run_for(secs(402));
     assert!(mib(&sim, job) > 1500);
-    assert!(sim.books().impact(&node(1), &to(1, Some(0))).unwrap().victims.is_empty());
+    assert!(sim.views().impact(&node(1), &to(1, Some(0))).unwrap().victims.is_empty());
     set(&mut sim, to(1, Some(0)));
     sim.run_for(secs(1));
     assert!(mib(&sim, job) < 600);

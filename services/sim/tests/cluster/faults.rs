@@ -40,7 +40,7 @@ fn a_standby_takes_over_from_a_paused_leader_which_then_commits_nothing() {
     assert_eq!(state(&sim, next), State::Succeeded);
     assert!(sim.starts().len() == 3);
     assert!(sim.ledger().jobs().len() == 2);
-    assert!(sim.books_agree());
+    assert!(sim.all_agree());
 }
 
 #[test]

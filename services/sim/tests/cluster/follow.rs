@@ -139,7 +139,7 @@ fn a_dry_run_of_following_names_the_victims_whose_deadline_then_outlasts_a_resta
     sim.set_foreign_use(&node(1), amount(0, 10));
     sim.run_for(secs(2));
     let change = Change { set: Lending { follow: Some(true), ..Lending::default() }, ..Change::default() };
-    assert_eq!(sim.books().impact(&node(1), &change).unwrap().victims.len(), 1);
+    assert_eq!(sim.views().impact(&node(1), &change).unwrap().victims.len(), 1);
 
     set(&mut sim, change);
     sim.run_for(secs(6));

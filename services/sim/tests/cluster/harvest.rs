@@ -57,7 +57,7 @@ fn thresholds(sim: &mut Sim, admit: f64, reclaim: f64) {
 }
 
 fn headroom(sim: &Sim) -> Option<Headroom> {
-    sim.books().node_view(&sim.ledger().nodes()[&node(1)]).headroom
+    sim.views().node_view(&sim.ledger().nodes()[&node(1)]).headroom
 }
 
 /// The indices of the evicted attempts, in order.
@@ -103,7 +103,7 @@ fn a_task_starts_on_a_node_that_is_promised_away_only_while_that_is_little_used(
         let job = sim.submit(opportunistic(1, 512, FOREVER));
         sim.run_for(secs(60));
         assert_eq!(running(&sim, job), runs);
-        let why = sim.books().why_waiting(&sim.ledger().jobs()[&job]).map(|why| format!("{why:#}"));
+        let why = sim.views().why_waiting(&sim.ledger().jobs()[&job]).map(|why| format!("{why:#}"));
         assert!(why.is_none_or(|why| why.contains("too little memory unused") && why.contains("36M: tasks use")));
     }
 }
@@ -249,7 +249,7 @@ fn an_evicted_task_backs_off_spends_no_retry_and_goes_elsewhere() {
     let job = start(&mut sim, opportunistic(1, 512, secs(30)));
     sim.add_node("node-2", room(2));
     sim.set_foreign_use(&node(1), mib(7900));
-    sim.run_until(|sim| sim.books().why_waiting(&sim.ledger().jobs()[&job]) == Some(Waiting::BackOff));
+    sim.run_until(|sim| sim.views().why_waiting(&sim.ledger().jobs()[&job]) == Some(Waiting::BackOff));
     sim.start_scheduler(0);
     assert!(sim.run_until(|sim| running(sim, job) == 1) >= secs(1));
     sim.run_until(|sim| state(sim, job) == State::Succeeded);

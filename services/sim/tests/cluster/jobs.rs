@@ -32,7 +32,7 @@ fn every_resource_counts_in_a_fit() {
         sim.run_for(secs(1));
 
         assert_eq!(running(&sim, job), fitting);
-        let why = sim.books().why_waiting(&sim.ledger().jobs()[&job]).unwrap().to_string();
+        let why = sim.views().why_waiting(&sim.ledger().jobs()[&job]).unwrap().to_string();
         assert!(why.ends_with(&format!("1 node has too little {short} free")), "{why}");
     }
 }
@@ -53,10 +53,10 @@ fn a_job_larger_than_every_node_blocks_nobody_and_runs_when_one_joins() {
     let mut sim = cluster(&[4]);
     let large = sim.submit(JobSpec { priority: 9, ..array(1, 16, secs(1)) });
     let small = sim.submit(array(8, 1, secs(1)));
-    assert_eq!(sim.books().warnings(&sim.ledger().jobs()[&large]).len(), 1);
+    assert_eq!(sim.views().warnings(&sim.ledger().jobs()[&large]).len(), 1);
 
     sim.run_until(|sim| state(sim, small) == State::Succeeded);
-    assert!(sim.books().why_waiting(&sim.ledger().jobs()[&large]).unwrap().is_stuck());
+    assert!(sim.views().why_waiting(&sim.ledger().jobs()[&large]).unwrap().is_stuck());
 
     sim.add_node("big", room(16));
     sim.run_until(|sim| state(sim, large) == State::Succeeded);
@@ -70,7 +70,7 @@ fn max_parallel_limits_an_array() {
     let job = sim.submit(spec);
     sim.run_for(secs(1));
     assert_eq!(running(&sim, job), 3);
-    assert_eq!(sim.books().why_waiting(&sim.ledger().jobs()[&job]), Some(Waiting::ParallelLimit { limit: 3 }));
+    assert_eq!(sim.views().why_waiting(&sim.ledger().jobs()[&job]), Some(Waiting::ParallelLimit { limit: 3 }));
     assert_eq!(sim.run_until(|sim| state(sim, job) == State::Succeeded).as_secs(), 39);
 }
 
@@ -141,10 +141,10 @@ fn a_million_waiting_tasks_take_a_few_hundred_bytes() {
     let mut sim = cluster(&[]);
     let job = sim.submit(array(1_000_000, 1, FOREVER));
     sim.run_until(|sim| sim.ledger().jobs()[&job].sealed);
-    assert!(sim.books().replica().snapshot().encode().len() < 2000);
+    assert!(sim.views().replica().snapshot().encode().len() < 2000);
 
     let filter = TaskFilter { from: TaskIndex(999_998), ..TaskFilter::default() };
-    let page = sim.books().tasks(&sim.caller, &sim.ledger().jobs()[&job], &filter);
+    let page = sim.views().tasks(&sim.caller, &sim.ledger().jobs()[&job], &filter);
     assert_eq!(page.job.counts.pending, 1_000_000);
     assert_eq!(page.tasks.len(), 2);
     assert_eq!(page.next, None);

@@ -78,7 +78,7 @@ fn running(sim: &Sim, job: JobId) -> u64 {
 }
 
 fn view(sim: &Sim, job: JobId, index: u32) -> TaskView {
-    sim.books().task_view(&sim.ledger().jobs()[&job], TaskIndex(index))
+    sim.views().task_view(&sim.ledger().jobs()[&job], TaskIndex(index))
 }
 
 /// A proposal for the first attempt of a guaranteed task, as a planner would make it.

@@ -59,7 +59,7 @@ fn shares_follow_weights_within_maxima_and_minima() {
         sim.add_node("node-1", room(45));
         sim.run_for(secs(30));
 
-        let views = sim.books().queue_views().into_values().skip(1);
+        let views = sim.views().queue_views().into_values().skip(1);
         assert_eq!(views.map(|queue| queue.share.mem).collect::<Vec<_>>(), expected.map(Memory::gib));
         assert_eq!(jobs.map(|job| running(&sim, job)), expected);
     }

@@ -216,7 +216,7 @@ impl Storm {
             self.sim.command(Action::SetNode { node, change: capacity::to(4, None) }).unwrap();
         }
         self.sim.run_until(Sim::is_at_rest);
-        self.sim.run_until(Sim::books_agree);
+        self.sim.run_until(Sim::all_agree);
         assert!(self.sim.ledger().containers().is_empty());
         assert!(self.sim.ledger().accounts().is_empty());
         assert!(
@@ -224,8 +224,8 @@ impl Storm {
         );
         assert!(self.sim.events().iter().zip(1..).all(|(event, seq)| event.seq.0 == seq));
         let mut restored = Replica::with_archive();
-        restored.absorb(&Entry::Reset(Some(self.sim.books().replica().snapshot().encode()))).unwrap();
-        assert_eq!(&restored, self.sim.books().replica());
+        restored.absorb(&Entry::Reset(Some(self.sim.views().replica().snapshot().encode()))).unwrap();
+        assert_eq!(&restored, self.sim.views().replica());
     }
 }
 

@@ -101,7 +101,7 @@ fn a_job_waits_for_a_node_that_has_what_it_requires_and_holds_up_no_other() {
     sim.run_for(secs(5));
     assert_eq!(running(&sim, demanding), 0);
     assert_eq!(running(&sim, plain), 1);
-    let why = sim.books().job_view(&sim.caller, &sim.ledger().jobs()[&demanding]).waiting.unwrap();
+    let why = sim.views().job_view(&sim.caller, &sim.ledger().jobs()[&demanding]).waiting.unwrap();
     let Waiting::NoRoom { nodes, .. } = &why else { panic!("it waits {why}") };
     assert_eq!(nodes[0].misfit, Misfit::Lacks { capability: Capability::KEEPER_HANDOVER });
     assert!(why.is_stuck());
@@ -185,7 +185,7 @@ fn blockers(sim: &Sim, heard: Vec<ServiceVersion>, old_schedulers: usize) -> Vec
     let mut leader = service(Role::Scheduler, "a", &Build::current());
     leader.leads = true;
     let rosters = Rosters { answers: vec![Roster::new(leader, heard, Vec::new())], old_schedulers };
-    sim.books().upgrade_report(&"a".parse().unwrap(), &rosters, &[]).blockers
+    sim.views().upgrade_report(&"a".parse().unwrap(), &rosters, &[]).blockers
 }
 
 #[test]

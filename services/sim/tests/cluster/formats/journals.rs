@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, io::Read, sync::LazyLock};
 
 use flate2::read::GzDecoder;
-use neap_admin::Books;
+use neap_admin::Views;
 use neap_harness::released::{NewKeys, assert_same, fixture};
 use neap_ledger::Replica;
 use neap_messages::{JobId, Revision, codec, command::Caller, event::Event, journal::Entry};
@@ -44,12 +44,12 @@ static JOURNALS: LazyLock<Vec<Journal>> = LazyLock::new(|| {
 });
 
 impl Journal {
-    /// Feeds the books the batches that they lack, up to `revision`, and returns the events of those batches.
-    fn replay(&self, books: &mut Books, revision: usize) -> Vec<Event> {
+    /// Feeds the views the batches that they lack, up to `revision`, and returns the events of those batches.
+    fn replay(&self, views: &mut Views, revision: usize) -> Vec<Event> {
         let mut events = Vec::new();
-        for index in books.replica().revision().0 as usize..revision {
+        for index in views.replica().revision().0 as usize..revision {
             let entry = Entry::Batch(Revision(index as u64 + 1), self.batches[index].to_vec());
-            events.extend(books.follow(&entry).unwrap_or_else(|error| panic!("{}: {error}", self.name)).events);
+            events.extend(views.follow(&entry).unwrap_or_else(|error| panic!("{}: {error}", self.name)).events);
         }
         events
     }
@@ -60,19 +60,19 @@ impl Point {
         Entry::Reset(Some(self.snapshot.to_vec()))
     }
 
-    fn open(&self) -> Books {
-        let mut books = empty_books();
-        books.follow(&self.entry()).unwrap();
-        books
+    fn open(&self) -> Views {
+        let mut views = empty_books();
+        views.follow(&self.entry()).unwrap();
+        views
     }
 }
 
-fn empty_books() -> Books {
-    Books::new(neap_admin::Settings::default())
+fn empty_books() -> Views {
+    Views::new(neap_admin::Settings::default())
 }
 
-/// Calls `check` at each point of each journal, with a name for the point and the books replayed up to it.
-fn for_each_point(check: impl Fn(&str, &Point, &Books)) {
+/// Calls `check` at each point of each journal, with a name for the point and the views replayed up to it.
+fn for_each_point(check: impl Fn(&str, &Point, &Views)) {
     for journal in JOURNALS.iter() {
         let mut replayed = empty_books();
         for point in &journal.points {
@@ -82,13 +82,13 @@ fn for_each_point(check: impl Fn(&str, &Point, &Books)) {
     }
 }
 
-fn views(books: &Books) -> Value {
+fn views(views: &Views) -> Value {
     let operator = Caller { name: "user".parse().unwrap(), operator: true };
-    let jobs = books.ledger().jobs().values();
-    let jobs: Vec<_> = jobs.map(|job| books.tasks(&operator, job, &Default::default())).collect();
-    let asks: Vec<_> = books.queue_views().keys().map(|queue| books.asks(queue, JobId::default())).collect();
-    let nodes = books.nodes(&Default::default());
-    json!({ "jobs": jobs, "nodes": nodes, "queues": books.queues(None), "asks": asks, "overview": books.overview() })
+    let jobs = views.ledger().jobs().values();
+    let jobs: Vec<_> = jobs.map(|job| views.tasks(&operator, job, &Default::default())).collect();
+    let asks: Vec<_> = views.queue_views().keys().map(|queue| views.asks(queue, JobId::default())).collect();
+    let nodes = views.nodes(&Default::default());
+    json!({ "jobs": jobs, "nodes": nodes, "queues": views.queues(None), "asks": asks, "overview": views.overview() })
 }
 
 fn parse(json: &str) -> Value {
@@ -139,9 +139,9 @@ fn a_released_journal_goes_on_from_a_released_snapshot() {
     for journal in JOURNALS.iter() {
         let released = parse(&journal.events);
         let point = &journal.points[journal.points.len() / 2];
-        let mut books = point.open();
-        let later_events = json!(released.as_array().unwrap()[books.ledger().last_event().0 as usize..]);
-        let events = journal.replay(&mut books, journal.batches.len());
+        let mut views = point.open();
+        let later_events = json!(released.as_array().unwrap()[views.ledger().last_event().0 as usize..]);
+        let events = journal.replay(&mut views, journal.batches.len());
         assert_same(&journal.name, &json!(events), &later_events, NewKeys::Forbidden);
     }
 }
@@ -151,8 +151,8 @@ fn a_released_journal_goes_on_from_a_released_snapshot() {
 fn a_snapshot_of_a_released_journal_has_the_released_content() {
     for_each_point(|name, point, replayed| {
         let released = stored_content(&point.snapshot);
-        for books in [replayed, &point.open()] {
-            assert_same(name, &stored_content(&books.replica().snapshot().encode()), &released, NewKeys::Forbidden);
+        for views in [replayed, &point.open()] {
+            assert_same(name, &stored_content(&views.replica().snapshot().encode()), &released, NewKeys::Forbidden);
         }
     });
 }
