@@ -6,13 +6,15 @@ data="/var/lib/neap"
 
 need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" >/dev/null || { echo "Put $1 in /usr/local/bin first." >&2; exit 1; }; }
 account() { id "$1" >/dev/null 2>&1 || useradd --system --no-create-home --shell /usr/sbin/nologin "$1"; }
+# Like install, but a file that differs is kept beside its replacement, as NAME.~1~, NAME.~2~ and so on.
+replace() { install --compare --backup=numbered "$@"; }
 # put GROUP FILE…: only root and that group can read them.
 put() {
   group=$1
   shift
   for file; do
     case $file in node.toml | nats.conf) [ ! -e "/etc/neap/$file" ] || continue ;; esac
-    install -m 640 -g "$group" "$file" /etc/neap/
+    replace -m 640 -g "$group" "$file" /etc/neap/
   done
 }
 
@@ -43,10 +45,10 @@ fi
 if [ -e node.creds ]; then
   need neap
   put root node.toml node.creds
-  install -m 644 neap.slice /etc/systemd/system/
+  replace -m 644 neap.slice /etc/systemd/system/
   units="$units neap-keeper neap-node"
 fi
-install -m 644 ./*.service /etc/systemd/system/
+replace -m 644 ./*.service /etc/systemd/system/
 systemctl daemon-reload
 # shellcheck disable=SC2086 # It is a list.
 systemctl enable --now $units

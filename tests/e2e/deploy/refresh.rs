@@ -53,9 +53,27 @@ fn a_refresh_writes_units_and_permissions_and_keeps_secrets_and_settings() {
     cluster.neap("deploy refresh --dir nowhere").exits(1, "deploy init");
 }
 
+#[test]
+fn a_refresh_names_only_the_hosts_with_new_units_and_one_that_failed_leaves_no_step_out() {
+    let cluster = Cluster::new(NEAP);
+    cluster.neap("deploy init --dir site --servers a --nodes b,c").ok();
+    cluster.write("site/hosts/b/neap-node.service", "old");
+    cluster.neap("deploy refresh --dir site").exits(0, "The units of b have changed");
+
+    for file in ["accounts.conf", "hosts/a/accounts.conf", "hosts/b/neap-node.service"] {
+        cluster.write(&format!("site/{file}"), "old");
+    }
+    let unreadable = cluster.path("site/hosts/c/neap.slice");
+    fs::remove_file(&unreadable).unwrap();
+    fs::create_dir(&unreadable).unwrap();
+    cluster.neap("deploy refresh --dir site").exits(125, "site/replaced/2");
+    fs::remove_dir(&unreadable).unwrap();
+    cluster.neap("deploy refresh --dir site").exits(0, "systemctl reload neap-nats");
+}
+
 /// The script is pointed at a folder of the test's, and at a `systemctl` that only records its arguments.
 #[test]
-fn the_installer_restarts_the_agent_and_never_signals_the_keeper() {
+fn the_installer_backs_up_what_it_replaces_and_never_signals_the_keeper() {
     if !rustix::process::geteuid().is_root() {
         return isolation::skip("it needs root, to install files as root's");
     }
@@ -71,4 +89,11 @@ fn the_installer_restarts_the_agent_and_never_signals_the_keeper() {
 
     let calls = cluster.shell("cd neap-deploy/hosts/b.example && mkdir -p etc/systemd/system && sh install.sh").ok();
     assert_eq!(calls, "daemon-reload\nenable --now neap-keeper neap-node\nreload-or-restart neap-node\n");
+
+    let tuned = "neap-deploy/hosts/b.example/etc/systemd/system/neap-node.service";
+    cluster.write(tuned, "tuned on the host");
+    cluster.shell("cd neap-deploy/hosts/b.example && sh install.sh && sh install.sh").ok();
+    assert_eq!(cluster.read(tuned), include_str!("../../../deploy/host/neap-node.service"));
+    assert_eq!(cluster.shell("find . -name '*~'").ok(), format!("./{tuned}.~1~\n"));
+    assert_eq!(cluster.read(&format!("{tuned}.~1~")), "tuned on the host");
 }

@@ -109,16 +109,24 @@ pub fn refresh(dir: &Path) -> Result<(Changes, Instructions), Error> {
     let plan = Plan::load(dir)?;
     let changes = refresh::rewrite(dir, &plan)?;
 
-    let accounts_changed = changes.changed.iter().any(|path| path.ends_with(nats::ACCOUNTS));
     let mut instructions = Instructions { steps: Vec::new(), account: None };
-    if accounts_changed {
+    if changes.include_accounts() {
         instructions = Instructions::new(&plan, vec![install_account_step(dir, &plan)]);
     }
-    instructions.steps.push(format!(
-        "On one host at a time, replace neap with `install`, copy {}/hosts/HOST there, and run its install.sh as root. \
-         Tasks run on meanwhile.",
-        dir.display()
-    ));
+    instructions.steps.push(
+        "On one host at a time, replace neap with `install`, and restart its neap-control@ services and neap-node, but \
+         never neap-keeper. Tasks run on meanwhile."
+            .into(),
+    );
+    let hosts = Vec::from_iter(changes.hosts_with_new_units());
+    if !hosts.is_empty() {
+        instructions.steps.push(format!(
+            "The units of {} have changed. In place of that restart, copy {}/hosts/HOST there, and run its install.sh \
+             as root. It keeps a numbered backup of each file that it replaces.",
+            hosts.join(", "),
+            dir.display()
+        ));
+    }
     instructions.steps.push("Then `neap upgrade status` says what is left to do.".into());
     Ok((changes, instructions))
 }

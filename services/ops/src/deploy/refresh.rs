@@ -1,12 +1,14 @@
 //! Bringing an existing deployment's units, installers and NATS permissions up to this version of neap.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
 };
 
 use super::{
-    folders::{self, Kind},
+    folders::{self, DeployedFile, Kind},
+    nats,
     plan::Plan,
 };
 use crate::{error::Error, private::make_private};
@@ -20,26 +22,56 @@ pub struct Changes {
     pub replaced_in: Option<PathBuf>,
 }
 
+impl Changes {
+    pub(super) fn include_accounts(&self) -> bool {
+        self.changed.iter().any(|path| path.ends_with(nats::ACCOUNTS))
+    }
+
+    pub(super) fn hosts_with_new_units(&self) -> BTreeSet<&str> {
+        let is_unit = |path: &&PathBuf| path.extension().is_some_and(|kind| kind == "service" || kind == "slice");
+        self.changed.iter().filter(is_unit).filter_map(|unit| unit.parent()?.file_name()?.to_str()).collect()
+    }
+}
+
 /// Writes the files that are missing from a host's folder, and the templates and accounts that differ.
 pub fn rewrite(dir: &Path, plan: &Plan) -> Result<Changes, Error> {
     let copies = unused_folder_for_copies(dir);
     let mut changes = Changes::default();
-    for file in folders::for_machines(plan)? {
-        let path = dir.join(&file.path);
-        match fs::read(&path) {
-            Ok(_) if matches!(file.kind, Kind::Setting | Kind::Credentials) => continue,
-            Ok(present) if present == file.text.as_bytes() => continue,
-            Ok(_) => {
-                keep_copy(&path, &copies.join(&file.path))?;
-                changes.replaced_in = Some(copies.clone());
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(Error::io("read", &path)(error)),
+    let mut files = folders::for_machines(plan)?;
+    // The accounts come last, so that after an interrupted refresh the next one still says to reload NATS.
+    files.sort_by_key(|file| file.kind == Kind::Accounts);
+    for file in files {
+        if let Err(error) = rewrite_file(dir, file, &copies, &mut changes) {
+            return Err(with_progress(error, &changes));
         }
-        file.write(dir)?;
-        changes.changed.push(file.path);
     }
     Ok(changes)
+}
+
+fn rewrite_file(dir: &Path, file: DeployedFile, copies: &Path, changes: &mut Changes) -> Result<(), Error> {
+    let path = dir.join(&file.path);
+    match fs::read(&path) {
+        Ok(_) if matches!(file.kind, Kind::Setting | Kind::Credentials) => return Ok(()),
+        Ok(present) if present == file.text.as_bytes() => return Ok(()),
+        Ok(_) => {
+            keep_copy(&path, &copies.join(&file.path))?;
+            changes.replaced_in = Some(copies.into());
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(Error::io("read", &path)(error)),
+    }
+    file.write(dir)?;
+    changes.changed.push(file.path);
+    Ok(())
+}
+
+/// The next refresh will not mention the files that this one has replaced, so its error has to.
+fn with_progress(error: Error, changes: &Changes) -> Error {
+    let Some(copies) = &changes.replaced_in else { return error };
+    Error::broken(format!(
+        "{error}; the files that were replaced until then are in {}, and their hosts need the new ones too",
+        copies.display()
+    ))
 }
 
 /// Each refresh has a numbered folder of its own, so none overwrites the copies of an earlier one.
