@@ -1,9 +1,11 @@
 //! `neap logs`.
 
+use std::io;
+
 use clap::Args;
 use indicatif::ProgressBar;
-use neap_client::{Client, Collector, OutputError, OutputReader, ReadMode, Sink};
-use neap_messages::{JobId, view::JobView};
+use neap_client::{Client, Collector, Gap, OutputError, OutputReader, ReadMode, Sink};
+use neap_messages::{JobId, TaskIndex, logs::Streams, view::JobView};
 use serde_json::json;
 
 use super::terminal::{self, Terminal};
@@ -27,8 +29,8 @@ pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
     let client = &global.connect().await?;
     let job = args.task.resolve(client).await?;
     if global.json {
-        match read(client, &job, args, Collector::default()).await {
-            Ok(output) => print_json(job.id, &output),
+        match read(client, &job, args, JsonOutput::default()).await {
+            Ok(JsonOutput(output)) => print_json(job.id, &output),
             Err(error) => return terminal::stopped(error),
         }
     } else {
@@ -51,10 +53,22 @@ async fn read<S: Sink>(client: &Client, job: &JobView, args: &LogsArgs, sink: S)
     reader.read_to_end().await
 }
 
-fn print_json(job: JobId, output: &Collector) {
-    for gap in &output.gaps {
-        print::note(&gap.to_string());
+/// Collects the output for one JSON object, but warns of a gap at once.
+#[derive(Default)]
+struct JsonOutput(Collector);
+
+impl Sink for JsonOutput {
+    async fn write(&mut self, index: TaskIndex, bytes: Streams<Vec<u8>>) -> io::Result<()> {
+        self.0.write(index, bytes).await
     }
+
+    fn gap(&mut self, gap: Gap) {
+        print::note(&gap.to_string());
+        self.0.gap(gap);
+    }
+}
+
+fn print_json(job: JobId, output: &Collector) {
     let mut tasks = Vec::new();
     for (index, task) in &output.tasks {
         let stdout = String::from_utf8_lossy(&task.stdout);
