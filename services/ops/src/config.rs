@@ -156,6 +156,17 @@ pub fn heartbeat(text: &str) -> Result<Millis, BadValue> {
     Ok(interval)
 }
 
+/// `admit` and `reclaim` hold for both CPU and memory, except where `own` has a ratio for one of them.
+pub fn with_shared_ratios(own: Oversubscription, admit: Option<Ratio>, reclaim: Option<Ratio>) -> Oversubscription {
+    Oversubscription {
+        admit_cpu: own.admit_cpu.or(admit),
+        admit_mem: own.admit_mem.or(admit),
+        reclaim_cpu: own.reclaim_cpu.or(reclaim),
+        reclaim_mem: own.reclaim_mem.or(reclaim),
+        ..own
+    }
+}
+
 impl Config {
     /// Reads a settings file. Paths in it are relative to its folder.
     pub fn load(path: &Path) -> Result<Self, Error> {
@@ -228,13 +239,14 @@ impl NodeConfig {
 
     fn lending(&self) -> Lending {
         let ratio = |value: Option<Typed<Ratio>>| value.map(|Typed(ratio)| ratio);
-        let oversubscription = Oversubscription {
-            admit_cpu: ratio(self.admit_cpu.or(self.admit)),
-            admit_mem: ratio(self.admit_mem.or(self.admit)),
-            reclaim_cpu: ratio(self.reclaim_cpu.or(self.reclaim)),
-            reclaim_mem: ratio(self.reclaim_mem.or(self.reclaim)),
+        let own = Oversubscription {
+            admit_cpu: ratio(self.admit_cpu),
+            admit_mem: ratio(self.admit_mem),
+            reclaim_cpu: ratio(self.reclaim_cpu),
+            reclaim_mem: ratio(self.reclaim_mem),
             warmup: self.warmup.map(|time| time.0),
         };
+        let oversubscription = with_shared_ratios(own, ratio(self.admit), ratio(self.reclaim));
         Lending {
             cpu: self.cpu.map(|cpu| cpu.0),
             mem: memory(self.mem),

@@ -5,6 +5,7 @@ use neap_messages::{
     Millis,
     harvest::{Oversubscription, Ratio},
 };
+use neap_ops::config::with_shared_ratios;
 
 #[derive(Args)]
 #[command(next_help_heading = "Thresholds for opportunistic work")]
@@ -34,12 +35,7 @@ pub struct ThresholdArgs {
 
 impl ThresholdArgs {
     pub fn chosen(&self) -> Oversubscription {
-        Oversubscription {
-            admit_cpu: self.admit_cpu.or(self.admit),
-            admit_mem: self.admit_mem.or(self.admit),
-            reclaim_cpu: self.reclaim_cpu.or(self.reclaim),
-            reclaim_mem: self.reclaim_mem.or(self.reclaim),
-            warmup: self.warmup,
-        }
+        let Self { admit, reclaim, admit_cpu, admit_mem, reclaim_cpu, reclaim_mem, warmup } = *self;
+        with_shared_ratios(Oversubscription { admit_cpu, admit_mem, reclaim_cpu, reclaim_mem, warmup }, admit, reclaim)
     }
 }

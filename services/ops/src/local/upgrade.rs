@@ -10,7 +10,7 @@ use neap_messages::{
 };
 use tokio::time::sleep;
 
-/// A scheduler that has just started refuses to raise the level until it has had time to hear from every service.
+/// Admin refuses to raise the level until a scheduler that has just started has heard from every service.
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
