@@ -10,7 +10,7 @@ use std::{
 };
 
 use neap_harness::{Cluster, Enclosure, Running, wait_until};
-use neap_node::isolation::{Controllers, Home};
+use neap_keeper::isolation::{Controllers, Home};
 use procfs::{CurrentSI, KernelStats};
 
 use super::{NEAP, kill_all, tabulate};

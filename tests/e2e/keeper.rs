@@ -117,7 +117,7 @@ fn program_of(pid: u32) -> Option<PathBuf> {
 fn finish_first_job(cluster: &Cluster, pid: u32) {
     cluster.write("go", "");
     cluster.neap("wait 1").ok();
-    assert_eq!(pick(&cluster.task("1"), "attempt pid"), json!([1, pid]));
+    assert_fields(&cluster.task("1"), json!({"attempt": 1, "pid": pid}));
 }
 
 #[test]

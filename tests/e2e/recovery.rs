@@ -27,7 +27,9 @@ fn run_carries_on_while_any_of_the_services_is_killed() {
         &mut cluster.script("run", &format!("echo before; touch began; {UNTIL_GO}; echo after; exit 5")),
     );
     wait_until("the task runs", || cluster.path("began").exists());
-    ["nats", "control", "node-1"].into_iter().for_each(|victim| cluster.kill(victim));
+    for victim in ["nats", "control", "node-1"] {
+        cluster.kill(victim);
+    }
     cluster.write("go", "");
     assert_eq!(run.finish().exits(5, "").stdout, "before\nafter\n");
 }
@@ -38,7 +40,8 @@ fn containers_outlive_the_agent_and_an_exit_in_its_absence_is_reported() {
     let counted = |script: &str| cluster.submit("--mem 100M", &format!("echo $NEAP_JOB >> starts; {script}"));
     let finished = counted("true");
     cluster.neap(&format!("wait {finished}")).ok();
-    let (running, exiting) = (counted("exec sleep 1000"), counted(&format!("{UNTIL_GO}; echo bye; exit 7")));
+    let running = counted("exec sleep 1000");
+    let exiting = counted(&format!("{UNTIL_GO}; echo bye; exit 7"));
     let pids = [cluster.started(&running), cluster.started(&exiting)];
     cluster.neap(&format!("resize {running} --mem 150M --cpu 0.5")).ok();
     let before = cluster.task(&running);
@@ -52,7 +55,7 @@ fn containers_outlive_the_agent_and_an_exit_in_its_absence_is_reported() {
     signal(supervisor, Signal::CONT);
 
     cluster.neap(&format!("wait {exiting}")).exits(1, "failed");
-    assert_eq!(pick(&cluster.task(&exiting), "exit_code attempt pid"), json!([7, 1, pids[1]]));
+    assert_fields(&cluster.task(&exiting), json!({"exit_code": 7, "attempt": 1, "pid": pids[1]}));
     assert_eq!(cluster.neap(&format!("logs {exiting}")).ok(), "bye\n");
     assert_eq!(pick(&cluster.task(&running), "state pid size attempt"), pick(&before, "state pid size attempt"));
 
@@ -78,7 +81,7 @@ fn a_silent_node_is_lost_and_stops_its_stale_task_when_it_returns() {
     signal(agent, Signal::CONT);
     wait_until("the stale attempt is gone", || !is_alive(stale));
     assert!(!cluster.neap("nodes").ok().contains("lost"));
-    assert_eq!(pick(&cluster.task(&job), "state attempt pid"), json!(["running", 2, moved["pid"]]));
+    assert_fields(&cluster.task(&job), json!({"state": "running", "attempt": 2, "pid": moved["pid"]}));
 }
 
 #[test]
@@ -98,6 +101,6 @@ fn down_stops_the_containers_and_the_next_up_has_the_same_history_and_queue() {
     cluster.neap("up --mem 4G").ok();
     assert_eq!(cluster.neap("logs 1").ok(), "kept\n");
     cluster.neap(&format!("wait {queued}")).ok();
-    assert_eq!(pick(&cluster.task(&interrupted), "state reason"), json!(["pending", "node_lost"]));
+    assert_fields(&cluster.task(&interrupted), json!({"state": "pending", "reason": "node_lost"}));
     assert_eq!(cluster.json("nodes")["nodes"][1]["state"], "stopped");
 }

@@ -95,8 +95,8 @@ fn a_new_cluster_has_nothing_left_to_upgrade_and_runs_a_job_that_requires_a_capa
     wait_until("all versions are known", || cluster.neap("upgrade status").ok().contains("nothing is left to do"));
     let status = cluster.json("upgrade status");
     let version = env!("CARGO_PKG_VERSION");
-    assert_eq!(pick(&status, "level highest"), json!([2, 2]));
-    assert_eq!(pick(&status["nodes"][0], "name agent keeper"), json!(["node-1", version, version]));
+    assert_fields(&status, json!({"level": 2, "highest": 2}));
+    assert_fields(&status["nodes"][0], json!({"name": "node-1", "agent": version, "keeper": version}));
     assert_eq!(cluster.json("upgrade finish"), json!({ "before": 2, "level": 2 }));
 
     assert_eq!(cluster.run(REQUIRE, "echo ran").ok(), "ran\n");
@@ -150,8 +150,8 @@ fn an_old_cluster_takes_a_plain_job_and_says_what_the_rest_needs() {
     neap("upgrade finish --force").exits(1, "every admin runs 0.1.0");
 
     let status = deployment.upgrade_status();
-    assert_eq!(pick(&status, "level highest"), json!([1, 2]));
-    assert_eq!(pick(&status["services"][0], "role version"), json!(["admin", "0.1.0"]));
+    assert_fields(&status, json!({"level": 1, "highest": 2}));
+    assert_fields(&status["services"][0], json!({"role": "admin", "version": "0.1.0"}));
     assert!(neap("upgrade status").ok().contains("- upgrade each admin, scheduler and planner"));
     old_admin.stop();
 }

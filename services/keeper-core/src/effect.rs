@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     input::Purpose,
-    protocol::{FromKeeper, Kept, Order},
+    protocol::{FromKeeper, Kept, StartOrder},
 };
 
 /// Effects are carried out in order. An answer is an [`Input`](crate::Input). It is given before any other input,
@@ -88,7 +88,7 @@ pub enum Effect {
 
 #[derive(Debug)]
 pub struct Spawn {
-    pub order: Order,
+    pub order: StartOrder,
     /// The memory at which the kernel kills.
     pub limit: Memory,
     pub share: CpuShare,

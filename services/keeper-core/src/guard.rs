@@ -8,7 +8,7 @@ use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, capacity::Tenan
 use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Reading, Restraint};
+use crate::protocol::{NodeLimits, Reading};
 
 /// The next reading is taken before a program that allocates this fast could reach the reclaim threshold.
 const FASTEST_BYTES_PER_S: f64 = 8e9;
@@ -68,16 +68,16 @@ pub struct Eviction {
 
 /// How far use is above a threshold. A threshold applies twice: to the containers' share of the node's capacity, and to
 /// all programs' share of the machine.
-fn excess(reading: &Reading, restraint: &Restraint, threshold: Ratios) -> Resources {
-    let of_capacity = reading.containers.minus(&threshold.of(&restraint.capacity));
-    let of_machine = reading.machine.minus(&threshold.of(&restraint.physical));
+fn excess(reading: &Reading, limits: &NodeLimits, threshold: Ratios) -> Resources {
+    let of_capacity = reading.containers.minus(&threshold.of(&limits.capacity));
+    let of_machine = reading.machine.minus(&threshold.of(&limits.physical));
     of_capacity.join(&of_machine)
 }
 
 /// The memory that is left below a threshold.
-fn memory_left(reading: &Reading, restraint: &Restraint, threshold: Ratios) -> Memory {
-    let of_capacity = threshold.of(&restraint.capacity).minus(&reading.containers);
-    let of_machine = threshold.of(&restraint.physical).minus(&reading.machine);
+fn memory_left(reading: &Reading, limits: &NodeLimits, threshold: Ratios) -> Memory {
+    let of_capacity = threshold.of(&limits.capacity).minus(&reading.containers);
+    let of_machine = threshold.of(&limits.physical).minus(&reading.machine);
     of_capacity.mem.min(of_machine.mem)
 }
 
@@ -87,33 +87,33 @@ fn emergency_threshold(reclaim: Ratios) -> Ratios {
 }
 
 /// Whether memory use has reached the admit threshold.
-pub fn is_short(reading: &Reading, restraint: &Restraint) -> bool {
-    memory_left(reading, restraint, restraint.thresholds.admit) == Memory(0)
+pub fn is_short(reading: &Reading, limits: &NodeLimits) -> bool {
+    memory_left(reading, limits, limits.thresholds.admit) == Memory(0)
 }
 
 /// How soon to take the next reading.
-pub fn pace(reading: &Reading, restraint: &Restraint) -> Duration {
-    let left = memory_left(reading, restraint, restraint.thresholds.reclaim);
+pub fn pace(reading: &Reading, limits: &NodeLimits) -> Duration {
+    let left = memory_left(reading, limits, limits.thresholds.reclaim);
     Duration::from_secs_f64(left.0 as f64 / FASTEST_BYTES_PER_S).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
 }
 
 impl Guard {
     /// Takes a reading, and says whether containers may have to be evicted. If so, call [`Self::choose`].
-    pub fn observe(&mut self, reading: &Reading, restraint: &Restraint, now: Moment) -> bool {
-        let excess = excess(reading, restraint, restraint.thresholds.reclaim);
-        self.observe_pressure(reading, restraint, now);
-        self.observe_cpu(excess.cpu, restraint.capacity.cpu, now);
+    pub fn observe(&mut self, reading: &Reading, limits: &NodeLimits, now: Moment) -> bool {
+        let excess = excess(reading, limits, limits.thresholds.reclaim);
+        self.observe_pressure(reading, limits, now);
+        self.observe_cpu(excess.cpu, limits.capacity.cpu, now);
         excess.mem > Memory(0) || self.has_pressure || self.wants_cpu
     }
 
-    fn observe_pressure(&mut self, reading: &Reading, restraint: &Restraint, now: Moment) {
+    fn observe_pressure(&mut self, reading: &Reading, limits: &NodeLimits, now: Moment) {
         let fresh = PressureWindow { began: now, stalled_before: reading.stalled };
         let window = *self.pressure_window.get_or_insert(fresh);
         let length = now.since(window.began);
         if length >= PRESSURE_WINDOW {
             let stalled = reading.stalled.saturating_sub(window.stalled_before);
             // While memory is plentiful, a stall is some program's own limit at work, and an eviction would not help.
-            self.has_pressure = stalled > length / PRESSURE_DIVISOR && is_short(reading, restraint);
+            self.has_pressure = stalled > length / PRESSURE_DIVISOR && is_short(reading, limits);
             self.pressure_window = Some(fresh);
         }
     }
@@ -136,17 +136,17 @@ impl Guard {
     ///
     /// `reading` must be taken after the containers' use was. If it were older, memory that a victim has freed in between
     /// would be asked for a second time.
-    pub fn choose(&mut self, containers: Vec<Evictable>, reading: &Reading, restraint: &Restraint) -> Vec<Eviction> {
+    pub fn choose(&mut self, containers: Vec<Evictable>, reading: &Reading, limits: &NodeLimits) -> Vec<Eviction> {
         let has_pressure = mem::take(&mut self.has_pressure);
         let wants_cpu = mem::take(&mut self.wants_cpu);
-        let reclaim = restraint.thresholds.reclaim;
-        let mut wanted = excess(reading, restraint, reclaim);
+        let reclaim = limits.thresholds.reclaim;
+        let mut wanted = excess(reading, limits, reclaim);
         if !wants_cpu {
             wanted.cpu = Cpu(0);
         }
         let mut at_once = false;
         let why = if wanted.mem > Memory(0) {
-            at_once = memory_left(reading, restraint, emergency_threshold(reclaim)) == Memory(0);
+            at_once = memory_left(reading, limits, emergency_threshold(reclaim)) == Memory(0);
             "memory use passed its node's reclaim threshold"
         } else if has_pressure {
             // Pressure does not say how much is lacking. Asking for one byte evicts one container.

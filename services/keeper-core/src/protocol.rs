@@ -1,4 +1,4 @@
-//! Between agent and keeper. An upgraded agent may meet an older keeper, so these change only as wire messages do.
+//! The messages between agent and keeper. Either may meet an older version of the other, so fields may only be added.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ToKeeper {
-    Start(Order),
+    Start(StartOrder),
     Stop {
         id: ContainerId,
         reason: Reason,
@@ -28,31 +28,35 @@ pub enum ToKeeper {
         id: ContainerId,
         grant: Grant,
     },
-    /// Extends their leases.
+    /// Extends the leases of these containers.
     Renew {
         ids: Vec<ContainerId>,
         until: Moment,
     },
-    /// Its end is in the journal.
+    /// The container's end is in the journal, so its record can be deleted.
     Forget {
         id: ContainerId,
     },
+    /// Asks for `Measured`, with a reading of the whole machine if `machine` is set.
     Measure {
         machine: bool,
     },
-    Restrain(Restraint),
+    #[serde(rename = "restrain")]
+    SetLimits(NodeLimits),
     /// The reader of an attached task is done with everything before these offsets.
     Consumed {
         attempt: Attempt,
         offsets: Streams<u64>,
     },
+    /// The reader of the job's attached tasks is still there.
     Following {
         job: JobId,
     },
 }
 
+/// All that the keeper needs to start a container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Order {
+pub struct StartOrder {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
@@ -61,11 +65,11 @@ pub struct Order {
     pub submitted: Timestamp,
     pub mark: Mark,
     pub launch: Arc<Launch>,
-    /// When it is killed, unless that is put off.
+    /// When the container is killed, unless its lease is renewed.
     pub lease: Option<Moment>,
     /// `None` until the agent has fetched them.
     pub inputs: Option<Inputs>,
-    /// Its own devices, on a node that has any.
+    /// The numbers of the container's GPUs, on a node that has any.
     pub gpus: Option<Vec<u32>>,
 }
 
@@ -104,10 +108,11 @@ pub enum FromKeeper {
         machine: Option<Reading>,
         yielding: Yielding,
     },
-    /// It is stopping every container, and will then exit.
+    /// The keeper is stopping every container, and will then exit.
     Closing,
 }
 
+/// The keeper's record of one container, which it writes to disk and tells each new agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kept {
     pub id: ContainerId,
@@ -115,34 +120,31 @@ pub struct Kept {
     pub priority: i32,
     pub owner: UserName,
     pub submitted: Timestamp,
-    /// The batch with which it came.
+    /// The journal's batch with which the container was assigned.
     pub mark: Mark,
     pub leased: bool,
-    /// The latest that the keeper was given.
+    /// The latest size that the keeper was granted for it.
     pub grant: Grant,
     pub applied: Applied,
     pub gpus: Vec<u32>,
-    /// `None` while it is starting.
+    /// `None` while the container is starting.
     pub status: Option<Status>,
 }
 
 impl Kept {
-    pub fn new(
-        &Order { id, attempt, priority, submitted, mark, ref owner, ref grant, ref launch, ref gpus, .. }: &Order,
-    ) -> Self {
-        let applied = Applied::new(grant.version, grant.size.clone(), grant.class);
-        let (owner, leased) = (owner.clone(), launch.on_node_lost == OnNodeLost::Stop);
+    pub fn new(order: &StartOrder) -> Self {
+        let grant = &order.grant;
         Self {
-            id,
-            attempt,
-            priority,
-            owner,
-            submitted,
-            mark,
-            leased,
+            id: order.id,
+            attempt: order.attempt,
+            priority: order.priority,
+            owner: order.owner.clone(),
+            submitted: order.submitted,
+            mark: order.mark,
+            leased: order.launch.on_node_lost == OnNodeLost::Stop,
             grant: grant.clone(),
-            applied,
-            gpus: gpus.clone().unwrap_or_default(),
+            applied: Applied::new(grant.version, grant.size.clone(), grant.class),
+            gpus: order.gpus.clone().unwrap_or_default(),
             status: None,
         }
     }
@@ -165,7 +167,7 @@ pub fn note_log_bytes(status: &mut Status, log_bytes: u64) {
 
 /// Limits on all the containers together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Restraint {
+pub struct NodeLimits {
     pub physical: Resources,
     pub capacity: Resources,
     pub mem_offered: Memory,
@@ -174,7 +176,7 @@ pub struct Restraint {
     pub cpu_left: Cpu,
     pub squeeze: Squeeze,
     pub thresholds: Thresholds,
-    /// No grant can come for now, and no new container either.
+    /// The node is out of touch with the scheduler, so no grant and no new container can come.
     pub is_cut_off: bool,
 }
 
@@ -185,7 +187,7 @@ pub struct Squeeze {
     pub mem: bool,
 }
 
-/// Use at one moment.
+/// What the machine and all the containers together use at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub machine: Resources,

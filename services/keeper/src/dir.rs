@@ -29,28 +29,33 @@ pub struct NodeDir(pub PathBuf);
 impl NodeDir {
     /// Creates the folder, and holds it for one process of a kind. The lock file holds that process's id.
     pub fn lock(&self, kind: &str, run_as: RunAs) -> Result<File, Fault> {
-        // Tasks of other accounts must get through to their size files and inputs.
-        let passable = if run_as == RunAs::Agent { 0o700 } else { 0o711 };
-        let folders = [self.0.clone(), self.records(), self.all_inputs()].map(|path| (path, passable));
-        for (path, mode) in folders.into_iter().chain([self.all_logs(), self.archives()].map(|path| (path, 0o700))) {
-            DirBuilder::new().recursive(true).mode(mode).create(&path).at("create", &path)?;
-            if mode != 0o700 {
-                fs::set_permissions(&path, fs::Permissions::from_mode(mode)).at("open up", &path)?;
-            }
-        }
+        self.create(run_as)?;
         let path = self.pid_file(kind);
         let mut file = File::options().create(true).append(true).open(&path).at("open", &path)?;
         // Whoever can open it can hold its lock.
         file.set_permissions(fs::Permissions::from_mode(0o600)).at("protect", &path)?;
-        let locked = file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other(format!("another {kind} is using this folder")),
-            TryLockError::Error(error) => error,
-        });
-        locked
-            .and_then(|()| file.set_len(0))
-            .and_then(|()| writeln!(file, "{}", std::process::id()))
+        file.try_lock()
+            .map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other(format!("another {kind} is using this folder")),
+                TryLockError::Error(error) => error,
+            })
             .at("lock", &path)?;
+        file.set_len(0).at("lock", &path)?;
+        writeln!(file, "{}", std::process::id()).at("lock", &path)?;
         Ok(file)
+    }
+
+    fn create(&self, run_as: RunAs) -> Result<(), Fault> {
+        for path in [self.0.clone(), self.records(), self.all_inputs(), self.all_logs(), self.archives()] {
+            DirBuilder::new().recursive(true).mode(0o700).create(&path).at("create", &path)?;
+        }
+        if run_as != RunAs::Agent {
+            // Tasks of other accounts must get through to their size files and inputs.
+            for path in [self.0.clone(), self.records(), self.all_inputs()] {
+                fs::set_permissions(&path, fs::Permissions::from_mode(0o711)).at("open up", &path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Locked for as long as that process runs.
@@ -58,7 +63,7 @@ impl NodeDir {
         self.0.join(format!("{kind}.pid"))
     }
 
-    /// Made on first use, by whichever of agent and keeper comes first.
+    /// The node's random id. It is made on first use, by whichever of agent and keeper comes first.
     pub fn identity(&self) -> Result<Token, Fault> {
         // A link is created together with its content, so nobody can see half of it.
         let path = self.0.join("identity");

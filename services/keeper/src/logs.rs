@@ -113,7 +113,8 @@ fn read_stream(folder: &Path, stream: &str, from: u64, tail: Option<u64>) -> io:
     let mut chunk = Chunk { offset: from, next: from, end, bytes: Vec::new() };
     for Segment { start, end, mut file } in segments.into_iter().filter(|segment| segment.end > from) {
         if chunk.bytes.is_empty() {
-            (chunk.offset, chunk.next) = (from.max(start), from.max(start));
+            chunk.offset = from.max(start);
+            chunk.next = chunk.offset;
         } else if start != chunk.next {
             break;
         }
@@ -171,7 +172,10 @@ pub fn sweep(root: &Path, total: Memory, spare: &[PathBuf], now: SystemTime) -> 
             break;
         }
         fs::remove_dir_all(&attempt)?;
-        attempt.parent().map(fs::remove_dir);
+        if let Some(job) = attempt.parent() {
+            // This fails while the job's folder holds another attempt.
+            _ = fs::remove_dir(job);
+        }
         held -= bytes;
     }
     Ok(())

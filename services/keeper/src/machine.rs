@@ -30,8 +30,8 @@ pub fn physical() -> Result<Resources, Fault> {
     Ok(Resources::new(Cpu::cores(cores.into()).min(cpu_limit), Memory(memory).min(mem_limit)))
 }
 
-/// New at each boot.
-pub fn life() -> u64 {
+/// Half of the kernel's `boot_id`, which is new at each boot.
+pub fn boot_id() -> u64 {
     static BOOT: LazyLock<Option<Uuid>> = LazyLock::new(|| procfs::sys::kernel::random::boot_id().ok()?.parse().ok());
     BOOT.map_or(0, |id| id.as_u64_pair().0)
 }
@@ -39,7 +39,7 @@ pub fn life() -> u64 {
 /// The same for all processes that draw on the same `memory`: that of this boot of the machine, or of a limited cgroup.
 pub fn identity(memory: Memory) -> u64 {
     let group = Home::find().ok().and_then(|home| home.limited_to(memory)?.metadata().ok());
-    life() ^ group.map_or(0, |group| group.ino())
+    boot_id() ^ group.map_or(0, |group| group.ino())
 }
 
 /// The speed of the network interfaces together, where their drivers say. No driver says that of a disk.
@@ -77,7 +77,8 @@ impl Gauge {
     /// `containers` must be sampled at this same moment, or their use would pass for foreign.
     pub fn read(&mut self, containers: Sample) -> Option<Reading> {
         if self.last.is_none_or(|(then, _)| then.elapsed() >= WINDOW) {
-            (self.physical, self.home) = (physical().ok()?, Home::find().ok());
+            self.physical = physical().ok()?;
+            self.home = Home::find().ok();
             self.take_rates(counters(containers.cpu_time)?);
         }
         // Under a cgroup's limit, memory is short when either that group or the whole machine is.
@@ -104,7 +105,8 @@ impl Gauge {
 }
 
 fn counters(containers: Duration) -> Option<Counters> {
-    let (ours, cores) = (sched_getaffinity(None).ok()?, KernelStats::current().ok()?.cpu_time);
+    let ours = sched_getaffinity(None).ok()?;
+    let cores = KernelStats::current().ok()?.cpu_time;
     let idle = cores.iter().enumerate().filter(|(core, _)| ours.is_set(*core));
     let idle = idle.map(|(_, time)| time.idle_duration() + time.iowait_duration().unwrap_or_default()).sum();
     let disks = procfs::diskstats().unwrap_or_default();

@@ -5,9 +5,10 @@
 
 use std::{fs, path::Path};
 
-use neap_keeper::keeper::records;
+use neap_keeper::{NodeDir, keeper::records};
+use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
-    ContainerId, Reason,
+    ContainerId, Reason, Token,
     capacity::Lending,
     codec,
     node::{Isolation, Profile, Status},
@@ -17,17 +18,13 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
 use crate::{
-    NodeDir,
     agent::{Agent, Facts, state},
     local::Addressed,
-    protocol::{FromKeeper, ToKeeper},
 };
 
 fn fixture() -> (TempDir, NodeDir) {
-    let (root, source) = (
-        tempfile::tempdir().unwrap(),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/format-1/node"),
-    );
+    let root = tempfile::tempdir().unwrap();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/format-1/node");
     fs::create_dir(root.path().join("containers")).unwrap();
     for file in ["lending", "containers/1", "containers/2"] {
         fs::copy(source.join(file), root.path().join(file)).unwrap();
@@ -45,8 +42,14 @@ fn a_nodes_state_in_the_first_format_opens_whole() {
     });
     assert_eq!(exits.collect::<Vec<_>>(), [(1, Reason::NodeLost, None), (2, Reason::Exited, Some(7))]);
 
-    let (identity, version, heartbeat, lives) = Default::default();
-    let profile = Profile { identity, version, isolation: Isolation::None, heartbeat, lives };
+    let identity = Token::default();
+    let profile = Profile {
+        identity,
+        version: Default::default(),
+        isolation: Isolation::None,
+        heartbeat: Default::default(),
+        lives: Default::default(),
+    };
     let facts = Facts { configured: Lending { follow: Some(false), ..Lending::default() }, ..Facts::default() };
     let agent = Agent::new(profile, state::load(&dir).unwrap(), facts, identity, Default::default());
     assert_eq!(agent.capacity().mem.0 >> 20, 1024 - 100);
@@ -54,7 +57,8 @@ fn a_nodes_state_in_the_first_format_opens_whole() {
 
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
-    let ((_root, dir), newer) = (fixture(), Format(2).encode("from the future"));
+    let (_root, dir) = fixture();
+    let newer = Format(2).encode("from the future");
     for file in [dir.lending_file(), dir.record(ContainerId(1))] {
         fs::write(&file, &newer).unwrap();
     }

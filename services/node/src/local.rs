@@ -2,6 +2,7 @@
 
 use std::{io, path::Path};
 
+use neap_keeper::{dir::connect, frames};
 use neap_messages::{
     Code, HoldName, Millis, NodeName, Refusal, Reply, Resources, Token,
     admin::Resized,
@@ -9,8 +10,6 @@ use neap_messages::{
     resize::Resizing,
 };
 use serde::{Deserialize, Serialize};
-
-use crate::{dir::connect, protocol};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Addressed {
@@ -67,7 +66,7 @@ pub async fn ask(socket: &Path, request: Addressed) -> Result<Answer, Refusal> {
         let code = if fault.cause.kind() == io::ErrorKind::PermissionDenied { Code::Denied } else { Code::Unavailable };
         code.because(format!("the node's agent is out of reach: {fault}"))
     })?;
-    let (requests, mut answers) = protocol::open(stream);
+    let (requests, mut answers) = frames::open(stream);
     _ = requests.send(request);
     answers
         .next::<Reply<Answer>>()

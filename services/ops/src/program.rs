@@ -6,6 +6,6 @@ use crate::error::Error;
 
 /// Symbolic links are not resolved, so that what is started from this path follows an upgrade that repoints one.
 pub fn this_program() -> Result<PathBuf, Error> {
-    static PROGRAM: LazyLock<io::Result<PathBuf>> = LazyLock::new(neap_node::program::path);
+    static PROGRAM: LazyLock<io::Result<PathBuf>> = LazyLock::new(neap_keeper::program::path);
     PROGRAM.as_ref().cloned().map_err(|error| Error::broken(format!("cannot find neap's own program: {error}")))
 }

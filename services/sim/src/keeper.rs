@@ -120,7 +120,7 @@ impl Keeper {
             ToKeeper::Forget { id } => {
                 assert!(!self.processes.contains_key(id), "{} forgot container {id} while it ran", self.node);
             }
-            ToKeeper::Restrain(limits) => self.physical.clone_from(&limits.physical),
+            ToKeeper::SetLimits(limits) => self.physical.clone_from(&limits.physical),
             ToKeeper::Measure { .. } => self.patrol(network),
             _ => {}
         }

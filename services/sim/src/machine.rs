@@ -1,5 +1,6 @@
 //! A simulated node: the real agent and the real keeper's core.
 
+use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
     Class, NodeName, Now, Refusal, Resources,
     inbox::{SchedulerInbox, ToNode},
@@ -9,7 +10,6 @@ use neap_messages::{
 use neap_node::{
     agent::{Agent, Effect, Facts, Holder, Peer, Saved},
     local::{Answer, Request},
-    protocol::{FromKeeper, ToKeeper},
 };
 
 use crate::{
@@ -44,8 +44,9 @@ impl Machine {
     pub fn start_agent(&mut self, network: &mut Network) {
         self.kill_agent(network);
         self.keeper.hand_over(network);
-        let (profile, saved, facts) = (self.profile.clone(), self.saved.clone(), self.facts.clone());
-        self.agent = Some(Agent::new(profile, saved, facts, network.token(), network.now_at(self.name.clone())));
+        let token = network.token();
+        let now = network.now_at(self.name.clone());
+        self.agent = Some(Agent::new(self.profile.clone(), self.saved.clone(), self.facts.clone(), token, now));
         self.keeper.greet(network);
     }
 

@@ -6,13 +6,13 @@ use std::{
 };
 
 use fastrand::Rng;
+use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
     ContainerId, Moment, NodeName, Now, PeerName, Revision, Timestamp, Token,
     codec::Format,
     inbox::{Envelope, Inbox, ReplyTo},
     subject::{Role, Sender},
 };
-use neap_node::protocol::{FromKeeper, ToKeeper};
 use uuid::Uuid;
 
 /// The time that every hop takes at least.

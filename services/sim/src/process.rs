@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use neap_keeper_core::{Sample, Signal, Totals, protocol::Order};
+use neap_keeper_core::{Sample, Signal, Totals, protocol::StartOrder};
 use neap_messages::{Class, Cpu, Memory, Moment, Reason, Resources};
 
 use crate::{network::HOP, program::Program};
@@ -42,7 +42,7 @@ pub(crate) struct WaitStatus {
 }
 
 impl Process {
-    pub fn new(order: &Order, limit: Memory, now: Moment) -> Self {
+    pub fn new(order: &StartOrder, limit: Memory, now: Moment) -> Self {
         Self {
             program: Program::of(order),
             class: order.grant.class,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use neap_keeper_core::protocol::StartOrder;
 use neap_messages::{Cpu, JobSpec, Launch, Memory, Resources, resize::SizeRange};
-use neap_node::protocol::Order;
 
 const COURSE: &str = "COURSE";
 const STEADY: &str = "STEADY";
@@ -40,7 +40,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn of(Order { launch, attempt, .. }: &Order) -> Self {
+    pub fn of(StartOrder { launch, attempt, .. }: &StartOrder) -> Self {
         let number = |word: &str| word.parse::<u64>().expect("the job is from `task`");
         let code = launch.command[1..].iter().take(attempt.number as usize).next_back();
         let numbers = |key| launch.env.get(key).into_iter().flat_map(|text| text.split(' ')).map(number).collect();

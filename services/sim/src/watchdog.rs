@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use neap_keeper_core::protocol::Kept;
 use neap_ledger::{Container, Ledger};
 use neap_messages::{
     Attempt, Class, ContainerId, NodeName, QueueName, Resources, State,
     event::{Event, What},
 };
-use neap_node::protocol::Kept;
 
 /// Room is lent only once it is really free.
 pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {

@@ -91,7 +91,9 @@ impl Site {
 
     pub fn kill_host(&mut self, number: usize) {
         let folder = format!("hosts/{}", self.hosts[number]);
-        self.processes.extract_if(.., |(home, ..)| *home == folder).for_each(stop);
+        for process in self.processes.extract_if(.., |(home, ..)| *home == folder) {
+            stop(process);
+        }
     }
 
     pub fn reload(&self) {
@@ -138,7 +140,9 @@ fn stop((_, unit, mut child): (String, &str, Child)) {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        self.processes.drain(..).for_each(stop);
+        for process in self.processes.drain(..) {
+            stop(process);
+        }
     }
 }
 

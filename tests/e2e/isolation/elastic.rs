@@ -24,7 +24,7 @@ fn a_task_that_takes_its_memory_in_one_system_call_is_grown_and_gives_it_back(cl
 
 fn the_top_of_the_range_is_a_limit(cluster: &Cluster) {
     cluster.run("--mem 64M..200M", &hold(300)).exits(137, "200M, the top of its range");
-    assert_eq!(pick(&cluster.task("1"), "attempt reason"), json!([1, "oom"]));
+    assert_fields(&cluster.task("1"), json!({"attempt": 1, "reason": "oom"}));
 }
 
 /// Job 1 has all but 100 MiB of the node, and job 2 needs 400.
@@ -51,9 +51,9 @@ fn on_a_full_node_a_task_is_paused_until_there_is_room(cluster: &Cluster) {
 fn a_paused_task_can_be_cancelled(cluster: &Cluster) {
     pause(cluster);
     cluster.neap("cancel 2").ok();
-    assert_eq!(
-        pick(&cluster.task_when("2", |task| task["state"] == "cancelled"), "reason signal"),
-        json!(["cancelled", 15])
+    assert_fields(
+        &cluster.task_when("2", |task| task["state"] == "cancelled"),
+        json!({"reason": "cancelled", "signal": 15}),
     );
 }
 

@@ -43,7 +43,7 @@ fn running_and_stopping_tasks_keep_their_deadlines_peaks_and_exit_codes(cluster:
     cluster.neap(&format!("resize {running} --mem 100M")).ok();
     cluster.write("end", "");
     let ended = cluster.task_when(&running, |task| task["state"] == "failed");
-    assert_eq!(pick(&ended, "exit_code attempt pid"), json!([7, 1, pid]));
+    assert_fields(&ended, json!({"exit_code": 7, "attempt": 1, "pid": pid}));
     assert!(mib(&ended["peak"]) >= 64, "{ended}");
     assert_eq!(cluster.neap(&format!("logs {running}")).ok(), "before\nafter\n");
     assert!(groups_of(cluster, 1).iter().all(|group| !group.exists()));

@@ -45,10 +45,14 @@ fn the_keeper_evicts_with_agent_and_bus_away(cluster: &Cluster) {
     let pids = fill(cluster);
     cluster.started(&cluster.submit("--mem 1G", &format!("{UNTIL_GO}; {}", hold(400))));
     let away = ["nats", "node-1"].map(|process| cluster.pid(&format!("run/{process}.pid")));
-    away.iter().for_each(|pid| signal(*pid, Signal::STOP));
+    for pid in away {
+        signal(pid, Signal::STOP);
+    }
     cluster.write("go", "");
     wait_until("the newest has gone", || !is_alive(pids[2]));
-    away.iter().for_each(|pid| signal(*pid, Signal::CONT));
+    for pid in away {
+        signal(pid, Signal::CONT);
+    }
     cluster.task_when("1/3", |task| task["reason"] == "evicted");
 }
 
@@ -68,7 +72,8 @@ fn promotion_and_demotion_reach_the_kernel(cluster: &Cluster) {
     assert_eq!((oom_score(pid), is_idle()), (1000, true));
     for (class, kernel, allocated) in [("guaranteed", (0, false), 64), ("opportunistic", (1000, true), 0)] {
         let task = cluster.json(&format!("resize 1 --class {class}"))["task"].take();
-        assert_eq!((pick(&task, "class pid"), (oom_score(pid), is_idle())), (json!([class, pid]), kernel));
+        assert_fields(&task, json!({"class": class, "pid": pid}));
+        assert_eq!((oom_score(pid), is_idle()), kernel);
         assert_eq!(mib(&cluster.json("node show node-1")["allocated"]), allocated);
     }
 }

@@ -3,7 +3,7 @@
 use std::{env, fs, io::Write, os::unix::process::CommandExt, path::PathBuf};
 
 use neap_harness::Enclosure;
-use neap_node::isolation::{Controllers, Home};
+use neap_keeper::isolation::{Controllers, Home};
 
 use super::*;
 
@@ -73,7 +73,7 @@ pub fn mib(amount: &Value) -> u64 {
 fn a_task_past_its_memory_limit_ends_whole_as_oom(cluster: &Cluster) {
     let bystander = cluster.started(&cluster.submit("--mem 64M", &hold(32)));
     cluster.run("--mem 32M", &hold(100)).exits(137, "out of memory");
-    assert_eq!(pick(&cluster.task("2"), "state reason"), json!(["failed", "oom"]));
+    assert_fields(&cluster.task("2"), json!({"state": "failed", "reason": "oom"}));
     assert!(is_alive(bystander));
 
     cluster.run("--mem 32M", "kill -9 $$").exits(137, "SIGKILL");
@@ -118,7 +118,7 @@ fn nothing_remains_of_a_task_after_a_cancel(cluster: &Cluster) {
     cluster.neap("cancel 1").ok();
     cluster.neap("wait 1").exits(1, "cancelled");
     assert_eq!(processes.map(is_alive), [false, false]);
-    assert_eq!(pick(&cluster.task(&job), "reason signal"), json!(["cancelled", 9]));
+    assert_fields(&cluster.task(&job), json!({"reason": "cancelled", "signal": 9}));
 }
 
 fn nothing_remains_of_a_task_after_its_first_process_exits(cluster: &Cluster) {
@@ -163,7 +163,8 @@ fn the_kernel_is_given_the_size_and_the_groups_are_removed_afterwards() {
     let Some(cluster) = with_cgroups() else { return };
     let pid = cluster.started(&cluster.submit("--cpu 0.5 --mem 100M --cpu-cap", "exec sleep 1000"));
     cluster.started(&cluster.submit("--cpu 2", "exec sleep 1000"));
-    let (capped, shared) = (groups_of(&cluster, 1), groups_of(&cluster, 2));
+    let capped = groups_of(&cluster, 1);
+    let shared = groups_of(&cluster, 2);
 
     assert_eq!(setting(&capped, ["cgroup.procs"; 2]), pid.to_string());
     assert_eq!(memory_limit(&cluster, 1), 100 << 20);
@@ -201,7 +202,8 @@ fn a_killed_keeper_is_replaced_and_leaves_nothing_behind(cluster: &Cluster) {
 /// A cluster that has a group with this limit on memory to itself. The cluster must be dropped first.
 fn enclosed(name: &str, limit: u64, options: &str) -> (Enclosure, Cluster) {
     let (Home::V1(Controllers { memory: home, .. }) | Home::V2(home)) = Home::find().unwrap();
-    let (group, cluster) = (Enclosure::below(&home, name), Cluster::new(NEAP));
+    let group = Enclosure::below(&home, name);
+    let cluster = Cluster::new(NEAP);
     group.limit_memory(limit);
     group.up(&cluster, options);
     (group, cluster)
@@ -285,7 +287,8 @@ fn with_yield_on_tasks_go_last(cluster: &Cluster) {
 fn below_the_top_level_a_quota_that_follows_foreign_use_does_the_yielding() {
     let Some(_) = with_cgroups() else { return };
     let (Home::V1(Controllers { cpu: home, .. }) | Home::V2(home)) = Home::find().unwrap();
-    let (group, cluster) = (Enclosure::below(&home, "nested"), Cluster::new(NEAP));
+    let group = Enclosure::below(&home, "nested");
+    let cluster = Cluster::new(NEAP);
     group.up(&cluster, "");
     cluster.neap("node set node-1 --floor-cpu 0.1").ok();
 

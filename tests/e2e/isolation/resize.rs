@@ -87,7 +87,7 @@ fn a_thousand_shrinks_under_a_task_that_allocates_and_frees_kill_nothing() {
         });
         assert_eq!(memory_limit(&cluster, 1), bytes);
     }
-    assert_eq!(pick(&cluster.task("1"), "state pid"), json!(["running", pid]));
+    assert_fields(&cluster.task("1"), json!({"state": "running", "pid": pid}));
 }
 
 #[test]
@@ -105,16 +105,19 @@ fn of_a_hundred_resizes_back_to_back_the_last_wins_on_every_side() {
     };
     thread::scope(|scope| {
         for lane in 0..4 {
-            let (mut wire, sender) = (Wire::open(&cluster), format!("operator.lane-{lane}"));
+            let mut wire = Wire::open(&cluster);
+            let sender = format!("operator.lane-{lane}");
             scope.spawn(move || {
-                (0..25).for_each(|step| _ = resize(50 + (step * 37 + lane * 11) % 400)(&mut wire, &sender))
+                for step in 0..25 {
+                    resize(50 + (step * 37 + lane * 11) % 400)(&mut wire, &sender);
+                }
             });
         }
     });
     cluster.neap("resize 1 --mem 77M --cpu 0.25").ok();
 
     let size = json!({ "cpu_millis": 250, "mem_bytes": 77 << 20, "resources": {} });
-    assert_eq!(pick(&cluster.task("1"), "pid size wanted"), json!([pid, size, size]));
+    assert_fields(&cluster.task("1"), json!({"pid": pid, "size": size, "wanted": size}));
     assert_eq!(cluster.json("nodes")["nodes"][0]["allocated"], size);
     let file = fs::read(cluster.read("path").trim_end()).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&file).unwrap(), size);

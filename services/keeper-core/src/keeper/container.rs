@@ -9,7 +9,7 @@ use neap_messages::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuShare, protocol::Order, sizing::Sizer};
+use crate::{CpuShare, protocol::StartOrder, sizing::Sizer};
 
 /// Most very short tasks have ended after this long, and so cost no sample.
 const FIRST_SAMPLE_AFTER: Duration = Duration::from_millis(20);
@@ -83,8 +83,8 @@ pub(super) struct Stop {
 }
 
 impl Container {
-    pub fn new(order: &Order, sizer: Sizer, now: Moment) -> Self {
-        let Order { launch, grant, .. } = order;
+    pub fn new(order: &StartOrder, sizer: Sizer, now: Moment) -> Self {
+        let StartOrder { launch, grant, .. } = order;
         let cap = launch.cpu_cap.then_some(grant.size.cpu);
         Self {
             phase: Phase::Starting,

@@ -33,7 +33,7 @@ impl Keeper {
     pub(super) fn guard_observes(&mut self, reading: Option<Reading>) {
         self.update_leftover();
         let Some(reading) = reading else { return };
-        let limits = &self.node.restraint;
+        let limits = &self.node.limits;
         self.guard_due = Some(self.now.mono + guard::pace(&reading, limits).max(self.shortest_guard_interval));
         let may_have_to_evict = self.guard.observe(&reading, limits, self.now.mono);
         self.node.is_short = guard::is_short(&reading, limits);
@@ -52,7 +52,7 @@ impl Keeper {
             let tenant = Tenant { id, attempt, priority, size: used.clone(), least: used };
             candidates.push(Evictable { tenant, is_leaving: container.stop.is_some() });
         }
-        for eviction in self.guard.choose(candidates, reading, &self.node.restraint) {
+        for eviction in self.guard.choose(candidates, reading, &self.node.limits) {
             self.evict(&eviction);
         }
     }

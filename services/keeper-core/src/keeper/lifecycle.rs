@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Effect, Signal, Spawn, StartFailure, Totals,
-    protocol::{FromKeeper, Kept, Order, note_log_bytes},
+    protocol::{FromKeeper, Kept, StartOrder, note_log_bytes},
     sizing::Sizer,
 };
 
@@ -25,7 +25,7 @@ const KILL_AGAIN_AFTER: Duration = Duration::from_millis(250);
 const LEASE_NOTE: &str = "its node could not reach the scheduler, and it was to stop then";
 
 impl Keeper {
-    pub(super) fn start(&mut self, order: Order) {
+    pub(super) fn start(&mut self, order: StartOrder) {
         let id = order.id;
         if self.kept.contains_key(&id) {
             return;

@@ -109,7 +109,7 @@ impl Keeper {
         match input {
             Input::Tick => self.tick(),
             Input::AgentConnected { program } => self.greet(program),
-            Input::AgentGone => self.node.restraint.is_cut_off = true,
+            Input::AgentGone => self.node.limits.is_cut_off = true,
             Input::FromAgent(message) => self.obey(message),
             Input::Close => self.close(),
             Input::Started { id, start } => self.started(id, start),
@@ -176,7 +176,7 @@ impl Keeper {
                     self.report_use(None);
                 }
             }
-            ToKeeper::Restrain(limits) => self.set_node_limits(limits),
+            ToKeeper::SetLimits(limits) => self.set_node_limits(limits),
             ToKeeper::Consumed { attempt, offsets } => self.reader_seen(offsets, |kept| kept.attempt == attempt),
             ToKeeper::Following { job } => self.reader_seen(Streams::default(), |kept| kept.attempt.job == job),
         }

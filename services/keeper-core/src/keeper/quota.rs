@@ -5,7 +5,7 @@ use neap_messages::{Class, ContainerId, Cpu, capacity::Yielding, node::Isolation
 use serde::{Deserialize, Serialize};
 
 use super::Keeper;
-use crate::{Effect, Priority, protocol::Restraint};
+use crate::{Effect, Priority, protocol::NodeLimits};
 
 /// Guaranteed containers are left this much of the quota, as a percentage of what they use.
 const GUARANTEED_PERCENT: u64 = 125;
@@ -52,19 +52,19 @@ fn tighter(one: Option<Cpu>, other: Option<Cpu>) -> Option<Cpu> {
 }
 
 impl Keeper {
-    pub(super) fn set_node_limits(&mut self, limits: Restraint) {
-        let yielding_changes = limits.yields != self.node.restraint.yields;
-        self.node.restraint = limits;
+    pub(super) fn set_node_limits(&mut self, limits: NodeLimits) {
+        let yielding_changes = limits.yields != self.node.limits.yields;
+        self.node.limits = limits;
         self.wake_guard();
         if yielding_changes {
-            self.effects.push(Effect::SetIdle(self.node.restraint.yields));
+            self.effects.push(Effect::SetIdle(self.node.limits.yields));
         } else {
             self.update_quota();
         }
     }
 
     pub(super) fn idle_set(&mut self, is_idle: bool) {
-        self.quota.yielding = if !self.node.restraint.yields {
+        self.quota.yielding = if !self.node.limits.yields {
             Yielding::Off
         } else if is_idle {
             Yielding::IdleGroup
@@ -82,7 +82,7 @@ impl Keeper {
     }
 
     pub(super) fn update_quota(&mut self) {
-        let Restraint { physical, capacity, cpu_left, .. } = &self.node.restraint;
+        let NodeLimits { physical, capacity, cpu_left, .. } = &self.node.limits;
         let shares = || self.live.values().map(|container| container.share);
         let mut total = None;
         if capacity.cpu < physical.cpu {

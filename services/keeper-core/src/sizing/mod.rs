@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::node_memory::NodeMemory;
 use self::observer::Observer;
-use crate::protocol::Order;
+use crate::protocol::StartOrder;
 
 /// The time to the next sample of an elastic container whose memory is rising.
 const SAMPLE_RISING_AFTER: Duration = Duration::from_millis(10);
@@ -82,7 +82,7 @@ pub struct Sizer {
 }
 
 impl Sizer {
-    pub fn new(order: &Order, node: &mut NodeMemory, now: Moment) -> Self {
+    pub fn new(order: &StartOrder, node: &mut NodeMemory, now: Moment) -> Self {
         let Grant { version, size, class, .. } = &order.grant;
         let sizer = Self {
             target: order.grant.clone(),
@@ -269,14 +269,14 @@ impl Sizer {
 
         // A pause interrupts system calls, so the container is spared one for a while if it takes nobody's room. Time
         // in which no grant can come does not count.
-        if node.restraint.is_cut_off {
+        if node.limits.is_cut_off {
             self.over_since = None;
         }
         let over_for = now.mono.since(*self.over_since.get_or_insert(now.mono));
         if over_for < OVER_SIZE_FOR && node.has_room_for(self.used, self.applied.class) {
             return None;
         }
-        let length = limits::pause_length(now.mono.since(self.began), self.used, node.restraint.mem_offered);
+        let length = limits::pause_length(now.mono.since(self.began), self.used, node.limits.mem_offered);
         Some(Pause { used: self.used, deadline: now.wall.0.checked_add(length).map_or(now.wall, Timestamp) })
     }
 

@@ -6,12 +6,12 @@ use neap_policy::sizes::{elastic::Pressure, limits};
 use serde::{Deserialize, Serialize};
 
 use super::Sizer;
-use crate::protocol::Restraint;
+use crate::protocol::NodeLimits;
 
 /// The node's limits, and the totals of its containers' memory.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NodeMemory {
-    pub restraint: Restraint,
+    pub limits: NodeLimits,
     /// Memory use has reached the admit threshold, so there is no unused room for opportunistic containers.
     pub is_short: bool,
     /// The sum, over the guaranteed containers, of each one's size or its use, whichever is more.
@@ -37,18 +37,18 @@ impl NodeMemory {
 
     pub(super) fn has_room_for(&self, memory: Memory, class: Class) -> bool {
         match class {
-            Class::Guaranteed => self.taken + memory.0 <= self.restraint.capacity.mem.0,
+            Class::Guaranteed => self.taken + memory.0 <= self.limits.capacity.mem.0,
             Class::Opportunistic => !self.is_short,
         }
     }
 
     pub(super) fn pressure(&self) -> Pressure {
-        let squeeze = self.restraint.squeeze;
+        let squeeze = self.limits.squeeze;
         Pressure { node_wants_cpu: squeeze.cpu, node_wants_mem: squeeze.mem, neighbour_is_paused: self.paused > 0 }
     }
 
     /// The memory limit to give the kernel for a container with this grant.
     pub(super) fn kernel_limit(&self, grant: &Grant) -> Memory {
-        limits::kernel_limit(&grant.range, grant.size.mem, self.restraint.mem_offered)
+        limits::kernel_limit(&grant.range, grant.size.mem, self.limits.mem_offered)
     }
 }

@@ -15,6 +15,10 @@ use tracing::warn;
 
 use crate::fault::{Doing, Fault};
 
+/// A cgroup cannot be removed until its killed processes have exited.
+const REMOVE_TRIES: u32 = 200;
+const REMOVE_AGAIN_AFTER: Duration = Duration::from_millis(5);
+
 /// A cgroup that neap made, and removes again.
 pub struct Cgroup(pub PathBuf);
 
@@ -28,7 +32,7 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         if fs::remove_dir(&self.0).is_err() {
-            demolish(&self.0);
+            kill_and_remove(&self.0);
         }
     }
 }
@@ -38,7 +42,8 @@ pub fn name(group: &Path) -> String {
 }
 
 pub fn write(group: &Path, file: &str, value: impl Display) -> Result<(), Fault> {
-    let (path, value) = (group.join(file), value.to_string());
+    let path = group.join(file);
+    let value = value.to_string();
     let written = File::options().write(true).open(&path).and_then(|mut file| file.write_all(value.as_bytes()));
     written.map_err(|cause| Fault { action: format!("write {value:?} to {}", path.display()), cause })
 }
@@ -66,9 +71,12 @@ pub fn fields(group: &Path, file: &str, names: &[&str]) -> u64 {
 
 /// The processes in a group, and in any that its task has made below it.
 pub fn members(group: &Path) -> Vec<Pid> {
-    let own: Vec<Pid> =
-        read(group, "cgroup.procs").lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect();
-    own.into_iter().chain(children(group).iter().flat_map(|child| members(child))).collect()
+    let listed = read(group, "cgroup.procs");
+    let mut pids: Vec<Pid> = listed.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect();
+    for child in children(group) {
+        pids.extend(members(&child));
+    }
+    pids
 }
 
 fn children(group: &Path) -> Vec<PathBuf> {
@@ -81,19 +89,23 @@ fn children(group: &Path) -> Vec<PathBuf> {
 }
 
 /// Kills what is in a group, and removes it with all below it.
-pub fn demolish(group: &Path) {
-    for _ in 0..200 {
-        members(group).into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+pub fn kill_and_remove(group: &Path) {
+    for _ in 0..REMOVE_TRIES {
+        for pid in members(group) {
+            _ = kill_process(pid, Signal::KILL);
+        }
         remove(group);
         if !group.exists() {
             return;
         }
-        sleep(Duration::from_millis(5));
+        sleep(REMOVE_AGAIN_AFTER);
     }
     warn!("cannot remove the cgroup {}", group.display());
 }
 
 fn remove(group: &Path) {
-    children(group).iter().for_each(|child| remove(child));
+    for child in children(group) {
+        remove(&child);
+    }
     _ = fs::remove_dir(group);
 }

@@ -62,7 +62,7 @@ impl Home {
         let unified = groups.iter().find(|group| group.hierarchy == 0);
         let path = unified.and_then(|group| locate(group, mounts.iter().filter(|mount| mount.fs_type == "cgroup2")));
         let path = path.ok_or_else(|| io::Error::other("no cgroup file system is mounted")).doing("find a cgroup")?;
-        Ok(Self::V2(v2::vacated(&path).unwrap_or(&path).into()))
+        Ok(Self::V2(v2::parent_of_leaf(&path).unwrap_or(&path).into()))
     }
 
     /// The enclosing group that has this limit on memory, if one has.

@@ -31,11 +31,11 @@ use crate::{
 /// The kernel's default period of a CPU quota, in microseconds, and the smallest quota that the kernel takes.
 const PERIOD: u64 = 100_000;
 const SMALLEST_QUOTA: u64 = 1_000;
-/// The keeper waits while the kernel reclaims page cache for it, so it asks for no more than this at a time.
+/// A reclaim of page cache cannot be interrupted, so the keeper asks for no more than this at a time.
 const RECLAIM_STEP: u64 = 256 << 20;
 
 /// What an empty group may still be charged, by the kernel's own caches, and be used again.
-const RESIDUE: u64 = 2 << 20;
+const MAX_REUSABLE_BYTES: u64 = 2 << 20;
 
 /// Where an [`Isolator`] has its groups, for the keeper's successor to find them.
 #[derive(Serialize, Deserialize)]
@@ -56,8 +56,8 @@ pub(crate) trait Isolator {
 
     fn location(&self) -> Location;
 
-    /// The cgroups below which it works.
-    fn tops(&self) -> Vec<PathBuf>;
+    /// The node's own cgroup in each hierarchy. The containers' groups are below these.
+    fn node_cgroups(&self) -> Vec<PathBuf>;
 
     /// All the containers together. The CPU time includes those that have ended.
     fn sample(&self) -> Sample;
@@ -72,14 +72,24 @@ pub(crate) trait Isolator {
     }
 }
 
-/// `weights` are the least that the kernel takes, and that for the container's size. A kernel before 5.15 has no idle
-/// class for groups, and a group that is in it takes no weight.
-fn set_share(group: &Path, file: &str, weights: [u64; 2], class: Class) -> Result<(), Fault> {
+/// Gives a guaranteed group the `weight` of its size, in the cgroup file `file`, and an opportunistic one `cpu.idle`.
+fn set_share(group: &Path, file: &str, class: Class, weight: u64, least_weight: u64) -> Result<(), Fault> {
     match class {
-        Class::Opportunistic => files::write(group, "cpu.idle", 1).or_else(|_| files::write(group, file, weights[0])),
-        Class::Guaranteed => files::write(group, file, weights[1])
-            .or_else(|_| files::write(group, "cpu.idle", 0).and_then(|()| files::write(group, file, weights[1]))),
+        Class::Opportunistic => {
+            // A kernel before 5.15 has no `cpu.idle`.
+            if files::write(group, "cpu.idle", 1).is_err() {
+                files::write(group, file, least_weight)?;
+            }
+        }
+        Class::Guaranteed => {
+            // The kernel refuses a weight for a group that has `cpu.idle` set.
+            if files::write(group, file, weight).is_err() {
+                files::write(group, "cpu.idle", 0)?;
+                files::write(group, file, weight)?;
+            }
+        }
     }
+    Ok(())
 }
 
 /// The idle class counts only among siblings, so it is the group at the top level that must be in it.
@@ -100,10 +110,11 @@ pub(crate) struct Sample {
     pub mem: Memory,
 }
 
-/// What a process does to be in a group.
+/// How a new process enters its group.
 pub(crate) enum Entrance {
-    /// It writes 0 to each.
+    /// The process writes 0, which stands for itself, to each of these cgroup files.
     Files(Vec<PathBuf>),
+    /// The process sets `PR_SET_CHILD_SUBREAPER`, so that its descendants stay below it.
     Subreaper,
 }
 
@@ -111,7 +122,7 @@ pub(crate) enum Entrance {
 pub(crate) trait Group: Send + Sync {
     fn name(&self) -> String;
 
-    /// Says how its first process, which is about to be started, gets in.
+    /// Says how the init process, which is about to be started, enters the group.
     fn admit(&self, init: &Arc<Init>) -> Entrance;
 
     fn members(&self) -> Vec<Pid>;
@@ -128,17 +139,20 @@ pub(crate) trait Group: Send + Sync {
 
     fn raise_limit(&self, limit: Memory) -> Result<(), Fault>;
 
-    /// Never makes the kernel kill. It may wait for the disk, and may leave the group paused.
+    /// Lowers the memory limit in a way that never makes the kernel kill. This may wait for the disk, and may leave the group paused.
     fn lower_limit(&self, limit: Memory) -> Lowering;
 
-    /// It is called again and again during a pause, and so catches a process that was being forked.
+    /// This is called again and again during a pause, and so catches a process that was being forked.
     fn set_paused(&self, paused: bool) {
-        let (mut members, signal) = (self.members(), if paused { Signal::STOP } else { Signal::CONT });
+        let signal = if paused { Signal::STOP } else { Signal::CONT };
+        let mut members = self.members();
         // Parents stop first and go on last, so that they rarely see a stopped child.
         if !paused {
             members.reverse();
         }
-        members.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+        for pid in members {
+            _ = kill_process(pid, signal);
+        }
     }
 
     /// How often to sample.
@@ -151,12 +165,12 @@ pub(crate) trait Group: Send + Sync {
         None
     }
 
-    /// The most memory that it has held, page cache included, where the kernel says.
+    /// The most memory that the group has held, page cache included, where the kernel says.
     fn high_water(&self) -> Option<Memory> {
         None
     }
 
-    /// Whether it has run out of memory: `Oom` at its own limit, `Evicted` at someone else's.
+    /// Whether the group has run out of memory: `Oom` at its own limit, and `Evicted` at a limit around it.
     fn out_of_memory(&self) -> Option<Reason>;
 
     /// An eventfd that fires when [`Self::out_of_memory`] may be about to change.
@@ -169,44 +183,46 @@ pub(crate) trait Group: Send + Sync {
 pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
     let list = settings.dir.cgroups_file();
     let name = format!("neap-{}-{:.8}", settings.name, settings.dir.identity()?.to_string());
-    let isolator = match settings.cgroups.then(|| in_cgroups(&name)) {
-        Some(Ok(isolator)) => isolator,
-        Some(Err(fault)) => {
-            warn!("running without cgroups: {fault}");
-            Box::new(tree::Trees::default())
+    let mut isolator: Box<dyn Isolator> = Box::new(tree::Trees::default());
+    if settings.cgroups {
+        match in_cgroups(&name) {
+            Ok(with_cgroups) => isolator = with_cgroups,
+            Err(fault) => warn!("running without cgroups: {fault}"),
         }
-        None => Box::new(tree::Trees::default()),
-    };
-    let tops: String = isolator.tops().iter().map(|top| format!("{}\n", top.display())).collect();
-    fs::write(&list, tops).at("write", &list)?;
+    }
+    let lines: String = isolator.node_cgroups().iter().map(|group| format!("{}\n", group.display())).collect();
+    fs::write(&list, lines).at("write", &list)?;
     Ok(isolator)
 }
 
 /// The isolator that the keeper had before a handover.
 pub(crate) fn reopen(location: Location) -> Box<dyn Isolator> {
     match location {
-        Location::V1(paths) => Box::new(v1::Top::reopen(paths)),
-        Location::V2(path) => Box::new(v2::Top::reopen(path)),
+        Location::V1(paths) => Box::new(v1::NodeCgroup::reopen(paths)),
+        Location::V2(path) => Box::new(v2::NodeCgroup::reopen(path)),
         Location::Trees => Box::new(tree::Trees::default()),
     }
 }
 
 /// Removes the groups of a keeper that was killed, with what still runs in them.
-pub(crate) fn demolish_earlier(dir: &NodeDir) {
-    fs::read_to_string(dir.cgroups_file()).unwrap_or_default().lines().for_each(|top| files::demolish(top.as_ref()));
+pub(crate) fn remove_earlier_cgroups(dir: &NodeDir) {
+    let listed = fs::read_to_string(dir.cgroups_file()).unwrap_or_default();
+    for group in listed.lines() {
+        files::kill_and_remove(group.as_ref());
+    }
 }
 
 fn in_cgroups(name: &str) -> Result<Box<dyn Isolator>, Fault> {
     Ok(match Home::find()? {
-        Home::V1(home) => Box::new(v1::Top::new(&home, name)?),
-        Home::V2(home) => Box::new(v2::Top::new(&home, name)?),
+        Home::V1(home) => Box::new(v1::NodeCgroup::new(&home, name)?),
+        Home::V2(home) => Box::new(v2::NodeCgroup::new(&home, name)?),
     })
 }
 
 /// On cgroup v2, a group that holds processes cannot limit its children. If this process is alone in its group, it
 /// moves one level down, and so do all that it starts from now on. Call it before starting any.
-pub fn make_way() {
+pub fn move_to_leaf_cgroup() {
     if let Ok(Home::V2(home)) = Home::find() {
-        _ = v2::vacate(&home);
+        _ = v2::move_to_leaf(&home);
     }
 }

@@ -70,7 +70,7 @@ impl Isolator for Trees {
         Location::Trees
     }
 
-    fn tops(&self) -> Vec<PathBuf> {
+    fn node_cgroups(&self) -> Vec<PathBuf> {
         Vec::new()
     }
 

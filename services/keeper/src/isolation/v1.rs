@@ -15,7 +15,7 @@ use rustix::{
 };
 
 use super::{
-    Entrance, Group, Init, Isolator, Location, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, Group, Init, Isolator, Location, MAX_REUSABLE_BYTES, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
     home::Controllers,
     quota, set_idle, set_share,
@@ -24,6 +24,14 @@ use crate::{fault::Fault, sizing::Lowering};
 
 const LIMIT: &str = "memory.limit_in_bytes";
 const LIMIT_WITH_SWAP: &str = "memory.memsw.limit_in_bytes";
+
+/// The kernel's default and bounds of `cpu.shares`.
+const SHARES_PER_CORE: u64 = 1024;
+const LEAST_SHARES: u64 = 2;
+const MOST_SHARES: u64 = 262_144;
+
+/// A charge fails up to this much short of the limit.
+const CHARGE_SLACK: Memory = Memory::mib(2);
 
 /// Groups of one name, side by side in the hierarchies.
 struct Groups {
@@ -59,9 +67,9 @@ impl Groups {
     }
 }
 
-pub struct Top(Groups);
+pub struct NodeCgroup(Groups);
 
-impl Top {
+impl NodeCgroup {
     pub fn new(home: &Controllers<PathBuf>, name: &str) -> Result<Self, Fault> {
         Groups::create(home, name).map(Self)
     }
@@ -71,7 +79,7 @@ impl Top {
     }
 }
 
-impl Isolator for Top {
+impl Isolator for NodeCgroup {
     fn kind(&self) -> Isolation {
         Isolation::Cgroup1
     }
@@ -90,7 +98,7 @@ impl Isolator for Top {
         Location::V1(self.0.paths.clone())
     }
 
-    fn tops(&self) -> Vec<PathBuf> {
+    fn node_cgroups(&self) -> Vec<PathBuf> {
         self.0.owned.iter().map(|group| group.0.clone()).collect()
     }
 
@@ -130,7 +138,8 @@ impl Group for Groups {
     }
 
     fn set_share(&self, cpu: Cpu, class: Class) -> Result<(), Fault> {
-        set_share(&self.paths.cpu, "cpu.shares", [2, (cpu.0 * 1024 / 1000).clamp(2, 262_144)], class)
+        let shares = (cpu.0 * SHARES_PER_CORE / 1000).clamp(LEAST_SHARES, MOST_SHARES);
+        set_share(&self.paths.cpu, "cpu.shares", class, shares, LEAST_SHARES)
     }
 
     fn set_cap(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
@@ -156,7 +165,7 @@ impl Group for Groups {
     }
 
     fn reusable(&self) -> Option<Duration> {
-        (files::number(self.memory(), "memory.usage_in_bytes")? < RESIDUE).then(|| self.cpu_time())
+        (files::number(self.memory(), "memory.usage_in_bytes")? < MAX_REUSABLE_BYTES).then(|| self.cpu_time())
     }
 
     fn high_water(&self) -> Option<Memory> {
@@ -164,13 +173,13 @@ impl Group for Groups {
     }
 
     fn out_of_memory(&self) -> Option<Reason> {
-        let killed = files::fields(self.memory(), "memory.oom_control", &["oom_kill"]) > 0;
-        killed.then(|| {
-            // A charge fails a little short of the limit, and not every kernel counts those failures.
-            let limit = files::number(self.memory(), LIMIT).unwrap_or(u64::MAX);
-            let at_limit = self.high_water().is_some_and(|peak| peak.0 + Memory::mib(2).0 >= limit);
-            if at_limit { Reason::Oom } else { Reason::Evicted }
-        })
+        if files::fields(self.memory(), "memory.oom_control", &["oom_kill"]) == 0 {
+            return None;
+        }
+        // Not every kernel counts failed charges in `memory.failcnt`, so the peak has to tell whose limit it was.
+        let limit = files::number(self.memory(), LIMIT).unwrap_or(u64::MAX);
+        let was_at_limit = self.high_water().is_some_and(|peak| peak.0 + CHARGE_SLACK.0 >= limit);
+        Some(if was_at_limit { Reason::Oom } else { Reason::Evicted })
     }
 
     /// The kernel kills only the largest process, and the rest of the task would carry on without it.

@@ -11,7 +11,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation};
 use rustix::process::Pid;
 
 use super::{
-    Entrance, Group, Init, Isolator, Location, RECLAIM_STEP, RESIDUE, Sample,
+    Entrance, Group, Init, Isolator, Location, MAX_REUSABLE_BYTES, RECLAIM_STEP, Sample,
     files::{self, Cgroup},
     quota, set_idle, set_share,
 };
@@ -21,12 +21,17 @@ use crate::{
 };
 
 /// The leaf to which neap's own processes move, so that the group they came from can have limited children.
-const SERVICES: &str = "neap-services";
+const LEAF: &str = "neap-services";
 const CONTROLLERS: &str = "+cpu +memory";
 
-/// The group that `group` was made to vacate, if it was.
-pub fn vacated(group: &Path) -> Option<&Path> {
-    group.parent().filter(|_| group.ends_with(SERVICES))
+/// The kernel's default and bounds of `cpu.weight`.
+const WEIGHT_PER_CORE: u64 = 100;
+const LEAST_WEIGHT: u64 = 1;
+const MOST_WEIGHT: u64 = 10_000;
+
+/// If `group` is neap's leaf, the group that neap's processes came from.
+pub fn parent_of_leaf(group: &Path) -> Option<&Path> {
+    if group.ends_with(LEAF) { group.parent() } else { None }
 }
 
 fn is_root(group: &Path) -> bool {
@@ -37,7 +42,7 @@ fn cpu_time(group: &Path) -> Duration {
     Duration::from_micros(files::fields(group, "cpu.stat", &["usage_usec"]))
 }
 
-pub fn vacate(home: &Path) -> Result<(), Fault> {
+pub fn move_to_leaf(home: &Path) -> Result<(), Fault> {
     // The root of the hierarchy may hold processes and limited children at once.
     let residents = files::read(home, "cgroup.procs");
     if residents.is_empty() || is_root(home) {
@@ -46,16 +51,16 @@ pub fn vacate(home: &Path) -> Result<(), Fault> {
     if residents.trim() != std::process::id().to_string() {
         return Err(io::Error::other("other programs are in it")).at("take over the cgroup", home);
     }
-    let leaf = home.join(SERVICES);
+    let leaf = home.join(LEAF);
     fs::create_dir_all(&leaf).at("create the cgroup", &leaf)?;
     files::write(&leaf, "cgroup.procs", 0)
 }
 
-pub struct Top(Cgroup);
+pub struct NodeCgroup(Cgroup);
 
-impl Top {
+impl NodeCgroup {
     pub fn new(home: &Path, name: &str) -> Result<Self, Fault> {
-        vacate(home)?;
+        move_to_leaf(home)?;
         files::write(home, "cgroup.subtree_control", CONTROLLERS)?;
         let top = Cgroup::create(home.join(name))?;
         files::write(&top.0, "cgroup.subtree_control", CONTROLLERS)?;
@@ -67,7 +72,7 @@ impl Top {
     }
 }
 
-impl Isolator for Top {
+impl Isolator for NodeCgroup {
     fn kind(&self) -> Isolation {
         Isolation::Cgroup2
     }
@@ -88,7 +93,7 @@ impl Isolator for Top {
         Location::V2(self.0.0.clone())
     }
 
-    fn tops(&self) -> Vec<PathBuf> {
+    fn node_cgroups(&self) -> Vec<PathBuf> {
         vec![self.0.0.clone()]
     }
 
@@ -123,7 +128,8 @@ impl Group for Cgroup {
     }
 
     fn set_share(&self, cpu: Cpu, class: Class) -> Result<(), Fault> {
-        set_share(&self.0, "cpu.weight", [1, (cpu.0 / 10).clamp(1, 10_000)], class)
+        let weight = (cpu.0 * WEIGHT_PER_CORE / 1000).clamp(LEAST_WEIGHT, MOST_WEIGHT);
+        set_share(&self.0, "cpu.weight", class, weight, LEAST_WEIGHT)
     }
 
     fn set_cap(&self, cpu: Option<Cpu>) -> Result<(), Fault> {
@@ -162,7 +168,7 @@ impl Group for Cgroup {
     }
 
     fn reusable(&self) -> Option<Duration> {
-        (files::number(&self.0, "memory.current")? < RESIDUE).then(|| cpu_time(&self.0))
+        (files::number(&self.0, "memory.current")? < MAX_REUSABLE_BYTES).then(|| cpu_time(&self.0))
     }
 
     fn high_water(&self) -> Option<Memory> {
@@ -171,6 +177,9 @@ impl Group for Cgroup {
 
     fn out_of_memory(&self) -> Option<Reason> {
         let happened = |event| files::fields(&self.0, "memory.events", &[event]) > 0;
-        happened("oom_kill").then(|| if happened("oom") { Reason::Oom } else { Reason::Evicted })
+        if !happened("oom_kill") {
+            return None;
+        }
+        Some(if happened("oom") { Reason::Oom } else { Reason::Evicted })
     }
 }

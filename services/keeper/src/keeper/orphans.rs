@@ -13,7 +13,7 @@ pub fn clear_up(dir: &NodeDir) -> Result<(), Fault> {
 }
 
 pub(super) fn kill(dir: &NodeDir) {
-    isolation::demolish_earlier(dir);
+    isolation::remove_earlier_cgroups(dir);
 
     // Without cgroups, all that still ties a process to its container is the environment that it inherited. Only a
     // container that never ended has a size file.
@@ -26,6 +26,12 @@ pub(super) fn kill(dir: &NodeDir) {
         let environment = process.environ().unwrap_or_default();
         environment.get(OsStr::new("NEAP_SIZE_FILE")).is_some_and(|file| size_files.contains(&PathBuf::from(file)))
     };
-    let orphans = all_processes().into_iter().flatten().flatten().filter(is_orphan);
-    orphans.filter_map(|process| Pid::from_raw(process.pid)).for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    let Ok(processes) = all_processes() else { return };
+    for process in processes.flatten() {
+        if is_orphan(&process)
+            && let Some(pid) = Pid::from_raw(process.pid)
+        {
+            _ = kill_process(pid, Signal::KILL);
+        }
+    }
 }

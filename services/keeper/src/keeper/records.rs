@@ -28,7 +28,7 @@ struct Record<K> {
 
 /// A failure loses nothing while the keeper lives, so it is only logged.
 pub fn save(dir: &NodeDir, kept: &Kept) {
-    let bytes = FORMAT.encode(&Record { machine: machine::life(), kept });
+    let bytes = FORMAT.encode(&Record { machine: machine::boot_id(), kept });
     if let Err(fault) = overwrite(&dir.record(kept.id), &bytes) {
         warn!("{fault}");
     }
@@ -61,7 +61,7 @@ pub fn recover(dir: &NodeDir) -> Result<BTreeMap<ContainerId, Kept>, Fault> {
 }
 
 fn as_recovered(Record { machine, mut kept }: Record<Kept>) -> Kept {
-    let note = if machine == machine::life() { "its keeper died" } else { "its machine restarted" };
+    let note = if machine == machine::boot_id() { "its keeper died" } else { "its machine restarted" };
     kept.end_if_running(note, wall());
     kept
 }

@@ -9,6 +9,12 @@ use std::{
 
 use actix::prelude::*;
 use neap_bus::{ANSWER_WITHIN, Bus, now};
+use neap_keeper::{
+    Fault,
+    frames::{self, Incoming},
+    logs,
+};
+use neap_keeper_core::protocol::{FromKeeper, StartOrder, ToKeeper};
 use neap_messages::{
     Attempt, Code, ContainerId, Refusal, Token,
     admin::{Resize, ResizeSelf},
@@ -33,16 +39,14 @@ use super::{
     state,
 };
 use crate::{
-    Fault, Settings,
+    Settings,
     local::{Addressed, Answer, Request},
-    logs,
-    protocol::{self, FromKeeper, Incoming, ToKeeper},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(300);
+const READ_CONFIG_EVERY: Duration = Duration::from_millis(300);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long to go on reporting after the keeper has shut down. What is left is on disk for the next start.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const REPORT_AFTER_CLOSING: Duration = Duration::from_secs(2);
 
 /// Reads the node's file again.
 pub type Reload = Box<dyn Fn() -> Result<Settings, String>>;
@@ -55,10 +59,9 @@ pub async fn run(
     keeper_command: Option<KeeperCommand>,
 ) -> Result<(), Fault> {
     let _lock = settings.dir.lock("agent", settings.run_as)?;
-    let (identity, version) = (settings.dir.identity()?, env!("CARGO_PKG_VERSION").into());
     let profile = Profile {
-        identity,
-        version,
+        identity: settings.dir.identity()?,
+        version: env!("CARGO_PKG_VERSION").into(),
         isolation: Isolation::Unknown,
         heartbeat: settings.heartbeat,
         lives: Lives::default(),
@@ -98,7 +101,7 @@ pub async fn run(
 struct AgentActor {
     core: Agent,
     bus: Bus,
-    /// As they were at the start.
+    /// The settings as they were when the agent started.
     settings: Settings,
     config_watcher: ConfigWatcher,
     keeper_command: Option<KeeperCommand>,
@@ -106,7 +109,8 @@ struct AgentActor {
     replacement: Replacement,
     closing: bool,
     fetcher: Rc<Fetcher>,
-    /// A second fetch beside the first could still be writing when the task's account has been given the folder.
+    /// The containers whose inputs are being fetched. A second fetch beside the first could still be writing when
+    /// the task's account has been given the folder.
     fetching: BTreeSet<ContainerId>,
     done: Option<oneshot::Sender<()>>,
 }
@@ -122,27 +126,23 @@ impl AgentActor {
                 }
                 Effect::ToScheduler(message) => self.bus.send(None, &message),
                 Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
-                Effect::ToKeeper(message) => _ = self.keeper.as_ref().map(|keeper| keeper.send(message).is_ok()),
+                Effect::ToKeeper(message) => {
+                    if let Some(keeper) = &self.keeper {
+                        _ = keeper.send(message);
+                    }
+                }
                 Effect::TerminateKeeper => {
                     if !self.replacement.terminate() {
                         // Hanging up leads to a new connection, and so to a new session with the same keeper.
                         self.keeper = None;
                     }
                 }
-                Effect::Fetch(order) if !self.fetching.insert(order.id) => {}
-                Effect::Fetch(order) => {
-                    let (id, fetcher) = (order.id, self.fetcher.clone());
-                    ctx.spawn(async move { fetcher.fetch(&order).await }.into_actor(self).map(
-                        move |inputs, this, ctx| {
-                            this.fetching.remove(&id);
-                            let effects = this.core.fetched(id, inputs, now());
-                            this.perform(effects, ctx);
-                        },
-                    ));
-                }
+                Effect::Fetch(order) => self.fetch(order, ctx),
                 Effect::Discard(id) => {
-                    let folder = Some(self.settings.dir.inputs(id)).filter(|folder| folder.exists());
-                    folder.into_iter().for_each(|folder| _ = spawn_blocking(|| fs::remove_dir_all(folder)));
+                    let folder = self.settings.dir.inputs(id);
+                    if folder.exists() {
+                        spawn_blocking(|| fs::remove_dir_all(folder));
+                    }
                 }
                 Effect::Welcomed(Ok(())) => info!("joined the cluster as {}", self.settings.name),
                 Effect::Welcomed(Err(refusal)) => warn!("cannot join the cluster: {refusal}"),
@@ -151,12 +151,27 @@ impl AgentActor {
         }
     }
 
+    fn fetch(&mut self, order: StartOrder, ctx: &mut Context<Self>) {
+        let id = order.id;
+        if !self.fetching.insert(id) {
+            return;
+        }
+        let fetcher = self.fetcher.clone();
+        let fetched = async move { fetcher.fetch(&order).await };
+        ctx.spawn(fetched.into_actor(self).map(move |inputs, this, ctx| {
+            this.fetching.remove(&id);
+            let effects = this.core.fetched(id, inputs, now());
+            this.perform(effects, ctx);
+        }));
+    }
+
     fn connect(&self, ctx: &mut Context<Self>) {
-        let (dir, command) = (self.settings.dir.clone(), self.keeper_command.clone());
+        let dir = self.settings.dir.clone();
+        let command = self.keeper_command.clone();
         let connected = async move { link::connect(&dir, command.as_ref()).await };
         ctx.spawn(connected.into_actor(self).map(|socket, this, ctx| {
             this.replacement.connected(&socket);
-            let (keeper, incoming) = protocol::open(socket);
+            let (keeper, incoming) = frames::open(socket);
             this.keeper = Some(keeper);
             let next = |mut incoming: Incoming| async { Some((incoming.next::<FromKeeper>().await?, incoming)) };
             ctx.add_stream(futures_util::stream::unfold(incoming, next));
@@ -164,7 +179,9 @@ impl AgentActor {
     }
 
     fn serve_logs(&self, Read { attempt, cursor }: Read, to: ReplyTo) {
-        let (bus, folder, node) = (self.bus.clone(), self.settings.dir.logs(attempt), self.settings.name.clone());
+        let bus = self.bus.clone();
+        let folder = self.settings.dir.logs(attempt);
+        let node = self.settings.name.clone();
         spawn_blocking(move || {
             let unreadable = |error| Code::Invalid.because(format!("{node} cannot read {}: {error}", folder.display()));
             bus.reply(&to, logs::read(&folder, cursor).map_err(unreadable));
@@ -172,7 +189,8 @@ impl AgentActor {
     }
 
     fn sweep(&self) {
-        let (dir, total) = (self.settings.dir.clone(), self.settings.log_total);
+        let dir = self.settings.dir.clone();
+        let total = self.settings.log_total;
         let Some(containers) = self.core.containers() else { return };
         let (inputs, logs): (_, Vec<_>) = containers.map(|(id, attempt)| (dir.inputs(id), dir.logs(attempt))).unzip();
         spawn_blocking(move || {
@@ -190,19 +208,26 @@ impl Actor for AgentActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.connect(ctx);
         ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep());
-        ctx.run_interval(LOOK_EVERY, |this, ctx| {
-            // As a container's first process, the agent inherits what a killed keeper leaves.
+        ctx.run_interval(READ_CONFIG_EVERY, |this, ctx| {
+            // As pid 1, in Docker say, the agent must reap the processes that a killed keeper leaves.
             while getpid().is_init() && matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
             let effects = this.core.observe(this.config_watcher.poll(), now());
             this.perform(effects, ctx);
         });
         let mut saved_mark = self.core.mark();
         ctx.run_interval(TICK, move |this, ctx| {
-            if let Some(mark) = this.core.mark().filter(|mark| saved_mark.replace(*mark) != Some(*mark)) {
+            if let Some(mark) = this.core.mark()
+                && saved_mark != Some(mark)
+            {
+                saved_mark = Some(mark);
                 state::save_mark(&this.settings.dir, mark);
             }
-            let gone = this.core.holders().into_iter().filter(|holder| socket::identify(holder.pid) != Some(*holder));
-            let mut effects: Vec<Effect> = gone.flat_map(|holder| this.core.holder_gone(holder, now())).collect();
+            let mut effects = Vec::new();
+            for holder in this.core.holders() {
+                if socket::identify(holder.pid) != Some(holder) {
+                    effects.extend(this.core.holder_gone(holder, now()));
+                }
+            }
             effects.extend(this.core.tick(now()));
             this.perform(effects, ctx);
         });
@@ -241,7 +266,7 @@ impl StreamHandler<FromKeeper> for AgentActor {
         let effects = self.core.keeper_gone(now());
         self.perform(effects, ctx);
         if self.closing {
-            ctx.run_later(LAST_WORDS, |this, _| this.done = None);
+            ctx.run_later(REPORT_AFTER_CLOSING, |this, _| this.done = None);
         } else {
             info!("the connection to the keeper has ended");
             self.connect(ctx);
@@ -262,7 +287,8 @@ impl Handler<Asked> for AgentActor {
             return Box::pin(std::future::ready(Err(Code::NotFound.because(mistake))));
         }
         if let Request::Resize { request, resizing, wait } = request {
-            let (attempt, bus) = (self.core.attempt_of(&socket::lineage(credentials)), self.bus.clone());
+            let attempt = self.core.attempt_of(&socket::lineage(credentials));
+            let bus = self.bus.clone();
             return Box::pin(async move {
                 let Attempt { job, index, .. } = attempt?;
                 let resize = Resize { request: Some(request), job: job.into(), index: Some(index), resizing, wait };

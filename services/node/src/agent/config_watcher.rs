@@ -1,10 +1,11 @@
 //! Noticing that the machine's size, or the node's file, has changed.
 
+use neap_keeper::{Fault, machine};
 use neap_messages::{Resources, capacity::Bandwidth};
 use tracing::{info, warn};
 
 use super::{Facts, Reload};
-use crate::{Fault, Settings, machine};
+use crate::Settings;
 
 pub struct ConfigWatcher {
     reload: Reload,
@@ -44,7 +45,7 @@ impl ConfigWatcher {
         Facts {
             physical: self.physical.clone(),
             machine: self.machine,
-            life: machine::life(),
+            life: machine::boot_id(),
             bandwidth: Bandwidth { network: bandwidth.network.or_else(machine::network_speed), ..*bandwidth },
             configured: lending.clone(),
             file_problem: self.problem.clone(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use neap_keeper_core::protocol::{Kept, StartOrder};
 use neap_messages::{
     Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp, UserName, Version,
     capacity::Tenant,
@@ -10,8 +11,6 @@ use neap_messages::{
     resize::Applied,
 };
 use neap_policy::sizes;
-
-use crate::protocol::{Kept, Order};
 
 /// The indices of more GPUs than this would not fit in an environment variable.
 const MAX_GPUS: u64 = 10_000;
@@ -40,14 +39,14 @@ pub struct Local {
 
 pub enum Phase {
     /// Not yet with the keeper: the container lacks its inputs or a lease, or other containers still hold its room.
-    Waiting(Order),
+    Waiting(StartOrder),
     /// With the keeper, which has not told its status yet.
     Starting,
     Known(Status),
 }
 
 impl Local {
-    pub fn waiting(order: Order) -> Self {
+    pub fn waiting(order: StartOrder) -> Self {
         Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Waiting(order)) }
     }
 

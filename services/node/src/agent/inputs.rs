@@ -11,6 +11,8 @@ use std::{
 
 use neap_bus::Bus;
 use neap_client::{Client, Patience};
+use neap_keeper::{Fault, NodeDir, fault::Doing};
+use neap_keeper_core::protocol::{Inputs, StartOrder};
 use neap_messages::{
     Attempt, Code, ContainerId, JobId, LinePage, Lines, Login, Refusal, Shipment, Token,
     node::{FetchLines, FetchPiece},
@@ -18,18 +20,12 @@ use neap_messages::{
 use rustix::process::geteuid;
 use tokio::{sync::Mutex, task::spawn_blocking};
 
-use crate::{
-    Fault, NodeDir,
-    fault::Doing,
-    protocol::{Inputs, Order},
-};
-
 const PAGES_CACHED: usize = 8;
 /// An archive is kept for this long after a task last needed it.
 const ARCHIVES_KEPT: Duration = Duration::from_secs(600);
 
-/// Its caches go by job as well as by upload, since an upload's id is chosen by its user. Each is used by one task at a
-/// time, so that those which need the same thing fetch it once.
+/// Fetches inputs from admin, and caches them by job as well as by upload, since a user chooses an upload's id. One task
+/// at a time uses each cache, so that tasks which need the same thing fetch it once.
 pub struct Fetcher {
     bus: Bus,
     admin: Client,
@@ -45,7 +41,7 @@ impl Fetcher {
     }
 
     /// Waits for as long as admin is away. A refusal with the code `Unavailable` is this node's own fault.
-    pub async fn fetch(&self, Order { id, attempt, launch, .. }: &Order) -> Result<Inputs, Refusal> {
+    pub async fn fetch(&self, StartOrder { id, attempt, launch, .. }: &StartOrder) -> Result<Inputs, Refusal> {
         let mut inputs = Inputs::default();
         if launch.ship.is_some() || launch.login.is_some() {
             make_private(&self.dir.inputs(*id)).at("create", &self.dir.inputs(*id)).map_err(own_fault)?;
@@ -54,8 +50,8 @@ impl Fetcher {
             inputs.env.insert("NEAP_LINE".into(), self.line(*id, *attempt, lines).await?);
         }
         if let Some(shipment) = launch.ship {
-            let (archive, folder) =
-                (self.archive(*id, attempt.job, shipment).await?, self.dir.inputs(*id).join("files"));
+            let archive = self.archive(*id, attempt.job, shipment).await?;
+            let folder = self.dir.inputs(*id).join("files");
             inputs.folder = Some(folder.clone());
             spawn_blocking(move || unpack(archive, &folder)).await.expect("unpacking does not panic")?;
         }
@@ -71,7 +67,8 @@ impl Fetcher {
     }
 
     async fn line(&self, container: ContainerId, attempt: Attempt, lines: &Lines) -> Result<String, Refusal> {
-        let (Attempt { job, index, .. }, mut pages) = (attempt, self.pages.lock().await);
+        let Attempt { job, index, .. } = attempt;
+        let mut pages = self.pages.lock().await;
         let of_job = pages.iter().filter(|(cached, upload, _)| *cached == job && *upload == lines.upload);
         if let Some(line) = of_job.filter_map(|(_, _, page)| page.line(index)).next() {
             return Ok(line.clone());
@@ -84,8 +81,8 @@ impl Fetcher {
     }
 
     async fn archive(&self, container: ContainerId, job: JobId, shipment: Shipment) -> Result<File, Refusal> {
-        let (_turn, path) =
-            (self.archives.lock().await, self.dir.archives().join(format!("{job}-{}", shipment.upload)));
+        let _one_at_a_time = self.archives.lock().await;
+        let path = self.dir.archives().join(format!("{job}-{}", shipment.upload));
         if !path.exists() {
             let draft = path.with_extension("new");
             let mut file = create(&draft).at("create", &draft).map_err(own_fault)?;
@@ -104,7 +101,7 @@ fn own_fault(fault: Fault) -> Refusal {
     Code::Unavailable.because(fault.to_string())
 }
 
-/// One from an earlier try may have been handed to the task's account, and nothing in it can be trusted.
+/// A folder from an earlier try may have been handed to the task's account, and then nothing in it can be trusted.
 fn make_private(folder: &Path) -> io::Result<()> {
     if folder.metadata().is_ok_and(|folder| folder.uid() != geteuid().as_raw()) {
         fs::remove_dir_all(folder)?;
@@ -121,8 +118,8 @@ fn unpack(archive: File, folder: &Path) -> Result<(), Refusal> {
     let unpacked = fs::create_dir_all(folder).and_then(|()| tar::Archive::new(archive).unpack(folder));
     unpacked.map_err(|error| {
         let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-        if is_full { Code::Unavailable } else { Code::Invalid }
-            .because(format!("cannot unpack the shipped files: {error}"))
+        let code = if is_full { Code::Unavailable } else { Code::Invalid };
+        code.because(format!("cannot unpack the shipped files: {error}"))
     })
 }
 
@@ -146,7 +143,9 @@ mod tests {
         let dir = NodeDir(root.path().into());
         let files =
             [dir.archives().join("a"), dir.inputs(ContainerId(1)).join("f"), dir.inputs(ContainerId(2)).join("f")];
-        files.iter().for_each(|file| _ = create(file).unwrap());
+        for file in &files {
+            create(file).unwrap();
+        }
         let left_after = |time| {
             sweep(&dir, &[dir.inputs(ContainerId(2))].into(), SystemTime::now() + time);
             files.each_ref().map(|file| file.exists())

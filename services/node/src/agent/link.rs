@@ -2,13 +2,12 @@
 
 use std::{ffi::OsString, fs::File, path::PathBuf, process::Stdio, time::Duration};
 
-use tokio::{net::UnixStream, process::Command, time::sleep};
-use tracing::warn;
-
-use crate::{
+use neap_keeper::{
     NodeDir, dir,
     fault::{Doing, Fault},
 };
+use tokio::{net::UnixStream, process::Command, time::sleep};
+use tracing::warn;
 
 /// How to start a keeper. Without one, the agent waits for something else to, such as systemd.
 #[derive(Clone, Debug)]

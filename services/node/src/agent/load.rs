@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
+use neap_keeper_core::peak::{Peak, RESOLUTION};
 use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, node::Usage};
 
 use super::containers::Containers;
-use crate::peak::{Peak, RESOLUTION};
 
 /// A container's past use counts for its age divided by this, within the bounds below. So an old service is remembered
 /// through its lulls, and a task's start is soon forgotten.

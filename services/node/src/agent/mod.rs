@@ -17,6 +17,7 @@ pub(crate) mod state;
 
 use std::time::Duration;
 
+use neap_keeper_core::protocol::{StartOrder, ToKeeper};
 use neap_messages::{ContainerId, Refusal, inbox::ToScheduler, upgrade::Announce};
 
 pub use self::{
@@ -25,7 +26,6 @@ pub use self::{
     lender::{Facts, Holder, Peer, Saved, Switches},
     link::KeeperCommand,
 };
-use crate::protocol::{Order, ToKeeper};
 
 /// How often a core wants [`Agent::tick`].
 pub const TICK: Duration = Duration::from_millis(100);
@@ -42,7 +42,7 @@ pub enum Effect {
     /// Terminate the keeper, which is empty, ignore what else it says, and connect to the next one.
     TerminateKeeper,
     /// Get what the order's launch refers to, then call [`Agent::fetched`].
-    Fetch(Order),
+    Fetch(StartOrder),
     /// Remove what was fetched for it, if anything.
     Discard(ContainerId),
     /// The scheduler has accepted the node, or has turned it away for now.

@@ -4,12 +4,12 @@
 
 use std::path::PathBuf;
 
+use neap_keeper::program::{self, FileId};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 use tracing::{info, warn};
 
 use super::KeeperCommand;
-use crate::program::{self, FileId};
 
 pub struct Replacement {
     /// The path from which the next keeper will be started. Under systemd that is taken to be the agent's own.

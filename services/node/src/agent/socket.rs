@@ -7,6 +7,7 @@ use std::{
 };
 
 use actix::{Message, Recipient};
+use neap_keeper::{Fault, dir::listen, fault::Doing, frames};
 use neap_messages::{Code, Refusal, Reply, UserName};
 use nix::unistd::{Gid, Group, Uid, User};
 use procfs::process::Process;
@@ -17,11 +18,8 @@ use tokio::{
 
 use super::{Holder, Peer};
 use crate::{
-    Fault, Settings,
-    dir::listen,
-    fault::Doing,
+    Settings,
     local::{Addressed, Answer},
-    protocol,
 };
 
 const REQUEST_WITHIN: Duration = Duration::from_secs(5);
@@ -39,7 +37,9 @@ pub fn open(
     let usual = dir.agent_socket();
     _ = fs::remove_file(&usual);
     if *path != usual {
-        path.parent().map_or(Ok(()), fs::create_dir_all).at("create the folder of", path)?;
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).at("create the folder of", path)?;
+        }
         symlink(path, &usual).at("create", &usual)?;
     }
     let listener = listen(path)?;
@@ -47,23 +47,24 @@ pub fn open(
     Ok(async move |agent: Recipient<Asked>| {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => _ = actix::spawn(timeout(REQUEST_WITHIN, converse(stream, agent.clone()))),
+                Ok((stream, _)) => _ = actix::spawn(timeout(REQUEST_WITHIN, answer_request(stream, agent.clone()))),
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
         }
     })
 }
 
-async fn converse(stream: UnixStream, agent: Recipient<Asked>) -> Option<()> {
+async fn answer_request(stream: UnixStream, agent: Recipient<Asked>) -> Option<()> {
     let credentials = stream.peer_cred().ok()?;
-    let (answers, mut requests) = protocol::open(stream);
+    let (answers, mut requests) = frames::open(stream);
     let answer = agent.send(Asked(credentials, requests.next().await?)).await.ok()?;
     answers.send(Reply::from(answer)).ok()
 }
 
 /// Root, the agent's own user, and the users and groups on the allow-list.
 pub fn admit(credentials: UCred, settings: &Settings) -> Result<Peer, Refusal> {
-    let (uid, gid) = (Uid::from_raw(credentials.uid()), Gid::from_raw(credentials.gid()));
+    let uid = Uid::from_raw(credentials.uid());
+    let gid = Gid::from_raw(credentials.gid());
     let name = User::from_uid(uid).ok().flatten().map_or(format!("uid-{uid}"), |user| user.name);
     let is_member = |group: Group| group.gid == gid || group.mem.contains(&name);
     let in_group =

@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
+use neap_keeper::{Fault, NodeDir, dir::overwrite, fault::Doing};
 use neap_messages::{journal::Mark, stored::Format};
 
 use super::Saved;
-use crate::{Fault, NodeDir, dir::overwrite, fault::Doing};
 
 const FORMAT: Format = Format(1);
 

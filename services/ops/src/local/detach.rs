@@ -23,7 +23,7 @@ pub fn detach(dir: &LocalDir, args: &[OsString]) -> Result<Started, Error> {
     command.args(args).env("NEAP_DIR", dir.root());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(dir.open_log("up")?);
     // On cgroup v2 the cluster can use this process's group only if this process is the first to leave it.
-    neap_keeper::isolation::make_way();
+    neap_keeper::isolation::move_to_leaf_cgroup();
     let supervisor = command.spawn().map_err(Error::io("run", &program))?;
     match read_report(supervisor) {
         Some(report) => report,

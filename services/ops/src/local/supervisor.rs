@@ -71,7 +71,7 @@ pub async fn supervise(
         announce(Started::AlreadyRunning);
         return Ok(Ended::AlreadyRunning);
     };
-    isolation::make_way();
+    isolation::move_to_leaf_cgroup();
     stop::services(dir).await;
 
     let (report_death, mut deaths) = mpsc::channel(1);

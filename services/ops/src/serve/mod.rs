@@ -7,7 +7,10 @@ use std::path::PathBuf;
 
 use neap_messages::{PeerName, subject::Role};
 
-pub use neap_node::keeper::{Stderr, check_handover, take_over};
+pub use neap_keeper::{
+    keeper::{check_handover, take_over},
+    stderr::Stderr,
+};
 
 use crate::{config::Config, error::Error, target::Target};
 

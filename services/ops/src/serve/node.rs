@@ -3,6 +3,7 @@
 use std::{ffi::OsString, path::Path};
 
 use neap_bus::{Access, Bus, ConnectError};
+use neap_keeper::{isolation, keeper};
 use neap_messages::{
     PeerName,
     subject::{Role, Sender},
@@ -10,7 +11,6 @@ use neap_messages::{
 use neap_node::{
     Settings,
     agent::{self, KeeperCommand},
-    isolation, keeper,
 };
 use tokio::select;
 use tracing::{info, warn};
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub fn run_keeper(config: &NodeConfig, name: PeerName, until_idle: bool) -> Result<(), Error> {
-    Ok(keeper::run(config.settings(name.into())?, until_idle)?)
+    Ok(keeper::run(config.settings(name.into())?.into(), until_idle)?)
 }
 
 /// `file` is where `config` came from. The agent reads that file again when it changes.
@@ -32,7 +32,7 @@ pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig
     let mut keeper = None;
     if config.start_keeper != Some(false) {
         keeper = Some(keeper_command(&name, file)?);
-        isolation::make_way();
+        isolation::move_to_leaf_cgroup();
     }
     let bus = connect(access, name).await?;
 

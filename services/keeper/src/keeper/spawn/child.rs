@@ -206,7 +206,8 @@ fn mask_signals(how: c_int) {
 
 /// A signal that the keeper was started ignoring, by `nohup` say, would stay ignored across exec.
 fn default_signals() {
-    let (default, mask_bytes) = ([0u64; 4], size_of::<u64>());
+    let default = [0u64; 4];
+    let mask_bytes = size_of::<u64>();
     for signal in 1..=libc::SIGSYS {
         // SAFETY: all zeroes are the default action. The C library's own call may take a lock.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default, ptr::null::<c_void>(), mask_bytes) };

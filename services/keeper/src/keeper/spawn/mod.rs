@@ -32,7 +32,7 @@ use crate::{
     RunAs, Settings,
     fault::{Doing, Fault},
     isolation::{Entrance, Init},
-    protocol::Order,
+    protocol::StartOrder,
 };
 
 pub struct Spawner {
@@ -46,7 +46,7 @@ pub struct Spawner {
 }
 
 pub struct Request {
-    pub order: Order,
+    pub order: StartOrder,
     pub entrance: Entrance,
     pub priority: Priority,
     pub yields: bool,
@@ -96,7 +96,7 @@ impl Spawner {
     }
 
     /// `None` if the task keeps the keeper's account.
-    fn account(&self, order: &Order) -> Result<Option<Account>, Fault> {
+    fn account(&self, order: &StartOrder) -> Result<Option<Account>, Fault> {
         match self.settings.run_as {
             RunAs::Agent => Ok(None),
             RunAs::Submitter { allow_root } => {
@@ -132,11 +132,11 @@ impl Spawner {
     /// The change to the task's account, and the steps that follow it.
     fn steps_as_task(
         &self,
-        order: &Order,
+        order: &StartOrder,
         account: Option<Account>,
         pipes: Streams<OwnedFd>,
     ) -> Result<Vec<Step>, Fault> {
-        let Order { attempt, launch, inputs, .. } = order;
+        let StartOrder { attempt, launch, inputs, .. } = order;
         let user = match &account {
             Some(account) => Some(&account.user),
             None => self.own_user.get_or_init(|| User::from_uid(Uid::effective()).ok().flatten()).as_ref(),

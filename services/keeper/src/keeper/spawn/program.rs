@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::{CString, OsStr, OsString, c_char},
-    io, iter,
+    io,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
     ptr,
@@ -17,7 +17,7 @@ use super::{c_path, child::last_error};
 use crate::{
     Settings,
     fault::{Doing, Fault},
-    protocol::Order,
+    protocol::StartOrder,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -25,13 +25,13 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub struct Program {
     name: String,
     folder: PathBuf,
-    /// Where it may be, in the order of the task's own PATH. Each has a slash, so exec searches no further.
+    /// The paths at which the program may be, in the order of the task's own PATH. Each has a slash, so exec searches no further.
     places: Vec<CString>,
     arguments: Strings,
     environment: Strings,
 }
 
-/// A list as exec takes it.
+/// A list of strings as `execve` takes it, such as `argv`.
 struct Strings {
     pointers: Vec<*const c_char>,
     _owned: Vec<CString>,
@@ -48,22 +48,26 @@ impl Strings {
 }
 
 impl Program {
-    pub fn new(order: &Order, settings: &Settings, user: Option<&User>, folder: &Path) -> Result<Self, Fault> {
-        let (name, environment) = (&order.launch.command[0], environment(order, settings, user, folder));
-        let search = environment["PATH"].as_bytes().split(|byte| *byte == b':');
-        let on_path =
-            search.map(|entry| Path::new(if entry.is_empty() { ".".as_ref() } else { OsStr::from_bytes(entry) }));
-        let places = match name.contains('/') {
-            true => iter::once(c_path(name.as_ref())).collect::<Result<_, _>>()?,
-            false => on_path.map(|entry| c_path(&entry.join(name))).collect::<Result<_, _>>()?,
-        };
-        let settings = environment.into_iter().map(|(key, value)| [key.as_bytes(), b"=", &value.into_vec()].concat());
+    pub fn new(order: &StartOrder, settings: &Settings, user: Option<&User>, folder: &Path) -> Result<Self, Fault> {
+        let name = &order.launch.command[0];
+        let environment = environment(order, settings, user, folder);
+        let mut places = Vec::new();
+        if name.contains('/') {
+            places.push(c_path(name.as_ref())?);
+        } else {
+            for entry in environment["PATH"].as_bytes().split(|byte| *byte == b':') {
+                // An empty entry of PATH means the current folder.
+                let entry = if entry.is_empty() { OsStr::new(".") } else { OsStr::from_bytes(entry) };
+                places.push(c_path(&Path::new(entry).join(name))?);
+            }
+        }
+        let variables = environment.into_iter().map(|(key, value)| [key.as_bytes(), b"=", &value.into_vec()].concat());
         Ok(Self {
             name: name.clone(),
             folder: folder.into(),
             places,
             arguments: Strings::new(order.launch.command.iter().map(String::as_str))?,
-            environment: Strings::new(settings)?,
+            environment: Strings::new(variables)?,
         })
     }
 
@@ -74,7 +78,7 @@ impl Program {
 
     /// Runs in the child, and returns only if it has failed.
     pub fn exec(&self) -> Errno {
-        let mut verdict = Errno::NOENT;
+        let mut error_so_far = Errno::NOENT;
         for place in &self.places {
             // SAFETY: both lists end with a null pointer, and all that they point to outlives the call.
             unsafe {
@@ -83,21 +87,22 @@ impl Program {
             match last_error() {
                 error if self.name.contains('/') => return error,
                 Errno::NOENT | Errno::NOTDIR | Errno::STALE | Errno::NODEV | Errno::TIMEDOUT => {}
-                Errno::ACCESS => verdict = Errno::ACCESS,
+                Errno::ACCESS => error_so_far = Errno::ACCESS,
                 other => return other,
             }
         }
-        verdict
+        error_so_far
     }
 
     pub fn failure(&self, error: Errno) -> StartFailure {
-        let (Self { name, folder, .. }, missing) = (self, error == Errno::NOENT);
-        let cause = match (missing, name.contains('/')) {
-            (true, false) => "no such program is on PATH".into(),
-            (true, true) if folder.join(name).exists() => {
-                "the interpreter in its #! line is not found; does the file have Windows line endings?".into()
-            }
-            _ => io::Error::from(error).to_string(),
+        let Self { name, folder, .. } = self;
+        let missing = error == Errno::NOENT;
+        let cause = if missing && !name.contains('/') {
+            "no such program is on PATH".into()
+        } else if missing && folder.join(name).exists() {
+            "the interpreter in its #! line is not found; does the file have Windows line endings?".into()
+        } else {
+            io::Error::from(error).to_string()
         };
         StartFailure::Task {
             code: Some(if missing { 127 } else { 126 }),
@@ -106,16 +111,19 @@ impl Program {
     }
 }
 
-/// Later settings replace earlier ones.
+/// The task's environment. A later variable replaces an earlier one of the same name.
 fn environment<'a>(
-    Order { id, attempt, launch, inputs, gpus, .. }: &'a Order,
+    StartOrder { id, attempt, launch, inputs, gpus, .. }: &'a StartOrder,
     settings: &Settings,
     user: Option<&User>,
     folder: &Path,
 ) -> BTreeMap<&'a str, OsString> {
     let borrow = |(key, value): (&'a String, &String)| (key.as_str(), value.into());
     let mut all = BTreeMap::from([("PATH", DEFAULT_PATH.into()), ("HOME", "/".into())]);
-    all.extend(user.into_iter().flat_map(|user| [("HOME", (&user.dir).into()), ("USER", (&user.name).into())]));
+    if let Some(user) = user {
+        all.insert("HOME", (&user.dir).into());
+        all.insert("USER", (&user.name).into());
+    }
     all.extend(launch.env.iter().map(borrow).filter(|(key, _)| *key != "NEAP_LINE"));
     all.entry("PWD").and_modify(|value| *value = folder.into());
     all.extend([
@@ -126,8 +134,12 @@ fn environment<'a>(
         ("NEAP_SIZE_FILE", settings.dir.size_file(*id).into()),
         ("NEAP_NODE_SOCKET", (&settings.socket).into()),
     ]);
-    all.extend(inputs.iter().flat_map(|inputs| &inputs.env).map(borrow));
-    let list = |gpus: &Vec<u32>| gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    all.extend(gpus.iter().map(|gpus| ("CUDA_VISIBLE_DEVICES", list(gpus).into())));
+    if let Some(inputs) = inputs {
+        all.extend(inputs.env.iter().map(borrow));
+    }
+    if let Some(gpus) = gpus {
+        let numbers: Vec<String> = gpus.iter().map(u32::to_string).collect();
+        all.insert("CUDA_VISIBLE_DEVICES", numbers.join(",").into());
+    }
     all
 }

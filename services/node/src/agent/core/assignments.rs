@@ -1,5 +1,6 @@
 //! A container's way through the agent: it is assigned, waits, is started, is stopped, and is forgotten.
 
+use neap_keeper_core::protocol::{Inputs, StartOrder, ToKeeper};
 use neap_messages::{
     Class, Code, ContainerId, Exit, Generation, Reason, Refusal,
     journal::Mark,
@@ -7,12 +8,9 @@ use neap_messages::{
 };
 
 use super::{Agent, Membership};
-use crate::{
-    agent::{
-        Effect,
-        containers::{Local, Phase},
-    },
-    protocol::{Inputs, Order, ToKeeper},
+use crate::agent::{
+    Effect,
+    containers::{Local, Phase},
 };
 
 impl Agent {
@@ -68,7 +66,7 @@ impl Agent {
         let fits = self.has_room_for(&assignment.grant);
         let launch = &group.launch;
         let needs_fetch = launch.lines.is_some() || launch.ship.is_some() || launch.login.is_some();
-        let order = Order {
+        let order = StartOrder {
             id,
             attempt: assignment.attempt,
             priority: assignment.priority,
@@ -148,7 +146,7 @@ impl Agent {
             if order.inputs.is_none() || awaits_lease {
                 continue;
             }
-            let order = Order {
+            let order = StartOrder {
                 gpus: self.containers.free_gpus(charge, &self.lender.capacity()),
                 lease: leased.then_some(self.lease.until),
                 ..order.clone()

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use neap_keeper_core::protocol::ToKeeper;
 use neap_messages::{
     Moment,
     inbox::ToScheduler,
@@ -12,7 +13,6 @@ use neap_messages::{
 };
 
 use super::Agent;
-use crate::protocol::ToKeeper;
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 

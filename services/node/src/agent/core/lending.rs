@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use neap_keeper_core::protocol::{Reading, ToKeeper};
 use neap_messages::{
     Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources, Timestamp, capacity::Yielding, node::Usage,
 };
@@ -10,7 +11,6 @@ use super::Agent;
 use crate::{
     agent::{Effect, Facts, Holder, Peer, containers::Local, lender::Preemption},
     local::{Answer, Request},
-    protocol::{Reading, ToKeeper},
 };
 
 /// A change in the node's load is sent at once if it is more than the memory capacity divided by this.
@@ -79,7 +79,7 @@ impl Agent {
             let limits = self.lender.limits(&self.containers.taken(), !self.reaches_scheduler());
             if self.sent_limits.as_ref() != Some(&limits) {
                 self.sent_limits = Some(limits.clone());
-                self.tell_keeper(ToKeeper::Restrain(limits));
+                self.tell_keeper(ToKeeper::SetLimits(limits));
             }
             if self.pacer.start_measuring_if_due(self.now.mono) {
                 self.tell_keeper(ToKeeper::Measure { machine: self.lender.switches().measure_machine });

@@ -13,6 +13,7 @@ use std::{
     mem,
 };
 
+use neap_keeper_core::protocol::{FromKeeper, Inputs, Kept, NodeLimits, ToKeeper};
 use neap_messages::{
     Attempt, ContainerId, Now, Refusal, Token,
     inbox::{ToNode, ToScheduler},
@@ -31,7 +32,6 @@ use super::{
     pauses::Pauses,
     reports::Reports,
 };
-use crate::protocol::{FromKeeper, Inputs, Kept, Restraint, ToKeeper};
 
 pub struct Agent {
     profile: Profile,
@@ -39,7 +39,7 @@ pub struct Agent {
     announced: Option<Announced>,
     lender: Lender,
     /// The node's limits, as they were last sent to the keeper.
-    sent_limits: Option<Restraint>,
+    sent_limits: Option<NodeLimits>,
     /// The containers that have been warned of their preemption.
     warned: BTreeSet<ContainerId>,
     /// Grants that have yet to be passed on to the keeper.

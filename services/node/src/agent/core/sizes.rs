@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use neap_keeper_core::protocol::{StartOrder, ToKeeper};
 use neap_messages::{
     Attempt, Class, Code, ContainerId, Reason, Refusal, Resources,
     node::{Grant, Status},
@@ -9,10 +10,7 @@ use neap_messages::{
 };
 
 use super::Agent;
-use crate::{
-    agent::containers::{Local, Phase},
-    protocol::{Order, ToKeeper},
-};
+use crate::agent::containers::{Local, Phase};
 
 impl Agent {
     /// The attempt whose first process is one of `pids`.
@@ -36,7 +34,7 @@ impl Agent {
             return;
         }
         if let Phase::Waiting(order) = &local.phase {
-            let order = Order { grant, ..order.clone() };
+            let order = StartOrder { grant, ..order.clone() };
             self.containers.edit(id, |local| *local = Local::waiting(order));
         } else {
             self.grants.insert(id, grant);

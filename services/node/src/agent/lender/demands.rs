@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use neap_keeper_core::protocol::Squeeze;
 use neap_messages::{
     ContainerId, HoldName, Millis, Moment, Now, Resources, Timestamp,
     capacity::{Grace, Tenant},
 };
 use neap_policy::victims;
 use serde::{Deserialize, Serialize};
-
-use crate::protocol::Squeeze;
 
 /// Past this many demands, a new one takes the place of the last that has the same cause.
 const MAX_DEMANDS: usize = 64;

@@ -1,5 +1,6 @@
 //! Holds: other programs' claims on the node's room.
 
+use neap_keeper_core::protocol::Reading;
 use neap_messages::{Code, Cpu, HoldName, Memory, Now, Refusal, Resources, UserName, capacity::Hold, limits};
 use serde::{Deserialize, Serialize};
 
@@ -7,10 +8,7 @@ use super::{
     Lender,
     demands::{Cause, Deadline},
 };
-use crate::{
-    local::{Answer, Claim},
-    protocol::Reading,
-};
+use crate::local::{Answer, Claim};
 
 /// Who is at the other end of the socket.
 #[derive(Clone, Debug)]

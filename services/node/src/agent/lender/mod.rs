@@ -9,6 +9,7 @@ mod holds;
 
 use std::collections::BTreeMap;
 
+use neap_keeper_core::protocol::{NodeLimits, Reading};
 use neap_messages::{
     Code, ContainerId, Cpu, Memory, Now, Refusal, Resources,
     capacity::{Author, Bandwidth, Change, Drain, Impact, Lending, Supply, Tenant, Terms, Via, Yielding},
@@ -29,7 +30,6 @@ use self::{
     foreign::Foreign,
     holds::{SavedHold, Until},
 };
-use crate::protocol::{Reading, Restraint};
 
 /// What the agent finds when it looks at its machine and its file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -210,11 +210,11 @@ impl Lender {
     }
 
     /// The limits that the keeper is to hold all the containers to, while they have `taken` this much.
-    pub fn limits(&self, taken: &Resources, is_cut_off: bool) -> Restraint {
+    pub fn limits(&self, taken: &Resources, is_cut_off: bool) -> NodeLimits {
         let physical = &self.supply.physical;
         let left =
             physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
-        Restraint {
+        NodeLimits {
             physical: physical.clone(),
             capacity: self.capacity(),
             mem_offered: self.offered().mem,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use neap_harness::released::{NewKeys, assert_same};
+use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
     Reply, admin,
     codec::{self, Format},
@@ -12,10 +13,7 @@ use neap_messages::{
     logs, master, node, planner,
     subject::Role,
 };
-use neap_node::{
-    local::{Addressed, Answer},
-    protocol::{FromKeeper, ToKeeper},
-};
+use neap_node::local::{Addressed, Answer};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_bytes::ByteBuf;
 
