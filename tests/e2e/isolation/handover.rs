@@ -7,6 +7,7 @@ with_each_isolation!(
     a_paused_task_stays_paused_until_there_is_room,
     an_attached_reader_gets_every_byte_once,
     short_tasks_run_once_each_while_keepers_come_and_go,
+    a_task_that_asks_to_die_with_its_parent_runs_on,
     tasks_still_die_with_their_keeper
 );
 
@@ -92,6 +93,17 @@ fn short_tasks_run_once_each_while_keepers_come_and_go(cluster: &Cluster) {
     ran.sort();
     first_attempts.sort();
     assert_eq!(ran, first_attempts);
+}
+
+/// `bwrap --die-with-parent` and `tini -p` set `PR_SET_PDEATHSIG` in the same way.
+fn a_task_that_asks_to_die_with_its_parent_runs_on(cluster: &Cluster) {
+    cluster.write("script", format!("touch began; {UNTIL_GO}"));
+    let job = cluster.submit("", "exec setpriv --pdeathsig KILL sh script");
+    wait_until("the task runs", || cluster.path("began").exists());
+    hand_over(cluster);
+    cluster.write("go", "");
+    cluster.neap(&format!("wait {job}")).ok();
+    assert_eq!(cluster.task(&job)["attempt"], 1);
 }
 
 fn tasks_still_die_with_their_keeper(cluster: &Cluster) {

@@ -15,7 +15,7 @@ use std::{
 
 use neap_messages::{ContainerId, Memory, Reason, node::Isolation};
 use procfs::process::Process;
-use rustix::process::{Pid, getpid, getsid};
+use rustix::process::{Pid, getpid};
 
 use super::{Entrance, Group, Init, Isolator, Location, Sample};
 use crate::{fault::Fault, sizing::Lowering};
@@ -24,6 +24,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const SAMPLE_INTERVAL_OVER_LIMIT: Duration = Duration::from_millis(10);
 /// One sample over the limit is not enough, since a `vfork` makes memory count twice for a moment.
 const SAMPLES_UNTIL_OOM: u32 = 2;
+/// What `getsid` returns for a process that has been reaped.
+const GONE: i32 = -1;
 
 /// The init process of every container.
 #[derive(Clone, Default)]
@@ -76,6 +78,7 @@ impl Isolator for Trees {
 
     fn sample(&self) -> Sample {
         let mut children = children(getpid());
+        children.retain(|child| !is_keepers_own(session_of(*child)));
         // Before its exec, an init process would be counted with all the keeper's memory.
         for init in self.inits.lock().iter().filter(|init| !init.has_execed()) {
             children.retain(|child| init.pid() != Some(*child));
@@ -106,16 +109,24 @@ impl Group for Tree {
         if !init.is_reaped() {
             return with_descendants(init.pid().into_iter().collect());
         }
-        // The kernel gives orphans to the keeper's main thread.
-        let mut orphans = children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
-        let others: Vec<Pid> = self
-            .inits
-            .lock()
-            .iter()
-            .filter(|other| !Arc::ptr_eq(other, init))
-            .filter_map(|other| other.pid())
-            .collect();
-        orphans.retain(|orphan| !getsid(Some(*orphan)).is_ok_and(|session| others.contains(&session)));
+        // The kernel gives orphans to the keeper's main thread. Their sessions are read before the other init processes,
+        // so that one which is being started is known by one or the other.
+        let children = children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
+        let sessions: Vec<(Pid, i32)> = children.into_iter().map(|child| (child, session_of(child))).collect();
+        let mut other_sessions = Vec::new();
+        for other in self.inits.lock().iter() {
+            if !Arc::ptr_eq(other, init)
+                && let Some(pid) = other.pid()
+            {
+                other_sessions.push(pid.as_raw_pid());
+            }
+        }
+        let mut orphans = Vec::new();
+        for (child, session) in sessions {
+            if session != GONE && !is_keepers_own(session) && !other_sessions.contains(&session) {
+                orphans.push(child);
+            }
+        }
         with_descendants(orphans)
     }
 
@@ -161,6 +172,17 @@ impl Drop for Tree {
             self.inits.lock().retain(|other| !Arc::ptr_eq(other, init));
         }
     }
+}
+
+/// [`GONE`] if there is no such process, and 0 if the session's leader is outside the keeper's pid namespace.
+fn session_of(pid: Pid) -> i32 {
+    // SAFETY: it takes only a number.
+    unsafe { libc::getsid(pid.as_raw_pid()) }
+}
+
+/// Every task has a session of its own. A child in the keeper's session is still starting one, or works for the keeper.
+fn is_keepers_own(session: i32) -> bool {
+    session == session_of(getpid())
 }
 
 /// Each process comes before its children.

@@ -16,7 +16,7 @@ use super::{
     meter::Meter,
     output::{Output, Reader},
     reaper::{self, WaitStatus},
-    spawn::{KillSwitch, Request},
+    spawn::Request,
 };
 use crate::{
     clock::{now, wall},
@@ -27,7 +27,6 @@ use crate::{
 pub struct Container {
     pub group: Arc<dyn Group>,
     pub init: Arc<Init>,
-    pub kill_switch: Arc<KillSwitch>,
     pub meter: Meter,
     /// Only an attached task has one.
     pub reader: Option<watch::Sender<Reader>>,
@@ -123,7 +122,6 @@ impl Shell {
         let id = order.id;
         let (stdout, stdout_writer) = io::pipe().doing("create a pipe")?;
         let (stderr, stderr_writer) = io::pipe().doing("create a pipe")?;
-        let kill_switch = Arc::new(KillSwitch::new().doing("create a pipe")?);
         let (group, earlier_cpu_time) = match self.spares.take(limit) {
             Some(spare) => (spare.group, spare.cpu_time),
             None => (self.isolator.create(id, limit)?, Default::default()),
@@ -147,12 +145,10 @@ impl Shell {
             yields,
             pipes: Streams { stdout: stdout_writer.into(), stderr: stderr_writer.into() },
             init: init.clone(),
-            kill_switch: kill_switch.clone(),
         };
         let container = Container {
             group,
             init,
-            kill_switch,
             meter: Meter::new(earlier_cpu_time, now().mono),
             reader,
             wait_status: None,
@@ -183,7 +179,7 @@ impl Shell {
 
     pub(super) fn reap_children(&mut self) {
         while let Some((pid, wait_status)) = reaper::reap() {
-            // Any other child is an orphan of some task.
+            // Any other child is an orphan of some task, or has helped to start one.
             let found = self.containers.iter_mut().find(|(_, container)| container.init.unreaped_pid() == Some(pid));
             if let Some((&id, container)) = found {
                 container.init.note_reaped();

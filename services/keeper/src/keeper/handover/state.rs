@@ -33,7 +33,6 @@ use crate::{
         meter::Meter,
         output::{Output, Reader, SavedOutput},
         reaper::WaitStatus,
-        spawn::KillSwitch,
     },
 };
 
@@ -70,7 +69,6 @@ struct SavedContainer {
     id: ContainerId,
     group: String,
     init: Init,
-    kill_switch: [RawFd; 2],
     meter: Meter,
     reader: Option<Reader>,
     wait_status: Option<WaitStatus>,
@@ -94,7 +92,6 @@ impl State {
     pub fn descriptors(&self) -> Vec<RawFd> {
         let mut descriptors = vec![self.lock, self.listener];
         for container in &self.containers {
-            descriptors.extend(container.kill_switch);
             if let Some(output) = &container.output {
                 descriptors.extend([output.pipes.stdout, output.pipes.stderr]);
             }
@@ -110,7 +107,6 @@ impl Shell {
             id,
             group: container.group.name(),
             init: container.init.copy(),
-            kill_switch: container.kill_switch.ends(),
             meter: container.meter.clone(),
             reader: container.reader.as_ref().map(|reader| *reader.borrow()),
             wait_status: container.wait_status,
@@ -147,12 +143,9 @@ impl Shell {
             let output = Output { pipes, positions, reader: reader.as_ref().map(watch::Sender::subscribe) };
             self.disk.capture(id, self.core.kept()[&id].attempt, output);
         }
-        // SAFETY: the caller's promise is passed on.
-        let ends = saved.kill_switch.map(|end| unsafe { inherit(end) });
         let container = Container {
             group,
             init,
-            kill_switch: Arc::new(KillSwitch::from_ends(ends)),
             meter: saved.meter,
             reader,
             wait_status: saved.wait_status,

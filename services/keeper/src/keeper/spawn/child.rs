@@ -5,32 +5,33 @@
 //! the child of a vfork.
 
 use std::{
+    cell::Cell,
     ffi::{CStr, CString, c_int, c_void},
-    io,
     mem::MaybeUninit,
     os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd},
     ptr,
-    sync::Arc,
 };
 
 use neap_keeper_core::StartFailure;
 use rustix::{
     fs::{Mode, OFlags, open},
     io::Errno,
-    process::{
-        Resource, Rlimit, Signal, chdir, getpid, set_child_subreaper, set_parent_process_death_signal, setrlimit,
-        setsid,
-    },
+    process::{Pid, Resource, Rlimit, chdir, getpid, set_child_subreaper, setrlimit, setsid},
 };
 
-use super::{KillSwitch, account::Account, node_failure, program::Program, task_failure};
+use super::{
+    account::Account,
+    node_failure,
+    parent::{self, last_error},
+    program::Program,
+    task_failure,
+};
 use crate::{
     fault::{Doing, Fault},
     isolation::Init,
     keeper::priority::set_policy,
 };
 
-const STACK_BYTES: usize = 64 << 10;
 /// The exit code of a child that has not become its program.
 const FAILED: c_int = 127;
 
@@ -40,7 +41,6 @@ const LOWEST_BEST_EFFORT: c_int = 2 << 13 | 7;
 
 pub enum Step {
     StartSession,
-    ArmKillSwitch(Arc<KillSwitch>),
     /// A kernel that refuses one of these three leaves the task as it is.
     LowerIoPriority,
     SetOomScore(&'static str),
@@ -49,11 +49,9 @@ pub enum Step {
     EnterGroup(CString),
     LimitOpenFiles(Rlimit),
     Become(Account),
-    /// Sets or clears `PR_SET_PDEATHSIG`. It covers a child that hangs before its exec on a kernel without `close_range`,
-    /// where the child's copies of the kill switches would keep them from closing. It is cleared before the exec, because
-    /// the kernel sends that signal when the spawning *thread* ends, as it does in a handover.
-    DieWithParent(bool),
-    /// Closes all but the standard streams, before any path that a user has chosen can make the child hang.
+    /// Sets `PR_SET_PDEATHSIG`. The pid is the keeper's.
+    DieWith(Pid),
+    /// Closes all but the standard streams, so that a child which hangs on a user's path holds none of the keeper's files.
     CloseKeepersFiles,
     /// In place of one that may be missing, it enters the root.
     EnterFolder {
@@ -72,63 +70,46 @@ pub enum Step {
     Run(Program),
 }
 
-/// What the child is given, and what it leaves for the keeper.
-struct ChildArguments<'a> {
-    steps: &'a [Step],
-    init: &'a Init,
-    was_cancelled: bool,
-    failed: Option<(&'a Step, Errno)>,
-}
-
 /// Blocks until the child has become its program, or has died.
 pub fn run(steps: &[Step], init: &Init) -> Result<(), StartFailure> {
-    let mut stack_bytes = STACK_BYTES;
-    if let Some(Step::Run(program)) = steps.last() {
-        stack_bytes += program.stack_bytes();
-    }
-    let mut stack = Vec::<u128>::with_capacity(stack_bytes / size_of::<u128>());
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    let mut arguments = ChildArguments { steps, init, was_cancelled: false, failed: None };
+    let was_cancelled = Cell::new(false);
+    let failed = Cell::new(None);
+    let child = || {
+        if init.is_cancelled() {
+            was_cancelled.set(true);
+            return FAILED;
+        }
+        default_signals();
+        mask_signals(libc::SIG_UNBLOCK);
+        for step in steps {
+            if let Err(error) = step.take() {
+                failed.set(Some((step, error)));
+                break;
+            }
+        }
+        FAILED
+    };
+    let extra_stack_bytes = match steps.last() {
+        Some(Step::Run(program)) => program.stack_bytes(),
+        _ => 0,
+    };
     // One of the keeper's handlers would otherwise run in the child, and swallow a signal that is meant for the child.
     mask_signals(libc::SIG_BLOCK);
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
-    // SAFETY: this thread stands still for as long as the child uses the stack, the arguments and the thread's `errno`.
-    let pid = unsafe { libc::clone(child_main, top.cast(), flags, (&raw mut arguments).cast(), init.pid_slot()) };
-    if pid < 0 {
-        return Err(last_error()).doing("start a process").map_err(node_failure);
-    }
-    if arguments.was_cancelled {
+    // SAFETY: the steps only make system calls, and signals are blocked.
+    unsafe { parent::vfork(&child, extra_stack_bytes, init) }.doing("start a process").map_err(node_failure)?;
+    if was_cancelled.get() {
         return Err(StartFailure::GivenUp);
     }
-    match arguments.failed {
+    match failed.get() {
         Some((step, error)) => Err(step.failure(error)),
         None => Ok(()),
     }
-}
-
-extern "C" fn child_main(arguments: *mut c_void) -> c_int {
-    // SAFETY: the pointer comes from `run`, which does not use it meanwhile.
-    let arguments = unsafe { &mut *arguments.cast::<ChildArguments>() };
-    if arguments.init.is_cancelled() {
-        arguments.was_cancelled = true;
-        return FAILED;
-    }
-    default_signals();
-    mask_signals(libc::SIG_UNBLOCK);
-    for step in arguments.steps {
-        if let Err(error) = step.take() {
-            arguments.failed = Some((step, error));
-            break;
-        }
-    }
-    FAILED
 }
 
 impl Step {
     fn take(&self) -> Result<(), Errno> {
         match self {
             Self::StartSession => _ = setsid()?,
-            Self::ArmKillSwitch(kill_switch) => kill_switch.arm()?,
             Self::LowerIoPriority => {
                 // SAFETY: it takes only numbers.
                 _ = unsafe { libc::syscall(libc::SYS_ioprio_set, THIS_PROCESS, 0, LOWEST_BEST_EFFORT) }
@@ -140,7 +121,7 @@ impl Step {
             Self::EnterGroup(file) => write(file, "0")?,
             Self::LimitOpenFiles(limit) => setrlimit(Resource::Nofile, *limit)?,
             Self::Become(account) => account.assume()?,
-            Self::DieWithParent(dies) => set_parent_process_death_signal(dies.then_some(Signal::KILL))?,
+            Self::DieWith(keeper) => parent::die_with(*keeper)?,
             Self::CloseKeepersFiles => {
                 // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
                 _ = unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, libc::c_uint::MAX, 0) }
@@ -170,9 +151,7 @@ impl Step {
             Self::EnterGroup(file) => node_failure(at("enter a cgroup through", file)),
             Self::LimitOpenFiles(_) => node_failure(fault("restore the limit on open files")),
             Self::Become(account) => task_failure(fault(&format!("become {}", account.user.name))),
-            Self::ArmKillSwitch(_) | Self::DieWithParent(_) | Self::CloseKeepersFiles => {
-                node_failure(fault("tie the task to its keeper"))
-            }
+            Self::DieWith(_) | Self::CloseKeepersFiles => node_failure(fault("tie the task to its keeper")),
             Self::EnterFolder { path, .. } => task_failure(at("enter the folder", path)),
             Self::Connect { .. } => task_failure(fault("redirect the output")),
             Self::Open { path, stream: libc::STDIN_FILENO, .. } => task_failure(at("open", path)),
@@ -180,10 +159,6 @@ impl Step {
             Self::Run(program) => program.failure(error),
         }
     }
-}
-
-pub fn last_error() -> Errno {
-    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
 
 fn write(file: &CStr, text: &str) -> Result<(), Errno> {

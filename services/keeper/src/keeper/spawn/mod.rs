@@ -1,12 +1,12 @@
 //! Starting a task's init process.
 //!
-//! The child borrows the keeper's memory until its exec, which is far cheaper than a fork. The thread that made it stands
+//! The child borrows the keeper's memory until its exec, which is far cheaper than a fork. The thread that starts it stands
 //! still meanwhile, and that can be for long: behind a dead file server, a FIFO as `--stdout`, or the idle class. So each
 //! start has a worker thread of its own, and all of this module runs there.
 
 mod account;
 mod child;
-mod kill_switch;
+mod parent;
 mod program;
 
 use std::{
@@ -22,10 +22,9 @@ use neap_messages::{Attempt, Class, logs::Streams};
 use nix::unistd::{Uid, User};
 use rustix::{
     fs::OFlags,
-    process::{Resource, Rlimit, setrlimit},
+    process::{Resource, Rlimit, getpid, setrlimit},
 };
 
-pub use self::kill_switch::KillSwitch;
 use self::{account::Account, child::Step, program::Program};
 use super::{priority, size_file};
 use crate::{
@@ -54,7 +53,6 @@ pub struct Request {
     pub pipes: Streams<OwnedFd>,
     /// Filled in as soon as there is a process.
     pub init: Arc<Init>,
-    pub kill_switch: Arc<KillSwitch>,
 }
 
 fn node_failure(fault: Fault) -> StartFailure {
@@ -108,7 +106,7 @@ impl Spawner {
     /// The steps that need the keeper's rights.
     fn steps_as_keeper(&self, request: &Request) -> Result<Vec<Step>, Fault> {
         let is_opportunistic = request.priority.class == Class::Opportunistic;
-        let mut steps = vec![Step::StartSession, Step::ArmKillSwitch(request.kill_switch.clone())];
+        let mut steps = vec![Step::StartSession];
         if request.yields || is_opportunistic {
             steps.push(Step::LowerIoPriority);
         }
@@ -157,7 +155,7 @@ impl Spawner {
         }
         steps.extend([
             // A change of account would clear this, so it comes afterwards.
-            Step::DieWithParent(true),
+            Step::DieWith(getpid()),
             Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
             // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
             Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
@@ -172,7 +170,7 @@ impl Spawner {
         if let Some(pattern) = &launch.stderr {
             steps.push(open_output(pattern, *attempt, libc::STDERR_FILENO)?);
         }
-        steps.extend([Step::DieWithParent(false), Step::Run(program)]);
+        steps.push(Step::Run(program));
         Ok(steps)
     }
 }

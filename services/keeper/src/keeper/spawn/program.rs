@@ -13,7 +13,7 @@ use neap_keeper_core::StartFailure;
 use nix::unistd::User;
 use rustix::io::Errno;
 
-use super::{c_path, child::last_error};
+use super::{c_path, parent::last_error};
 use crate::{
     Settings,
     fault::{Doing, Fault},
