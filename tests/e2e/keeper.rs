@@ -84,6 +84,20 @@ fn a_task_is_evicted_while_the_disk_is_stuck_and_its_end_is_told_once_it_is_on_d
     cluster.task_when(&victim, |task| task["reason"] == "evicted");
 }
 
+#[test]
+fn a_task_keeps_its_memory_until_it_has_been_told_of_a_decrease() {
+    let cluster = up("");
+    let job = cluster.submit("--mem 400M", &format!("{UNTIL_GO}; {}", hold(200)));
+    cluster.started(&job);
+    let disk = StuckDisk::new(&cluster);
+    cluster.neap(&format!("resize {job} --mem 100M --wait 1s")).exits(1, "not confirmed");
+
+    cluster.write("go", "");
+    cluster.task_when(&job, |task| isolation::mib(&task["use"]) >= 200);
+    disk.release();
+    assert_fields(&cluster.task(&job), json!({"state": "running", "attempt": 1}));
+}
+
 /// A cluster that was started through the symbolic link `installed`, and the pid of its job 1.
 fn up_through_link() -> (Cluster, u32) {
     let cluster = Cluster::new(NEAP);

@@ -21,6 +21,14 @@ use crate::{
 /// down to a few milliseconds, would only slow the simulator.
 const SHORTEST_GUARD_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// What the real keeper leaves to its disk thread.
+enum Write {
+    Record(Box<Kept>),
+    LastRecord(Box<Kept>),
+    Deletion(ContainerId),
+    SizeFile(ContainerId),
+}
+
 pub(crate) struct Keeper {
     node: NodeName,
     core: neap_keeper_core::Keeper,
@@ -32,6 +40,8 @@ pub(crate) struct Keeper {
     exited: Option<Process>,
     /// The records on the node's disk.
     records: BTreeMap<ContainerId, Kept>,
+    /// The writes that wait for a slow disk, oldest first.
+    writes: VecDeque<Write>,
     /// Counts the connections to an agent. What was sent on an earlier one is lost.
     pub link: u32,
     /// What the machine's other programs use.
@@ -61,6 +71,7 @@ impl Keeper {
             processes: BTreeMap::new(),
             exited: None,
             records: BTreeMap::new(),
+            writes: VecDeque::new(),
             link: 0,
             foreign: Resources::default(),
             stalled: Duration::ZERO,
@@ -88,6 +99,7 @@ impl Keeper {
     /// The containers die with their keeper, and the next keeper finds their records.
     pub fn die(&mut self, network: &mut Network) {
         self.processes.clear();
+        self.writes.clear();
         self.link += 1;
         let mut recovered = self.records.clone();
         for kept in recovered.values_mut() {
@@ -98,7 +110,7 @@ impl Keeper {
 
     /// Carries on from the core's encoded state, as a successor would.
     pub fn hand_over(&mut self, network: &Network) {
-        if self.core.can_hand_over(network.now().mono) {
+        if self.writes.is_empty() && self.core.can_hand_over(network.now().mono) {
             self.core = codec::decode(&codec::encode(&self.core)).expect("a keeper can read its own state");
         }
     }
@@ -224,7 +236,7 @@ impl Keeper {
         }
     }
 
-    /// The simulated kernel and disk take no time, so every answer comes at once.
+    /// The simulated kernel takes no time, so its answers come at once.
     fn perform(&mut self, effect: Effect, network: &mut Network) -> Option<Input> {
         let now = network.now().mono;
         match effect {
@@ -236,13 +248,9 @@ impl Keeper {
             Effect::CheckEmpty(id) | Effect::KillLeftovers(id) => {
                 return Some(Input::Emptied { id, totals: self.exited.take()?.totals() });
             }
-            Effect::Finish { record, .. } => {
-                let id = record.id;
-                self.records.insert(id, *record);
-                return Some(Input::Finished { id, log_bytes: 0 });
-            }
-            Effect::SaveRecord(record) => _ = self.records.insert(record.id, *record),
-            Effect::DeleteRecord(id) => _ = self.records.remove(&id),
+            Effect::Finish { record, .. } => return self.begin_write(Write::LastRecord(record), network),
+            Effect::SaveRecord(record) => return self.begin_write(Write::Record(record), network),
+            Effect::DeleteRecord(id) => return self.begin_write(Write::Deletion(id), network),
 
             Effect::Sample(id) => {
                 let process = self.processes.get_mut(&id)?;
@@ -258,10 +266,12 @@ impl Keeper {
             Effect::LowerLimit { id, limit } => {
                 let process = self.processes.get_mut(&id)?;
                 assert!(process.used().mem <= limit, "a shrink would have killed");
+                let is_untold = self.writes.iter().any(|write| matches!(write, Write::SizeFile(of) if *of == id));
+                assert!(!is_untold, "a limit fell before its task was told");
                 process.limit = limit;
                 return Some(Input::LimitLowered { id, limit, lowering: Lowering::Done });
             }
-            Effect::AnnounceSize { id, .. } => return Some(Input::SizeAnnounced(id)),
+            Effect::AnnounceSize { id, .. } => return self.begin_write(Write::SizeFile(id), network),
 
             Effect::ReadMachine(purpose) => return Some(Input::MachineRead { purpose, reading: Some(self.reading()) }),
             Effect::MeasureCandidates(ids) => {
@@ -270,6 +280,39 @@ impl Keeper {
             }
             Effect::SetIdle(is_idle) => return Some(Input::IdleSet { is_idle }),
             Effect::SetShare { .. } | Effect::SetCap { .. } | Effect::SetQuota(_) | Effect::ReaderSeen { .. } => {}
+        }
+        None
+    }
+
+    /// Returns the answer, if there is one at once.
+    fn begin_write(&mut self, write: Write, network: &mut Network) -> Option<Input> {
+        if network.faults.disk_delay.is_zero() && self.writes.is_empty() {
+            return self.complete_write(write);
+        }
+        self.writes.push_back(write);
+        let delay = network.faults.disk_delay.mul_f64(network.random.f64());
+        network.schedule(delay, Happening::DiskDone { node: self.node.clone() });
+        None
+    }
+
+    pub fn disk_done(&mut self, network: &mut Network) {
+        if let Some(write) = self.writes.pop_front()
+            && let Some(answer) = self.complete_write(write)
+        {
+            self.handle(answer, network);
+        }
+    }
+
+    fn complete_write(&mut self, write: Write) -> Option<Input> {
+        match write {
+            Write::Record(record) => _ = self.records.insert(record.id, *record),
+            Write::LastRecord(record) => {
+                let id = record.id;
+                self.records.insert(id, *record);
+                return Some(Input::Finished { id, log_bytes: 0 });
+            }
+            Write::Deletion(id) => _ = self.records.remove(&id),
+            Write::SizeFile(id) => return Some(Input::SizeAnnounced(id)),
         }
         None
     }

@@ -24,6 +24,8 @@ pub struct Faults {
     pub duplication: f64,
     /// Each message is held for up to this long, so that they overtake each other.
     pub delay: Duration,
+    /// Each write of a keeper takes up to this long.
+    pub disk_delay: Duration,
     /// Those who can neither send nor receive.
     pub cut_off: BTreeSet<Address>,
     /// Those who can only receive.
@@ -94,6 +96,10 @@ pub(crate) enum Happening {
     },
     /// A keeper's core wants its tick.
     KeeperTick {
+        node: NodeName,
+    },
+    /// A node's disk has done the oldest write that waits for it.
+    DiskDone {
         node: NodeName,
     },
     /// A simulated task may have come to its end.

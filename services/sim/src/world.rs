@@ -398,6 +398,7 @@ impl Sim {
                 self.on(&node, |machine, network| machine.hear_keeper(link, message, network));
             }
             Happening::KeeperTick { node } => self.on(&node, |machine, network| machine.keeper.tick(network)),
+            Happening::DiskDone { node } => self.on(&node, |machine, network| machine.keeper.disk_done(network)),
             Happening::Look { node, id } => self.on(&node, |machine, network| machine.keeper.look(id, network)),
         }
     }

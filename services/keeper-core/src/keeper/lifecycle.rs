@@ -201,7 +201,8 @@ impl Keeper {
 
         let limit = container.sizer.limit();
         let group_is_as_new = container.first_limit == Some(limit) && container.share.cap.is_none();
-        let is_reusable = group_is_as_new && exit.reason == Reason::Exited;
+        // The signal of an announcement that is under way must not reach the group's next task.
+        let is_reusable = group_is_as_new && exit.reason == Reason::Exited && !container.is_announcing;
         let status = Status::Ended { start: Some(emptying.start), exit };
         self.finish(id, status, is_reusable.then_some(limit));
     }

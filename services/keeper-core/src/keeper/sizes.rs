@@ -44,6 +44,7 @@ enum Request {
 /// becomes an effect. When the kernel has answered, the sizer takes another step, asks again, and is given that answer.
 struct Recorder {
     answer: Cell<Option<(Memory, LimitAnswer)>>,
+    is_announcing: Cell<bool>,
     requests: RefCell<Vec<Request>>,
 }
 
@@ -80,6 +81,11 @@ impl Controls for Recorder {
 
     fn announce(&self, size: &Resources) {
         self.requests.borrow_mut().push(Request::Announce(size.clone()));
+        self.is_announcing.set(true);
+    }
+
+    fn is_announcing(&self) -> bool {
+        self.is_announcing.get()
     }
 }
 
@@ -139,7 +145,11 @@ impl Keeper {
         let shortest_interval = SAMPLE_SPACING.saturating_mul(self.live.len().try_into().unwrap_or(u32::MAX));
         let Some(container) = self.live.get_mut(id).filter(|container| container.is_running()) else { return };
         let Some(usage) = &container.usage else { return };
-        let recorder = Recorder { answer: Cell::new(answer), requests: RefCell::default() };
+        let recorder = Recorder {
+            answer: Cell::new(answer),
+            is_announcing: Cell::new(container.is_announcing),
+            requests: RefCell::default(),
+        };
         let interval = match container.sizer.step(&usage.used, &recorder, &mut self.node, self.now) {
             Some(wanted) => wanted.max(shortest_interval).min(container.sample_interval),
             None => container.sample_interval,
@@ -191,7 +201,8 @@ impl Keeper {
         container.is_announcing = false;
         match container.next_announcement.take() {
             Some(size) => self.carry_out(id, Request::Announce(size)),
-            None => self.report_size(id),
+            // A decrease has waited for the announcement. The next step of the sizer carries it out, and reports it.
+            None => container.sample_at = self.now.mono,
         }
     }
 

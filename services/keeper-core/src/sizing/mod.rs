@@ -47,6 +47,9 @@ pub trait Controls {
 
     /// Tells the task its size.
     fn announce(&self, size: &Resources);
+
+    /// Whether an announcement is still on its way to the task.
+    fn is_announcing(&self) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +152,11 @@ impl Sizer {
                 self.announced.clone_from(&self.target.size);
                 controls.announce(&self.announced);
             }
-            self.shrink(controls, node, now.mono);
+            if controls.is_announcing() {
+                self.lowering_since = None;
+            } else {
+                self.shrink(controls, node, now.mono);
+            }
         }
         self.applied.wish = elastic::wish(&self.applied.size, &self.applied.wish, &self.target.range, &observed);
         self.applied.pause = self.pause(node, now);

@@ -47,7 +47,8 @@ impl Storm {
         let loss = 0.2 * random.f64();
         let duplication = 0.2 * random.f64();
         let delay = Duration::from_millis(random.u64(..1000));
-        *sim.faults() = Faults { loss, duplication, delay, ..Faults::default() };
+        let disk_delay = Duration::from_millis([0, 0, 20, 2000][random.usize(..4)]);
+        *sim.faults() = Faults { loss, duplication, delay, disk_delay, ..Faults::default() };
         Self { sim, random, nodes, jobs: Vec::new() }
     }
 
@@ -263,6 +264,6 @@ fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
 }
 
 #[test]
-fn after_any_faults_every_job_ends_well_and_all_books_agree() {
+fn after_any_faults_every_job_ends_well_and_all_replicas_agree() {
     for_each_seed(40, weather);
 }
