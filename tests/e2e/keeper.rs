@@ -118,6 +118,11 @@ fn install_script(cluster: &Cluster, name: &str, script: &str) {
     install(cluster, &cluster.path(name));
 }
 
+/// A script that runs `program`, but cannot take over, like 0.1.0.
+fn refusing_handover(program: &Path) -> String {
+    format!("case \"$*\" in *--check-handover) exit 2 ;; esac; exec '{}' \"$@\"", program.display())
+}
+
 fn copy_of_neap(cluster: &Cluster) -> PathBuf {
     cluster.shell(&format!("cp '{NEAP}' copy")).ok();
     cluster.path("copy").canonicalize().unwrap()
@@ -168,8 +173,7 @@ fn a_keeper_carries_on_if_the_new_file_does_not_work() {
 #[test]
 fn to_a_neap_that_cannot_take_over_a_keeper_gives_way_once_it_is_empty() {
     let (cluster, task) = up_through_link();
-    let refuses_handover = format!("case \"$*\" in *--check-handover) exit 2 ;; esac; exec '{NEAP}' \"$@\"");
-    install_script(&cluster, "older", &refuses_handover);
+    install_script(&cluster, "older", &refusing_handover(Path::new(NEAP)));
     signal(keeper_pid(&cluster), Signal::HUP);
     wait_until("the keeper has examined the file", || log(&cluster).contains("cannot take over running tasks"));
     cluster.run("", "true").ok();
@@ -178,6 +182,26 @@ fn to_a_neap_that_cannot_take_over_a_keeper_gives_way_once_it_is_empty() {
     finish_first_job(&cluster, task);
     wait_until("a new keeper has joined", || cluster.neap("events").ok().contains("keeper_restart"));
     cluster.run("", "true").ok();
+}
+
+/// systemd starts the keeper in this way. It then execs the other neap itself, since no agent is going to start one.
+#[test]
+fn a_keeper_that_is_a_service_of_its_own_gives_way_in_the_same_process() {
+    let cluster = Cluster::new(NEAP);
+    install(&cluster, Path::new(NEAP));
+    cluster.write("node.toml", "name = 'node-1'\n[node]\nrun-as = 'agent'");
+    let keeper =
+        Running::start(cluster.program("sh").args(["-c", "exec ./installed serve keeper --config node.toml 2> log"]));
+    let starts = || cluster.read("log").matches("keeping tasks").count();
+    wait_until("the keeper has started", || starts() == 1);
+
+    let copy = copy_of_neap(&cluster);
+    install_script(&cluster, "older", &refusing_handover(&copy));
+    signal(keeper.pid(), Signal::HUP);
+    wait_until("another keeper has started", || starts() == 2);
+    assert_eq!(program_of(keeper.pid()), Some(copy));
+    signal(keeper.pid(), Signal::TERM);
+    keeper.finish().ok();
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Standard error, as the target of a service's log.
 //!
-//! In a keeper a thread of its own does the writing, since a log on a stuck disk or a full pipe must not delay a kill.
+//! In a keeper or an agent a thread of its own does the writing, since a log on a stuck disk or a full pipe must not
+//! delay a lease or an eviction.
 
 use std::{
     io::{self, Write},
@@ -20,11 +21,11 @@ static QUEUE: OnceLock<SyncSender<Job>> = OnceLock::new();
 
 enum Job {
     Write(Vec<u8>),
-    /// Dropping the sender says that all earlier lines have been written.
+    /// Answered once all earlier lines have been written.
     Flush(mpsc::Sender<()>),
 }
 
-/// Writes to standard error: through the queue in a keeper, and directly in any other process.
+/// Writes to standard error: through the queue after [`start_thread`], and otherwise directly.
 pub struct Stderr;
 
 impl Write for Stderr {
@@ -41,13 +42,13 @@ impl Write for Stderr {
     }
 }
 
-pub(crate) fn start_thread() -> io::Result<()> {
+pub fn start_thread() -> io::Result<()> {
     let (queue, jobs) = mpsc::sync_channel(MAX_WAITING_LINES);
     thread::Builder::new().name("keeper-stderr".into()).spawn(move || {
         for job in jobs {
             match job {
                 Job::Write(line) => _ = io::stderr().write_all(&line),
-                Job::Flush(done) => drop(done),
+                Job::Flush(done) => _ = done.send(()),
             }
         }
     })?;
@@ -55,11 +56,9 @@ pub(crate) fn start_thread() -> io::Result<()> {
     Ok(())
 }
 
-/// Waits a short while for the queued lines to be written.
-pub(crate) fn flush() {
-    if let Some(queue) = QUEUE.get() {
-        let (done, flushed) = mpsc::channel();
-        _ = queue.try_send(Job::Flush(done));
-        _ = flushed.recv_timeout(FLUSH_WITHIN);
-    }
+/// Waits a short while for the queued lines to be written, and says whether they were.
+pub fn flush() -> bool {
+    let Some(queue) = QUEUE.get() else { return true };
+    let (done, flushed) = mpsc::channel();
+    queue.try_send(Job::Flush(done)).is_ok() && flushed.recv_timeout(FLUSH_WITHIN).is_ok()
 }

@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use neap_messages::{ContainerId, Memory, Moment, Now, Reason, Token, logs::Streams, node::Isolation, upgrade::Build};
 use serde::{Deserialize, Serialize};
 
-use self::{quota::Quota, sizes::LimitAnswer, table::Table};
+use self::{container::Container, quota::Quota, sizes::LimitAnswer, table::Table};
 use crate::{
     Effect, Input, Purpose,
     guard::Guard,
@@ -96,12 +96,13 @@ impl Keeper {
 
     /// Whether another program could carry on from this state: no effect awaits its answer, and no lease is about to end.
     pub fn can_hand_over(&self, now: Moment) -> bool {
-        let lease_is_safe = |lease: Moment| lease.since(now) >= HANDOVER_LEASE_MARGIN;
-        !self.is_closing
-            && self
-                .live
-                .values()
-                .all(|container| !container.awaits_answer() && container.lease.is_none_or(lease_is_safe))
+        !self.is_closing && self.leases_are_safe(now) && !self.live.values().any(Container::awaits_answer)
+    }
+
+    /// Whether every lease lasts long enough for a handover.
+    pub fn leases_are_safe(&self, now: Moment) -> bool {
+        let mut leases = self.live.values().filter_map(|container| container.lease);
+        leases.all(|lease| lease.since(now) >= HANDOVER_LEASE_MARGIN)
     }
 
     pub fn handle(&mut self, input: Input, now: Now) -> Vec<Effect> {

@@ -7,6 +7,7 @@
 use std::{
     collections::BTreeMap,
     fs, io,
+    path::{Path, PathBuf},
     sync::{self, Arc},
     thread,
 };
@@ -24,6 +25,7 @@ use super::{
 use crate::{
     Settings,
     isolation::Group,
+    program::FileId,
     protocol::{Kept, note_log_bytes},
     stderr,
 };
@@ -41,12 +43,16 @@ enum Job {
     AnnounceSize { id: ContainerId, size: Resources, signal: Option<ResizeSignal>, group: Arc<dyn Group> },
     Finish { record: Box<Kept>, group: Option<Arc<dyn Group>> },
     RemoveGroups(Vec<Arc<dyn Group>>),
-    Suspend,
+    Suspend { program: PathBuf },
 }
 
 /// The disk thread stands still until this is dropped. All that it has read from the pipes is in the logs.
 pub struct Suspension {
     pub outputs: BTreeMap<ContainerId, SavedOutput>,
+    /// The file that is at the keeper's path.
+    pub program: Option<FileId>,
+    /// Whether the thread that writes the keeper's own log is idle.
+    pub is_log_written: bool,
     _resume: sync::mpsc::Sender<()>,
 }
 
@@ -100,8 +106,8 @@ impl Disk {
     }
 
     /// Answered by [`Event::DiskSuspended`], once all earlier jobs are done.
-    pub fn suspend(&mut self) {
-        self.send(Job::Suspend);
+    pub fn suspend(&mut self, program: &Path) {
+        self.send(Job::Suspend { program: program.into() });
         self.has_jobs_behind_suspend = false;
     }
 
@@ -150,11 +156,13 @@ impl DiskThread {
                 _ = self.events.send(Event::Input(Input::Finished { id, log_bytes }));
             }
             Job::RemoveGroups(groups) => drop(groups),
-            Job::Suspend => {
-                stderr::flush();
+            Job::Suspend { program } => {
+                let program = FileId::at(program).ok();
+                let is_log_written = stderr::flush();
                 let outputs = self.captures.iter().map(|(id, capture)| (*id, capture.save())).collect();
                 let (resume, resumed) = sync::mpsc::channel();
-                _ = self.events.send(Event::DiskSuspended(Suspension { outputs, _resume: resume }));
+                let suspension = Suspension { outputs, program, is_log_written, _resume: resume };
+                _ = self.events.send(Event::DiskSuspended(suspension));
                 _ = resumed.recv();
             }
         }

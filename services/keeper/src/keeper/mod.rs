@@ -324,7 +324,7 @@ impl Shell {
 
     /// Lets the disk thread finish its work, and the agent read all that was sent.
     async fn exit(mut self, mut events: mpsc::UnboundedReceiver<Event>) {
-        self.disk.suspend();
+        self.disk.suspend(self.invocation.program());
         let disk_is_done = async { while !matches!(events.recv().await, Some(Event::DiskSuspended(_))) {} };
         _ = timeout(EXIT_WITHIN, disk_is_done).await;
         if let Some(Connection { outgoing, mut incoming, .. }) = self.agent.take() {

@@ -19,13 +19,13 @@ use self::successor::Ability;
 pub use self::successor::check_handover;
 pub(super) use self::{invocation::Invocation, state::restore, successor::Successor};
 use super::{Ending, Outcome, Shell, disk::Suspension};
-use crate::{clock::now, program::FileId};
+use crate::clock::now;
 
 /// A handover needs a moment in which nothing is starting or ending. For a busy node to have one, the keeper leaves its
 /// agent's messages unread for up to this long.
 const HOLD_AGENT_FOR: Duration = Duration::from_secs(2);
-/// If that was not enough, as behind a start that hangs, it does so again after this long.
-const HOLD_AGAIN_AFTER: Duration = Duration::from_secs(20);
+/// If the handover was not possible then, as behind a start that hangs, the keeper tries again after this long.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trigger {
@@ -43,6 +43,7 @@ pub(super) struct Handover {
     successor: Option<Successor>,
     /// When the keeper last began to leave its agent's messages unread.
     held_since: Option<Moment>,
+    postponed_until: Option<Moment>,
     is_suspending_disk: bool,
 }
 
@@ -70,6 +71,7 @@ impl Shell {
         self.handover.is_examining = false;
         self.handover.successor = successor;
         self.handover.held_since = None;
+        self.handover.postponed_until = None;
         if let Some(trigger) = self.handover.next_trigger.take() {
             self.look_for_successor(trigger);
         }
@@ -79,15 +81,17 @@ impl Shell {
     pub(super) fn prepare_handover(&mut self, time: Moment) {
         let Some(successor) = self.handover.successor else { return };
         let has_its_turn = successor.ability == Ability::TakesOver || self.core.is_empty();
-        if !has_its_turn || self.handover.is_suspending_disk {
+        let is_postponed = self.handover.postponed_until.is_some_and(|until| time < until);
+        // A lease that is about to end needs the agent's renewal, so the agent must not be held back then.
+        if !has_its_turn || is_postponed || self.handover.is_suspending_disk || !self.core.leases_are_safe(time) {
             return;
         }
-        if self.handover.held_since.is_none_or(|since| time.since(since) >= HOLD_AGAIN_AFTER) {
+        if self.handover.held_since.is_none_or(|since| time.since(since) >= TRY_AGAIN_AFTER) {
             self.handover.held_since = Some(time);
         }
         if self.is_ready_for(successor) {
             self.disk.remove_groups(self.spares.take_all());
-            self.disk.suspend();
+            self.disk.suspend(self.invocation.program());
             self.handover.is_suspending_disk = true;
         }
     }
@@ -105,8 +109,13 @@ impl Shell {
         if !self.is_ready_for(successor) || self.disk.has_jobs_behind_suspend() {
             return None;
         }
+        // An exec waits for every thread, and nothing would enforce a lease while it waited for one that is stuck in a write.
+        if !suspension.is_log_written {
+            self.handover.postponed_until = Some(now().mono + TRY_AGAIN_AFTER);
+            return None;
+        }
         self.handover.successor = None;
-        if FileId::at(self.invocation.program()).ok() != Some(successor.file) {
+        if suspension.program != Some(successor.file) {
             self.look_for_successor(Trigger::NewAgent);
             return None;
         }
