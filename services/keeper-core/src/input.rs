@@ -20,6 +20,8 @@ pub enum Input {
     },
     AgentGone,
     FromAgent(ToKeeper),
+    /// The machine has woken from a suspend of this length.
+    Resumed(Duration),
     /// The keeper is to stop every container, and take no more.
     Close,
 

@@ -1,5 +1,7 @@
 //! The real clocks.
 
+use std::time::Duration;
+
 use neap_messages::{Moment, Now, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -7,6 +9,12 @@ use rustix::time::{ClockId, clock_gettime};
 pub fn now() -> Now {
     let since_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or_default();
     Now { mono: Moment(since_boot), wall: wall() }
+}
+
+/// How long the machine has been suspended since its boot. If this thread is preempted in between, the result is too small.
+pub fn time_suspended() -> Duration {
+    let with_suspends = now().mono.0;
+    with_suspends.saturating_sub(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
 }
 
 /// The time of day, in whole microseconds as it is stored and sent.

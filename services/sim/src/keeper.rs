@@ -115,6 +115,10 @@ impl Keeper {
         }
     }
 
+    pub fn resume(&mut self, slept: Duration, network: &mut Network) {
+        self.handle(Input::Resumed(slept), network);
+    }
+
     pub fn lose_agent(&mut self, network: &mut Network) {
         self.link += 1;
         self.handle(Input::AgentGone, network);

@@ -174,6 +174,11 @@ impl Sim {
         self.control.restore(store, &mut self.network);
     }
 
+    /// Tells the node's keeper that its machine was suspended for the last `slept`.
+    pub fn resume_from_suspend(&mut self, node: &NodeName, slept: Duration) {
+        self.on(node, |machine, network| machine.keeper.resume(slept, network));
+    }
+
     pub fn kill_keeper(&mut self, node: &NodeName) {
         self.on(node, Machine::kill_keeper);
     }

@@ -118,6 +118,15 @@ impl Keeper {
         }
     }
 
+    /// A suspend counts against a lease, but not against the time that a task has to run or to stop.
+    pub(super) fn resumed(&mut self, slept: Duration) {
+        for id in self.live.ids() {
+            let Some(container) = self.live.get_mut(id) else { continue };
+            container.time_limit_ends = container.time_limit_ends.map(|deadline| deadline + slept);
+            container.kill_at = container.kill_at.map(|deadline| deadline + slept);
+        }
+    }
+
     /// Acts on each of the container's deadlines that has passed.
     pub(super) fn meet_deadlines(&mut self, id: ContainerId) {
         let now = self.now.mono;

@@ -112,6 +112,7 @@ impl Keeper {
             Input::AgentConnected { program } => self.greet(program),
             Input::AgentGone => self.node.limits.is_cut_off = true,
             Input::FromAgent(message) => self.obey(message),
+            Input::Resumed(slept) => self.resumed(slept),
             Input::Close => self.close(),
             Input::Started { id, start } => self.started(id, start),
             Input::NotStarted { id, failure } => self.not_started(id, failure),

@@ -53,7 +53,7 @@ use self::{
 pub use self::{handover::check_handover, orphans::clear_up};
 use crate::{
     Settings,
-    clock::now,
+    clock::{now, time_suspended},
     dir,
     fault::{Doing, Fault},
     frames,
@@ -67,6 +67,8 @@ use crate::{
 const IDLE_EXIT_AFTER: Duration = Duration::from_secs(10);
 /// Tokio's clock stands still while the machine is suspended and a lease's does not, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// A smaller difference between the clocks is only noise.
+const SHORTEST_SUSPEND: Duration = Duration::from_secs(1);
 /// How many starts may hang at the same time before they hold up others.
 const MAX_WORKERS: usize = 1024;
 /// How many of the agent's messages are read ahead.
@@ -214,8 +216,14 @@ impl Shell {
         // Setting the action of SIGCHLD has discarded any that was pending from before a handover.
         self.reap_children();
         let mut last_needed = now().mono;
+        let mut suspended_before = time_suspended();
         loop {
             let time = now().mono;
+            let slept = time_suspended().saturating_sub(suspended_before);
+            if slept >= SHORTEST_SUSPEND {
+                suspended_before += slept;
+                self.handle(Input::Resumed(slept));
+            }
             if self.core.next_tick().is_some_and(|due| due <= time) {
                 self.handle(Input::Tick);
             }

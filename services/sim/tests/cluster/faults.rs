@@ -24,6 +24,20 @@ fn leader(sim: &Sim) -> usize {
 }
 
 #[test]
+fn a_time_limit_does_not_count_the_time_that_the_machine_was_suspended() {
+    let mut sim = cluster(&[4]);
+    let mut job = array(1, 1, FOREVER);
+    std::sync::Arc::make_mut(&mut job.work.launch).time_limit = Some(neap_messages::Millis::secs(10));
+    let job = sim.submit(job);
+    sim.run_for(secs(8));
+    sim.resume_from_suspend(&node(1), secs(5));
+    sim.run_for(secs(6));
+    assert_eq!(running(&sim, job), 1);
+    sim.run_for(secs(2));
+    assert_eq!(view(&sim, job, 0).reason, Some(Reason::TimeLimit));
+}
+
+#[test]
 fn a_standby_takes_over_from_a_paused_leader_which_then_commits_nothing() {
     let mut sim = cluster(&[4]);
     sim.start_scheduler(1);
