@@ -1,4 +1,4 @@
-//! The keeper with a stuck disk, and with a new file at its path. `isolation/handover.rs` has what a handover carries.
+//! A node with a stuck disk, and a keeper with a new file at its path. `isolation/handover.rs` has what a handover carries.
 
 use std::{
     fs::{self, File},
@@ -85,15 +85,38 @@ fn a_task_is_evicted_while_the_disk_is_stuck_and_its_end_is_told_once_it_is_on_d
 }
 
 #[test]
+fn a_hold_preempts_while_the_agents_disk_is_stuck_and_is_granted_once_it_is_stored() {
+    let cluster = up("");
+    let victim = cluster.started(&cluster.submit("--mem 1500M", "exec sleep 1000"));
+    // The agent writes its state to this file, and then renames it.
+    let draft = cluster.state("nodes/node-1/lending.new");
+    wait_until("no write is under way", || cluster.program("mkfifo").arg(&draft).status().unwrap().success());
+
+    let hold = Running::start(&mut cluster.command("hold --mem 1G --grace 0s -- touch held"));
+    wait_until("the task has been preempted", || !is_alive(victim));
+    assert!(!cluster.path("held").exists());
+
+    let mut stuck_write = File::open(&draft).unwrap();
+    fs::remove_file(&draft).unwrap();
+    assert!(stuck_write.read_to_end(&mut Vec::new()).unwrap() > 0);
+    hold.finish().ok();
+    assert!(cluster.path("held").exists());
+}
+
+#[test]
 fn a_task_keeps_its_memory_until_it_has_been_told_of_a_decrease() {
     let cluster = up("");
     let job = cluster.submit("--mem 400M", &format!("{UNTIL_GO}; {}", hold(200)));
     cluster.started(&job);
     let disk = StuckDisk::new(&cluster);
-    cluster.neap(&format!("resize {job} --mem 100M --wait 1s")).exits(1, "not confirmed");
+    let said = File::create(cluster.path("said")).unwrap();
+    let mut resize = cluster.command(&format!("resize {job} --mem 100M")).stderr(said).spawn().unwrap();
+    wait_until("the resize has waited for the node", || cluster.read("said").contains("has not confirmed"));
 
     cluster.write("go", "");
     cluster.task_when(&job, |task| isolation::mib(&task["use"]) >= 200);
+    resize.kill().unwrap();
+    resize.wait().unwrap();
     disk.release();
     assert_fields(&cluster.task(&job), json!({"state": "running", "attempt": 1}));
 }

@@ -18,8 +18,8 @@
 //! # }
 //! ```
 //!
-//! The built-in master, [`decide`], asks for the tasks that were submitted, and decides for every job which tasks run again. It
-//! sees neither ledger nor nodes, only the scheduler's briefs.
+//! The built-in master, [`decide`], decides for every job which tasks run again. Under a scheduler of 0.1.0 it also asks for
+//! the tasks that were submitted. It sees neither ledger nor nodes, only the scheduler's briefs.
 
 mod actor;
 mod builtin;

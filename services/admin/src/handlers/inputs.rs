@@ -30,7 +30,7 @@ impl Handlers {
         id: ContainerId,
         select: impl FnOnce(&Job, &Launch, TaskIndex) -> Option<T>,
     ) -> Result<T, Refusal> {
-        let denied = || Code::Denied.because(format!("container {id} has no such input for {node}"));
+        let denied = || Code::Denied.because(format!("the attempt with the id {id} has no such input for {node}"));
         self.read(|views| {
             let container = views.ledger().containers().get(&id).ok_or_else(denied)?;
             if container.node != *node {

@@ -16,7 +16,7 @@ pub enum UpgradeCommand {
     Status,
     /// Raise the cluster's level, once every scheduler, planner and admin is upgraded; there is no way back
     Finish {
-        /// Raise it although a scheduler, planner or admin is too old; that service then exits
+        /// Raise it although a control service is too old, or has not stated its version. An old scheduler, planner or admin then exits
         #[arg(long)]
         force: bool,
     },

@@ -11,6 +11,7 @@ use actix::prelude::*;
 use neap_bus::{ANSWER_WITHIN, Bus, now};
 use neap_keeper::{
     Fault,
+    fault::Doing,
     frames::{self, Incoming},
     logs,
 };
@@ -19,6 +20,7 @@ use neap_messages::{
     Attempt, Code, ContainerId, Refusal, Token,
     admin::{Resize, ResizeSelf},
     inbox::{Envelope, ReplyTo, SchedulerInbox, ToNode},
+    journal::Mark,
     logs::Read,
     node::{Isolation, Lives, Profile},
 };
@@ -30,13 +32,15 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    Agent, Effect, KeeperCommand, TICK,
+    Agent, Effect, KeeperCommand, Saved, TICK,
     config_watcher::ConfigWatcher,
+    disk::Disk,
     inputs::{self, Fetcher},
     link,
     replacement::Replacement,
     socket::{self, Asked},
     state,
+    unsaved::Unsaved,
 };
 use crate::{
     Settings,
@@ -49,7 +53,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(600);
 const REPORT_AFTER_CLOSING: Duration = Duration::from_secs(2);
 
 /// Reads the node's file again.
-pub type Reload = Box<dyn Fn() -> Result<Settings, String>>;
+pub type Reload = Box<dyn Fn() -> Result<Settings, String> + Send>;
 
 /// Runs until the keeper shuts down.
 pub async fn run(
@@ -68,7 +72,8 @@ pub async fn run(
     };
     let saved = state::load(&settings.dir)?;
     let serve_socket = socket::open(&settings)?;
-    let config_watcher = ConfigWatcher::new(settings.clone(), reload)?;
+    let config_watcher = ConfigWatcher::new(settings.clone())?;
+    let disk = Disk::start(settings.dir.clone(), reload).doing("start a thread")?;
     let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now());
     core.recall(state::load_mark(&settings.dir));
     let inbox = bus.listen::<ToNode>(Some(&bus.me().name)).await;
@@ -82,6 +87,8 @@ pub async fn run(
             bus,
             settings,
             config_watcher,
+            disk,
+            unsaved: Unsaved::default(),
             keeper_command,
             keeper: None,
             replacement,
@@ -104,6 +111,8 @@ struct AgentActor {
     /// The settings as they were when the agent started.
     settings: Settings,
     config_watcher: ConfigWatcher,
+    disk: Disk,
+    unsaved: Unsaved,
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     replacement: Replacement,
@@ -120,11 +129,15 @@ impl AgentActor {
         for effect in effects {
             match effect {
                 Effect::Save(saved) => {
-                    if let Err(fault) = state::save(&self.settings.dir, &saved) {
-                        warn!("{fault}; the change holds, but would not survive a restart");
+                    if let Some(saved) = self.unsaved.add(saved) {
+                        self.save(saved, ctx);
                     }
                 }
-                Effect::ToScheduler(message) => self.bus.send(None, &message),
+                Effect::ToScheduler(message) => {
+                    if let Some(message) = self.unsaved.pass(message) {
+                        self.bus.send(None, &message);
+                    }
+                }
                 Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
                 Effect::ToKeeper(message) => {
                     if let Some(keeper) = &self.keeper {
@@ -140,15 +153,46 @@ impl AgentActor {
                 Effect::Fetch(order) => self.fetch(order, ctx),
                 Effect::Discard(id) => {
                     let folder = self.settings.dir.inputs(id);
-                    if folder.exists() {
-                        spawn_blocking(|| fs::remove_dir_all(folder));
-                    }
+                    spawn_blocking(|| fs::remove_dir_all(folder));
                 }
                 Effect::Welcomed(Ok(())) => info!("joined the cluster as {}", self.settings.name),
                 Effect::Welcomed(Err(refusal)) => warn!("cannot join the cluster: {refusal}"),
                 Effect::Done => self.done = None,
             }
         }
+    }
+
+    fn save(&self, saved: Box<Saved>, ctx: &mut Context<Self>) {
+        ctx.spawn(self.disk.clone().save(saved).into_actor(self).map(|(), this, ctx| {
+            let (released, next) = this.unsaved.written();
+            for message in &released.messages {
+                this.bus.send(None, message);
+            }
+            if let Some(next) = next {
+                this.save(next, ctx);
+            }
+        }));
+    }
+
+    /// Writes the mark whenever it differs from `saved`, but at most once a tick.
+    fn keep_mark_saved(saved: Option<Mark>, ctx: &mut Context<Self>) {
+        ctx.run_later(TICK, move |this, ctx| match this.core.mark() {
+            Some(mark) if saved != Some(mark) => {
+                let written = this.disk.clone().save_mark(mark).into_actor(this);
+                ctx.spawn(written.map(move |(), _, ctx| Self::keep_mark_saved(Some(mark), ctx)));
+            }
+            _ => Self::keep_mark_saved(saved, ctx),
+        });
+    }
+
+    fn keep_reading_config(ctx: &mut Context<Self>) {
+        ctx.run_later(READ_CONFIG_EVERY, |this, ctx| {
+            ctx.spawn(this.disk.clone().read_config().into_actor(this).map(|read, this, ctx| {
+                let effects = this.core.observe(this.config_watcher.update(read), now());
+                this.perform(effects, ctx);
+                Self::keep_reading_config(ctx);
+            }));
+        });
     }
 
     fn fetch(&mut self, order: StartOrder, ctx: &mut Context<Self>) {
@@ -208,20 +252,11 @@ impl Actor for AgentActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.connect(ctx);
         ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep());
-        ctx.run_interval(READ_CONFIG_EVERY, |this, ctx| {
+        Self::keep_reading_config(ctx);
+        Self::keep_mark_saved(self.core.mark(), ctx);
+        ctx.run_interval(TICK, |this, ctx| {
             // As pid 1, in Docker say, the agent must reap the processes that a killed keeper leaves.
             while getpid().is_init() && matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
-            let effects = this.core.observe(this.config_watcher.poll(), now());
-            this.perform(effects, ctx);
-        });
-        let mut saved_mark = self.core.mark();
-        ctx.run_interval(TICK, move |this, ctx| {
-            if let Some(mark) = this.core.mark()
-                && saved_mark != Some(mark)
-            {
-                saved_mark = Some(mark);
-                state::save_mark(&this.settings.dir, mark);
-            }
             let mut effects = Vec::new();
             for holder in this.core.holders() {
                 if socket::identify(holder.pid) != Some(holder) {
@@ -300,6 +335,10 @@ impl Handler<Asked> for AgentActor {
             self.perform(effects, ctx);
             answer
         });
-        Box::pin(std::future::ready(answer))
+        let written = self.unsaved.all_written();
+        Box::pin(async move {
+            written.await;
+            answer
+        })
     }
 }

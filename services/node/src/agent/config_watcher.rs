@@ -4,11 +4,10 @@ use neap_keeper::{Fault, machine};
 use neap_messages::{Resources, capacity::Bandwidth};
 use tracing::{info, warn};
 
-use super::{Facts, Reload};
+use super::Facts;
 use crate::Settings;
 
 pub struct ConfigWatcher {
-    reload: Reload,
     /// The settings from the last version of the file that could be read.
     settings: Settings,
     last_read: Result<Settings, String>,
@@ -20,14 +19,13 @@ pub struct ConfigWatcher {
 }
 
 impl ConfigWatcher {
-    pub fn new(settings: Settings, reload: Reload) -> Result<Self, Fault> {
+    pub fn new(settings: Settings) -> Result<Self, Fault> {
         let physical = machine::physical()?;
         let offered = settings.lending.offered(&physical);
         if !offered.fits_in(&physical) {
             warn!("offering {offered} on a machine that has {physical}");
         }
         Ok(Self {
-            reload,
             last_read: Ok(settings.clone()),
             settings,
             problem: None,
@@ -53,8 +51,8 @@ impl ConfigWatcher {
         }
     }
 
-    /// Reads the machine's size and the node's file again.
-    pub fn poll(&mut self) -> Facts {
+    /// Takes a new reading of the node's file, and reads the machine's size again.
+    pub fn update(&mut self, read: Result<Settings, String>) -> Facts {
         if let Ok(physical) = machine::physical()
             && physical != self.physical
         {
@@ -62,7 +60,6 @@ impl ConfigWatcher {
             self.physical = physical;
         }
         // A file that is being saved is empty or cut short for a moment, so it must read the same twice.
-        let read = (self.reload)();
         if read == self.last_read {
             self.accept(read.clone());
         }

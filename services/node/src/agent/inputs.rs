@@ -18,7 +18,7 @@ use neap_messages::{
     node::{FetchLines, FetchPiece},
 };
 use rustix::process::geteuid;
-use tokio::{sync::Mutex, task::spawn_blocking};
+use tokio::{io::AsyncWriteExt, sync::Mutex, task::spawn_blocking};
 
 const PAGES_CACHED: usize = 8;
 /// An archive is kept for this long after a task last needed it.
@@ -44,7 +44,8 @@ impl Fetcher {
     pub async fn fetch(&self, StartOrder { id, attempt, launch, .. }: &StartOrder) -> Result<Inputs, Refusal> {
         let mut inputs = Inputs::default();
         if launch.ship.is_some() || launch.login.is_some() {
-            make_private(&self.dir.inputs(*id)).at("create", &self.dir.inputs(*id)).map_err(own_fault)?;
+            let folder = self.dir.inputs(*id);
+            on_disk(move || make_private(&folder).at("create", &folder)).await?;
         }
         if let Some(lines) = &launch.lines {
             inputs.env.insert("NEAP_LINE".into(), self.line(*id, *attempt, lines).await?);
@@ -57,10 +58,10 @@ impl Fetcher {
         }
         if let Some(Login { credentials }) = &launch.login {
             let file = self.dir.inputs(*id).join("creds");
-            let written =
-                create(&file).and_then(|mut open| open.write_all(credentials.as_deref().unwrap_or("").as_bytes()));
-            written.at("write", &file).map_err(own_fault)?;
             inputs.env.insert("NEAP_CREDS".into(), file.display().to_string());
+            let text = credentials.clone().unwrap_or_default();
+            on_disk(move || create(&file).and_then(|mut open| open.write_all(text.as_bytes())).at("write", &file))
+                .await?;
             inputs.env.insert("NEAP_URL".into(), self.bus.url().into());
         }
         Ok(inputs)
@@ -83,18 +84,33 @@ impl Fetcher {
     async fn archive(&self, container: ContainerId, job: JobId, shipment: Shipment) -> Result<File, Refusal> {
         let _one_at_a_time = self.archives.lock().await;
         let path = self.dir.archives().join(format!("{job}-{}", shipment.upload));
-        if !path.exists() {
-            let draft = path.with_extension("new");
-            let mut file = create(&draft).at("create", &draft).map_err(own_fault)?;
-            for number in 0..shipment.pieces {
-                let piece = self.admin.ask(FetchPiece { container, number }).await?;
-                file.write_all(&piece.bytes).at("write", &draft).map_err(own_fault)?;
-            }
-            fs::rename(&draft, &path).at("write", &path).map_err(own_fault)?;
+        if !tokio::fs::try_exists(&path).await.unwrap_or(false) {
+            self.download(container, shipment, &path).await?;
         }
-        let opened = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()).map(|()| file));
-        opened.at("open", &path).map_err(own_fault)
+        on_disk(move || {
+            let file = File::open(&path).at("open", &path)?;
+            file.set_modified(SystemTime::now()).at("open", &path)?;
+            Ok(file)
+        })
+        .await
     }
+
+    async fn download(&self, container: ContainerId, shipment: Shipment, path: &Path) -> Result<(), Refusal> {
+        let draft = path.with_extension("new");
+        let to_create = draft.clone();
+        let mut file = tokio::fs::File::from(on_disk(move || create(&to_create).at("create", &to_create)).await?);
+        for number in 0..shipment.pieces {
+            let piece = self.admin.ask(FetchPiece { container, number }).await?;
+            file.write_all(&piece.bytes).await.at("write", &draft).map_err(own_fault)?;
+        }
+        file.flush().await.at("write", &draft).map_err(own_fault)?;
+        tokio::fs::rename(&draft, path).await.at("write", path).map_err(own_fault)
+    }
+}
+
+/// Runs `work` on another thread, since the agent's own must never wait for a disk.
+async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Refusal> {
+    spawn_blocking(work).await.expect("work on files does not panic").map_err(own_fault)
 }
 
 fn own_fault(fault: Fault) -> Refusal {

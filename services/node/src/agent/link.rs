@@ -23,7 +23,9 @@ pub async fn connect(dir: &NodeDir, command: Option<&KeeperCommand>) -> UnixStre
     loop {
         match dir::connect(&dir.keeper_socket()) {
             Ok(socket) => {
-                keeper.map(|mut keeper| tokio::spawn(async move { keeper.wait().await }));
+                if let Some(mut keeper) = keeper {
+                    tokio::spawn(async move { keeper.wait().await });
+                }
                 return socket;
             }
             Err(fault) if pause >= Duration::from_secs(1) => {

@@ -4,6 +4,7 @@ mod actor;
 mod config_watcher;
 mod containers;
 mod core;
+mod disk;
 mod heartbeats;
 mod inputs;
 mod lender;
@@ -14,6 +15,7 @@ mod replacement;
 mod reports;
 mod socket;
 pub(crate) mod state;
+mod unsaved;
 
 use std::time::Duration;
 
@@ -33,7 +35,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "an effect is moved once, into its actor")]
 pub enum Effect {
-    /// Comes before anything that tells of it.
+    /// Store this. The registrations, reports and answers that follow tell of it, and must wait until it is stored.
     Save(Box<Saved>),
     ToScheduler(ToScheduler),
     /// For every scheduler. One of 0.1.0 does not know the verb, and ignores it.
@@ -43,7 +45,7 @@ pub enum Effect {
     TerminateKeeper,
     /// Get what the order's launch refers to, then call [`Agent::fetched`].
     Fetch(StartOrder),
-    /// Remove what was fetched for it, if anything.
+    /// Remove what was fetched for the container, if anything.
     Discard(ContainerId),
     /// The scheduler has accepted the node, or has turned it away for now.
     Welcomed(Result<(), Refusal>),

@@ -5,6 +5,7 @@ mod node;
 
 use std::path::PathBuf;
 
+use neap_keeper::{fault::Doing, stderr};
 use neap_messages::{PeerName, subject::Role};
 
 pub use neap_keeper::{
@@ -52,7 +53,12 @@ pub fn serve(options: Options) -> Result<(), Error> {
     let node_config = config.node.unwrap_or_default();
     match options.service {
         Service::Keeper { until_idle } => node::run_keeper(&node_config, name, until_idle),
-        Service::Node => block_on(node::run_agent(&target.access()?, options.config.as_deref(), &node_config, name)),
+        Service::Node => {
+            stderr::start_thread().doing("start a thread")?;
+            let outcome = block_on(node::run_agent(&target.access()?, options.config.as_deref(), &node_config, name));
+            stderr::flush();
+            outcome
+        }
         Service::Control(roles) => {
             block_on(control::run(&target.access()?, roles, &config.control.unwrap_or_default(), name))
         }
