@@ -8,14 +8,16 @@ rm -rf "$copy" && mkdir -p "$copy"
 git ls-files -z | xargs -0 cp --parents -t "$copy"
 cd "$copy"
 
+storm=(cargo test --workspace --locked --profile optimised --test cluster)
 missed=0
 plant() {
   local name=$1 file=services/$2 sound
   sound=$(<"$file")
   [[ $sound == *"$3"* ]] || { echo "$file no longer holds: $3" >&2; exit 2; }
-  printf '%s\n' "${sound/"$3"/"$4"}" >"$file"
-  RUSTFLAGS=-Awarnings cargo test --quiet --profile optimised --package neap-sim --test cluster --no-run
-  if said=$(RUSTFLAGS=-Awarnings NEAP_SEEDS=0..2000 cargo test --profile optimised --package neap-sim --test cluster storm:: 2>&1); then
+  printf '%s\n' "${sound//"$3"/"$4"}" >"$file"
+  # A planted bug can cause warnings, so the compiler's words are shown only if it fails.
+  said=$("${storm[@]}" --no-run 2>&1) || { echo "$said" >&2; exit 2; }
+  if said=$(NEAP_SEEDS=0..2000 "${storm[@]}" storm:: 2>&1); then
     echo "MISSED: $name"
     missed=1
   else
@@ -38,4 +40,8 @@ plant "room is lent before a shrink is confirmed" ledger/src/sizes.rs \
   'self.range = range;' 'self.range = range; self.charge = self.range.clamp(&self.charge).meet(&self.charge);'
 plant "a node starts what it has no room for" node/src/agent/core/assignments.rs \
   'self.containers.occupied().plus(charge)' 'charge.clone()'
+plant "a keeper does not enforce a lease" keeper-core/src/keeper/lifecycle.rs \
+  'if lease_has_ended {' 'if false {'
+plant "a limit falls before its task is told" keeper-core/src/sizing/mod.rs \
+  'if controls.is_announcing() {' 'if false {'
 exit "$missed"
