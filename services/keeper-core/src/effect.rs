@@ -89,6 +89,9 @@ pub enum Effect {
 #[derive(Debug)]
 pub struct Spawn {
     pub order: StartOrder,
+    /// To be on disk before the process exists. If the keeper dies before it has written a later record, the next keeper
+    /// reports this one, and so the attempt is not started a second time.
+    pub record: Kept,
     /// The memory at which the kernel kills.
     pub limit: Memory,
     pub share: CpuShare,

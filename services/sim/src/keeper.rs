@@ -321,12 +321,13 @@ impl Keeper {
         None
     }
 
-    fn spawn(&mut self, Spawn { order, limit, .. }: &Spawn, network: &mut Network) -> Input {
+    fn spawn(&mut self, Spawn { order, record, limit, .. }: &Spawn, network: &mut Network) -> Input {
         let id = order.id;
         if self.broken {
             return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
         }
         let now = network.now_at(self.node.clone());
+        self.records.insert(id, record.clone());
         self.starts.push(Kept::new(order));
         self.processes.insert(id, Process::new(order, *limit, now.mono));
         self.change(id, network, |_| {});

@@ -23,6 +23,7 @@ const LONGEST_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 const LEASE_NOTE: &str = "its node could not reach the scheduler, and it was to stop then";
+const LOST_AT_START_NOTE: &str = "its keeper or its machine died as it started";
 
 impl Keeper {
     pub(super) fn start(&mut self, order: StartOrder) {
@@ -44,11 +45,15 @@ impl Keeper {
         if share.class == Class::Opportunistic {
             self.wake_guard();
         }
-        let spawn = Spawn { order, limit, share, priority: self.priority(share.class), yields: self.quota.yields() };
+        let exit = Exit::new(Reason::NodeLost, self.now.wall).noting(LOST_AT_START_NOTE);
+        let record = Kept { status: Some(Status::Ended { start: None, exit }), ..self.kept[&id].clone() };
+        let spawn =
+            Spawn { order, record, limit, share, priority: self.priority(share.class), yields: self.quota.yields() };
         self.effects.push(Effect::Spawn(Box::new(spawn)));
     }
 
-    /// A start is told without waiting for its record. If the keeper dies in between, the task counts as lost either way.
+    /// A start is told without waiting for its record. If the keeper dies in between, the record from before the start
+    /// says that the task is lost.
     pub(super) fn started(&mut self, id: ContainerId, start: Start) {
         let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
         container.phase = Phase::Running { start };

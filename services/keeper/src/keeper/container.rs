@@ -118,7 +118,7 @@ fn watch_for_oom(id: ContainerId, group: &dyn Group, events: mpsc::UnboundedSend
 
 impl Shell {
     pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
-        let Spawn { order, limit, share, priority, yields } = spawn;
+        let Spawn { order, record, limit, share, priority, yields } = spawn;
         let id = order.id;
         let (stdout, stdout_writer) = io::pipe().doing("create a pipe")?;
         let (stderr, stderr_writer) = io::pipe().doing("create a pipe")?;
@@ -140,6 +140,7 @@ impl Shell {
         let init = Arc::new(Init::default());
         let request = Request {
             order,
+            record,
             entrance: group.admit(&init),
             priority,
             yields,

@@ -26,12 +26,12 @@ use rustix::{
 };
 
 use self::{account::Account, child::Step, program::Program};
-use super::{priority, size_file};
+use super::{priority, records, size_file};
 use crate::{
     RunAs, Settings,
     fault::{Doing, Fault},
     isolation::{Entrance, Init},
-    protocol::StartOrder,
+    protocol::{Kept, StartOrder},
 };
 
 pub struct Spawner {
@@ -46,6 +46,7 @@ pub struct Spawner {
 
 pub struct Request {
     pub order: StartOrder,
+    pub record: Kept,
     pub entrance: Entrance,
     pub priority: Priority,
     pub yields: bool,
@@ -80,13 +81,15 @@ impl Spawner {
         child::run(&steps, &request.init)
     }
 
-    fn prepare_files(&self, Request { order, init, .. }: &Request) -> Result<(), StartFailure> {
+    fn prepare_files(&self, Request { order, record, init, .. }: &Request) -> Result<(), StartFailure> {
         // After a restore of the store, another job may have had this id.
         _ = fs::remove_dir_all(self.settings.dir.logs(order.attempt));
         let size_file = self.settings.dir.size_file(order.id);
         size_file::write(&size_file, &order.grant.size).map_err(node_failure)?;
+        records::save(&self.settings.dir, record);
         if init.is_cancelled() {
-            // The container may have been finished already, and then nothing else would remove the file.
+            // The container may have been finished already, and then nothing else would remove these files.
+            records::delete(&self.settings.dir, order.id);
             _ = fs::remove_file(&size_file);
             return Err(StartFailure::GivenUp);
         }
