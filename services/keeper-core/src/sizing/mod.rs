@@ -65,6 +65,8 @@ pub enum Lowering {
 pub struct Sizer {
     /// The latest grant, less what has been trimmed since.
     target: Grant,
+    /// Whether the last change of the target's memory was a trim, and not a grant.
+    is_trimmed: bool,
     applied: Applied,
     /// The memory limit at which the kernel kills. For an elastic container that is the top of its range, and its size is
     /// only a threshold that [`Self::step`] checks.
@@ -89,6 +91,7 @@ impl Sizer {
         let Grant { version, size, class, .. } = &order.grant;
         let sizer = Self {
             target: order.grant.clone(),
+            is_trimmed: false,
             applied: Applied::new(*version, size.clone(), *class),
             limit: node.kernel_limit(&order.grant),
             announced: size.clone(),
@@ -118,6 +121,7 @@ impl Sizer {
         let is_too_late = self.allowed_while_stopping.is_some() && grant.class != self.target.class;
         if grant.version > self.target.version && !is_too_late {
             self.target = grant;
+            self.is_trimmed = false;
         }
     }
 
@@ -145,6 +149,11 @@ impl Sizer {
         let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
         if has_its_target {
             self.target.size = elastic::trimmed(&self.target.size, &self.target.range, &observed, node.pressure());
+            self.is_trimmed = self.target.size.mem < self.applied.size.mem;
+        } else if self.is_trimmed && !limits::can_shrink_to(self.target.size.mem, self.used) {
+            // Use has risen again while the trim was being announced, so the trim is called off.
+            self.target.size.mem = self.applied.size.mem;
+            self.is_trimmed = false;
         }
         // The task is told its size after an increase and before a decrease.
         if self.grow(controls, node) {

@@ -60,6 +60,21 @@ fn a_task_grows_ahead_of_its_use_and_gives_its_room_back() {
 }
 
 #[test]
+fn a_trim_is_called_off_if_use_rises_while_a_slow_disk_delays_it() {
+    let mut sim = cluster(&[2]);
+    let job = start(&mut sim, hungry("64M..1G", &[(10, 300), (50, 300), (51, 10), (100, 10), (101, 300), (9000, 300)]));
+    sim.run_for(secs(4));
+    sim.faults().disk_delay = secs(300);
+    sim.run_for(secs(8));
+    assert!(mib(&sim, job) >= 300);
+
+    sim.faults().disk_delay = Duration::ZERO;
+    sim.run_for(secs(400));
+    assert_eq!(view(&sim, job, 0).holdup, None);
+    assert_eq!(kinds(&sim, "task_paused"), 0);
+}
+
+#[test]
 fn the_top_of_the_range_is_a_limit() {
     let mut sim = cluster(&[2]);
     let job = sim.submit(hungry("64M..200M", &[(10, 300), (20, 300)]));
