@@ -84,13 +84,37 @@ fn a_task_is_evicted_while_the_disk_is_stuck_and_its_end_is_told_once_it_is_on_d
     cluster.task_when(&victim, |task| task["reason"] == "evicted");
 }
 
+/// Puts a FIFO at the path to which the agent writes its state before it renames it.
+fn block_the_agents_next_write(cluster: &Cluster) -> PathBuf {
+    let draft = cluster.state("nodes/node-1/lending.new");
+    wait_until("no write is under way", || cluster.program("mkfifo").arg(&draft).status().unwrap().success());
+    draft
+}
+
+#[test]
+fn a_node_obeys_a_new_scheduler_while_the_agents_disk_is_stuck() {
+    let cluster = up("");
+    let job = cluster.submit("--mem 64M", "exec sleep 1000");
+    let pid = cluster.started(&job);
+    block_the_agents_next_write(&cluster);
+    cluster.neap("hold --mem 100M --for 10m --name db").exits(125, "neap release db");
+
+    cluster.kill("control");
+    cluster.neap(&format!("cancel {job}")).ok();
+    wait_until("the task has been stopped", || !is_alive(pid));
+    cluster
+        .shell(&format!(
+            "cd '{}' && cat lending.new > /dev/null && rm lending.new",
+            cluster.state("nodes/node-1").display()
+        ))
+        .ok();
+}
+
 #[test]
 fn a_hold_preempts_while_the_agents_disk_is_stuck_and_is_granted_once_it_is_stored() {
     let cluster = up("");
     let victim = cluster.started(&cluster.submit("--mem 1500M", "exec sleep 1000"));
-    // The agent writes its state to this file, and then renames it.
-    let draft = cluster.state("nodes/node-1/lending.new");
-    wait_until("no write is under way", || cluster.program("mkfifo").arg(&draft).status().unwrap().success());
+    let draft = block_the_agents_next_write(&cluster);
 
     let hold = Running::start(&mut cluster.command("hold --mem 1G --grace 0s -- touch held"));
     wait_until("the task has been preempted", || !is_alive(victim));

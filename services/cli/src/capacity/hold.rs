@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::{ArgGroup, Args};
-use neap_messages::{Cpu, HoldName, Memory, Millis, NodeName, Refusal, Resources, Token, capacity::Grace};
+use neap_messages::{Code, Cpu, HoldName, Memory, Millis, NodeName, Refusal, Resources, Token, capacity::Grace};
 use neap_node::local::{Answer, Claim, Request};
 use neap_ops::{Signals, agent_socket::AgentSocket};
 use rustix::process::{Pid, Signal, kill_process};
@@ -74,8 +74,13 @@ pub async fn hold(global: &Global, args: &HoldArgs) -> Outcome {
         || format!("hold-{:.8}", Token::random().to_string()).parse().expect("hex digits are valid in a name");
     let name = args.name.clone().unwrap_or_else(unnamed);
     let size = Resources::new(args.cpu.unwrap_or_default(), args.mem.unwrap_or_default());
-    wait_for_room(&socket, Claim { name: name.clone(), size: size.clone(), grace: args.grace, lasts: args.lasts })
-        .await?;
+    let claim = Claim { name: name.clone(), size: size.clone(), grace: args.grace, lasts: args.lasts };
+    if let Err(refusal) = wait_for_room(&socket, claim).await {
+        if refusal.code == Code::Unavailable && args.lasts.is_some() {
+            print::note(&format!("the agent may have made the hold all the same; `neap release {name}` ends it"));
+        }
+        return Err(refusal.into());
+    }
     let Some((program, arguments)) = args.command.split_first() else {
         if global.json {
             print::json(&json!({ "name": name, "size": size }));

@@ -44,9 +44,13 @@ impl Unsaved {
         (released, Some(saved))
     }
 
-    /// Returns the message if it may be sent now. Only registrations and reports tell of the node's state.
+    /// Returns the message if it may be sent now. Leases and assignments depend on blank reports, so those never wait.
     pub fn pass(&mut self, message: ToScheduler) -> Option<ToScheduler> {
-        let tells_of_state = matches!(message, ToScheduler::Register(_) | ToScheduler::Report(_));
+        let tells_of_state = match &message {
+            ToScheduler::Register(_) => true,
+            ToScheduler::Report(report) => report.number > 0,
+            _ => false,
+        };
         match self.latest() {
             Some(waiting) if tells_of_state => {
                 if waiting.messages.len() < MAX_HELD_MESSAGES {
