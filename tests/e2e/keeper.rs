@@ -9,12 +9,33 @@ use std::{
 
 use super::{isolation::hold, *};
 
-pub fn log(cluster: &Cluster) -> String {
+fn log(cluster: &Cluster) -> String {
     fs::read_to_string(cluster.state("nodes/node-1/keeper.log")).unwrap_or_default()
 }
 
 fn keeper_pid(cluster: &Cluster) -> u32 {
     cluster.pid("nodes/node-1/keeper.pid")
+}
+
+/// Sends the keeper SIGHUP, and waits until its successor has taken over.
+pub fn hand_over(cluster: &Cluster) {
+    let handovers = || log(cluster).matches("took over").count();
+    let before = handovers();
+    signal(keeper_pid(cluster), Signal::HUP);
+    wait_until("the successor has taken over", || handovers() > before);
+}
+
+/// `bwrap --die-with-parent` and `tini -p` set `PR_SET_PDEATHSIG` in the same way.
+#[test]
+fn a_task_that_asks_to_die_with_its_parent_outlives_a_handover() {
+    let cluster = up("");
+    cluster.write("script", format!("touch began; {UNTIL_GO}"));
+    let job = cluster.submit("", "exec setpriv --pdeathsig KILL sh script");
+    wait_until("the task runs", || cluster.path("began").exists());
+    hand_over(&cluster);
+    cluster.write("go", "");
+    cluster.neap(&format!("wait {job}")).ok();
+    assert_eq!(cluster.task(&job)["attempt"], 1);
 }
 
 /// A FIFO in place of a task's log. The keeper's `open` of it blocks until the test opens it too.
@@ -55,8 +76,7 @@ fn a_lease_is_enforced_after_a_handover_and_while_the_disk_is_stuck() {
     let cluster = up("");
     let leased = cluster.submit("--on-node-lost stop", "exec sleep 1000");
     let pid = cluster.started(&leased);
-    signal(keeper_pid(&cluster), Signal::HUP);
-    wait_until("the successor has taken over", || log(&cluster).contains("took over 1 tasks"));
+    hand_over(&cluster);
     let disk = StuckDisk::new(&cluster);
 
     let agent = cluster.pid("run/node-1.pid");

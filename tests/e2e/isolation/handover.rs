@@ -1,23 +1,15 @@
 //! A keeper hands its tasks over to its successor.
 
 use super::*;
+use crate::keeper::hand_over;
 
 with_each_isolation!(
     running_and_stopping_tasks_keep_their_deadlines_peaks_and_exit_codes,
     a_paused_task_stays_paused_until_there_is_room,
     an_attached_reader_gets_every_byte_once,
     short_tasks_run_once_each_while_keepers_come_and_go,
-    a_task_that_asks_to_die_with_its_parent_runs_on,
     tasks_still_die_with_their_keeper
 );
-
-/// Sends the keeper SIGHUP, and waits until its successor has taken over.
-fn hand_over(cluster: &Cluster) {
-    let handovers = || crate::keeper::log(cluster).matches("took over").count();
-    let before = handovers();
-    signal(cluster.pid("nodes/node-1/keeper.pid"), Signal::HUP);
-    wait_until("the successor has taken over", || handovers() > before);
-}
 
 fn running_and_stopping_tasks_keep_their_deadlines_peaks_and_exit_codes(cluster: &Cluster) {
     let script =
@@ -93,17 +85,6 @@ fn short_tasks_run_once_each_while_keepers_come_and_go(cluster: &Cluster) {
     ran.sort();
     first_attempts.sort();
     assert_eq!(ran, first_attempts);
-}
-
-/// `bwrap --die-with-parent` and `tini -p` set `PR_SET_PDEATHSIG` in the same way.
-fn a_task_that_asks_to_die_with_its_parent_runs_on(cluster: &Cluster) {
-    cluster.write("script", format!("touch began; {UNTIL_GO}"));
-    let job = cluster.submit("", "exec setpriv --pdeathsig KILL sh script");
-    wait_until("the task runs", || cluster.path("began").exists());
-    hand_over(cluster);
-    cluster.write("go", "");
-    cluster.neap(&format!("wait {job}")).ok();
-    assert_eq!(cluster.task(&job)["attempt"], 1);
 }
 
 fn tasks_still_die_with_their_keeper(cluster: &Cluster) {
