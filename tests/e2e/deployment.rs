@@ -1,8 +1,11 @@
 //! Services in processes of their own, against a nats-server that neap did not start.
 
-use async_nats::jetstream;
+use async_nats::{ConnectOptions, jetstream};
 
-use super::*;
+use super::{wire::Wire, *};
+
+/// JetStream is not turned on with a flag, since NATS 2.9 would turn it off again at a reload.
+const NATS_CONFIG: &str = "jetstream { store_dir: store }";
 
 pub struct Deployment {
     pub services: Vec<Running>,
@@ -14,6 +17,7 @@ pub struct Deployment {
 impl Deployment {
     pub fn new() -> Self {
         let cluster = Cluster::new(NEAP);
+        cluster.write("nats.conf", NATS_CONFIG);
         let nats = Self::start_nats(&cluster, "-1");
         let ports = || serde_json::from_str::<Value>(&cluster.read(&format!("nats-server_{}.ports", nats.pid()))).ok();
         let url = eventually("NATS listens", ports)["nats"][0].as_str().unwrap().to_owned();
@@ -22,7 +26,7 @@ impl Deployment {
 
     fn start_nats(cluster: &Cluster, port: &str) -> Running {
         let mut nats = cluster.program(neap_harness::nats_server());
-        Running::start(nats.args("-a 127.0.0.1 -js -sd store --ports_file_dir . -p".split(' ')).arg(port))
+        Running::start(nats.args("-c nats.conf -l nats.log -a 127.0.0.1 --ports_file_dir . -p".split(' ')).arg(port))
     }
 
     /// Runs a shell line while NATS is down.
@@ -32,6 +36,19 @@ impl Deployment {
         self.cluster.shell(line).ok();
         self.nats = Self::start_nats(&self.cluster, self.url.rsplit(':').next().unwrap());
         wait_until("NATS listens", || self.cluster.path(&format!("nats-server_{}.ports", self.nats.pid())).exists());
+    }
+
+    /// Reloads the NATS server, with `more_config` in place of what an earlier call has added.
+    pub fn reload_nats(&self, more_config: &str) {
+        let reloads = || self.cluster.read("nats.log").matches("Reloaded server configuration").count();
+        let before = reloads();
+        self.cluster.write("nats.conf", format!("{NATS_CONFIG}\n{more_config}"));
+        signal(self.nats.pid(), Signal::HUP);
+        wait_until("NATS has reloaded", || reloads() > before);
+    }
+
+    pub fn wire(&self) -> Wire {
+        Wire::connect(&self.url, ConnectOptions::new())
     }
 
     pub fn serve(&mut self, service: &str, config: &str) {

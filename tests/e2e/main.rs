@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod deploy;
 mod deployment;
+mod event_store;
 mod faults;
 mod harvest;
 mod isolation;

@@ -21,9 +21,12 @@ pub struct Wire {
 impl Wire {
     pub fn open(cluster: &Cluster) -> Self {
         let Access { url, user, password, .. } = access(cluster);
-        let options = ConnectOptions::with_user_and_password(user.unwrap(), password.unwrap());
+        Self::connect(&url.unwrap(), ConnectOptions::with_user_and_password(user.unwrap(), password.unwrap()))
+    }
+
+    pub fn connect(url: &str, options: ConnectOptions) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { client: runtime.block_on(options.connect(url.unwrap())).unwrap(), watched: None, runtime }
+        Self { client: runtime.block_on(options.connect(url)).unwrap(), watched: None, runtime }
     }
 
     pub fn watch(&mut self, subject: &str) {

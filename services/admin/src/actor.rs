@@ -3,8 +3,8 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;
-use futures_util::StreamExt;
-use neap_bus::{Bus, Store, fatal, now};
+use futures_util::{Stream, StreamExt, stream};
+use neap_bus::{Bus, Journal, Store, fatal, now};
 use neap_messages::{
     Code,
     inbox::{AdminInbox, Envelope, ToScheduler},
@@ -12,7 +12,7 @@ use neap_messages::{
 };
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc, watch},
+    sync::{Notify, Semaphore, mpsc, watch},
 };
 use tracing::warn;
 
@@ -45,13 +45,14 @@ impl AdminActor {
         let requests = bus.share::<AdminInbox>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         let (to_writer, writer_queue) = mpsc::channel(MAX_WRITER_LAG);
-        let entries = store.journal.follow().then(move |entry| {
+        let replay = Rc::new(Notify::new());
+        let entries = follow_with_replays(store.journal.clone(), replay.clone()).then(move |entry| {
             let slot = to_writer.clone().reserve_owned();
             async { AdmittedEntry { entry, writer_slot: slot.await.expect("the event writer runs as long as admin") } }
         });
         let events = EventLog(store.events);
-        let writer = EventWriter::new(bus.clone(), events.clone(), store.snapshots);
-        let last_stored_event = writer.watch_last_stored();
+        let writer = EventWriter::new(bus.clone(), events.clone(), store.snapshots, replay);
+        let stored_events = writer.watch_stored();
         actix::spawn(writer.run(writer_queue));
         actix::spawn(bus.clone().keep_announcing());
 
@@ -63,7 +64,7 @@ impl AdminActor {
             events,
             uploads: Uploads::new(store.uploads),
             revision: watch::Sender::default(),
-            last_stored_event,
+            stored_events,
             dashboard: dashboard.as_ref().and_then(|listener| listener.local_addr().ok()),
         });
         let dashboard = dashboard.map(|listener| Dashboard::start(handlers.clone(), listener));
@@ -81,6 +82,15 @@ impl AdminActor {
             Self { handlers, request_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS)), dashboard }
         })
     }
+}
+
+/// Follows the journal, and starts again from the newest snapshot each time that `replay` is notified.
+fn follow_with_replays(journal: Journal, replay: Rc<Notify>) -> impl Stream<Item = Entry> {
+    let follow_once = move || {
+        let replay = replay.clone();
+        journal.follow().take_until(async move { replay.notified().await })
+    };
+    stream::repeat_with(follow_once).flatten()
 }
 
 /// Deletes the uploads that no job needs.

@@ -18,9 +18,10 @@ const MAX_MESSAGES_SCANNED: usize = 200;
 pub struct EventLog(pub Log);
 
 /// The end of the log, as a writer last saw it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Tail {
-    next_message: u64,
+    /// The number that the next message will get, or 0 if that is not known yet.
+    pub next_message: u64,
     pub last_event: EventSeq,
 }
 
@@ -35,7 +36,7 @@ pub struct Scan {
 impl EventLog {
     pub async fn tail(&self) -> Result<Tail, Fault> {
         let span = self.0.span().await?;
-        let last = if span.is_empty() { None } else { self.read(span.end - 1).await?.pop() };
+        let last = self.first_readable(span.clone().rev()).await?.pop();
         Ok(Tail { next_message: span.end, last_event: last.map_or(EventSeq(0), |event| event.seq) })
     }
 
@@ -49,17 +50,29 @@ impl EventLog {
     }
 
     /// Reads about a page of the events that are `wanted`, beginning with the first event for which `reached` is true.
-    pub async fn scan(&self, reached: impl Fn(&Event) -> bool, wanted: impl Fn(&Event) -> bool) -> Result<Scan, Fault> {
-        let span = self.0.span().await?;
-        let oldest = if span.is_empty() { Vec::new() } else { self.read(span.start).await? };
+    /// The log is known to reach at least to `known`, whatever a stale server says.
+    pub async fn scan(
+        &self,
+        known: Tail,
+        reached: impl Fn(&Event) -> bool,
+        wanted: impl Fn(&Event) -> bool,
+    ) -> Result<Scan, Fault> {
+        let mut span = self.0.span().await?;
+        span.end = span.end.max(known.next_message);
+        let oldest = self.first_readable(span.clone()).await?;
         let mut scan = Scan { events: Vec::new(), through: None, oldest_kept: oldest.first().map(|event| event.seq) };
         let first = self.search(span.clone(), &reached).await?;
         for number in (first..span.end).take(MAX_MESSAGES_SCANNED) {
-            let events = self.read(number).await?;
-            if let Some(last) = events.last() {
-                scan.through = Some(last.seq);
+            for event in self.read(number).await? {
+                // After a stale read, an admin of 0.1.0 can store an event twice.
+                if scan.through.is_some_and(|through| event.seq <= through) {
+                    continue;
+                }
+                scan.through = Some(event.seq);
+                if reached(&event) && wanted(&event) {
+                    scan.events.push(event);
+                }
             }
-            scan.events.extend(events.into_iter().filter(|event| reached(event) && wanted(event)));
             if scan.events.len() >= limits::PAGE_ITEMS {
                 break;
             }
@@ -71,15 +84,26 @@ impl EventLog {
     async fn search(&self, mut span: Range<u64>, reached: impl Fn(&Event) -> bool) -> Result<u64, Fault> {
         while !span.is_empty() {
             let middle = span.start.midpoint(span.end);
-            let found = self.read(middle).await?.last().is_some_and(&reached);
+            let found = self.first_readable(middle..span.end).await?.last().is_none_or(&reached);
             span = if found { span.start..middle } else { middle + 1..span.end };
         }
         Ok(span.start)
     }
 
-    /// A message that has just been trimmed reads as empty.
+    /// The events of the first of these messages that has any.
+    async fn first_readable(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<Event>, Fault> {
+        for number in numbers.take(MAX_MESSAGES_SCANNED) {
+            let events = self.read(number).await?;
+            if !events.is_empty() {
+                return Ok(events);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A message that is damaged, or has been trimmed or deleted, reads as empty.
     async fn read(&self, number: u64) -> Result<Vec<Event>, Fault> {
-        let Some(bytes) = self.0.get(number).await? else { return Ok(Vec::new()) };
+        let Some(bytes) = self.0.get_stored(number).await? else { return Ok(Vec::new()) };
         let events = match FORMAT.decode::<Vec<_>>(&bytes) {
             Ok(rows) => rows.into_iter().map(|(seq, time, what)| Event { seq, time, what }).collect(),
             Err(newer @ Unreadable::Newer { .. }) => {

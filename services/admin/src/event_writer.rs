@@ -2,7 +2,7 @@
 //!
 //! Every admin derives the same events. Writes are fenced, so each is stored and sent by only one of them.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use neap_bus::{Bus, Fault, Snapshots};
 use neap_ledger::Snapshot;
@@ -13,7 +13,7 @@ use neap_messages::{
 };
 use rustc_hash::FxHashMap;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     task::spawn_blocking,
     time::sleep,
 };
@@ -34,22 +34,34 @@ pub struct EventWriter {
     bus: Bus,
     log: EventLog,
     snapshots: Snapshots,
-    /// The last event that is known to be stored.
-    last_stored: watch::Sender<EventSeq>,
+    /// How far the log is known to reach. Only a reset takes this back to an earlier event.
+    stored: watch::Sender<Tail>,
     /// The end of the event log. `None` means that it must be read from the store again.
     tail: Option<Tail>,
-    /// The highest event that the log has been seen to hold since admin last loaded a snapshot. A log that ends before this
-    /// event has been restored from a backup.
+    /// The highest event that the log has been seen to hold since admin last loaded a snapshot.
     highest_seen: EventSeq,
+    /// Asks admin to load the newest snapshot and replay the journal from there. That arrives here as a reset.
+    replay: Rc<Notify>,
+    /// Whether a replay has been asked for. Until its reset arrives, no event or snapshot is stored.
+    awaits_reset: bool,
 }
 
 impl EventWriter {
-    pub fn new(bus: Bus, log: EventLog, snapshots: Snapshots) -> Self {
-        Self { bus, log, snapshots, last_stored: watch::Sender::default(), tail: None, highest_seen: EventSeq(0) }
+    pub fn new(bus: Bus, log: EventLog, snapshots: Snapshots, replay: Rc<Notify>) -> Self {
+        Self {
+            bus,
+            log,
+            snapshots,
+            stored: watch::Sender::default(),
+            tail: None,
+            highest_seen: EventSeq(0),
+            replay,
+            awaits_reset: false,
+        }
     }
 
-    pub fn watch_last_stored(&self) -> watch::Receiver<EventSeq> {
-        self.last_stored.subscribe()
+    pub fn watch_stored(&self) -> watch::Receiver<Tail> {
+        self.stored.subscribe()
     }
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<ToStore>) {
@@ -58,6 +70,10 @@ impl EventWriter {
         let mut gathered = Vec::new();
         while queue.recv_many(&mut gathered, queue.max_capacity()).await > 0 {
             self.skip_to_last_reset(&mut gathered);
+            if self.awaits_reset {
+                gathered.clear();
+                continue;
+            }
             let mut events = Vec::with_capacity(gathered.iter().map(|to_store| to_store.events.len()).sum());
             let mut newest_snapshot = None;
             for to_store in gathered.drain(..) {
@@ -67,7 +83,9 @@ impl EventWriter {
                 }
             }
             self.store(&events).await;
-            if let Some(snapshot) = newest_snapshot {
+            if let Some(snapshot) = newest_snapshot
+                && !self.awaits_reset
+            {
                 self.save(snapshot).await;
             }
             sleep(GATHER_PAUSE).await;
@@ -79,7 +97,9 @@ impl EventWriter {
     fn skip_to_last_reset(&mut self, gathered: &mut Vec<ToStore>) {
         if let Some(reset) = gathered.iter().rposition(|to_store| to_store.reset_to.is_some()) {
             gathered.drain(..reset);
-            self.last_stored.send_replace(gathered[0].reset_to.unwrap_or_default());
+            let last_event = gathered[0].reset_to.unwrap_or_default();
+            self.stored.send_replace(Tail { last_event, ..Tail::default() });
+            self.awaits_reset = false;
             self.highest_seen = EventSeq(0);
             self.tail = None;
         }
@@ -109,12 +129,25 @@ impl EventWriter {
                 None => self.log.tail().await?,
             };
             self.highest_seen = self.highest_seen.max(tail.last_event);
-            self.last_stored.send_modify(|stored| *stored = tail.last_event.max(*stored));
+            if tail.last_event >= self.stored.borrow().last_event {
+                self.stored.send_replace(tail);
+            }
 
             let unstored = &events[events.partition_point(|event| event.seq <= tail.last_event)..];
             let page = &unstored[..unstored.len().min(limits::PAGE_ITEMS)];
-            if page.is_empty() || self.was_rolled_back(&page[0], tail) {
+            if page.is_empty() {
                 self.tail = Some(tail);
+                return Ok(());
+            }
+            if self.has_lost_events_before(&page[0], tail) {
+                // The answer was stale, or NATS has lost messages, or the store was restored from a backup, which may have undone
+                // these events. A replay is right in each case, since it derives whatever the journal now holds.
+                warn!(
+                    "the stored events end at {}, though they had reached {}; replaying the journal",
+                    tail.last_event, self.highest_seen
+                );
+                self.awaits_reset = true;
+                self.replay.notify_one();
                 return Ok(());
             }
             self.tail = self.log.append(tail, page).await?;
@@ -125,9 +158,8 @@ impl EventWriter {
         }
     }
 
-    /// Whether `event` belongs to a history that a restore from a backup has undone: the log has become shorter, and `event`
-    /// would leave a gap in it.
-    fn was_rolled_back(&self, event: &Event, tail: Tail) -> bool {
+    /// Whether the log seems to have become shorter, so that `event` would leave a gap in it.
+    fn has_lost_events_before(&self, event: &Event, tail: Tail) -> bool {
         let log_is_empty = tail.last_event == EventSeq(0);
         let log_has_shrunk = tail.last_event < self.highest_seen;
         let leaves_gap = event.seq > tail.last_event.next();

@@ -82,6 +82,10 @@ impl Store {
 
 /// A stream of numbered messages. It is read by number, not through a consumer, because a consumer that asks for a
 /// trimmed message is silently given a later one.
+///
+/// In a NATS cluster any read can be stale: a deposed leader answers until it hears of its successor, and any replica gives
+/// the stream's info while there is no leader. Two reads in a row may be answered by different servers. Only the fence of
+/// [`Log::put`] is certain.
 #[derive(Clone)]
 pub struct Log {
     context: Context,
@@ -136,6 +140,22 @@ impl Log {
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(self.fault("read", error)),
         }
+    }
+
+    /// Reads a message that is known to have been stored. `None` means that it has been trimmed or deleted since. If it is
+    /// missing for any other reason, the answer was stale, and that is a fault.
+    pub async fn get_stored(&self, number: u64) -> Result<Option<Bytes>, Fault> {
+        if let Some(body) = self.get(number).await? {
+            return Ok(Some(body));
+        }
+        let details = self.stream.info_builder().with_deleted(true).fetch().await;
+        let state = details.map_err(|error| self.fault("reach", error))?.info.state;
+        let was_trimmed = number < state.first_sequence;
+        let was_deleted = state.deleted.is_some_and(|deleted| deleted.contains(&number));
+        if was_trimmed || was_deleted {
+            return Ok(None);
+        }
+        Err(self.fault("read", format!("the server that answered does not have message {number}")))
     }
 
     /// Stores `body` only if it would become message `number`. `false` means that this call did not store it, though an

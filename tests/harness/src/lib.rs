@@ -56,11 +56,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
-/// Asserts that the events are numbered from 1, and that no number is missing.
+/// Asserts that the events are numbered from 1, and that no number is missing or repeated.
 #[track_caller]
 pub fn assert_no_gap(events: &[Value]) {
     for (seq, event) in (1..).zip(events) {
-        assert_eq!(event["seq"], seq, "the events have a gap");
+        assert_eq!(event["seq"], seq, "an event is missing or repeated");
     }
 }
 

@@ -63,12 +63,13 @@ impl Handlers {
             views.resized(views.ledger().job(receipt.job.unwrap_or(job))?, index, &resizing, receipt.tasks)
         };
         self.read(progress).await?;
+        let first_seen = *self.revision.borrow();
         let is_over = |_: &Revision| match progress(&self.views.borrow()) {
             Ok(resized) => resized.unapplied == 0,
             Err(_) => true,
         };
         _ = timeout(wait.min(LONGEST_WAIT).duration(), self.revision.subscribe().wait_for(is_over)).await;
-        progress(&self.views.borrow())
+        self.read_from(first_seen, progress).await
     }
 
     /// A node may speak for the owner of a task that it runs, and only about that task.
@@ -118,10 +119,10 @@ impl Handlers {
 
     pub(super) async fn wait(&self, caller: &Caller, wait: admin::Wait) -> Result<JobView, Refusal> {
         let id = self.read(|views| Ok(views.find(caller, &wait.job)?.id)).await?;
+        let first_seen = *self.revision.borrow();
         let ended = |_: &Revision| self.views.borrow().ledger().jobs().get(&id).is_none_or(|job| job.ended.is_some());
         _ = timeout(wait.wait.min(LONGEST_WAIT).duration(), self.revision.subscribe().wait_for(ended)).await;
-        let views = self.views.borrow();
-        Ok(views.job_view(caller, views.ledger().job(id)?))
+        self.read_from(first_seen, |views| Ok(views.job_view(caller, views.ledger().job(id)?))).await
     }
 
     pub(super) async fn logs(&self, caller: &Caller, logs: admin::Logs) -> Result<logs::Output, Refusal> {

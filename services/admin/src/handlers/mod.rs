@@ -10,7 +10,7 @@ use std::{cell::RefCell, net::SocketAddr, time::Duration};
 
 use neap_bus::{Bus, Fault, Journal, now, wall};
 use neap_messages::{
-    Code, EventSeq, Refusal, Revision, Token, admin,
+    Code, Refusal, Revision, Token, admin,
     command::{Action, Caller, Command, Receipt},
     inbox::{AdminInbox, Envelope, ToAdmin},
     subject::Role,
@@ -18,7 +18,12 @@ use neap_messages::{
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
-use crate::{Views, event_log::EventLog, throttle::Throttle, uploads::Uploads};
+use crate::{
+    Views,
+    event_log::{EventLog, Tail},
+    throttle::Throttle,
+    uploads::Uploads,
+};
 
 /// How long to wait for another service. After that the caller is told to ask again.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,7 +37,8 @@ pub struct Handlers {
     pub uploads: Uploads,
     /// The revision that the views have reached.
     pub revision: watch::Sender<Revision>,
-    pub last_stored_event: watch::Receiver<EventSeq>,
+    /// How far the event log is known to reach.
+    pub stored_events: watch::Receiver<Tail>,
     /// The address that the dashboard listens on.
     pub dashboard: Option<SocketAddr>,
 }
@@ -117,6 +123,16 @@ impl Handlers {
     /// Runs `query` once the views have every batch that was stored before this call, so callers read their own writes.
     pub async fn read<T>(&self, query: impl FnOnce(&Views) -> Result<T, Refusal>) -> Result<T, Refusal> {
         let stored = self.journal.revision().await.map_err(unavailable)?;
+        self.read_from(stored, query).await
+    }
+
+    /// Runs `query` once the views have the batch `stored`. Views that had it before can lack it again, since admin sometimes
+    /// starts over from a snapshot.
+    async fn read_from<T>(
+        &self,
+        stored: Revision,
+        query: impl FnOnce(&Views) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let mut revision = self.revision.subscribe();
         if timeout(SERVICE_TIMEOUT, revision.wait_for(|reached| *reached >= stored)).await.is_err() {
             return Err(Code::Unavailable.because("the admin service is still reading the journal"));

@@ -1,0 +1,210 @@
+//! The stored events, when NATS answers from an old copy of their stream or has lost a part of it.
+//!
+//! In a NATS cluster, a server that was cut off goes on answering reads for a moment. That is too rare to wait for, so these
+//! tests have one real server redirect reads to a second stream, which holds only the earlier messages.
+
+use async_nats::jetstream::stream::{Config, Stream};
+
+use super::{deployment::Deployment, *};
+
+const EVENTS: &str = "neap-default-events";
+const EVENTS_SUBJECT: &str = "neap.default.store.events";
+const OLD_COPY: &str = "old-copy";
+
+/// The verbs of JetStream's API with which admin reads the events.
+const INFO: &str = "INFO";
+const GET: &str = "MSG.GET";
+
+/// A cluster without nodes, so that only a submit makes an event. Admin is its last service.
+fn cluster_with_one_job() -> Deployment {
+    let mut deployment = Deployment::new();
+    deployment.serve("scheduler", "");
+    deployment.serve("admin", "");
+    submit(&deployment);
+    deployment
+}
+
+/// Submits a job, and waits until its event is stored, so that each event has a message of its own.
+fn submit(deployment: &Deployment) {
+    let job = deployment.neap("submit -- true");
+    assert!(deployment.neap(&format!("events --job {job}")).contains("job_submitted"));
+}
+
+fn events(deployment: &Deployment, options: &str) -> Vec<Value> {
+    deployment.cluster.events(&format!("--url {} {options}", deployment.url))
+}
+
+fn submitted_jobs(events: &[Value]) -> Vec<u64> {
+    let submits = events.iter().filter(|event| event["kind"] == "job_submitted");
+    submits.map(|event| event["job"].as_u64().unwrap()).collect()
+}
+
+fn with_events_stream<T>(deployment: &Deployment, act: impl AsyncFnOnce(Stream) -> T) -> T {
+    deployment.with_journal(async |context, _| act(context.get_stream(EVENTS).await.unwrap()).await)
+}
+
+fn last_message(deployment: &Deployment) -> u64 {
+    with_events_stream(deployment, async |stream| stream.cached_info().state.last_sequence)
+}
+
+fn make_old_copy(deployment: &Deployment) {
+    deployment.with_journal(async |context, _| {
+        context.create_stream(Config { name: OLD_COPY.into(), ..Config::default() }).await.unwrap();
+        let stream = context.get_stream(EVENTS).await.unwrap();
+        for number in 1..=stream.cached_info().state.last_sequence {
+            let message = stream.get_raw_message(number).await.unwrap();
+            context.publish(OLD_COPY, message.payload).await.unwrap().await.unwrap();
+        }
+    });
+}
+
+/// Stores the last message once more.
+fn repeat_last_message(deployment: &Deployment) {
+    deployment.with_journal(async |context, _| {
+        let stream = context.get_stream(EVENTS).await.unwrap();
+        let last = stream.get_last_raw_message_by_subject(EVENTS_SUBJECT).await.unwrap();
+        context.publish(EVENTS_SUBJECT, last.payload).await.unwrap().await.unwrap();
+    });
+}
+
+/// Has the old copy answer the requests with this verb. `None` ends that.
+fn redirect(deployment: &Deployment, verb: Option<&str>) {
+    let mapping = verb.map(|verb| format!(r#""$JS.API.STREAM.{verb}.{EVENTS}": "$JS.API.STREAM.{verb}.{OLD_COPY}""#));
+    deployment.reload_nats(&format!("mappings {{ {} }}", mapping.unwrap_or_default()));
+}
+
+/// Runs `act` while the old copy answers the requests with this verb, and waits until it has been asked `count` times.
+fn with_stale_answers<T>(
+    deployment: &mut Deployment,
+    verb: &str,
+    count: usize,
+    act: impl FnOnce(&mut Deployment) -> T,
+) -> T {
+    redirect(deployment, Some(verb));
+    let mut wire = deployment.wire();
+    wire.watch(&format!("$JS.API.STREAM.{verb}.{OLD_COPY}"));
+    let result = act(deployment);
+    for _ in 0..count {
+        wire.next();
+    }
+    redirect(deployment, None);
+    result
+}
+
+#[test]
+fn an_event_is_not_stored_twice_when_a_stale_server_lacks_the_last_message() {
+    let mut deployment = cluster_with_one_job();
+    make_old_copy(&deployment);
+    submit(&deployment);
+    let messages_before = last_message(&deployment);
+
+    // A new admin reads the last message when it starts, and again before it stores the events that it has replayed.
+    deployment.services.pop();
+    with_stale_answers(&mut deployment, GET, 2, |deployment| deployment.serve("admin", ""));
+
+    assert_no_gap(&events(&deployment, ""));
+    submit(&deployment);
+    assert_eq!(last_message(&deployment), messages_before + 1);
+}
+
+#[test]
+fn a_stale_server_is_not_taken_for_a_restored_backup() {
+    let mut deployment = cluster_with_one_job();
+    make_old_copy(&deployment);
+    submit(&deployment);
+
+    // Admin's next write is refused, so it asks where the stream ends.
+    repeat_last_message(&deployment);
+    with_stale_answers(&mut deployment, INFO, 1, |deployment| deployment.neap("submit -- true"));
+    submit(&deployment);
+
+    let events = events(&deployment, "");
+    assert_no_gap(&events);
+    assert_eq!(submitted_jobs(&events), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_user_goes_on_waiting_for_a_job_while_admin_replays_the_journal() {
+    let mut deployment = cluster_with_one_job();
+    make_old_copy(&deployment);
+    submit(&deployment);
+    repeat_last_message(&deployment);
+    let mut wire = deployment.wire();
+    wire.watch("neap.default.*.*.admin.wait");
+    let waiting = Running::start(&mut deployment.cluster.command(&format!("--url {} wait 1", deployment.url)));
+    wire.next();
+
+    with_stale_answers(&mut deployment, INFO, 2, |deployment| deployment.neap("submit -- true"));
+    deployment.neap("cancel 1");
+    waiting.finish().exits(1, "cancelled");
+}
+
+#[test]
+fn a_reader_misses_no_event_that_a_stale_server_lacks() {
+    let mut deployment = cluster_with_one_job();
+    make_old_copy(&deployment);
+    let first_missing = events(&deployment, "").len() + 1;
+    submit(&deployment);
+
+    for verb in [INFO, GET] {
+        redirect(&deployment, Some(verb));
+        // Admin may refuse, but must not answer with a page that leaves the second job out.
+        let reply = deployment.wire().ask("operator.test", "events", &json!({"from": first_missing}));
+        if reply["error"].is_null() {
+            assert_eq!(submitted_jobs(reply["ok"]["events"].as_array().unwrap()), [2], "{verb}");
+        } else {
+            assert_eq!(reply["error"]["code"], "unavailable", "{verb}");
+        }
+
+        let reader = with_stale_answers(&mut deployment, verb, 1, |deployment| {
+            Running::start(&mut deployment.cluster.command(&format!("--url {} events", deployment.url)))
+        });
+        assert_eq!(reader.finish().ok().matches("job_submitted").count(), 2, "{verb}");
+    }
+}
+
+#[test]
+fn an_event_that_was_stored_twice_is_read_once() {
+    let deployment = cluster_with_one_job();
+    repeat_last_message(&deployment);
+    submit(&deployment);
+
+    let events = events(&deployment, "");
+    assert_no_gap(&events);
+    assert_eq!(submitted_jobs(&events), [1, 2]);
+}
+
+#[test]
+fn a_deleted_message_hides_no_other_event() {
+    let mut deployment = cluster_with_one_job();
+    submit(&deployment);
+    let of_second_job = last_message(&deployment);
+    submit(&deployment);
+    submit(&deployment);
+    let of_fourth_job = last_message(&deployment);
+
+    with_events_stream(&deployment, async |stream| {
+        stream.delete_message(of_second_job).await.unwrap();
+        stream.delete_message(of_fourth_job).await.unwrap();
+    });
+    assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 3]);
+
+    // A new admin derives all events again, and stores those that come after the last that it finds.
+    deployment.services.pop();
+    deployment.serve("admin", "");
+    assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 3, 4]);
+}
+
+#[test]
+fn events_that_nats_has_lost_are_stored_again_from_the_journal() {
+    let mut deployment = cluster_with_one_job();
+    let stream = format!("store/jetstream/?G/streams/{EVENTS}");
+    deployment.without_nats(&format!("cp -a {stream} copy"));
+    submit(&deployment);
+    deployment.without_nats(&format!("stream=$(echo {stream}) && rm -r $stream && mv copy $stream"));
+    submit(&deployment);
+
+    let events = events(&deployment, "");
+    assert_no_gap(&events);
+    assert_eq!(submitted_jobs(&events), [1, 2, 3]);
+}
