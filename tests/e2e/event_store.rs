@@ -9,6 +9,7 @@ use super::{deployment::Deployment, *};
 
 const EVENTS: &str = "neap-default-events";
 const EVENTS_SUBJECT: &str = "neap.default.store.events";
+const EVENTS_FOLDER: &str = "store/jetstream/?G/streams/neap-default-events";
 const OLD_COPY: &str = "old-copy";
 
 /// The verbs of JetStream's API with which admin reads the events.
@@ -37,6 +38,16 @@ fn events(deployment: &Deployment, options: &str) -> Vec<Value> {
 fn submitted_jobs(events: &[Value]) -> Vec<u64> {
     let submits = events.iter().filter(|event| event["kind"] == "job_submitted");
     submits.map(|event| event["job"].as_u64().unwrap()).collect()
+}
+
+/// Waits until admin gives the events of exactly these jobs. It may refuse meanwhile.
+fn wait_for_events_of(deployment: &Deployment, jobs: &[u64]) {
+    wait_until(&format!("the events are those of the jobs {jobs:?}"), || {
+        let mut ask = deployment.cluster.command(&format!("--url {} events --json", deployment.url));
+        let ran = Running::start(&mut ask).finish();
+        let events: Vec<Value> = ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        ran.code == Some(0) && submitted_jobs(&events) == jobs
+    });
 }
 
 fn with_events_stream<T>(deployment: &Deployment, act: impl AsyncFnOnce(Stream) -> T) -> T {
@@ -98,9 +109,9 @@ fn an_event_is_not_stored_twice_when_a_stale_server_lacks_the_last_message() {
     submit(&deployment);
     let messages_before = last_message(&deployment);
 
-    // A new admin reads the last message when it starts, and again before it stores the events that it has replayed.
+    // A new admin looks for the last message several times before it could store the events that it has replayed.
     deployment.services.pop();
-    with_stale_answers(&mut deployment, GET, 2, |deployment| deployment.serve("admin", ""));
+    with_stale_answers(&mut deployment, GET, 10, |deployment| deployment.serve("admin", ""));
 
     assert_no_gap(&events(&deployment, ""));
     submit(&deployment);
@@ -146,21 +157,14 @@ fn a_reader_misses_no_event_that_a_stale_server_lacks() {
     let first_missing = events(&deployment, "").len() + 1;
     submit(&deployment);
 
-    for verb in [INFO, GET] {
-        redirect(&deployment, Some(verb));
-        // Admin may refuse, but must not answer with a page that leaves the second job out.
-        let reply = deployment.wire().ask("operator.test", "events", &json!({"from": first_missing}));
-        if reply["error"].is_null() {
-            assert_eq!(submitted_jobs(reply["ok"]["events"].as_array().unwrap()), [2], "{verb}");
-        } else {
-            assert_eq!(reply["error"]["code"], "unavailable", "{verb}");
-        }
+    redirect(&deployment, Some(GET));
+    let reply = deployment.wire().ask("operator.test", "events", &json!({"from": first_missing}));
+    assert_eq!(reply["error"]["code"], "unavailable");
 
-        let reader = with_stale_answers(&mut deployment, verb, 1, |deployment| {
-            Running::start(&mut deployment.cluster.command(&format!("--url {} events", deployment.url)))
-        });
-        assert_eq!(reader.finish().ok().matches("job_submitted").count(), 2, "{verb}");
-    }
+    let reader = with_stale_answers(&mut deployment, GET, 1, |deployment| {
+        Running::start(&mut deployment.cluster.command(&format!("--url {} events", deployment.url)))
+    });
+    assert_eq!(reader.finish().ok().matches("job_submitted").count(), 2);
 }
 
 #[test]
@@ -175,36 +179,76 @@ fn an_event_that_was_stored_twice_is_read_once() {
 }
 
 #[test]
-fn a_deleted_message_hides_no_other_event() {
-    let mut deployment = cluster_with_one_job();
+fn hundreds_of_deleted_messages_hide_no_other_event() {
+    let deployment = cluster_with_one_job();
+    let before_hole = last_message(&deployment);
+    for _ in 0..300 {
+        repeat_last_message(&deployment);
+    }
     submit(&deployment);
-    let of_second_job = last_message(&deployment);
-    submit(&deployment);
-    submit(&deployment);
-    let of_fourth_job = last_message(&deployment);
 
     with_events_stream(&deployment, async |stream| {
-        stream.delete_message(of_second_job).await.unwrap();
-        stream.delete_message(of_fourth_job).await.unwrap();
+        for number in before_hole + 1..=before_hole + 300 {
+            stream.delete_message(number).await.unwrap();
+        }
     });
-    assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 3]);
+    assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 2]);
+    let after_first_job = events(&deployment, "").len() - 1;
+    assert_eq!(submitted_jobs(&events(&deployment, &format!("--since {after_first_job}"))), [2]);
+}
 
-    // A new admin derives all events again, and stores those that come after the last that it finds.
+#[test]
+fn damaged_messages_hide_no_other_event_and_the_last_is_stored_again() {
+    let mut deployment = cluster_with_one_job();
+    for name in ["to-be-damaged", "whole", "to-be-damaged"] {
+        deployment.neap(&format!("submit --name {name} -- true"));
+        events(&deployment, "");
+    }
     deployment.services.pop();
+    // After a crash NATS would check its files, and cut them off at the first damaged message.
+    signal(deployment.nats.pid(), Signal::INT);
+    wait_until("NATS has stopped", || !is_alive(deployment.nats.pid()));
+    deployment.without_nats(&format!("LC_ALL=C sed -i s/to-be-damaged/TO-BE-DAMAGED/g {EVENTS_FOLDER}/msgs/*.blk"));
     deployment.serve("admin", "");
-    assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 3, 4]);
+
+    wait_for_events_of(&deployment, &[1, 3, 4]);
 }
 
 #[test]
 fn events_that_nats_has_lost_are_stored_again_from_the_journal() {
     let mut deployment = cluster_with_one_job();
-    let stream = format!("store/jetstream/?G/streams/{EVENTS}");
-    deployment.without_nats(&format!("cp -a {stream} copy"));
+    deployment.without_nats(&format!("cp -a {EVENTS_FOLDER} copy"));
     submit(&deployment);
-    deployment.without_nats(&format!("stream=$(echo {stream}) && rm -r $stream && mv copy $stream"));
+    deployment.without_nats(&format!("folder=$(echo {EVENTS_FOLDER}) && rm -r $folder && mv copy $folder"));
+
+    wait_for_events_of(&deployment, &[1, 2]);
+    assert_no_gap(&events(&deployment, ""));
+}
+
+#[test]
+fn a_stream_that_was_made_anew_is_filled_from_the_journal() {
+    let deployment = cluster_with_one_job();
+    deployment.with_journal(async |context, _| {
+        let config = context.get_stream(EVENTS).await.unwrap().cached_info().config.clone();
+        context.delete_stream(EVENTS).await.unwrap();
+        context.create_stream(config).await.unwrap();
+    });
     submit(&deployment);
 
     let events = events(&deployment, "");
     assert_no_gap(&events);
-    assert_eq!(submitted_jobs(&events), [1, 2, 3]);
+    assert_eq!(submitted_jobs(&events), [1, 2]);
+}
+
+#[test]
+fn events_that_have_expired_are_reported_as_missed() {
+    let deployment = cluster_with_one_job();
+    let expired = events(&deployment, "").len();
+    with_events_stream(&deployment, async |stream| stream.purge().await.unwrap());
+    wait_for_events_of(&deployment, &[]);
+    submit(&deployment);
+
+    let reply = deployment.wire().ask("operator.test", "events", &json!({"from": 1}));
+    assert_eq!(reply["ok"]["missed"], expired);
+    assert_eq!(submitted_jobs(reply["ok"]["events"].as_array().unwrap()), [2]);
 }

@@ -18,14 +18,38 @@ const MAX_MESSAGES_SCANNED: usize = 200;
 pub struct EventLog(pub Log);
 
 /// The end of the log, as a writer last saw it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tail {
-    /// The number that the next message will get, or 0 if that is not known yet.
+    /// The number that the next message will get.
     pub next_message: u64,
+    /// The last message that could be read, if any could.
+    pub last_readable: Option<u64>,
     pub last_event: EventSeq,
+    /// Whether the stream's info named later messages, which could not be read. They are damaged or deleted, or else a
+    /// stale server was asked for them.
+    pub lacks_messages: bool,
+}
+
+impl Tail {
+    fn after(number: u64, last_event: EventSeq) -> Self {
+        Self { next_message: number + 1, last_readable: Some(number), last_event, lacks_messages: false }
+    }
+}
+
+/// A message that holds at least one event.
+struct Message {
+    number: u64,
+    events: Vec<Event>,
+}
+
+impl Message {
+    fn last_event(&self) -> &Event {
+        self.events.last().expect("a message without events is passed over")
+    }
 }
 
 /// The result of [`EventLog::scan`].
+#[derive(Default)]
 pub struct Scan {
     pub events: Vec<Event>,
     /// The last event that was looked at.
@@ -36,8 +60,25 @@ pub struct Scan {
 impl EventLog {
     pub async fn tail(&self) -> Result<Tail, Fault> {
         let span = self.0.span().await?;
-        let last = self.first_readable(span.clone().rev()).await?.pop();
-        Ok(Tail { next_message: span.end, last_event: last.map_or(EventSeq(0), |event| event.seq) })
+        let mut tail = Tail { next_message: span.end, lacks_messages: !span.is_empty(), ..Tail::default() };
+        // This is a binary search for the last readable message. It tries the very last first, which is nearly always right.
+        let mut candidates = span.clone();
+        let mut number = span.end - 1;
+        while !candidates.is_empty() {
+            match self.read_from(number).await? {
+                Some(message) => {
+                    tail = Tail::after(message.number, message.last_event().seq);
+                    candidates.start = message.number + 1;
+                }
+                None => candidates.end = number,
+            }
+            number = candidates.start.midpoint(candidates.end);
+        }
+        if tail.next_message < span.end {
+            tail.next_message = span.end;
+            tail.lacks_messages = true;
+        }
+        Ok(tail)
     }
 
     /// Returns the new tail, or `None` if another admin wrote first.
@@ -46,24 +87,30 @@ impl EventLog {
         let body = FORMAT.encode(&rows);
         let last_event = events.last().map_or(tail.last_event, |event| event.seq);
         let stored = self.0.put(tail.next_message, body.into()).await?;
-        Ok(stored.then_some(Tail { next_message: tail.next_message + 1, last_event }))
+        Ok(stored.then_some(Tail::after(tail.next_message, last_event)))
     }
 
     /// Reads about a page of the events that are `wanted`, beginning with the first event for which `reached` is true.
-    /// The log is known to reach at least to `known`, whatever a stale server says.
+    ///
+    /// The scan ends at the writer's `tail`. It does not ask NATS where the log ends, since a stale answer would hide events.
     pub async fn scan(
         &self,
-        known: Tail,
+        tail: Tail,
         reached: impl Fn(&Event) -> bool,
         wanted: impl Fn(&Event) -> bool,
     ) -> Result<Scan, Fault> {
-        let mut span = self.0.span().await?;
-        span.end = span.end.max(known.next_message);
-        let oldest = self.first_readable(span.clone()).await?;
-        let mut scan = Scan { events: Vec::new(), through: None, oldest_kept: oldest.first().map(|event| event.seq) };
-        let first = self.search(span.clone(), &reached).await?;
-        for number in (first..span.end).take(MAX_MESSAGES_SCANNED) {
-            for event in self.read(number).await? {
+        let mut scan = Scan::default();
+        let Some(last) = tail.last_readable else { return Ok(scan) };
+        let oldest = self.must_read_from(1).await?;
+        scan.oldest_kept = Some(oldest.events[0].seq);
+        let mut number = self.search(oldest.number..last + 1, &reached).await?;
+        for _ in 0..MAX_MESSAGES_SCANNED {
+            if number > last || scan.events.len() >= limits::PAGE_ITEMS {
+                break;
+            }
+            let message = self.must_read_from(number).await?;
+            number = message.number + 1;
+            for event in message.events {
                 // After a stale read, an admin of 0.1.0 can store an event twice.
                 if scan.through.is_some_and(|through| event.seq <= through) {
                     continue;
@@ -73,9 +120,6 @@ impl EventLog {
                     scan.events.push(event);
                 }
             }
-            if scan.events.len() >= limits::PAGE_ITEMS {
-                break;
-            }
         }
         Ok(scan)
     }
@@ -84,36 +128,41 @@ impl EventLog {
     async fn search(&self, mut span: Range<u64>, reached: impl Fn(&Event) -> bool) -> Result<u64, Fault> {
         while !span.is_empty() {
             let middle = span.start.midpoint(span.end);
-            let found = self.first_readable(middle..span.end).await?.last().is_none_or(&reached);
-            span = if found { span.start..middle } else { middle + 1..span.end };
+            let message = self.must_read_from(middle).await?;
+            span = if reached(message.last_event()) { span.start..middle } else { message.number + 1..span.end };
         }
         Ok(span.start)
     }
 
-    /// The events of the first of these messages that has any.
-    async fn first_readable(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<Event>, Fault> {
-        for number in numbers.take(MAX_MESSAGES_SCANNED) {
-            let events = self.read(number).await?;
-            if !events.is_empty() {
-                return Ok(events);
-            }
-        }
-        Ok(Vec::new())
+    /// Like [`Self::read_from`], where the writer has seen such a message. If it has really gone, the writer soon notices.
+    async fn must_read_from(&self, number: u64) -> Result<Message, Fault> {
+        let missing = || self.0.fault("read", format!("the server that answered has no message from {number} on"));
+        self.read_from(number).await?.ok_or_else(missing)
     }
 
-    /// A message that is damaged, or has been trimmed or deleted, reads as empty.
-    async fn read(&self, number: u64) -> Result<Vec<Event>, Fault> {
-        let Some(bytes) = self.0.get_stored(number).await? else { return Ok(Vec::new()) };
-        let events = match FORMAT.decode::<Vec<_>>(&bytes) {
-            Ok(rows) => rows.into_iter().map(|(seq, time, what)| Event { seq, time, what }).collect(),
-            Err(newer @ Unreadable::Newer { .. }) => {
-                fatal(format!("cannot read message {number} of the stored events: {newer}"))
+    /// The first readable message from `number` on.
+    async fn read_from(&self, mut number: u64) -> Result<Option<Message>, Fault> {
+        while let Some((found, bytes)) = self.0.get_from(number).await? {
+            let events = decode(found, &bytes);
+            if !events.is_empty() {
+                return Ok(Some(Message { number: found, events }));
             }
-            Err(error) => {
-                tracing::warn!("skipped message {number} of the stored events: {error}");
-                Vec::new()
-            }
-        };
-        Ok(events)
+            number = found + 1;
+        }
+        Ok(None)
+    }
+}
+
+/// A damaged message has no events.
+fn decode(number: u64, bytes: &[u8]) -> Vec<Event> {
+    match FORMAT.decode::<Vec<_>>(bytes) {
+        Ok(rows) => rows.into_iter().map(|(seq, time, what)| Event { seq, time, what }).collect(),
+        Err(newer @ Unreadable::Newer { .. }) => {
+            fatal(format!("cannot read message {number} of the stored events: {newer}"))
+        }
+        Err(error) => {
+            tracing::warn!("skipped message {number} of the stored events: {error}");
+            Vec::new()
+        }
     }
 }

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_blocking,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tracing::warn;
 
@@ -27,6 +27,10 @@ use crate::{
 /// The pause after each write, in which the events of a busy cluster gather into one message.
 const GATHER_PAUSE: Duration = Duration::from_millis(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How often a writer with nothing to store checks that the log still ends where it did.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a tail that may be stale is read, with a pause each time, before it is believed. That takes about 10 s.
+const READS_OF_A_DOUBTFUL_TAIL: usize = 50;
 /// The first size of a live message's buffer, which is enough for a few events.
 const LIVE_MESSAGE_BYTES: usize = 512;
 
@@ -34,12 +38,15 @@ pub struct EventWriter {
     bus: Bus,
     log: EventLog,
     snapshots: Snapshots,
-    /// How far the log is known to reach. Only a reset takes this back to an earlier event.
+    /// The end of the log, for queries. Its event is the last that has been stored, even if that has expired since.
+    /// After a reset it is empty, until the log has been read.
     stored: watch::Sender<Tail>,
-    /// The end of the event log. `None` means that it must be read from the store again.
-    tail: Option<Tail>,
-    /// The highest event that the log has been seen to hold since admin last loaded a snapshot.
-    highest_seen: EventSeq,
+    /// The end of the log, as it was last read or written.
+    tail: Tail,
+    /// Whether `tail` must be read from the store again before it is used.
+    must_read_tail: bool,
+    /// The last event of the snapshot that admin last loaded. The events up to that one have been stored, but may have gone.
+    covered_by_snapshot: EventSeq,
     /// Asks admin to load the newest snapshot and replay the journal from there. That arrives here as a reset.
     replay: Rc<Notify>,
     /// Whether a replay has been asked for. Until its reset arrives, no event or snapshot is stored.
@@ -53,8 +60,9 @@ impl EventWriter {
             log,
             snapshots,
             stored: watch::Sender::default(),
-            tail: None,
-            highest_seen: EventSeq(0),
+            tail: Tail::default(),
+            must_read_tail: true,
+            covered_by_snapshot: EventSeq(0),
             replay,
             awaits_reset: false,
         }
@@ -65,10 +73,13 @@ impl EventWriter {
     }
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<ToStore>) {
-        // Storing no events finds the end of the log, which queries wait for.
-        self.store(&[]).await;
         let mut gathered = Vec::new();
-        while queue.recv_many(&mut gathered, queue.max_capacity()).await > 0 {
+        loop {
+            let limit = queue.max_capacity();
+            let is_closed = timeout(CHECK_INTERVAL, queue.recv_many(&mut gathered, limit)).await == Ok(0);
+            if is_closed {
+                return;
+            }
             self.skip_to_last_reset(&mut gathered);
             if self.awaits_reset {
                 gathered.clear();
@@ -81,6 +92,10 @@ impl EventWriter {
                 if to_store.snapshot.is_some() {
                     newest_snapshot = to_store.snapshot;
                 }
+            }
+            // Without a write, nothing would show that NATS has lost events, and a snapshot would make that loss final.
+            if events.is_empty() || newest_snapshot.is_some() {
+                self.must_read_tail = true;
             }
             self.store(&events).await;
             if let Some(snapshot) = newest_snapshot
@@ -97,11 +112,11 @@ impl EventWriter {
     fn skip_to_last_reset(&mut self, gathered: &mut Vec<ToStore>) {
         if let Some(reset) = gathered.iter().rposition(|to_store| to_store.reset_to.is_some()) {
             gathered.drain(..reset);
-            let last_event = gathered[0].reset_to.unwrap_or_default();
-            self.stored.send_replace(Tail { last_event, ..Tail::default() });
+            self.covered_by_snapshot = gathered[0].reset_to.unwrap_or_default();
+            self.stored.send_replace(Tail::default());
+            self.tail = Tail::default();
+            self.must_read_tail = true;
             self.awaits_reset = false;
-            self.highest_seen = EventSeq(0);
-            self.tail = None;
         }
     }
 
@@ -123,47 +138,58 @@ impl EventWriter {
     /// Appends those of `events` that the log does not hold yet, a page at a time.
     async fn try_store(&mut self, events: &[Event]) -> Result<(), Fault> {
         loop {
-            // The tail is taken out, so that it is read again after a fault.
-            let tail = match self.tail.take() {
-                Some(tail) => tail,
-                None => self.log.tail().await?,
-            };
-            self.highest_seen = self.highest_seen.max(tail.last_event);
-            if tail.last_event >= self.stored.borrow().last_event {
-                self.stored.send_replace(tail);
+            if self.must_read_tail {
+                let tail = self.read_tail().await?;
+                if tail.next_message < self.tail.next_message {
+                    self.ask_for_replay();
+                    return Ok(());
+                }
+                self.set_tail(tail);
             }
-
-            let unstored = &events[events.partition_point(|event| event.seq <= tail.last_event)..];
+            let unstored = &events[events.partition_point(|event| event.seq <= self.tail.last_event)..];
             let page = &unstored[..unstored.len().min(limits::PAGE_ITEMS)];
             if page.is_empty() {
-                self.tail = Some(tail);
                 return Ok(());
             }
-            if self.has_lost_events_before(&page[0], tail) {
-                // The answer was stale, or NATS has lost messages, or the store was restored from a backup, which may have undone
-                // these events. A replay is right in each case, since it derives whatever the journal now holds.
-                warn!(
-                    "the stored events end at {}, though they had reached {}; replaying the journal",
-                    tail.last_event, self.highest_seen
-                );
-                self.awaits_reset = true;
-                self.replay.notify_one();
-                return Ok(());
-            }
-            self.tail = self.log.append(tail, page).await?;
-            let was_written_here = self.tail.is_some();
-            if was_written_here {
+            // This stays set after a fault, and if another admin wrote first.
+            self.must_read_tail = true;
+            if let Some(tail) = self.log.append(self.tail, page).await? {
+                self.set_tail(tail);
                 self.send_live(page);
             }
         }
     }
 
-    /// Whether the log seems to have become shorter, so that `event` would leave a gap in it.
-    fn has_lost_events_before(&self, event: &Event, tail: Tail) -> bool {
-        let log_is_empty = tail.last_event == EventSeq(0);
-        let log_has_shrunk = tail.last_event < self.highest_seen;
-        let leaves_gap = event.seq > tail.last_event.next();
-        !log_is_empty && log_has_shrunk && leaves_gap
+    /// Reads the end of the log. Events that should be there may be missing only on a stale server, and storing them again
+    /// would repeat them. So such a tail is believed only once it has lasted.
+    async fn read_tail(&self) -> Result<Tail, Fault> {
+        let mut tail = self.log.tail().await?;
+        for _ in 1..READS_OF_A_DOUBTFUL_TAIL {
+            let ends_before_snapshot = tail.last_readable.is_some() && tail.last_event < self.covered_by_snapshot;
+            let is_doubtful = tail.lacks_messages || ends_before_snapshot;
+            if !is_doubtful || tail == self.tail {
+                break;
+            }
+            sleep(RETRY_PAUSE).await;
+            tail = self.log.tail().await?;
+        }
+        Ok(tail)
+    }
+
+    fn set_tail(&mut self, tail: Tail) {
+        self.tail = tail;
+        self.must_read_tail = false;
+        // Queries wait for this event, so it must not fall when events expire.
+        let last_event = tail.last_event.max(self.covered_by_snapshot).max(self.stored.borrow().last_event);
+        self.stored.send_replace(Tail { last_event, ..tail });
+    }
+
+    /// The log has become shorter. Either the answer was stale, or NATS has lost messages, or the store was restored from a
+    /// backup, which may have undone the events in hand. A replay is right in each case: it derives what the journal holds now.
+    fn ask_for_replay(&mut self) {
+        warn!("the stored events end earlier than they did; replaying the journal");
+        self.awaits_reset = true;
+        self.replay.notify_one();
     }
 
     /// Publishes one message for each subject, with one JSON object on each line. The messages leave in the order of their

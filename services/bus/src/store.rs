@@ -111,7 +111,7 @@ impl Log {
         Ok(Self { context: context.clone(), stream, name, subject })
     }
 
-    pub(crate) fn fault(&self, action: &'static str, cause: impl ToString) -> Fault {
+    pub fn fault(&self, action: &'static str, cause: impl ToString) -> Fault {
         Fault::new(action, &self.name, cause)
     }
 
@@ -134,7 +134,7 @@ impl Log {
         Ok(self.info().await?.state.bytes)
     }
 
-    pub async fn get(&self, number: u64) -> Result<Option<Bytes>, Fault> {
+    pub(crate) async fn get(&self, number: u64) -> Result<Option<Bytes>, Fault> {
         match self.stream.get_raw_message(number).await {
             Ok(message) => Ok(Some(message.payload)),
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
@@ -142,20 +142,13 @@ impl Log {
         }
     }
 
-    /// Reads a message that is known to have been stored. `None` means that it has been trimmed or deleted since. If it is
-    /// missing for any other reason, the answer was stale, and that is a fault.
-    pub async fn get_stored(&self, number: u64) -> Result<Option<Bytes>, Fault> {
-        if let Some(body) = self.get(number).await? {
-            return Ok(Some(body));
+    /// The first message from `number` on, with its own number. NATS passes over messages that are trimmed, deleted or damaged.
+    pub async fn get_from(&self, number: u64) -> Result<Option<(u64, Bytes)>, Fault> {
+        match self.stream.get_first_raw_message_by_subject(">", number).await {
+            Ok(message) => Ok(Some((message.sequence, message.payload))),
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(self.fault("read", error)),
         }
-        let details = self.stream.info_builder().with_deleted(true).fetch().await;
-        let state = details.map_err(|error| self.fault("reach", error))?.info.state;
-        let was_trimmed = number < state.first_sequence;
-        let was_deleted = state.deleted.is_some_and(|deleted| deleted.contains(&number));
-        if was_trimmed || was_deleted {
-            return Ok(None);
-        }
-        Err(self.fault("read", format!("the server that answered does not have message {number}")))
     }
 
     /// Stores `body` only if it would become message `number`. `false` means that this call did not store it, though an

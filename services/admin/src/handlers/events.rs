@@ -34,16 +34,16 @@ impl Handlers {
         };
         let (job, last_happened) = self.read(resolve).await?;
 
-        // The answer must hold every event that happened before the query.
-        let mut stored = self.stored_events.clone();
-        if timeout(SERVICE_TIMEOUT, stored.wait_for(|stored| stored.last_event >= last_happened)).await.is_err() {
-            return Err(Code::Unavailable.because("the latest events are still being stored"));
-        }
         // A caller that follows the events waits here for the next one. If none comes, the page is empty.
         let from = query.from.max(EventSeq(1));
-        _ = timeout(query.wait.min(LONGEST_WAIT).duration(), stored.wait_for(|stored| stored.last_event >= from)).await;
-        let known = *stored.borrow();
-        let latest = known.last_event;
+        let mut stored = self.stored_events.clone();
+        _ = timeout(query.wait.min(LONGEST_WAIT).duration(), stored.wait_for(|tail| tail.last_event >= from)).await;
+        // The answer must hold every event that happened before the query.
+        let tail = match timeout(SERVICE_TIMEOUT, stored.wait_for(|tail| tail.last_event >= last_happened)).await {
+            Ok(Ok(tail)) => *tail,
+            _ => return Err(Code::Unavailable.because("the latest events are still being stored")),
+        };
+        let latest = tail.last_event;
 
         let reached = |event: &Event| event.seq >= from && query.since.is_none_or(|since| event.time >= since);
         let wanted = |event: &Event| {
@@ -53,7 +53,7 @@ impl Handlers {
             let node_matches = query.node.is_none() || topic.node == query.node.as_ref();
             kind_matches && job_matches && node_matches
         };
-        let scan = self.events.scan(known, reached, wanted).await.map_err(unavailable)?;
+        let scan = self.events.scan(tail, reached, wanted).await.map_err(unavailable)?;
         let missed = scan.oldest_kept.unwrap_or(latest.next()).0.saturating_sub(from.0);
         let next = scan.through.unwrap_or(latest).next().max(from);
         Ok(admin::EventPage { events: scan.events, next, latest, missed })
