@@ -161,7 +161,7 @@ fn a_reader_misses_no_event_that_a_stale_server_lacks() {
     let reply = deployment.wire().ask("operator.test", "events", &json!({"from": first_missing}));
     assert_eq!(reply["error"]["code"], "unavailable");
 
-    let reader = with_stale_answers(&mut deployment, GET, 1, |deployment| {
+    let reader = with_stale_answers(&mut deployment, GET, 10, |deployment| {
         Running::start(&mut deployment.cluster.command(&format!("--url {} events", deployment.url)))
     });
     assert_eq!(reader.finish().ok().matches("job_submitted").count(), 2);
@@ -195,6 +195,17 @@ fn hundreds_of_deleted_messages_hide_no_other_event() {
     assert_eq!(submitted_jobs(&events(&deployment, "")), [1, 2]);
     let after_first_job = events(&deployment, "").len() - 1;
     assert_eq!(submitted_jobs(&events(&deployment, &format!("--since {after_first_job}"))), [2]);
+}
+
+#[test]
+fn a_last_message_that_is_deleted_under_a_running_admin_is_stored_again() {
+    let deployment = cluster_with_one_job();
+    submit(&deployment);
+    let last = last_message(&deployment);
+    with_events_stream(&deployment, async |stream| stream.delete_message(last).await.unwrap());
+
+    wait_until("admin has written another message", || last_message(&deployment) > last);
+    wait_for_events_of(&deployment, &[1, 2]);
 }
 
 #[test]
@@ -248,7 +259,10 @@ fn events_that_have_expired_are_reported_as_missed() {
     wait_for_events_of(&deployment, &[]);
     submit(&deployment);
 
-    let reply = deployment.wire().ask("operator.test", "events", &json!({"from": 1}));
+    let mut wire = deployment.wire();
+    let reply = eventually("admin answers", || {
+        Some(wire.ask("operator.test", "events", &json!({"from": 1}))).filter(|reply| reply["error"].is_null())
+    });
     assert_eq!(reply["ok"]["missed"], expired);
     assert_eq!(submitted_jobs(reply["ok"]["events"].as_array().unwrap()), [2]);
 }

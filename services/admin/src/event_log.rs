@@ -34,6 +34,17 @@ impl Tail {
     fn after(number: u64, last_event: EventSeq) -> Self {
         Self { next_message: number + 1, last_readable: Some(number), last_event, lacks_messages: false }
     }
+
+    /// Whether the log has lost messages at its end since it had the tail `before`. Expiry does not count as a loss.
+    pub fn ends_before(&self, before: Tail) -> bool {
+        self.next_message < before.next_message || self.lacks_event(before.last_event)
+    }
+
+    /// Whether the log ends before this event, for another reason than that all its messages have expired.
+    pub fn lacks_event(&self, seq: EventSeq) -> bool {
+        let has_expired = self.last_readable.is_none() && !self.lacks_messages && self.next_message > 1;
+        self.last_event < seq && !has_expired
+    }
 }
 
 /// A message that holds at least one event.
@@ -111,7 +122,7 @@ impl EventLog {
             let message = self.must_read_from(number).await?;
             number = message.number + 1;
             for event in message.events {
-                // After a stale read, an admin of 0.1.0 can store an event twice.
+                // An event can be stored twice: by 0.1.0 after a stale read, or by two admins after NATS has lost messages.
                 if scan.through.is_some_and(|through| event.seq <= through) {
                     continue;
                 }

@@ -29,7 +29,7 @@ const GATHER_PAUSE: Duration = Duration::from_millis(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How often a writer with nothing to store checks that the log still ends where it did.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// How often a tail that may be stale is read, with a pause each time, before it is believed. That takes about 10 s.
+/// How many times a tail that may be stale is read, with a pause each time, before it is believed. That takes about 10 s.
 const READS_OF_A_DOUBTFUL_TAIL: usize = 50;
 /// The first size of a live message's buffer, which is enough for a few events.
 const LIVE_MESSAGE_BYTES: usize = 512;
@@ -38,8 +38,8 @@ pub struct EventWriter {
     bus: Bus,
     log: EventLog,
     snapshots: Snapshots,
-    /// The end of the log, for queries. Its event is the last that has been stored, even if that has expired since.
-    /// After a reset it is empty, until the log has been read.
+    /// The end of the log, for queries. Its `last_event` is the last that has been stored, even if that has expired since.
+    /// Around a reset it is empty, so that queries wait until the log has been read again.
     stored: watch::Sender<Tail>,
     /// The end of the log, as it was last read or written.
     tail: Tail,
@@ -140,7 +140,7 @@ impl EventWriter {
         loop {
             if self.must_read_tail {
                 let tail = self.read_tail().await?;
-                if tail.next_message < self.tail.next_message {
+                if tail.ends_before(self.tail) {
                     self.ask_for_replay();
                     return Ok(());
                 }
@@ -160,14 +160,15 @@ impl EventWriter {
         }
     }
 
-    /// Reads the end of the log. Events that should be there may be missing only on a stale server, and storing them again
-    /// would repeat them. So such a tail is believed only once it has lasted.
+    /// Reads the end of the log. If events that should be there are missing, the server may be stale, and storing them
+    /// again would repeat them. So such a tail is believed only once it has lasted.
     async fn read_tail(&self) -> Result<Tail, Fault> {
         let mut tail = self.log.tail().await?;
         for _ in 1..READS_OF_A_DOUBTFUL_TAIL {
-            let ends_before_snapshot = tail.last_readable.is_some() && tail.last_event < self.covered_by_snapshot;
-            let is_doubtful = tail.lacks_messages || ends_before_snapshot;
-            if !is_doubtful || tail == self.tail {
+            let is_doubtful = tail.lacks_messages || tail.lacks_event(self.covered_by_snapshot);
+            let was_believed_before = tail == self.tail;
+            let leads_to_replay = tail.ends_before(self.tail);
+            if !is_doubtful || was_believed_before || leads_to_replay {
                 break;
             }
             sleep(RETRY_PAUSE).await;
@@ -184,10 +185,11 @@ impl EventWriter {
         self.stored.send_replace(Tail { last_event, ..tail });
     }
 
-    /// The log has become shorter. Either the answer was stale, or NATS has lost messages, or the store was restored from a
+    /// The log ends earlier than it did. The answer was stale, or NATS has lost messages, or the store was restored from a
     /// backup, which may have undone the events in hand. A replay is right in each case: it derives what the journal holds now.
     fn ask_for_replay(&mut self) {
         warn!("the stored events end earlier than they did; replaying the journal");
+        self.stored.send_replace(Tail::default());
         self.awaits_reset = true;
         self.replay.notify_one();
     }

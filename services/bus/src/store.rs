@@ -80,8 +80,8 @@ impl Store {
     }
 }
 
-/// A stream of numbered messages. It is read by number, not through a consumer, because a consumer that asks for a
-/// trimmed message is silently given a later one.
+/// A stream of numbered messages. It is read by number, not through a consumer. A consumer that asks for a trimmed
+/// message is silently given a later one, which a reader of the journal must never get.
 ///
 /// In a NATS cluster any read can be stale: a deposed leader answers until it hears of its successor, and any replica gives
 /// the stream's info while there is no leader. Two reads in a row may be answered by different servers. Only the fence of
