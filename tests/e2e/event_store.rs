@@ -40,11 +40,18 @@ fn submitted_jobs(events: &[Value]) -> Vec<u64> {
     submits.map(|event| event["job"].as_u64().unwrap()).collect()
 }
 
+/// Asserts that no event is missing or repeated, and that exactly these jobs were submitted.
+#[track_caller]
+fn assert_all_events_of(deployment: &Deployment, jobs: &[u64]) {
+    let events = events(deployment, "");
+    assert_no_gap(&events);
+    assert_eq!(submitted_jobs(&events), jobs);
+}
+
 /// Waits until admin gives the events of exactly these jobs. It may refuse meanwhile.
 fn wait_for_events_of(deployment: &Deployment, jobs: &[u64]) {
     wait_until(&format!("the events are those of the jobs {jobs:?}"), || {
-        let mut ask = deployment.cluster.command(&format!("--url {} events --json", deployment.url));
-        let ran = Running::start(&mut ask).finish();
+        let ran = deployment.cluster.neap(&format!("--url {} events --json", deployment.url));
         let events: Vec<Value> = ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         ran.code == Some(0) && submitted_jobs(&events) == jobs
     });
@@ -129,9 +136,7 @@ fn a_stale_server_is_not_taken_for_a_restored_backup() {
     with_stale_answers(&mut deployment, INFO, 1, |deployment| deployment.neap("submit -- true"));
     submit(&deployment);
 
-    let events = events(&deployment, "");
-    assert_no_gap(&events);
-    assert_eq!(submitted_jobs(&events), [1, 2, 3, 4]);
+    assert_all_events_of(&deployment, &[1, 2, 3, 4]);
 }
 
 #[test]
@@ -173,9 +178,7 @@ fn an_event_that_was_stored_twice_is_read_once() {
     repeat_last_message(&deployment);
     submit(&deployment);
 
-    let events = events(&deployment, "");
-    assert_no_gap(&events);
-    assert_eq!(submitted_jobs(&events), [1, 2]);
+    assert_all_events_of(&deployment, &[1, 2]);
 }
 
 #[test]
@@ -246,9 +249,7 @@ fn a_stream_that_was_made_anew_is_filled_from_the_journal() {
     });
     submit(&deployment);
 
-    let events = events(&deployment, "");
-    assert_no_gap(&events);
-    assert_eq!(submitted_jobs(&events), [1, 2]);
+    assert_all_events_of(&deployment, &[1, 2]);
 }
 
 #[test]
