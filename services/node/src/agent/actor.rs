@@ -83,7 +83,7 @@ pub async fn run(
     let (done, stopped) = oneshot::channel();
     let actor = AgentActor::create(|ctx| {
         ctx.add_stream(inbox);
-        let fetcher = Rc::new(Fetcher::new(bus.clone(), settings.dir.clone()));
+        let fetcher = Rc::new(Fetcher::new(bus.clone(), &settings));
         AgentActor {
             core,
             bus,

@@ -20,6 +20,8 @@ use neap_messages::{
 use rustix::process::geteuid;
 use tokio::{io::AsyncWriteExt, sync::Mutex, task::spawn_blocking};
 
+use crate::Settings;
+
 const PAGES_CACHED: usize = 8;
 /// An archive is kept for this long after a task last needed it.
 const ARCHIVES_KEPT: Duration = Duration::from_secs(600);
@@ -35,9 +37,9 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(bus: Bus, dir: NodeDir) -> Self {
+    pub fn new(bus: Bus, settings: &Settings) -> Self {
         let admin = Client::new(bus.clone()).with_patience(Patience::FOREVER);
-        Self { bus, admin, dir, pages: Mutex::default(), archives: Mutex::default() }
+        Self { bus, admin, dir: settings.dir.clone(), pages: Mutex::default(), archives: Mutex::default() }
     }
 
     /// Waits for as long as admin is away. A refusal with the code `Unavailable` is this node's own fault.
