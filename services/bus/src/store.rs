@@ -5,10 +5,11 @@ use std::{ops::Range, time::Duration};
 use async_nats::jetstream::{
     self, Context,
     context::PublishErrorKind,
-    message::PublishMessage,
-    stream::{self, RawMessageErrorKind},
+    message::{PublishMessage, StreamMessage},
+    stream::{self, LastRawMessageErrorKind, RawMessageErrorKind},
 };
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use neap_messages::{permissions::stream_name, subject::Role};
 use tracing::warn;
 
@@ -144,11 +145,51 @@ impl Log {
 
     /// The first message from `number` on, with its own number. NATS passes over messages that are trimmed, deleted or damaged.
     pub async fn get_from(&self, number: u64) -> Result<Option<(u64, Bytes)>, Fault> {
-        match self.stream.get_first_raw_message_by_subject(">", number).await {
-            Ok(message) => Ok(Some((message.sequence, message.payload))),
+        Ok(self.first_on(">", number).await?.map(|message| (message.sequence, message.payload)))
+    }
+
+    /// The first message from `number` on whose subject matches `filter`.
+    pub(crate) async fn first_on(&self, filter: &str, number: u64) -> Result<Option<StreamMessage>, Fault> {
+        match self.stream.get_first_raw_message_by_subject(filter, number).await {
+            Ok(message) => Ok(Some(message)),
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(self.fault("read", error)),
         }
+    }
+
+    pub(crate) async fn last_on(&self, subject: &str) -> Result<Option<StreamMessage>, Fault> {
+        match self.stream.get_last_raw_message_by_subject(subject).await {
+            Ok(message) => Ok(Some(message)),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(self.fault("read", error)),
+        }
+    }
+
+    /// The subjects that match `filter` and have a message. This reads no message.
+    pub(crate) async fn subjects(&self, filter: &str) -> Result<Vec<String>, Fault> {
+        let listed = self.stream.info_with_subjects(filter).await.map_err(|error| self.fault("list", error))?;
+        let has_leader = listed.info.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_some());
+        if listed.info.config.num_replicas > 1 && !has_leader {
+            return Err(self.fault("list", "it has no leader"));
+        }
+        listed.map_ok(|(subject, _)| subject).try_collect().await.map_err(|error| self.fault("list", error))
+    }
+
+    /// Stores a message with no fence, and returns its number.
+    pub(crate) async fn append(&self, subject: &str, body: Bytes) -> Result<u64, Fault> {
+        let acknowledged = async { self.context.publish(subject.to_owned(), body).await?.await };
+        match acknowledged.await {
+            Ok(ack) if ack.sequence == 0 => Err(self.fault("write to", "it did not store the message")),
+            Ok(ack) => Ok(ack.sequence),
+            Err(error) => Err(self.fault("write to", error)),
+        }
+    }
+
+    /// Removes the messages on `subject` up to and including the number `last`.
+    pub(crate) async fn purge(&self, subject: &str, last: u64) -> Result<(), Fault> {
+        let purge = self.stream.purge().filter(subject).sequence(last + 1);
+        purge.await.map_err(|error| self.fault("delete from", error))?;
+        Ok(())
     }
 
     /// Stores `body` only if it would become message `number`. `false` means that this call did not store it, though an
