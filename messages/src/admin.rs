@@ -10,6 +10,7 @@ use crate::{
     TaskIndex, Timestamp, Token,
     capacity::{Change, Grace},
     event::Event,
+    incidents::Incidents,
     logs::Cursor,
     queue::{QueueChange, QueueView},
     resize::{Resizing, SizeRange},
@@ -174,6 +175,9 @@ pub struct TaskPage {
     pub job: JobView,
     pub tasks: Vec<TaskView>,
     pub next: Option<TaskIndex>,
+    /// `None` if there have been none, and while the cluster is at level 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incidents: Option<Box<Incidents>>,
 }
 
 /// The longest that admin holds a request that waits. Ask again to wait longer.
@@ -275,6 +279,21 @@ pub struct Resume {
     pub node: NodeName,
     #[serde(default)]
     pub why: Option<String>,
+}
+
+/// Removes a node that is lost or stopped from the cluster. If its agent comes back, it joins as a new node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ForgetNode {
+    #[serde(default)]
+    pub request: Option<Token>,
+    pub node: NodeName,
+}
+
+impl ForgetNode {
+    pub fn new(request: Option<Token>, node: NodeName) -> Self {
+        Self { request, node }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

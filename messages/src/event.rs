@@ -49,6 +49,11 @@ pub enum What {
     NodeLost {
         node: NodeName,
     },
+    /// The node is no longer part of the cluster. `by` is `None` if it had been away for too long.
+    NodeForgotten {
+        node: NodeName,
+        by: Option<UserName>,
+    },
     /// Someone changed what the node lends, or how.
     NodeChanged {
         node: NodeName,
@@ -126,6 +131,11 @@ pub enum What {
         why: String,
     },
     NodeTriedAgain {
+        node: NodeName,
+    },
+    /// The node could not launch a task of the job, so the job's tasks are tried on other nodes.
+    NodePassedOver {
+        job: JobId,
         node: NodeName,
     },
     TaskWarned {
@@ -283,6 +293,8 @@ impl What {
             Self::TaskAdopted { job, node, .. } => ("task_adopted", Some(*job), Some(node)),
             Self::NodeStopped { node } => ("node_stopped", None, Some(node)),
             Self::NodeLost { node } => ("node_lost", None, Some(node)),
+            Self::NodeForgotten { node, .. } => ("node_forgotten", None, Some(node)),
+            Self::NodePassedOver { job, node } => ("node_passed_over", Some(*job), Some(node)),
             Self::NodeChanged { node, .. } => ("node_changed", None, Some(node)),
             Self::NodeChangeLost { node, .. } => ("node_change_lost", None, Some(node)),
             Self::CapacityChanged { node, .. } => ("capacity_changed", None, Some(node)),

@@ -14,7 +14,7 @@ use crate::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
     },
-    upgrade, view,
+    task_login, upgrade, view,
 };
 
 /// All that one kind of service can be sent.
@@ -192,6 +192,8 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "upgrade_status" from User | Operator | Monitor => UpgradeStatus(upgrade::UpgradeStatus) -> upgrade::UpgradeReport,
     "finish_upgrade" from Operator => FinishUpgrade(upgrade::FinishUpgrade) -> upgrade::Upgraded,
     "force_cancel" from User | Operator => ForceCancel(admin::ForceCancel) -> admin::Cancelled,
+    "as_task" from Node => AsTask(task_login::AsTask) -> task_login::Relayed,
+    "forget_node" from Operator => ForgetNode(admin::ForgetNode) -> (),
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
 });
 
@@ -209,6 +211,7 @@ inbox!(#[non_exhaustive] SchedulerInbox extends ToScheduler: Scheduler {
     "command_v2" from Admin => Command(upgrade::ExtendedCommand) -> command::Receipt,
     "announce" from Admin | Planner | Master | Node => Announce(upgrade::Announce),
     "roster" from Admin => Roster(upgrade::AskRoster) -> upgrade::Roster,
+    "unfit" from Node => Unfit(node::Unfit),
     "protection" from Node => Protection(protection::ProtectionReport),
 });
 

@@ -15,8 +15,8 @@ use crate::{
     capacity::{Bandwidth, Drain, Supply, Terms},
     harvest::Load,
     journal::Mark,
-    protection::Private,
     resize::{Applied, SizeRange},
+    upgrade::JobOptions,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -169,19 +169,36 @@ pub struct Assignments {
     pub groups: Vec<Group>,
 }
 
-/// A page of [`Assignments`] on which some job has options that its node must honour. It is sent only to a node that has
-/// the capabilities for them, and any other page goes as it is.
+/// A page of [`Assignments`] with more that its node must honour. It is sent only to a node that has the capabilities for
+/// that, and any other page goes as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AssignmentsWithOptions {
     pub page: Assignments,
-    /// The jobs on the page whose tasks have something to themselves.
-    pub private: Vec<(JobId, Private)>,
+    /// The jobs on the page whose options concern the node.
+    pub options: Vec<(JobId, JobOptions)>,
+    /// The containers on the page that repeat an interrupted attempt, and so write their `stdout` file afresh.
+    pub reruns: Vec<ContainerId>,
 }
 
 impl AssignmentsWithOptions {
-    pub fn new(page: Assignments, private: Vec<(JobId, Private)>) -> Self {
-        Self { page, private }
+    /// A page that has nothing more so far.
+    pub fn new(page: Assignments) -> Self {
+        Self { page, options: Vec::new(), reruns: Vec::new() }
+    }
+}
+
+/// An agent says that its node can start no task at present. It repeats this for as long as that holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Unfit {
+    pub session: Session,
+    pub why: String,
+}
+
+impl Unfit {
+    pub fn new(session: Session, why: String) -> Self {
+        Self { session, why }
     }
 }
 

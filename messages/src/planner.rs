@@ -140,6 +140,8 @@ pub enum Misfit {
     Draining,
     /// The node has failed to start tasks, and is given none for a while.
     SetAside,
+    /// The node has failed to launch this job's tasks, and is given none of them for a while.
+    LaunchFailed,
     /// The task would not fit even if the node were empty.
     TooSmall {
         resource: String,
@@ -168,7 +170,7 @@ impl Misfit {
     /// Whether the misfit will go away without anyone changing the node.
     pub fn is_passing(&self) -> bool {
         match self {
-            Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured => true,
+            Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured | Self::LaunchFailed => true,
             Self::Excluded | Self::NotReady | Self::Draining | Self::SetAside => false,
             Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unknown => false,
         }

@@ -63,10 +63,20 @@ impl Capability {
     pub const PROTECTION: Self = Self(SmolStr::new_static("protection"));
     /// The node can give a task a private `/dev/shm` and a scratch folder.
     pub const PRIVATE_FOLDERS: Self = Self(SmolStr::new_static("private-folders"));
+    /// The node can give a task a shipped file as its standard input.
+    pub const STANDARD_INPUT: Self = Self(SmolStr::new_static("standard-input"));
+    /// The node gives a task a login of its own, so the job need not carry its owner's password.
+    pub const TASK_LOGIN: Self = Self(SmolStr::new_static("task-login"));
 
     /// All that this version knows. Its agent and its keeper have each of them.
     pub fn known() -> Capabilities {
-        Capabilities::from([Self::KEEPER_HANDOVER, Self::PRIVATE_FOLDERS, Self::PROTECTION])
+        Capabilities::from([
+            Self::KEEPER_HANDOVER,
+            Self::PRIVATE_FOLDERS,
+            Self::PROTECTION,
+            Self::STANDARD_INPUT,
+            Self::TASK_LOGIN,
+        ])
     }
 
     pub fn as_str(&self) -> &str {
@@ -315,9 +325,20 @@ pub struct JobOptions {
     /// What each of its tasks has to itself. A job that asks for any must require [`Capability::PRIVATE_FOLDERS`].
     #[serde(skip_serializing_if = "Private::is_empty")]
     pub private: Private,
+    /// Each task reads the shipped file [`Self::STDIN_FILE`] as its standard input. If the job also names a `cwd`, its
+    /// tasks run there, and not among the shipped files. The job must require [`Capability::STANDARD_INPUT`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stdin: bool,
 }
 
 impl JobOptions {
+    pub const STDIN_FILE: &str = ".neap-stdin";
+
+    /// Whether a node must be told of these options.
+    pub fn concern_node(&self) -> bool {
+        !self.private.is_empty() || self.stdin
+    }
+
     /// Whether the job can be submitted as neap 0.1.0 would.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -328,6 +349,11 @@ impl JobOptions {
         if !self.private.is_empty() && !self.requires.contains(&Capability::PRIVATE_FOLDERS) {
             let problem = format!("a job that sets `private` must require {}", Capability::PRIVATE_FOLDERS);
             return Err(Code::Invalid.because(problem));
+        }
+        if self.stdin && !self.requires.contains(&Capability::STANDARD_INPUT) {
+            return Err(
+                Code::Invalid.because(format!("a job that sets `stdin` must require {}", Capability::STANDARD_INPUT))
+            );
         }
         for capability in &self.requires {
             if let Err(unknown) = capability.as_str().parse::<Capability>() {
@@ -385,4 +411,5 @@ impl ExtendedCommand {
 pub enum ExtendedAction {
     Submit { job: Box<JobSpec>, options: JobOptions },
     RaiseLevel { level: Level },
+    ForgetNode { node: NodeName },
 }

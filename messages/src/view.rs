@@ -80,6 +80,13 @@ pub struct TaskView {
     pub reason: Option<Reason>,
     pub note: Option<String>,
     pub log_bytes: Option<u64>,
+    /// How many of its finished attempts ended through its own fault. `neap retry` sets this back to 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub failures: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -322,6 +329,7 @@ impl fmt::Display for MisfitCount {
             Misfit::Unmeasured => write!(f, "{has} no fresh measurements"),
             Misfit::Reserved => write!(f, "{is} reserved for a task that has waited longer"),
             Misfit::Lacks { capability } => write!(f, "{is} too old for {capability}, which the job requires"),
+            Misfit::LaunchFailed => write!(f, "could not launch it"),
             Misfit::Unknown => write!(f, "{is} unsuitable"),
         }
     }

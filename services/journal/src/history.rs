@@ -41,6 +41,18 @@ pub struct HistoryPages(BTreeMap<u32, Arc<List>>);
 impl HistoryPages {
     const TASKS_PER_PAGE: u32 = 16;
 
+    /// As [`Self::put`], for a task that may have been put before. The earlier history is dropped.
+    pub fn replace(&mut self, index: TaskIndex, history: &History) {
+        if let Some(page) = self.0.remove(&(index.0 / Self::TASKS_PER_PAGE)) {
+            for (other, history) in rows_of(&page) {
+                if other != index {
+                    self.put(other, &history);
+                }
+            }
+        }
+        self.put(index, history);
+    }
+
     pub fn put(&mut self, index: TaskIndex, history: &History) {
         let mut row = Vec::with_capacity(256);
         codec::append_row(&mut row, &(index, history));
@@ -54,11 +66,19 @@ impl HistoryPages {
     /// The history that was put last for this task.
     pub fn get(&self, index: TaskIndex) -> Option<History> {
         let page = self.0.get(&(index.0 / Self::TASKS_PER_PAGE))?;
-        let rows: Vec<(TaskIndex, History)> = codec::decode(page.bytes()).expect("a page holds only what `put` wrote");
-        rows.into_iter().rfind(|(found, _)| *found == index).map(|(_, history)| history)
+        rows_of(page).into_iter().rfind(|(found, _)| *found == index).map(|(_, history)| history)
+    }
+
+    /// Every history, in the order in which those of one task were put.
+    pub fn all(&self) -> impl Iterator<Item = (TaskIndex, History)> {
+        self.0.values().flat_map(|page| rows_of(page))
     }
 
     pub fn bytes(&self) -> usize {
         self.0.values().map(|page| page.bytes().len()).sum()
     }
+}
+
+fn rows_of(page: &List) -> Vec<(TaskIndex, History)> {
+    codec::decode(page.bytes()).expect("a page holds only what `put` wrote")
 }

@@ -69,6 +69,8 @@ pub enum Record {
     NodeStopped { node: NodeName },
     /// The node has fallen silent. This ends all its containers.
     NodeLost { node: NodeName },
+    /// The node, which is absent and has no container, leaves the ledger. `by` is `None` if the scheduler decided that.
+    NodeForgotten { node: NodeName, by: Option<UserName> },
 
     // Queues and profiles.
     /// With `None`, the queue is removed.
@@ -109,6 +111,12 @@ pub enum Record {
     /// The task has failed for good.
     GaveUp { job: JobId, index: TaskIndex },
 
+    // Nodes that cannot launch a job's tasks.
+    /// The node has failed to launch a task of the ask. If it `is_passed_over`, it gets no more of them for now.
+    LaunchFailed { job: JobId, ask: AskId, node: NodeName, failure: LaunchFailure },
+    /// A node that was passed over may be given the ask's tasks again.
+    LaunchTriedAgain { job: JobId, ask: AskId, node: NodeName },
+
     // Reservations.
     /// This reservation takes the place of any other on the node.
     Reserved { node: NodeName, reserved: Reserved },
@@ -142,6 +150,13 @@ pub enum Record {
     Ended { container: ContainerId, exit: Exit, interrupted: bool },
     /// The node would not start the container. The task waits again, as if it had not been placed.
     Declined { container: ContainerId },
+}
+
+/// Why a node could not launch a task. It stands until the node launches another task of the same ask.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchFailure {
+    pub note: String,
+    pub is_passed_over: bool,
 }
 
 /// What a node's supply and settings come to.

@@ -12,6 +12,7 @@ use neap_messages::{
     codec,
     command::Receipt,
     harvest::Harvest,
+    incidents::Restart,
     journal::Mark,
     master::Tenure,
     node::{NodeState, Profile, Session},
@@ -25,7 +26,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_bytes::Bytes;
 
 use crate::{
-    Capacity, Reserved, Rows, format_at,
+    Capacity, LaunchFailure, Reserved, Rows, format_at,
     history::{Archive, History, HistoryPages},
 };
 
@@ -162,6 +163,17 @@ pub struct Job {
     /// Level 2.
     #[serde(default, skip_serializing_if = "JobOptions::is_empty")]
     pub options: JobOptions,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incidents: Option<Box<Incidents>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Incidents {
+    pub restarts: u64,
+    pub latest_restarts: Vec<Restart>,
+    pub launch_failures: BTreeMap<AskId, BTreeMap<NodeName, LaunchFailure>>,
+    pub cancelled_by: Option<UserName>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

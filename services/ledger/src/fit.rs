@@ -10,7 +10,7 @@ use neap_messages::{
     upgrade::{Capabilities, Capability},
 };
 
-use crate::{Container, Job, Ledger, Loads, Node, Reserved};
+use crate::{Container, Job, LaunchFailures, Ledger, Loads, Node, Reserved};
 
 /// What a waiting task, or a container's increase, asks of a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Need<'a> {
     pub labels: Option<&'a BTreeMap<Label, Label>>,
     /// Capabilities that the node must have.
     pub requires: Option<&'a Capabilities>,
+    /// Nodes that could not launch tasks of its ask.
+    pub launch_failures: Option<&'a LaunchFailures>,
     /// The room that it needs, beyond what it has.
     pub size: Resources,
     /// What it has on that node already.
@@ -57,7 +59,7 @@ impl Need<'_> {
 
     /// Whether some nodes will not do for it, however much room they have.
     pub fn is_constrained(&self) -> bool {
-        self.node.is_some() || self.labels.is_some() || self.requires.is_some()
+        self.node.is_some() || self.labels.is_some() || self.requires.is_some() || self.launch_failures.is_some()
     }
 
     /// The same need, with the rank that it has once others are preempted for it.
@@ -70,6 +72,11 @@ impl Need<'_> {
     pub fn allows(&self, node: &Node) -> bool {
         self.node.is_none_or(|wanted| *wanted == node.name)
             && self.labels.is_none_or(|labels| node.terms.lending.has_labels(labels))
+    }
+
+    /// Whether `node` is one that it asks for, and is large enough, whatever state that node is in.
+    pub fn could_ever_use(&self, node: &Node) -> bool {
+        self.allows(node) && self.lacked_on(node).is_none() && self.size.fits_in(&node.most_for(self.class))
     }
 
     /// A capability that it requires, and that `node` does not have.
@@ -113,6 +120,9 @@ impl Need<'_> {
         }
         if node.set_aside.is_some() && !self.is_increase() {
             return Err(Misfit::SetAside);
+        }
+        if self.launch_failures.and_then(|failures| failures.get(&node.name)).is_some_and(|it| it.is_passed_over) {
+            return Err(Misfit::LaunchFailed);
         }
         // A hold or a neighbour will give its room back, so only the offer says what can never fit.
         match self.size.exceeds(&node.most_for(self.class).minus(&self.has)) {
@@ -191,6 +201,7 @@ impl Ledger {
             node: Some(node),
             labels: None,
             requires: None,
+            launch_failures: None,
             size: size.join(sizes.charge()).minus(&has),
             has,
         }
@@ -263,6 +274,7 @@ impl Job {
             node: ask.node.as_ref(),
             labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },
             requires: if self.options.requires.is_empty() { None } else { Some(&self.options.requires) },
+            launch_failures: self.launch_failures(id),
             size: self.first_size(ask, index),
             has: Resources::default(),
         })

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use neap_messages::{Class, ContainerId, JobId, NodeName, Token, command::Receipt};
+use neap_messages::{Class, ContainerId, JobId, NodeName, Token, UserName, command::Receipt};
 
 use crate::{Container, Job, Ledger, Rank, Sizes, accounts::Accounts};
 
@@ -31,6 +31,16 @@ pub(crate) struct Index {
     pub receipts: BTreeMap<Token, Receipt>,
     /// How many tasks the finished jobs have together.
     pub finished_tasks: u64,
+    /// Only a user who has unfinished jobs has an entry.
+    pub backlogs: BTreeMap<UserName, Backlog>,
+}
+
+/// One user's unfinished jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Backlog {
+    pub jobs: usize,
+    /// Nearly how much memory their commands, environments and paths take.
+    pub text_bytes: u64,
 }
 
 /// Which of the indexes a job is in.
@@ -41,6 +51,7 @@ pub(crate) struct IndexFlags {
     is_unopened: bool,
     needs_master: bool,
     is_watched: bool,
+    is_unfinished: bool,
 }
 
 impl Index {
@@ -52,15 +63,34 @@ impl Index {
             is_unopened: job.is_unopened(),
             needs_master: job.needs_master(),
             is_watched: job.is_watched(),
+            is_unfinished: job.ended.is_none(),
         };
         if job.index_flags == flags {
             return;
+        }
+        if job.index_flags.is_unfinished != flags.is_unfinished {
+            self.update_backlog(job);
         }
         job.index_flags = flags;
         self.accounts.update_job(job);
         set_membership(&mut self.unopened, job.id, flags.is_unopened);
         set_membership(&mut self.need_master, job.id, flags.needs_master);
         set_membership(&mut self.watched, job.id, flags.is_watched);
+    }
+
+    /// The job has just been submitted or reopened, or has just ended.
+    fn update_backlog(&mut self, job: &Job) {
+        let backlog = self.backlogs.entry(job.owner.clone()).or_default();
+        if job.ended.is_none() {
+            backlog.jobs += 1;
+            backlog.text_bytes += job.text_bytes;
+        } else {
+            backlog.jobs -= 1;
+            backlog.text_bytes -= job.text_bytes;
+        }
+        if backlog.jobs == 0 {
+            self.backlogs.remove(&job.owner);
+        }
     }
 
     pub fn add_dependencies(&mut self, job: &Job) {

@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use neap_messages::{
     Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
-    Timestamp, Token,
+    Timestamp, Token, UserName,
     capacity::Tenant,
     codec,
     command::{Caller, Receipt},
@@ -41,7 +41,7 @@ use rustc_hash::FxHashSet;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use neap_journal::{Record, snapshot::Snapshot};
+pub use neap_journal::{LaunchFailure, Record, snapshot::Snapshot};
 
 use crate::index::Index;
 pub use crate::{
@@ -49,7 +49,8 @@ pub use crate::{
     container::{Container, Containers},
     fit::{Need, Rank},
     history::{History, Outcome},
-    job::{ForcedEnd, Job, OpenAsk, Stage, Task},
+    index::Backlog,
+    job::{ForcedEnd, Incidents, Job, LaunchFailures, OpenAsk, Stage, Task},
     loads::Loads,
     node::{Node, Nodes, Reserved},
     outcomes::capacity_of,
@@ -232,6 +233,11 @@ impl Ledger {
     /// Finished jobs, in the order in which they finished.
     pub fn finished(&self) -> &VecDeque<JobId> {
         &self.finished
+    }
+
+    /// What the user's unfinished jobs come to.
+    pub fn backlog_of(&self, user: &UserName) -> Backlog {
+        self.index.backlogs.get(user).copied().unwrap_or_default()
     }
 
     /// How many tasks the finished jobs have together.

@@ -52,6 +52,11 @@ impl Nodes {
         self.by_name.get_mut(name).expect("a node that is named in the ledger is there")
     }
 
+    pub(crate) fn remove(&mut self, name: &NodeName) {
+        self.names.remove(name);
+        self.by_name.remove(name);
+    }
+
     pub(crate) fn get_or_add(&mut self, name: &NodeName, new: impl FnOnce() -> Node) -> &mut Node {
         self.names.insert(name.clone());
         self.by_name.entry(name.clone()).or_insert_with(|| new().into())

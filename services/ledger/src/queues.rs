@@ -36,7 +36,7 @@ impl Ledger {
     }
 
     /// A queue that names no planner has that of the queue above it.
-    pub(crate) fn planner_of(&self, queue: &QueueName) -> Option<&PeerName> {
+    pub fn planner_of(&self, queue: &QueueName) -> Option<&PeerName> {
         queue.lineage().find_map(|name| self.queue(&name).planner.as_ref())
     }
 

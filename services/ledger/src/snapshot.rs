@@ -8,7 +8,7 @@ use neap_messages::{codec::DecodeError, upgrade::Level};
 use crate::{
     Container, ForcedEnd, History, Job, Ledger, Node, OpenAsk, Outcome, Rank, Reserved, Sizes, Stage, Task,
     index::{Index, IndexFlags},
-    job::{Exception, Resizes},
+    job::{Exception, Incidents, Resizes, text_bytes},
     level1,
 };
 
@@ -139,6 +139,7 @@ fn store_job(job: &Job) -> stored::Job {
         cancelled: job.cancelled.clone(),
         failures: job.failures.clone(),
         options: job.options.clone(),
+        incidents: job.incidents.clone().map(|incidents| Box::new((*incidents).into())),
     }
 }
 
@@ -149,6 +150,8 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
     Ok(Job {
         id: job.id,
         owner: job.owner,
+        text_bytes: text_bytes(&job.spec),
+        incidents: job.incidents.map(|incidents| Box::new((*incidents).into())),
         spec: job.spec,
         options: job.options,
         submitted: job.submitted,
@@ -257,6 +260,18 @@ impl From<stored_history::History> for History {
             Box::new(Outcome { class, size, start, exit, range })
         });
         Self { turns, attempts, failures, stays, last, short_runs }
+    }
+}
+
+impl From<Incidents> for stored::Incidents {
+    fn from(Incidents { restarts, latest_restarts, launch_failures, cancelled_by }: Incidents) -> Self {
+        Self { restarts, latest_restarts, launch_failures, cancelled_by }
+    }
+}
+
+impl From<stored::Incidents> for Incidents {
+    fn from(stored::Incidents { restarts, latest_restarts, launch_failures, cancelled_by }: stored::Incidents) -> Self {
+        Self { restarts, latest_restarts, launch_failures, cancelled_by }
     }
 }
 

@@ -142,7 +142,7 @@ impl<'a> Round<'a> {
         if is_hopeless || self.claims.is_full() || !self.is_within_limits(&need) {
             return None;
         }
-        let Some(node) = self.room.find(self.ledger, &need, job.evicted_from(index)) else {
+        let Some(node) = self.room.find(self.ledger, &need, job.node_to_avoid(index).as_ref()) else {
             // A task that is tied to certain nodes says nothing about the room on the others.
             if !need.is_constrained() {
                 self.hopeless.push(need);

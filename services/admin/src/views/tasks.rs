@@ -5,6 +5,7 @@ use neap_messages::{
     Attempt, Code, Indices, NodeName, Reason, Refusal, State, TaskIndex,
     admin::{TaskFilter, TaskPage},
     command::Caller,
+    incidents::{Incidents, LaunchFailure},
     limits,
     view::TaskView,
 };
@@ -25,7 +26,7 @@ impl Views {
                 }
             }
         }
-        TaskPage { job: self.job_view(caller, job), tasks, next }
+        TaskPage { job: self.job_view(caller, job), tasks, next, incidents: incidents(job, caller.owns(&job.owner)) }
     }
 
     pub fn task_view(&self, job: &Job, index: TaskIndex) -> TaskView {
@@ -56,6 +57,7 @@ impl Views {
             reason: exit.map(|exit| exit.reason),
             note: exit.and_then(|exit| exit.note.clone()),
             log_bytes: exit.and_then(|exit| exit.log_bytes),
+            failures: history.failures,
         };
         if let Some(container) = job.container_of(index).map(|id| &self.ledger().containers()[&id]) {
             let used = self.container_use.get(&container.id).map(|usage| usage.used.mem);
@@ -134,4 +136,21 @@ impl Views {
         selected.remove_all(&filter.except);
         selected
     }
+}
+
+fn incidents(job: &Job, is_for_owner: bool) -> Option<Box<Incidents>> {
+    let known = job.incidents.as_ref()?;
+    let mut view = Incidents::default();
+    view.restarts = known.restarts;
+    view.cancelled_by = known.cancelled_by.clone();
+    view.latest_restarts = known.latest_restarts.clone();
+    for restart in &mut view.latest_restarts {
+        if restart.reason == Reason::LaunchFailed && !is_for_owner {
+            restart.note = None;
+        }
+    }
+    for (node, failure) in known.launch_failures.values().flatten().take(Incidents::NODES_LISTED) {
+        view.launch_failures.push(LaunchFailure::new(node.clone(), is_for_owner.then(|| failure.note.clone())));
+    }
+    Some(view.into())
 }

@@ -61,8 +61,12 @@ impl Fold<'_> {
         let Attempt { job, index, number } = container.attempt;
         let node = container.node.clone();
         let class = container.sizes.applied().class;
-        self.emit(What::TaskStarted { job, index, attempt: number, node, pid: start.pid, class });
-        self.update(job, |job| job.start(index));
+        let ask = container.ask;
+        self.emit(What::TaskStarted { job, index, attempt: number, node: node.clone(), pid: start.pid, class });
+        self.update(job, |job| {
+            job.start(index);
+            job.note_launch(ask, &node);
+        });
     }
 
     pub(super) fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {

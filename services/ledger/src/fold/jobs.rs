@@ -1,7 +1,11 @@
 //! What the records about whole jobs do to the ledger.
 
+use neap_journal::LaunchFailure;
 use neap_messages::{
-    Indices, JobId, JobSpec, MasterKind, Reason, State, UserName, event::What, master::Tenure, upgrade::JobOptions,
+    AskId, Indices, JobId, JobSpec, MasterKind, Millis, NodeName, Reason, State, TaskIndex, UserName,
+    event::What,
+    master::Tenure,
+    upgrade::{JobOptions, Level},
 };
 
 use super::Fold;
@@ -80,11 +84,16 @@ impl Fold<'_> {
     pub(super) fn cancel(&mut self, id: JobId, tasks: Option<Indices>, by: UserName) {
         let job = &self.ledger.jobs[&id];
         let named = match &tasks {
-            Some(tasks) => tasks.common(&job.unfinished()),
+            Some(tasks) => job.unfinished_among(tasks),
             None => job.unfinished(),
         };
         if tasks.is_none() && job.spec.master != MasterKind::Builtin {
             self.ends_to_force.push((id, ForcedEnd { state: State::Cancelled, note: None }));
+        }
+        // A job's own master releases tasks in its owner's name, which is no news to the owner.
+        let is_by_hand = tasks.is_none() || job.spec.master == MasterKind::Builtin;
+        if is_by_hand && self.keeps_incidents() {
+            self.update(id, |job| job.incidents.get_or_insert_default().cancelled_by = Some(by.clone()));
         }
         self.emit(What::CancelRequested { job: id, by, tasks: named.len() });
         self.stop_tasks(id, &named);
@@ -121,7 +130,27 @@ impl Fold<'_> {
     pub(super) fn reopen(&mut self, id: JobId, by: UserName) {
         self.take_from_history(id);
         self.emit(What::RetryRequested { job: id, by, tasks: self.ledger.jobs[&id].counts().failed });
-        self.update(id, Job::reopen);
+        self.update(id, if self.ledger.level >= Level::TWO { Job::reopen } else { Job::reopen_at_level_1 });
+    }
+
+    pub(super) fn retry(&mut self, id: JobId, index: TaskIndex, after: Millis) {
+        self.emit(What::TaskRequeued { job: id, index, after });
+        if self.keeps_incidents() {
+            self.update(id, |job| job.note_restart(index));
+        }
+        self.update(id, |job| job.requeue(index, after));
+    }
+
+    pub(super) fn fail_launch(&mut self, id: JobId, ask: AskId, node: NodeName, failure: LaunchFailure) {
+        let is_first = self.ledger.jobs[&id].launch_failures(ask).is_none_or(|known| !known.contains_key(&node));
+        if is_first && failure.is_passed_over {
+            self.emit(What::NodePassedOver { job: id, node: node.clone() });
+        }
+        self.update(id, |job| job.note_launch_failure(ask, node, failure));
+    }
+
+    fn keeps_incidents(&self) -> bool {
+        self.ledger.level >= Level::TWO
     }
 
     /// Makes a job that has ended unfinished again. The caller must give it a task to run, or its next update ends it.

@@ -71,6 +71,7 @@ impl Fold<'_> {
                 self.emit(What::NodeStopped { node });
             }
             Record::NodeLost { node } => self.lose(&node),
+            Record::NodeForgotten { node, by } => self.forget_node(node, by),
             Record::Submitted { owner, spec, options } => self.submit(owner, *spec, options),
             Record::Opened { job, tenure } => self.update(job, |job| {
                 job.tenure = Some(tenure);
@@ -87,10 +88,9 @@ impl Fold<'_> {
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
             Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, *ask)),
             Record::Sealed { job } => self.update(job, |job| job.sealed = true),
-            Record::Retried { job, index, after } => {
-                self.emit(What::TaskRequeued { job, index, after });
-                self.update(job, |job| job.requeue(index, after));
-            }
+            Record::Retried { job, index, after } => self.retry(job, index, after),
+            Record::LaunchFailed { job, ask, node, failure } => self.fail_launch(job, ask, node, failure),
+            Record::LaunchTriedAgain { job, ask, node } => self.update(job, |job| job.try_launch_again(ask, &node)),
             Record::Rested { job, index } => self.update(job, |job| job.requeue(index, Millis(0))),
             Record::GaveUp { job, index } => self.finish_task(job, index, State::Failed),
             Record::Placed { job, ask, index, node, class, size } => self.place(job, ask, index, &node, class, size),

@@ -75,6 +75,12 @@ impl Fold<'_> {
         }
     }
 
+    pub(super) fn forget_node(&mut self, name: NodeName, by: Option<UserName>) {
+        self.changes.nodes.insert(name.clone());
+        self.ledger.nodes.remove(&name);
+        self.emit(What::NodeForgotten { node: name, by });
+    }
+
     pub(super) fn supply(&mut self, name: &NodeName, supply: Supply, outcome: SupplyOutcome) {
         let node = self.node(name);
         let before = mem::replace(&mut node.supply, supply);

@@ -2,7 +2,6 @@
 
 use std::{mem, sync::Arc};
 
-use neap_journal::history::HistoryPages;
 use neap_messages::{
     Ask, AskId, Attempt, ContainerId, Indices, MasterKind, Millis, NodeName, Reason, State, TaskIndex, Timestamp,
 };
@@ -33,6 +32,9 @@ impl Job {
             // Only a job's own master adds tasks. Its asks that have been served in full are dropped then.
             let unfinished = self.unfinished();
             self.asks.retain(|_, open| !open.ask.tasks.common(&unfinished).is_empty());
+            if let Some(incidents) = &mut self.incidents {
+                incidents.launch_failures.retain(|ask, _| self.asks.contains_key(ask));
+            }
             self.indices.add_all(&added);
             self.unasked.add_all(&added);
         }
@@ -55,7 +57,11 @@ impl Job {
         let open = self.open_ask(ask);
         assert!(open.waiting.remove(index), "only a waiting task is placed");
         open.placed += 1;
-        let task = self.tasks.entry(index).or_insert(Task { ask, stage: Stage::Waiting, history: History::default() });
+        if !self.tasks.contains_key(&index) {
+            let history = self.failure_history(index);
+            self.tasks.insert(index, Task { ask, stage: Stage::Waiting, history });
+        }
+        let task = self.task(index);
         task.stage = Stage::Placed(container);
         task.history.turns += 1;
         task.history.attempts + 1
@@ -142,7 +148,12 @@ impl Job {
             State::Pending | State::Running => unreachable!("{state} is no way to finish"),
         };
         if state == State::Failed {
-            self.failures.put(index, &task.history.into());
+            let may_have_failed_before = task.history.attempts > task.history.failures;
+            if may_have_failed_before {
+                self.failures.replace(index, &task.history.into());
+            } else {
+                self.failures.put(index, &task.history.into());
+            }
             return None;
         }
         Some(task.history)
@@ -156,7 +167,12 @@ impl Job {
             self.cancelled.add_all(&queue.common(tasks));
             queue.remove_all(tasks);
         }
-        self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
+        // Either set can be huge, so the smaller one is searched.
+        if tasks.len() < self.tasks.len() as u64 {
+            tasks.iter().filter(|index| self.tasks.contains_key(index)).collect()
+        } else {
+            self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
+        }
     }
 
     /// Has the failed tasks wait for room again, each with all its retries.
@@ -169,12 +185,23 @@ impl Job {
         }
         let fresh = || OpenAsk { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
         self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
-        for index in mem::take(&mut self.failed).iter() {
-            let mut history = self.failure_history(index);
-            history.failures = 0;
-            self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
+        self.failed = Indices::default();
+        if let Some(incidents) = &mut self.incidents {
+            incidents.launch_failures.clear();
         }
-        self.failures = HistoryPages::default();
+    }
+
+    /// As [`Self::reopen`], and gives each task its entry at once, which is the state that neap 0.1.0 expects. For a
+    /// million tasks that takes seconds.
+    pub(crate) fn reopen_at_level_1(&mut self) {
+        let failed = self.failed.clone();
+        self.reopen();
+        for (index, history) in mem::take(&mut self.failures).all() {
+            if failed.contains(index) {
+                let history = History { failures: 0, ..history.into() };
+                self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
+            }
+        }
     }
 
     /// Ends the job if its last task has finished, and says whether it did.

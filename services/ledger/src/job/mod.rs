@@ -3,6 +3,7 @@
 //! A task that has never been placed is only a member of a set, so a million of them cost next to nothing.
 
 mod changes;
+mod incidents;
 
 use std::{
     borrow::Cow,
@@ -18,6 +19,7 @@ use neap_messages::{
     upgrade::JobOptions,
 };
 
+pub use self::incidents::{Incidents, LaunchFailures};
 use crate::{History, index::IndexFlags};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,12 +62,16 @@ pub struct Job {
     pub peak: Option<Resources>,
     /// Whether any task was stopped before its end. It might have come to use more than `peak`.
     pub cut_short: bool,
+    /// Most jobs have none.
+    pub incidents: Option<Box<Incidents>>,
+    /// Nearly how much memory its command, environment and paths take.
+    pub(crate) text_bytes: u64,
     pub(crate) indices: Indices,
     pub(crate) running: Indices,
     pub(crate) succeeded: Indices,
     pub(crate) failed: Indices,
     pub(crate) cancelled: Indices,
-    /// The histories of failed tasks, which may yet be retried.
+    /// The histories of failed tasks. That of a task which `neap retry` has brought back stays here until it is placed.
     pub(crate) failures: HistoryPages,
     pub(crate) index_flags: IndexFlags,
 }
@@ -153,6 +159,7 @@ impl Job {
             unasked: indices.clone(),
             indices,
             awaited: spec.after.iter().copied().collect(),
+            text_bytes: text_bytes(&spec),
             spec,
             options,
             submitted,
@@ -171,6 +178,7 @@ impl Job {
             exceptions: BTreeMap::new(),
             peak: None,
             cut_short: false,
+            incidents: None,
             running: Indices::default(),
             succeeded: Indices::default(),
             failed: Indices::default(),
@@ -284,7 +292,15 @@ impl Job {
     }
 
     pub fn unfinished(&self) -> Indices {
-        let mut unfinished = self.indices().clone();
+        self.without_finished(self.indices().clone())
+    }
+
+    /// Those of `tasks` that the job has, and that have not finished.
+    pub fn unfinished_among(&self, tasks: &Indices) -> Indices {
+        self.without_finished(tasks.common(self.indices()))
+    }
+
+    fn without_finished(&self, mut unfinished: Indices) -> Indices {
         for finished in [&self.succeeded, &self.failed, &self.cancelled] {
             unfinished.remove_all(finished);
         }
@@ -301,12 +317,17 @@ impl Job {
     }
 
     fn failure_history(&self, index: TaskIndex) -> History {
-        self.failures.get(index).map(History::from).unwrap_or_default()
+        let mut history = self.failures.get(index).map(History::from).unwrap_or_default();
+        // A task that has been brought back has all its retries again.
+        if !self.failed.contains(index) {
+            history.failures = 0;
+        }
+        history
     }
 
     /// How often an unfinished task has been placed.
     pub fn turn(&self, index: TaskIndex) -> u32 {
-        self.tasks.get(&index).map_or(0, |task| task.history.turns)
+        self.history(index).turns
     }
 
     /// Whether the task waits in `ask` for the placement that is its `turn`.
@@ -332,11 +353,15 @@ impl Job {
         neap_policy::sizes::first_size(&self.range(ask, index), needs)
     }
 
-    /// The node from which the task's last attempt was evicted, if it was.
-    pub fn evicted_from(&self, index: TaskIndex) -> Option<&NodeName> {
-        let history = &self.tasks.get(&index)?.history;
-        let was_evicted = history.last.as_ref()?.exit.reason == Reason::Evicted;
-        if was_evicted { history.node_of(history.attempts) } else { None }
+    /// The node on which the task's last attempt went wrong, and which its next attempt should avoid. A preemption
+    /// says nothing against a node.
+    pub fn node_to_avoid(&self, index: TaskIndex) -> Option<NodeName> {
+        let history = self.history(index);
+        let exit = &history.last.as_ref()?.exit;
+        if exit.succeeded() || exit.reason == Reason::Preempted {
+            return None;
+        }
+        history.node_of(history.attempts).cloned()
     }
 
     /// The containers of one task, or of all.
@@ -351,4 +376,12 @@ impl Job {
             Stage::Waiting | Stage::Undecided | Stage::Resting => None,
         }
     }
+}
+
+pub(crate) fn text_bytes(spec: &JobSpec) -> u64 {
+    let launch = &spec.work.launch;
+    let paths = [&launch.cwd, &launch.stdout, &launch.stderr].into_iter().flatten();
+    let login = launch.login.iter().filter_map(|login| login.credentials.as_ref());
+    let texts = launch.command.iter().chain(launch.env.keys()).chain(launch.env.values()).chain(paths).chain(login);
+    texts.map(|text| (size_of::<String>() + text.len()) as u64).sum()
 }

@@ -36,6 +36,9 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         Record::LevelRaised { .. }
         | Record::CapabilitiesSet { .. }
         | Record::ProtectionReported { .. }
+        | Record::NodeForgotten { .. }
+        | Record::LaunchFailed { .. }
+        | Record::LaunchTriedAgain { .. }
         | Record::ReservationChanged { .. }
         | Record::StopOrdered { .. } => panic!("{record:?} cannot be written at level 1"),
 

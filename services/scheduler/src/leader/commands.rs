@@ -2,7 +2,7 @@
 
 use neap_ledger::{Ledger, Node, Record, capacity_of};
 use neap_messages::{
-    Code, Indices, JobId, JobSpec, MasterKind, Refusal, State, UserName,
+    Code, Indices, JobId, JobSpec, MasterKind, Memory, Refusal, State, UserName,
     capacity::Via,
     command::{Action, Caller, Command, Receipt},
     inbox::ReplyTo,
@@ -12,6 +12,11 @@ use neap_messages::{
 
 use super::Leader;
 use crate::Effect;
+
+/// In a cluster that has its limit of jobs, a user may still have that limit divided by this.
+const SHARE_OF_JOBS_FOR_ANYONE: usize = 100;
+/// The commands, environments and paths of one user's unfinished jobs.
+const BACKLOG_PER_USER: Memory = Memory::gib(1);
 
 impl Leader {
     pub(super) fn answer(&mut self, reply: Option<ReplyTo>, result: Result<Receipt, Refusal>) {
@@ -33,6 +38,14 @@ impl Leader {
             }
             ExtendedAction::RaiseLevel { level } => {
                 self.raise_level(command.caller, level)?;
+                Ok(Receipt::default())
+            }
+            ExtendedAction::ForgetNode { node } => {
+                let request = Ledger::receipt_key(command.request, &command.caller, "forget_node");
+                if self.ledger().receipt(request).is_none() {
+                    self.forget_node(command.caller, node)?;
+                    self.write(Record::Answered { request, receipt: Receipt::default() });
+                }
                 Ok(Receipt::default())
             }
             _ => Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
@@ -109,13 +122,7 @@ impl Leader {
         spec.validate()?;
         options.validate(self.ledger().level())?;
         self.ledger().must_have_queue(&spec.queue)?;
-        let limit = self.settings.max_jobs;
-        if self.ledger().jobs().len() - self.ledger().finished().len() >= limit {
-            let advice = "wait until some have ended, or put many tasks in one job with --array or --each-line";
-            return Err(
-                Code::OverLimit.because(format!("the cluster has its limit of {limit} unfinished jobs: {advice}"))
-            );
-        }
+        self.check_backlog(&caller.name)?;
         for id in &spec.after {
             let state = self.ledger().job(*id)?.state();
             if state.is_final() && state != State::Succeeded {
@@ -131,14 +138,36 @@ impl Leader {
         Ok(Receipt { job: Some(id), tasks })
     }
 
+    /// Refuses a user's next job if there are too many, but not because somebody else has filled the cluster.
+    fn check_backlog(&self, user: &UserName) -> Result<(), Refusal> {
+        let advice = "wait until some have ended, or put many tasks in one job with --array or --each-line";
+        let limit = self.settings.max_jobs;
+        let own = self.ledger().backlog_of(user);
+        let unfinished = self.ledger().jobs().len() - self.ledger().finished().len();
+        let has_few = own.jobs < limit.div_ceil(SHARE_OF_JOBS_FOR_ANYONE) && unfinished < limit.saturating_mul(2);
+        if unfinished >= limit && !has_few {
+            return Err(
+                Code::OverLimit.because(format!("the cluster has its limit of {limit} unfinished jobs: {advice}"))
+            );
+        }
+        if own.text_bytes >= BACKLOG_PER_USER.0 {
+            return Err(Code::OverLimit.because(format!(
+                "the commands and environments of your unfinished jobs take their limit of {BACKLOG_PER_USER}: {advice}"
+            )));
+        }
+        Ok(())
+    }
+
     pub(super) fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
         let named = tasks.as_ref().unwrap_or(job.indices());
-        if let Some(unknown) = named.iter().find(|index| !job.indices().contains(*index)) {
+        let mut unknown = named.clone();
+        unknown.remove_all(job.indices());
+        if let Some(unknown) = unknown.iter().next() {
             return Err(Code::NotFound.because(format!("job {id} has no task {unknown}")));
         }
-        let unfinished = named.common(&job.unfinished()).len();
+        let unfinished = job.unfinished_among(named).len();
         if unfinished > 0 || (tasks.is_none() && job.ended.is_none()) {
             self.write(Record::Cancelled { job: id, tasks, by: caller.name });
         }

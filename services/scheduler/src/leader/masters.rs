@@ -71,6 +71,7 @@ impl Leader {
         self.admit(master, job, tenure)?;
         for order in orders {
             self.order(job, order)?;
+            self.seal_if_full();
         }
         Ok(())
     }

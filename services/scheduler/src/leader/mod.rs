@@ -4,7 +4,9 @@
 //! but what is told is held until the batch is stored. That goes for refusals too: they rest on state that a deposed
 //! leader only believes in.
 
+mod absent_nodes;
 mod commands;
+mod launches;
 mod masters;
 mod nodes;
 mod own_masters;
@@ -32,14 +34,15 @@ use neap_messages::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::{nodes::Link, roll_call::RollCall};
+use self::{launches::LaunchRests, nodes::Link, roll_call::RollCall};
 use crate::{Effect, Settings, roster::Roster};
 
 /// The pace of housekeeping, and of the batches by which an idle leader shows that it is alive.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(450);
 /// A longer gap between two stored batches means that this scheduler may have been cut off meanwhile.
 const LONGEST_GAP: Duration = HOUSEKEEPING_INTERVAL.saturating_mul(4);
-/// A draft is sealed once past either size. One more input then still fits in a NATS message.
+/// A draft is sealed once past either size: after each input, and after each item of an input that is a list. No item
+/// writes more than a message of [`limits::MESSAGE_BYTES`], so a batch always fits in a NATS message.
 const BATCH_BYTES: usize = 128 * 1024;
 const BATCH_EFFECTS: usize = 4096;
 /// With this many batches waiting for the store, input is dropped. Its senders will repeat it.
@@ -75,6 +78,7 @@ pub struct Leader {
     refills: BTreeMap<JobId, PeerName>,
     /// When each task that rests before a retry is woken.
     wake_ups: BTreeSet<(Moment, JobId, TaskIndex)>,
+    launch_rests: LaunchRests,
     /// The nodes, and the jobs, whose state is sent with the next batch, whether or not it changes.
     due_nodes: FxHashSet<NodeName>,
     due_jobs: BTreeSet<JobId>,
@@ -98,6 +102,7 @@ impl Leader {
             masters_heard: BTreeMap::new(),
             refills: BTreeMap::new(),
             wake_ups: masters::wake_ups(replica.ledger(), now.mono),
+            launch_rests: launches::rests(replica.ledger(), now.mono),
             replica,
             roster,
             now,
@@ -181,6 +186,7 @@ impl Leader {
                 return self.update_capabilities(&from.name.into());
             }
             SchedulerInbox::Protection(report) => return self.note_protection(&from.name.into(), report),
+            SchedulerInbox::Unfit(unfit) => return self.note_unfit(&from.name.into(), &unfit),
             // The rest concern only the roster.
             _ => return,
         };
@@ -263,12 +269,20 @@ impl Leader {
     fn keep_house(&mut self) {
         self.last_housekeeping = self.now.mono;
         self.begin();
-        self.check_nodes();
-        self.check_masters();
-        self.try_rested_nodes();
-        self.remind_masters();
-        self.forget_refills();
-        self.trim_history();
+        let chores = [
+            Self::check_nodes,
+            Self::check_masters,
+            Self::try_rested_nodes,
+            Self::try_launches_again,
+            Self::forget_absent_nodes,
+            Self::remind_masters,
+            Self::forget_refills,
+            Self::trim_history,
+        ];
+        for chore in chores {
+            self.seal_if_full();
+            chore(self);
+        }
     }
 
     fn trim_history(&mut self) {

@@ -4,17 +4,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use neap_ledger::{Container, Ledger, Node, Record, capacity_of};
 use neap_messages::{
-    Code, Generation, JobId, Moment, NodeName, Refusal, codec,
+    Code, Generation, Moment, NodeName, Refusal, codec,
     journal::Mark,
     limits,
     node::{
         Assignment, Assignments, AssignmentsWithOptions, Confirm, Directions, Group, Heartbeat, Lease, NodeState,
         Register, Rejoin, Report, Session, Welcome,
     },
-    protection::{Private, ProtectionReport},
+    protection::ProtectionReport,
     shorten,
     upgrade::{Capability, Level},
 };
+use neap_policy::retries;
 use rustc_hash::FxHashSet;
 
 use super::{Leader, reports::Health};
@@ -30,7 +31,7 @@ const VERSION_BYTES: usize = 64;
 
 /// What is known of a node beyond the ledger. A new leader starts without it.
 pub(super) struct Link {
-    heard: Moment,
+    pub(super) heard: Moment,
     /// The generation that the node last said it had reached.
     reached: Option<Generation>,
     /// The generation up to which it has been sent its assignments.
@@ -172,6 +173,7 @@ impl Leader {
         }
         for container in report.containers {
             self.note_container(name, container, report.number, is_latest);
+            self.seal_if_full();
         }
         let generation = self.ledger().nodes()[name].generation;
         let confirm = Confirm { session: report.session, number: report.number, generation, mark: self.next_mark() };
@@ -231,25 +233,37 @@ impl Leader {
         }
         let page = page(self.replica.ledger(), node, link.sent, mark);
         link.sent = page.generation;
-        let private = private_of_jobs(self.replica.ledger(), &page);
-        // A node that has lost the capability has been told not to start those tasks, and does not know the other verb.
-        if private.is_empty() || !node.capabilities.contains(&Capability::PRIVATE_FOLDERS) {
-            return Some(Effect::ToNode(name.clone(), page.into()));
+        let assignments = with_options(self.replica.ledger(), page);
+        let has_more = !assignments.options.is_empty() || !assignments.reruns.is_empty();
+        // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
+        if has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS) {
+            return Some(Effect::AssignWithOptions(name.clone(), assignments));
         }
-        Some(Effect::AssignWithOptions(name.clone(), AssignmentsWithOptions::new(page, private)))
+        Some(Effect::ToNode(name.clone(), assignments.page.into()))
     }
 }
 
-/// The jobs on a page whose tasks have something to themselves.
-fn private_of_jobs(ledger: &Ledger, page: &Assignments) -> Vec<(JobId, Private)> {
-    let mut private = Vec::new();
-    for assignment in page.groups.iter().filter_map(|group| group.containers.first()) {
-        let job = &ledger.jobs()[&assignment.attempt.job];
-        if !job.options.private.is_empty() {
-            private.push((job.id, job.options.private));
+/// Adds to a page what a node of 0.1.0 could not be told.
+fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
+    let mut assignments = AssignmentsWithOptions::new(page);
+    for group in &assignments.page.groups {
+        let Some(first) = group.containers.first() else { continue };
+        let job = &ledger.jobs()[&first.attempt.job];
+        if job.options.concern_node() {
+            assignments.options.push((job.id, job.options.clone()));
+        }
+        // A service's file is a log, and not a result.
+        if group.launch.stdout.is_none() || job.spec.recovery.service {
+            continue;
+        }
+        for assignment in &group.containers {
+            let history = job.history(assignment.attempt.index);
+            if history.last.as_ref().is_some_and(|last| retries::is_interruption(last.exit.reason)) {
+                assignments.reruns.push(assignment.id);
+            }
         }
     }
-    private
+    assignments
 }
 
 /// Whether the node ought to be there. One that was shut down is not missed, unless it still owes reports.

@@ -34,8 +34,9 @@ impl Leader {
         }
         check_size(codec::encode(&orders).len())?;
         self.masters_heard.insert(id, self.now.mono);
-        for order in orders {
+        for order in join_releases(&self.ledger().jobs()[&id], orders) {
             self.own_order(caller, id, order)?;
+            self.seal_if_full();
         }
         Ok(())
     }
@@ -96,6 +97,30 @@ impl Leader {
             self.write(Record::Abandoned { job });
         }
     }
+}
+
+/// Makes one order of each run of orders that release a single task. A master that scales down can send many thousands,
+/// and each would cost a record and an event.
+fn join_releases(job: &Job, orders: Vec<Order>) -> Vec<Order> {
+    let mut joined: Vec<Order> = Vec::new();
+    let mut run_length = 0;
+    for order in orders {
+        match &order {
+            Order::Release { tasks } if tasks.len() == 1 && tasks.is_subset(job.indices()) => {
+                if let Some(Order::Release { tasks: run }) = joined.last_mut()
+                    && (1..limits::PAGE_ITEMS).contains(&run_length)
+                {
+                    run.add_all(tasks);
+                    run_length += 1;
+                    continue;
+                }
+                run_length = 1;
+            }
+            _ => run_length = 0,
+        }
+        joined.push(order);
+    }
+    joined
 }
 
 /// The record for an ask that adds tasks to the job. `None` for a repeat.

@@ -33,6 +33,7 @@ impl Leader {
                 Ok(record) => self.write(record),
                 Err(reason) => rejected.push(Rejected { proposal: position, reason }),
             }
+            self.seal_if_full();
         }
         let answer = Answer { batch, revision: self.replica.revision().next(), rejected };
         self.tell(Effect::ToPlanner(planner, answer.into()));
@@ -44,7 +45,7 @@ impl Leader {
         let Some((job, ask, index)) = self.ledger().sole_waiter().filter(|(job, ..)| job.id == id) else { return };
         let Some(planner) = self.refills.get(&id) else { return };
         let awaits_roll_call = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
-        if awaits_roll_call || job.evicted_from(index) == Some(node) {
+        if awaits_roll_call || job.node_to_avoid(index).as_ref() == Some(node) {
             return;
         }
         let place = Place {

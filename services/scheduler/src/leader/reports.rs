@@ -8,7 +8,7 @@ use neap_messages::{
     capacity::Supply,
     limits,
     master::Warning,
-    node::{ContainerReport, NodeState, Status},
+    node::{ContainerReport, NodeState, Status, Unfit},
     shorten,
 };
 use neap_policy::retries;
@@ -64,10 +64,14 @@ impl Leader {
                 if let Some(start) = start {
                     self.note_start(node, id, start);
                 }
+                let exit = bounded(exit);
+                if exit.reason == Reason::LaunchFailed && self.try_elsewhere(id, &exit) {
+                    return self.write(Record::Declined { container: id });
+                }
                 let container = &self.ledger().containers()[&id];
                 let job = container.attempt.job;
                 let is_refilled = container.sizes.applied().class == Class::Guaranteed && exit.succeeded();
-                self.end(id, self.resolve_growth(id, bounded(exit)));
+                self.end(id, self.resolve_growth(id, exit));
                 if is_refilled {
                     self.refill(job, node);
                 }
@@ -121,20 +125,34 @@ impl Leader {
     }
 
     fn strike(&mut self, node: &NodeName, why: &str) {
-        let now = self.now.mono;
         let is_in_use = self.ledger().nodes()[node].set_aside.is_none();
         let health = self.health(node);
         health.strikes = health.strikes.saturating_add(1);
         if is_in_use && health.strikes >= retries::NODE_STRIKES {
             health.rest = retries::node_rest(health.rest);
-            health.back_at = now + health.rest;
+            let rest = health.rest;
+            self.set_aside(node, why, rest);
+        }
+    }
+
+    /// The node stays set aside until a little after its agent has stopped saying this.
+    pub(super) fn note_unfit(&mut self, node: &NodeName, unfit: &Unfit) {
+        if self.hear(node, unfit.session).is_some() {
+            self.set_aside(node, &unfit.why, retries::node_rest(Duration::ZERO));
+        }
+    }
+
+    fn set_aside(&mut self, node: &NodeName, why: &str, rest: Duration) {
+        self.health(node).back_at = self.now.mono + rest;
+        if self.ledger().nodes()[node].set_aside.is_none() {
             self.write(Record::SetAside { node: node.clone(), why: Some(shorten(why, limits::NOTE_BYTES)) });
         }
     }
 
     pub(super) fn try_rested_nodes(&mut self) {
         let resting = self.ledger().nodes().values().filter(|node| node.set_aside.is_some());
-        let rested = resting.filter(|node| self.links[&node.name].health.back_at <= self.now.mono);
+        // A node that has been silent since it was set aside has not mended, so it keeps the reason.
+        let rested = resting.filter(|node| self.links[&node.name].health.back_at <= self.links[&node.name].heard);
         let rested: Vec<NodeName> = rested.map(|node| node.name.clone()).take(limits::PAGE_ITEMS).collect();
         for node in rested {
             self.write(Record::SetAside { node, why: None });

@@ -160,9 +160,10 @@ impl Leader {
         let mut largest = Memory(0);
         for node in self.ledger().nodes().values() {
             let may_use = need.as_ref().is_none_or(|need| need.allows(node));
-            // A node that is lost may be back in a moment, and one that is too old may be upgraded. The task must not
-            // be given up meanwhile.
-            if may_use && node.state != NodeState::Stopped {
+            // A node that was just lost may be back in a moment, and one that is too old may be upgraded. The task must
+            // not be given up meanwhile.
+            let may_come_back = node.state == NodeState::Lost && self.is_expected_back(node);
+            if may_use && (node.state.is_present() || may_come_back) {
                 largest = largest.max(node.most_for(class).mem);
             }
         }
