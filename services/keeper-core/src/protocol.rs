@@ -78,6 +78,18 @@ pub struct StartOrder {
     /// What its job has asked to have to itself. The node's settings may add to that.
     #[serde(default)]
     pub private: Private,
+    /// Whether the shipped files include its standard input.
+    #[serde(default)]
+    pub has_stdin: bool,
+    /// Whether it repeats an attempt that was interrupted, and so writes its `stdout` file afresh.
+    #[serde(default)]
+    pub is_rerun: bool,
+    /// The GPUs that the node may lend, by index or UUID. The numbers in `gpus` are then positions in this list.
+    #[serde(default)]
+    pub gpu_devices: Option<Vec<String>>,
+    /// The keeper declines the order if it reads it later than this, since the task may be running elsewhere by then.
+    #[serde(default)]
+    pub expires: Option<Moment>,
 }
 
 /// What a launch refers to, once it is on the node.

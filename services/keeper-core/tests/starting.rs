@@ -1,16 +1,16 @@
 //! What happens to a container between the order to start it and its first process.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use neap_keeper_core::{
-    Effect, Input, Keeper,
+    Effect, Input, Keeper, Signal, Totals,
     protocol::{NodeLimits, StartOrder, ToKeeper},
 };
 use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, JobId, Launch, Memory, Now, Resources, Revision, Start, TaskIndex, Timestamp,
-    Token, Version,
+    Attempt, Class, ContainerId, Cpu, JobId, Launch, Memory, Moment, Now, Reason, Resources, Revision, Start,
+    TaskIndex, Timestamp, Token, Version,
     journal::Mark,
-    node::{Grant, Isolation},
+    node::{Grant, Isolation, Status},
     protection::{CpuControl, Private},
 };
 
@@ -37,6 +37,10 @@ fn starting() -> Keeper {
         inputs: None,
         gpus: None,
         private: Private::default(),
+        has_stdin: false,
+        is_rerun: false,
+        gpu_devices: None,
+        expires: None,
     };
     let mut keeper = Keeper::new(Token::default(), Isolation::None, BTreeMap::new());
     keeper.handle(Input::CpuClassSet(CpuControl::Processes), Now::default());
@@ -66,4 +70,25 @@ fn a_priority_that_changes_during_a_start_is_set_once_there_is_a_process() {
 #[test]
 fn a_priority_that_has_not_changed_is_not_set_again() {
     assert_eq!(finish_start(&mut starting()), None);
+}
+
+#[test]
+fn a_start_that_hangs_is_killed_and_counts_as_a_launch_that_failed() {
+    let mut keeper = starting();
+    let after = |seconds| Now { mono: Moment(Duration::from_secs(seconds)), ..Now::default() };
+    let kills =
+        |effects: Vec<Effect>| effects.iter().any(|it| matches!(it, Effect::Signal { signal: Signal::Kill, .. }));
+    assert!(!kills(keeper.handle(Input::Tick, after(299))));
+    assert!(kills(keeper.handle(Input::Tick, after(300))));
+
+    keeper.handle(Input::Started { id: ID, start: Start { pid: 100, time: Timestamp::default() } }, after(300));
+    keeper.handle(Input::Exited { id: ID, code: None, signal: Some(9) }, after(300));
+    let totals = Totals { peak: Resources::default(), cpu_time: Duration::ZERO, out_of_memory: None };
+    keeper.handle(Input::Emptied { id: ID, totals }, after(300));
+    keeper.handle(Input::Finished { id: ID, log_bytes: 0 }, after(300));
+    let status = &keeper.kept()[&ID].status;
+    assert!(
+        matches!(status, Some(Status::Ended { start: None, exit }) if exit.reason == Reason::LaunchFailed),
+        "{status:?}"
+    );
 }

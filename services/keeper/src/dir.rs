@@ -6,7 +6,7 @@ use std::{
     os::{
         fd::AsRawFd,
         unix::{
-            fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt},
+            fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
             net,
         },
     },
@@ -14,11 +14,12 @@ use std::{
     process::{Command, Stdio},
 };
 
-use neap_messages::{Attempt, ContainerId, Token};
+use neap_messages::{Attempt, ContainerId, Token, codec};
 
 use rustix::fs::{Mode, OFlags};
 use tokio::net::{UnixListener, UnixStream};
 use tracing::warn;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     RunAs,
@@ -47,7 +48,13 @@ impl NodeDir {
         Ok(file)
     }
 
-    fn create(&self, run_as: RunAs) -> Result<(), Fault> {
+    /// Makes the folders in here again that somebody has deleted. If this folder itself is gone, it stays gone.
+    pub fn mend(&self, run_as: RunAs) -> Result<(), Fault> {
+        fs::metadata(&self.0).at("find", &self.0)?;
+        self.create(run_as)
+    }
+
+    pub fn create(&self, run_as: RunAs) -> Result<(), Fault> {
         for path in
             [self.0.clone(), self.records(), self.all_inputs(), self.all_scratch(), self.all_logs(), self.archives()]
         {
@@ -74,6 +81,23 @@ impl NodeDir {
         _ = std::os::unix::fs::symlink(Token::random().to_string(), &path);
         let text = fs::read_link(&path).at("read", &path)?;
         text.to_string_lossy().parse().map(Token).map_err(io::Error::other).at("read", &path)
+    }
+
+    /// A short name for this very folder. A copy of the folder has the same identity, but another fingerprint.
+    pub fn fingerprint(&self) -> Result<String, Fault> {
+        let folder = fs::metadata(&self.0).at("find", &self.0)?;
+        let facts = codec::encode(&(folder.dev(), folder.ino(), folder.created().ok()));
+        Ok(format!("{:08x}", xxh3_64(&facts) as u32))
+    }
+
+    /// Exists if the node is named after its host. It holds that name, and says in which boot the host had it.
+    pub fn host_name_file(&self) -> PathBuf {
+        self.0.join("host-name")
+    }
+
+    /// The key and the port of the tasks' logins.
+    pub fn logins_file(&self) -> PathBuf {
+        self.0.join("logins")
     }
 
     /// If the settings put the socket elsewhere, this is a link to it. So a task can always be given this path.
@@ -153,7 +177,9 @@ pub fn overwrite(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
 ///
 /// `fs::remove_dir_all` recurses, so a task could overflow this process's stack with a deep enough tree. `rm` does not.
 pub fn remove_tree(folder: &Path) {
-    if fs::remove_dir(folder).is_ok() || !folder.exists() {
+    let is_gone = || folder.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    // A task may have put a file or a link in the folder's place.
+    if fs::remove_dir(folder).is_ok() || is_gone() || fs::remove_file(folder).is_ok() {
         return;
     }
     let run = |program: &str, options: &[&str]| {
@@ -165,7 +191,7 @@ pub fn remove_tree(folder: &Path) {
         run("chmod", &["-R", "u+rwX"]);
     }
     run("rm", &["-rf"]);
-    if folder.exists() {
+    if !is_gone() {
         warn!("cannot remove {}", folder.display());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use neap_messages::codec;
+use neap_messages::codec::{self, DecodeError};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
@@ -42,13 +42,22 @@ async fn write_frames<T: Serialize>(
 }
 
 impl Incoming {
+    /// Reads one message from a peer that is not trusted. `None` if it has gone, or sends more than `most_bytes`.
+    pub async fn next_untrusted<T: DeserializeOwned>(&mut self, most_bytes: u32) -> Option<Result<T, DecodeError>> {
+        Some(codec::decode(&self.frame(most_bytes).await?))
+    }
+
+    async fn frame(&mut self, most_bytes: u32) -> Option<Vec<u8>> {
+        let length = self.0.read_u32().await.ok().filter(|length| *length <= most_bytes)?;
+        let mut body = vec![0; length as usize];
+        self.0.read_exact(&mut body).await.ok()?;
+        Some(body)
+    }
+
     /// `None` when the other side has gone. A message from a newer release is skipped.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         loop {
-            let length = self.0.read_u32().await.ok().filter(|length| *length <= FRAME_BYTES)?;
-            let mut body = vec![0; length as usize];
-            self.0.read_exact(&mut body).await.ok()?;
-            match codec::decode(&body) {
+            match codec::decode(&self.frame(FRAME_BYTES).await?) {
                 Ok(message) => return Some(message),
                 Err(error) => tracing::warn!("skipped a message between agent and keeper: {error}"),
             }

@@ -25,6 +25,8 @@ pub struct Settings {
     pub dir: NodeDir,
     pub lending: Lending,
     pub protection: Protection,
+    /// The GPUs that the node may lend, by index or UUID. `None` means those from 0 up.
+    pub gpu_devices: Option<Vec<String>>,
     /// For what cannot be detected.
     pub bandwidth: Bandwidth,
     pub switches: agent::Switches,

@@ -13,6 +13,8 @@ use crate::{CpuShare, Priority, protocol::StartOrder, sizing::Sizer};
 
 /// Most very short tasks have ended after this long, and so cost no sample.
 const FIRST_SAMPLE_AFTER: Duration = Duration::from_millis(20);
+/// A start can hang on a dead file server. This is long enough for one that is merely slow, or is being restarted.
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Container {
@@ -21,6 +23,12 @@ pub(super) struct Container {
     /// When it is killed, unless the lease is renewed.
     pub lease: Option<Moment>,
     pub time_limit_ends: Option<Moment>,
+    /// What is left of its time limit while it is paused, in place of `time_limit_ends`.
+    #[serde(default)]
+    pub time_left: Option<Duration>,
+    /// When its start is given up.
+    #[serde(default)]
+    pub start_ends: Option<Moment>,
     pub stop_timeout: Duration,
     pub stop: Option<Stop>,
     /// When it is next sent SIGKILL.
@@ -105,6 +113,8 @@ impl Container {
             phase: Phase::Starting,
             lease: order.lease,
             time_limit_ends: launch.time_limit.map(|limit| now + limit.duration()),
+            time_left: None,
+            start_ends: Some(now + START_TIMEOUT),
             stop_timeout: launch.stop_timeout.duration(),
             stop: None,
             kill_at: None,
@@ -155,10 +165,25 @@ impl Container {
         self.kill_at = self.kill_at.map(|time| time.min(now + longest));
     }
 
+    /// Time for which the keeper itself holds the container still does not count against its time limit.
+    pub fn pause_time_limit(&mut self, is_paused: bool, now: Moment) {
+        if is_paused && let Some(ends) = self.time_limit_ends.take() {
+            self.time_left = Some(ends.since(now));
+        }
+        if !is_paused && let Some(left) = self.time_left.take() {
+            self.time_limit_ends = Some(now + left);
+        }
+    }
+
+    /// Whether its start has been given up for taking too long.
+    pub fn has_hung(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.reason == Reason::LaunchFailed)
+    }
+
     /// The earliest of its deadlines.
     pub fn next_due(&self) -> Option<Moment> {
         let next_look = match &self.phase {
-            Phase::Starting => None,
+            Phase::Starting => self.start_ends,
             Phase::Running { .. } => Some(self.sample_at),
             Phase::Emptying(emptying) => Some(self.sample_at.min(emptying.check_at)),
             Phase::Finishing { .. } => return None,

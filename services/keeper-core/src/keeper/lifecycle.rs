@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use neap_messages::{Class, ContainerId, Exit, Memory, Moment, Reason, Start, limits, node::Status, shorten};
+use neap_messages::{Class, ContainerId, Exit, Memory, Millis, Moment, Reason, Start, limits, node::Status, shorten};
 
 use super::{
     Keeper,
-    container::{Container, Emptying, Phase, Stop},
+    container::{Container, Emptying, Phase, START_TIMEOUT, Stop},
     yielding::HURRY_FOR,
 };
 use crate::{
@@ -32,7 +32,8 @@ impl Keeper {
         if self.kept.contains_key(&id) {
             return;
         }
-        if self.is_closing || order.lease.is_some_and(|lease| lease <= self.now.mono) {
+        let is_late = [order.lease, order.expires].into_iter().flatten().any(|deadline| deadline <= self.now.mono);
+        if self.is_closing || is_late {
             self.tell_agent(FromKeeper::Changed { id, status: Status::Declined });
             return;
         }
@@ -74,6 +75,11 @@ impl Keeper {
     pub(super) fn started(&mut self, id: ContainerId, start: Start) {
         let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
         container.phase = Phase::Running { start };
+        container.start_ends = None;
+        // The shell cannot tell a process that was killed before its exec from one that has become its program.
+        if container.has_hung() {
+            return;
+        }
         kept.status = Some(Status::Running { start });
         let first_priority = container.first_priority.take();
         self.effects.push(Effect::SaveRecord(Box::new(kept.clone())));
@@ -182,6 +188,7 @@ impl Keeper {
         for id in self.live.ids() {
             let Some(container) = self.live.get_mut(id) else { continue };
             container.time_limit_ends = container.time_limit_ends.map(|deadline| deadline + slept);
+            container.start_ends = container.start_ends.map(|deadline| deadline + slept);
             container.kill_at = container.kill_at.map(|deadline| deadline + slept);
         }
     }
@@ -193,10 +200,18 @@ impl Keeper {
         let has_passed = |deadline: &mut Moment| *deadline <= now;
         let lease_has_ended = container.lease.take_if(has_passed).is_some();
         let time_is_up = container.time_limit_ends.take_if(has_passed).is_some();
+        let start_has_hung = container.start_ends.take_if(has_passed).is_some();
         let kill_is_due = container.kill_at.take_if(has_passed).is_some();
 
         if lease_has_ended {
             self.kill(id, Reason::NodeLost, Some(LEASE_NOTE));
+        }
+        if start_has_hung {
+            let note = format!(
+                "it had not started after {}: its folder, program or output file does not answer",
+                Millis::from(START_TIMEOUT)
+            );
+            self.kill(id, Reason::LaunchFailed, Some(&note));
         }
         if time_is_up {
             self.stop(id, Reason::TimeLimit, None);
@@ -274,7 +289,8 @@ impl Keeper {
         let group_is_as_new = container.first_limit == Some(limit) && container.share.cap.is_none();
         // The signal of an announcement that is under way must not reach the group's next task.
         let is_reusable = group_is_as_new && exit.reason == Reason::Exited && !container.is_announcing;
-        let status = Status::Ended { start: Some(emptying.start), exit };
+        let start = if container.has_hung() { None } else { Some(emptying.start) };
+        let status = Status::Ended { start, exit };
         self.finish(id, status, is_reusable.then_some(limit));
     }
 

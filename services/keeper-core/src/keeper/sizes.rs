@@ -182,6 +182,7 @@ impl Keeper {
                 self.effects.push(Effect::LowerLimit { id, limit });
             }
             Request::SetPaused(paused) => {
+                container.pause_time_limit(paused, self.now.mono);
                 // A pause is repeated at every sample, which catches a process that was being forked.
                 let may_have_been_paused = mem::replace(&mut container.may_be_paused, paused);
                 if paused || may_have_been_paused {

@@ -1,6 +1,7 @@
 //! Holding a container's processes together, limiting them and measuring them: cgroup v2, cgroup v1, or process trees.
 
 mod cpu;
+mod families;
 mod files;
 mod home;
 mod init;
@@ -195,7 +196,7 @@ pub(crate) trait Group: Send + Sync {
 /// The best isolation that this process is allowed.
 pub(crate) fn choose(settings: &Settings) -> Result<Box<dyn Isolator>, Fault> {
     let list = settings.dir.cgroups_file();
-    let name = format!("neap-{}-{:.8}", settings.name, settings.dir.identity()?.to_string());
+    let name = format!("neap-{}-{}", settings.name, settings.dir.fingerprint()?);
     let mut isolator: Box<dyn Isolator> = Box::new(tree::Trees::default());
     if settings.cgroups {
         match in_cgroups(&name) {
@@ -218,9 +219,16 @@ pub(crate) fn reopen(location: Location) -> Box<dyn Isolator> {
 }
 
 /// Removes the groups of a keeper that was killed, with what still runs in them.
+///
+/// In a copy of a node's folder, the list names the groups of the original. So a group must end in this folder's
+/// fingerprint, or in the start of its identity, as those of neap 0.1.0 do.
 pub(crate) fn remove_earlier_cgroups(dir: &NodeDir) {
+    let old_ending = dir.identity().map(|identity| format!("{:.8}", identity.to_string()));
+    let endings: Vec<String> = [dir.fingerprint(), old_ending].into_iter().flatten().collect();
     for group in listed_cgroups(dir) {
-        files::kill_and_remove(&group);
+        if endings.iter().any(|ending| group.to_string_lossy().ends_with(ending)) {
+            files::kill_and_remove(&group);
+        }
     }
 }
 
@@ -231,6 +239,14 @@ pub(crate) fn listed_cgroups(dir: &NodeDir) -> Vec<PathBuf> {
 
 fn in_cgroups(name: &str) -> Result<Box<dyn Isolator>, Fault> {
     let (home, is_set_aside) = Home::for_tasks()?;
+    // The list of an earlier keeper's groups may have been lost.
+    let groups = match &home {
+        Home::V1(home) => home.join(name).distinct(),
+        Home::V2(home) => vec![home.join(name)],
+    };
+    for group in groups.iter().filter(|group| group.exists()) {
+        files::kill_and_remove(group);
+    }
     Ok(match home {
         Home::V1(home) => Box::new(v1::NodeCgroup::new(home, name)?),
         Home::V2(home) => Box::new(v2::NodeCgroup::new(&home, is_set_aside, name)?),

@@ -1,10 +1,9 @@
 //! Without cgroups: a container is the tree below its init process, and its memory limit is polled.
 //!
 //! The init process is made a subreaper, so nothing can leave the tree by forking twice or starting a session. When it
-//! ends, its orphans pass to the keeper. There, any child outside the sessions of other containers is such a leftover.
+//! ends, its orphans pass to the keeper. There, [`Families`] says whose each is.
 
 use std::{
-    collections::BTreeSet,
     fs,
     num::NonZeroU32,
     path::{Path, PathBuf},
@@ -21,7 +20,8 @@ use procfs::process::Process;
 use rustix::process::{Pid, getpid};
 
 use super::{
-    Entrance, Group, Home, Init, Isolator, Location, Sample, processes::ProcessLimits, tree_memory::TreeMemory,
+    Entrance, Group, Home, Init, Isolator, Location, Sample, families::Families, processes::ProcessLimits,
+    tree_memory::TreeMemory,
 };
 use crate::{fault::Fault, sizing::Lowering};
 
@@ -29,21 +29,9 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const SAMPLE_INTERVAL_OVER_LIMIT: Duration = Duration::from_millis(10);
 /// One sample over the limit is not enough, since a `vfork` makes memory count twice for a moment.
 const SAMPLES_UNTIL_OOM: u32 = 2;
-/// What `getsid` returns for a process that has been reaped.
-const GONE: i32 = -1;
-
-/// The init process of every container.
-#[derive(Clone, Default)]
-struct Inits(Arc<Mutex<Vec<Arc<Init>>>>);
-
-impl Inits {
-    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Init>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Trees {
-    inits: Inits,
+    families: Families,
     trees: Mutex<Vec<Weak<Tree>>>,
     process_limits: ProcessLimits,
     reach: CpuControl,
@@ -52,7 +40,7 @@ pub struct Trees {
 impl Default for Trees {
     fn default() -> Self {
         Self {
-            inits: Inits::default(),
+            families: Families::default(),
             trees: Mutex::default(),
             process_limits: ProcessLimits::below(None),
             reach: Home::find().map_or(CpuControl::Processes, |home| home.reach_of_priorities()),
@@ -70,7 +58,9 @@ impl Trees {
 }
 
 struct Tree {
-    inits: Inits,
+    /// The container's id.
+    name: String,
+    families: Families,
     init: OnceLock<Arc<Init>>,
     limit_bytes: AtomicU64,
     /// How many samples in a row were over the limit.
@@ -94,13 +84,14 @@ impl Isolator for Trees {
         Isolation::None
     }
 
-    fn create(&self, _: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault> {
-        Ok(self.reopen("", limit))
+    fn create(&self, id: ContainerId, limit: Memory) -> Result<Arc<dyn Group>, Fault> {
+        Ok(self.reopen(&id.to_string(), limit))
     }
 
-    fn reopen(&self, _name: &str, limit: Memory) -> Arc<dyn Group> {
+    fn reopen(&self, name: &str, limit: Memory) -> Arc<dyn Group> {
         let tree = Arc::new(Tree {
-            inits: self.inits.clone(),
+            name: name.into(),
+            families: self.families.clone(),
             init: OnceLock::new(),
             limit_bytes: limit.0.into(),
             samples_over_limit: 0.into(),
@@ -122,11 +113,8 @@ impl Isolator for Trees {
         let own_stat = Process::myself().and_then(|keeper| keeper.stat());
         let ticks_of_reaped = own_stat.map_or(0, |stat| (stat.cutime + stat.cstime).unsigned_abs());
         let mut sample = Sample { cpu_time: from_ticks(ticks_of_reaped), ..Sample::default() };
-        // The orphans of containers whose init processes have ended cannot be told apart, so each of those lists them all.
-        let mut counted = BTreeSet::new();
         for tree in self.trees().iter().filter_map(Weak::upgrade) {
-            let mut members = tree.measured_members();
-            members.retain(|pid| counted.insert(pid.as_raw_pid()));
+            let members = tree.measured_members();
             sample.cpu_time += cpu_time(&members);
             sample.mem.0 += tree.memory_of(&members);
         }
@@ -144,12 +132,12 @@ impl Isolator for Trees {
 
 impl Group for Tree {
     fn name(&self) -> String {
-        String::new()
+        self.name.clone()
     }
 
     fn admit(&self, init: &Arc<Init>) -> Entrance {
         self.init.get_or_init(|| init.clone());
-        self.inits.lock().push(init.clone());
+        self.families.add(&self.name, init);
         Entrance::Subreaper
     }
 
@@ -158,25 +146,9 @@ impl Group for Tree {
         if !init.is_reaped() {
             return with_descendants(init.pid().into_iter().collect());
         }
-        // The kernel gives orphans to the keeper's main thread. Their sessions are read before the other init processes,
-        // so that one which is being started is known by one or the other.
+        // The kernel gives orphans to the keeper's main thread.
         let children = children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
-        let sessions: Vec<(Pid, i32)> = children.into_iter().map(|child| (child, session_of(child))).collect();
-        let mut other_sessions = Vec::new();
-        for other in self.inits.lock().iter() {
-            if !Arc::ptr_eq(other, init)
-                && let Some(pid) = other.pid()
-            {
-                other_sessions.push(pid.as_raw_pid());
-            }
-        }
-        let mut orphans = Vec::new();
-        for (child, session) in sessions {
-            if session != GONE && !is_keepers_own(session) && !other_sessions.contains(&session) {
-                orphans.push(child);
-            }
-        }
-        with_descendants(orphans)
+        with_descendants(self.families.orphans_of(init, children))
     }
 
     fn sample(&self) -> Sample {
@@ -212,20 +184,9 @@ impl Group for Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         if let Some(init) = self.init.get() {
-            self.inits.lock().retain(|other| !Arc::ptr_eq(other, init));
+            self.families.remove(init);
         }
     }
-}
-
-/// [`GONE`] if there is no such process, and 0 if the session's leader is outside the keeper's pid namespace.
-fn session_of(pid: Pid) -> i32 {
-    // SAFETY: it takes only a number.
-    unsafe { libc::getsid(pid.as_raw_pid()) }
-}
-
-/// Every task has a session of its own. A child in the keeper's session is still starting one, or works for the keeper.
-fn is_keepers_own(session: i32) -> bool {
-    session == session_of(getpid())
 }
 
 /// Each process comes before its children.

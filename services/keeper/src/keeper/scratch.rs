@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder},
+    io,
     os::unix::fs::DirBuilderExt,
     path::Path,
     thread,
@@ -27,7 +28,10 @@ pub fn create(folder: &Path) -> Result<(), Fault> {
 /// Takes the folder away at once, if there is one. Its files can take long to delete, so that is left to a thread.
 pub fn discard(folder: &Path) {
     let trash = folder.with_file_name(format!("gone-{}", Token::random()));
-    if fs::rename(folder, &trash).is_err() {
+    if let Err(error) = fs::rename(folder, &trash) {
+        if error.kind() != io::ErrorKind::NotFound {
+            warn!("cannot remove {}: {error}", folder.display());
+        }
         return;
     }
     if let Err(error) = thread::Builder::new().name("keeper-scratch".into()).spawn(move || remove_tree(&trash)) {

@@ -17,7 +17,7 @@ use neap_keeper::{
 };
 use neap_keeper_core::protocol::{FromKeeper, StartOrder, ToKeeper};
 use neap_messages::{
-    Attempt, Code, ContainerId, Refusal, Token,
+    Attempt, ClusterName, Code, ContainerId, Refusal, Token, UserName,
     admin::{Resize, ResizeSelf},
     capacity::Via,
     inbox::{Envelope, NodeInbox, ReplyTo, SchedulerInbox, ToNode},
@@ -34,11 +34,12 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    Agent, Effect, KeeperCommand, Saved, TICK,
+    Agent, Effect, KeeperCommand, Peer, Saved, TICK,
     config_watcher::ConfigWatcher,
     disk::Disk,
     inputs::{self, Fetcher},
     link,
+    relay::{self, Logins, OwnerOf},
     replacement::Replacement,
     socket::{self, Asked},
     state,
@@ -60,6 +61,7 @@ pub type Reload = Box<dyn Fn() -> Result<Settings, String> + Send>;
 /// Runs until the keeper shuts down.
 pub async fn run(
     bus: Bus,
+    cluster: ClusterName,
     settings: Settings,
     reload: Reload,
     keeper_command: Option<KeeperCommand>,
@@ -73,10 +75,14 @@ pub async fn run(
         lives: Lives::default(),
     };
     let saved = state::load(&settings.dir)?;
-    let serve_socket = socket::open(&settings)?;
+    let listener = socket::open(&settings)?;
+    let (logins, relay_listener) = Logins::open(&settings.dir, cluster).await?;
+    let logins = Rc::new(logins);
+    link::raise_open_files_limit();
     let config_watcher = ConfigWatcher::new(settings.clone())?;
     let disk = Disk::start(settings.dir.clone(), reload).doing("start a thread")?;
-    let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now());
+    let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now())
+        .with_gpu_devices(settings.gpu_devices.clone());
     core.recall(state::load_mark(&settings.dir));
     let inbox = bus.listen::<NodeInbox>(Some(&bus.me().name)).await;
     let replacement = Replacement::new(keeper_command.as_ref());
@@ -86,8 +92,9 @@ pub async fn run(
         let fetcher = Rc::new(Fetcher::new(bus.clone(), &settings));
         AgentActor {
             core,
-            bus,
-            settings,
+            bus: bus.clone(),
+            logins: logins.clone(),
+            settings: settings.clone(),
             config_watcher,
             disk,
             unsaved: Unsaved::default(),
@@ -102,7 +109,8 @@ pub async fn run(
     });
     tokio::select! {
         _ = stopped => {}
-        () = serve_socket(actor.recipient()) => {}
+        () = socket::serve(listener, settings, actor.clone().recipient()) => {}
+        () = relay::serve(relay_listener, logins, bus, actor.recipient()) => {}
     }
     Ok(())
 }
@@ -110,6 +118,7 @@ pub async fn run(
 struct AgentActor {
     core: Agent,
     bus: Bus,
+    logins: Rc<Logins>,
     /// The settings as they were when the agent started.
     settings: Settings,
     config_watcher: ConfigWatcher,
@@ -142,7 +151,11 @@ impl AgentActor {
                 }
                 Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
                 Effect::ReportProtection(report) => self.bus.send(None, &SchedulerInbox::from(report)),
-                Effect::ToKeeper(message) => {
+                Effect::ReportUnfit(unfit) => self.bus.send(None, &SchedulerInbox::from(unfit)),
+                Effect::ToKeeper(mut message) => {
+                    if let ToKeeper::Start(order) = &mut message {
+                        self.logins.add_variables(order);
+                    }
                     if let Some(keeper) = &self.keeper {
                         _ = keeper.send(message);
                     }
@@ -198,7 +211,8 @@ impl AgentActor {
         });
     }
 
-    fn fetch(&mut self, order: StartOrder, ctx: &mut Context<Self>) {
+    fn fetch(&mut self, mut order: StartOrder, ctx: &mut Context<Self>) {
+        self.logins.fill_in_credentials(&mut order);
         let id = order.id;
         if !self.fetching.insert(id) {
             return;
@@ -250,6 +264,15 @@ impl AgentActor {
             answer
         });
         ctx.spawn(self.unsaved.all_written().into_actor(self).map(move |(), this, _| this.bus.reply(&to, answer)));
+    }
+
+    fn obey_peer(&mut self, request: &Request, peer: &Peer, ctx: &mut Context<Self>) -> Result<Answer, Refusal> {
+        if let Request::Protect(change) = request {
+            self.check_neighbours(change)?;
+        }
+        let (answer, effects) = self.core.request(request, peer, now());
+        self.perform(effects, ctx);
+        answer
     }
 
     fn sweep(&self) {
@@ -336,39 +359,44 @@ impl StreamHandler<FromKeeper> for AgentActor {
     }
 }
 
-impl Handler<Asked> for AgentActor {
-    type Result = ResponseFuture<Result<Answer, Refusal>>;
+impl Handler<OwnerOf> for AgentActor {
+    type Result = Result<UserName, Refusal>;
 
-    fn handle(
-        &mut self,
-        Asked(credentials, Addressed { node, request }): Asked,
-        ctx: &mut Context<Self>,
-    ) -> Self::Result {
+    fn handle(&mut self, OwnerOf(container): OwnerOf, _: &mut Context<Self>) -> Self::Result {
+        self.core.owner_of(container)
+    }
+}
+
+impl Handler<Asked> for AgentActor {
+    type Result = ResponseActFuture<Self, Result<Answer, Refusal>>;
+
+    fn handle(&mut self, Asked { credentials, request, place }: Asked, _: &mut Context<Self>) -> Self::Result {
+        let Addressed { node, request } = request;
         if let Some(meant) = node.filter(|node| *node != self.settings.name) {
             let mistake = format!("that is the socket of {}, not of {meant}", self.settings.name);
-            return Box::pin(std::future::ready(Err(Code::NotFound.because(mistake))));
+            return Box::pin(fut::ready(Err(Code::NotFound.because(mistake))));
         }
         if let Request::Resize { request, resizing, wait } = request {
             let attempt = self.core.attempt_of(&socket::lineage(credentials));
             let bus = self.bus.clone();
-            return Box::pin(async move {
+            return Box::pin(fut::wrap_future(async move {
+                let _place = place;
                 let Attempt { job, index, .. } = attempt?;
                 let resize = Resize { request: Some(request), job: job.into(), index: Some(index), resizing, wait };
                 Ok(Answer::Resized(bus.request(None, ResizeSelf(resize), ANSWER_WITHIN).await?.into()))
-            });
+            }));
         }
-        let answer = socket::admit(credentials, self.config_watcher.settings()).and_then(|peer| {
-            if let Request::Protect(change) = &request {
-                self.check_neighbours(change)?;
-            }
-            let (answer, effects) = self.core.request(&request, &peer, now());
-            self.perform(effects, ctx);
-            answer
-        });
-        let written = self.unsaved.all_written();
-        Box::pin(async move {
-            written.await;
-            answer
-        })
+        let settings = self.config_watcher.settings().clone();
+        let admitted = spawn_blocking(move || (socket::admit(credentials, &settings), place));
+        Box::pin(admitted.into_actor(self).then(move |admitted, this, ctx| {
+            let (peer, place) = admitted.expect("looking up an account does not panic");
+            let answer = peer.and_then(|peer| this.obey_peer(&request, &peer, ctx));
+            let written = this.unsaved.all_written();
+            fut::wrap_future(async move {
+                written.await;
+                drop(place);
+                answer
+            })
+        }))
     }
 }

@@ -125,6 +125,8 @@ pub struct Containers {
     all: BTreeMap<ContainerId, Local>,
     /// The containers in [`Phase::Waiting`].
     waiting: BTreeSet<ContainerId>,
+    /// How many containers of each user are in [`Phase::Starting`].
+    starting: BTreeMap<UserName, usize>,
     /// The wanted containers that run only as long as the scheduler renews their lease.
     leased: BTreeSet<ContainerId>,
     /// The room of the guaranteed containers that the scheduler wants.
@@ -146,6 +148,10 @@ impl Containers {
 
     pub fn waiting(&self) -> &BTreeSet<ContainerId> {
         &self.waiting
+    }
+
+    pub fn starting_for(&self, user: &UserName) -> usize {
+        self.starting.get(user).copied().unwrap_or_default()
     }
 
     pub fn leased(&self) -> &BTreeSet<ContainerId> {
@@ -232,6 +238,9 @@ impl Containers {
         if local.is_waiting() {
             self.waiting.insert(id);
         }
+        if matches!(local.phase, Phase::Starting) {
+            *self.starting.entry(local.owner.clone()).or_default() += 1;
+        }
         if local.leased && local.wanted && !local.is_over() {
             self.leased.insert(id);
         }
@@ -243,6 +252,9 @@ impl Containers {
         self.leased.remove(&id);
         let local = self.all.remove(&id)?;
         self.tally(&local, Resources::minus);
+        if matches!(local.phase, Phase::Starting) {
+            *self.starting.entry(local.owner.clone()).or_default() -= 1;
+        }
         Some(local)
     }
 

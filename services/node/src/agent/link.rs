@@ -1,11 +1,12 @@
 //! Reaching the keeper, and starting one if there is none.
 
-use std::{ffi::OsString, fs::File, path::PathBuf, process::Stdio, time::Duration};
+use std::{ffi::OsString, fs::File, path::PathBuf, process::Stdio, sync::OnceLock, time::Duration};
 
 use neap_keeper::{
     NodeDir, dir,
     fault::{Doing, Fault},
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::UnixStream, process::Command, time::sleep};
 use tracing::warn;
 
@@ -14,6 +15,15 @@ use tracing::warn;
 pub struct KeeperCommand {
     pub program: PathBuf,
     pub args: Vec<OsString>,
+}
+
+/// The limit on open files with which the agent was started. A keeper gets it, and passes it on to the tasks.
+static FIRST_OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
+
+/// Each task may have connections to the agent, which the usual soft limit of 1,024 would not allow.
+pub fn raise_open_files_limit() {
+    let first = FIRST_OPEN_FILES.get_or_init(|| getrlimit(Resource::Nofile));
+    _ = setrlimit(Resource::Nofile, Rlimit { current: first.maximum, ..*first });
 }
 
 /// Tries until it succeeds.
@@ -48,5 +58,9 @@ fn start(dir: &NodeDir, KeeperCommand { program, args }: &KeeperCommand) -> Resu
     // A process group of its own keeps a Ctrl-C that is meant for the agent away from it.
     let mut command = Command::new(program);
     command.args(args).process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    if let Some(&limit) = FIRST_OPEN_FILES.get() {
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+    }
     command.spawn().at("run", program)
 }

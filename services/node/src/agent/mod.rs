@@ -11,6 +11,8 @@ mod lender;
 mod link;
 mod load;
 mod pauses;
+mod quota;
+mod relay;
 mod replacement;
 mod reports;
 mod socket;
@@ -20,7 +22,9 @@ mod unsaved;
 use std::time::Duration;
 
 use neap_keeper_core::protocol::{StartOrder, ToKeeper};
-use neap_messages::{ContainerId, Refusal, inbox::ToScheduler, protection::ProtectionReport, upgrade::Announce};
+use neap_messages::{
+    ContainerId, Refusal, inbox::ToScheduler, node::Unfit, protection::ProtectionReport, upgrade::Announce,
+};
 
 pub use self::{
     actor::{Reload, run},
@@ -41,6 +45,7 @@ pub enum Effect {
     /// For every scheduler. One of 0.1.0 does not know the verb, and ignores it.
     Announce(Announce),
     ReportProtection(ProtectionReport),
+    ReportUnfit(Unfit),
     ToKeeper(ToKeeper),
     /// Terminate the keeper, which is empty, ignore what else it says, and connect to the next one.
     TerminateKeeper,

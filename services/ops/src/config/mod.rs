@@ -1,5 +1,7 @@
 //! A service's settings file.
 
+mod gpus;
+
 use std::{
     collections::BTreeMap,
     fmt,
@@ -20,6 +22,7 @@ use neap_messages::{
 use neap_node::agent::Switches;
 use serde::{Deserialize, Serialize};
 
+use self::gpus::GpuId;
 use crate::{
     error::Error,
     local_dir::LocalDir,
@@ -98,6 +101,7 @@ pub struct NodeConfig {
     pub cpu: Option<Typed<Cpu>>,
     pub mem: Option<Typed<Exact>>,
     pub resource: Option<BTreeMap<ResourceName, u32>>,
+    pub gpus: Option<Vec<Typed<GpuId>>>,
     pub label: Option<BTreeMap<Label, Typed<Label>>>,
     pub follow: Option<Switch>,
     pub margin_mem: Option<Typed<Exact>>,
@@ -226,7 +230,11 @@ impl NodeConfig {
                 .because(format!("log-cap is {log_cap}: give at least {SMALLEST_LOG_CAP}"))
                 .into());
         }
-        let lending = self.lending();
+        let mut lending = self.lending();
+        let gpu_devices = match &self.gpus {
+            Some(listed) => Some(gpus::offer(listed, self.resource.as_ref(), &mut lending)?),
+            None => gpus::visible(),
+        };
         lending.oversubscription.validate()?;
         let protection = self.protection();
         protection.validate()?;
@@ -241,6 +249,7 @@ impl NodeConfig {
             name,
             lending,
             protection,
+            gpu_devices,
             bandwidth: Bandwidth { disk: memory(self.disk_bandwidth), network: memory(self.network_bandwidth) },
             switches: Switches {
                 measure_machine: self.measure_machine.unwrap_or(true),

@@ -1,6 +1,7 @@
 //! Hosting the services. Each has a connection of its own, also when several share a process.
 
 mod control;
+mod host_name;
 mod node;
 
 use std::path::PathBuf;
@@ -41,16 +42,18 @@ pub fn serve(options: Options) -> Result<(), Error> {
         Some(path) => Config::load(path)?,
         None => Config::default(),
     };
-    let name = match options.name.or(config.name) {
-        Some(name) => name,
-        None => host_name()?,
+    let node_config = config.node.unwrap_or_default();
+    let name = match (options.name.or(config.name), options.service) {
+        (Some(name), _) => name,
+        (None, Service::Node) => host_name::node_name(&node_config, "agent")?,
+        (None, Service::Keeper { .. }) => host_name::node_name(&node_config, "keeper")?,
+        (None, Service::Control(_)) => host_name::host_name()?,
     };
     let target = Target {
         url: options.target.url.or(config.url),
         creds: options.target.creds.or(config.creds),
         cluster: options.target.cluster.or(config.cluster),
     };
-    let node_config = config.node.unwrap_or_default();
     match options.service {
         Service::Keeper { until_idle } => node::run_keeper(&node_config, name, until_idle),
         Service::Node => {
@@ -63,11 +66,6 @@ pub fn serve(options: Options) -> Result<(), Error> {
             block_on(control::run(&target.access()?, roles, &config.control.unwrap_or_default(), name))
         }
     }
-}
-
-fn host_name() -> Result<PeerName, Error> {
-    let name = rustix::system::uname().nodename().to_string_lossy().parse();
-    name.map_err(|bad| Error::usage(format!("give --name, since the host's will not do: {bad}")))
 }
 
 fn block_on<T>(service: impl Future<Output = T>) -> T {

@@ -47,7 +47,7 @@ pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig
     let keeper_pid_file = settings.dir.pid_file("keeper");
     let mut signals = Signals::new()?;
     select! {
-        ran = agent::run(bus, settings, reload, keeper) => ran?,
+        ran = agent::run(bus, access.cluster.clone(), settings, reload, keeper) => ran?,
         _ = signals.next() => info!("tasks run on; to stop them, terminate the keeper ({})", keeper_pid_file.display()),
     }
     Ok(())

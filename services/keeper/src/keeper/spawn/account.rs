@@ -2,14 +2,15 @@
 
 use std::{
     ffi::CString,
-    fs, io,
+    io,
     os::{
         fd::OwnedFd,
         unix::fs::{fchown, lchown},
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
+use neap_keeper_core::StartFailure;
 use neap_messages::UserName;
 use nix::unistd::{User, getgrouplist};
 use rustix::{
@@ -18,6 +19,7 @@ use rustix::{
     thread::{set_thread_gid, set_thread_groups, set_thread_uid},
 };
 
+use super::{node_failure, task_failure};
 use crate::fault::{Doing, Fault};
 
 pub struct Account {
@@ -26,32 +28,28 @@ pub struct Account {
 }
 
 impl Account {
-    /// Looks the account up, and gives it the task's folders. A directory service can take its time over that.
-    pub fn prepare(owner: &UserName, allow_root: bool, folders: &[PathBuf]) -> Result<Self, Fault> {
-        let account = Self::find(owner, allow_root).doing(&format!("run the task as {owner}"))?;
-        for folder in folders.iter().filter(|folder| folder.exists()) {
-            account.hand_over(folder).at("hand over", folder)?;
-        }
-        Ok(account)
-    }
-
-    fn find(owner: &UserName, allow_root: bool) -> io::Result<Self> {
-        let user = User::from_name(owner.as_str())?.ok_or(io::Error::other("this node has no such account"))?;
+    /// Looks the account up. A directory service can take its time over that.
+    pub fn find(owner: &UserName, allow_root: bool) -> Result<Self, StartFailure> {
+        let action = format!("run the task as {owner}");
+        let refusal = |why: &str| task_failure(Fault { action: action.clone(), cause: io::Error::other(why) });
+        // A look-up that fails is no answer: the directory service is out of this node's reach.
+        let Some(user) = User::from_name(owner.as_str()).doing(&action).map_err(node_failure)? else {
+            return Err(refusal("this node has no such account"));
+        };
         if user.uid.is_root() && !allow_root {
-            return Err(io::Error::other(
-                "that is denied, unless the node's keeper was started with allow-root = true",
-            ));
+            return Err(refusal("that is denied, unless the node's keeper was started with allow-root = true"));
         }
-        let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
+        let name = CString::new(user.name.as_str()).doing(&action).map_err(task_failure)?;
+        let groups = getgrouplist(&name, user.gid).doing(&action).map_err(node_failure)?;
         Ok(Self { user, groups: groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect() })
     }
 
-    /// A folder goes after all that is in it, so the account cannot get at the tree while this walks it.
-    fn hand_over(&self, path: &Path) -> io::Result<()> {
-        if path.symlink_metadata()?.is_dir() {
-            fs::read_dir(path)?.try_for_each(|entry| self.hand_over(&entry?.path()))?;
+    /// Gives the account a file or a folder, but not what is in it. A path that does not exist is passed over.
+    pub fn hand_over(&self, path: &Path) -> Result<(), Fault> {
+        match lchown(path, Some(self.user.uid.as_raw()), Some(self.user.gid.as_raw())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            changed => changed.at("hand over", path),
         }
-        lchown(path, Some(self.user.uid.as_raw()), Some(self.user.gid.as_raw()))
     }
 
     pub fn give(&self, pipe: &OwnedFd) -> Result<(), Fault> {

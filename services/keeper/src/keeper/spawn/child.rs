@@ -14,9 +14,9 @@ use std::{
 
 use neap_keeper_core::StartFailure;
 use rustix::{
-    fs::{Mode, OFlags, open},
+    fs::{Mode, OFlags, mkdir, open},
     io::Errno,
-    process::{Pid, Resource, Rlimit, chdir, getpid, set_child_subreaper, setrlimit, setsid},
+    process::{Pid, Resource, Rlimit, chdir, getpid, set_child_subreaper, setrlimit, setsid, umask},
 };
 
 use super::{
@@ -36,6 +36,9 @@ use crate::{
 /// The exit code of a child that has not become its program.
 const FAILED: c_int = 127;
 
+/// The highest of the real-time signals, which the kernel calls `_NSIG`.
+const LAST_SIGNAL: c_int = 64;
+
 /// For `ioprio_set`. The idle class is not used, because it can starve a task that holds a file system's lock.
 const THIS_PROCESS: c_int = 1;
 const LOWEST_BEST_EFFORT: c_int = 2 << 13 | 7;
@@ -52,6 +55,9 @@ pub enum Step {
     LimitProcesses(Rlimit),
     LimitOpenFiles(Rlimit),
     Become(Account),
+    SetUmask(Mode),
+    /// A folder that is there already is no error.
+    MakeFolder(CString),
     /// Sets `PR_SET_PDEATHSIG`. The pid is the keeper's.
     DieWith(Pid),
     /// Closes all but the standard streams, so that a child which hangs on a user's path holds none of the keeper's files.
@@ -126,6 +132,11 @@ impl Step {
             Self::LimitProcesses(limit) => setrlimit(Resource::Nproc, *limit)?,
             Self::LimitOpenFiles(limit) => setrlimit(Resource::Nofile, *limit)?,
             Self::Become(account) => account.assume()?,
+            Self::SetUmask(mask) => _ = umask(*mask),
+            Self::MakeFolder(path) => match mkdir(path.as_c_str(), Mode::from_raw_mode(0o777)) {
+                Err(Errno::EXIST) => {}
+                made => made?,
+            },
             Self::DieWith(keeper) => parent::die_with(*keeper)?,
             Self::CloseKeepersFiles => {
                 // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
@@ -149,7 +160,7 @@ impl Step {
     fn failure(&self, error: Errno) -> StartFailure {
         let fault = |action: &str| Fault { action: action.into(), cause: error.into() };
         let at = |verb: &str, path: &CStr| fault(&format!("{verb} {}", path.to_string_lossy()));
-        match self {
+        let failure = match self {
             Self::StartSession => node_failure(fault("start a session")),
             Self::LowerIoPriority | Self::SetOomScore(_) | Self::SetPolicy(_) => node_failure(fault("set a priority")),
             Self::BecomeSubreaper => node_failure(fault("become a subreaper")),
@@ -161,13 +172,17 @@ impl Step {
             Self::LimitProcesses(_) => node_failure(fault("limit the number of processes")),
             Self::LimitOpenFiles(_) => node_failure(fault("restore the limit on open files")),
             Self::Become(account) => task_failure(fault(&format!("become {}", account.user.name))),
+            Self::SetUmask(_) => node_failure(fault("set the umask")),
+            Self::MakeFolder(path) => task_failure(at("make the folder", path)),
             Self::DieWith(_) | Self::CloseKeepersFiles => node_failure(fault("tie the task to its keeper")),
             Self::EnterFolder { path, .. } => task_failure(at("enter the folder", path)),
-            Self::Connect { .. } => task_failure(fault("redirect the output")),
+            Self::Connect { .. } => node_failure(fault("redirect the output")),
             Self::Open { path, stream: libc::STDIN_FILENO, .. } => task_failure(at("open", path)),
             Self::Open { path, .. } => task_failure(at("write to", path)),
             Self::Run(program) => program.failure(error),
-        }
+        };
+        // The machine has run out of memory or of open files. The note leaves the path out, since everyone sees it.
+        if matches!(error, Errno::NOMEM | Errno::NFILE) { node_failure(fault("start a task")) } else { failure }
     }
 }
 
@@ -193,7 +208,7 @@ fn mask_signals(how: c_int) {
 fn default_signals() {
     let default = [0u64; 4];
     let mask_bytes = size_of::<u64>();
-    for signal in 1..=libc::SIGSYS {
+    for signal in 1..=LAST_SIGNAL {
         // SAFETY: all zeroes are the default action. The C library's own call may take a lock.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default, ptr::null::<c_void>(), mask_bytes) };
     }

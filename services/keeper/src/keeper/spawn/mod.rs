@@ -6,23 +6,25 @@
 
 mod account;
 mod child;
+mod files;
 mod parent;
 mod private_shm;
 mod program;
+mod stack;
 
 use std::{
     ffi::CString,
-    fs,
+    fs, io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::Path,
     sync::{Arc, OnceLock},
 };
 
 use neap_keeper_core::{Priority, StartFailure};
-use neap_messages::{Attempt, Class, logs::Streams, protection::Private};
+use neap_messages::{Class, inherited, logs::Streams, protection::Private, upgrade::JobOptions};
 use nix::unistd::{Uid, User};
 use rustix::{
-    fs::OFlags,
+    fs::{Mode, OFlags},
     process::{Resource, Rlimit, getpid, setrlimit},
 };
 
@@ -76,7 +78,7 @@ impl Spawner {
     /// Blocks until the program runs, or its process has died.
     pub fn spawn(&self, request: Request) -> Result<(), StartFailure> {
         self.prepare_files(&request)?;
-        let account = self.account(&request.order).map_err(task_failure)?;
+        let account = self.account(&request.order)?;
         let mut steps = self.steps_as_keeper(&request).map_err(node_failure)?;
         steps
             .extend(self.steps_as_task(&request.order, request.private, account, request.pipes).map_err(task_failure)?);
@@ -87,7 +89,13 @@ impl Spawner {
         // After a restore of the store, another job may have had this id.
         _ = fs::remove_dir_all(self.settings.dir.logs(order.attempt));
         let size_file = self.settings.dir.size_file(order.id);
-        size_file::write(&size_file, &order.grant.size).map_err(node_failure)?;
+        let write_size_file = || size_file::write(&size_file, &order.grant.size);
+        // Somebody may have deleted one of the node's folders. Most tasks need only the one that has the size files.
+        let needs_more_folders = private.scratch || order.launch.ship.is_some() || order.launch.login.is_some();
+        if needs_more_folders || write_size_file().is_err() {
+            self.settings.dir.mend(self.settings.run_as).map_err(node_failure)?;
+            write_size_file().map_err(node_failure)?;
+        }
         records::save(&self.settings.dir, record);
         let scratch = self.settings.dir.scratch(order.id);
         if private.scratch {
@@ -104,14 +112,16 @@ impl Spawner {
     }
 
     /// `None` if the task keeps the keeper's account.
-    fn account(&self, order: &StartOrder) -> Result<Option<Account>, Fault> {
-        match self.settings.run_as {
-            RunAs::Agent => Ok(None),
-            RunAs::Submitter { allow_root } => {
-                let folders = [self.settings.dir.inputs(order.id), self.settings.dir.scratch(order.id)];
-                Account::prepare(&order.owner, allow_root, &folders).map(Some)
-            }
+    fn account(&self, order: &StartOrder) -> Result<Option<Account>, StartFailure> {
+        let RunAs::Submitter { allow_root } = self.settings.run_as else { return Ok(None) };
+        let account = Account::find(&order.owner, allow_root)?;
+        // The account itself has unpacked the shipped files. It gets the folder after the credentials in there, so that
+        // it cannot put a link in their place.
+        let inputs = self.settings.dir.inputs(order.id);
+        for path in [inputs.join("creds"), inputs, self.settings.dir.scratch(order.id)] {
+            account.hand_over(&path).map_err(node_failure)?;
         }
+        Ok(Some(account))
     }
 
     /// The steps that need the keeper's rights.
@@ -151,42 +161,44 @@ impl Spawner {
         account: Option<Account>,
         pipes: Streams<OwnedFd>,
     ) -> Result<Vec<Step>, Fault> {
-        let StartOrder { attempt, launch, inputs, .. } = order;
+        let StartOrder { launch, inputs, has_stdin, .. } = order;
         let user = match &account {
             Some(account) => Some(&account.user),
             None => self.own_user.get_or_init(|| User::from_uid(Uid::effective()).ok().flatten()).as_ref(),
         };
         let home = user.map_or(Path::new("/"), |user| &user.dir);
         let shipped_folder = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
-        let chosen_folder = shipped_folder.or(launch.cwd.as_ref().map(Path::new));
+        let named_folder = launch.cwd.as_ref().map(Path::new);
+        let chosen_folder = if *has_stdin { named_folder.or(shipped_folder) } else { shipped_folder.or(named_folder) };
         let folder = chosen_folder.unwrap_or(home);
         let enter_folder = Step::EnterFolder { path: c_path(folder)?, may_be_missing: chosen_folder.is_none() };
         let program = Program::new(order, &self.settings, user, folder, private.scratch)?;
 
-        let mut steps = Vec::new();
-        if let Some(account) = account {
+        if let Some(account) = &account {
             // The task could not otherwise open its pipes as /dev/stdout and /dev/stderr.
             account.give(&pipes.stdout)?;
             account.give(&pipes.stderr)?;
-            steps.push(Step::Become(account));
         }
-        steps.extend([
-            // A change of account would clear this, so it comes afterwards.
-            Step::DieWith(getpid()),
+        let mut steps = vec![
             Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
             // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
             Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
             Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
             Step::CloseKeepersFiles,
-            Step::LimitOpenFiles(self.open_files),
-            enter_folder,
-        ]);
-        if let Some(pattern) = &launch.stdout {
-            steps.push(open_output(pattern, *attempt, libc::STDOUT_FILENO)?);
+        ];
+        if let Some(account) = account {
+            steps.push(Step::Become(account));
         }
-        if let Some(pattern) = &launch.stderr {
-            steps.push(open_output(pattern, *attempt, libc::STDERR_FILENO)?);
+        // A change of account would clear the signal of `DieWith`, so that comes afterwards.
+        steps.extend([Step::DieWith(getpid()), Step::LimitOpenFiles(self.open_files), enter_folder]);
+        if let Some(mask) = launch.env.get(inherited::UMASK) {
+            steps.push(Step::SetUmask(parse_umask(mask)?));
         }
+        if let Some(folder) = shipped_folder.filter(|_| *has_stdin) {
+            let path = c_path(&folder.join(JobOptions::STDIN_FILE))?;
+            steps.push(Step::Open { path, flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
+        }
+        steps.extend(files::output_steps(order)?);
         steps.push(Step::Run(program));
         Ok(steps)
     }
@@ -196,15 +208,8 @@ fn c_path(path: &Path) -> Result<CString, Fault> {
     CString::new(path.as_os_str().as_bytes()).at("use", path)
 }
 
-/// A first attempt replaces the file, and later ones add to it. Appending also lets both streams share one file.
-fn open_output(pattern: &str, attempt: Attempt, stream: i32) -> Result<Step, Fault> {
-    let path = pattern
-        .replace("{job}", &attempt.job.to_string())
-        .replace("{index}", &attempt.index.to_string())
-        .replace("{attempt}", &attempt.number.to_string());
-    let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
-    if attempt.number == 1 || pattern.contains("{attempt}") {
-        flags |= OFlags::TRUNC;
-    }
-    Ok(Step::Open { path: c_path(path.as_ref())?, flags, stream })
+fn parse_umask(text: &str) -> Result<Mode, Fault> {
+    let mask = u32::from_str_radix(text, 8).ok().filter(|mask| *mask <= 0o777);
+    let mask = mask.ok_or_else(|| io::Error::other("write it in octal, like 022"));
+    mask.map(Mode::from_raw_mode).doing(&format!("use {}={text} as the umask", inherited::UMASK))
 }

@@ -12,6 +12,7 @@
 //! All three run in the keeper's memory, with the worker's `errno`. So they must not allocate, take a lock or panic.
 
 use std::{
+    cell::RefCell,
     ffi::{c_int, c_void},
     io, ptr,
     sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst},
@@ -23,10 +24,16 @@ use rustix::{
     thread::{futex, sched_yield},
 };
 
+use super::stack::Stack;
 use crate::isolation::Init;
 
 /// The stack that each of the three processes has for itself.
 const STACK_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// A worker keeps its three stacks, since mapping them for each start would slow short tasks down.
+    static STACKS: RefCell<Option<[Stack; 3]>> = const { RefCell::new(None) };
+}
 
 /// What the worker shares with the three processes.
 struct Launch<'a> {
@@ -51,8 +58,7 @@ struct Launch<'a> {
 /// `child` must not allocate, take a lock or panic, and must not need more than `extra_stack_bytes` beyond a small stack.
 /// The calling thread must have all signals blocked.
 pub unsafe fn vfork(child: &dyn Fn() -> c_int, extra_stack_bytes: usize, init: &Init) -> Result<(), Errno> {
-    let mut stacks = [STACK_BYTES, STACK_BYTES, STACK_BYTES + extra_stack_bytes].map(new_stack);
-    let [first_stack, launcher_stack, child_stack] = stacks.each_mut().map(top_of);
+    let [first_stack, launcher_stack, child_stack] = stack_tops(STACK_BYTES + extra_stack_bytes)?;
     let launch = Launch {
         child,
         init,
@@ -158,11 +164,13 @@ fn wait_until_zero(flag: &AtomicU32) {
     }
 }
 
-/// Its items are `u128` because a stack must be aligned to 16 bytes.
-fn new_stack(bytes: usize) -> Vec<u128> {
-    Vec::with_capacity(bytes.div_ceil(size_of::<u128>()))
-}
-
-fn top_of(stack: &mut Vec<u128>) -> *mut c_void {
-    stack.spare_capacity_mut().as_mut_ptr_range().end.cast()
+/// The stacks of the first process, the launcher and the child. They last until this thread calls this again.
+fn stack_tops(child_bytes: usize) -> Result<[*mut c_void; 3], Errno> {
+    STACKS.with_borrow_mut(|kept| {
+        let stacks = match kept.take().filter(|[.., child]| child.bytes() >= child_bytes) {
+            Some(stacks) => stacks,
+            None => [Stack::new(STACK_BYTES)?, Stack::new(STACK_BYTES)?, Stack::new(child_bytes)?],
+        };
+        Ok(kept.insert(stacks).each_ref().map(Stack::top))
+    })
 }

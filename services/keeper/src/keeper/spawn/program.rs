@@ -3,14 +3,18 @@
 use std::{
     collections::BTreeMap,
     ffi::{CString, OsStr, OsString, c_char},
-    io,
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    fs, io,
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
     path::{Path, PathBuf},
     ptr,
 };
 
 use neap_keeper_core::StartFailure;
-use nix::unistd::User;
+use neap_messages::inherited;
+use nix::unistd::{Uid, User};
 use rustix::io::Errno;
 
 use super::{c_path, parent::last_error};
@@ -21,6 +25,8 @@ use crate::{
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
+const NOT_PASSED_ON: [&str; 4] = ["NEAP_LINE", "NEAP_SCRATCH", inherited::UMASK, inherited::TMPDIR];
 
 pub struct Program {
     name: String,
@@ -57,6 +63,10 @@ impl Program {
     ) -> Result<Self, Fault> {
         let name = &order.launch.command[0];
         let mut environment = environment(order, settings, user, folder);
+        let submitters_tmpdir = order.launch.env.get(inherited::TMPDIR);
+        if let Some(tmpdir) = submitters_tmpdir.filter(|folder| is_usable(folder, user)) {
+            environment.entry("TMPDIR").or_insert(tmpdir.into());
+        }
         if has_scratch {
             let scratch = OsString::from(settings.dir.scratch(order.id));
             // A job that names a `TMPDIR` keeps it, unless the job itself has asked for a scratch folder.
@@ -125,9 +135,22 @@ impl Program {
     }
 }
 
+/// Whether the node has this folder, and it is not another account's private one.
+fn is_usable(folder: &str, user: Option<&User>) -> bool {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    match fs::metadata(folder) {
+        Ok(found) => {
+            let is_own = user.is_none_or(|user| user.uid.as_raw() == found.uid());
+            found.is_dir() && (is_own || found.mode() & WRITABLE_BY_OTHERS != 0)
+        }
+        // A file server may deny root what it allows the task's account.
+        Err(error) => error.kind() == io::ErrorKind::PermissionDenied && Uid::effective().is_root(),
+    }
+}
+
 /// The task's environment. A later variable replaces an earlier one of the same name.
 fn environment<'a>(
-    StartOrder { id, attempt, launch, inputs, gpus, .. }: &'a StartOrder,
+    StartOrder { id, attempt, launch, inputs, gpus, gpu_devices, .. }: &'a StartOrder,
     settings: &Settings,
     user: Option<&User>,
     folder: &Path,
@@ -138,7 +161,10 @@ fn environment<'a>(
         all.insert("HOME", (&user.dir).into());
         all.insert("USER", (&user.name).into());
     }
-    all.extend(launch.env.iter().map(borrow).filter(|(key, _)| !["NEAP_LINE", "NEAP_SCRATCH"].contains(key)));
+    if let Some(devices) = gpu_devices {
+        all.insert("CUDA_VISIBLE_DEVICES", devices.join(",").into());
+    }
+    all.extend(launch.env.iter().map(borrow).filter(|(key, _)| !NOT_PASSED_ON.contains(key)));
     all.entry("PWD").and_modify(|value| *value = folder.into());
     all.extend([
         ("NEAP_JOB", attempt.job.to_string().into()),
@@ -152,8 +178,11 @@ fn environment<'a>(
         all.extend(inputs.env.iter().map(borrow));
     }
     if let Some(gpus) = gpus {
-        let numbers: Vec<String> = gpus.iter().map(u32::to_string).collect();
-        all.insert("CUDA_VISIBLE_DEVICES", numbers.join(",").into());
+        let listed = |number: &u32| gpu_devices.as_ref()?.get(*number as usize).cloned();
+        let ids: Vec<String> = gpus.iter().map(|number| listed(number).unwrap_or(number.to_string())).collect();
+        all.insert("CUDA_VISIBLE_DEVICES", ids.join(",").into());
+        // CUDA's own order puts the fastest card first. All tasks must count alike, and as nvidia-smi does.
+        all.insert("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
     }
     all
 }

@@ -2,21 +2,27 @@
 
 use neap_keeper_core::protocol::{Inputs, StartOrder, ToKeeper};
 use neap_messages::{
-    Class, Code, ContainerId, Exit, Generation, JobId, Reason, Refusal,
+    Class, Code, ContainerId, Exit, Generation, Reason, Refusal,
     journal::Mark,
-    node::{Assignment, Assignments, Grant, Group, Status},
+    node::{Assignment, AssignmentsWithOptions, Grant, Group, Status},
     protection::Private,
 };
 
-use super::{Agent, Membership};
+use super::{
+    Agent, Membership,
+    silence::{KEEPER_IS_SILENT, ORDER_LASTS},
+};
 use crate::agent::{
     Effect,
     containers::{Local, Phase},
 };
 
+/// A start can hang on a path that its job names, and takes one of the keeper's 1,024 workers meanwhile. Further tasks of
+/// a user who has this many starts under way wait, so that other users' tasks can still start.
+const STARTS_PER_USER: usize = 128;
+
 impl Agent {
-    /// Takes a page of assignments. `private` lists the jobs whose tasks have something to themselves.
-    pub(super) fn assign(&mut self, page: Assignments, private: &[(JobId, Private)]) {
+    pub(super) fn assign(&mut self, AssignmentsWithOptions { page, options, reruns, .. }: AssignmentsWithOptions) {
         let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
         let leaves_a_gap = page.base > reached;
         let is_repeat = page.generation <= reached;
@@ -42,13 +48,13 @@ impl Agent {
             if self.containers.all().contains_key(&assignment.id) {
                 self.update_container(assignment);
             } else {
-                let of_job = private.iter().find(|(job, _)| *job == assignment.attempt.job);
-                self.add_container(
-                    assignment,
-                    group,
-                    page.mark,
-                    of_job.map(|(_, private)| *private).unwrap_or_default(),
-                );
+                let mut order = start_order(assignment, group, page.mark);
+                if let Some((_, options)) = options.iter().find(|(job, _)| *job == assignment.attempt.job) {
+                    order.private = options.private;
+                    order.has_stdin = options.stdin;
+                }
+                order.is_rerun = reruns.contains(&assignment.id);
+                self.add_container(assignment, order);
             }
         }
 
@@ -68,32 +74,16 @@ impl Agent {
         }
     }
 
-    fn add_container(&mut self, assignment: &Assignment, group: &Group, mark: Mark, private: Private) {
+    fn add_container(&mut self, assignment: &Assignment, order: StartOrder) {
         let id = assignment.id;
         let fits = self.has_room_for(&assignment.grant);
-        let launch = &group.launch;
-        let needs_fetch = launch.lines.is_some() || launch.ship.is_some() || launch.login.is_some();
-        let order = StartOrder {
-            id,
-            attempt: assignment.attempt,
-            priority: assignment.priority,
-            grant: assignment.grant.clone(),
-            owner: group.owner.clone(),
-            submitted: group.submitted,
-            mark,
-            launch: launch.clone(),
-            lease: None,
-            inputs: if needs_fetch { None } else { Some(Inputs::default()) },
-            gpus: None,
-            private,
-        };
         self.containers.insert(id, Local::waiting(order.clone()));
         if assignment.started {
             let exit = Exit::new(Reason::NodeLost, self.now.wall).noting("its node has no trace of it");
             self.set_status(id, Status::Ended { start: None, exit });
         } else if assignment.stop.is_some() || self.closing || !fits {
             self.set_status(id, Status::Declined);
-        } else if needs_fetch {
+        } else if order.inputs.is_none() {
             self.effects.push(Effect::Fetch(order));
         }
     }
@@ -135,6 +125,10 @@ impl Agent {
     /// Starts each waiting container that can start, and declines those for which the node has become too small.
     pub(super) fn start_waiting(&mut self) {
         for id in self.containers.waiting().clone() {
+            if self.is_keeper_silent() {
+                self.set_status(id, Status::Faulted { note: KEEPER_IS_SILENT.into() });
+                continue;
+            }
             let Local { charge, leased, phase: Phase::Waiting(order), .. } = &self.containers.all()[&id] else {
                 continue;
             };
@@ -154,8 +148,21 @@ impl Agent {
             if order.inputs.is_none() || awaits_lease {
                 continue;
             }
+            if self.containers.starting_for(&order.owner) >= STARTS_PER_USER {
+                continue;
+            }
+            let gpus = self.containers.free_gpus(charge, &self.lender.capacity());
+            if let Some(devices) = &self.gpu_devices
+                && gpus.iter().flatten().any(|position| *position as usize >= devices.len())
+            {
+                let note = format!("it offers more GPUs than the {} that it may lend", devices.len());
+                self.set_status(id, Status::Faulted { note });
+                continue;
+            }
             let order = StartOrder {
-                gpus: self.containers.free_gpus(charge, &self.lender.capacity()),
+                gpus,
+                gpu_devices: self.gpu_devices.clone(),
+                expires: Some(self.now.mono + ORDER_LASTS),
                 lease: leased.then_some(self.lease.until),
                 ..order.clone()
             };
@@ -201,5 +208,29 @@ impl Agent {
             self.tell_keeper(ToKeeper::Forget { id });
             self.effects.push(Effect::Discard(id));
         }
+    }
+}
+
+/// The order for a task whose job has no options. What only the node decides is filled in at the start.
+fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder {
+    let launch = &group.launch;
+    let needs_fetch = launch.lines.is_some() || launch.ship.is_some() || launch.login.is_some();
+    StartOrder {
+        id: assignment.id,
+        attempt: assignment.attempt,
+        priority: assignment.priority,
+        grant: assignment.grant.clone(),
+        owner: group.owner.clone(),
+        submitted: group.submitted,
+        mark,
+        launch: launch.clone(),
+        lease: None,
+        inputs: if needs_fetch { None } else { Some(Inputs::default()) },
+        gpus: None,
+        private: Private::default(),
+        has_stdin: false,
+        is_rerun: false,
+        gpu_devices: None,
+        expires: None,
     }
 }

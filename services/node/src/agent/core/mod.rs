@@ -7,6 +7,7 @@ mod lending;
 mod opportunistic;
 mod protection;
 mod session;
+mod silence;
 mod sizes;
 
 use std::{
@@ -16,14 +17,14 @@ use std::{
 
 use neap_keeper_core::protocol::{FromKeeper, Inputs, Kept, NodeLimits, ToKeeper};
 use neap_messages::{
-    Attempt, ContainerId, Now, Refusal, Token,
+    Attempt, Code, ContainerId, Now, Refusal, Token, UserName,
     inbox::{NodeInbox, ToNode, ToScheduler},
     journal::Mark,
-    node::{Grant, Profile, Status},
+    node::{AssignmentsWithOptions, Grant, Profile, Status},
     upgrade::Build,
 };
 
-use self::{announce::Announced, lease::NodeLease, protection::Reported, session::Membership};
+use self::{announce::Announced, lease::NodeLease, protection::Reported, session::Membership, silence::KeeperSilence};
 use super::{
     Effect,
     containers::{Containers, Local, Phase},
@@ -58,6 +59,9 @@ pub struct Agent {
     reports: Reports,
     pacer: HeartbeatPacer,
     usage: UsageTracker,
+    silence: KeeperSilence,
+    /// The GPUs that the node may lend, if they are not simply those from 0 up.
+    gpu_devices: Option<Vec<String>>,
     /// The keeper is shutting down.
     closing: bool,
     /// The keeper is to be terminated once it runs no container.
@@ -89,10 +93,18 @@ impl Agent {
             reports: Reports::default(),
             pacer: HeartbeatPacer::default(),
             usage: UsageTracker::default(),
+            silence: KeeperSilence::default(),
+            gpu_devices: None,
             closing: false,
             replaces_keeper: false,
             effects: Vec::new(),
         }
+    }
+
+    /// Lends only these GPUs, each named by its index or its UUID.
+    #[must_use]
+    pub fn with_gpu_devices(self, gpu_devices: Option<Vec<String>>) -> Self {
+        Self { gpu_devices, ..self }
     }
 
     /// The latest batch of the journal that this node has acted on.
@@ -113,17 +125,26 @@ impl Agent {
         self.is_attached().then(|| self.containers.all().iter().map(|(id, local)| (*id, local.attempt)))
     }
 
+    /// Who owns a container that has not ended.
+    pub fn owner_of(&self, id: ContainerId) -> Result<UserName, Refusal> {
+        match self.containers.all().get(&id) {
+            Some(local) if !local.is_over() => Ok(local.owner.clone()),
+            None if !self.is_attached() => Err(Code::Unavailable.because("the node does not know its tasks yet")),
+            Some(_) | None => Err(Code::Denied.because("the task has ended")),
+        }
+    }
+
     /// Requests that have an answer go to [`Self::protect`] and [`Self::kill`] instead.
     pub fn handle(&mut self, message: NodeInbox, now: Now) -> Vec<Effect> {
         let message = match message {
             NodeInbox::Base(message) => message,
-            NodeInbox::Assign(assign) => return self.step(now, |agent| agent.assign(assign.page, &assign.private)),
+            NodeInbox::Assign(assign) => return self.step(now, |agent| agent.assign(assign)),
             _ => return Vec::new(),
         };
         self.step(now, |agent| match message {
             ToNode::Welcome(welcome) => agent.welcome(welcome),
             ToNode::Rejoin(rejoin) if agent.is_in(rejoin.session) => agent.join(),
-            ToNode::Assign(assignments) => agent.assign(assignments, &[]),
+            ToNode::Assign(assignments) => agent.assign(AssignmentsWithOptions::new(assignments)),
             ToNode::Confirm(confirm) if agent.is_in(confirm.session) => agent.confirm(&confirm),
             ToNode::Lease(lease) if agent.is_in(lease.session) => agent.renew(lease),
             ToNode::Rejoin(_) | ToNode::Confirm(_) | ToNode::Lease(_) => {}
@@ -136,30 +157,38 @@ impl Agent {
     }
 
     pub fn hear_keeper(&mut self, message: FromKeeper, now: Now) -> Vec<Effect> {
-        self.step(now, |agent| match message {
+        self.step(now, |agent| {
+            agent.take_from_keeper(message);
+            agent.note_keeper_spoke();
+        })
+    }
+
+    fn take_from_keeper(&mut self, message: FromKeeper) {
+        match message {
             FromKeeper::Hello { instance, isolation, containers, build, .. } => {
-                agent.keeper_build = build.unwrap_or_else(Build::unstated);
-                agent.profile.lives.keeper = instance;
-                agent.profile.isolation = isolation;
-                agent.adopt(containers);
+                self.keeper_build = build.unwrap_or_else(Build::unstated);
+                self.profile.lives.keeper = instance;
+                self.profile.isolation = isolation;
+                self.adopt(containers);
             }
-            FromKeeper::Changed { id, status } => agent.set_status(id, status),
-            FromKeeper::Sized { id, applied } => agent.sized(id, applied),
+            FromKeeper::Changed { id, status } => self.set_status(id, status),
+            FromKeeper::Sized { id, applied } => self.sized(id, applied),
             FromKeeper::Measured { containers, machine, yielding, giving_way } => {
-                agent.containers_measured(containers);
-                agent.machine_measured(machine, yielding, giving_way);
+                self.containers_measured(containers);
+                self.machine_measured(machine, yielding, giving_way);
             }
             FromKeeper::Closing => {
-                agent.closing = true;
-                for id in agent.containers.waiting().clone() {
-                    agent.set_status(id, Status::Declined);
+                self.closing = true;
+                for id in self.containers.waiting().clone() {
+                    self.set_status(id, Status::Declined);
                 }
             }
-        })
+        }
     }
 
     pub fn keeper_gone(&mut self, now: Now) -> Vec<Effect> {
         self.step(now, |agent| {
+            agent.silence = KeeperSilence::default();
             // After an orderly shutdown the agent stays in its session, to report how the containers ended.
             if !agent.closing {
                 agent.membership = Membership::Detached;
@@ -185,6 +214,7 @@ impl Agent {
     fn step(&mut self, now: Now, handler: impl FnOnce(&mut Self)) -> Vec<Effect> {
         self.now = now;
         handler(self);
+        self.watch_keeper();
         self.replace_keeper_if_empty();
         self.lend();
         match self.membership {
