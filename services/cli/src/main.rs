@@ -6,6 +6,7 @@ mod failure;
 mod flags;
 mod global;
 mod jobs;
+mod keyboard;
 mod operate;
 mod print;
 mod sharing;
@@ -50,6 +51,7 @@ fn main() {
         }
         if passes_code_on { exit::BROKEN } else { failure.exit }
     });
+    keyboard::die_if_interrupted(code);
     process::exit(code.into())
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    Counts, JobId, Label, Memory, Millis, Reason, Resources, State, Timestamp, shorten,
+    Counts, JobId, Label, Memory, Millis, Reason, Resources, State, Timestamp,
+    incidents::Restart,
+    shorten,
     upgrade::Capabilities,
     view::{JobView, TaskView},
 };
@@ -111,24 +113,41 @@ pub fn ending(job: JobId, task: &TaskView) -> String {
     let line = task.line.as_ref().map_or(String::new(), |line| format!(" ({:?})", shorten(line, LINE_BYTES_SHOWN)));
     let what = match task.reason {
         None => "was never started".into(),
-        Some(Reason::Exited) => format!("exited with code {}", cell(task.exit_code)),
-        Some(Reason::Signalled) => format!("was killed by {}", cell(task.signal.map(signal_name))),
         Some(Reason::Oom) => match task.range.max_mem {
             None => format!("ran out of memory (oom) at its limit of {}: give it more with --mem", task.size.mem),
             Some(_) if task.note.is_some() => "ran out of memory (oom)".into(),
             Some(top) => format!("ran out of memory (oom) at {top}, the top of its range: raise that with --mem"),
         },
-        Some(Reason::Evicted) if task.note.is_some() => "was evicted".into(),
-        Some(Reason::Evicted) => "was evicted, because its machine ran short of memory".into(),
-        Some(Reason::Preempted) => "was preempted".into(),
-        Some(Reason::TimeLimit) => "was stopped at its time limit".into(),
-        Some(Reason::LaunchFailed) => "could not be started".into(),
-        Some(Reason::NodeLost) => "was lost with its node".into(),
-        Some(Reason::Cancelled) => "was cancelled".into(),
-        Some(Reason::Unknown) => "ended for a reason that this release of neap does not know".into(),
+        Some(Reason::Evicted) if task.note.is_none() => "was evicted, because its machine ran short of memory".into(),
+        Some(reason) => how_it_ended(reason, task.exit_code, task.signal),
     };
-    let note = task.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
-    format!("task {job}/{}{line} {what}{note}", task.index)
+    format!("task {job}/{}{line} {what}{}", task.index, after_colon(task.note.as_deref()))
+}
+
+/// A sentence on an attempt after which its task ran again.
+pub fn restart(job: JobId, restart: &Restart) -> String {
+    let Restart { index, attempt, node, note, .. } = restart;
+    let what = how_it_ended(restart.reason, restart.exit_code, restart.signal);
+    format!("attempt {attempt} of task {job}/{index} on {node} {what}{}", after_colon(note.as_deref()))
+}
+
+fn how_it_ended(reason: Reason, exit_code: Option<i32>, signal: Option<i32>) -> String {
+    match reason {
+        Reason::Exited => format!("exited with code {}", cell(exit_code)),
+        Reason::Signalled => format!("was killed by {}", cell(signal.map(signal_name))),
+        Reason::Oom => "ran out of memory (oom)".into(),
+        Reason::Evicted => "was evicted".into(),
+        Reason::Preempted => "was preempted".into(),
+        Reason::TimeLimit => "was stopped at its time limit".into(),
+        Reason::LaunchFailed => "could not be started".into(),
+        Reason::NodeLost => "was lost with its node".into(),
+        Reason::Cancelled => "was cancelled".into(),
+        Reason::Unknown => "ended for a reason that this release of neap does not know".into(),
+    }
+}
+
+fn after_colon(note: Option<&str>) -> String {
+    note.map_or(String::new(), |note| format!(": {note}"))
 }
 
 pub fn signal_name(number: i32) -> String {

@@ -36,6 +36,7 @@ mod lines;
 mod listing;
 mod output;
 mod protection;
+mod repeats;
 mod session;
 mod ship;
 mod sink;

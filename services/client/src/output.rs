@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, io, mem};
 use neap_messages::{
     Code, Indices, JobId, Millis, Reason, Refusal, State, TaskIndex,
     admin::{Logs, Status, TaskFilter, Wait},
+    incidents::Incidents,
     limits,
     logs::{Chunk, Cursor, Output, Streams},
     view::{JobView, TaskView},
@@ -12,6 +13,7 @@ use neap_messages::{
 
 use crate::{
     client::Client,
+    repeats::{Diverged, Repeats},
     sink::{Gap, GapCause, Sink},
 };
 
@@ -29,7 +31,8 @@ pub enum ReadMode {
     Once,
     /// The same, and all that follows until the tasks have ended.
     Follow,
-    /// Every attempt from the first. If the job was submitted with `attached`, a task whose log is full waits for this reader.
+    /// Every attempt from the first, but what an interrupted attempt has written to standard output comes only once.
+    /// If the job was submitted with `attached`, a task whose log is full waits for this reader.
     Attached,
 }
 
@@ -43,6 +46,8 @@ pub struct Pass {
     pub finished: Vec<TaskView>,
     /// Whether all the wanted tasks have ended and have been read to their end.
     pub complete: bool,
+    /// The job's restarts and the like, as they were at the end of the pass.
+    pub incidents: Incidents,
 }
 
 /// Why an [`OutputReader`] has stopped.
@@ -79,6 +84,9 @@ struct Position {
     attempt: u32,
     stdout: StreamPosition,
     stderr: StreamPosition,
+    repeats: Repeats,
+    /// How many of the earlier attempts were taken to have been interrupted.
+    interruptions: u32,
 }
 
 #[derive(Default)]
@@ -95,6 +103,20 @@ impl Position {
 
     fn has_attempt_ended(&self, task: &TaskView) -> bool {
         self.attempt < task.attempt || task.state != State::Running || task.ended.is_some()
+    }
+
+    /// Whether the attempt was interrupted, and the task runs again. Of all but the latest, only the number that were
+    /// interrupted is known. So if several have ended since the last pass, the first of them are taken to be those.
+    fn is_to_be_repeated(&self, task: &TaskView) -> bool {
+        let latest_was_interrupted = task.reason.is_some_and(Reason::is_interruption);
+        if self.attempt == task.attempt {
+            return latest_was_interrupted && !task.state.is_final();
+        }
+        let latest_has_ended = task.state != State::Running || task.ended.is_some();
+        let latest_has_succeeded = task.reason == Some(Reason::Exited) && task.exit_code == Some(0);
+        let latest_has_failed = latest_has_ended && !latest_was_interrupted && !latest_has_succeeded;
+        let earlier_failures = task.failures.saturating_sub(latest_has_failed.into());
+        (task.attempt - 1).saturating_sub(earlier_failures) > self.interruptions
     }
 
     /// How much the attempt wrote in all. Only the latest attempt's figure is known, and only once it has ended.
@@ -133,7 +155,7 @@ impl<S: Sink> OutputReader<S> {
         Self { whole_lines: true, ..self }
     }
 
-    /// Whether any output was dropped or deleted before it could be read.
+    /// Whether any output was lost before it could be read, or is mixed with that of an interrupted attempt.
     pub fn has_lost_output(&self) -> bool {
         self.has_lost_output
     }
@@ -173,7 +195,8 @@ impl<S: Sink> OutputReader<S> {
             }
             let Some(next) = page.next else {
                 let wanted_are_done = self.wanted.as_ref().is_some_and(|wanted| wanted.is_subset(&self.done));
-                return Ok(Pass { job: page.job, finished, complete: job_had_ended || wanted_are_done });
+                let incidents = page.incidents.map(|incidents| *incidents).unwrap_or_default();
+                return Ok(Pass { job: page.job, finished, complete: job_had_ended || wanted_are_done, incidents });
             };
             filter.from = next;
         }
@@ -200,16 +223,44 @@ impl<S: Sink> OutputReader<S> {
             if self.mode != ReadMode::Once && !position.has_attempt_ended(task) {
                 break;
             }
-            // Nothing more is read of this attempt, so its last lines are passed on without their ends.
-            let stdout = mem::take(&mut position.stdout.partial_line);
-            let stderr = mem::take(&mut position.stderr.partial_line);
-            self.sink.write(task.index, Streams { stdout, stderr }).await?;
-            position = Position::start_of(position.attempt + 1);
+            position = self.leave_attempt(task, position).await?;
         }
         if !task.state.is_final() {
             self.positions.insert(task.index, position);
         }
         Ok(())
+    }
+
+    /// Passes on the last lines of an attempt of which nothing more is read, and returns the start of the next attempt.
+    async fn leave_attempt(&mut self, task: &TaskView, mut position: Position) -> Result<Position, OutputError> {
+        let is_repeated = self.mode == ReadMode::Attached && position.is_to_be_repeated(task);
+        let interruptions = position.interruptions + u32::from(is_repeated);
+        let mut next = Position { interruptions, ..Position::start_of(position.attempt + 1) };
+        let mut last_line = Vec::new();
+        if is_repeated {
+            let passed_on = position.repeats.passed_on();
+            if passed_on > 0 && !self.sink.start_over(task.index, passed_on) {
+                next.repeats = position.repeats.for_rerun();
+            }
+        } else {
+            match position.repeats.skip_known(mem::take(&mut position.stdout.partial_line)) {
+                Ok(rest) if !position.repeats.is_behind() => last_line = rest,
+                Ok(_) | Err(Diverged) => {
+                    self.read_stdout_again(task.index, &mut position);
+                    self.copy_attempt(task, &mut position).await?;
+                    last_line = mem::take(&mut position.stdout.partial_line);
+                }
+            }
+        }
+        self.sink.write(task.index, Streams { stdout: last_line, stderr: position.stderr.partial_line }).await?;
+        Ok(next)
+    }
+
+    /// The attempt has not repeated what an earlier one wrote, so what was skipped of it is needed after all.
+    fn read_stdout_again(&mut self, index: TaskIndex, position: &mut Position) {
+        self.report_gap(index, GapCause::Diverged);
+        position.stdout = StreamPosition::default();
+        position.repeats = Repeats::default();
     }
 
     /// Reads up to where the attempt had got at the first reply, so that a task that writes flat out starves no other.
@@ -221,6 +272,10 @@ impl<S: Sink> OutputReader<S> {
             let found_output = !stdout.bytes.is_empty() || !stderr.bytes.is_empty();
             self.last_pass_found_output |= found_output;
             let stdout = self.advance(task.index, "stdout", stdout, &mut position.stdout);
+            let stdout = position.repeats.skip_known(stdout).unwrap_or_else(|Diverged| {
+                self.read_stdout_again(task.index, position);
+                Vec::new()
+            });
             let stderr = self.advance(task.index, "stderr", stderr, &mut position.stderr);
             self.sink.write(task.index, Streams { stdout, stderr }).await?;
             let reached_goal = position.stdout.offset >= goal.stdout && position.stderr.offset >= goal.stderr;
@@ -257,6 +312,9 @@ impl<S: Sink> OutputReader<S> {
             Err(refusal) if self.mode == ReadMode::Once || refusal.code == Code::Denied => Err(refusal),
             Err(refusal) => {
                 if has_ended {
+                    let read = position.stdout.offset + position.stderr.offset;
+                    let is_result = position.attempt == task.attempt && task.state.is_final();
+                    self.has_lost_output |= is_result && position.final_size(task) != Some(read);
                     self.report_gap(task.index, GapCause::Unreachable(refusal));
                 }
                 Ok(None)
@@ -286,7 +344,7 @@ impl<S: Sink> OutputReader<S> {
 
     fn report_gap(&mut self, index: TaskIndex, cause: GapCause) {
         let gap = Gap { job: self.job, index, cause };
-        self.has_lost_output |= gap.bytes() > 0;
+        self.has_lost_output |= gap.bytes() > 0 || gap.cause == GapCause::Diverged;
         self.sink.gap(gap);
     }
 }

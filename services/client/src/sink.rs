@@ -11,6 +11,13 @@ pub trait Sink {
 
     /// Is told of output that could not be read.
     fn gap(&mut self, gap: Gap);
+
+    /// The task was interrupted and runs again, and the sink has got `bytes` of its standard output. Returns true if the
+    /// sink wants the new attempt's output from its start, say because it has dropped those bytes. Otherwise the reader
+    /// skips them, or reports [`GapCause::Diverged`] if the new attempt does not repeat them.
+    fn start_over(&mut self, _index: TaskIndex, _bytes: u64) -> bool {
+        false
+    }
 }
 
 /// Output of a task that could not be read. It displays as a sentence for the user.
@@ -43,6 +50,9 @@ pub enum GapCause {
     },
     /// The attempt has ended and its node did not answer, so nobody knows whether there was more.
     Unreachable(Refusal),
+    /// The task was interrupted, and its next attempt wrote something else. So the sink has a part of the old attempt's
+    /// standard output, and then all of the new one's.
+    Diverged,
 }
 
 impl Gap {
@@ -50,7 +60,7 @@ impl Gap {
     pub fn bytes(&self) -> u64 {
         match self.cause {
             GapCause::Capped { bytes, .. } | GapCause::Deleted { bytes } => bytes,
-            GapCause::Unreachable(_) => 0,
+            GapCause::Unreachable(_) | GapCause::Diverged => 0,
         }
     }
 }
@@ -65,6 +75,12 @@ impl fmt::Display for Gap {
             }
             GapCause::Deleted { .. } => write!(f, "{task}: {amount} of its output are no longer on its node"),
             GapCause::Unreachable(refusal) => write!(f, "some output of {task} may be missing: {refusal}"),
+            GapCause::Diverged => write!(
+                f,
+                "{task} ran again and wrote something else, so its output is mixed with that of the interrupted attempt: \
+                 `neap logs {}/{}` has the last attempt alone",
+                self.job, self.index
+            ),
         }
     }
 }
@@ -102,5 +118,11 @@ impl Sink for Collector {
     fn gap(&mut self, gap: Gap) {
         self.tasks.entry(gap.index).or_default().lost_bytes += gap.bytes();
         self.gaps.push(gap);
+    }
+
+    fn start_over(&mut self, index: TaskIndex, bytes: u64) -> bool {
+        let stdout = &mut self.tasks.entry(index).or_default().stdout;
+        stdout.truncate(stdout.len().saturating_sub(bytes as usize));
+        true
     }
 }

@@ -1,15 +1,16 @@
-//! `neap node drain` and `neap node resume`.
+//! `neap node drain`, `resume` and `forget`.
 
 use std::time::Duration;
 
 use clap::Args;
 use neap_messages::{
     Code, NodeName, Token,
-    admin::{Drain, Resume, ShowNode},
+    admin::{Drain, ForgetNode, Resume, ShowNode},
     capacity::Grace,
     node::NodeState,
     view::NodeView,
 };
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
@@ -65,6 +66,16 @@ pub async fn resume(global: &Global, ResumeArgs { node, why }: &ResumeArgs) -> O
     let client = &global.connect().await?;
     let node = client.ask(Resume { request: Some(Token::random()), node: node.clone(), why: why.clone() }).await?;
     report(global, &node)
+}
+
+pub async fn forget(global: &Global, node: &NodeName) -> Outcome {
+    global.connect().await?.ask(ForgetNode::new(Some(Token::random()), node.clone())).await?;
+    if global.json {
+        print::json(&json!({ "forgotten": node }));
+    } else {
+        print::line(&format!("{node} is forgotten"));
+    }
+    Ok(exit::DONE)
 }
 
 fn report(global: &Global, node: &NodeView) -> Outcome {

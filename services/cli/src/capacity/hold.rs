@@ -19,7 +19,7 @@ use crate::{
     failure::{Outcome, exit},
     flags::SocketArgs,
     global::Global,
-    print,
+    keyboard, print,
 };
 
 /// If the room is not free after this long, the user is told what the command is waiting for.
@@ -112,6 +112,7 @@ async fn wait_for_room(socket: &AgentSocket, claim: Claim) -> Result<(), Refusal
 /// Runs the command, and passes signals on to it. This process must outlive the command, because the hold ends with it.
 async fn run(program: &str, arguments: &[String]) -> Outcome {
     let mut signals = Signals::new()?;
+    keyboard::watch()?;
     let mut child = match Command::new(program).args(arguments).spawn() {
         Ok(child) => child,
         Err(error) => {

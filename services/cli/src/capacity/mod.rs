@@ -22,6 +22,11 @@ pub enum NodeCommand {
     Drain(drain::DrainArgs),
     /// Give a drained node work again
     Resume(drain::ResumeArgs),
+    /// Remove a node that is lost or stopped from the cluster
+    Forget {
+        /// The node's name
+        node: NodeName,
+    },
 }
 
 pub async fn node(global: &Global, command: &NodeCommand) -> Outcome {
@@ -31,5 +36,6 @@ pub async fn node(global: &Global, command: &NodeCommand) -> Outcome {
         NodeCommand::Reset(target) => set::reset(global, target).await,
         NodeCommand::Drain(args) => drain::drain(global, args).await,
         NodeCommand::Resume(args) => drain::resume(global, args).await,
+        NodeCommand::Forget { node } => drain::forget(global, node).await,
     }
 }

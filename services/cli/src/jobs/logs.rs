@@ -34,7 +34,7 @@ pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
             Err(error) => return terminal::stopped(error),
         }
     } else {
-        let terminal = Terminal { bar: ProgressBar::hidden(), all_to_stderr: false };
+        let terminal = Terminal { bar: ProgressBar::hidden(), all_to_stderr: false, end_in_file: None };
         if let Err(error) = read(client, &job, args, terminal).await {
             return terminal::stopped(error);
         }

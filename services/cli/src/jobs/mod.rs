@@ -1,12 +1,16 @@
 //! Commands that start, follow and stop jobs.
 
 mod cancel;
+mod environment;
 mod file;
 mod logs;
+mod mistakes;
+mod news;
 mod options;
 mod resize;
 mod retry;
 mod run;
+mod stdin;
 mod submit;
 mod terminal;
 mod wait;

@@ -18,6 +18,9 @@ pub struct JobArgs {
     /// The program and its arguments; no shell is involved
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
+    /// Read standard input to its end, and give it to each task
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
     #[command(flatten)]
     pub options: JobOptions,
 }
@@ -87,7 +90,7 @@ pub struct JobOptions {
     #[arg(long, value_name = "T")]
     pub stop_timeout: Option<Millis>,
 
-    /// Set a variable, or pass yours on; PATH and LANG always are
+    /// Set a variable, or pass yours on; PATH, TZ and the locale always are
     #[arg(long, value_name = "K[=V]")]
     pub env: Vec<String>,
     /// Pass your whole environment on

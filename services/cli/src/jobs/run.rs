@@ -13,6 +13,7 @@ use neap_ops::Signals;
 use tokio::{select, time::sleep};
 
 use super::{
+    news::News,
     options::JobArgs,
     submit::{self, Prepared},
     terminal::{self, Terminal},
@@ -20,7 +21,7 @@ use super::{
 use crate::{
     failure::{Outcome, exit},
     global::Global,
-    print, show, words,
+    keyboard, print, show, words,
 };
 
 /// If no task has started after this long, or tasks are held back, the user is told why.
@@ -36,10 +37,12 @@ pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
     let client = &global.connect().await?;
     // From here on a signal is held until there is a job to cancel.
     let mut signals = Signals::new()?;
+    keyboard::watch()?;
     let job = submit::send(client, submission).await?;
 
     let bar = if is_array { progress_bar(tasks) } else { ProgressBar::hidden() };
-    let terminal = Terminal { bar, all_to_stderr: global.json };
+    let end_in_file = if may_have_several_tasks { None } else { terminal::end_of_stdout() };
+    let terminal = Terminal { bar, all_to_stderr: global.json, end_in_file };
     let mut reader = OutputReader::new(client, job, ReadMode::Attached, terminal.clone());
     if may_have_several_tasks {
         reader = reader.in_whole_lines();
@@ -71,10 +74,15 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
     let began = Instant::now();
     let mut may_explain_wait = true;
     let mut may_explain_slowness = true;
+    let mut news = News::default();
     let mut failures = 0;
     let mut code = exit::FAILED;
     loop {
-        let Pass { job, finished, complete, .. } = reader.pass().await?;
+        let pass = reader.pass().await?;
+        for sentence in news.since_last(&pass) {
+            terminal.note(&sentence);
+        }
+        let Pass { job, finished, complete, .. } = pass;
         for task in &finished {
             // A job's own master, which is task 0, judges what becomes of its workers.
             if job.master != MasterKind::Builtin && task.index != TaskIndex(0) {

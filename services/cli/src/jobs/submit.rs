@@ -1,22 +1,21 @@
 //! From flags and a job file to a job in the cluster.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    path::{self, Path},
-};
+use std::path::{self, Path};
 
 use neap_client::{Access, Client, LineTasks, Submission};
 use neap_messages::{
     Ask, Code, Indices, JobId, JobSpec, Launch, Login, MasterKind, Recovery, Refusal, TaskIndex, limits,
-    protection::Private, resize::SizeRange, subject::Role,
+    protection::Private, resize::SizeRange, subject::Role, upgrade,
 };
 use neap_ops::text_file;
 use serde_json::json;
 
 use super::{
+    environment::environment,
     file,
+    mistakes::likely_mistakes,
     options::{JobArgs, JobOptions},
+    stdin,
 };
 use crate::{
     failure::{Failure, Outcome, exit},
@@ -53,7 +52,17 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
         let text = text_file::read(file, limits::LINES_BYTES)?;
         submission = submission.each_line(LineTasks::split(&text, file.display())?);
     }
-    submission = submission.ship(&options.ship)?;
+    let uses_stdin = args.file.iter().any(|file| file == "-") || options.each_line.as_deref() == Some(Path::new("-"));
+    if args.stdin && uses_stdin {
+        return Err(Failure::usage("-i needs standard input for the job, so - cannot stand for it as well"));
+    }
+    if args.stdin {
+        let saved = stdin::save()?;
+        let file = saved.path().join(upgrade::JobOptions::STDIN_FILE);
+        submission = submission.ship(&[options.ship.clone(), vec![file]].concat())?;
+    } else {
+        submission = submission.ship(&options.ship)?;
+    }
     if let Some(profile) = &options.profile {
         submission = submission.profile(profile.clone(), options.size.request());
     }
@@ -69,6 +78,12 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
         check_folders(&submission.spec().work.launch)?;
     }
     submission.spec().validate()?;
+    for warning in likely_mistakes(&submission.spec().work.launch) {
+        print::warning(&print::plain(&warning));
+    }
+    if attached && !args.stdin && !uses_stdin {
+        stdin::warn_if_ignored();
+    }
     Ok(Prepared { submission, is_array: options.array.is_some() || options.each_line.is_some() })
 }
 
@@ -123,7 +138,7 @@ fn login(global: &Global) -> Result<Login, Failure> {
 
 impl JobOptions {
     fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
-        let env = self.environment()?;
+        let env = environment(&self.env, self.env_all)?;
         let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
         let cwd = if self.ship.is_empty() { Some(absolute(folder)?) } else { None };
         Ok(Launch {
@@ -163,32 +178,6 @@ impl JobOptions {
             },
         }
     }
-
-    fn environment(&self) -> Result<BTreeMap<String, String>, Refusal> {
-        let mut environment = BTreeMap::new();
-        for (key, value) in env::vars_os() {
-            let is_passed_on = self.env_all || key == "PATH" || key == "LANG";
-            if !is_passed_on {
-                continue;
-            }
-            if let (Some(key), Some(value)) = (key.to_str(), value.to_str()) {
-                environment.insert(key.into(), value.into());
-            } else {
-                print::warning(&format!("the variable {key:?} is not UTF-8 text, and is left out"));
-            }
-        }
-        for setting in &self.env {
-            if let Some((key, value)) = setting.split_once('=') {
-                environment.insert(key.into(), value.into());
-            } else {
-                let value = env::var(setting).map_err(|error| {
-                    Code::Invalid.because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
-                })?;
-                environment.insert(setting.clone(), value);
-            }
-        }
-        Ok(environment)
-    }
 }
 
 fn absolute(path: &Path) -> Result<String, Refusal> {
@@ -202,8 +191,10 @@ fn absolute(path: &Path) -> Result<String, Refusal> {
 
 fn check_folders(launch: &Launch) -> Result<(), Refusal> {
     let parents = [&launch.stdout, &launch.stderr].into_iter().flatten().filter_map(|file| Path::new(file).parent());
-    // A folder with a placeholder such as {index} in its name cannot be checked.
-    let fixed = parents.filter(|folder| !folder.to_string_lossy().contains('{'));
+    // The node makes the folders that have a placeholder in their path.
+    let has_placeholder =
+        |folder: &Path| ["{job}", "{index}", "{attempt}"].iter().any(|mark| folder.to_string_lossy().contains(mark));
+    let fixed = parents.filter_map(|folder| folder.ancestors().find(|folder| !has_placeholder(folder)));
     match launch.cwd.iter().map(Path::new).chain(fixed).find(|folder| !folder.is_dir()) {
         Some(missing) => {
             Err(Code::NotFound.because(format!("there is no folder {missing:?}: create it, or name another")))

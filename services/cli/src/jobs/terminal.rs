@@ -1,10 +1,11 @@
 //! Printing the output of tasks as it arrives.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use indicatif::ProgressBar;
 use neap_client::{Gap, OutputError, Sink};
 use neap_messages::{TaskIndex, logs::Streams};
+use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fstat, ftruncate, seek, tell};
 
 use crate::{failure::Outcome, print};
 
@@ -14,6 +15,17 @@ pub struct Terminal {
     pub bar: ProgressBar,
     /// Keeps standard output free for JSON.
     pub all_to_stderr: bool,
+    /// Set if one task alone writes to standard output, and that is a file: the offset that its output has reached there.
+    pub end_in_file: Option<u64>,
+}
+
+/// The size of standard output, if that is a file which is being written at its end.
+pub fn end_of_stdout() -> Option<u64> {
+    let file = fstat(io::stdout()).ok().filter(|file| FileType::from_raw_mode(file.st_mode).is_file())?;
+    let appends = fcntl_getfl(io::stdout()).ok()?.contains(OFlags::APPEND);
+    let size = file.st_size as u64;
+    // Another process that appends could write between a check of the size and a truncation.
+    (!appends && tell(io::stdout()) == Ok(size)).then_some(size)
 }
 
 impl Terminal {
@@ -34,6 +46,9 @@ impl Sink for Terminal {
         if bytes.stdout.is_empty() && bytes.stderr.is_empty() {
             return Ok(());
         }
+        if let Some(end) = &mut self.end_in_file {
+            *end += bytes.stdout.len() as u64;
+        }
         // Another thread prints, so that this one still sees signals while a slow reader blocks the write.
         let terminal = self.clone();
         tokio::task::spawn_blocking(move || terminal.bar.suspend(|| terminal.print(&bytes))).await?
@@ -41,6 +56,21 @@ impl Sink for Terminal {
 
     fn gap(&mut self, gap: Gap) {
         self.note(&gap.to_string());
+    }
+
+    fn start_over(&mut self, _: TaskIndex, bytes: u64) -> bool {
+        // A person reads this, and has been told of the restart.
+        if self.all_to_stderr || io::stdout().is_terminal() {
+            return true;
+        }
+        // If the file has another size, then something else has written to it too, and that must not be lost.
+        let Some(end) = self.end_in_file.filter(|end| end_of_stdout() == Some(*end)) else { return false };
+        let start = end - bytes;
+        if ftruncate(io::stdout(), start).and_then(|()| seek(io::stdout(), SeekFrom::Start(start))).is_err() {
+            return false;
+        }
+        self.end_in_file = Some(start);
+        true
     }
 }
 

@@ -103,6 +103,9 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::StoreRolledBack { node } => format!("{node} has acted on changes that the journal lacks"),
         What::TaskAdopted { job, index, attempt, node } => format!("{job}/{index} attempt {attempt} on {node}"),
         What::NodeStopped { node } | What::NodeLost { node } | What::NodeTriedAgain { node } => node.to_string(),
+        What::NodeForgotten { node, by: Some(by) } => format!("{node} by {by}"),
+        What::NodeForgotten { node, by: None } => format!("{node}, which had been away for long"),
+        What::NodePassedOver { job, node } => format!("{node} could not launch job {job}: `neap why {job}` says why"),
         What::NodeChanged { node, author, settings, grace, offered, capacity } => {
             let follows = if settings.follows() { ", follows foreign use" } else { "" };
             format!(

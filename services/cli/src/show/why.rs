@@ -4,7 +4,8 @@ use clap::Args;
 use neap_client::Client;
 use neap_messages::{
     JobId, State,
-    admin::{Logs, TaskFilter},
+    admin::{Logs, Status, TaskFilter},
+    incidents::Incidents,
     logs::Cursor,
     view::{JobView, TaskView},
 };
@@ -16,7 +17,7 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain},
-    words::{ending, hindsight, tally},
+    words::{count, ending, hindsight, restart, tally},
 };
 
 const TASKS_EXPLAINED: usize = 3;
@@ -54,8 +55,10 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
             tasks.push(Explained { message: ending(job.id, &task), stderr, task });
         }
     }
-    let held_up = client.tasks(job.id, TaskFilter { held_up: true, ..filter }).await?.tasks;
-    let message = explain_job(&job, &held_up);
+    let page = client.ask(Status { job: job.id.into(), filter: TaskFilter { held_up: true, ..filter } }).await?;
+    let held_up = page.tasks;
+    let incidents = page.incidents.unwrap_or_default();
+    let message = explain_job(&job, &held_up, &incidents);
     if global.json {
         json(&json!({
             "id": job.id,
@@ -65,6 +68,7 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
             "tasks": tasks,
             "held_up": held_up,
             "held_back": job.held_back,
+            "incidents": incidents,
         }));
         return Ok(exit::DONE);
     }
@@ -79,10 +83,14 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
 }
 
 /// `held_up` has the tasks that wait for another size.
-fn explain_job(job: &JobView, held_up: &[TaskView]) -> String {
+fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> String {
     let mut lines = vec![format!("job {}: {} ({})", job.id, job.state, tally(&job.counts))];
     if let Some(note) = &job.note {
         lines.push(note.clone());
+    }
+    if let Some(user) = &incidents.cancelled_by {
+        let what = if job.counts.cancelled == job.counts.total() { "it was" } else { "tasks were" };
+        lines.push(format!("{what} cancelled by {user}"));
     }
     if let Some(why) = &job.waiting {
         lines.push(format!("waiting: {why:#}"));
@@ -93,6 +101,18 @@ fn explain_job(job: &JobView, held_up: &[TaskView]) -> String {
     for task in held_up {
         if let Some(why) = &task.holdup {
             lines.push(format!("task {}/{} has {}: {why}", job.id, task.index, task.size));
+        }
+    }
+    for failure in &incidents.launch_failures {
+        lines.push(plain(&format!("it {failure}")));
+    }
+    let listed = incidents.latest_restarts.len() as u64;
+    if listed > 0 {
+        let which =
+            if incidents.restarts > listed { format!(", of which the last {listed} were") } else { String::new() };
+        lines.push(format!("it has had {}{which}:", count(incidents.restarts, "restart")));
+        for earlier in &incidents.latest_restarts {
+            lines.push(format!("  {}", plain(&restart(job.id, earlier))));
         }
     }
     if let Some(advice) = hindsight(job) {

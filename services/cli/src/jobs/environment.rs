@@ -1,0 +1,54 @@
+//! The environment that a job takes along from the shell that submits it.
+
+use std::{collections::BTreeMap, env, path};
+
+use neap_messages::{Code, Refusal, inherited};
+use rustix::{fs::Mode, process::umask};
+
+use crate::print;
+
+/// These are always passed on, as are the locale's `LC_` variables. They change what ordinary programs print.
+const ALWAYS_PASSED_ON: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
+
+/// `settings` are those of `--env`, and `all` is `--env-all`.
+pub fn environment(settings: &[String], all: bool) -> Result<BTreeMap<String, String>, Refusal> {
+    let mut environment = BTreeMap::new();
+    for (key, value) in env::vars_os() {
+        let is_usual = key.to_str().is_some_and(|key| ALWAYS_PASSED_ON.contains(&key) || key.starts_with("LC_"));
+        if !(all || is_usual) || key == inherited::TASK_LOGIN {
+            continue;
+        }
+        if let (Some(key), Some(value)) = (key.to_str(), value.to_str()) {
+            environment.insert(key.into(), value.into());
+        } else {
+            print::warning(&format!("the variable {key:?} is not UTF-8 text, and is left out"));
+        }
+    }
+    environment.insert(inherited::UMASK.into(), format!("{:03o}", own_umask().bits()));
+    // Inside a task, TMPDIR may be that task's scratch folder, which goes when it ends.
+    if env::var_os("TMPDIR") == env::var_os("NEAP_SCRATCH") {
+        environment.remove("TMPDIR");
+    } else if let Some(folder) = env::var_os("TMPDIR").and_then(|folder| path::absolute(folder).ok())
+        && let Some(folder) = folder.to_str()
+    {
+        environment.insert(inherited::TMPDIR.into(), folder.into());
+    }
+    for setting in settings {
+        if let Some((key, value)) = setting.split_once('=') {
+            environment.insert(key.into(), value.into());
+        } else {
+            let value = env::var(setting).map_err(|error| {
+                Code::Invalid.because(format!("cannot pass {setting:?} on ({error}): write --env {setting}=VALUE"))
+            })?;
+            environment.insert(setting.clone(), value);
+        }
+    }
+    Ok(environment)
+}
+
+/// The system call tells the mask only by setting another.
+fn own_umask() -> Mode {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    mask
+}
