@@ -23,7 +23,7 @@ fn a_program_that_cannot_be_started_ends_as_it_would_in_a_shell() {
     cluster.write("plain.txt", "");
     cluster.neap("run -- no-such-program").exits(127, "\"no-such-program\"");
     cluster.neap("run -- ./plain.txt").exits(126, "Permission denied");
-    cluster.neap("run --stdout {job}/out -- true").exits(125, "work/3/out");
+    cluster.neap("run --stdout . -- true").exits(125, "Is a directory");
     cluster.neap("run -- ./plain.txt/x").exits(126, "Not a directory");
     assert_fields(&cluster.task("1"), json!({ "state": "failed", "reason": "launch_failed", "pid": null }));
 }
@@ -52,7 +52,7 @@ fn a_task_gets_a_clean_environment_with_what_was_asked_for() {
     };
     assert_eq!(
         names(""),
-        "HOME LANG NEAP_ATTEMPT NEAP_INDEX NEAP_JOB NEAP_NODE NEAP_NODE_SOCKET NEAP_SIZE_FILE PATH USER"
+        "HOME LANG NEAP_ATTEMPT NEAP_INDEX NEAP_JOB NEAP_NODE NEAP_NODE_SOCKET NEAP_SIZE_FILE NEAP_TASK_LOGIN PATH USER"
     );
     assert!(names("--env SECRET").contains("SECRET") && names("--env-all").contains("SECRET"));
 

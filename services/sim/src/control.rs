@@ -17,7 +17,7 @@ use neap_messages::{
 use neap_planner::Planner;
 use neap_scheduler::{Effect, Scheduler, Settings};
 
-use crate::network::{Address, HOP, Happening, Network, Packet, address};
+use crate::network::{Address, HOP, Happening, MAX_PAYLOAD, Network, Packet, address};
 
 pub(crate) struct Control {
     pub settings: Settings,
@@ -276,6 +276,7 @@ impl Control {
         for effect in act(core, network.now_at(address.name.clone())) {
             match effect {
                 Effect::Append(revision, batch) => {
+                    assert!(batch.len() <= MAX_PAYLOAD, "NATS would refuse a batch of {} bytes", batch.len());
                     let latency = network.latency();
                     network.schedule(latency, Happening::Append { scheduler: number, life: *life, revision, batch });
                 }

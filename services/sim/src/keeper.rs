@@ -55,6 +55,8 @@ pub(crate) struct Keeper {
     physical: Resources,
     /// Whether every start fails.
     pub broken: bool,
+    /// Whether the start of a task that names a working folder fails.
+    pub lacks_mount: bool,
     /// Every start that the watchdog has not seen yet.
     pub starts: Vec<Kept>,
 }
@@ -80,6 +82,7 @@ impl Keeper {
             stalled: Duration::ZERO,
             physical: Resources::default(),
             broken: false,
+            lacks_mount: false,
             starts: Vec::new(),
         }
     }
@@ -330,6 +333,10 @@ impl Keeper {
 
     fn spawn(&mut self, Spawn { order, record, limit, .. }: &Spawn, network: &mut Network) -> Input {
         let id = order.id;
+        if self.lacks_mount && order.launch.cwd.is_some() {
+            let failure = StartFailure::Task { code: None, note: "cannot enter the folder".into() };
+            return Input::NotStarted { id, failure };
+        }
         if self.broken {
             return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
         }

@@ -112,6 +112,7 @@ impl Machine {
                 Effect::ReportProtection(report) => {
                     network.send(&self.address(), None, &SchedulerInbox::from(report), None);
                 }
+                Effect::ReportUnfit(unfit) => network.send(&self.address(), None, &SchedulerInbox::from(unfit), None),
                 Effect::ToKeeper(message) => {
                     self.check_start(&message);
                     network.schedule(

@@ -17,6 +17,8 @@ use uuid::Uuid;
 
 /// The time that every hop takes at least.
 pub const HOP: Duration = Duration::from_micros(200);
+/// NATS's default `max_payload`. A message or a batch that is larger could never be delivered or stored.
+pub const MAX_PAYLOAD: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
@@ -169,6 +171,7 @@ impl Network {
             return;
         }
         let body = message.encode(Format::MessagePack);
+        assert!(body.len() <= MAX_PAYLOAD, "NATS would refuse a {verb} message of {} bytes", body.len());
         let packet = Packet { from: from.clone(), to: I::OWNER, recipient, verb, reply, body };
         let copies = if self.random.f64() < self.faults.duplication { 2 } else { 1 };
         for _ in 0..copies {

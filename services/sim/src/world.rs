@@ -37,6 +37,8 @@ pub struct Sim {
     network: Network,
     control: Control,
     machines: BTreeMap<NodeName, Machine>,
+    /// For each node whose keeper is frozen, the messages that wait in its socket.
+    frozen: BTreeMap<NodeName, Vec<Happening>>,
     watchdog: Watchdog,
     /// The time between the cores' ticks, and so between a node's measurements.
     pub tick: Duration,
@@ -71,6 +73,7 @@ impl Sim {
             network,
             control,
             machines: BTreeMap::new(),
+            frozen: BTreeMap::new(),
             watchdog: Watchdog::default(),
             tick: neap_node::agent::TICK,
             heartbeat: Millis::secs(1),
@@ -255,6 +258,26 @@ impl Sim {
         self.on(node, |machine, _| machine.keeper.broken = broken);
     }
 
+    /// A node that lacks the mount fails to launch each task that names a working folder.
+    pub fn set_lacks_mount(&mut self, node: &NodeName, lacks_mount: bool) {
+        self.on(node, |machine, _| machine.keeper.lacks_mount = lacks_mount);
+    }
+
+    /// Nothing passes between the node's agent and its keeper until [`Self::thaw_keepers`].
+    pub fn freeze_keeper(&mut self, node: &NodeName) {
+        self.frozen.entry(node.clone()).or_default();
+    }
+
+    pub fn thaw_keepers(&mut self) {
+        for happening in std::mem::take(&mut self.frozen).into_values().flatten() {
+            self.step(happening);
+        }
+    }
+
+    pub fn forget_node(&mut self, node: &NodeName) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::ForgetNode { node: node.clone() })
+    }
+
     /// Makes a request on the node's socket. `None` while it has no agent.
     pub fn ask_node(&mut self, node: &NodeName, request: &Request) -> Option<Result<Answer, Refusal>> {
         self.machines.get_mut(node)?.request(request, &mut self.network)
@@ -364,6 +387,11 @@ impl Sim {
     }
 
     fn step(&mut self, happening: Happening) {
+        if let Happening::ToKeeper { node, .. } | Happening::FromKeeper { node, .. } = &happening
+            && let Some(waiting) = self.frozen.get_mut(node)
+        {
+            return waiting.push(happening);
+        }
         match happening {
             Happening::Packet(packet) => match packet.recipient.clone() {
                 Some(node) if packet.to == Role::Node => self.on(&node.into(), |machine, network| {

@@ -1,13 +1,18 @@
 //! The cores together, in virtual time.
 
+mod absence;
 mod capacity;
 mod elastic;
+mod extremes;
 mod faults;
 mod follow;
 mod formats;
 mod harvest;
 mod jobs;
+mod launches;
+mod limits;
 mod masters;
+mod memory;
 mod nodes;
 mod proposals;
 mod queues;

@@ -1,15 +1,19 @@
 //! Every kind of fault, under every kind of work. The watchdog checks the invariants at each step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    ClassChoice, Millis, Reason,
+    ClassChoice, Indices, MasterKind, Millis, Reason, Token,
     capacity::{Change, Grace},
     command::Action,
     event::What,
     journal::Entry,
+    master::{Attach, Order, Orders, Tenure},
     queue::{Bounds, QueueChange},
     resize::{Resizing, SizeChange, SizeRange, Span},
     subject::{Role, Sender},
@@ -17,6 +21,7 @@ use neap_messages::{
 };
 use neap_node::local::{Claim, Request};
 use neap_sim::{Faults, hungry_task, steady_task};
+use uuid::Uuid;
 
 use super::*;
 
@@ -31,7 +36,13 @@ pub struct Storm {
 struct Submitted {
     id: JobId,
     was_cancelled: bool,
+    /// It may fail often enough to need a retry by command.
+    is_flaky: bool,
 }
+
+const USERS: [&str; 2] = ["ada", "ben"];
+/// Only this node ever lacks the shared folder.
+const FORGETFUL: &str = "c";
 
 impl Storm {
     pub fn new(seed: u64) -> Self {
@@ -40,6 +51,7 @@ impl Storm {
         let mut random = Rng::with_seed(!seed);
         sim.caller.operator = true;
         sim.start_scheduler(1);
+        sim.command(Action::SetQueue { queue: "team".parse().unwrap(), change: Some(QueueChange::default()) }).unwrap();
         for number in 0..2 {
             sim.start_planner(number);
         }
@@ -55,8 +67,10 @@ impl Storm {
     /// Takes `steps` random steps: submits, changes, faults and repairs.
     pub fn rage(&mut self, steps: usize) {
         for _ in 0..steps {
-            match self.random.u32(..8) {
+            self.sim.caller.name = USERS[self.random.usize(..2)].parse().unwrap();
+            match self.random.u32(..9) {
                 0 | 1 => self.submit(),
+                8 => self.steer(),
                 2 | 3 => self.change(),
                 4..=6 => self.fail(),
                 _ => self.heal(),
@@ -90,7 +104,9 @@ impl Storm {
         let gib = self.random.u64(1..3);
         let longest = if self.random.u32(..8) == 0 { 30_000 } else { 3000 };
         let time = Duration::from_millis(self.random.u64(500..longest));
+        let is_flaky = self.random.u32(..8) == 0;
         let mut job = match self.random.u32(..4) {
+            _ if is_flaky => task(size(gib), time, &[1, 1, 1, 0]),
             0 => hungry_task(SizeRange::default(), &[(time, Memory::mib(500 * gib))]),
             1 => task(size(gib), time, &[1, 0]),
             _ => steady_task(size(gib), &Resources::new(Cpu(0), Memory::mib(800 * gib)), time),
@@ -100,16 +116,78 @@ impl Storm {
         job.recovery.retries = 1;
         job.work.tasks = (0..self.random.u32(1..5)).map(TaskIndex).collect();
         job.work.max_parallel = self.random.u32(..3).try_into().ok();
-        let job = if self.random.bool() { faults::leased(job) } else { job };
-        let id = if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
+        if self.random.u32(..20) == 0 {
+            Arc::make_mut(&mut job.work.launch).env.insert("LARGE".into(), "x".repeat(250_000));
+        }
+        if self.random.u32(..5) == 0 && !self.jobs.is_empty() {
+            job.after.push(self.jobs[self.random.usize(..self.jobs.len())].id);
+        }
+        let mut job = if self.random.bool() { faults::leased(job) } else { job };
+        let submitted = if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
             let mut options = JobOptions::default();
             options.requires.insert(Capability::KEEPER_HANDOVER);
-            self.sim.submit_with(job, options).unwrap()
+            self.sim.submit_with(job, options)
         } else {
-            let queue = ["default", "team"][self.random.usize(..2)];
-            queues::submit_to(&mut self.sim, queue, job)
+            // At level 1 a failed launch is the task's own failure.
+            if self.sim.ledger().level() == Level::HIGHEST && self.random.bool() {
+                job = launches::in_shared_folder(job);
+            }
+            job.queue = ["default", "team"][self.random.usize(..2)].parse().unwrap();
+            self.sim.command(Action::Submit { job }).map(|receipt| receipt.job.unwrap())
         };
-        self.jobs.push(Submitted { id, was_cancelled: false });
+        match submitted {
+            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky }),
+            Err(refusal) => assert!(refusal.message.contains("so nothing can start after it"), "{refusal}"),
+        }
+    }
+
+    /// Acts as a job's own master would, or retries a job's failed tasks.
+    fn steer(&mut self) {
+        let mastered = self.mastered_jobs();
+        match (self.random.u32(..6), self.random.choice(mastered)) {
+            (0 | 1, _) if !self.jobs.is_empty() => {
+                let job = self.jobs[self.random.usize(..self.jobs.len())].id;
+                _ = self.sim.command(Action::Retry { job });
+            }
+            (2, Some(job)) => {
+                _ = self
+                    .sim
+                    .command(Action::Attach(Attach { job, instance: Token(Uuid::from_u128(self.random.u128(..))) }))
+            }
+            (3, Some(job)) => {
+                // As a master that scales down: far more orders than fit in one batch.
+                let first = 100_000 * self.random.u32(1..10_000);
+                let mut ask = array(1, 100, FOREVER).work;
+                ask.tasks = (first..first + 3000).map(TaskIndex).collect();
+                let mut orders = vec![Order::Ask { id: AskId(first), ask }];
+                for pair in (first..first + 3000).step_by(2) {
+                    orders.push(Order::Release { tasks: [pair, pair + 1].map(TaskIndex).into_iter().collect() });
+                }
+                self.order(job, orders);
+            }
+            (4, Some(job)) => {
+                let index = self.random.u32(..8);
+                let mut ask = array(1, 1, secs(2)).work;
+                ask.tasks = Indices::single(TaskIndex(index));
+                self.order(job, vec![Order::Ask { id: AskId(index), ask }]);
+            }
+            _ => {
+                let id = self.sim.submit(JobSpec { master_timeout: Millis::secs(3600), ..JobSpec::outside() });
+                self.sim.command(Action::Attach(Attach { job: id, instance: Token::default() })).unwrap();
+                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: false });
+            }
+        }
+    }
+
+    fn mastered_jobs(&self) -> Vec<JobId> {
+        let jobs = self.sim.ledger().jobs().values();
+        jobs.filter(|job| job.spec.master == MasterKind::Outside && job.ended.is_none()).map(|job| job.id).collect()
+    }
+
+    /// The orders are refused if the job has been cancelled.
+    fn order(&mut self, job: JobId, orders: Vec<Order>) {
+        let tenure = self.sim.ledger().jobs()[&job].own_tenure.unwrap_or(Tenure::claim(None, Token::default()));
+        _ = self.sim.command(Action::Order(Orders { job, tenure, orders }));
     }
 
     fn change(&mut self) {
@@ -162,7 +240,7 @@ impl Storm {
         let skew = self.random.i64(-86_400..86_400);
         let scheduler = format!("scheduler-{number}");
         let sim = &mut self.sim;
-        match self.random.u32(..14) {
+        match self.random.u32(..18) {
             0 => sim.start_scheduler(number),
             1 => sim.start_planner(number),
             2 => sim.kill_agent(&node),
@@ -191,6 +269,10 @@ impl Storm {
                 self.wait(25_000);
                 self.sim.faults().outage = false;
             }
+            13 => sim.set_broken(&node, true),
+            14 => sim.set_lacks_mount(&FORGETFUL.parse().unwrap(), true),
+            15 => sim.freeze_keeper(&node),
+            16 => _ = sim.forget_node(&node),
             _ => self.wait(25_000),
         }
     }
@@ -198,6 +280,10 @@ impl Storm {
     fn heal(&mut self) {
         self.sim.faults().cut_off.clear();
         self.sim.faults().unheard.clear();
+        self.sim.thaw_keepers();
+        let node = self.node();
+        self.sim.set_broken(&node, false);
+        self.sim.set_lacks_mount(&node, false);
     }
 
     /// Ends all faults, lets every job finish, and checks that nothing has leaked.
@@ -205,7 +291,10 @@ impl Storm {
     /// Only what is broken is mended. A restart of everything would hide what does not mend itself.
     pub fn calm(&mut self) {
         *self.sim.faults() = Faults::default();
+        self.sim.thaw_keepers();
         for node in &self.nodes {
+            self.sim.set_broken(node, false);
+            self.sim.set_lacks_mount(node, false);
             if self.sim.capacity_on(node).is_none() {
                 self.sim.start_agent(node);
             }
@@ -215,6 +304,11 @@ impl Storm {
         for node in self.nodes.clone() {
             self.sim.command(Action::Resume { node: node.clone(), why: None }).unwrap();
             self.sim.command(Action::SetNode { node, change: capacity::to(4, None) }).unwrap();
+        }
+        for job in self.mastered_jobs() {
+            self.sim.run_until(|sim| sim.ledger().jobs()[&job].unfinished().is_empty());
+            self.sim.command(Action::Attach(Attach { job, instance: Token::default() })).ok();
+            self.order(job, vec![Order::Finish { succeeded: true }]);
         }
         self.sim.run_until(Sim::is_at_rest);
         self.sim.run_until(Sim::all_agree);
@@ -234,13 +328,53 @@ fn weather(seed: u64) {
     let mut storm = Storm::new(seed);
     storm.rage(40);
     storm.calm();
+    let unlaunched = jobs_that_no_node_could_launch(&storm.sim);
+    for job in storm.jobs.iter().filter(|job| job.is_flaky || unlaunched.contains(&job.id)) {
+        for _ in 0..2 {
+            _ = storm.sim.command(Action::Retry { job: job.id });
+            storm.sim.run_until(Sim::is_at_rest);
+        }
+    }
     let Storm { sim, jobs, .. } = &storm;
     assert_eq!(sim.ledger().jobs().len(), jobs.len());
     assert_eq!(sim.alarms(), &[] as &[String]);
-    for Submitted { id: job, was_cancelled } in jobs {
-        let ended_well = state(sim, *job) == State::Succeeded || *was_cancelled || outgrew_every_node(sim, *job);
+    for Submitted { id: job, was_cancelled, .. } in jobs {
+        let has_succeeded = state(sim, *job) == State::Succeeded;
+        let ended_well =
+            has_succeeded || *was_cancelled || outgrew_every_node(sim, *job) || lost_its_dependency(sim, *job);
         assert!(ended_well, "{:?}", sim.ledger().jobs()[job]);
     }
+}
+
+fn lost_its_dependency(sim: &Sim, job: JobId) -> bool {
+    let after = &sim.ledger().jobs()[&job].spec.after;
+    let has_not_succeeded = |what: &What| matches!(what, What::JobEnded { job, state, .. } if after.contains(job) && *state != State::Succeeded);
+    state(sim, job) == State::Cancelled && sim.events().iter().any(|event| has_not_succeeded(&event.what))
+}
+
+/// Checks that a launch has counted against a task only while no node that has the shared folder was fit to take it.
+fn jobs_that_no_node_could_launch(sim: &Sim) -> BTreeSet<JobId> {
+    let [mut absent, mut drained, mut shrunk]: [BTreeSet<&str>; 3] = Default::default();
+    let mut jobs = BTreeSet::new();
+    for event in sim.events() {
+        match &event.what {
+            What::NodeLost { node } => _ = absent.insert(node.as_str()),
+            What::NodeJoined { node, .. } => _ = absent.remove(node.as_str()),
+            What::NodeDraining { node, .. } => _ = drained.insert(node.as_str()),
+            What::NodeResumed { node, .. } => _ = drained.remove(node.as_str()),
+            What::NodeChanged { node, offered, .. } if offered.mem < Memory::gib(4) => _ = shrunk.insert(node.as_str()),
+            What::NodeChanged { node, .. } => _ = shrunk.remove(node.as_str()),
+            // It comes back with the settings that it had, of which no event tells.
+            What::NodeForgotten { node, .. } => _ = shrunk.insert(node.as_str()),
+            What::TaskEnded { job, reason: Reason::LaunchFailed, .. } => {
+                let is_unfit = |node| [&absent, &drained, &shrunk].iter().any(|nodes| nodes.contains(node));
+                assert!(is_unfit("a") && is_unfit("b"), "an innocent task has failed: {event:?}");
+                jobs.insert(*job);
+            }
+            _ => {}
+        }
+    }
+    jobs
 }
 
 /// Rarely the storm shrinks all its nodes at once below what a growing task needs, and then `oom` is the right end.
