@@ -64,18 +64,6 @@ fn many_tasks_run_under_a_low_soft_limit_on_open_files_and_each_gets_that_limit(
 }
 
 #[test]
-fn the_time_for_which_a_task_is_paused_does_not_count_against_its_limit() {
-    let cluster = up("");
-    cluster.started(&cluster.submit("--mem 1950M", UNTIL_GO));
-    let job = cluster.submit("--mem 32M.. --time-limit 5s", "dd if=/dev/zero bs=200M count=1 | sleep 1");
-    wait_until("it is paused", || !cluster.events("--kind task_paused").is_empty());
-    // This one begins later and has the same limit.
-    cluster.run("--mem 1M --class opportunistic --time-limit 5s", "exec sleep 1000");
-    cluster.write("go", "");
-    cluster.neap(&format!("wait {job}")).ok();
-}
-
-#[test]
 fn without_cgroups_a_tasks_end_does_not_cut_another_tasks_cleanup_short() {
     let cluster = up("--no-cgroups");
     cluster.write("cleanup", format!("touch cleaning; {UNTIL_GO}; touch cleaned"));

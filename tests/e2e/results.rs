@@ -7,13 +7,17 @@ fn slow_task(first: &str) -> String {
     format!("echo {first}; [ $NEAP_ATTEMPT = 1 ] && exec sleep 1000; echo result")
 }
 
-/// Runs a shell line that starts job `job`, and preempts its task once `file` has its first line.
+/// Runs a shell line with `neap run`, and preempts the task once `file` has its first line.
 fn preempted(cluster: &Cluster, line: &str, file: &str) -> neap_harness::Ran {
     let run = Running::start(cluster.program("bash").args(["-o", "pipefail", "-c", line]));
     wait_until("the first line has come", || cluster.read(file).contains("header"));
+    preempt(cluster);
+    run.finish()
+}
+
+fn preempt(cluster: &Cluster) {
     cluster.neap("node drain node-1 --grace 0s").ok();
     cluster.neap("node resume node-1").ok();
-    run.finish()
 }
 
 #[test]
@@ -40,9 +44,13 @@ fn a_rerun_that_differs_fails_a_pipe_and_replaces_its_part_of_a_file() {
     preempted(&cluster, "neap run --stdout named -- sh task", "named").ok();
     assert_eq!(cluster.read("named"), "header 2\nresult\n");
 
-    // The notes on stderr are in this file too, so nothing of it may be dropped.
-    preempted(&cluster, "neap run -- sh task > both 2>&1", "both").exits(125, "");
-    assert!(cluster.read("both").starts_with("header 1\n"));
+    // Something else writes to this file too, so nothing of it may be dropped.
+    let run = Running::start(cluster.program("sh").args(["-c", "neap run -- sh task > shared"]));
+    wait_until("the first line has come", || cluster.read("shared").contains("header"));
+    cluster.shell("echo other >> shared").ok();
+    preempt(&cluster);
+    run.finish().exits(125, "wrote something else");
+    assert!(cluster.read("shared").starts_with("header 1\n"));
 }
 
 #[test]

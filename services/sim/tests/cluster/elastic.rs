@@ -1,5 +1,5 @@
 use neap_messages::{
-    Reason,
+    Millis, Reason,
     event::What,
     resize::{Holdup, Resizing, SizeChange, SizeRange},
     subject::Role,
@@ -236,4 +236,19 @@ fn overload(seed: u64) {
 #[test]
 fn far_more_elastic_work_than_fits_all_finishes_through_lost_messages_and_restarts() {
     for_each_seed(8, overload);
+}
+
+#[test]
+fn the_time_for_which_a_task_is_paused_does_not_count_against_its_limit() {
+    for (work, end) in [(secs(8), State::Succeeded), (secs(12), State::Failed)] {
+        let mut sim = cluster(&[4]);
+        let other = sim.submit(array(1, 3, secs(30)));
+        sim.run_until(|sim| running(sim, other) == 1);
+        let mut job = hungry_task(SizeRange::default(), &[(secs(4), Memory::gib(2)), (work, Memory::gib(2))]);
+        std::sync::Arc::make_mut(&mut job.work.launch).time_limit = Some(Millis::secs(10));
+        let job = sim.submit(job);
+        sim.run_until(|sim| state(sim, job).is_final());
+        assert_eq!(kinds(&sim, "task_unpaused"), 1);
+        assert_eq!(state(&sim, job), end);
+    }
 }
