@@ -1,13 +1,14 @@
 import asyncio
 import functools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from neap import GIB, MIB, Access, Client, Master, Refused
+from neap import GIB, MIB, OPEN_MEM, Access, Client, Master, Refused
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SLEEP = {"command": ["sleep", "1000"], "size": {"cpu_millis": 100, "mem_bytes": 32 * MIB}}
@@ -87,6 +88,33 @@ async def test_mistakes_are_refused_with_a_code(client):
         assert refusal.value.code == code
     with pytest.raises(ValueError, match="not a name"):
         await Client.connect(Access(url="nats://127.0.0.1:1", name="a b.>"))
+
+
+@with_client
+async def test_a_size_may_leave_out_cpu_or_memory(client):
+    async def size_of(size):
+        job = await client.job(await client.submit({"command": ["true"], "size": size}))
+        return [job["size"][key] for key in ["cpu_millis", "mem_bytes", "max_mem_bytes"]]
+
+    assert await size_of({"mem_bytes": 64 * MIB}) == [1000, 64 * MIB, None]
+    assert await size_of({"cpu_millis": 500}) == [500, 256 * MIB, OPEN_MEM]
+    assert await size_of({"max_mem_bytes": 64 * MIB}) == [1000, 64 * MIB, 64 * MIB]
+
+
+@with_client
+async def test_a_value_of_the_wrong_type_is_refused_by_its_name(client):
+    mistakes = {
+        "size.mem_bytes is '1G', and must be an int": {"size": {"mem_bytes": "1G"}},
+        "size is '1G', and must be a dict": {"size": "1G"},
+        "command is 'echo hi', and must be a list": {"command": "echo hi"},
+        "command[1] is 3, and must be a str": {"command": ["sleep", 3]},
+        "env['N'] is 1, and must be a str": {"env": {"N": 1}},
+        "cwd is PosixPath('/tmp'), and must be a str": {"cwd": Path("/tmp")},
+        "retries is -1, and must be 0 or more": {"retries": -1},
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(Refused, match=re.escape(message)):
+            await client.submit({"command": ["true"], **mistake})
 
 
 @with_client

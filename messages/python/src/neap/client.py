@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal, Self, cast
 
 from .access import Access
+from .checks import checked, whole_size, with_whole_size
 from .types import Event, Job, JobRef, JobSpec, Node, NodeSettings, Queue, QueueSettings, Size, SizeChange, Task
-from .wire import Connection, Refused, check_keys
+from .wire import Connection, Refused
 
 #: The longest that admin holds a request that waits.
 WAIT_MS = 1000
@@ -43,8 +44,8 @@ class Client:
 
     async def submit(self, job: JobSpec) -> int:
         """Submits a job and returns its id. Unlike the command line, this passes on neither your folder nor PATH."""
-        check_keys(job, JobSpec)
-        return int((await self.request("submit", {**_request_id(), **job}))["id"])
+        with checked(job, JobSpec):
+            return int((await self.request("submit", {**_request_id(), **with_whole_size(job)}))["id"])
 
     async def job(self, job: JobRef) -> Job:
         return cast(Job, await self.request("wait", {"job": job}))
@@ -89,18 +90,18 @@ class Client:
 
     async def resize(self, job: JobRef, size: SizeChange, index: int | None = None) -> None:
         """Returns once the size is in force, for one task or for all."""
-        check_keys(size, SizeChange)
         body = {**_request_id(), "job": job, "index": index, "size": size, "wait_ms": WAIT_MS}
-        while (await self.request("resize", body))["unapplied"]:
-            pass
+        with checked(size, SizeChange):
+            while (await self.request("resize", body))["unapplied"]:
+                pass
 
     async def nodes(self) -> list[Node]:
         return await self._connection.pages("nodes", {}, "nodes")
 
     async def set_node(self, node: str, settings: NodeSettings, *, grace: str | None = None) -> None:
         """Changes a node's settings. With a grace, like "30s", tasks that no longer fit are preempted after it."""
-        check_keys(settings, NodeSettings)
-        await self.request("set_node", {**_request_id(), "node": node, "set": settings, "grace": grace})
+        with checked(settings, NodeSettings):
+            await self.request("set_node", {**_request_id(), "node": node, "set": settings, "grace": grace})
 
     async def drain(self, node: str, *, grace: str = "never") -> Node:
         return cast(Node, await self.request("drain", {**_request_id(), "node": node, "grace": grace}))
@@ -112,8 +113,8 @@ class Client:
         return await self._connection.pages("queues", {}, "queues")
 
     async def set_queue(self, queue: str, settings: QueueSettings) -> Queue:
-        check_keys(settings, QueueSettings)
-        return cast(Queue, await self.request("set_queue", {**_request_id(), "queue": queue, **settings}))
+        with checked(settings, QueueSettings):
+            return cast(Queue, await self.request("set_queue", {**_request_id(), "queue": queue, **settings}))
 
     async def remove_queue(self, queue: str) -> None:
         await self.request("remove_queue", {**_request_id(), "queue": queue})
@@ -122,8 +123,8 @@ class Client:
         return cast(dict[str, Size], (await self.request("profiles", {}))["profiles"])
 
     async def set_profile(self, profile: str, size: Size) -> None:
-        check_keys(size, Size)
-        await self.request("set_profile", {**_request_id(), "profile": profile, "size": size})
+        with checked(size, Size):
+            await self.request("set_profile", {**_request_id(), "profile": profile, "size": whole_size(size)})
 
     async def remove_profile(self, profile: str) -> None:
         await self.request("remove_profile", {**_request_id(), "profile": profile})

@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from .checks import checked, with_whole_size
 from .client import Client
 from .types import Ask, Event, JobSpec, SizeChange, Task
-from .wire import Refused, check_keys
+from .wire import Refused
 
 #: A master shows that it is alive this many times in each master timeout, and at least this often, in seconds.
 _KEEPALIVES_PER_TIMEOUT = 4
@@ -58,11 +59,12 @@ class Master:
 
     async def ask(self, count: int, ask: Ask) -> range:
         """Adds `count` tasks, and returns their indices. The job's `retries` and `requeue` apply to them."""
-        check_keys(ask, Ask)
         tasks = range(self._next_index, self._next_index + count)
-        self._next_index += len(tasks)
-        if tasks:
-            await self._order({"kind": "ask", "id": tasks[0], "ask": {**ask, "tasks": f"{tasks[0]}-{tasks[-1]}"}})
+        with checked(ask, Ask):
+            self._next_index += len(tasks)
+            if tasks:
+                whole = {**with_whole_size(ask), "tasks": f"{tasks[0]}-{tasks[-1]}"}
+                await self._order({"kind": "ask", "id": tasks[0], "ask": whole})
         return tasks
 
     async def release(self, tasks: Iterable[int]) -> None:
@@ -71,8 +73,8 @@ class Master:
 
     async def resize(self, index: int, size: SizeChange) -> None:
         """Returns once the request is stored. The event "task_resized" says when a running task has the size."""
-        check_keys(size, SizeChange)
-        await self._order({"kind": "resize", "index": index, "size": size})
+        with checked(size, SizeChange):
+            await self._order({"kind": "resize", "index": index, "size": size})
 
     async def promote(self, index: int) -> None:
         """Asks for an opportunistic task to become guaranteed, without a restart."""

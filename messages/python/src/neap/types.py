@@ -40,7 +40,7 @@ class SizeChange(_Classed, total=False):
 
 
 class Size(SizeChange, total=False):
-    """A whole size, in which `cpu_millis` and `mem_bytes` must be given."""
+    """A whole size. `cpu_millis` defaults to 1000. Without `mem_bytes`, memory grows from 256 MiB as needed."""
 
     resources: dict[str, int]
 

@@ -1,10 +1,11 @@
 """Bytes and subjects: a connection that speaks as one sender."""
 
 import asyncio
+import math
 import re
 import ssl
 from collections.abc import Mapping
-from typing import Any, Self, get_type_hints, is_typeddict
+from typing import Any, Self
 
 import msgpack
 import nats.errors
@@ -24,6 +25,8 @@ ANSWER_WITHIN = 4.0
 CONNECT_WITHIN = 8.0
 #: Seconds between two tries of a request.
 _RETRY_AFTER = 0.1
+#: Seconds between two pings. A server that leaves two of them unanswered is given up.
+_PING_EVERY = 1
 
 
 class Refused(Exception):
@@ -42,16 +45,6 @@ def decode(body: bytes) -> Any:
     return msgpack.unpackb(body)
 
 
-def check_keys(value: Mapping[str, Any], kind: type) -> None:
-    """Services ignore keys that they do not know, so a misspelt one would be lost without a word."""
-    hints = get_type_hints(kind)
-    for key, item in value.items():
-        if key not in hints:
-            raise Refused("invalid", f"{kind.__name__} has no key {key!r}: choose from {', '.join(hints)}")
-        if is_typeddict(hints[key]):
-            check_keys(item, hints[key])
-
-
 def token(name: str) -> str:
     """A name as one token of a subject."""
     if not re.fullmatch(r"[A-Za-z0-9_@][A-Za-z0-9_@.-]{0,63}", name):
@@ -59,14 +52,25 @@ def token(name: str) -> str:
     return name.replace(".", "~")
 
 
+class _Nats(Nats):
+    async def _process_op_err(self, e: Exception) -> None:
+        """Drops the socket of a silent server. nats-py would wait for it to close, which takes 30 s with TLS."""
+        writer = getattr(self._transport, "_io_writer", None)
+        if isinstance(e, nats.errors.StaleConnectionError) and writer is not None:
+            writer.transport.abort()
+        await super()._process_op_err(e)
+
+
 class Connection:
     def __init__(self, access: Access, patience: float) -> None:
-        self.nats = Nats()
+        self.nats = _Nats()
         self.patience = patience
         self.prefix = f"neap.{token(access.cluster)}"
         self.sender = f"{token(access.role)}.{token(access.name)}"
-        #: The last error from the NATS server. A denied request only times out, and the cause arrives here.
+        #: The last error from the NATS server.
         self.complaint = ""
+        #: When the server last denied a message on each subject. A denied request itself only times out.
+        self._denied_at: dict[str, float] = {}
 
     @classmethod
     async def open(cls, access: Access, patience: float) -> Self:
@@ -77,6 +81,8 @@ class Connection:
 
         async def note(error: Exception) -> None:
             self.complaint = str(error).lower()
+            if denied := re.search(r'permissions violation for (?:publish|subscription) to "([^"]+)"', self.complaint):
+                self._denied_at[denied[1]] = asyncio.get_running_loop().time()
 
         connecting = self.nats.connect(
             [url.strip() for url in access.url.split(",")],
@@ -85,6 +91,7 @@ class Connection:
             inbox_prefix=f"{self.prefix}.inbox.{self.sender}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
+            ping_interval=_PING_EVERY,
             error_cb=note,
             tls=ssl.create_default_context(cadata=access.ca) if access.ca else None,
         )
@@ -106,11 +113,13 @@ class Connection:
         if len(payload) > MESSAGE_BYTES:
             raise Refused("too_large", f"the message takes {len(payload)} bytes, and the limit is {MESSAGE_BYTES}")
         deadline = clock() + self.patience
+        subject = self.subject("admin", verb)
         while True:
+            sent_at = clock()
             try:
-                reply = decode((await self.nats.request(self.subject("admin", verb), payload, ANSWER_WITHIN)).data)
+                reply = decode((await self.nats.request(subject, payload, ANSWER_WITHIN)).data)
             except (nats.errors.TimeoutError, nats.errors.NoRespondersError):
-                if "permissions violation" in self.complaint:
+                if self._was_denied(subject, sent_at):
                     raise Refused("denied", f"NATS denied this login to speak as {self.sender}") from None
                 reply = {"error": {"code": "unavailable", "message": "the admin service does not answer"}}
             if "ok" in reply:
@@ -118,6 +127,13 @@ class Connection:
             if reply["error"]["code"] not in ("unavailable", "store_failing") or clock() > deadline:
                 raise Refused(reply["error"]["code"], reply["error"]["message"])
             await asyncio.sleep(_RETRY_AFTER)
+
+    def _was_denied(self, subject: str, since: float) -> bool:
+        """The inbox is subscribed to only once, so a denial of that counts for good."""
+        inbox = f"{self.prefix}.inbox.".lower()
+        if any(denied.startswith(inbox) for denied in self._denied_at):
+            return True
+        return self._denied_at.get(subject.lower(), -math.inf) >= since
 
     async def pages(self, verb: str, body: Mapping[str, object], key: str) -> list[Any]:
         """The lists under `key` of all pages of a reply."""
