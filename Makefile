@@ -9,7 +9,7 @@ NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
 WEB_TOOLS = tests/dashboard/node_modules/.package-lock.json
 
-.PHONY: build dev-build demo install test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-upgrade storm chaos mutants lint bench bench-neighbour
+.PHONY: build dev-build demo install test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-upgrade storm chaos mutants lint audit bench bench-neighbour
 
 build:
 	cargo build --release --locked
@@ -74,6 +74,9 @@ lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
 	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard
 	tests/deploy-files.sh
+
+audit: $(PYTHON_TOOLS)
+	tests/audit.sh
 
 bench:
 	@$(NATS) && cargo bench --locked --package neap --bench cluster -- $(ARGS)
