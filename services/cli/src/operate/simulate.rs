@@ -60,8 +60,11 @@ pub fn simulate(global: &Global, args: &SimulateArgs) -> Outcome {
         bar.set_position(done as u64);
     })?;
     bar.finish_and_clear();
+    for warning in &report.warnings {
+        print::warning(warning);
+    }
     if global.json {
-        let Report { thresholds, nodes, total } = report;
+        let Report { thresholds, nodes, total, .. } = report;
         print::json(&json!({ "thresholds": thresholds, "nodes": nodes, "total": total, "plot": args.plot }));
     } else {
         print_report(&report);

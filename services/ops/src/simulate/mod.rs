@@ -46,6 +46,8 @@ pub struct Report {
     pub thresholds: Thresholds,
     pub nodes: Vec<Row>,
     pub total: Row,
+    /// What looks like a mistake in the trace, but need not be one.
+    pub warnings: Vec<String>,
 }
 
 /// The result for one node, or for all of them.
@@ -91,6 +93,7 @@ pub fn simulate(options: &Options, progress: impl Fn(usize, usize) + Sync) -> Re
         thresholds: options.oversubscription.thresholds(),
         nodes: outcomes.chunks(1).map(|node| Row::sum(node, cpu_hours_per_task)).collect(),
         total: Row::sum(&outcomes, cpu_hours_per_task),
+        warnings: trace.warnings,
     })
 }
 

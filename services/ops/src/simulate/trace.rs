@@ -28,6 +28,8 @@ pub struct Trace {
     pub step: Duration,
     /// The VMs, in the order of their names. Names that are numbers are ordered by value.
     pub residents: Vec<Resident>,
+    /// What looks like a mistake in the file, but need not be one.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -70,13 +72,18 @@ fn parse(text: &str) -> Result<Trace, String> {
             return Err(at(format!("VM {:?} has another sample for second {second}", shorten(vm, 60))));
         }
     }
-    if let Some(((_, vm), _)) = vms.iter().find(|(_, samples)| samples.len() == 1) {
-        return Err(format!(
-            "VM {:?} has only one sample: remove it if it is a total, or mend its name",
-            shorten(vm, 60)
+    let mut warnings = Vec::new();
+    let sampled_once: Vec<&str> =
+        vms.iter().filter(|(_, samples)| samples.len() == 1).map(|((_, vm), _)| vm.as_str()).collect();
+    if let Some(first) = sampled_once.first() {
+        warnings.push(format!(
+            "VMs with only one sample: {}, such as {:?}. Each counts as a VM that lived for one step, so remove any row \
+             that is a total",
+            sampled_once.len(),
+            shorten(first, 60)
         ));
     }
-    resample(&vms.into_values().collect::<Vec<_>>())
+    Ok(Trace { warnings, ..resample(&vms.into_values().collect::<Vec<_>>())? })
 }
 
 fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
@@ -115,7 +122,7 @@ fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64,
 
 /// Puts all VMs on one time axis, whose step is the most common time between samples. A VM's size is its largest.
 fn resample(vms: &[Samples]) -> Result<Trace, String> {
-    let step = most_common_gap(vms).ok_or("it has no samples")?;
+    let step = most_common_gap(vms).ok_or("no VM has more than one sample")?;
     let seconds = || vms.iter().flat_map(Samples::keys).copied();
     let first = seconds().min().unwrap_or(0);
     let last = seconds().max().unwrap_or(0);
@@ -127,7 +134,7 @@ fn resample(vms: &[Samples]) -> Result<Trace, String> {
         size: samples.values().fold(SizeRange::SMALLEST, |largest, sample| largest.join(&sample.size)),
         uses: (first..=last).step_by(step as usize).map(|second| use_at(samples, second, step)).collect(),
     };
-    Ok(Trace { step: Duration::from_secs(step), residents: vms.iter().map(resident).collect() })
+    Ok(Trace { step: Duration::from_secs(step), residents: vms.iter().map(resident).collect(), warnings: Vec::new() })
 }
 
 /// Of gaps that are equally common, it returns the shortest.
@@ -142,8 +149,12 @@ fn most_common_gap(vms: &[Samples]) -> Option<u64> {
     Some(gap)
 }
 
-/// Returns the largest use in the step that ends at `second`. A step without a sample repeats the sample before it.
+/// Returns the largest use in the step that ends at `second`. A step without a sample repeats the sample before it,
+/// unless that was the VM's last: the VM has then been deleted, and uses nothing.
 fn use_at(samples: &Samples, second: u64, step: u64) -> Resources {
+    if samples.last_key_value().is_some_and(|(last, _)| last + step <= second) {
+        return Resources::default();
+    }
     let mut newest_first = samples.range(..=second).rev();
     let Some((_, newest)) = newest_first.next() else { return Resources::default() };
     let mut largest = newest.used.clone();
@@ -170,12 +181,21 @@ mod tests {
 
     #[test]
     fn gaps_repeat_the_sample_before_and_use_is_clipped_to_size() {
-        let Trace { step, residents } = parse(CLEAN).unwrap();
+        let Trace { step, residents, .. } = parse(CLEAN).unwrap();
         let uses = |vm: usize| residents[vm].uses.iter().map(|used| (used.cpu.0, used.mem.0 >> 20)).collect::<Vec<_>>();
         assert_eq!(step.as_secs(), 60);
         assert_eq!(residents[0].size.cpu, Cpu(2000));
         assert_eq!(uses(0), [(100, 8), (200, 16), (200, 16), (300, 64)]);
-        assert_eq!(uses(1), [(0, 0), (50, 4), (60, 4), (60, 4)]);
+        assert_eq!(uses(1), [(0, 0), (50, 4), (60, 4), (0, 0)]);
+    }
+
+    #[test]
+    fn a_vm_with_one_sample_lives_for_one_step_and_is_named_in_a_warning() {
+        let trace = parse(&format!("{CLEAN}1,70,1000,700,64,8\n")).unwrap();
+        let cpu_use: Vec<u64> = trace.residents[0].uses.iter().map(|used| used.cpu.0).collect();
+        assert_eq!(cpu_use, [0, 0, 700, 0]);
+        assert!(trace.warnings[0].contains("only one sample: 1, such as \"1\""), "{:?}", trace.warnings);
+        assert_eq!(parse(CLEAN).unwrap().warnings, [""; 0]);
     }
 
     #[test]
@@ -201,7 +221,6 @@ mod tests {
     fn a_problem_is_named_with_its_line() {
         for (from, to, problem) in [
             (",", "|", "the first line must name"),
-            ("10,120", "Total,120", "only one sample"),
             ("200,", "2,00,", "line 3: it has more cells"),
             ("200,", "-1,", "line 3: cpu_use_millis is \"-1\""),
             ("200,", ",", "line 3: cpu_use_millis is empty"),
