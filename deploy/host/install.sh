@@ -7,7 +7,8 @@ data="/var/lib/neap"
 # How many seconds to wait for the cluster to answer.
 patience=30
 
-need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" >/dev/null || { echo "Put $1 in /usr/local/bin first." >&2; exit 1; }; }
+# Prints the path at which systemd finds a program.
+need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" || { echo "Put $1 in /usr/local/bin first." >&2; exit 1; }; }
 account() { id "$1" >/dev/null 2>&1 || useradd --system --no-create-home --shell /usr/sbin/nologin "$1"; }
 # Like install, but a file that differs is kept beside its replacement, as NAME.~1~, NAME.~2~ and so on.
 replace() { install --compare --backup=numbered "$@"; }
@@ -27,17 +28,29 @@ for login in *.creds; do
     exit 1
   fi
 done
+if [ -e nats.conf ]; then
+  server=$(need nats-server)
+  release=$("$server" --version | sed 's/^[^0-9]*//')
+  case $release in
+    [01].* | 2.[0-9].*) flaw="cannot sync each write to disk" ;;
+    2.10.2[012] | 2.10.2[012]-*) flaw="can lose a stream" ;;
+    *) flaw= ;;
+  esac
+  if [ -n "$flaw" ]; then
+    echo "$server is release $release, which $flaw. Put nats-server 2.10.23 or later in /usr/local/bin first." >&2
+    exit 1
+  fi
+fi
 (umask 022 && mkdir -p /etc/neap "$data")
 units=
 if [ -e nats.conf ]; then
-  need nats-server
   account neap-nats
   put neap-nats nats.conf accounts.conf ca.pem server.pem server.key
   install -d -m 700 -o neap-nats "$(sed -n 's/^ *store_dir: "\(.*\)"$/\1/p' /etc/neap/nats.conf)"
   units="$units neap-nats"
 fi
 if [ -e control.toml ]; then
-  need neap
+  need neap >/dev/null
   [ -e /etc/neap/control.toml ] || install -m 644 control.toml /etc/neap/
   for service in scheduler planner master admin; do
     account "neap-$service"
@@ -46,9 +59,18 @@ if [ -e control.toml ]; then
   done
 fi
 if [ -e node.creds ]; then
-  need neap
+  need neap >/dev/null
   put root node.toml node.creds
   replace -m 644 neap.slice /etc/systemd/system/
+  (umask 022 && mkdir -p /etc/needrestart/conf.d /etc/systemd/logind.conf.d)
+  replace -m 644 needrestart.conf /etc/needrestart/conf.d/neap.conf
+  if ! cmp -s logind.conf /etc/systemd/logind.conf.d/neap.conf; then
+    replace -m 644 logind.conf /etc/systemd/logind.conf.d/neap.conf
+    # logind reads its settings again on SIGHUP. Before systemd 253 its unit has no `reload` that sends it.
+    if systemctl --quiet is-active systemd-logind; then
+      systemctl kill --signal=HUP --kill-who=main systemd-logind || true
+    fi
+  fi
   if [ -d /etc/systemd/system/neap-keeper.service.d ] || [ -d /etc/systemd/system.control/neap-keeper.service.d ]; then
     echo "Tasks run in neap-tasks.service. Move any limits that you have set on neap-keeper.service there." >&2
   fi

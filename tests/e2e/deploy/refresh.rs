@@ -95,6 +95,10 @@ fn the_installer_backs_up_what_it_replaces_and_never_signals_the_keeper() {
     let calls = cluster.shell("cd neap-deploy/hosts/b.example && mkdir -p etc/systemd/system && sh install.sh").ok();
     assert_eq!(calls, "daemon-reload\nenable neap-keeper neap-node\nstart neap-keeper\nstart neap-node\n");
     let again = cluster.shell("cd neap-deploy/hosts/b.example && touch running && sh install.sh").ok();
+    assert_eq!(again.matches("systemd-logind").count(), 0, "logind's settings have not changed");
+    let installed = |file: &str| cluster.read(&format!("neap-deploy/hosts/b.example/etc/{file}"));
+    assert!(installed("systemd/logind.conf.d/neap.conf").contains("\nRemoveIPC=no\n"));
+    assert!(installed("needrestart/conf.d/neap.conf").contains("override_rc"));
     assert!(again.ends_with("start neap-keeper\nreload-or-restart neap-node\n"), "{again}");
 
     let tuned = "neap-deploy/hosts/b.example/etc/systemd/system/neap-node.service";
@@ -103,4 +107,38 @@ fn the_installer_backs_up_what_it_replaces_and_never_signals_the_keeper() {
     assert_eq!(cluster.read(tuned), include_str!("../../../deploy/host/neap-node.service"));
     assert_eq!(cluster.shell("find . -name '*~'").ok(), format!("./{tuned}.~1~\n"));
     assert_eq!(cluster.read(&format!("{tuned}.~1~")), "tuned on the host");
+}
+
+/// The script is pointed at a folder of the test's, and ends where it would first change the host.
+#[test]
+fn the_installer_refuses_a_nats_server_that_can_lose_jobs() {
+    let cluster = Cluster::new(NEAP);
+    cluster.neap("deploy init --servers a.example --nodes b.example").ok();
+    let script = cluster.read("neap-deploy/hosts/a.example/install.sh");
+    let (checks, _) = script.split_once("(umask 022 && mkdir -p /etc/neap").unwrap();
+    let checks = checks.replace("/etc/", "etc/").replace("PATH=/usr/local/sbin:", "PATH=$PWD:");
+    cluster.write("neap-deploy/hosts/a.example/install.sh", checks);
+    let install_with = |release: &str| {
+        let server =
+            format!("printf '#!/bin/sh\\necho nats-server: v{release}\\n' > nats-server && chmod +x nats-server");
+        cluster.shell(&format!("cd neap-deploy/hosts/a.example && {server} && sh install.sh"))
+    };
+    install_with("2.9.10").exits(1, "release 2.9.10, which cannot sync");
+    install_with("2.10.21").exits(1, "can lose a stream");
+    for release in ["2.10.23", "2.15.1"] {
+        install_with(release).ok();
+    }
+}
+
+#[test]
+fn at_a_shutdown_each_unit_stops_before_what_it_needs() {
+    let after = |unit: &'static str| -> Vec<&str> {
+        unit.lines().filter_map(|line| line.strip_prefix("After=")).flat_map(str::split_whitespace).collect()
+    };
+    let keeper = after(include_str!("../../../deploy/host/neap-keeper.service"));
+    for needed in ["neap-node.service", "remote-fs.target", "autofs.service", "nss-user-lookup.target"] {
+        assert!(keeper.contains(&needed), "{needed}");
+    }
+    assert!(after(include_str!("../../../deploy/host/neap-node.service")).contains(&"neap-control@scheduler.service"));
+    assert!(after(include_str!("../../../deploy/host/neap-control@.service")).contains(&"neap-nats.service"));
 }

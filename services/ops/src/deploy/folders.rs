@@ -159,6 +159,8 @@ fn for_host(plan: &Plan, host: &Host) -> Result<Vec<DeployedFile>, Error> {
             template!("neap-keeper.service"),
             template!("neap-tasks.service"),
             template!("neap.slice"),
+            template!("logind.conf"),
+            template!("needrestart.conf"),
         ]);
     }
     let mut installer = template!("install.sh");
