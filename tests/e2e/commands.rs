@@ -169,3 +169,33 @@ fn a_hundred_thousand_tasks_can_be_listed() {
     assert!(all["tasks"].as_array().unwrap().iter().map(|task| task["index"].as_u64().unwrap()).eq(1..=100_000));
     assert_eq!(cluster.json("cancel 1")["cancelled"][0]["tasks"], 100_000);
 }
+
+#[test]
+fn every_option_of_every_command_has_help() {
+    let cluster = Cluster::new(NEAP);
+    let mut commands = vec![String::new()];
+    let mut without_help = Vec::new();
+    let mut options_seen = 0;
+    while let Some(command) = commands.pop() {
+        // On a wide terminal, each option has one line, with two spaces before its help.
+        let help = Running::start(cluster.command(&format!("{command} -h")).env("COLUMNS", "1000")).finish().ok();
+        let mut section = "";
+        for line in help.lines() {
+            if !line.starts_with(' ') {
+                section = line;
+                continue;
+            }
+            let (name, text) = line.trim().split_once("  ").unwrap_or((line.trim(), ""));
+            if section == "Commands:" && name != "help" {
+                commands.push(format!("{command} {name}"));
+            } else if name.starts_with('-') {
+                options_seen += 1;
+                if text.is_empty() || text.trim_start().starts_with('[') {
+                    without_help.push(format!("{command} {name}"));
+                }
+            }
+        }
+    }
+    assert!(options_seen > 100);
+    assert_eq!(without_help, [""; 0]);
+}

@@ -20,16 +20,19 @@ pub struct BenchArgs {
     /// Simulated nodes
     #[arg(long, default_value = "1000")]
     nodes: NonZeroU32,
-    /// What each offers
+    /// The CPUs that each offers
     #[arg(long, default_value = "64")]
     cpu: Cpu,
+    /// The memory that each offers
     #[arg(long, default_value = "256G")]
     mem: Memory,
+    /// The time between a node's heartbeats
     #[arg(long, value_name = "T", default_value = "1s", value_parser = config::heartbeat)]
     heartbeat: Millis,
     /// Jobs, whose tasks have from 1 CPU and 2G to 4 CPUs and 8G
     #[arg(long, default_value = "200")]
     jobs: NonZeroU16,
+    /// Queues, over which the jobs are spread
     #[arg(long, default_value = "10")]
     queues: NonZeroU16,
     /// How long tasks run: from half of this, in the first job, to one and a half times, in the last

@@ -18,6 +18,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct ServeArgs {
+    /// The service to run
     service: Service,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]

@@ -19,12 +19,16 @@ use crate::{
 pub enum ProfileCommand {
     /// Give a size a name, for --profile; jobs that were submitted before keep theirs
     Set {
+        /// The profile's name
         profile: ProfileName,
         #[command(flatten)]
         size: SizeArgs,
     },
     /// Forget a profile
-    Remove { profile: ProfileName },
+    Remove {
+        /// The profile's name
+        profile: ProfileName,
+    },
 }
 
 pub async fn profile(global: &Global, command: &ProfileCommand) -> Outcome {

@@ -21,27 +21,35 @@ pub enum QueueCommand {
     /// Change a queue, and create it if need be; a.b is a queue below a
     Set(Box<SetArgs>),
     /// Remove a queue that has no unfinished jobs and no queues below it
-    Remove { queue: QueueName },
+    Remove {
+        /// The queue's name
+        queue: QueueName,
+    },
 }
 
 #[derive(Args)]
 pub struct SetArgs {
+    /// The queue's name
     queue: QueueName,
     /// Its claim beside that of its siblings [default: 1]
     #[arg(long, value_name = "W", allow_negative_numbers = true)]
     weight: Option<Weight>,
-    /// Below its minimum it goes first, and takes room back from others
+    /// Its minimum of CPUs, or none. Below its minimum it goes first, and takes room back from others
     #[arg(long, value_name = "C")]
     min_cpu: Option<OrNone<Cpu>>,
+    /// Its minimum of memory, or none
     #[arg(long, value_name = "M")]
     min_mem: Option<OrNone<Memory>>,
+    /// Its minimum of a counted resource, like gpu=2 or gpu=none
     #[arg(long, value_name = "NAME=N")]
     min_resource: Vec<Pair<ResourceName, OrNone<u32>>>,
-    /// The most that its guaranteed tasks may have together, or none
+    /// The most CPUs that its guaranteed tasks may have together, or none
     #[arg(long, value_name = "C")]
     max_cpu: Option<OrNone<Cpu>>,
+    /// The most memory that they may have, or none
     #[arg(long, value_name = "M")]
     max_mem: Option<OrNone<Memory>>,
+    /// The most of a counted resource that they may have, like gpu=4 or gpu=none
     #[arg(long, value_name = "NAME=N")]
     max_resource: Vec<Pair<ResourceName, OrNone<u32>>>,
     /// How long it waits below its minimum before others are preempted [default: 10s]
