@@ -22,9 +22,12 @@ pub fn document() -> Value {
         "defaultContentType": "application/json",
         "channels": { "events": {
             "address": "neap.{cluster}.events.{kind}.{job}.{node}",
-            "description": "One event on each line. `_` stands for no job or no node.",
+            "description": "A message has one or more events, each on a line of its own. `_` stands for no job or no node.",
             "parameters": { "cluster": {}, "kind": {}, "job": {}, "node": {} },
-            "messages": { "message": { "payload": generator.subschema_for::<Event>() } },
+            "messages": { "message": {
+                "contentType": "application/x-ndjson",
+                "payload": { "type": "array", "minItems": 1, "items": generator.subschema_for::<Event>() },
+            } },
         } },
         "operations": { "events": { "action": "send", "channel": channel("events") } },
     });
@@ -58,8 +61,39 @@ fn add_routes<I: Inbox>(api: &mut Value, generator: &mut SchemaGenerator) {
         api["operations"][&name] = json!({ "action": "receive", "channel": channel(&name) });
         if let Some(reply) = reply {
             let replies = format!("{name}.reply");
-            api["channels"][&replies] = json!({ "address": null, "messages": { "reply": { "payload": reply } } });
+            api["channels"][&replies] = json!({
+                "address": "neap.{cluster}.inbox.{role}.{name}.{suffix}",
+                "description": "A request is ignored unless its reply subject is in the sender's own inbox.",
+                "parameters": {
+                    "cluster": {},
+                    "role": { "enum": senders },
+                    "name": {},
+                    "suffix": { "description": "One or more tokens of the sender's choice." },
+                },
+                "messages": { "reply": { "payload": reply } },
+            });
             api["operations"][&name]["reply"] = json!({ "channel": channel(&replies) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::subject::{Sender, Subjects};
+
+    #[test]
+    fn an_events_message_is_a_list_and_a_reply_goes_to_the_senders_inbox() {
+        let channels = &document()["channels"];
+        let events = &channels["events"]["messages"]["message"];
+        assert_eq!(events["contentType"], "application/x-ndjson");
+        assert_eq!(events["payload"]["type"], "array");
+
+        let mut address = channels["admin.submit.reply"]["address"].as_str().unwrap().to_owned();
+        for (parameter, value) in [("{cluster}", "lab"), ("{role}", "user"), ("{name}", "ada"), ("{suffix}", "1")] {
+            address = address.replace(parameter, value);
+        }
+        let ada = Sender { role: Role::User, name: "ada".parse().unwrap() };
+        assert!(Subjects::new(&"lab".parse().unwrap()).may_reply(&ada, &address), "{address}");
     }
 }

@@ -1,3 +1,7 @@
+mod damage;
+mod folder;
+mod restart;
+
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use super::*;
@@ -38,10 +42,11 @@ fn clusters_run_side_by_side_and_credentials_lead_to_another() {
 fn up_and_down_can_be_repeated() {
     let cluster = Cluster::new(NEAP);
     assert!(cluster.neap("down").ok().contains("no cluster is running"));
-    let racers = [(); 2].map(|()| Running::start(&mut cluster.command("up --nodes 2")));
+    let racers = [(); 2].map(|()| Running::start(&mut cluster.command("up --nodes 2 --dashboard off")));
     let printed = racers.map(|racer| racer.finish().ok());
     assert_eq!(printed.iter().filter(|text| text.contains("already up")).count(), 1);
     cluster.neap("up --nodes 3").exits(1, "other options");
+    cluster.neap("up --nodes 2").exits(1, "other options");
     assert_eq!(cluster.json("up")["nodes"].as_array().unwrap().len(), 2);
     assert_eq!(cluster.json("down")["stopped"], true);
     assert_eq!(cluster.json("down")["stopped"], false);
@@ -111,4 +116,25 @@ fn a_cluster_whose_folder_is_gone_stops() {
     let pids = ["up", "nats", "control", "node-1"].map(|name| cluster.pid(&format!("run/{name}.pid")));
     fs::rename(cluster.state("run"), cluster.path("moved")).unwrap();
     wait_until("its processes have ended", || !pids.into_iter().any(is_alive));
+}
+
+#[test]
+fn more_nodes_than_cpus_can_run_a_default_task_and_their_machine_counts_once() {
+    let cluster = Cluster::new(NEAP);
+    cluster
+        .shell(
+            "taskset -c $(awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status) neap up --nodes 3 --yield off",
+        )
+        .ok();
+    cluster.neap("run -- true").ok();
+    let one_node = cluster.json("nodes")["nodes"][0].take();
+    let levels = cluster.json("top");
+    assert_eq!(levels["physical"], one_node["physical"]);
+    assert_eq!(levels["capacity"]["cpu_millis"], 3000);
+    assert!(levels["foreign"]["mem_bytes"].as_u64() < levels["physical"]["mem_bytes"].as_u64());
+}
+
+#[test]
+fn more_nodes_than_the_memory_can_hold_are_refused() {
+    Cluster::new(NEAP).neap("up --nodes 65000").exits(2, "start fewer nodes");
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use async_nats::jetstream::stream::Config;
 use futures_util::StreamExt;
 
 use super::{deployment::Deployment, *};
@@ -46,9 +47,10 @@ fn the_journal_is_trimmed_behind_snapshots_from_which_a_restart_recovers_everyth
     assert!(deployment.neap("events --json").starts_with(&events));
 }
 
-#[test]
-fn a_snapshot_that_arrives_damaged_is_read_again() {
-    const BUCKET: &str = "neap-default-snapshots";
+const SNAPSHOTS: &str = "neap-default-snapshots";
+
+/// A deployment with 20 jobs, two snapshots and a trimmed journal, whose services have been stopped.
+fn stopped_with_snapshots() -> Deployment {
     let mut deployment = Deployment::new();
     deployment.serve("control", "[control]\nsnapshot-every = 5");
     for _ in 0..20 {
@@ -58,32 +60,93 @@ fn a_snapshot_that_arrives_damaged_is_read_again() {
         deployment.with_journal(async |_, journal| journal.cached_info().state.first_sequence > 1)
     });
     deployment.services.pop();
+    deployment
+}
 
-    let strays = deployment.with_journal(async |context, _| {
-        let mut snapshots = context.get_object_store(BUCKET).await.unwrap().list().await.unwrap();
-        let mut strays = Vec::new();
-        while let Some(snapshot) = snapshots.next().await {
-            let sent = context.publish(format!("$O.{BUCKET}.C.{}", snapshot.unwrap().nuid), "stray".into()).await;
-            strays.push(sent.unwrap().await.unwrap().sequence);
-        }
-        strays
-    });
-    let serve = "exec neap serve control --config 0.toml 2> log";
-    let _control = Running::start(deployment.cluster.program("sh").args(["-c", serve]));
-    wait_until("it has noticed", || {
-        let log = deployment.cluster.read("log");
-        assert!(!log.contains("panicked"), "{log}");
-        log.contains("wrong digest; trying again")
-    });
-
+/// Each snapshot's name and bytes, the newest first.
+fn snapshots(deployment: &Deployment) -> Vec<(String, Vec<u8>)> {
     deployment.with_journal(async |context, _| {
-        let chunks = context.get_stream(format!("OBJ_{BUCKET}")).await.unwrap();
-        for stray in strays {
-            chunks.delete_message(stray).await.unwrap();
+        let bucket = context.get_object_store(SNAPSHOTS).await.unwrap();
+        let mut listed = bucket.list().await.unwrap();
+        let mut snapshots = Vec::new();
+        while let Some(info) = listed.next().await {
+            let name = info.unwrap().name;
+            let mut bytes = Vec::new();
+            tokio::io::copy(&mut bucket.get(&name).await.unwrap(), &mut bytes).await.unwrap();
+            snapshots.insert(0, (name, bytes));
         }
+        snapshots
+    })
+}
+
+fn put_snapshot(deployment: &Deployment, name: &str, mut bytes: &[u8]) {
+    deployment.with_journal(async |context, _| {
+        context.get_object_store(SNAPSHOTS).await.unwrap().put(name, &mut bytes).await.unwrap();
     });
-    wait_until("it leads", || deployment.cluster.read("log").contains("taking the lead"));
+}
+
+#[test]
+fn services_start_from_the_older_snapshot_if_the_newest_is_damaged() {
+    let mut deployment = stopped_with_snapshots();
+    let (newest, bytes) = snapshots(&deployment).remove(0);
+    put_snapshot(&deployment, &newest, &bytes[..bytes.len() - 1]);
+
+    deployment.serve("control", "");
     assert_eq!(deployment.neap("submit -- true"), "21\n");
+    signal(deployment.services[0].pid(), Signal::TERM);
+    deployment.services.remove(0).finish().exits(0, "its checksum does not match); replaying the journal from batch");
+}
+
+#[test]
+fn without_a_whole_snapshot_users_are_told_what_to_do_and_services_go_on_once_there_is_one() {
+    let mut deployment = stopped_with_snapshots();
+    let snapshots = snapshots(&deployment);
+    for (name, _) in &snapshots {
+        put_snapshot(&deployment, name, b"damaged");
+    }
+
+    deployment.serve("control", "");
+    wait_until("doctor names the damage", || {
+        let report = deployment.cluster.neap(&format!("doctor --url {}", deployment.url)).stdout;
+        report.contains("the store is damaged") && report.contains("put a backup")
+    });
+    put_snapshot(&deployment, &snapshots[0].0, &snapshots[0].1);
+    assert_eq!(deployment.neap("submit -- true"), "21\n");
+}
+
+#[test]
+fn a_batch_that_is_too_large_for_nats_ends_the_scheduler_with_the_cause() {
+    let mut deployment = Deployment::new();
+    deployment.serve("scheduler", "");
+    deployment.serve("admin", "");
+    deployment.neap("submit -- true");
+    deployment.with_journal(async |context, journal| {
+        let config = Config { max_message_size: 2000, ..journal.cached_info().config.clone() };
+        context.update_stream(config).await.unwrap();
+    });
+
+    let large = format!("--url {} submit -- echo {}", deployment.url, "x".repeat(3000));
+    let _submit = Running::start(&mut deployment.cluster.command(&large));
+    deployment.services.remove(0).finish().exits(125, "too large for NATS");
+}
+
+#[test]
+fn events_that_are_too_large_for_one_message_are_stored_in_several() {
+    let mut deployment = Deployment::new();
+    deployment.serve("scheduler", "");
+    deployment.serve("admin", "");
+    for _ in 0..20 {
+        deployment.neap("submit -- true");
+    }
+    deployment.services.pop();
+    deployment.with_journal(async |context, _| {
+        let config = context.get_stream("neap-default-events").await.unwrap().cached_info().config.clone();
+        context.delete_stream(&config.name).await.unwrap();
+        context.create_stream(Config { max_message_size: 800, ..config }).await.unwrap();
+    });
+
+    deployment.serve("admin", "");
+    assert_eq!(deployment.neap("events").matches("job_submitted").count(), 20);
 }
 
 #[test]

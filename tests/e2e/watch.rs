@@ -39,6 +39,8 @@ fn metrics_follow_the_cluster_and_have_all_that_the_alerts_use() {
         r#"neap_queue_memory_bytes{queue="default",level="allocated"} 67108864"#,
         r#"neap_tasks{state="running"} 1"#,
         r#"neap_attempts_ended_total{reason="exited"} 1"#,
+        r#"neap_attempts_ended_total{reason="oom"} 0"#,
+        r#"neap_events_total{kind="node_lost"} 0"#,
     ] {
         assert!(metrics.lines().any(|found| found == line), "{line} is not in {metrics}");
     }
@@ -85,6 +87,7 @@ fn top_shows_nodes_and_jobs_and_gives_the_terminal_back() {
         once.contains("allocated  2 of 4 CPUs") && once.contains("==..........") && once.contains("a\\u{202e}b"),
         "{once}"
     );
+    wait_until("`nodes` says what kind of room it shows", || cluster.neap("nodes").ok().contains("OPPORTUNISTIC ROOM"));
     let mut script = cluster.program("script");
     let screen = Running::start(script.args(["-qfc", "echo $$ > pid; exec neap top", "screen"]));
     wait_until("it has drawn", || cluster.read("screen").contains("node-1"));
@@ -97,8 +100,7 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
     let mut deployment = deployment::Deployment::new();
     let check = |deployment: &deployment::Deployment, name: &str| {
         let report = deployment.cluster.neap(&format!("doctor --json --url {}", deployment.url)).exits(1, "").stdout;
-        let checks = serde_json::from_str::<Value>(&report).unwrap()["checks"].take();
-        checks.as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default()
+        check_in(&report, name)
     };
     let assert_fails_with_a_fix =
         |check: Value| assert!(check["verdict"] == "failed" && check["fix"].is_string(), "{check}");
@@ -113,6 +115,66 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
     signal(deployment.nats.pid(), Signal::KILL);
     assert_fails_with_a_fix(check(&deployment, "connection"));
     up("").neap("doctor").ok();
+}
+
+/// The check of this name in the output of `neap doctor --json`.
+fn check_in(report: &str, name: &str) -> Value {
+    let checks = serde_json::from_str::<Value>(report).unwrap()["checks"].take();
+    checks.as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default()
+}
+
+#[test]
+fn doctor_fails_a_server_that_takes_only_small_messages() {
+    let mut deployment = deployment::Deployment::new();
+    deployment.serve("control", "");
+    let verdict = |deployment: &deployment::Deployment| {
+        let report = deployment.cluster.neap(&format!("doctor --json --url {}", deployment.url)).stdout;
+        check_in(&report, "messages")["verdict"].take()
+    };
+    assert_eq!(verdict(&deployment), "ok");
+    deployment.reload_nats("max_payload: 65536");
+    assert_eq!(verdict(&deployment), "failed");
+}
+
+#[test]
+fn doctor_names_a_node_that_is_set_aside_and_why() {
+    let cluster = up("");
+    cluster.shell(r#"cd "$NEAP_DIR"/nodes/node-1 && rm -r containers && touch containers"#).ok();
+    cluster.submit("--array 1-10 --cpu 0.1", "true");
+    let check = eventually("doctor warns", || {
+        Some(check_in(&cluster.neap("doctor --json").stdout, "set-aside")).filter(|check| check["verdict"] == "warning")
+    });
+    let found = check["found"].as_str().unwrap();
+    assert!(found.starts_with("node-1 is set aside") && found.contains("containers"), "{found}");
+}
+
+#[test]
+fn on_a_deployed_node_doctor_asks_for_credentials_and_names_settings_that_harm_tasks() {
+    if !may_unshare() {
+        return;
+    }
+    let cluster = Cluster::new(NEAP);
+    cluster.write("exemption", include_str!("../../deploy/host/needrestart.conf"));
+    let doctor_after = |change: &str, remove_ipc: bool| {
+        let script = format!(
+            "mount -t tmpfs none /etc && mkdir -p /etc/neap /etc/needrestart/conf.d bin
+            touch /etc/neap/node.toml /etc/needrestart/needrestart.conf
+            printf '#!/bin/sh\\necho b {remove_ipc}\\n' > bin/busctl && chmod +x bin/busctl
+            {change}
+            PATH=$PWD/bin:$PATH neap doctor --json"
+        );
+        Running::start(cluster.program("unshare").args(["--mount", "sh", "-c", &script])).finish().exits(1, "").stdout
+    };
+
+    let report = doctor_after("", true);
+    assert!(report.contains("/etc/neap/node.creds") && !report.contains("neap up"), "{report}");
+    for name in ["logouts", "updates"] {
+        assert_eq!(check_in(&report, name)["verdict"], "warning", "{name}");
+    }
+    let report = doctor_after("cp exemption /etc/needrestart/conf.d/neap.conf", false);
+    for name in ["logouts", "updates"] {
+        assert_eq!(check_in(&report, name)["verdict"], "ok", "{name}");
+    }
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use futures_util::{Stream, StreamExt, stream};
-use neap_bus::{Bus, Journal, Store, fatal, now};
+use neap_bus::{Bus, Fault, Journal, Store, fatal, now};
 use neap_messages::{
-    Code,
+    Code, EventSeq,
     inbox::{AdminInbox, Envelope, ToScheduler},
     journal::Entry,
 };
@@ -82,6 +82,29 @@ impl AdminActor {
             Self { handlers, request_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_REQUESTS)), dashboard }
         })
     }
+
+    /// Deletes the stored events that come after `last`, because the journal has lost their batches. They would hide the new
+    /// events that get their numbers. No admin may run meanwhile. It returns whether there were any.
+    pub async fn drop_events_after(store: &Store, last: EventSeq) -> Result<bool, Fault> {
+        let log = EventLog(store.events.clone());
+        let mut tail = log.tail().await?;
+        if tail.last_event <= last {
+            return Ok(false);
+        }
+        while let Some(number) = tail.last_readable
+            && tail.last_event > last
+        {
+            store.delete_events_message(number).await?;
+            tail = log.tail().await?;
+        }
+        // The event writer would long doubt a stream whose last messages cannot be read. Readers skip a repeated message.
+        if let Some(number) = tail.last_readable
+            && let Some((_, message)) = store.events.get_from(number).await?
+        {
+            store.events.put(tail.next_message, message).await?;
+        }
+        Ok(true)
+    }
 }
 
 /// Follows the journal, and starts again from the newest snapshot each time that `replay` is notified.
@@ -122,7 +145,11 @@ impl StreamHandler<AdmittedEntry> for AdminActor {
 
 impl StreamHandler<Envelope<AdminInbox>> for AdminActor {
     fn handle(&mut self, request: Envelope<AdminInbox>, _: &mut Context<Self>) {
-        if let Ok(permit) = self.request_permits.clone().try_acquire_owned() {
+        if let Some(damage) = self.handlers.journal.damage()
+            && let Some(to) = &request.reply
+        {
+            self.handlers.bus.reply::<()>(to, Err(Code::Unavailable.because(damage)));
+        } else if let Ok(permit) = self.request_permits.clone().try_acquire_owned() {
             let handlers = self.handlers.clone();
             actix::spawn(async move {
                 handlers.serve(request).await;

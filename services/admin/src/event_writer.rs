@@ -33,6 +33,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const READS_OF_A_DOUBTFUL_TAIL: usize = 50;
 /// The first size of a live message's buffer, which is enough for a few events.
 const LIVE_MESSAGE_BYTES: usize = 512;
+/// A live message takes no further event once it has this size, which keeps it within what NATS allows.
+const FULL_LIVE_MESSAGE_BYTES: usize = limits::MESSAGE_BYTES;
 
 pub struct EventWriter {
     bus: Bus,
@@ -129,14 +131,17 @@ impl EventWriter {
     }
 
     async fn store(&mut self, events: &[Event]) {
-        while let Err(fault) = self.try_store(events).await {
+        let mut page_items = limits::PAGE_ITEMS;
+        while let Err(fault) = self.try_store(events, page_items).await {
             warn!("{fault}; trying again");
+            // The page may have been too large for NATS.
+            page_items = page_items.min(events.len()).div_ceil(2).max(1);
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// Appends those of `events` that the log does not hold yet, a page at a time.
-    async fn try_store(&mut self, events: &[Event]) -> Result<(), Fault> {
+    /// Appends those of `events` that the log does not hold yet, `page_items` at a time.
+    async fn try_store(&mut self, events: &[Event], page_items: usize) -> Result<(), Fault> {
         loop {
             if self.must_read_tail {
                 let tail = self.read_tail().await?;
@@ -147,7 +152,7 @@ impl EventWriter {
                 self.set_tail(tail);
             }
             let unstored = &events[events.partition_point(|event| event.seq <= self.tail.last_event)..];
-            let page = &unstored[..unstored.len().min(limits::PAGE_ITEMS)];
+            let page = &unstored[..unstored.len().min(page_items)];
             if page.is_empty() {
                 return Ok(());
             }
@@ -208,6 +213,9 @@ impl EventWriter {
             let (_, body) = &mut messages[position];
             serde_json::to_writer(&mut *body, event).expect("events have only text as keys");
             body.push(b'\n');
+            if body.len() >= FULL_LIVE_MESSAGE_BYTES {
+                position_of_topic.remove(&topic);
+            }
         }
         for (Topic { kind, job, node }, body) in messages {
             self.bus.publish(self.bus.subjects().event(kind, job, node), body);

@@ -6,7 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_nats::{Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, ServerError, Subscriber};
+use async_nats::{
+    Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, ServerError, Subscriber, connection::State,
+};
 use futures_util::{FutureExt, Stream, StreamExt, future::select_all};
 use neap_messages::{
     ClusterName, Code, Memory, PeerName, Refusal, Reply,
@@ -153,6 +155,11 @@ impl Bus {
         self.client.server_info().version
     }
 
+    /// The size of the largest message that the server takes, headers included.
+    pub fn max_payload(&self) -> usize {
+        self.client.max_payload()
+    }
+
     /// Finds out whether the server lets this login publish on `subject`, by sending an empty message there.
     pub async fn may_publish(&self, subject: String) -> bool {
         let denied = self.denial(&subject);
@@ -254,6 +261,9 @@ impl Bus {
         let reply = answer.map_err(|error| {
             Code::Unavailable.because(match error.kind() {
                 RequestErrorKind::NoResponders => format!("{} is not running in the cluster {}", whom(), self.cluster),
+                RequestErrorKind::TimedOut if self.client.connection_state() != State::Connected => {
+                    format!("{} does not answer, since there is no connection to NATS at {}", whom(), self.url)
+                }
                 RequestErrorKind::TimedOut => format!("{} does not answer", whom()),
                 _ => format!("cannot reach {}: {error}", whom()),
             })

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-use neap_messages::Revision;
+use neap_messages::{Revision, stored::Format};
 
 use crate::{Fault, Log, ObjectStore};
+
+/// Opens the frame of any release, to verify its checksum.
+const ANY_FORMAT: Format = Format(u16::MAX);
 
 #[derive(Clone)]
 pub struct Snapshots {
@@ -39,7 +42,8 @@ impl Snapshots {
     }
 
     /// Stores a snapshot, then drops the batches and snapshots that are older than the previous snapshot. The batches between
-    /// the last two snapshots stay, so that a follower that lags a little can go on reading them.
+    /// the last two snapshots stay, so that a follower that lags a little can go on reading them, and so that the older
+    /// snapshot can stand in for a damaged newer one.
     pub async fn save(&self, revision: Revision, bytes: &[u8]) -> Result<(), Fault> {
         if revision.0 >= self.batches.span().await?.end {
             return Err(self.batches.fault("take a snapshot of", "it has been rolled back meanwhile"));
@@ -54,12 +58,41 @@ impl Snapshots {
         Ok(())
     }
 
-    pub(crate) async fn newest(&self) -> Result<Option<(Revision, Vec<u8>)>, Fault> {
-        let Some(name) = self.names().await?.pop() else { return Ok(None) };
-        let bytes = self.objects.get(&name.to_string()).await?;
-        let bytes =
-            bytes.ok_or_else(|| self.objects.log.fault("read", "the newest snapshot has just been replaced"))?;
-        Ok(Some((Revision(name.revision), bytes)))
+    /// The revisions of which there is a snapshot, newest first.
+    pub async fn revisions(&self) -> Result<Vec<Revision>, Fault> {
+        let mut revisions: Vec<Revision> =
+            self.names().await?.iter().rev().map(|name| Revision(name.revision)).collect();
+        revisions.dedup();
+        Ok(revisions)
+    }
+
+    /// Reads a snapshot of `revision` whose checksum is right. Each admin may have saved one.
+    pub async fn load(&self, revision: Revision) -> Result<Vec<u8>, Fault> {
+        let mut fault = self.objects.log.fault("read", "the snapshot is not there");
+        for name in self.names().await? {
+            if name.revision != revision.0 {
+                continue;
+            }
+            match self.objects.get(&name.to_string()).await {
+                Ok(Some(bytes)) => match ANY_FORMAT.open(&bytes) {
+                    Ok(_) => return Ok(bytes),
+                    Err(damaged) => fault = self.objects.log.fault("read", damaged),
+                },
+                Ok(None) => {}
+                Err(failed) => fault = failed,
+            }
+        }
+        Err(fault)
+    }
+
+    /// Deletes the snapshots that are newer than `revision`.
+    pub async fn delete_after(&self, revision: Revision) -> Result<(), Fault> {
+        for name in self.names().await? {
+            if name.revision > revision.0 {
+                self.objects.delete(&name.to_string()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The names of the stored snapshots, oldest first.

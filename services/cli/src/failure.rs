@@ -5,6 +5,8 @@ use std::fmt::Display;
 use neap_messages::{Code, Refusal};
 use serde_json::{Value, json};
 
+use crate::print;
+
 pub mod exit {
     pub const DONE: u8 = 0;
     pub const FAILED: u8 = 1;
@@ -47,6 +49,14 @@ impl Failure {
 
     pub fn as_json(&self) -> Value {
         json!({ "error": { "code": self.code, "message": self.message } })
+    }
+}
+
+/// Tells a person why a command waits, and when that is over.
+pub fn report_outage(outage: Option<&Refusal>) {
+    match outage {
+        Some(cause) => print::note(&format!("lost the cluster: {cause}; trying again")),
+        None => print::note("the cluster answers again"),
     }
 }
 

@@ -1,7 +1,10 @@
 //! The connection to admin, and the loop that repeats a request while the cluster cannot answer.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -14,6 +17,8 @@ use crate::error::Error;
 /// The pause between two tries starts short, and grows by half each time.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// A shorter outage is not worth reporting.
+const REPORT_OUTAGE_AFTER: Duration = Duration::from_secs(3);
 
 /// How long a request is repeated while the cluster cannot answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +55,29 @@ impl Patience {
 
 type Liveness = dyn Fn() -> Result<(), Refusal> + Send + Sync;
 
+type Report = dyn Fn(Option<&Refusal>) + Send + Sync;
+
+/// Reports each outage once, however many requests wait for its end.
+struct OutageReporter {
+    report: Box<Report>,
+    is_out: AtomicBool,
+}
+
+impl OutageReporter {
+    fn note(&self, outage: Option<&Refusal>) {
+        if self.is_out.swap(outage.is_some(), Ordering::Relaxed) != outage.is_some() {
+            (self.report)(outage);
+        }
+    }
+}
+
 /// A connection to a cluster. Clones are cheap, and share the connection.
 #[derive(Clone)]
 pub struct Client {
     bus: Bus,
     patience: Patience,
     liveness: Option<Arc<Liveness>>,
+    reporter: Option<Arc<OutageReporter>>,
 }
 
 impl Client {
@@ -73,7 +95,7 @@ impl Client {
 
     /// Uses a connection that is already open.
     pub fn new(bus: Bus) -> Self {
-        Self { bus, patience: Patience::FAILOVER, liveness: None }
+        Self { bus, patience: Patience::FAILOVER, liveness: None, reporter: None }
     }
 
     /// Sets how long [`Self::ask`], and all that is built on it, repeats a request. The default is [`Patience::FAILOVER`].
@@ -87,6 +109,14 @@ impl Client {
     #[must_use]
     pub fn with_liveness_check(self, check: impl Fn() -> Result<(), Refusal> + Send + Sync + 'static) -> Self {
         Self { liveness: Some(Arc::new(check)), ..self }
+    }
+
+    /// Calls `report` with the cause when a request has had no answer for 3 s and is being repeated, and with `None` when
+    /// the cluster answers again.
+    #[must_use]
+    pub fn with_outage_report(self, report: impl Fn(Option<&Refusal>) + Send + Sync + 'static) -> Self {
+        let reporter = OutageReporter { report: Box::new(report), is_out: AtomicBool::new(false) };
+        Self { reporter: Some(Arc::new(reporter)), ..self }
     }
 
     /// The underlying connection to NATS.
@@ -116,13 +146,25 @@ impl Client {
         loop {
             let outage = match self.ask_once(request.clone()).await {
                 Err(refusal) if patience.waits_for(refusal.code) => refusal,
-                answer => return answer,
+                answer => {
+                    if let Some(reporter) = &self.reporter
+                        && !answer.as_ref().is_err_and(|refusal| refusal.code.is_outage())
+                    {
+                        reporter.note(None);
+                    }
+                    return answer;
+                }
             };
             if let Some(check) = &self.liveness {
                 check()?;
             }
             if began.elapsed() > patience.limit {
                 return Err(outage);
+            }
+            if let Some(reporter) = &self.reporter
+                && began.elapsed() >= REPORT_OUTAGE_AFTER
+            {
+                reporter.note(Some(&outage));
             }
             sleep(pause).await;
             pause = pause.mul_f32(1.5).min(LONGEST_PAUSE);

@@ -48,15 +48,14 @@ impl History {
     pub fn sample(&mut self, views: &Views, now: Timestamp) -> Duration {
         let step = STEP * views.ledger().nodes().len().div_ceil(NODES_PER_STEP).max(1) as u32;
         let kept = SPAN.div_duration_f64(step) as usize + 1;
-        let mut total = Levels::default();
         if views.is_caught_up() {
             for node in views.ledger().nodes().values() {
                 let levels = views.levels(node);
                 self.nodes.entry(node.name.clone()).or_default().push(Point::new(&levels, now), kept);
-                total = total.plus(&levels);
             }
         }
         if !self.nodes.is_empty() {
+            let total = if views.is_caught_up() { views.cluster_levels() } else { Levels::default() };
             self.cluster.push(Point::new(&total, now), kept);
         }
         step

@@ -1,9 +1,13 @@
 //! `/metrics`, in Prometheus's text format. Every label's value is a validated name, and needs no escaping.
 
-use std::fmt::{Display, Write};
+use std::{
+    fmt::{Display, Write},
+    sync::LazyLock,
+};
 
 use neap_messages::{
-    Moment, Resources, State,
+    Moment, Reason, Resources, State,
+    event::What,
     node::NodeState,
     view::{ClusterView, Levels},
 };
@@ -12,6 +16,19 @@ use super::activity::Activity;
 use crate::Views;
 
 const MILLIS_PER_CPU: f64 = 1000.0;
+
+static EVENT_KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
+const REASONS: [Reason; 9] = [
+    Reason::Exited,
+    Reason::Signalled,
+    Reason::Oom,
+    Reason::Evicted,
+    Reason::Preempted,
+    Reason::TimeLimit,
+    Reason::LaunchFailed,
+    Reason::NodeLost,
+    Reason::Cancelled,
+];
 
 #[derive(Default)]
 struct Page(String);
@@ -59,9 +76,11 @@ fn write_work(page: &mut Page, totals: &ClusterView, activity: &Activity) {
     page.single("jobs", "Unfinished jobs.", totals.jobs);
     let tasks = [State::Pending, State::Running].map(|state| (label("state", state), totals.tasks.of(state)));
     page.family("tasks", "Unfinished tasks.", tasks);
-    let events = activity.events_by_kind.iter().map(|(kind, count)| (label("kind", kind), count));
+    // A counter is shown at zero too. If it appeared only at one, Prometheus's `increase` would miss the first event.
+    let events_of = |kind: &str| activity.events_by_kind.get(kind).unwrap_or(&0);
+    let events = EVENT_KINDS.iter().map(|kind| (label("kind", kind), events_of(kind)));
     page.family("events_total", "Events since this process started.", events);
-    let ends = activity.ends_by_reason.iter().map(|(reason, count)| (label("reason", reason), count));
+    let ends = REASONS.map(|reason| (label("reason", reason), activity.ends_by_reason.get(&reason).unwrap_or(&0)));
     page.family("attempts_ended_total", "Attempts that have ended since this process started.", ends);
 }
 

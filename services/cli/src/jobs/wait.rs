@@ -6,13 +6,14 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    failure::{Failure, Outcome, exit},
+    failure::{Failure, Outcome, exit, report_outage},
     global::Global,
     print, words,
 };
 
 #[derive(Args)]
 pub struct WaitArgs {
+    /// The jobs, by id or name
     #[arg(required = true, value_name = "JOB")]
     jobs: Vec<JobRef>,
     /// Give up after this long, with exit code 124; the jobs go on
@@ -21,7 +22,7 @@ pub struct WaitArgs {
 }
 
 pub async fn wait(global: &Global, args: &WaitArgs) -> Outcome {
-    let client = &global.connect().await?;
+    let client = &global.connect().await?.with_outage_report(report_outage);
     let deadline = Deadline { timeout: args.timeout, began: Instant::now() };
     let mut jobs = Vec::new();
     for job in &args.jobs {

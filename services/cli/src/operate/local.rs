@@ -3,11 +3,11 @@
 use std::{env, ffi::OsString, pin::pin, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
-use neap_messages::{Cpu, Memory, Millis, node::Isolation, view::NodeView};
+use neap_messages::{Cpu, Memory, Millis, node::Isolation, text::Typed, view::NodeView};
 use neap_ops::{
     LocalDir,
     config::{self, Listen},
-    local::{self, Ended, Ready, Shape, Started},
+    local::{self, Ended, OnDamage, Ready, Shape, Started},
 };
 use serde_json::json;
 use tokio::time::timeout;
@@ -27,6 +27,9 @@ pub struct UpArgs {
     /// Stay in the foreground until interrupted
     #[arg(long)]
     foreground: bool,
+    /// If the store is damaged, start from the part that is whole, and drop the rest for good
+    #[arg(long)]
+    salvage: bool,
     #[command(flatten)]
     shape: ShapeArgs,
     /// Run as the supervisor, and report to the `neap up` that started it
@@ -54,7 +57,7 @@ struct ShapeArgs {
     /// Hold tasks in process trees even where cgroups could be used
     #[arg(long)]
     no_cgroups: bool,
-    /// Where the dashboard listens [default: a free port on loopback]
+    /// Where the dashboard listens [default: on loopback, on its earlier port or a free one]
     #[arg(long, value_name = "ADDRESS|off")]
     dashboard: Option<Listen>,
 }
@@ -62,33 +65,39 @@ struct ShapeArgs {
 pub async fn up(global: &Global, args: &UpArgs) -> Outcome {
     let dir = LocalDir::find()?;
     let ShapeArgs { nodes, cpu, mem, heartbeat, yields, no_cgroups, dashboard } = args.shape;
-    let shape = Shape { nodes, cpu, mem, heartbeat, yields, no_cgroups, dashboard };
+    let shape = Shape { nodes, cpu, mem, heartbeat, yields, no_cgroups, dashboard: dashboard.map(Typed) };
+    let on_damage = if args.salvage { OnDamage::Salvage } else { OnDamage::Refuse };
     if args.supervise {
-        return supervise_in_background(&dir, &shape).await;
+        return supervise_in_background(&dir, &shape, on_damage).await;
     }
     if args.foreground {
         let on_start = |started| match started {
             Started::Ready(ready) => announce(global, &dir, "is up", &ready),
             Started::AlreadyRunning => print::note(&format!("a cluster is already running in {dir}")),
         };
-        return Ok(exit_code(local::supervise(&dir, &shape, on_start, print::note).await?));
+        return Ok(exit_code(local::supervise(&dir, &shape, on_damage, on_start, print::note).await?));
     }
     let mut supervisor_args: Vec<OsString> = env::args_os().skip(1).collect();
     supervisor_args.push("--supervise".into());
-    match local::detach(&dir, &shape, &supervisor_args)? {
-        Started::Ready(ready) => announce(global, &dir, "is up", &ready),
+    match local::detach(&dir, &shape, &supervisor_args, print::note)? {
+        Started::Ready(ready) => {
+            for repair in &ready.repairs {
+                print::warning(repair);
+            }
+            announce(global, &dir, "is up", &ready);
+        }
         Started::AlreadyRunning => announce(global, &dir, "is already up", &local::join_running(&dir, &shape).await?),
     }
     Ok(exit::DONE)
 }
 
 /// Reports how the start went to the `neap up` that waits in [`local::detach`].
-async fn supervise_in_background(dir: &LocalDir, shape: &Shape) -> Outcome {
+async fn supervise_in_background(dir: &LocalDir, shape: &Shape, on_damage: OnDamage) -> Outcome {
     _ = rustix::process::setsid();
     let report = |started: Result<Started, &neap_ops::Error>| {
         _ = print::try_line(&json!(started).to_string());
     };
-    match local::supervise(dir, shape, |started| report(Ok(started)), print::note).await {
+    match local::supervise(dir, shape, on_damage, |started| report(Ok(started)), print::note).await {
         Ok(ended) => Ok(exit_code(ended)),
         Err(error) => {
             report(Err(&error));
@@ -139,6 +148,7 @@ pub async fn down(global: &Global) -> Outcome {
             "`down` stops only the local cluster: leave out --url and --creds, and their variables",
         ));
     }
+    dir.check_permission()?;
     let mut stopping = pin!(local::stop(&dir));
     let stopped = match timeout(EXPLAIN_AFTER, &mut stopping).await {
         Ok(stopped) => stopped,

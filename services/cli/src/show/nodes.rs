@@ -29,7 +29,7 @@ pub async fn nodes(global: &Global) -> Outcome {
                 "OTHER ALLOCATED",
                 "IN USE",
                 "OPPORTUNISTIC",
-                "ROOM FOR MORE",
+                "OPPORTUNISTIC ROOM",
                 "LABELS",
                 "NOTE",
             ],

@@ -1,5 +1,6 @@
 //! Checks that find what is wrong with this machine's place in the cluster, and how to mend it.
 
+mod host;
 mod neighbours;
 
 use std::{fs, path::Path, time::Duration};
@@ -8,7 +9,7 @@ use neap_bus::{Bus, wall};
 use neap_client::Client;
 use neap_keeper::isolation::Home;
 use neap_messages::{
-    Code, Millis,
+    Code, Memory, Millis,
     admin::{Ping, Pong},
     node::Isolation,
     subject::Role,
@@ -16,7 +17,10 @@ use neap_messages::{
 };
 use serde::Serialize;
 
-use crate::{local_dir::LocalDir, target::Target};
+use crate::{
+    local_dir::{DEPLOYED_SETTINGS, LocalDir},
+    target::Target,
+};
 
 /// A clock that differs from admin's by this much gets a warning.
 const WORRYING_SKEW: Duration = Duration::from_secs(1);
@@ -24,6 +28,8 @@ const OLDEST_NATS: &[u32] = &[2, 9, 10];
 const OLDEST_NATS_FOR_CLUSTERS: &[u32] = &[2, 10, 23];
 /// With this many copies, the journal survives the loss of a server.
 const SAFE_REPLICAS: usize = 3;
+/// NATS's default. Batches, pages of events and replies are sized to fit in it.
+const LEAST_MAX_PAYLOAD: Memory = Memory::mib(1);
 
 /// From best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,11 +65,19 @@ pub async fn examine(target: &Target, nats_config: Option<&Path>) -> Vec<Check> 
     let mut checks = match target.connect().await {
         Ok(client) => examine_cluster(&client, target.is_local(), nats_config).await,
         Err(error) => {
-            let fix = "check that NATS runs and its port is open, and that --url and --creds, or NEAP_URL and NEAP_CREDS, are right";
+            let fix = if !target.is_local() {
+                "check that NATS runs and its port is open, and that --url and --creds, or NEAP_URL and NEAP_CREDS, are right"
+            } else if Path::new(DEPLOYED_SETTINGS).is_dir() {
+                "give --creds with your file from the deployment's `people` folder, or as root with /etc/neap/node.creds \
+                 or /etc/neap/planner.creds"
+            } else {
+                "check NEAP_DIR for a local cluster, or name another with --url and --creds"
+            };
             vec![Check::new("connection", error).but(Verdict::Failed, fix)]
         }
     };
     checks.push(cgroups());
+    checks.extend(host::examine());
     checks
 }
 
@@ -82,6 +96,7 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
         _ => permissions(bus, is_local).await,
     });
     checks.push(server(&bus.server_version(), is_local));
+    checks.push(message_size(Memory(bus.max_payload() as u64)));
     let config = match LocalDir::find() {
         Ok(dir) if is_local => dir.run_file("nats.conf"),
         _ => "/etc/neap/nats.conf".into(),
@@ -99,6 +114,7 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
                 let all = client.nodes().await.unwrap_or_default();
                 let present: Vec<&NodeView> = all.iter().filter(|node| node.state.is_present()).collect();
                 checks.push(nodes(&present, all.len() - present.len()));
+                checks.extend(set_aside(&present));
                 checks.extend(neighbours::examine(&present));
             }
         }
@@ -134,6 +150,17 @@ fn server(version: &str, is_local: bool) -> Check {
         old if old < OLDEST_NATS_FOR_CLUSTERS && !is_local => check.but(Verdict::Warning, fix),
         _ => check,
     }
+}
+
+fn message_size(max_payload: Memory) -> Check {
+    let check = Check::new("messages", format!("NATS takes messages of up to {max_payload}"));
+    if max_payload >= LEAST_MAX_PAYLOAD {
+        return check;
+    }
+    check.but(
+        Verdict::Failed,
+        "set `max_payload` to 1MB or more on every NATS server, or a large batch stops the scheduler",
+    )
 }
 
 /// Whether a line of a NATS configuration says `sync_interval: always`, outside a comment.
@@ -185,6 +212,19 @@ fn nodes(present: &[&NodeView], away: usize) -> Check {
         ),
         None => Check::new("nodes", format!("{} present, all with cgroups; {away} away", present.len())),
     }
+}
+
+/// Gives no check unless a node is set aside. It names the first such node.
+fn set_aside(present: &[&NodeView]) -> Option<Check> {
+    let mut set_aside = present.iter().filter_map(|node| Some((&node.name, node.set_aside.as_ref()?)));
+    let (name, reason) = set_aside.next()?;
+    let mut found = format!("{name} is set aside, and gets no work: {reason}");
+    let others = set_aside.count();
+    if others > 0 {
+        found += &format!("; `neap nodes` shows {others} more");
+    }
+    let fix = "mend that cause on the node, where `keeper.log` or the keeper's unit has more; the node is tried again by itself";
+    Some(Check::new("set-aside", found).but(Verdict::Warning, fix))
 }
 
 fn cgroups() -> Check {

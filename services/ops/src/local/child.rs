@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fs,
     path::PathBuf,
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
@@ -10,6 +9,7 @@ use std::{
 
 use tokio::{process::Command, time::sleep};
 
+use super::port_file::PortFile;
 use crate::{error::Error, local_dir::LocalDir, private::write_private};
 
 /// A process that lived at least this long is restarted at once.
@@ -53,6 +53,9 @@ impl Child {
         command.process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(self.dir.open_log(&self.name)?);
         command.env_remove("NEAP_URL").env_remove("NEAP_CREDS").env_remove("NEAP_CLUSTER");
+        if self.name == "control" {
+            command.env(PortFile::DASHBOARD_VARIABLE, self.dir.run_file("dashboard.port"));
+        }
         let mut child = command.spawn().map_err(Error::io("run", &self.program))?;
         if let Err(error) = write_private(&self.dir.pid_file(&self.name), &format!("{}\n", child.id().unwrap_or(0))) {
             _ = child.kill().await;
@@ -62,8 +65,7 @@ impl Child {
     }
 
     fn describe_death(&self, status: ExitStatus) -> Error {
-        let log = fs::read_to_string(self.dir.log(&self.name)).unwrap_or_default();
-        let last_line = log.lines().last().unwrap_or("none");
+        let last_line = self.dir.last_log_line(&self.name).unwrap_or("none".into());
         Error::broken(format!("{} ended with {status}; its last words: {last_line}", self.name))
     }
 }

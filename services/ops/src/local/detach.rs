@@ -4,6 +4,9 @@ use std::{
     ffi::OsString,
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
 };
 
 use neap_messages::Code;
@@ -15,9 +18,12 @@ use super::{
 };
 use crate::{error::Error, local_dir::LocalDir, program::this_program, target::Target};
 
+const SLOW_START: Duration = Duration::from_secs(10);
+
 /// Runs this program again with `args`, and waits until the cluster has started. Those arguments must make the program
-/// call [`supervise`](super::supervise), and print a `Result<Started, Error>` as one line of JSON.
-pub fn detach(dir: &LocalDir, shape: &Shape, args: &[OsString]) -> Result<Started, Error> {
+/// call [`supervise`](super::supervise), and print a `Result<Started, Error>` as one line of JSON. If the start
+/// is slow, `note` is told.
+pub fn detach(dir: &LocalDir, shape: &Shape, args: &[OsString], note: fn(&str)) -> Result<Started, Error> {
     dir.create()?;
     let program = this_program()?;
     // On cgroup v2 the cluster can use this process's group only if this process is the first to leave it.
@@ -27,9 +33,16 @@ pub fn detach(dir: &LocalDir, shape: &Shape, args: &[OsString]) -> Result<Starte
     command.args(args).env("NEAP_DIR", dir.root());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(dir.open_log("up")?);
     let supervisor = command.spawn().map_err(Error::io("run", &program))?;
-    match read_report(supervisor) {
-        Some(report) => report,
-        None => Err(Error::broken(format!("the cluster did not start: see {}", dir.log("up").display()))),
+    let (sender, reports) = mpsc::channel();
+    thread::spawn(move || sender.send(read_report(supervisor)));
+    let mut report = reports.recv_timeout(SLOW_START);
+    if matches!(report, Err(RecvTimeoutError::Timeout)) {
+        note(&format!("the cluster is still starting; its logs are in {dir}/logs"));
+        report = reports.recv().map_err(Into::into);
+    }
+    match report {
+        Ok(Some(report)) => report,
+        Ok(None) | Err(_) => Err(Error::broken(format!("the cluster did not start: see {}", dir.log("up").display()))),
     }
 }
 

@@ -2,18 +2,23 @@
 
 mod child;
 mod detach;
+mod family;
 mod nats;
+mod port_file;
 mod ready;
 mod scope;
 mod shape;
 mod stop;
+mod store;
 mod supervisor;
 mod upgrade;
 
+pub(crate) use self::port_file::PortFile;
 pub use self::{
     detach::{detach, join_running},
     ready::{Ready, Started},
     shape::Shape,
     stop::stop,
+    store::OnDamage,
     supervisor::{Ended, supervise},
 };

@@ -1,4 +1,4 @@
-//! The local cluster's own nats-server: on loopback, on a free port, behind a random password.
+//! The local cluster's own nats-server: on loopback, on the port that it had before or a free one, behind a random password.
 
 use std::{
     env,
@@ -13,16 +13,21 @@ use neap_messages::{Token, subject::Role};
 use serde::Deserialize;
 use tokio::time::sleep;
 
+use super::port_file::PortFile;
 use crate::{error::Error, local_dir::LocalDir, private::write_private, program::this_program};
 
 /// To nats-server, this port means any that is free.
-const ANY_PORT: &str = "-1";
+const ANY_PORT: i32 = -1;
 const POLL_EVERY: Duration = Duration::from_millis(2);
 
 pub struct Nats {
     pub program: PathBuf,
     dir: LocalDir,
     password: String,
+    /// Where it listens, once it does.
+    port: Option<u16>,
+    /// The text of the credentials file, once the port is known.
+    credentials: String,
 }
 
 impl Nats {
@@ -32,11 +37,11 @@ impl Nats {
         let password = fs::read_to_string(&file).ok().and_then(|text| text.parse().map(Token).ok());
         let password = password.unwrap_or_else(Token::random).to_string();
         write_private(&file, &password)?;
-        let nats = Self { program: find()?, dir: dir.clone(), password };
+        let nats = Self { program: find()?, dir: dir.clone(), password, port: None, credentials: String::new() };
         for stale in nats.port_files() {
             _ = fs::remove_file(stale);
         }
-        nats.write_config(ANY_PORT)?;
+        nats.write_config(nats.kept_port().read_if_free())?;
         Ok(nats)
     }
 
@@ -52,27 +57,53 @@ impl Nats {
         ]
     }
 
-    /// Waits until the server listens, pins its port so that a restart keeps it, and writes the credentials.
-    pub async fn publish(&self) -> Result<(), Error> {
-        let url = loop {
-            match self.port_files().iter().find_map(|file| url_in(file)) {
-                Some(url) => break url,
+    /// Waits until the server listens, and pins its port so that a restart keeps it.
+    pub async fn wait_for_port(&mut self) -> Result<(), Error> {
+        let port = loop {
+            match self.port_files().iter().find_map(|file| port_in(file)) {
+                Some(port) => break port,
                 None => sleep(POLL_EVERY).await,
             }
         };
-        self.write_config(url.rsplit(':').next().unwrap_or(ANY_PORT))?;
-        let access = Access {
-            url: Some(url),
+        self.port = Some(port);
+        self.credentials = toml::to_string(&self.access()).map_err(Error::broken)?;
+        self.kept_port().write(port)?;
+        self.write_config(self.port)
+    }
+
+    pub fn access(&self) -> Access {
+        Access {
+            url: self.port.map(|port| format!("nats://127.0.0.1:{port}")),
             role: Some(Role::Operator),
             name: Some(Access::default().sender().name),
             user: Some("neap".into()),
             password: Some(self.password.clone()),
             ..Access::default()
-        };
-        write_private(&self.dir.credentials(), &toml::to_string(&access).map_err(Error::broken)?)
+        }
     }
 
-    fn write_config(&self, port: &str) -> Result<(), Error> {
+    /// Writes the credentials, by which commands find the cluster.
+    pub fn publish(&self) -> Result<(), Error> {
+        write_private(&self.dir.credentials(), &self.credentials)
+    }
+
+    /// Writes the credentials again if they are damaged or gone, and the server's configuration if the server is down.
+    pub fn mend_files(&self) -> Result<(), Error> {
+        if fs::read_to_string(self.dir.credentials()).ok().as_ref() != Some(&self.credentials) {
+            self.publish()?;
+        }
+        if self.dir.supervised("nats").is_none() {
+            self.write_config(self.port)?;
+        }
+        Ok(())
+    }
+
+    fn kept_port(&self) -> PortFile {
+        PortFile(self.dir.run_file("nats.port"))
+    }
+
+    fn write_config(&self, port: Option<u16>) -> Result<(), Error> {
+        let port = port.map_or(ANY_PORT, i32::from);
         let password = &self.password;
         // Without `max_file_store`, the server would keep to a part of the space that was free when it started.
         let config = format!(
@@ -89,12 +120,13 @@ impl Nats {
     }
 }
 
-fn url_in(port_file: &Path) -> Option<String> {
+fn port_in(port_file: &Path) -> Option<u16> {
     #[derive(Deserialize)]
     struct Ports {
         nats: Vec<String>,
     }
-    serde_json::from_slice::<Ports>(&fs::read(port_file).ok()?).ok()?.nats.pop()
+    let url = serde_json::from_slice::<Ports>(&fs::read(port_file).ok()?).ok()?.nats.pop()?;
+    url.rsplit(':').next()?.parse().ok()
 }
 
 /// Finds nats-server. Debian puts it in /usr/sbin, which is not on every user's PATH, and `make install` puts it beside neap.

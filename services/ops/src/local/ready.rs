@@ -25,6 +25,9 @@ pub struct Ready {
     pub unfinished_jobs: u64,
     /// Why the cluster's level could not be raised. The cluster works all the same.
     pub upgrade_refusal: Option<Refusal>,
+    /// What was found damaged in the store, and what was done about it.
+    #[serde(default)]
+    pub repairs: Vec<String>,
 }
 
 /// How a supervisor's start went.
@@ -44,7 +47,13 @@ pub async fn wait_until_ready(client: &Client, shape: &Shape) -> Result<Ready, E
         let has_joined = |name| nodes.iter().any(|node| node.name == name && node.state.is_present());
         if shape.node_names().all(has_joined) {
             let unfinished_jobs = client.ask(Overview {}).await?.jobs;
-            return Ok(Ready { nodes, dashboard: pong.dashboard, unfinished_jobs, upgrade_refusal });
+            return Ok(Ready {
+                nodes,
+                dashboard: pong.dashboard,
+                unfinished_jobs,
+                upgrade_refusal,
+                repairs: Vec::new(),
+            });
         }
         sleep(POLL_EVERY).await;
     }

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use neap_messages::{Cpu, Memory, Millis, NodeName};
+use neap_messages::{Cpu, Memory, Millis, NodeName, text::Typed};
 use serde::{Deserialize, Serialize};
 
 use crate::{config::Listen, error::Error, local_dir::LocalDir, private::write_private};
@@ -20,8 +20,8 @@ pub struct Shape {
     /// Whether the machine's other programs get CPU and disk first.
     pub yields: Option<bool>,
     pub no_cgroups: bool,
-    /// The default is a free port on loopback.
-    pub dashboard: Option<Listen>,
+    /// The default is a free port on loopback. It is stored as text, so that "off" differs from the default.
+    pub dashboard: Option<Typed<Listen>>,
 }
 
 impl Shape {

@@ -4,7 +4,6 @@
 
 use std::{
     fs::{self, File},
-    path::Path,
     time::{Duration, Instant},
 };
 
@@ -12,25 +11,14 @@ use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
-use crate::{
-    local_dir::LocalDir,
-    pid_file::{self, holder},
-};
+use super::family::children_of;
+use crate::{local_dir::LocalDir, pid_file::holder};
 
 /// The time between SIGTERM and SIGKILL for a service.
 const KILL_AFTER: Duration = Duration::from_secs(10);
 /// How long an agent may take to report the last ends after its keeper has gone.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(3);
 const POLL_EVERY: Duration = Duration::from_millis(3);
-
-/// Returns the supervisor's child that a pid file names. The pid may have been given to another process since, so the
-/// process's command line must name this cluster's folder.
-fn supervised(dir: &LocalDir, pid_file: &Path) -> Option<Pid> {
-    let pid = pid_file::read(pid_file)?;
-    let args = Process::new(pid.as_raw_pid()).and_then(|process| process.cmdline()).ok()?;
-    let is_ours = args.windows(2).any(|pair| pair[0] == "--config" && Path::new(&pair[1]).starts_with(dir.root()));
-    if is_ours { Some(pid) } else { None }
-}
 
 /// Stops the local cluster and its tasks, and returns whether there was anything to stop.
 pub async fn stop(dir: &LocalDir) -> bool {
@@ -63,21 +51,30 @@ pub async fn everything(dir: &LocalDir) -> bool {
 
 /// Stops the agents, the control services and NATS, and returns whether any ran. The keepers and their tasks run on.
 pub async fn services(dir: &LocalDir) -> bool {
-    let mut agents = dir.run_files();
-    agents.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("node-")));
-    let mut stopped = false;
-    for stage in [agents, vec![dir.pid_file("control")], vec![dir.pid_file("nats")]] {
-        stopped |= terminate(stage.iter().filter_map(|file| supervised(dir, file)), KILL_AFTER).await;
-        for file in stage {
-            _ = fs::remove_file(file);
+    let mut agents = Vec::new();
+    for file in dir.run_files() {
+        let name = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid"));
+        if let Some(name) = name
+            && name.starts_with("node-")
+        {
+            agents.push(name.to_owned());
         }
+    }
+    let mut stopped = terminate(agents.iter().filter_map(|name| dir.supervised(name)), KILL_AFTER).await;
+    stopped |= terminate(dir.supervised("control"), KILL_AFTER).await;
+    if let Some(nats) = dir.supervised("nats") {
+        // `NEAP_NATS_SERVER` may name a script that has the server as its child.
+        stopped |= terminate(children_of(&[nats]).into_iter().chain([nats]), KILL_AFTER).await;
+    }
+    for name in agents.iter().map(String::as_str).chain(["control", "nats"]) {
+        _ = fs::remove_file(dir.pid_file(name));
     }
     _ = fs::remove_file(dir.credentials());
     stopped
 }
 
 /// Sends SIGTERM, and SIGKILL to those that are left after `kill_after`. It returns whether `pids` had any.
-async fn terminate(pids: impl IntoIterator<Item = Pid>, kill_after: Duration) -> bool {
+pub async fn terminate(pids: impl IntoIterator<Item = Pid>, kill_after: Duration) -> bool {
     let pids: Vec<Pid> = pids.into_iter().collect();
     for pid in &pids {
         _ = kill_process(*pid, Signal::TERM);

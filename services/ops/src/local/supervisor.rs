@@ -4,26 +4,27 @@ use std::{
     convert::Infallible,
     ffi::OsString,
     fs::{self, File},
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use neap_keeper::{isolation, machine};
-use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, text::Typed};
-use procfs::process::Process;
+use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, resize::SizeRange, text::Typed};
 use rustix::{
     fs::statvfs,
-    process::{Pid, Signal, kill_process},
+    process::{Signal, kill_process},
 };
 use tokio::{select, sync::mpsc, task::JoinSet, time::sleep};
 
 use super::{
     child::Child,
+    family::Family,
     nats::Nats,
     ready::{Ready, Started, wait_until_ready},
     shape::Shape,
     stop,
+    store::{self, OnDamage},
 };
 use crate::{
     config::{Config, ControlConfig, Exact, Listen, NodeConfig, Whom},
@@ -40,7 +41,9 @@ use crate::{
 /// This file exists from when a supervisor begins to stop until the next one starts.
 const STOPPING: &str = "stopping";
 const START_WITHIN: Duration = Duration::from_secs(120);
-/// How often the supervisor checks the store, and that its folder is still there.
+/// How often the supervisor checks that its folder is still there.
+const CHECK_FOLDER_EVERY: Duration = Duration::from_millis(500);
+/// How often the supervisor checks the store.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// A failing store is restarted only if its disk has more room than this.
 const ROOM_TO_RESTART_STORE: Memory = Memory::mib(16);
@@ -62,42 +65,59 @@ pub enum Ended {
 pub async fn supervise(
     dir: &LocalDir,
     shape: &Shape,
+    on_damage: OnDamage,
     announce: impl FnOnce(Started),
     warn: fn(&str),
 ) -> Result<Ended, Error> {
     dir.create()?;
     let mut signals = Signals::new()?;
-    let Some(_lock) = lock(dir).await? else {
+    let Some(lock) = lock(dir).await? else {
         announce(Started::AlreadyRunning);
         return Ok(Ended::AlreadyRunning);
     };
+    shape.save(dir)?;
     isolation::move_to_leaf_cgroup();
     stop::services(dir).await;
 
     let (report_death, mut deaths) = mpsc::channel(1);
     let mut supervisor = Supervisor { dir, children: JoinSet::new(), report_death, warn };
+    let mut family = Family::default();
     let started = select! {
-        ready = supervisor.start(shape) => ready,
+        started = supervisor.start(shape, on_damage) => started,
         Some(death) = deaths.recv() => Err(death),
-        () = sleep(START_WITHIN) => Err(Error::broken(format!("the cluster did not start: see {dir}/logs"))),
+        () = sleep(START_WITHIN) => Err(stalled_start(dir)),
+        () = watch_folder(dir, &lock, &mut family, None) => Err(Error::broken(format!("{dir} was removed during the start"))),
         _ = signals.next() => Err(Error::broken("the cluster was stopped while it started")),
     };
     let ended = match started {
-        Ok(ready) => {
+        Ok((ready, nats)) => {
+            family.note_keepers(dir);
             announce(Started::Ready(ready));
             select! {
                 _ = signals.next() => {}
                 never = restart_failing_store(dir, warn) => match never {},
-                () = until_folder_is_gone(dir) => kill_children(),
+                () = watch_folder(dir, &lock, &mut family, Some(&nats)) => {}
             }
             Ok(Ended::Stopped)
         }
         Err(error) => Err(error),
     };
-    _ = fs::write(dir.run_file(STOPPING), "");
+    // If the folder has been replaced, its pid files are those of another cluster.
+    let has_folder = has_folder(dir, &lock);
+    if has_folder {
+        _ = fs::write(dir.run_file(STOPPING), "");
+    }
     supervisor.children.shutdown().await;
-    stop::everything(dir).await;
+    if has_folder {
+        stop::everything(dir).await;
+    }
+    family.stop().await;
     ended
+}
+
+fn stalled_start(dir: &LocalDir) -> Error {
+    let last_line = dir.last_log_line("control").or_else(|| dir.last_log_line("nats")).unwrap_or_default();
+    Error::broken(format!("the cluster did not start: see {dir}/logs. The last that was logged: {last_line}"))
 }
 
 /// A nats-server that has met a full disk stores nothing more until it is started again.
@@ -113,7 +133,7 @@ async fn restart_failing_store(dir: &LocalDir, warn: fn(&str)) -> Infallible {
         let has_room = Memory(free_bytes) > ROOM_TO_RESTART_STORE;
         if has_room && client.ask_once(Ping {}).await.is_err_and(|refusal| refusal.code == Code::StoreFailing) {
             warn("the store is failing although its disk has room, so nats is started again");
-            if let Some(nats) = pid_file::read(&dir.pid_file("nats")) {
+            if let Some(nats) = dir.supervised("nats") {
                 _ = kill_process(nats, Signal::TERM);
             }
             sleep(STORE_RECOVERY).await;
@@ -122,20 +142,24 @@ async fn restart_failing_store(dir: &LocalDir, warn: fn(&str)) -> Infallible {
     }
 }
 
-/// Once the folder has been deleted or moved, no command could find this cluster to stop it.
-async fn until_folder_is_gone(dir: &LocalDir) {
-    while dir.pid_file("up").try_exists().unwrap_or(true) {
-        sleep(CHECK_EVERY).await;
+/// Returns once the folder has been deleted, moved or replaced, since no command could then find this cluster to stop it.
+/// Until then it notes new keepers, and mends the files of `nats`.
+async fn watch_folder(dir: &LocalDir, lock: &File, family: &mut Family, nats: Option<&Nats>) {
+    while has_folder(dir, lock) {
+        family.note_keepers(dir);
+        if let Some(nats) = nats {
+            // This fails on a full disk, and is tried again.
+            _ = nats.mend_files();
+        }
+        sleep(CHECK_FOLDER_EVERY).await;
     }
 }
 
-/// Finds the children in `/proc`, for when their pid files are gone. A keeper exits by itself once its tasks have ended.
-fn kill_children() {
-    let children = Process::myself().and_then(|me| me.task_main_thread()?.children()).unwrap_or_default();
-    for child in children {
-        if let Some(pid) = Pid::from_raw(child as i32) {
-            _ = kill_process(pid, Signal::KILL);
-        }
+/// Whether the pid file in the folder is still the one that this supervisor has locked.
+fn has_folder(dir: &LocalDir, lock: &File) -> bool {
+    match dir.pid_file("up").metadata() {
+        Ok(found) => lock.metadata().is_ok_and(|locked| pid_file::is_same_file(&found, &locked)),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
     }
 }
 
@@ -144,6 +168,10 @@ fn kill_children() {
 async fn lock(dir: &LocalDir) -> Result<Option<File>, Error> {
     let path = &dir.pid_file("up");
     let stopping = dir.run_file(STOPPING);
+    if pid_file::is_locked_elsewhere(path) {
+        let problem = format!("{dir} shares its files with a running cluster, through hard links: make a real copy");
+        return Err(Code::Conflict.because(problem).into());
+    }
     let mut file = File::options().create(true).append(true).open(path).map_err(Error::io("open", path))?;
     let mut tries = 0;
     while tries < LOCK_TRIES {
@@ -170,23 +198,31 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    async fn start(&mut self, shape: &Shape) -> Result<Ready, Error> {
-        shape.save(self.dir)?;
-        let nats = Nats::configure(self.dir)?;
+    async fn start(&mut self, shape: &Shape, on_damage: OnDamage) -> Result<(Ready, Nats), Error> {
+        let shape = &split_machine(shape)?;
+        let has_run_before = self.dir.root().join("store/jetstream").exists();
+        let mut nats = Nats::configure(self.dir)?;
         self.spawn("nats", nats.program.clone(), nats.args());
-        nats.publish().await?;
+        nats.wait_for_port().await?;
+        let mut repairs = Vec::new();
+        if has_run_before {
+            repairs = store::check_and_repair(self.dir, &nats.access(), on_damage).await?;
+        }
+        for repair in &repairs {
+            (self.warn)(repair);
+        }
+        nats.publish()?;
 
         self.start_control(shape)?;
-        let shape = &split_machine(shape)?;
         for name in shape.node_names() {
             self.start_node(&name, shape)?;
         }
         let client = Target::default().connect().await?;
-        wait_until_ready(&client, shape).await
+        Ok((Ready { repairs, ..wait_until_ready(&client, shape).await? }, nats))
     }
 
     fn start_control(&mut self, shape: &Shape) -> Result<(), Error> {
-        let dashboard = Some(Typed(shape.dashboard.unwrap_or(Listen::ANY_LOCAL_PORT)));
+        let dashboard = shape.dashboard.or(Some(Typed(Listen::ANY_LOCAL_PORT)));
         let control = Some(ControlConfig { dashboard, ..ControlConfig::default() });
         self.serve("control", "control", &self.dir.run_file("control.toml"), Config { control, ..Config::default() })
     }
@@ -232,14 +268,27 @@ impl Supervisor<'_> {
 
 /// Gives each of several nodes an equal part of the machine, unless their size is named. A lone node gets no size, so its
 /// offer follows the machine's size while it runs.
+///
+/// A task of the default size must fit on each node. CPU time can be shared, so for that the parts may overlap.
 fn split_machine(shape: &Shape) -> Result<Shape, Error> {
     let nodes = shape.node_names().len() as u64;
-    let machine = Lending::default().offered(&machine::physical()?);
     let mut shape = shape.clone();
-    if nodes > 1 {
-        let whole_mibs = machine.mem.0 / nodes / Memory::mib(1).0;
-        shape.cpu.get_or_insert(Cpu(machine.cpu.0 / nodes));
-        shape.mem.get_or_insert(Memory::mib(whole_mibs));
+    if nodes <= 1 {
+        return Ok(shape);
+    }
+    let machine = Lending::default().offered(&machine::physical()?);
+    let default_task = SizeRange::default().least;
+    shape.cpu.get_or_insert(Cpu(machine.cpu.0 / nodes).max(default_task.cpu));
+    if shape.mem.is_none() {
+        let part = Memory::mib(machine.mem.0 / nodes / Memory::mib(1).0);
+        if part < default_task.mem {
+            return Err(Error::usage(format!(
+                "each of {nodes} nodes would have {part} of memory, and a task takes {} by default: start fewer nodes, \
+                 or give --mem",
+                default_task.mem
+            )));
+        }
+        shape.mem = Some(part);
     }
     Ok(shape)
 }

@@ -1,6 +1,6 @@
 //! Hosting scheduler, planner, master and admin.
 
-use std::time::Duration;
+use std::{io, net::SocketAddr, time::Duration};
 
 use neap_admin::AdminActor;
 use neap_bus::{Access, Bus, Store};
@@ -23,6 +23,7 @@ use tracing::warn;
 use crate::{
     config::{ControlConfig, Listen},
     error::Error,
+    local::PortFile,
     signals::Signals,
 };
 
@@ -87,7 +88,7 @@ async fn dashboard(config: &ControlConfig) -> Result<Option<TcpListener>, Error>
         Some(Typed(Listen(None))) => return Ok(None),
         None => Listen::USUAL,
     };
-    match TcpListener::bind(address).await {
+    match listen(address).await {
         Ok(listener) => Ok(Some(listener)),
         Err(error) if config.dashboard.is_some() => {
             Err(Error::broken(format!("the dashboard cannot listen on {address}: {error}")))
@@ -97,6 +98,24 @@ async fn dashboard(config: &ControlConfig) -> Result<Option<TcpListener>, Error>
             Ok(None)
         }
     }
+}
+
+/// Port 0 means any port. In the local cluster that is the dashboard's earlier port, if it is still free.
+async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let port_file = match PortFile::of_dashboard() {
+        Some(port_file) if address.port() == 0 => port_file,
+        _ => return TcpListener::bind(address).await,
+    };
+    if let Some(port) = port_file.read()
+        && let Ok(listener) = TcpListener::bind((address.ip(), port)).await
+    {
+        return Ok(listener);
+    }
+    let listener = TcpListener::bind(address).await?;
+    if let Err(error) = port_file.write(listener.local_addr()?.port()) {
+        warn!("{error}; the dashboard will have another port after a restart");
+    }
+    Ok(listener)
 }
 
 /// Gives a service a thread of its own, so that a snapshot or a long round of planning holds up no other service.

@@ -1,0 +1,55 @@
+//! Looking at a damaged store, and cutting it back. No service may use the store meanwhile, and the login must have all of
+//! JetStream's API.
+
+use neap_messages::{Revision, permissions::stream_name};
+
+use super::Journal;
+use crate::{Fault, Store};
+
+impl Journal {
+    /// Reads some of the batches after `revision`. It gives none if the very next one is missing.
+    pub async fn read_after(&self, revision: Revision) -> Result<Vec<Vec<u8>>, Fault> {
+        let end = self.batches.span().await?.end;
+        Ok(self.read(revision.next().0..end).await?.into_iter().map(Vec::from).collect())
+    }
+
+    /// Whether any batch after `revision` can be read.
+    pub async fn has_batch_after(&self, revision: Revision) -> Result<bool, Fault> {
+        Ok(self.batches.get_from(revision.next().0).await?.is_some())
+    }
+
+    /// Whether the batch after `revision` is in the stream's range, or is the next to be written.
+    pub async fn goes_on_from(&self, revision: Revision) -> Result<bool, Fault> {
+        let span = self.batches.span().await?;
+        Ok((span.start..=span.end).contains(&revision.next().0))
+    }
+
+    /// Makes the stream anew, with only `batches`, which follow the revision `start`. NATS has no other way to give a
+    /// sequence number out again.
+    pub async fn rewrite(&self, start: Revision, batches: Vec<Vec<u8>>) -> Result<(), Fault> {
+        let context = self.context();
+        let name = self.stream_name();
+        let old = context.get_stream(&name).await.map_err(|error| self.batches.fault("open", error))?;
+        context.delete_stream(&name).await.map_err(|error| self.batches.fault("delete", error))?;
+        let config = old.cached_info().config.clone();
+        context.create_stream(config).await.map_err(|error| self.batches.fault("create", error))?;
+        // A purge beyond the end of a stream sets its next sequence number.
+        self.batches.trim_before(start.next().0).await?;
+        for (revision, batch) in (start.next().0..).zip(batches) {
+            if !self.batches.put(revision, batch.into()).await? {
+                return Err(self.batches.fault("rewrite", format!("it refused batch {revision}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub async fn delete_events_message(&self, number: u64) -> Result<(), Fault> {
+        let name = stream_name(&self.journal.bus.cluster, "events");
+        let stream = self.journal.context().get_stream_no_info(name).await;
+        let stream = stream.map_err(|error| self.events.fault("open", error))?;
+        stream.delete_message(number).await.map_err(|error| self.events.fault("delete from", error))?;
+        Ok(())
+    }
+}
