@@ -11,12 +11,16 @@ const SNAPSHOTS_BLOCK: &str = "OBJ_neap-default-snapshots/msgs/*.blk";
 /// A stopped cluster that has run a job of each of these names.
 fn stopped_after(names: &[&str]) -> Cluster {
     let cluster = up("");
+    run_and_stop(&cluster, names);
+    cluster
+}
+
+fn run_and_stop(cluster: &Cluster, names: &[&str]) {
     for name in names {
         cluster.neap(&format!("run --name {name} -- true")).ok();
     }
     cluster.events("");
     cluster.neap("down").ok();
-    cluster
 }
 
 /// A stopped cluster whose journal has been trimmed, and whose two snapshots both have the job `kept-job`.
@@ -78,13 +82,15 @@ fn a_journal_that_has_lost_its_tail_goes_on_from_what_is_whole() {
 
 #[test]
 fn a_damaged_batch_in_the_middle_is_named_and_only_a_salvage_drops_the_later_ones() {
-    let cluster = stopped_after(&["first", "middle-job", "last"]);
+    let cluster = stopped_with_snapshots();
+    cluster.neap("up --yield off").ok();
+    run_and_stop(&cluster, &["first", "middle-job", "last"]);
     damage(&cluster, "neap-default-journal", "middle-job");
 
     cluster.neap("up").exits(125, "`neap up --salvage`");
     cluster.neap("up --salvage --yield off").exits(0, "a part of the journal is lost");
-    assert_eq!(job_names(&cluster), ["first"]);
-    cluster.neap("run -- true").ok();
+    assert_eq!(job_names(&cluster), ["first", "kept-job"]);
+    cluster.neap("queue set default --weight 2").ok();
 }
 
 #[test]
@@ -134,7 +140,8 @@ fn lost_events_are_derived_again_and_damaged_files_of_the_supervisor_are_written
     assert!(cluster.neap("events --job first").ok().contains("job_ended"));
 
     for file in ["run/nats.conf", "run/local.creds"] {
-        fs::write(cluster.state(file), "{ damaged").unwrap();
+        // A server that was started with this would refuse it, and not listen on its default address.
+        fs::write(cluster.state(file), "damaged: yes").unwrap();
     }
     cluster.kill("nats");
     cluster.neap("run -- true").ok();

@@ -25,7 +25,7 @@ impl Journal {
     }
 
     /// Makes the stream anew, with only `batches`, which follow the revision `start`. NATS has no other way to give a
-    /// sequence number out again.
+    /// sequence number out again. A server of release 2.9 must be restarted afterwards.
     pub async fn rewrite(&self, start: Revision, batches: Vec<Vec<u8>>) -> Result<(), Fault> {
         let context = self.context();
         let name = self.stream_name();
@@ -35,10 +35,10 @@ impl Journal {
         context.create_stream(config).await.map_err(|error| self.batches.fault("create", error))?;
         // A purge beyond the end of a stream sets its next sequence number.
         self.batches.trim_before(start.next().0).await?;
-        for (revision, batch) in (start.next().0..).zip(batches) {
-            if !self.batches.put(revision, batch.into()).await? {
-                return Err(self.batches.fault("rewrite", format!("it refused batch {revision}")));
-            }
+        // These writes are not fenced, because NATS 2.9 goes on expecting the sequence number from before the purge.
+        for batch in batches {
+            let stored = async { context.publish(self.bus.subjects().store("journal"), batch.into()).await?.await };
+            stored.await.map_err(|error| self.batches.fault("write to", error))?;
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use crate::{error::Error, local_dir::LocalDir, private::write_private, program::
 const ANY_PORT: i32 = -1;
 const POLL_EVERY: Duration = Duration::from_millis(2);
 
+#[derive(Clone)]
 pub struct Nats {
     pub program: PathBuf,
     dir: LocalDir,
@@ -87,15 +88,18 @@ impl Nats {
         write_private(&self.dir.credentials(), &self.credentials)
     }
 
-    /// Writes the credentials again if they are damaged or gone, and the server's configuration if the server is down.
-    pub fn mend_files(&self) -> Result<(), Error> {
+    /// Writes the credentials again if they are damaged or gone.
+    pub fn mend_credentials(&self) -> Result<(), Error> {
         if fs::read_to_string(self.dir.credentials()).ok().as_ref() != Some(&self.credentials) {
             self.publish()?;
         }
-        if self.dir.supervised("nats").is_none() {
-            self.write_config(self.port)?;
-        }
         Ok(())
+    }
+
+    /// Writes the configuration again, before a restart. A server may take a damaged one for an empty one, and then listens
+    /// on every address, with no password.
+    pub fn mend_config(&self) -> Result<(), Error> {
+        self.write_config(self.kept_port().read())
     }
 
     fn kept_port(&self) -> PortFile {

@@ -143,13 +143,13 @@ async fn restart_failing_store(dir: &LocalDir, warn: fn(&str)) -> Infallible {
 }
 
 /// Returns once the folder has been deleted, moved or replaced, since no command could then find this cluster to stop it.
-/// Until then it notes new keepers, and mends the files of `nats`.
+/// Until then it notes new keepers, and mends the credentials of `nats`.
 async fn watch_folder(dir: &LocalDir, lock: &File, family: &mut Family, nats: Option<&Nats>) {
     while has_folder(dir, lock) {
         family.note_keepers(dir);
         if let Some(nats) = nats {
             // This fails on a full disk, and is tried again.
-            _ = nats.mend_files();
+            _ = nats.mend_credentials();
         }
         sleep(CHECK_FOLDER_EVERY).await;
     }
@@ -201,15 +201,19 @@ impl Supervisor<'_> {
     async fn start(&mut self, shape: &Shape, on_damage: OnDamage) -> Result<(Ready, Nats), Error> {
         let shape = &split_machine(shape)?;
         let has_run_before = self.dir.root().join("store/jetstream").exists();
-        let mut nats = Nats::configure(self.dir)?;
-        self.spawn("nats", nats.program.clone(), nats.args());
-        nats.wait_for_port().await?;
+        let mut nats = self.start_nats().await?;
         let mut repairs = Vec::new();
         if has_run_before {
             repairs = store::check_and_repair(self.dir, &nats.access(), on_damage).await?;
         }
         for repair in &repairs {
             (self.warn)(repair);
+        }
+        // NATS 2.9 fences the writes to a rewritten journal by the wrong sequence number, until it is started again.
+        if !repairs.is_empty() {
+            self.children.shutdown().await;
+            stop::services(self.dir).await;
+            nats = self.start_nats().await?;
         }
         nats.publish()?;
 
@@ -219,6 +223,14 @@ impl Supervisor<'_> {
         }
         let client = Target::default().connect().await?;
         Ok((Ready { repairs, ..wait_until_ready(&client, shape).await? }, nats))
+    }
+
+    async fn start_nats(&mut self) -> Result<Nats, Error> {
+        let mut nats = Nats::configure(self.dir)?;
+        let configured = nats.clone();
+        self.spawn("nats", nats.program.clone(), nats.args(), move || _ = configured.mend_config());
+        nats.wait_for_port().await?;
+        Ok(nats)
     }
 
     fn start_control(&mut self, shape: &Shape) -> Result<(), Error> {
@@ -251,17 +263,18 @@ impl Supervisor<'_> {
     fn serve(&mut self, service: &str, name: &str, file: &Path, config: Config) -> Result<(), Error> {
         let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), ..config };
         write_private(file, &toml::to_string(&config).map_err(Error::broken)?)?;
-        self.spawn(name, this_program()?, vec!["serve".into(), service.into(), "--config".into(), file.into()]);
+        self.spawn(name, this_program()?, vec!["serve".into(), service.into(), "--config".into(), file.into()], || ());
         Ok(())
     }
 
-    fn spawn(&mut self, name: &str, program: PathBuf, args: Vec<OsString>) {
+    fn spawn(&mut self, name: &str, program: PathBuf, args: Vec<OsString>, before_restart: impl Fn() + Send + 'static) {
         let child = Child { dir: self.dir.clone(), name: name.into(), program, args };
         let report_death = self.report_death.clone();
         let warn = self.warn;
         self.children.spawn(child.keep_running(move |death| {
             warn(&death.to_string());
             _ = report_death.try_send(death);
+            before_restart();
         }));
     }
 }
