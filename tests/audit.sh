@@ -2,7 +2,7 @@
 # Checks the Rust, Python and npm dependencies for known vulnerabilities, and fails if there is one.
 #
 # Behind a package mirror that has no advisories, an auditor may report that all is well. So each is first given a release
-# with a well-known vulnerability. If it does not find that, its check is SKIPPED.
+# with a well-known vulnerability. If the registry has no advisory for that, the check is SKIPPED.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
@@ -18,12 +18,12 @@ audit_rust() {
   fi
   local PATH=$PATH:$PWD/.tools/cargo-audit/bin
   command -v cargo-audit >/dev/null || micromamba create -y -q -p "$PWD/.tools/cargo-audit" -c conda-forge cargo-audit || return
-  local audit=(cargo-audit audit --no-fetch --no-yanked --db "$database")
+  local audit=(cargo-audit audit --no-fetch --db "$database")
   printf 'version = 3\n[[package]]\nname = "smallvec"\nversion = "1.6.0"\nsource = "%s"\n' \
     registry+https://github.com/rust-lang/crates.io-index >"$work/Cargo.lock"
-  if [[ $("${audit[@]}" --file "$work/Cargo.lock" 2>&1) != *RUSTSEC-2021-0003* ]]; then
-    skip Rust "$database lacks the advisory for smallvec 1.6.0"
-    return
+  if [[ $("${audit[@]}" --file "$work/Cargo.lock") != *RUSTSEC-2021-0003* ]]; then
+    echo "cargo-audit does not find the advisory for smallvec 1.6.0 in $database" >&2
+    return 1
   fi
   "${audit[@]}"
 }
