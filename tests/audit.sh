@@ -21,7 +21,7 @@ audit_rust() {
   local audit=(cargo-audit audit --no-fetch --db "$database")
   printf 'version = 3\n[[package]]\nname = "smallvec"\nversion = "1.6.0"\nsource = "%s"\n' \
     registry+https://github.com/rust-lang/crates.io-index >"$work/Cargo.lock"
-  if [[ $("${audit[@]}" --file "$work/Cargo.lock") != *RUSTSEC-2021-0003* ]]; then
+  if [[ $("${audit[@]}" --file "$work/Cargo.lock" 2>&1) != *RUSTSEC-2021-0003* ]]; then
     echo "cargo-audit does not find the advisory for smallvec 1.6.0 in $database" >&2
     return 1
   fi

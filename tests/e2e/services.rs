@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use std::collections::BTreeSet;
+
 use async_nats::jetstream::stream::Config;
 use futures_util::StreamExt;
 
@@ -86,6 +88,23 @@ fn put_snapshot(deployment: &Deployment, name: &str, mut bytes: &[u8]) {
 }
 
 #[test]
+fn snapshots_are_read_only_through_the_streams_leader() {
+    let mut deployment = stopped_with_snapshots();
+    let mut wire = deployment.wire();
+    wire.watch("$JS.API.>");
+    deployment.serve("scheduler", "");
+    deployment.serve("admin", "");
+    assert_eq!(deployment.neap("submit -- true"), "21\n");
+
+    const END: &str = "$JS.API.END";
+    wire.publish(END, "nobody", "");
+    let subjects = std::iter::repeat_with(|| wire.next().subject.to_string()).take_while(|subject| subject != END);
+    let calls: BTreeSet<String> = subjects.filter(|subject| subject.contains(SNAPSHOTS)).collect();
+    assert!(calls.contains(&format!("$JS.API.STREAM.MSG.GET.OBJ_{SNAPSHOTS}")), "{calls:?}");
+    assert!(calls.iter().all(|call| call.starts_with("$JS.API.STREAM.")), "{calls:?}");
+}
+
+#[test]
 fn services_start_from_the_older_snapshot_if_the_newest_is_damaged() {
     let mut deployment = stopped_with_snapshots();
     let (newest, bytes) = snapshots(&deployment).remove(0);
@@ -94,7 +113,7 @@ fn services_start_from_the_older_snapshot_if_the_newest_is_damaged() {
     deployment.serve("control", "");
     assert_eq!(deployment.neap("submit -- true"), "21\n");
     signal(deployment.services[0].pid(), Signal::TERM);
-    deployment.services.remove(0).finish().exits(0, "its checksum does not match); replaying the journal from batch");
+    deployment.services.remove(0).finish().exits(0, "is not whole; replaying the journal from batch");
 }
 
 #[test]

@@ -295,13 +295,11 @@ impl Follower {
         revisions.retain(|revision| revision.0 + 1 >= first_kept);
         let mut problems = Vec::new();
         for revision in revisions {
-            match self.journal.snapshots.load(revision).await {
-                Ok(snapshot) => {
-                    self.start_from(revision, Some(snapshot), &problems);
-                    return Ok(());
-                }
-                Err(fault) => problems.push(format!("the snapshot of batch {revision} is unusable ({fault})")),
+            if let Some(snapshot) = self.journal.snapshots.load(revision).await? {
+                self.start_from(revision, Some(snapshot), &problems);
+                return Ok(());
             }
+            problems.push(format!("the snapshot of batch {revision} is not whole"));
         }
         if first_kept > 1 {
             problems.push(format!("the journal begins at batch {first_kept}, and no whole snapshot leads up to that"));

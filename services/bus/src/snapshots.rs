@@ -66,23 +66,17 @@ impl Snapshots {
         Ok(revisions)
     }
 
-    /// Reads a snapshot of `revision` whose checksum is right. Each admin may have saved one.
-    pub async fn load(&self, revision: Revision) -> Result<Vec<u8>, Fault> {
-        let mut fault = self.objects.log.fault("read", "the snapshot is not there");
+    /// Reads a snapshot of `revision`, of which each admin may have saved one. `None` means that none of them is whole.
+    pub async fn load(&self, revision: Revision) -> Result<Option<Vec<u8>>, Fault> {
         for name in self.names().await? {
-            if name.revision != revision.0 {
-                continue;
-            }
-            match self.objects.get(&name.to_string()).await {
-                Ok(Some(bytes)) => match ANY_FORMAT.open(&bytes) {
-                    Ok(_) => return Ok(bytes),
-                    Err(damaged) => fault = self.objects.log.fault("read", damaged),
-                },
-                Ok(None) => {}
-                Err(failed) => fault = failed,
+            if name.revision == revision.0
+                && let Some(bytes) = self.objects.get(&name.to_string()).await?
+                && ANY_FORMAT.open(&bytes).is_ok()
+            {
+                return Ok(Some(bytes));
             }
         }
-        Err(fault)
+        Ok(None)
     }
 
     /// Deletes the snapshots that are newer than `revision`.

@@ -32,8 +32,8 @@ fn stopped_with_snapshots() -> Cluster {
     signal(cluster.pid("run/control.pid"), Signal::TERM);
     wait_until("two snapshots are stored", || {
         cluster.neap("queue set default --weight 1").ok();
-        let digests = cluster.shell(&format!("{STREAMS} && grep -ao digest {SNAPSHOTS_BLOCK}")).stdout;
-        digests.lines().count() > 2
+        let descriptions = cluster.shell(&format!("{STREAMS} && grep -ao nuid {SNAPSHOTS_BLOCK}")).stdout;
+        descriptions.lines().count() > 2
     });
     cluster.neap("down").ok();
     cluster
@@ -96,10 +96,10 @@ fn a_damaged_batch_in_the_middle_is_named_and_only_a_salvage_drops_the_later_one
 #[test]
 fn a_damaged_newest_snapshot_loses_nothing() {
     let cluster = stopped_with_snapshots();
-    // A snapshot's bytes come before its digest. Later bytes would be those of a snapshot that was never finished.
-    let found = format!("grep -abo -e kept-job -e digest {SNAPSHOTS_BLOCK}");
+    // A snapshot's bytes come before its description, which has the key `nuid`. Later bytes would be those of a snapshot that was never finished.
+    let found = format!("grep -abo -e kept-job -e nuid {SNAPSHOTS_BLOCK}");
     let offset =
-        format!("$({found} | awk -F: '/kept-job/ {{ job = $1 }} /digest/ {{ whole = job }} END {{ print whole }}')");
+        format!("$({found} | awk -F: '/kept-job/ {{ job = $1 }} /nuid/ {{ whole = job }} END {{ print whole }}')");
     in_streams(&cluster, &format!("printf K | dd bs=1 seek={offset} conv=notrunc of=$(echo {SNAPSHOTS_BLOCK})"));
 
     let said = cluster.neap("up --yield off").exits(0, "is damaged").stderr;

@@ -71,9 +71,9 @@ async fn longest_whole_part(store: &Store, end: Revision, findings: &mut Vec<Str
     let mut longest = None;
     for start in store.snapshots.revisions().await.map_err(Error::broken)? {
         let mut replica = Replica::with_archive();
-        let loaded = match store.snapshots.load(start).await {
-            Ok(snapshot) => absorb(&mut replica, &Entry::Reset(Some(snapshot)))?,
-            Err(_) => false,
+        let loaded = match store.snapshots.load(start).await.map_err(Error::broken)? {
+            Some(snapshot) => absorb(&mut replica, &Entry::Reset(Some(snapshot)))?,
+            None => false,
         };
         if !loaded {
             findings.push(format!("the snapshot of batch {start} is damaged"));
