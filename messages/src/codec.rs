@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{limits, shorten};
+use crate::{indices, limits, shorten};
 
 const USUAL_MESSAGE_BYTES: usize = 512;
 /// In MessagePack, this byte begins an array whose length follows in four bytes, big-endian.
@@ -42,13 +42,14 @@ impl Format {
         }
     }
 
+    /// Decodes a message from outside, whose sets of indices are held to [`limits::STEPPED_INDICES`].
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, DecodeError> {
-        match self {
+        indices::with_budget(|| match self {
             Self::MessagePack => decode(bytes),
             Self::Json => {
                 serde_json::from_slice(without_byte_order_mark(bytes)).map_err(|error| DecodeError::new("JSON", error))
             }
-        }
+        })
     }
 }
 

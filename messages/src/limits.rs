@@ -6,6 +6,9 @@ pub const MESSAGE_BYTES: usize = 512 * 1024;
 /// One encoded job or ask: command, environment and task indices together.
 pub const JOB_BYTES: usize = 256 * 1024;
 pub const TASKS_PER_JOB: u64 = 2_000_000;
+/// The indices that the ranges with a step in one message, such as `1-99:2`, stand for together. A range also counts 16 for
+/// each further block of 65,536 numbers in which it has an index.
+pub const STEPPED_INDICES: u64 = 5_000_000;
 pub const ASKS_PER_JOB: usize = 1_000;
 /// Entries in one list: a page of a reply, a batch of proposals, a node's report.
 pub const PAGE_ITEMS: usize = 500;
@@ -29,7 +32,11 @@ pub const LABELS: usize = 32;
 pub const DEPENDENCIES: usize = 1_000;
 /// The files that a job ships, as an archive.
 pub const SHIPMENT_BYTES: usize = 256 * 1024 * 1024;
+/// The files and folders that a job ships. It is as many as the largest archive has room to name.
+pub const SHIPPED_FILES: usize = SHIPMENT_BYTES / 512;
 /// The lines and shipped files of all jobs together.
 pub const UPLOADS_BYTES: u64 = 4 << 30;
+/// The lines and shipped files of one user's jobs together.
+pub const UPLOADS_BYTES_PER_USER: u64 = 3 << 30;
 /// How deeply a message may nest.
 pub const DEPTH: usize = 32;

@@ -69,6 +69,18 @@ fn indices_are_written_as_runs() {
 }
 
 #[test]
+fn ranges_may_overlap_and_come_in_any_order() {
+    let cases = [
+        ("10-20:5,0-4:2,3", "0,2-4,10-20:5"),
+        ("1,3,5,6,7", "1-5:2,6-7"),
+        ("65530-65540,9,0-6:3,3", "0-9:3,65530-65540"),
+    ];
+    for (typed, written) in cases {
+        assert_eq!(typed.parse::<Indices>().unwrap().to_string(), written);
+    }
+}
+
+#[test]
 fn a_job_name_cannot_be_mistaken_for_anything_else() {
     assert_eq!("12".parse(), Ok(JobRef::Id(JobId(12))));
     assert!(matches!("ночная сборка 12".parse(), Ok(JobRef::Name(_))));
