@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_messages::{
-    Code, JobRef, JobSpec, LinePage, Lines, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
+    Code, JobRef, JobSpec, Lines, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
+    codec,
+    inbox::Request,
     limits,
     protection::Private,
     resize::{SizeChange, SizeRange},
@@ -12,6 +15,11 @@ use neap_messages::{
 };
 
 use crate::{client::Client, lines::LineTasks, ship};
+
+/// How many pages or pieces are on their way at once.
+const UPLOADS_IN_FLIGHT: usize = 8;
+const RENUMBERED: &str = "the input has too many scattered blank lines to number the tasks by their lines: \
+                          they are numbered from 1, without the blank lines";
 
 /// The parts of a task's size that a user has named. The other parts come from a profile, or from the default size.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,7 +50,8 @@ pub struct Submission {
     options: JobOptions,
     profile: Option<(ProfileName, SizeRequest)>,
     after: Vec<JobRef>,
-    line_pages: Vec<LinePage>,
+    lines: Option<LineTasks>,
+    warnings: Vec<String>,
     archive: Vec<u8>,
 }
 
@@ -54,7 +63,8 @@ impl Submission {
             options: JobOptions::default(),
             profile: None,
             after: Vec::new(),
-            line_pages: Vec::new(),
+            lines: None,
+            warnings: Vec::new(),
             archive: Vec::new(),
         }
     }
@@ -96,11 +106,29 @@ impl Submission {
     /// Replaces the job's tasks with one for each line, which the task gets as `NEAP_LINE`.
     #[must_use]
     pub fn each_line(mut self, lines: LineTasks) -> Self {
-        let first_lines = lines.pages.iter().map(|page| page.first).collect();
-        Arc::make_mut(&mut self.spec.work.launch).lines = Some(Lines { upload: Token::random(), pages: first_lines });
-        self.spec.work.tasks = lines.tasks;
-        self.line_pages = lines.pages;
+        self.lines = Some(lines);
+        self.refer_to_lines();
+        self.fit_task_list();
         self
+    }
+
+    fn refer_to_lines(&mut self) {
+        let Some(lines) = &self.lines else { return };
+        let pages = lines.page_starts();
+        Arc::make_mut(&mut self.spec.work.launch).lines = Some(Lines { upload: Token::random(), pages });
+        self.spec.work.tasks = lines.tasks.clone();
+    }
+
+    /// Each blank line lengthens the job's list of indices. If the job is too large for that, the gaps are closed. This follows
+    /// every step that makes the job larger.
+    fn fit_task_list(&mut self) {
+        if let Some(lines) = &mut self.lines
+            && codec::encode(&self.spec.work).len() > limits::JOB_BYTES
+            && lines.close_gaps()
+        {
+            self.refer_to_lines();
+            self.warnings.push(RENUMBERED.into());
+        }
     }
 
     /// Reads files and folders into memory, to send them along. Each task runs in a private folder that holds a copy of
@@ -114,6 +142,7 @@ impl Submission {
         self.archive = ship::pack(paths)?;
         let pieces = self.archive.len().div_ceil(limits::PAGE_BYTES) as u32;
         Arc::make_mut(&mut self.spec.work.launch).ship = Some(Shipment { upload: Token::random(), pieces });
+        self.fit_task_list();
         Ok(self)
     }
 }
@@ -121,25 +150,38 @@ impl Submission {
 impl Client {
     /// Submits a job, and returns its id with any warnings for the user. The job is created once, however often the
     /// request has to be repeated.
-    pub async fn submit(&self, submission: Submission) -> Result<Submitted, Refusal> {
-        let Submission { mut spec, options, profile, after, line_pages, archive } = submission;
-        if let Some((name, overrides)) = profile {
-            spec.work.size = overrides.applied_to(&self.profile_size(&name).await?);
+    pub async fn submit(&self, mut submission: Submission) -> Result<Submitted, Refusal> {
+        if let Some((name, overrides)) = &submission.profile {
+            submission.spec.work.size = overrides.applied_to(&self.profile_size(name).await?);
+            submission.fit_task_list();
         }
+        let Submission { mut spec, options, after, lines, archive, warnings, .. } = submission;
         for job in after {
             spec.after.push(self.job(job).await?.id);
         }
-        if let Some(Lines { upload, .. }) = spec.work.launch.lines {
-            for page in line_pages {
-                self.ask(Upload { upload, page }).await?;
-            }
+        if let (Some(lines), Some(&Lines { upload, .. })) = (&lines, spec.work.launch.lines.as_ref()) {
+            self.upload_all(lines.pages().map(|page| Upload { upload, page })).await?;
         }
         if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
-            for (number, bytes) in (0..).zip(archive.chunks(limits::PAGE_BYTES)) {
-                self.ask(Ship { upload, number, piece: Piece { bytes: bytes.into() } }).await?;
-            }
+            self.upload_all(pieces(upload, &archive)).await?;
         }
-        self.send_job(spec, options).await.map_err(admit_doubt)
+        let mut submitted = self.send_job(spec, options).await.map_err(admit_doubt)?;
+        submitted.warnings.extend(warnings);
+        Ok(submitted)
+    }
+
+    async fn upload_all<R: Request<Reply = ()> + Clone>(&self, parts: impl Iterator<Item = R>) -> Result<(), Refusal> {
+        let mut in_flight = FuturesUnordered::new();
+        for part in parts {
+            if in_flight.len() >= UPLOADS_IN_FLIGHT {
+                in_flight.next().await.transpose()?;
+            }
+            in_flight.push(self.ask(part));
+        }
+        while let Some(stored) = in_flight.next().await {
+            stored?;
+        }
+        Ok(())
     }
 
     /// A job without options goes under the verb that every admin knows. An old admin would drop a job's options in
@@ -164,6 +206,11 @@ impl Client {
             Code::NotFound.because(format!("there is no profile named {name}: `neap profiles` lists them"))
         })
     }
+}
+
+fn pieces(upload: Token, archive: &[u8]) -> impl Iterator<Item = Ship> + Send {
+    let numbered = (0..).zip(archive.chunks(limits::PAGE_BYTES));
+    numbered.map(move |(number, bytes)| Ship { upload, number, piece: Piece { bytes: bytes.into() } })
 }
 
 /// A job whose submission met an outage may have been stored all the same.
