@@ -2,7 +2,6 @@
 
 import json
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -93,19 +92,8 @@ class Cluster:
         return wait_for(f"job {job} to run", lambda: self.running_tasks(job))[0]
 
     def submit(self, options: str, command: str) -> int:
-        """Returns the job's id. A submit that gave up may have got through, so it is looked for before another try."""
-        name = f"job-{uuid.uuid4().hex}"
-        script = self.machine.as_submitter(f"neap --json submit --name {name} {options} -- {command}")
-        for _ in range(TRIES - 1):
-            try:
-                return int(json.loads(self.machine.run(script))["id"])
-            except ScriptError as error:
-                if UNAVAILABLE not in str(error):
-                    raise
-                print(f"looking for the job, since {error}", file=sys.stderr)
-            for event in self.events("--kind job_submitted"):
-                if event["name"] == name:
-                    return int(event["job"])
+        """Returns the job's id."""
+        script = self.machine.as_submitter(f"neap --json submit {options} -- {command}")
         return int(json.loads(self.machine.run(script))["id"])
 
     @contextmanager

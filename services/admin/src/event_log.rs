@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::try_join_all;
 use neap_bus::{Fault, Log, fatal};
 use neap_messages::{
-    EventSeq,
+    EventSeq, Timestamp,
     event::Event,
     limits,
     stored::{Format, Unreadable},
@@ -19,6 +20,12 @@ const MAX_MESSAGES_SCANNED: usize = 200;
 /// One query reads no further message after this long. Each is a round trip, so with a slow or distant NATS server a full
 /// page could take longer than the client waits, however often it asked.
 const MAX_SCAN_TIME: Duration = Duration::from_millis(500);
+/// A search that has taken this long is waiting for round trips, and goes on with [`WIDE_SEARCH_PROBES`] reads in each.
+const WIDEN_SEARCH_AFTER: Duration = Duration::from_millis(100);
+const WIDE_SEARCH_PROBES: u64 = 15;
+/// The most that a message of several events takes. The same events must fit in one NATS message as JSON, when they are sent
+/// live, and that can be six times as long.
+const MAX_MESSAGE_BYTES: usize = 128 * 1024;
 
 #[derive(Clone)]
 pub struct EventLog(pub Log);
@@ -71,7 +78,8 @@ pub struct Scan {
     pub events: Vec<Event>,
     /// The last event that was looked at.
     pub through: Option<EventSeq>,
-    pub oldest_kept: Option<EventSeq>,
+    /// The first event that the log has of those that were asked for by number.
+    pub first_kept: Option<EventSeq>,
 }
 
 impl EventLog {
@@ -98,62 +106,82 @@ impl EventLog {
         Ok(tail)
     }
 
-    /// Returns the new tail, or `None` if another admin wrote first.
+    /// Stores as many of `events` as fit in one message. Returns the new tail, or `None` if another admin wrote first.
     pub async fn append(&self, tail: Tail, events: &[Event]) -> Result<Option<Tail>, Fault> {
-        let rows: Vec<_> = events.iter().map(|event| (event.seq, event.time, &event.what)).collect();
-        let body = FORMAT.encode(&rows);
+        let (events, body) = encode_first(events);
         let last_event = events.last().map_or(tail.last_event, |event| event.seq);
         let stored = self.0.put(tail.next_message, body.into()).await?;
         Ok(stored.then_some(Tail::after(tail.next_message, last_event)))
     }
 
-    /// Reads about a page of the events that are `wanted`, beginning with the first event for which `reached` is true.
+    /// Reads about a page of the events that are `wanted`, from the number `from` and the time `since` on.
     ///
     /// The scan ends at the writer's `tail`. It does not ask NATS where the log ends, since a stale answer would hide events.
+    /// It also ends where events are missing, so that the scan which begins there can count them.
     pub async fn scan(
         &self,
         tail: Tail,
-        reached: impl Fn(&Event) -> bool,
+        from: EventSeq,
+        since: Option<Timestamp>,
         wanted: impl Fn(&Event) -> bool,
     ) -> Result<Scan, Fault> {
         let mut scan = Scan::default();
         let Some(last) = tail.last_readable else { return Ok(scan) };
+        let is_recent = |event: &Event| since.is_none_or(|since| event.time >= since);
         let oldest = self.must_read_from(1).await?;
-        scan.oldest_kept = Some(oldest.events[0].seq);
-        let mut number = self.search(oldest.number..last + 1, &reached).await?;
+        let Some(first) = self.search(oldest, last, |event| event.seq >= from).await? else { return Ok(scan) };
+        scan.first_kept = Some(first.events[0].seq.max(from));
+        let Some(mut message) = self.search(first, last, is_recent).await? else { return Ok(scan) };
         let began = Instant::now();
-        for _ in 0..MAX_MESSAGES_SCANNED {
-            if number > last || scan.events.len() >= limits::PAGE_ITEMS {
-                break;
-            }
-            let message = self.must_read_from(number).await?;
-            number = message.number + 1;
+        for scanned in 1.. {
             for event in message.events {
-                // An event can be stored twice: by 0.1.0 after a stale read, or by two admins after NATS has lost messages.
-                if scan.through.is_some_and(|through| event.seq <= through) {
-                    continue;
+                match scan.through {
+                    // An event can be stored twice: by 0.1.0 after a stale read, or by two admins after NATS has lost messages.
+                    Some(through) if event.seq <= through => continue,
+                    Some(through) if event.seq > through.next() => return Ok(scan),
+                    _ => scan.through = Some(event.seq),
                 }
-                scan.through = Some(event.seq);
-                if reached(&event) && wanted(&event) {
+                if event.seq >= from && is_recent(&event) && wanted(&event) {
                     scan.events.push(event);
                 }
             }
-            // This comes last, since a scan that has looked at nothing means that the log has nothing more.
-            if began.elapsed() >= MAX_SCAN_TIME {
+            let is_full = scan.events.len() >= limits::PAGE_ITEMS || scanned >= MAX_MESSAGES_SCANNED;
+            if message.number >= last || is_full || began.elapsed() >= MAX_SCAN_TIME {
                 break;
             }
+            message = self.must_read_from(message.number + 1).await?;
         }
         Ok(scan)
     }
 
-    /// Finds, by binary search, the first message for whose last event `reached` is true.
-    async fn search(&self, mut span: Range<u64>, reached: impl Fn(&Event) -> bool) -> Result<u64, Fault> {
-        while !span.is_empty() {
-            let middle = span.start.midpoint(span.end);
-            let message = self.must_read_from(middle).await?;
-            span = if reached(message.last_event()) { span.start..middle } else { message.number + 1..span.end };
+    /// Finds the first message, from `first` up to the number `last`, for whose last event `reached` is true. This is a
+    /// binary search, which widens if the store is slow.
+    async fn search(
+        &self,
+        first: Message,
+        last: u64,
+        reached: impl Fn(&Event) -> bool,
+    ) -> Result<Option<Message>, Fault> {
+        if reached(first.last_event()) {
+            return Ok(Some(first));
         }
-        Ok(span.start)
+        let began = Instant::now();
+        let mut candidates = first.number + 1..last + 1;
+        let mut found = None;
+        while !candidates.is_empty() {
+            let probes = if began.elapsed() < WIDEN_SEARCH_AFTER { 1 } else { WIDE_SEARCH_PROBES };
+            let numbers = spread_over(&candidates, probes);
+            let messages = try_join_all(numbers.iter().map(|number| self.must_read_from(*number))).await?;
+            for (number, message) in numbers.into_iter().zip(messages) {
+                if reached(message.last_event()) {
+                    candidates.end = number;
+                    found = Some(message);
+                    break;
+                }
+                candidates.start = message.number + 1;
+            }
+        }
+        Ok(found)
     }
 
     /// Like [`Self::read_from`], where the writer has seen such a message. If it has really gone, the writer soon notices.
@@ -175,6 +203,26 @@ impl EventLog {
     }
 }
 
+/// At most `count` numbers that cut `span` into parts of about the same length, rising.
+fn spread_over(span: &Range<u64>, count: u64) -> Vec<u64> {
+    let length = span.end - span.start;
+    let mut numbers: Vec<u64> = (1..=count).map(|cut| span.start + length * cut / (count + 1)).collect();
+    numbers.dedup();
+    numbers
+}
+
+/// Returns the first of `events` that fit in one message, and that message.
+fn encode_first(mut events: &[Event]) -> (&[Event], Vec<u8>) {
+    loop {
+        let rows: Vec<_> = events.iter().map(|event| (event.seq, event.time, &event.what)).collect();
+        let body = FORMAT.encode(&rows);
+        if body.len() <= MAX_MESSAGE_BYTES || events.len() == 1 {
+            return (events, body);
+        }
+        events = &events[..events.len() / 2];
+    }
+}
+
 /// A damaged message has no events.
 fn decode(number: u64, bytes: &[u8]) -> Vec<Event> {
     match FORMAT.decode::<Vec<_>>(bytes) {
@@ -186,5 +234,23 @@ fn decode(number: u64, bytes: &[u8]) -> Vec<Event> {
             tracing::warn!("skipped message {number} of the stored events: {error}");
             Vec::new()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use neap_messages::event::What;
+
+    use super::*;
+
+    #[test]
+    fn a_message_holds_only_as_many_events_as_can_be_sent_live() {
+        let what = What::NodeSetAside { node: "n".parse().unwrap(), why: "\u{1}".repeat(limits::NOTE_BYTES) };
+        let event = |seq| Event { seq: EventSeq(seq), time: Timestamp::default(), what: what.clone() };
+        let events: Vec<Event> = (1..=limits::PAGE_ITEMS as u64).map(event).collect();
+
+        let (stored, body) = encode_first(&events);
+        assert_eq!(decode(1, &body), events[..stored.len()]);
+        assert!(serde_json::to_vec(stored).unwrap().len() < 2 * limits::MESSAGE_BYTES);
     }
 }

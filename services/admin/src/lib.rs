@@ -4,6 +4,7 @@
 mod actor;
 mod event_log;
 mod event_writer;
+mod fitting;
 mod handlers;
 mod throttle;
 mod uploads;
@@ -14,6 +15,7 @@ use std::num::NonZeroU32;
 
 pub use crate::{
     actor::AdminActor,
+    fitting::Fit,
     views::{Rosters, ToStore, Views},
 };
 

@@ -11,9 +11,36 @@ use neap_messages::{
 
 use crate::{Container, Job, Ledger, Loads, Need, Node};
 
+/// One call of [`Ledger::why_each_waits`] begins no further job once it has held this many nodes against a need.
+const MAX_NODE_CHECKS: usize = 100_000;
+
+/// What the nodes were found to lack, so that jobs which need the same are held against them once.
+#[derive(Default)]
+struct Findings<'a> {
+    known: Vec<(Vec<Need<'a>>, Option<Waiting>)>,
+    node_checks: usize,
+}
+
 impl Ledger {
     /// Why the job's pending tasks are not running. `None` if nothing of the job waits.
     pub fn why_waiting(&self, job: &Job, loads: &Loads) -> Option<Waiting> {
+        self.explain(job, loads, &mut Findings::default())
+    }
+
+    /// [`Self::why_waiting`] for each of `jobs`. The work is bounded, so the list may end early, but never before the first.
+    pub fn why_each_waits(&self, jobs: &[&Job], loads: &Loads) -> Vec<Option<Waiting>> {
+        let mut findings = Findings::default();
+        let mut reasons = Vec::new();
+        for job in jobs {
+            reasons.push(self.explain(job, loads, &mut findings));
+            if findings.node_checks >= MAX_NODE_CHECKS {
+                break;
+            }
+        }
+        reasons
+    }
+
+    fn explain<'a>(&self, job: &'a Job, loads: &Loads, findings: &mut Findings<'a>) -> Option<Waiting> {
         let counts = job.counts();
         if counts.pending == 0 {
             let is_idle = job.ended.is_none() && counts.running == 0;
@@ -29,7 +56,7 @@ impl Ledger {
             {
                 return Some(Waiting::ParallelLimit { limit: limit.get() });
             }
-            if let Some(obstacle) = self.obstacle(job, *id, &open.ask, index, loads) {
+            if let Some(obstacle) = self.obstacle(job, *id, &open.ask, index, loads, findings) {
                 return Some(obstacle);
             }
             return Some(match self.planner_of(&job.spec.queue) {
@@ -37,13 +64,13 @@ impl Ledger {
                 None => Waiting::Planner,
             });
         }
-        Some(self.why_none_is_in_line(job, loads))
+        Some(self.why_none_is_in_line(job, loads, findings))
     }
 
     /// For a job that has pending tasks, none of which waits for room.
-    fn why_none_is_in_line(&self, job: &Job, loads: &Loads) -> Waiting {
+    fn why_none_is_in_line<'a>(&self, job: &'a Job, loads: &Loads, findings: &mut Findings<'a>) -> Waiting {
         if let Some(index) = job.unasked.iter().next()
-            && let Some(obstacle) = self.obstacle(job, AskId(0), &job.spec.work, index, loads)
+            && let Some(obstacle) = self.obstacle(job, AskId(0), &job.spec.work, index, loads, findings)
         {
             obstacle
         } else if !job.resting.is_empty() {
@@ -56,7 +83,15 @@ impl Ledger {
     }
 
     /// What keeps the task from being placed in any class that it will take, if anything does.
-    fn obstacle(&self, job: &Job, id: AskId, ask: &Ask, index: TaskIndex, loads: &Loads) -> Option<Waiting> {
+    fn obstacle<'a>(
+        &self,
+        job: &'a Job,
+        id: AskId,
+        ask: &'a Ask,
+        index: TaskIndex,
+        loads: &Loads,
+        findings: &mut Findings<'a>,
+    ) -> Option<Waiting> {
         let mut within_limits = Vec::new();
         let mut queue_limit = None;
         for class in Class::ALL {
@@ -70,7 +105,34 @@ impl Ledger {
                 }
             }
         }
-        if within_limits.is_empty() { queue_limit } else { self.obstacle_on_nodes(&within_limits, loads) }
+        if within_limits.is_empty() { queue_limit } else { self.find_obstacle_on_nodes(within_limits, loads, findings) }
+    }
+
+    /// [`Self::obstacle_on_nodes`], from the `findings` if they have it.
+    fn find_obstacle_on_nodes<'a>(
+        &self,
+        needs: Vec<Need<'a>>,
+        loads: &Loads,
+        findings: &mut Findings<'a>,
+    ) -> Option<Waiting> {
+        let is_same = |known: &[Need]| {
+            known.len() == needs.len() && known.iter().zip(&needs).all(|(known, need)| self.fit_alike(known, need))
+        };
+        if let Some((_, obstacle)) = findings.known.iter().find(|(known, _)| is_same(known)) {
+            return obstacle.clone();
+        }
+        let obstacle = self.obstacle_on_nodes(&needs, loads);
+        findings.node_checks += self.nodes.len();
+        findings.known.push((needs, obstacle.clone()));
+        obstacle
+    }
+
+    /// Whether two needs fit every node alike. Who waits matters only to a node that is reserved for that waiter.
+    fn fit_alike(&self, one: &Need, other: &Need) -> bool {
+        one.size == other.size
+            && *one == Need { waiter: one.waiter, ..other.clone() }
+            && self.reservation_of(one.waiter).is_none()
+            && self.reservation_of(other.waiter).is_none()
     }
 
     /// What keeps a task off every node, if anything does. It has a need for each class that it will take, and the

@@ -12,6 +12,7 @@ use neap_messages::{
 use tokio::time::timeout;
 
 use super::Handlers;
+use crate::Fit;
 
 impl Handlers {
     pub(super) async fn node(&self, node: &NodeName) -> Result<NodeView, Refusal> {
@@ -27,7 +28,7 @@ impl Handlers {
         if !change.dry_run {
             self.command(caller, request, Action::SetNode { node, change }).await?;
         }
-        Ok(impact)
+        Ok(impact.fitted())
     }
 
     /// Sends a command about a node, and describes the node afterwards.
@@ -54,7 +55,7 @@ impl Handlers {
         _ = timeout(wait.min(LONGEST_WAIT).duration(), revision.wait_for(|revision| *revision > after)).await;
         self.read(|views| {
             views.ledger().must_have_queue(&queue)?;
-            Ok(views.asks(&queue, from))
+            Ok(views.asks(&queue, from).fitted())
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use neap_bus::ANSWER_WITHIN;
 use neap_messages::{
     Code, EventSeq, Refusal,
     admin::{self, LONGEST_WAIT},
@@ -12,7 +13,7 @@ use neap_messages::{
 use tokio::time::timeout;
 
 use super::{Handlers, SERVICE_TIMEOUT, unavailable};
-use crate::Views;
+use crate::{Fit, Views};
 
 static KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
 /// An error message quotes at most this much of a kind that does not exist.
@@ -45,7 +46,6 @@ impl Handlers {
         };
         let latest = tail.last_event;
 
-        let reached = |event: &Event| event.seq >= from && query.since.is_none_or(|since| event.time >= since);
         let wanted = |event: &Event| {
             let topic = event.what.topic();
             let kind_matches = query.kinds.is_empty() || query.kinds.iter().any(|kind| kind == topic.kind);
@@ -53,10 +53,12 @@ impl Handlers {
             let node_matches = query.node.is_none() || topic.node == query.node.as_ref();
             kind_matches && job_matches && node_matches
         };
-        let scan = self.events.scan(tail, reached, wanted).await.map_err(unavailable)?;
-        let missed = scan.oldest_kept.unwrap_or(latest.next()).0.saturating_sub(from.0);
+        let too_slow = |_| Code::Unavailable.because("the store is too slow to find the events");
+        let scan = timeout(ANSWER_WITHIN, self.events.scan(tail, from, query.since, wanted)).await;
+        let scan = scan.map_err(too_slow)?.map_err(unavailable)?;
+        let missed = scan.first_kept.unwrap_or(latest.next()).0.saturating_sub(from.0);
         let next = scan.through.unwrap_or(latest).next().max(from);
-        Ok(admin::EventPage { events: scan.events, next, latest, missed })
+        Ok(admin::EventPage { events: scan.events, next, latest, missed }.fitted())
     }
 }
 

@@ -1,44 +1,57 @@
 //! Nodes' requests for the inputs of their tasks: lines and shipped files. A node gets only the inputs of its own containers.
 
-use neap_ledger::Job;
+use std::sync::Arc;
+
 use neap_messages::{
     Code, ContainerId, Launch, LinePage, NodeName, Piece, Refusal, TaskIndex,
     node::{FetchLines, FetchPiece},
 };
 
 use super::Handlers;
-use crate::uploads::LineSource;
+use crate::{Views, uploads::Reader};
+
+/// What says where a container's inputs are.
+struct Task {
+    reader: Reader,
+    launch: Arc<Launch>,
+    index: TaskIndex,
+}
 
 impl Handlers {
     pub(super) async fn lines(&self, node: NodeName, fetch: FetchLines) -> Result<LinePage, Refusal> {
-        let select = |job: &Job, launch: &Launch, index| Some((LineSource::of_launch(job, launch)?, index));
-        let (source, index) = self.input(&node, fetch.container, select).await?;
-        let page = self.uploads.page(&source, index).await?;
-        Ok(LinePage::clone(&page))
+        let task = self.task_on(&node, fetch.container).await?;
+        let lines = task.launch.lines.as_ref().ok_or_else(|| denied(&node, fetch.container))?;
+        self.uploads.page(&task.reader, lines, task.index).await
     }
 
     pub(super) async fn shipped(&self, node: NodeName, fetch: FetchPiece) -> Result<Piece, Refusal> {
-        let select = |job: &Job, launch: &Launch, _| Some((job.owner.clone(), launch.ship?));
-        let (owner, ship) = self.input(&node, fetch.container, select).await?;
-        self.uploads.piece(&owner, ship.upload, fetch.number).await
+        let task = self.task_on(&node, fetch.container).await?;
+        let shipment = task.launch.ship.ok_or_else(|| denied(&node, fetch.container))?;
+        self.uploads.piece(&task.reader, shipment, fetch.number).await
     }
 
-    /// Checks that the container is on `node`, and lets `select` pick an input from the container's job.
-    async fn input<T>(
-        &self,
-        node: &NodeName,
-        id: ContainerId,
-        select: impl FnOnce(&Job, &Launch, TaskIndex) -> Option<T>,
-    ) -> Result<T, Refusal> {
-        let denied = || Code::Denied.because(format!("the attempt with the id {id} has no such input for {node}"));
-        self.read(|views| {
-            let container = views.ledger().containers().get(&id).ok_or_else(denied)?;
-            if container.node != *node {
-                return Err(denied());
-            }
-            let job = &views.ledger().jobs()[&container.attempt.job];
-            select(job, &job.asks[&container.ask].ask.launch, container.attempt.index).ok_or_else(denied)
-        })
-        .await
+    /// A node asks for thousands of pieces, so the views are brought up to date only if they lack the container.
+    async fn task_on(&self, node: &NodeName, id: ContainerId) -> Result<Task, Refusal> {
+        if let Ok(task) = find_task(&self.views.borrow(), node, id) {
+            return Ok(task);
+        }
+        self.read(|views| find_task(views, node, id)).await
     }
+}
+
+fn find_task(views: &Views, node: &NodeName, id: ContainerId) -> Result<Task, Refusal> {
+    let ledger = views.ledger();
+    // A stale server can make the views seem up to date when they are not.
+    if id > ledger.last_container() {
+        return Err(Code::Unavailable.because(format!("admin has not heard of the attempt with the id {id} yet")));
+    }
+    let container = ledger.containers().get(&id).filter(|container| container.node == *node);
+    let container = container.ok_or_else(|| denied(node, id))?;
+    let job = &ledger.jobs()[&container.attempt.job];
+    let launch = job.asks[&container.ask].ask.launch.clone();
+    Ok(Task { reader: Reader::of(job), launch, index: container.attempt.index })
+}
+
+fn denied(node: &NodeName, id: ContainerId) -> Refusal {
+    Code::Denied.because(format!("the attempt with the id {id} has no such input for {node}"))
 }

@@ -1,9 +1,12 @@
 //! Requests about jobs.
 
-use neap_bus::now;
+use std::time::{Duration, Instant};
+
+use neap_ledger::Ledger;
 use neap_messages::{
-    Code, JobRef, NodeName, Refusal, Revision, Token,
+    Code, JobRef, LinePage, Lines, NodeName, Refusal, Revision, Token,
     admin::{self, LONGEST_WAIT},
+    codec::Format,
     command::{Action, Caller, Receipt},
     inbox::ToNode,
     limits, logs,
@@ -14,7 +17,10 @@ use neap_messages::{
 use tokio::time::timeout;
 
 use super::{Handlers, SERVICE_TIMEOUT};
-use crate::{Views, uploads::LineSource};
+use crate::{Fit, Views, fitting::fit_output_for_json, uploads::Reader};
+
+/// A page of tasks reads no further page of lines after this long, so that it is ready while the client still waits.
+const MAX_TIME_FOR_LINES: Duration = Duration::from_millis(500);
 
 impl Handlers {
     pub(super) async fn submit(&self, caller: &Caller, submit: admin::Submit) -> Result<admin::Submitted, Refusal> {
@@ -36,16 +42,17 @@ impl Handlers {
         job.validate()?;
         // The scheduler checks this too. But at too low a level it may be too old to know the verb, and so to say why.
         options.validate(self.level().await?)?;
-        self.throttle.borrow_mut().admit(&caller.name, now().mono)?;
-        let action = ExtendedAction::Submit { job: job.into(), options };
-        let command = ExtendedCommand::new(request.unwrap_or_else(Token::random), caller.clone(), action);
-        self.submitted(self.bus.request(None, command, SERVICE_TIMEOUT).await?).await
+        let request = request.unwrap_or_else(Token::random);
+        let command =
+            ExtendedCommand::new(request, caller.clone(), ExtendedAction::Submit { job: job.into(), options });
+        self.submitted(self.pass_on(caller, Ledger::receipt_key(request, caller, "submit"), command).await?).await
     }
 
     async fn submitted(&self, receipt: Receipt) -> Result<admin::Submitted, Refusal> {
         let id = receipt.job.ok_or_else(|| Code::Invalid.because("the scheduler named no job"))?;
         // The job has been accepted, so the caller must get its id even if the warnings cannot be read.
-        let warnings = self.read(|views| Ok(views.warnings(views.ledger().job(id)?))).await.unwrap_or_default();
+        let warnings = self.read(|views| Ok(views.warnings(views.ledger().job(id)?)));
+        let warnings = timeout(SERVICE_TIMEOUT, warnings).await.ok().and_then(Result::ok).unwrap_or_default();
         Ok(admin::Submitted { id, warnings })
     }
 
@@ -87,31 +94,41 @@ impl Handlers {
     pub(super) async fn status(&self, caller: &Caller, status: admin::Status) -> Result<admin::TaskPage, Refusal> {
         let query = |views: &Views| {
             let job = views.find(caller, &status.job)?;
-            let lines = if caller.owns(&job.owner) { LineSource::of(job) } else { None };
-            Ok((views.tasks(caller, job, &status.filter), lines))
+            let lines = if caller.owns(&job.owner) { job.spec.work.launch.lines.clone() } else { None };
+            Ok((views.tasks(caller, job, &status.filter), Reader::of(job), lines))
         };
-        let (mut page, lines) = self.read(query).await?;
-        if let Some(source) = lines {
-            self.add_lines(&mut page, &source).await?;
+        let (mut page, reader, lines) = self.read(query).await?;
+        if let Some(lines) = lines {
+            self.add_lines(&mut page, &reader, &lines).await?;
         }
-        Ok(page)
+        Ok(page.fitted())
     }
 
-    /// Gives each task on the page its `--each-line` line, and cuts the page short if the lines make it too large.
-    async fn add_lines(&self, page: &mut admin::TaskPage, source: &LineSource) -> Result<(), Refusal> {
+    /// Gives each task on the page its `--each-line` line, and cuts the page short if the lines are too large, or take too
+    /// long to read. A line that is lost is left out.
+    async fn add_lines(&self, page: &mut admin::TaskPage, reader: &Reader, lines: &Lines) -> Result<(), Refusal> {
+        let began = Instant::now();
         let mut bytes = 0;
+        let mut start_of_read = None;
+        let mut read: Option<LinePage> = None;
         for position in 0..page.tasks.len() {
             let task = &mut page.tasks[position];
-            if bytes > limits::PAGE_BYTES {
+            let start = lines.page_of(task.index);
+            let must_read = start != start_of_read;
+            let is_late = position > 0 && must_read && began.elapsed() > MAX_TIME_FOR_LINES;
+            if is_late || bytes > limits::PAGE_BYTES {
                 page.next = Some(task.index);
                 page.tasks.truncate(position);
                 break;
             }
-            task.line = match self.uploads.page(source, task.index).await {
-                Ok(lines) => lines.line(task.index).cloned(),
-                Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal),
-                Err(_) => None,
-            };
+            if must_read {
+                start_of_read = start;
+                read = match self.uploads.page(reader, lines, task.index).await {
+                    Err(refusal) if refusal.code.is_outage() => return Err(refusal),
+                    found => found.ok(),
+                };
+            }
+            task.line = read.as_ref().and_then(|read| read.line(task.index)).cloned();
             bytes += task.line.as_ref().map_or(0, String::len);
         }
         Ok(())
@@ -125,14 +142,24 @@ impl Handlers {
         self.read_from(first_seen, |views| Ok(views.job_view(caller, views.ledger().job(id)?))).await
     }
 
-    pub(super) async fn logs(&self, caller: &Caller, logs: admin::Logs) -> Result<logs::Output, Refusal> {
+    pub(super) async fn logs(
+        &self,
+        caller: &Caller,
+        logs: admin::Logs,
+        format: Format,
+    ) -> Result<logs::Output, Refusal> {
         let query = |views: &Views| {
             let job = views.find(caller, &logs.job)?;
             caller.must_own(job.id, &job.owner)?;
             views.locate(job, logs.index, logs.attempt)
         };
         let Some((node, attempt)) = self.read(query).await? else { return Ok(logs::Output::default()) };
-        self.bus.request(Some(&node.into()), logs::Read { attempt, cursor: logs.cursor }, SERVICE_TIMEOUT).await
+        let read = logs::Read { attempt, cursor: logs.cursor };
+        let mut output = self.bus.request(Some(&node.into()), read, SERVICE_TIMEOUT).await?;
+        if format == Format::Json {
+            fit_output_for_json(&mut output);
+        }
+        Ok(output)
     }
 
     /// Tells the nodes that run a job that someone is following its output.
@@ -159,7 +186,7 @@ impl Handlers {
     }
 
     pub(super) async fn attach(&self, caller: &Caller, attach: Attach) -> Result<Attached, Refusal> {
-        self.command(caller, None, Action::Attach(attach.clone())).await?;
+        self.tell_scheduler(caller, Action::Attach(attach.clone())).await?;
         let query = |views: &Views| {
             let job = views.ledger().job(attach.job)?;
             let events_from = views.ledger().last_event().next();

@@ -4,23 +4,28 @@ mod cluster;
 mod events;
 mod inputs;
 mod jobs;
+mod metering;
 mod protection;
 mod upgrade;
 
 use std::{cell::RefCell, net::SocketAddr, time::Duration};
 
 use neap_bus::{Bus, Fault, Journal, now, wall};
+use neap_ledger::Ledger;
 use neap_messages::{
     Code, Refusal, Revision, Token, admin,
+    codec::Format,
     command::{Action, Caller, Command, Receipt},
-    inbox::{AdminInbox, Envelope, ToAdmin},
-    subject::Role,
+    inbox::{AdminInbox, Envelope, ReplyTo, Request, ToAdmin},
+    master::Orders,
+    subject::{Role, Sender},
 };
+use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
 use crate::{
-    Views,
+    Fit, Views,
     event_log::{EventLog, Tail},
     throttle::Throttle,
     uploads::Uploads,
@@ -28,6 +33,8 @@ use crate::{
 
 /// How long to wait for another service. After that the caller is told to ask again.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long to wait for the scheduler's answer to a command. A client waits a little longer, and sends further copies meanwhile.
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Handlers {
     pub views: RefCell<Views>,
@@ -49,19 +56,37 @@ pub fn unavailable(fault: Fault) -> Refusal {
 }
 
 impl Handlers {
-    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
+    pub async fn serve(&self, request: Envelope<AdminInbox>) {
+        // Nodes and planners are part of the cluster, and are not throttled.
+        if matches!(request.from.role, Role::Node | Role::Planner) {
+            return self.dispatch(request).await;
+        }
+        let sender = request.from.clone();
+        let reply = request.reply.clone();
+        let kind = metering::kind_of(&request.message);
+        if let Err(refusal) = self.metered(&sender.name.clone().into(), kind, self.dispatch(request)).await {
+            self.answer::<()>(&sender, reply.as_ref(), Err(refusal));
+        }
+    }
+
+    fn answer<T: Serialize>(&self, sender: &Sender, reply: Option<&ReplyTo>, result: Result<T, Refusal>) {
+        match (reply, result) {
+            (Some(to), result) => self.bus.reply(to, result),
+            (None, Err(refusal)) => warn!("refused a message from {sender}, who wants no reply: {refusal}"),
+            (None, Ok(_)) => {}
+        }
+    }
+
+    async fn dispatch(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
         let named = &Caller { name: from.name.clone().into(), operator: from.role == Role::Operator };
         // A monitor owns no job, even if it has the name of a user.
         let caller = if from.role == Role::Monitor { &Caller::monitor() } else { named };
         let sender = from.clone();
+        let format = reply.as_ref().map_or(Format::MessagePack, |to| to.format);
         macro_rules! answer {
-            ($served:expr) => {{
-                match (&reply, $served.await) {
-                    (Some(to), result) => self.bus.reply(to, result),
-                    (None, Err(refusal)) => warn!("refused a message from {sender}, who wants no reply: {refusal}"),
-                    (None, Ok(_)) => {}
-                }
-            }};
+            ($served:expr) => {
+                self.answer(&sender, reply.as_ref(), $served.await)
+            };
         }
         let message = match message {
             AdminInbox::Base(message) => message,
@@ -74,18 +99,18 @@ impl Handlers {
         };
         match message {
             ToAdmin::Ping(_) => answer!(self.ping(named)),
-            ToAdmin::Overview(_) => answer!(self.read(|views| Ok(views.overview()))),
+            ToAdmin::Overview(_) => answer!(self.read(|views| Ok(views.overview().fitted()))),
             ToAdmin::Submit(submit) => answer!(self.submit(caller, submit)),
             ToAdmin::Upload(upload) => answer!(self.uploads.put(&caller.name, upload)),
             ToAdmin::Cancel(cancel) => answer!(self.cancel(caller, cancel)),
             ToAdmin::Resize(resize) => answer!(self.resize(caller, resize)),
             ToAdmin::ResizeSelf(resize) => answer!(self.resize_self(from.name.into(), resize.0)),
-            ToAdmin::Jobs(jobs) => answer!(self.read(|views| Ok(views.jobs(caller, &jobs)))),
+            ToAdmin::Jobs(jobs) => answer!(self.read(|views| Ok(views.jobs(caller, &jobs).fitted()))),
             ToAdmin::Status(status) => answer!(self.status(caller, status)),
             ToAdmin::Wait(wait) => answer!(self.wait(caller, wait)),
-            ToAdmin::Logs(logs) => answer!(self.logs(caller, logs)),
+            ToAdmin::Logs(logs) => answer!(self.logs(caller, logs, format)),
             ToAdmin::Follow(follow) => answer!(self.follow(caller, follow)),
-            ToAdmin::Nodes(nodes) => answer!(self.read(|views| Ok(views.nodes(&nodes)))),
+            ToAdmin::Nodes(nodes) => answer!(self.read(|views| Ok(views.nodes(&nodes).fitted()))),
             ToAdmin::ShowNode(show) => answer!(self.node(&show.node)),
             ToAdmin::SetNode(set) => answer!(self.set_node(caller, set)),
             ToAdmin::Drain(admin::Drain { request, node, grace, why }) => {
@@ -97,8 +122,8 @@ impl Handlers {
             ToAdmin::Ship(ship) => answer!(self.uploads.put_piece(&caller.name, ship)),
             ToAdmin::Retry(retry) => answer!(self.retry(caller, retry)),
             ToAdmin::Attach(attach) => answer!(self.attach(caller, attach)),
-            ToAdmin::Order(orders) => answer!(self.command_without_receipt(caller, None, Action::Order(orders))),
-            ToAdmin::Queues(queues) => answer!(self.read(|views| Ok(views.queues(queues.from.as_ref())))),
+            ToAdmin::Order(orders) => answer!(self.order(caller, orders)),
+            ToAdmin::Queues(queues) => answer!(self.read(|views| Ok(views.queues(queues.from.as_ref()).fitted()))),
             ToAdmin::SetQueue(set) => answer!(self.set_queue(caller, set)),
             ToAdmin::RemoveQueue(admin::RemoveQueue { request, queue }) => {
                 answer!(self.command_without_receipt(caller, request, Action::SetQueue { queue, change: None }));
@@ -145,12 +170,42 @@ impl Handlers {
 
     /// Passes a command to the scheduler, if the caller's rate limit allows it.
     async fn command(&self, caller: &Caller, request: Option<Token>, action: Action) -> Result<Receipt, Refusal> {
-        // A master's messages are not throttled, because the scheduler would take a master that it did not hear from for dead.
-        if !matches!(action, Action::Ping | Action::Attach(_) | Action::Order(_)) {
-            self.throttle.borrow_mut().admit(&caller.name, now().mono)?;
+        let request = request.unwrap_or_else(Token::random);
+        let receipt_key = Ledger::receipt_key(request, caller, action.kind());
+        self.pass_on(caller, receipt_key, Command { request, caller: caller.clone(), action }).await
+    }
+
+    /// A command that has got through is answered from the journal. So a repeat gets its answer even from a scheduler that
+    /// is slower, every time, than admin waits.
+    async fn pass_on(
+        &self,
+        caller: &Caller,
+        receipt_key: Token,
+        command: impl Request<Reply = Receipt>,
+    ) -> Result<Receipt, Refusal> {
+        let journaled = || self.views.borrow().ledger().receipt(receipt_key);
+        if let Some(receipt) = journaled() {
+            return Ok(receipt);
         }
-        let command = Command { request: request.unwrap_or_else(Token::random), caller: caller.clone(), action };
-        self.bus.request(None, command, SERVICE_TIMEOUT).await
+        self.throttle.borrow_mut().admit(&caller.name, now().mono)?;
+        match self.bus.request(None, command, SCHEDULER_TIMEOUT).await {
+            Err(refusal) if refusal.code.is_outage() => journaled().ok_or(refusal),
+            answer => answer,
+        }
+    }
+
+    /// Passes on a request that the scheduler keeps no receipt for, and that does not count as a command. A master's requests
+    /// are of this kind, because the scheduler would take a master that it did not hear from for dead.
+    async fn tell_scheduler(&self, caller: &Caller, action: Action) -> Result<(), Refusal> {
+        let command = Command { request: Token::random(), caller: caller.clone(), action };
+        self.bus.request(None, command, SCHEDULER_TIMEOUT).await?;
+        Ok(())
+    }
+
+    async fn order(&self, caller: &Caller, orders: Orders) -> Result<(), Refusal> {
+        let count = u32::try_from(orders.orders.len()).expect("a message is far smaller than 4 GiB");
+        self.throttle.borrow_mut().admit_orders(&caller.name, count, now().mono)?;
+        self.tell_scheduler(caller, Action::Order(orders)).await
     }
 
     async fn command_without_receipt(
@@ -164,7 +219,7 @@ impl Handlers {
     }
 
     async fn ping(&self, caller: &Caller) -> Result<admin::Pong, Refusal> {
-        self.command(caller, None, Action::Ping).await?;
+        self.tell_scheduler(caller, Action::Ping).await?;
         let replicas = self.journal.replicas().await.map_err(unavailable)?;
         let dashboard = self.dashboard.map(|address| format!("http://{address}/"));
         Ok(admin::Pong { version: env!("CARGO_PKG_VERSION").into(), time: wall(), replicas, dashboard })

@@ -11,7 +11,7 @@ use neap_messages::{
 use tokio::time::timeout;
 
 use super::{Handlers, SERVICE_TIMEOUT};
-use crate::views::Rosters;
+use crate::{Fit, views::Rosters};
 
 /// How long to collect the schedulers' answers. Nothing says how many schedulers there are.
 const ANSWER_WINDOW: Duration = Duration::from_millis(400);
@@ -21,7 +21,7 @@ impl Handlers {
         let (nodes, next) = self.read(|views| Ok(views.node_names(from.as_ref()))).await?;
         let mut report = self.upgrade_report(nodes).await;
         report.next = next;
-        Ok(report)
+        Ok(report.fitted())
     }
 
     async fn upgrade_report(&self, nodes: Vec<NodeName>) -> UpgradeReport {

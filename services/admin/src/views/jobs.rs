@@ -54,10 +54,17 @@ impl Views {
     pub fn jobs(&self, caller: &Caller, &Jobs { all, from }: &Jobs) -> JobPage {
         let listed = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| all || job.ended.is_none());
         let (jobs, next) = page(listed, limits::PAGE_ITEMS);
-        JobPage { jobs: jobs.into_iter().map(|job| self.job_view(caller, job)).collect(), next: next.map(|job| job.id) }
+        let reasons = self.ledger().why_each_waits(&jobs, &self.loads);
+        let next = jobs.get(reasons.len()).copied().or(next).map(|job| job.id);
+        let jobs = jobs.into_iter().zip(reasons).map(|(job, waiting)| self.describe(caller, job, waiting)).collect();
+        JobPage { jobs, next }
     }
 
     pub fn job_view(&self, caller: &Caller, job: &Job) -> JobView {
+        self.describe(caller, job, self.why_waiting(job))
+    }
+
+    fn describe(&self, caller: &Caller, job: &Job, waiting: Option<Waiting>) -> JobView {
         JobView {
             requires: job.options.requires.clone(),
             id: job.id,
@@ -75,7 +82,7 @@ impl Views {
             command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
             submitted: job.submitted,
             ended: job.ended,
-            waiting: self.why_waiting(job),
+            waiting,
             held_back: self.held_back(job),
         }
     }
