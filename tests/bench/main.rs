@@ -6,6 +6,7 @@ mod packing;
 mod peers;
 mod scale;
 mod service;
+mod shipping;
 mod sizes;
 mod soak;
 
@@ -28,9 +29,10 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 16] = [
     ("speed", speed),
     ("idle", idle),
+    ("ship", shipping::ship),
     ("allocations", scale::allocations),
     ("yarn", peers::yarn),
     ("growth", scale::growth),

@@ -27,6 +27,8 @@ struct Record {
     /// How often each attempt started.
     starts: BTreeMap<Attempt, usize>,
     ends: BTreeSet<Attempt>,
+    /// The line, and the checksum of the shipped file, that each attempt got.
+    inputs: BTreeMap<Attempt, String>,
     /// The attempts that found another attempt of their task still running.
     overlaps: BTreeSet<Attempt>,
 }
@@ -42,6 +44,9 @@ impl Record {
                 "start" => *record.starts.entry(attempt).or_default() += 1,
                 "end" => {
                     record.ends.insert(attempt);
+                }
+                "inputs" => {
+                    record.inputs.insert(attempt, words[4..].join(" "));
                 }
                 "overlap" => {
                     record.overlaps.insert(attempt);
@@ -81,7 +86,8 @@ fn attempt_of(event: &Value) -> Attempt {
     Attempt { job: field("job"), index: field("index"), number: field("attempt") }
 }
 
-fn took_effect_once(Submitted { name, id, stops, resized, cancelled }: &Submitted, events: &[Value], record: &Record) {
+fn took_effect_once(submitted: &Submitted, events: &[Value], record: &Record) {
+    let Submitted { name, id, stops, inputs, resized, cancelled } = submitted;
     let submits: Vec<u64> =
         events.iter().filter(|event| event["name"] == **name).filter_map(|event| event["job"].as_u64()).collect();
     assert!(
@@ -100,6 +106,7 @@ fn took_effect_once(Submitted { name, id, stops, resized, cancelled }: &Submitte
     let succeeded: Vec<Attempt> = of("task_ended").filter(has_succeeded).map(attempt_of).collect();
     for attempt in &succeeded {
         assert!(record.ends.contains(attempt), "{attempt:?} never ended");
+        assert_eq!(record.inputs[attempt], inputs.expected(attempt.index), "{attempt:?} had the wrong inputs");
     }
     let tasks = of("job_submitted").map(|event| event["tasks"].as_u64().unwrap() as usize).sum::<usize>();
     assert!(succeeded.len() == tasks || cancels == 1, "not every task of job {job} has succeeded once");

@@ -17,6 +17,8 @@ enum Fault {
     Pause,
     Partition,
     KillKeeper,
+    /// A NATS server goes on answering, but falls behind the other replicas.
+    Slow,
 }
 
 /// Longer than a task's lease, and than the time after which its node counts as lost.
@@ -29,9 +31,11 @@ pub fn inflict(site: &Site, faults: u64, seed: u64) -> usize {
         let mut random = Rng::with_seed(seed + thread_number);
         let hosts: Vec<&Host> = site.hosts.iter().filter(|host| host.kind == kind).collect();
         let mut keepers_killed = 0;
-        for _ in (thread_number..faults).step_by(3) {
+        for turn in 0..(thread_number..faults).step_by(3).count() {
             let host = hosts[random.usize(..hosts.len())];
-            if inflict_one(site, host, &mut random) == Fault::KillKeeper {
+            let fault = choose(kind, turn, &mut random);
+            inflict_one(site, host, fault, &mut random);
+            if fault == Fault::KillKeeper {
                 keepers_killed += 1;
             }
         }
@@ -44,15 +48,23 @@ pub fn inflict(site: &Site, faults: u64, seed: u64) -> usize {
     })
 }
 
-/// Inflicts a random fault on the host, ends the fault, and lets the cluster recover for a while.
-fn inflict_one(site: &Site, host: &Host, random: &mut Rng) -> Fault {
-    let outlasts_a_lease = host.kind == Kind::Node && random.u32(..4) == 0;
-    let length = if outlasts_a_lease { PAST_A_LEASE } else { Duration::from_millis(random.u64(200..5000)) };
+/// Every run begins with a slow replica, however short it is.
+fn choose(kind: Kind, turn: usize, random: &mut Rng) -> Fault {
     let mut possible = vec![Fault::Kill, Fault::Pause, Fault::Partition];
-    if host.kind == Kind::Node {
-        possible.push(Fault::KillKeeper);
+    match kind {
+        Kind::Nats if turn == 0 => return Fault::Slow,
+        Kind::Nats => possible.push(Fault::Slow),
+        Kind::Node => possible.push(Fault::KillKeeper),
+        Kind::Control => {}
     }
-    let fault = possible[random.usize(..possible.len())];
+    possible[random.usize(..possible.len())]
+}
+
+/// Inflicts a fault on the host, ends the fault, and lets the cluster recover for a while.
+fn inflict_one(site: &Site, host: &Host, fault: Fault, random: &mut Rng) {
+    let outlasts_a_lease = host.kind == Kind::Node && random.u32(..4) == 0;
+    let shortest_ms = if fault == Fault::Slow { 4000 } else { 200 };
+    let length = if outlasts_a_lease { PAST_A_LEASE } else { Duration::from_millis(random.u64(shortest_ms..5000)) };
     assert!(host.is_running(), "{} has died by itself", host.name);
     println!("{:.3} {}: {fault:?}, {length:?}", neap_bus::wall().0, host.name);
     match fault {
@@ -71,6 +83,11 @@ fn inflict_one(site: &Site, host: &Host, random: &mut Rng) -> Fault {
             sleep(length);
             site.connect(host, true);
         }
+        Fault::Slow => {
+            site.throttle(host, true);
+            sleep(length);
+            site.throttle(host, false);
+        }
         Fault::KillKeeper => {
             let keeper = eventually("it has a keeper", || Some(site.keeper(host)).filter(|pid| is_alive(*pid)));
             signal(keeper, Signal::KILL);
@@ -79,7 +96,6 @@ fn inflict_one(site: &Site, host: &Host, random: &mut Rng) -> Fault {
     // A stream may need ten seconds to get over one fault, and would otherwise hardly ever have a leader.
     let longest_rest_ms = if host.kind == Kind::Nats { 12_000 } else { 6000 };
     sleep(Duration::from_millis(random.u64(500..longest_rest_ms)));
-    fault
 }
 
 /// Prints the times from SIGKILL until a new leader's first batch has been stored and announced.

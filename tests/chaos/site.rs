@@ -98,6 +98,12 @@ impl Site {
             .ok();
     }
 
+    /// A throttled host receives less than the users upload.
+    pub fn throttle(&self, host: &Host, throttled: bool) {
+        let (verb, limit) = if throttled { ("add", "tbf rate 2mbit burst 128k latency 500ms") } else { ("del", "") };
+        self.cluster.shell(&format!("tc qdisc {verb} dev {} root {limit}", host.name)).ok();
+    }
+
     pub fn keeper(&self, host: &Host) -> u32 {
         self.cluster.pid(&format!("nodes/{}/keeper.pid", host.name))
     }

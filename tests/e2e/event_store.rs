@@ -201,6 +201,11 @@ fn events_are_read_whole_though_that_takes_admin_longer_than_a_client_waits_for_
     let events = eventually("admin answers", || events_unless_refused(&deployment));
     assert_no_gap(&events);
     assert_eq!(submitted_jobs(&events), Vec::from_iter(1..=u64::from(JOBS)));
+
+    // The search for the first event is slow too.
+    let from_late_event = self::events(&deployment, &format!("--since {}", events.len() - 7));
+    assert_eq!(from_late_event, events[events.len() - from_late_event.len()..]);
+    assert!((7..=8).contains(&from_late_event.len()), "{from_late_event:?}");
 }
 
 #[test]
@@ -288,4 +293,21 @@ fn events_that_have_expired_are_reported_as_missed() {
     });
     assert_eq!(reply["ok"]["missed"], expired);
     assert_eq!(submitted_jobs(reply["ok"]["events"].as_array().unwrap()), [2]);
+}
+
+#[test]
+fn events_that_are_lost_between_others_are_reported_as_missed() {
+    let deployment = cluster_with_one_job();
+    submit(&deployment);
+    let lost = last_message(&deployment);
+    submit(&deployment);
+    with_events_stream(&deployment, async |stream| stream.delete_message(lost).await.unwrap());
+
+    let mut wire = deployment.wire();
+    let before = wire.ask("operator.test", "events", &json!({"from": 1}))["ok"].take();
+    assert_eq!(submitted_jobs(before["events"].as_array().unwrap()), [1]);
+    assert_eq!(before["missed"], 0);
+    let after = wire.ask("operator.test", "events", &json!({"from": before["next"]}))["ok"].take();
+    assert_eq!(submitted_jobs(after["events"].as_array().unwrap()), [3]);
+    assert_eq!(after["missed"], 1);
 }

@@ -1,5 +1,9 @@
 //! Jobs that are written down, and jobs that bring their files along.
 
+mod fetching;
+mod slow_replica;
+mod store;
+
 use std::fs;
 
 use super::*;
@@ -83,4 +87,22 @@ fn each_task_gets_its_own_copy_of_shipped_files_and_none_is_left() {
 
     cluster.shell("truncate -s 100G huge; neap submit --ship huge -- true").exits(1, "limited to 256M");
     cluster.neap("submit --ship missing -- true").exits(1, "cannot ship missing");
+}
+
+#[test]
+fn a_list_is_taken_however_its_blank_lines_fall() {
+    const LINES: usize = 100_000;
+    let cluster = up("--nodes 0");
+    let mut random = fastrand::Rng::with_seed(1);
+    let lines: Vec<String> = (1..=LINES).map(|line| format!("f{line}\n{}", "\n".repeat(random.usize(0..3)))).collect();
+    cluster.write("long", lines.concat());
+    cluster.neap("submit --each-line long -- true").exits(0, "numbered from 1, without the blank lines");
+    assert_eq!(cluster.json("status 1/1")["counts"]["pending"], LINES);
+    assert_eq!(cluster.task(&format!("1/{LINES}"))["line"], format!("f{LINES}"));
+
+    let shorter = &lines[..LINES / 4];
+    cluster.write("shorter", shorter.concat() + "last");
+    cluster.neap("submit --each-line shorter -- true").ok();
+    let last_line = shorter.concat().lines().count() + 1;
+    assert_eq!(cluster.task(&format!("2/{last_line}"))["line"], "last", "an index is a line's number where that fits");
 }

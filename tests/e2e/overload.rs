@@ -1,5 +1,7 @@
 //! Limits, and disks that fill up.
 
+mod admin;
+
 use super::{deployment::Deployment, *};
 
 /// The script has a cluster with `folder` on a small disk, and may `fill` that and `free` it.

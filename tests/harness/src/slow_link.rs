@@ -9,13 +9,15 @@ use std::{
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// The delays of what a client sends. The server's answers are not delayed.
+/// The delays of a connection.
 #[derive(Clone, Copy, Default)]
 pub struct SlowLink {
-    /// Nothing passes for this long after a client has connected.
+    /// Nothing that a client sends passes for this long after it has connected.
     pub at_first: Duration,
     /// After that, every byte takes at least this long.
     pub always: Duration,
+    /// Every byte that the server sends takes at least this long.
+    pub back: Duration,
 }
 
 impl SlowLink {
@@ -35,7 +37,7 @@ impl SlowLink {
     fn relay(self, client: TcpStream, server: SocketAddr) -> io::Result<()> {
         let server = TcpStream::connect(server)?;
         self.copy_in_background(client.try_clone()?, server.try_clone()?);
-        Self::default().copy_in_background(server, client);
+        Self { always: self.back, ..Self::default() }.copy_in_background(server, client);
         Ok(())
     }
 
