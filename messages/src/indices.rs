@@ -157,8 +157,7 @@ impl FromStr for Indices {
             return Ok(Self(runs));
         }
         stepped.sort_unstable();
-        stepped.dedup();
-        let stepped = RoaringBitmap::from_sorted_iter(stepped).expect("they have just been sorted");
+        let stepped = RoaringBitmap::from_iter(stepped);
         Ok(Self(if runs.is_empty() { stepped } else { &runs | &stepped }))
     }
 }

@@ -23,9 +23,6 @@ const MAX_SCAN_TIME: Duration = Duration::from_millis(500);
 /// A search that has taken this long is waiting for round trips, and goes on with [`WIDE_SEARCH_PROBES`] reads in each.
 const WIDEN_SEARCH_AFTER: Duration = Duration::from_millis(100);
 const WIDE_SEARCH_PROBES: u64 = 15;
-/// The most that a message of several events takes. The same events must fit in one NATS message as JSON, when they are sent
-/// live, and that can be six times as long.
-const MAX_MESSAGE_BYTES: usize = 128 * 1024;
 
 #[derive(Clone)]
 pub struct EventLog(pub Log);
@@ -106,12 +103,17 @@ impl EventLog {
         Ok(tail)
     }
 
-    /// Stores as many of `events` as fit in one message. Returns the new tail, or `None` if another admin wrote first.
-    pub async fn append(&self, tail: Tail, events: &[Event]) -> Result<Option<Tail>, Fault> {
-        let (events, body) = encode_first(events);
-        let last_event = events.last().map_or(tail.last_event, |event| event.seq);
-        let stored = self.0.put(tail.next_message, body.into()).await?;
-        Ok(stored.then_some(Tail::after(tail.next_message, last_event)))
+    /// Stores `events`, in as many messages as they need. Returns the new tail, or `None` if another admin wrote first.
+    pub async fn append(&self, mut tail: Tail, mut events: &[Event]) -> Result<Option<Tail>, Fault> {
+        while !events.is_empty() {
+            let (count, body) = encode_first(events);
+            if !self.0.put(tail.next_message, body.into()).await? {
+                return Ok(None);
+            }
+            tail = Tail::after(tail.next_message, events[count - 1].seq);
+            events = &events[count..];
+        }
+        Ok(Some(tail))
     }
 
     /// Reads about a page of the events that are `wanted`, from the number `from` and the time `since` on.
@@ -211,13 +213,13 @@ fn spread_over(span: &Range<u64>, count: u64) -> Vec<u64> {
     numbers
 }
 
-/// Returns the first of `events` that fit in one message, and that message.
-fn encode_first(mut events: &[Event]) -> (&[Event], Vec<u8>) {
+/// Encodes as many of `events` as fit in one message. Returns how many those are, and the message.
+fn encode_first(mut events: &[Event]) -> (usize, Vec<u8>) {
     loop {
         let rows: Vec<_> = events.iter().map(|event| (event.seq, event.time, &event.what)).collect();
         let body = FORMAT.encode(&rows);
-        if body.len() <= MAX_MESSAGE_BYTES || events.len() == 1 {
-            return (events, body);
+        if body.len() <= limits::MESSAGE_BYTES || events.len() == 1 {
+            return (events.len(), body);
         }
         events = &events[..events.len() / 2];
     }
@@ -244,13 +246,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_message_holds_only_as_many_events_as_can_be_sent_live() {
-        let what = What::NodeSetAside { node: "n".parse().unwrap(), why: "\u{1}".repeat(limits::NOTE_BYTES) };
+    fn a_message_holds_only_as_many_events_as_nats_allows() {
+        let what = What::NodeSetAside { node: "n".parse().unwrap(), why: "w".repeat(4096) };
         let event = |seq| Event { seq: EventSeq(seq), time: Timestamp::default(), what: what.clone() };
         let events: Vec<Event> = (1..=limits::PAGE_ITEMS as u64).map(event).collect();
 
-        let (stored, body) = encode_first(&events);
-        assert_eq!(decode(1, &body), events[..stored.len()]);
-        assert!(serde_json::to_vec(stored).unwrap().len() < 2 * limits::MESSAGE_BYTES);
+        let (count, body) = encode_first(&events);
+        assert_eq!(decode(1, &body), events[..count]);
+        assert!(body.len() <= limits::MESSAGE_BYTES);
     }
 }
