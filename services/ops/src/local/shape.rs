@@ -2,7 +2,8 @@
 
 use std::{fs, path::PathBuf};
 
-use neap_messages::{Cpu, Memory, Millis, NodeName, text::Typed};
+use neap_keeper::machine;
+use neap_messages::{Cpu, Memory, Millis, NodeName, capacity::Lending, resize::SizeRange, text::Typed};
 use serde::{Deserialize, Serialize};
 
 use crate::{config::Listen, error::Error, local_dir::LocalDir, private::write_private};
@@ -42,4 +43,31 @@ impl Shape {
 
 fn file(dir: &LocalDir) -> PathBuf {
     dir.run_file("options.json")
+}
+
+/// Gives each of several nodes an equal part of the machine, unless their size is named. A lone node gets no size, so its
+/// offer follows the machine's size while it runs.
+///
+/// A task of the default size must fit on each node. CPU time can be shared, so for that the parts may overlap.
+pub fn split_machine(shape: &Shape) -> Result<Shape, Error> {
+    let nodes = shape.node_names().len() as u64;
+    let mut shape = shape.clone();
+    if nodes <= 1 {
+        return Ok(shape);
+    }
+    let machine = Lending::default().offered(&machine::physical()?);
+    let default_task = SizeRange::default().least;
+    shape.cpu.get_or_insert(Cpu(machine.cpu.0 / nodes).max(default_task.cpu));
+    if shape.mem.is_none() {
+        let part = Memory::mib(machine.mem.0 / nodes / Memory::mib(1).0);
+        if part < default_task.mem {
+            return Err(Error::usage(format!(
+                "each of {nodes} nodes would have {part} of memory, and a task takes {} by default: start fewer nodes, \
+                 or give --mem",
+                default_task.mem
+            )));
+        }
+        shape.mem = Some(part);
+    }
+    Ok(shape)
 }

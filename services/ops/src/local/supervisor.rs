@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use neap_keeper::{isolation, machine};
-use neap_messages::{Code, Cpu, Memory, NodeName, admin::Ping, capacity::Lending, resize::SizeRange, text::Typed};
+use neap_keeper::isolation;
+use neap_messages::{Code, Memory, NodeName, admin::Ping, text::Typed};
 use rustix::{
     fs::statvfs,
     process::{Signal, kill_process},
@@ -22,7 +22,7 @@ use super::{
     family::Family,
     nats::Nats,
     ready::{Ready, Started, wait_until_ready},
-    shape::Shape,
+    shape::{Shape, split_machine},
     stop,
     store::{self, OnDamage},
 };
@@ -277,31 +277,4 @@ impl Supervisor<'_> {
             before_restart();
         }));
     }
-}
-
-/// Gives each of several nodes an equal part of the machine, unless their size is named. A lone node gets no size, so its
-/// offer follows the machine's size while it runs.
-///
-/// A task of the default size must fit on each node. CPU time can be shared, so for that the parts may overlap.
-fn split_machine(shape: &Shape) -> Result<Shape, Error> {
-    let nodes = shape.node_names().len() as u64;
-    let mut shape = shape.clone();
-    if nodes <= 1 {
-        return Ok(shape);
-    }
-    let machine = Lending::default().offered(&machine::physical()?);
-    let default_task = SizeRange::default().least;
-    shape.cpu.get_or_insert(Cpu(machine.cpu.0 / nodes).max(default_task.cpu));
-    if shape.mem.is_none() {
-        let part = Memory::mib(machine.mem.0 / nodes / Memory::mib(1).0);
-        if part < default_task.mem {
-            return Err(Error::usage(format!(
-                "each of {nodes} nodes would have {part} of memory, and a task takes {} by default: start fewer nodes, \
-                 or give --mem",
-                default_task.mem
-            )));
-        }
-        shape.mem = Some(part);
-    }
-    Ok(shape)
 }
