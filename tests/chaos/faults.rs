@@ -23,6 +23,7 @@ enum Fault {
 
 /// Longer than a task's lease, and than the time after which its node counts as lost.
 const PAST_A_LEASE: Duration = Duration::from_secs(22);
+const TIME_TO_FALL_BEHIND: Duration = Duration::from_secs(2);
 
 /// One thread works on each kind of host, so faults overlap, and at most one host of a kind is down. Returns how many
 /// keepers were killed.
@@ -33,9 +34,7 @@ pub fn inflict(site: &Site, faults: u64, seed: u64) -> usize {
         let mut keepers_killed = 0;
         for turn in 0..(thread_number..faults).step_by(3).count() {
             let host = hosts[random.usize(..hosts.len())];
-            let fault = choose(kind, turn, &mut random);
-            inflict_one(site, host, fault, &mut random);
-            if fault == Fault::KillKeeper {
+            if inflict_one(site, host, turn, &mut random) == Fault::KillKeeper {
                 keepers_killed += 1;
             }
         }
@@ -60,11 +59,11 @@ fn choose(kind: Kind, turn: usize, random: &mut Rng) -> Fault {
     possible[random.usize(..possible.len())]
 }
 
-/// Inflicts a fault on the host, ends the fault, and lets the cluster recover for a while.
-fn inflict_one(site: &Site, host: &Host, fault: Fault, random: &mut Rng) {
+/// Inflicts a random fault on the host, ends the fault, and lets the cluster recover for a while.
+fn inflict_one(site: &Site, host: &Host, turn: usize, random: &mut Rng) -> Fault {
     let outlasts_a_lease = host.kind == Kind::Node && random.u32(..4) == 0;
-    let shortest_ms = if fault == Fault::Slow { 4000 } else { 200 };
-    let length = if outlasts_a_lease { PAST_A_LEASE } else { Duration::from_millis(random.u64(shortest_ms..5000)) };
+    let length = if outlasts_a_lease { PAST_A_LEASE } else { Duration::from_millis(random.u64(200..5000)) };
+    let fault = choose(host.kind, turn, random);
     assert!(host.is_running(), "{} has died by itself", host.name);
     println!("{:.3} {}: {fault:?}, {length:?}", neap_bus::wall().0, host.name);
     match fault {
@@ -85,7 +84,7 @@ fn inflict_one(site: &Site, host: &Host, fault: Fault, random: &mut Rng) {
         }
         Fault::Slow => {
             site.throttle(host, true);
-            sleep(length);
+            sleep(TIME_TO_FALL_BEHIND + length);
             site.throttle(host, false);
         }
         Fault::KillKeeper => {
@@ -96,6 +95,7 @@ fn inflict_one(site: &Site, host: &Host, fault: Fault, random: &mut Rng) {
     // A stream may need ten seconds to get over one fault, and would otherwise hardly ever have a leader.
     let longest_rest_ms = if host.kind == Kind::Nats { 12_000 } else { 6000 };
     sleep(Duration::from_millis(random.u64(500..longest_rest_ms)));
+    fault
 }
 
 /// Prints the times from SIGKILL until a new leader's first batch has been stored and announced.

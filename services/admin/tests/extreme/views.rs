@@ -148,3 +148,21 @@ fn jobs_that_need_the_same_are_explained_once_and_as_they_would_be_alone() {
     // Each node that is too small costs an allocation, for the name of the resource.
     assert!(together.count_total < alone.count_total / 2, "{together:?} against {alone:?}");
 }
+
+#[test]
+fn a_page_ends_early_when_its_jobs_are_costly_to_explain() {
+    const NODES: usize = 400;
+    const JOBS: u64 = 260;
+    let mut sim = cluster(NODES);
+    for job in 0..JOBS {
+        sim.submit(job_of(8192 + job));
+    }
+    sim.run_until(|sim| {
+        sim.views().ledger().jobs().len() as u64 == JOBS && sim.views().ledger().nodes().len() == NODES
+    });
+
+    let first = sim.views().jobs(&sim.caller, &Jobs::default());
+    let second = sim.views().jobs(&sim.caller, &Jobs { all: false, from: first.next.unwrap() });
+    let listed: Vec<u64> = first.jobs.iter().chain(&second.jobs).map(|job| job.id.0).collect();
+    assert_eq!(listed, Vec::from_iter(1..=JOBS));
+}
