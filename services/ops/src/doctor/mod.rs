@@ -11,7 +11,7 @@ use neap_keeper::isolation::Home;
 use neap_messages::{
     Code, Memory, Millis,
     admin::{Ping, Pong},
-    node::Isolation,
+    node::{Isolation, NodeState},
     subject::Role,
     view::NodeView,
 };
@@ -114,7 +114,7 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
                 let all = client.nodes().await.unwrap_or_default();
                 let present: Vec<&NodeView> = all.iter().filter(|node| node.state.is_present()).collect();
                 checks.push(nodes(&present, all.len() - present.len()));
-                checks.extend(set_aside(&present));
+                checks.extend(set_aside(&all));
                 checks.extend(neighbours::examine(&present));
             }
         }
@@ -214,9 +214,11 @@ fn nodes(present: &[&NodeView], away: usize) -> Check {
     }
 }
 
-/// Gives no check unless a node is set aside. It names the first such node.
-fn set_aside(present: &[&NodeView]) -> Option<Check> {
-    let mut set_aside = present.iter().filter_map(|node| Some((&node.name, node.set_aside.as_ref()?)));
+/// Gives no check unless a node is set aside. It names the first such node. Lost nodes count too, since a node whose
+/// keeper stays frozen is soon lost.
+fn set_aside(nodes: &[NodeView]) -> Option<Check> {
+    let not_stopped = nodes.iter().filter(|node| node.state != NodeState::Stopped);
+    let mut set_aside = not_stopped.filter_map(|node| Some((&node.name, node.set_aside.as_ref()?)));
     let (name, reason) = set_aside.next()?;
     let mut found = format!("{name} is set aside, and gets no work: {reason}");
     let others = set_aside.count();
