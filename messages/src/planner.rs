@@ -215,4 +215,7 @@ pub struct WaitingTask {
     /// Capabilities that its node must have.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub requires: Capabilities,
+    /// Nodes that have just failed to launch the job's tasks. A placement there is rejected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_on: Vec<NodeName>,
 }

@@ -162,3 +162,14 @@ def test_the_spread_example_serves_its_queue_by_its_own_rule(neap):
             planner.kill()
     nodes = [task["node"] for task in json.loads(neap("status 1 --json"))["tasks"]]
     assert sorted(nodes) == ["node-1", "node-1", "node-2", "node-2"]
+
+
+def test_a_client_inside_a_task_reaches_that_tasks_cluster(neap):
+    code = """
+import asyncio, neap
+async def main():
+    async with await neap.Client.connect() as client:
+        print((await client.wait(await client.submit({"command": ["true"]})))["state"])
+asyncio.run(main())
+"""
+    assert neap("run --env HOME=/nowhere --", sys.executable, "-c", code) == "succeeded\n"

@@ -8,8 +8,9 @@ use std::{
 };
 
 use neap_messages::{
-    BadValue, ClusterName, PeerName,
+    BadValue, ClusterName, PeerName, inherited,
     subject::{Role, Sender},
+    task_login::TaskLogin,
 };
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
@@ -73,9 +74,16 @@ fn account_name() -> PeerName {
 }
 
 impl Access {
-    /// The cluster that the `neap` command would use: by `NEAP_URL`, `NEAP_CREDS` and `NEAP_CLUSTER`, or else the local one.
+    /// The cluster that the `neap` command would use: by `NEAP_URL`, `NEAP_CREDS` and `NEAP_CLUSTER`, or else that of the
+    /// task that this process belongs to, or else the local one.
     pub fn from_env() -> Result<Self, AccessError> {
         let url = text_variable("NEAP_URL");
+        if url.is_none()
+            && variable("NEAP_CREDS").is_none()
+            && let Some(access) = Self::of_task()
+        {
+            return access;
+        }
         let credentials = match variable("NEAP_CREDS") {
             Some(path) => Some(PathBuf::from(path)),
             // The local cluster's password is not sent to a server that was named by its address.
@@ -93,6 +101,19 @@ impl Access {
             access.cluster = cluster.parse().map_err(AccessError::Variable)?;
         }
         Ok(access)
+    }
+
+    /// The login that a node has given to this process's task. `None` outside a task, and if `NEAP_DIR` names a cluster.
+    pub fn of_task() -> Option<Result<Self, AccessError>> {
+        let text = text_variable(inherited::TASK_LOGIN).filter(|_| variable("NEAP_DIR").is_none())?;
+        Some(text.parse().map_err(AccessError::Variable).map(|login: TaskLogin| Self {
+            url: Some(login.url()),
+            user: Some(login.user()),
+            password: Some(login.password),
+            cluster: login.cluster,
+            name: Some(login.owner.into()),
+            ..Self::default()
+        }))
     }
 
     /// The role and name to publish under. By default that is a user with the name of this process's account.

@@ -95,6 +95,22 @@ impl Command {
         }
     }
 
+    /// Whether a task's own login, which has a user's rights, is enough for it.
+    pub fn is_for_any_user(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Submit(_) | Self::Wait(_) | Self::Cancel(_) | Self::Retry { .. } | Self::Resize(_) => {
+                true
+            }
+            Self::Ps(_) | Self::Status(_) | Self::Logs(_) | Self::Why(_) | Self::Events(_) | Self::Top(_) => true,
+            Self::Nodes
+            | Self::Node(capacity::NodeCommand::Show { .. })
+            | Self::Queues
+            | Self::Profiles
+            | Self::NatsEnv => true,
+            _ => false,
+        }
+    }
+
     /// Whether neap exits as the user's command did. Its own failures then all have one code, to tell them apart.
     pub fn passes_exit_code_on(&self) -> bool {
         match self {

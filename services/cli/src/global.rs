@@ -7,7 +7,7 @@ use neap_client::Client;
 use neap_messages::ClusterName;
 use neap_ops::Target;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, report_outage};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options for every command")]
@@ -32,6 +32,6 @@ impl Global {
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
-        Ok(self.target().connect().await?)
+        Ok(self.target().connect().await?.with_outage_report(report_outage))
     }
 }

@@ -38,6 +38,10 @@ fn main() {
         }
     }
     let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
+    if !command.is_for_any_user() {
+        // SAFETY: there is no other thread yet.
+        unsafe { env::remove_var(neap_messages::inherited::TASK_LOGIN) };
+    }
     if command.outlives_its_caller() {
         let first_after_stdio = libc::STDERR_FILENO + 1;
         // SAFETY: this process has opened no file yet, so no Rust value owns one of these descriptors.

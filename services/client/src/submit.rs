@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_messages::{
-    Code, JobRef, JobSpec, Lines, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
+    Code, JobRef, JobSpec, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     codec,
     inbox::Request,
     limits,
     protection::Private,
     resize::{SizeChange, SizeRange},
+    task_login::TaskLogin,
     upgrade::{Capability, JobOptions, SubmitWithOptions},
 };
 
@@ -101,6 +102,23 @@ impl Submission {
     pub fn private(mut self, private: Private) -> Self {
         self.options.private = private;
         if private.is_empty() { self } else { self.require(Capability::PRIVATE_FOLDERS) }
+    }
+
+    /// Gives each task the shipped file [`JobOptions::STDIN_FILE`] as its standard input.
+    #[must_use]
+    pub fn shipped_stdin(mut self) -> Self {
+        self.options.stdin = true;
+        self.require(Capability::STANDARD_INPUT)
+    }
+
+    /// Gives each task a file with credentials, as a job's own master needs. With `None`, those are the task's own login.
+    #[must_use]
+    pub fn login(mut self, login: Option<Login>) -> Self {
+        if login.is_none() {
+            self = self.require(Capability::TASK_LOGIN);
+        }
+        Arc::make_mut(&mut self.spec.work.launch).login = Some(login.unwrap_or_else(TaskLogin::request));
+        self
     }
 
     /// Replaces the job's tasks with one for each line, which the task gets as `NEAP_LINE`.

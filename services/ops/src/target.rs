@@ -18,7 +18,8 @@ const RESTART_WITHIN: Duration = Duration::from_secs(3);
 /// A cluster that was last found stopped longer ago than this has answered in between.
 const SAME_OUTAGE_WITHIN: Duration = Duration::from_secs(10);
 
-/// Names a cluster. With neither `url` nor `creds`, as by default, it is the local one in `NEAP_DIR`.
+/// Names a cluster. With neither `url` nor `creds`, as by default, it is the local one in `NEAP_DIR`, or inside a task the
+/// task's own.
 #[derive(Clone, Default)]
 pub struct Target {
     /// The NATS servers. They override those in the credentials.
@@ -31,11 +32,18 @@ pub struct Target {
 
 impl Target {
     pub fn is_local(&self) -> bool {
-        self.url.is_none() && self.creds.is_none()
+        !self.is_named() && Access::of_task().is_none()
+    }
+
+    fn is_named(&self) -> bool {
+        self.url.is_some() || self.creds.is_some()
     }
 
     pub fn access(&self) -> Result<Access, Error> {
-        if self.is_local() {
+        if !self.is_named() {
+            if let Some(access) = Access::of_task() {
+                return access.map_err(Error::broken);
+            }
             return Access::load(&LocalDir::find()?.running_credentials()?).map_err(Error::broken);
         }
         let file = match &self.creds {
@@ -47,8 +55,11 @@ impl Target {
 
     /// A client of the local cluster stops repeating its requests when that cluster is shut down, or has moved to another port.
     pub async fn connect(&self) -> Result<Client, Error> {
-        if !self.is_local() {
+        if self.is_named() {
             return self.connect_once().await;
+        }
+        if !self.is_local() {
+            return self.connect_to_agent().await;
         }
         let dir = LocalDir::find()?;
         let began = Instant::now();
@@ -61,6 +72,19 @@ impl Target {
         };
         let watch = Mutex::new(LocalWatch { dir, url: client.bus().url().into(), stopped_at: None });
         Ok(client.with_liveness_check(move || watch.lock().expect("a panic ends the process").check()))
+    }
+
+    /// A task reaches its cluster through its node's agent, which may be being restarted.
+    async fn connect_to_agent(&self) -> Result<Client, Error> {
+        let access = self.access()?;
+        let began = Instant::now();
+        loop {
+            match Client::connect(&access).await {
+                Err(error) if error.is_transient() && began.elapsed() < Patience::FAILOVER.limit() => {}
+                connected => return Ok(connected?),
+            }
+            sleep(RECONNECT_AFTER).await;
+        }
     }
 
     async fn connect_once(&self) -> Result<Client, Error> {

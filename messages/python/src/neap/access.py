@@ -6,6 +6,7 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,18 @@ class Access:
 
     @classmethod
     def from_env(cls) -> Self:
-        """The cluster that the `neap` command would use: by NEAP_URL, NEAP_CREDS and NEAP_CLUSTER, or the local one."""
+        """The cluster that the `neap` command would use.
+
+        That is the one of NEAP_URL, NEAP_CREDS and NEAP_CLUSTER, or else a task's own, or else the local one.
+        """
         url = os.getenv("NEAP_URL")
         creds = os.getenv("NEAP_CREDS")
+        task_login = os.getenv("NEAP_TASK_LOGIN")
+        if task_login and not (url or creds or os.getenv("NEAP_DIR")):
+            login = urlsplit(task_login)
+            _, cluster, owner = login.path.split("/")
+            address = f"nats://{login.hostname}:{login.port}"
+            return cls(url=address, cluster=cluster, name=owner, user=login.username, password=login.password)
         if not (url or creds):
             state = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
             local = Path(os.getenv("NEAP_DIR") or state / "neap") / "run/local.creds"

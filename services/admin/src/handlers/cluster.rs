@@ -1,5 +1,6 @@
 //! Requests about nodes and queues.
 
+use neap_ledger::Ledger;
 use neap_messages::{
     Code, NodeName, Refusal, Token,
     admin::{self, LONGEST_WAIT},
@@ -7,6 +8,7 @@ use neap_messages::{
     command::{Action, Caller},
     planner::{AskPage, Asks},
     queue::QueueView,
+    upgrade::{ExtendedAction, ExtendedCommand, Level},
     view::NodeView,
 };
 use tokio::time::timeout;
@@ -41,6 +43,17 @@ impl Handlers {
     ) -> Result<NodeView, Refusal> {
         self.command(caller, request, action).await?;
         self.node(node).await
+    }
+
+    pub(super) async fn forget_node(&self, caller: &Caller, forget: admin::ForgetNode) -> Result<(), Refusal> {
+        // The scheduler checks this too. But at too low a level it may be too old to know the verb, and so to say why.
+        if self.level().await? < Level::TWO {
+            return Err(Code::Conflict.because("no node can be forgotten before `neap upgrade finish`"));
+        }
+        let request = forget.request.unwrap_or_else(Token::random);
+        let command = ExtendedCommand::new(request, caller.clone(), ExtendedAction::ForgetNode { node: forget.node });
+        self.pass_on(caller, Ledger::receipt_key(request, caller, "forget_node"), command).await?;
+        Ok(())
     }
 
     pub(super) async fn set_queue(&self, caller: &Caller, set: admin::SetQueue) -> Result<QueueView, Refusal> {

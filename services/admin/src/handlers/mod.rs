@@ -6,6 +6,7 @@ mod inputs;
 mod jobs;
 mod metering;
 mod protection;
+mod tasks;
 mod upgrade;
 
 use std::{cell::RefCell, net::SocketAddr, time::Duration};
@@ -13,12 +14,13 @@ use std::{cell::RefCell, net::SocketAddr, time::Duration};
 use neap_bus::{Bus, Fault, Journal, now, wall};
 use neap_ledger::Ledger;
 use neap_messages::{
-    Code, Refusal, Revision, Token, admin,
+    Code, Refusal, Reply, Revision, Token, admin,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
     inbox::{AdminInbox, Envelope, ReplyTo, Request, ToAdmin},
     master::Orders,
     subject::{Role, Sender},
+    task_login::Relayed,
 };
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
@@ -55,37 +57,55 @@ pub fn unavailable(fault: Fault) -> Refusal {
     Code::Unavailable.because(fault.to_string())
 }
 
+/// Who has sent a request, and where its answer goes.
+struct Asker {
+    from: Sender,
+    reply: Option<ReplyTo>,
+    /// Set if a node has passed the request on for a task: the format in which the task wants the answer.
+    task_format: Option<Format>,
+}
+
 impl Handlers {
-    pub async fn serve(&self, request: Envelope<AdminInbox>) {
+    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
+        if let AdminInbox::AsTask(request) = message {
+            return self.serve_task(from, reply, request).await;
+        }
+        let asker = &Asker { from, reply, task_format: None };
         // Nodes and planners are part of the cluster, and are not throttled.
-        if matches!(request.from.role, Role::Node | Role::Planner) {
-            return self.dispatch(request).await;
-        }
-        let sender = request.from.clone();
-        let reply = request.reply.clone();
-        let kind = metering::kind_of(&request.message);
-        if let Err(refusal) = self.metered(&sender.name.clone().into(), kind, self.dispatch(request)).await {
-            self.answer::<()>(&sender, reply.as_ref(), Err(refusal));
+        if matches!(asker.from.role, Role::Node | Role::Planner) {
+            self.dispatch(asker, message).await;
+        } else {
+            self.serve_user(asker, message).await;
         }
     }
 
-    fn answer<T: Serialize>(&self, sender: &Sender, reply: Option<&ReplyTo>, result: Result<T, Refusal>) {
-        match (reply, result) {
-            (Some(to), result) => self.bus.reply(to, result),
-            (None, Err(refusal)) => warn!("refused a message from {sender}, who wants no reply: {refusal}"),
-            (None, Ok(_)) => {}
+    async fn serve_user(&self, asker: &Asker, message: AdminInbox) {
+        let kind = metering::kind_of(&message);
+        if let Err(refusal) = self.metered(&asker.from.name.clone().into(), kind, self.dispatch(asker, message)).await {
+            self.answer::<()>(asker, Err(refusal));
         }
     }
 
-    async fn dispatch(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
+    fn answer<T: Serialize>(&self, asker: &Asker, result: Result<T, Refusal>) {
+        match (&asker.reply, asker.task_format, result) {
+            (Some(to), None, result) => self.bus.reply(to, result),
+            (Some(to), Some(format), result) => {
+                self.bus.reply(to, Ok(Relayed::new(format.encode(&Reply::from(result)))))
+            }
+            (None, _, Err(refusal)) => warn!("refused a message from {}, who wants no reply: {refusal}", asker.from),
+            (None, _, Ok(_)) => {}
+        }
+    }
+
+    async fn dispatch(&self, asker: &Asker, message: AdminInbox) {
+        let from = asker.from.clone();
         let named = &Caller { name: from.name.clone().into(), operator: from.role == Role::Operator };
         // A monitor owns no job, even if it has the name of a user.
         let caller = if from.role == Role::Monitor { &Caller::monitor() } else { named };
-        let sender = from.clone();
-        let format = reply.as_ref().map_or(Format::MessagePack, |to| to.format);
+        let format = asker.task_format.or(asker.reply.as_ref().map(|to| to.format)).unwrap_or(Format::MessagePack);
         macro_rules! answer {
             ($served:expr) => {
-                self.answer(&sender, reply.as_ref(), $served.await)
+                self.answer(asker, $served.await)
             };
         }
         let message = match message {
@@ -95,6 +115,7 @@ impl Handlers {
             AdminInbox::FinishUpgrade(finish) => return answer!(self.finish_upgrade(caller, finish)),
             AdminInbox::ForceCancel(cancel) => return answer!(self.force_cancel(caller, cancel.0)),
             AdminInbox::ProtectNode(protect) => return answer!(self.protect_node(caller, protect)),
+            AdminInbox::ForgetNode(forget) => return answer!(self.forget_node(caller, forget)),
             _ => unreachable!("every verb of this version has a handler"),
         };
         match message {

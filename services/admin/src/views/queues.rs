@@ -6,6 +6,7 @@ use neap_ledger::Job;
 use neap_messages::{
     Class, JobId, QueueName, Resources,
     admin::QueuePage,
+    incidents::Incidents,
     limits,
     node::NodeState,
     planner::{AskPage, WaitingTask},
@@ -75,6 +76,7 @@ fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
     job.asks.iter().flat_map(move |(id, progress)| {
         progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
             requires: job.options.requires.clone(),
+            not_on: job.passed_over(*id).take(Incidents::NODES_LISTED).cloned().collect(),
             job: job.id,
             master: job.master_generation(),
             ask: *id,

@@ -38,7 +38,7 @@ pub async fn run(global: &Global, args: &JobArgs) -> Outcome {
     // From here on a signal is held until there is a job to cancel.
     let mut signals = Signals::new()?;
     keyboard::watch()?;
-    let job = submit::send(client, submission).await?;
+    let job = submit::send(global, client, submission).await?;
 
     let bar = if is_array { progress_bar(tasks) } else { ProgressBar::hidden() };
     let end_in_file = if may_have_several_tasks { None } else { terminal::end_of_stdout() };

@@ -26,7 +26,7 @@ use crate::{
 
 pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
     let prepared = prepare(global, args, false)?;
-    let id = send(&global.connect().await?, prepared.submission).await?;
+    let id = send(global, &global.connect().await?, prepared.submission).await?;
     if global.json {
         print::json(&json!({ "id": id }));
     } else {
@@ -45,8 +45,7 @@ pub struct Prepared {
 /// `attached` says that this process will read the job's output as it comes.
 pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepared, Failure> {
     let (options, command) = combine(args)?;
-    let login = if options.master { Some(login(global)?) } else { None };
-    let launch = Launch { login, attached, ..options.launch(command)? };
+    let launch = Launch { attached, ..options.launch(command)? };
     let mut submission = Submission::new(options.spec(launch));
     if let Some(file) = &options.each_line {
         let text = text_file::read(file, limits::LINES_BYTES)?;
@@ -59,7 +58,7 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     if args.stdin {
         let saved = stdin::save()?;
         let file = saved.path().join(upgrade::JobOptions::STDIN_FILE);
-        submission = submission.ship(&[options.ship.clone(), vec![file]].concat())?;
+        submission = submission.ship(&[options.ship.clone(), vec![file]].concat())?.shipped_stdin();
     } else {
         submission = submission.ship(&options.ship)?;
     }
@@ -87,8 +86,18 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     Ok(Prepared { submission, is_array: options.array.is_some() || options.each_line.is_some() })
 }
 
-pub async fn send(client: &Client, submission: Submission) -> Result<JobId, Refusal> {
-    let submitted = client.submit(submission).await?;
+pub async fn send(global: &Global, client: &Client, submission: Submission) -> Result<JobId, Failure> {
+    let submitted = if submission.spec().master == MasterKind::Container {
+        match client.submit(submission.clone().login(None)).await {
+            // Until its upgrade from 0.1.0 is finished, a cluster cannot give the master a login of its own.
+            Err(refusal) if refusal.code == Code::Conflict => {
+                client.submit(submission.login(Some(login(global)?))).await?
+            }
+            submitted => submitted?,
+        }
+    } else {
+        client.submit(submission).await?
+    };
     for warning in &submitted.warnings {
         print::warning(warning);
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    failure::{Failure, Outcome, exit, report_outage},
+    failure::{Failure, Outcome, exit},
     global::Global,
     print, words,
 };
@@ -22,7 +22,7 @@ pub struct WaitArgs {
 }
 
 pub async fn wait(global: &Global, args: &WaitArgs) -> Outcome {
-    let client = &global.connect().await?.with_outage_report(report_outage);
+    let client = &global.connect().await?;
     let deadline = Deadline { timeout: args.timeout, began: Instant::now() };
     let mut jobs = Vec::new();
     for job in &args.jobs {

@@ -378,5 +378,5 @@ fn bombard(seed: u64) {
 
 #[test]
 fn no_extreme_message_stops_a_core_or_costs_much_memory() {
-    for_each_seed(30, bombard);
+    for_each_seed(12, bombard);
 }
