@@ -201,10 +201,11 @@ fn a_node_that_cannot_write_its_state_is_set_aside_and_the_tasks_run_on_the_othe
     let cluster = up("--nodes 2");
     let records = cluster.state("nodes/node-1/containers");
     fs::remove_dir(&records).unwrap();
+    fs::write(&records, "").unwrap();
     assert_eq!(cluster.run("--array 1-100", "echo $NEAP_NODE $NEAP_ATTEMPT").ok(), "node-2 1\n".repeat(100));
     assert!(last_event(&cluster, "node_set_aside")["why"].as_str().unwrap().contains("node-1/containers"));
 
-    fs::create_dir(records).unwrap();
+    fs::remove_file(records).unwrap();
     cluster.run("--node node-1", "true").ok();
 }
 

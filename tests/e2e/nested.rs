@@ -41,13 +41,13 @@ fn a_tasks_login_is_no_operators_and_lasts_through_a_restart_of_the_agent_until_
     cluster.neap("--creds task.creds node drain node-1").exits(1, "may not send drain");
     let mut forged = login.clone();
     forged.container.0 += 1;
-    as_task(&cluster, &forged, "ps").exits(125, "");
+    as_task(&cluster, &forged, "ps").exits(1, "denied");
 
     cluster.kill("node-1");
     wait_until("the login works again", || as_task(&cluster, &login, "ps").code == Some(0));
     cluster.write("go", "");
     cluster.neap("wait 1").ok();
-    as_task(&cluster, &login, "ps").exits(125, "");
+    as_task(&cluster, &login, "ps").exits(1, "denied");
 }
 
 #[test]
