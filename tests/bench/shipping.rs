@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use neap_harness::wait_until;
 
-use crate::{STAMP, millis, start_delay, tabulate, up};
+use crate::{STAMP, start_delay, tabulate, up};
 
 const RUNS: usize = 3;
 const NODES: usize = 4;
@@ -13,7 +13,8 @@ const MIB: u32 = 255;
 
 pub fn ship() {
     let mut whole_rates = Vec::new();
-    let mut upload_times = Vec::new();
+    let mut upload_rates = Vec::new();
+    let mut download_rates = Vec::new();
     let mut tiny_delays = Vec::new();
     for _ in 0..RUNS {
         let cluster = up(&format!("--nodes {NODES}"));
@@ -22,11 +23,13 @@ pub fn ship() {
         // Two such tasks do not fit on one node, so each node gets one, and has room left for the tiny job.
         let began = Instant::now();
         let job = cluster.submit(&format!("--array 1-{NODES} --cpu 5 --ship large"), "exec sleep 600");
-        upload_times.push(millis(began.elapsed()));
+        let submitted = Instant::now();
+        upload_rates.push(rate_since(began));
         let in_work_folder = format!("cd '{}' && {STAMP}", cluster.path("").display());
         tiny_delays.push(start_delay(&cluster, || cluster.submit("--ship tiny", &in_work_folder)));
         wait_until("every node runs its task", || cluster.json(&format!("status {job}"))["counts"]["running"] == NODES);
-        whole_rates.push(f64::from(MIB) / began.elapsed().as_secs_f64());
+        whole_rates.push(rate_since(began));
+        download_rates.push(rate_since(submitted));
 
         for node in 1..=NODES {
             let archives =
@@ -37,6 +40,11 @@ pub fn ship() {
         }
     }
     tabulate("255 MiB from submit to running on 4 nodes, MiB/s", whole_rates);
-    tabulate("  of which the submit, ms", upload_times);
+    tabulate("  the upload alone, MiB/s", upload_rates);
+    tabulate("  the rest alone, MiB/s", download_rates);
     tabulate("  submit to start of 2 bytes beside it, ms", tiny_delays);
+}
+
+fn rate_since(began: Instant) -> f64 {
+    f64::from(MIB) / began.elapsed().as_secs_f64()
 }

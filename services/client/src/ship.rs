@@ -6,18 +6,27 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use neap_messages::{Code, Memory, Refusal, limits};
+use neap_messages::{Code, Memory, Piece, Refusal, limits};
 
-/// A buffer that refuses to grow past the limit, so that a huge folder is not read to its end.
-struct Bounded(Vec<u8>);
+/// Cuts what is written into pieces. It refuses to grow past the limit, so that a huge folder is not read to its end.
+#[derive(Default)]
+struct Pieces(Vec<Piece>);
 
-impl Write for Bounded {
+impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > limits::SHIPMENT_BYTES {
-            let problem = format!("shipped files are limited to {}", Memory(limits::SHIPMENT_BYTES as u64));
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+        if bytes.is_empty() {
+            return Ok(0);
         }
-        self.0.write(bytes)
+        if self.0.last().is_none_or(|piece| piece.bytes.len() == limits::PAGE_BYTES) {
+            if self.0.len() >= limits::SHIPMENT_BYTES / limits::PAGE_BYTES {
+                let problem = format!("shipped files are limited to {}", Memory(limits::SHIPMENT_BYTES as u64));
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+            }
+            self.0.push(Piece { bytes: Vec::with_capacity(limits::PAGE_BYTES) });
+        }
+        let piece = &mut self.0.last_mut().expect("there is a piece with room").bytes;
+        let room = limits::PAGE_BYTES - piece.len();
+        piece.write(&bytes[..bytes.len().min(room)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -25,9 +34,9 @@ impl Write for Bounded {
     }
 }
 
-/// Returns a tar archive with each path under its last name. A path that ends in `.` stands for what is in that folder.
-pub fn pack(paths: &[PathBuf]) -> Result<Vec<u8>, Refusal> {
-    let mut archive = tar::Builder::new(Bounded(Vec::new()));
+/// Returns the pieces of a tar archive with each path under its last name. A path that ends in `.` stands for what is in that folder.
+pub fn pack(paths: &[PathBuf]) -> Result<Vec<Piece>, Refusal> {
+    let mut archive = tar::Builder::new(Pieces::default());
     archive.sparse(false);
     let mut names = BTreeSet::new();
     for path in paths {

@@ -53,7 +53,7 @@ pub struct Submission {
     after: Vec<JobRef>,
     lines: Option<LineTasks>,
     warnings: Vec<String>,
-    archive: Vec<u8>,
+    archive: Vec<Piece>,
 }
 
 impl Submission {
@@ -158,7 +158,7 @@ impl Submission {
             return Ok(self);
         }
         self.archive = ship::pack(paths)?;
-        let pieces = self.archive.len().div_ceil(limits::PAGE_BYTES) as u32;
+        let pieces = self.archive.len() as u32;
         Arc::make_mut(&mut self.spec.work.launch).ship = Some(Shipment { upload: Token::random(), pieces });
         self.fit_task_list();
         Ok(self)
@@ -181,7 +181,7 @@ impl Client {
             self.upload_all(lines.pages().map(|page| Upload { upload, page })).await?;
         }
         if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
-            self.upload_all(pieces(upload, &archive)).await?;
+            self.upload_all((0..).zip(archive).map(|(number, piece)| Ship { upload, number, piece })).await?;
         }
         let mut submitted = self.send_job(spec, options).await.map_err(admit_doubt)?;
         submitted.warnings.extend(warnings);
@@ -224,11 +224,6 @@ impl Client {
             Code::NotFound.because(format!("there is no profile named {name}: `neap profiles` lists them"))
         })
     }
-}
-
-fn pieces(upload: Token, archive: &[u8]) -> impl Iterator<Item = Ship> + Send {
-    let numbered = (0..).zip(archive.chunks(limits::PAGE_BYTES));
-    numbered.map(move |(number, bytes)| Ship { upload, number, piece: Piece { bytes: bytes.into() } })
 }
 
 /// A job whose submission met an outage may have been stored all the same.
