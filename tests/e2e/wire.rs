@@ -112,3 +112,16 @@ fn events_are_sent_live_as_json_on_subjects_that_can_be_filtered() {
     let event: Value = serde_json::from_slice(&message.payload).unwrap();
     assert!(event["exit_code"] == 2 && cluster.events("").contains(&event), "{event}");
 }
+
+#[test]
+fn options_under_the_verb_that_would_drop_them_are_refused() {
+    let cluster = up("--nodes 0");
+    let mut wire = Wire::open(&cluster);
+    let job = json!({ "command": ["true"], "options": { "requires": ["private-folders"] } });
+    let refusal = wire.ask("user.ada", "submit", &job)["error"].take();
+    assert!(refusal["message"].as_str().unwrap().contains("submit_v2"), "{refusal}");
+    assert_eq!(wire.ask("user.ada", "submit_v2", &job)["ok"]["id"], 1);
+
+    let with_unknown_field = json!({ "command": ["true"], "options": "of another program" });
+    assert_eq!(wire.ask("user.ada", "submit", &with_unknown_field)["ok"]["id"], 2);
+}

@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt, stream};
 use neap_bus::{Bus, Fault, Journal, Store, fatal, now};
 use neap_messages::{
     Code, EventSeq,
-    inbox::{AdminInbox, Envelope, ToScheduler},
+    inbox::{Envelope, ToScheduler},
     journal::Entry,
 };
 use tokio::{
@@ -18,7 +18,7 @@ use tracing::warn;
 
 use crate::{
     Settings, ToStore, Views, event_log::EventLog, event_writer::EventWriter, handlers::Handlers, throttle::Throttle,
-    uploads::Uploads, web::Dashboard,
+    unread::Unread, uploads::Uploads, web::Dashboard,
 };
 
 const MAX_CONCURRENT_REQUESTS: usize = 4096;
@@ -42,7 +42,7 @@ struct AdmittedEntry {
 
 impl AdminActor {
     pub async fn launch(bus: Bus, store: Store, settings: Settings, dashboard: Option<TcpListener>) -> Addr<Self> {
-        let requests = bus.share::<AdminInbox>().await;
+        let requests = bus.share::<Unread>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         let (to_writer, writer_queue) = mpsc::channel(MAX_WRITER_LAG);
         let replay = Rc::new(Notify::new());
@@ -143,8 +143,8 @@ impl StreamHandler<AdmittedEntry> for AdminActor {
     }
 }
 
-impl StreamHandler<Envelope<AdminInbox>> for AdminActor {
-    fn handle(&mut self, request: Envelope<AdminInbox>, _: &mut Context<Self>) {
+impl StreamHandler<Envelope<Unread>> for AdminActor {
+    fn handle(&mut self, request: Envelope<Unread>, _: &mut Context<Self>) {
         if let Some(damage) = self.handlers.journal.damage()
             && let Some(to) = &request.reply
         {

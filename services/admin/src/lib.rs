@@ -7,6 +7,7 @@ mod event_writer;
 mod fitting;
 mod handlers;
 mod throttle;
+mod unread;
 mod uploads;
 mod views;
 mod web;

@@ -85,3 +85,16 @@ fn a_submit_that_got_through_is_answered_though_the_scheduler_is_silent() {
     assert_eq!(wire.ask("user.ada", "submit", &job)["ok"]["id"], 2);
     assert_eq!(wire.ask("user.bob", "submit", &job)["error"]["code"], "unavailable", "a receipt is only its caller's");
 }
+
+#[test]
+fn a_user_whose_queries_are_costly_to_decode_is_told_to_wait_and_others_are_served() {
+    const QUERIES: usize = 1000;
+    let cluster = up("--nodes 0");
+    let mut wire = Wire::open(&cluster);
+    flood(&mut wire, "user.ada", "status", &json!({ "job": 1, "except": "0-3999999:2" }), QUERIES);
+    wait_until("it is throttled", || {
+        next_reply(&mut wire)["error"]["message"] == "a user's queries are limited to half of admin's time"
+    });
+    let mut other = Wire::open(&cluster);
+    wait_until("another is served", || other.ask("user.bob", "jobs", &json!({}))["ok"]["jobs"] == json!([]));
+}

@@ -3,10 +3,7 @@
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use neap_bus::now;
-use neap_messages::{
-    Refusal, UserName,
-    inbox::{AdminInbox, ToAdmin},
-};
+use neap_messages::{Refusal, UserName};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Handlers;
@@ -39,24 +36,12 @@ impl Handlers {
 }
 
 /// A verb that is not named here counts as a command, which is never given up halfway.
-pub fn kind_of(message: &AdminInbox) -> Kind {
-    match message {
-        AdminInbox::Base(ToAdmin::Upload(_) | ToAdmin::Ship(_)) => Kind::Upload,
-        AdminInbox::Base(ToAdmin::Attach(_) | ToAdmin::Order(_)) => Kind::Order,
-        AdminInbox::UpgradeStatus(_)
-        | AdminInbox::Base(
-            ToAdmin::Ping(_)
-            | ToAdmin::Overview(_)
-            | ToAdmin::Jobs(_)
-            | ToAdmin::Status(_)
-            | ToAdmin::Wait(_)
-            | ToAdmin::Logs(_)
-            | ToAdmin::Nodes(_)
-            | ToAdmin::ShowNode(_)
-            | ToAdmin::Queues(_)
-            | ToAdmin::Profiles(_)
-            | ToAdmin::Events(_),
-        ) => Kind::Query,
+pub fn kind_of(verb: &str) -> Kind {
+    match verb {
+        "upload" | "ship" => Kind::Upload,
+        "attach" | "order" => Kind::Order,
+        "ping" | "overview" | "jobs" | "status" | "wait" | "logs" | "nodes" | "node" | "queues" | "profiles"
+        | "events" | "upgrade_status" => Kind::Query,
         _ => Kind::Command,
     }
 }

@@ -17,7 +17,7 @@ use neap_messages::{
     Code, Refusal, Reply, Revision, Token, admin,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
-    inbox::{AdminInbox, Envelope, ReplyTo, Request, ToAdmin},
+    inbox::{AdminInbox, Envelope, Inbox, ReplyTo, Request, ToAdmin},
     master::Orders,
     subject::{Role, Sender},
     task_login::Relayed,
@@ -30,6 +30,7 @@ use crate::{
     Fit, Views,
     event_log::{EventLog, Tail},
     throttle::Throttle,
+    unread::Unread,
     uploads::Uploads,
 };
 
@@ -66,22 +67,28 @@ struct Asker {
 }
 
 impl Handlers {
-    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<AdminInbox>) {
-        if let AdminInbox::AsTask(request) = message {
-            return self.serve_task(from, reply, request).await;
-        }
-        let asker = &Asker { from, reply, task_format: None };
+    pub async fn serve(&self, Envelope { from, reply, message }: Envelope<Unread>) {
+        let asker = Asker { from, reply, task_format: None };
         // Nodes and planners are part of the cluster, and are not throttled.
-        if matches!(asker.from.role, Role::Node | Role::Planner) {
-            self.dispatch(asker, message).await;
-        } else {
-            self.serve_user(asker, message).await;
+        if !matches!(asker.from.role, Role::Node | Role::Planner) {
+            return self.serve_user(&asker, message).await;
+        }
+        match message.read() {
+            Ok(AdminInbox::AsTask(request)) => self.serve_task(asker.from, asker.reply, request).await,
+            Ok(message) => self.dispatch(&asker, message).await,
+            Err(refusal) => self.answer::<()>(&asker, Err(refusal)),
         }
     }
 
-    async fn serve_user(&self, asker: &Asker, message: AdminInbox) {
-        let kind = metering::kind_of(&message);
-        if let Err(refusal) = self.metered(&asker.from.name.clone().into(), kind, self.dispatch(asker, message)).await {
+    async fn serve_user(&self, asker: &Asker, message: Unread) {
+        let kind = metering::kind_of(message.verb());
+        let serve = async {
+            match message.read() {
+                Ok(message) => self.dispatch(asker, message).await,
+                Err(refusal) => self.answer::<()>(asker, Err(refusal)),
+            }
+        };
+        if let Err(refusal) = self.metered(&asker.from.name.clone().into(), kind, serve).await {
             self.answer::<()>(asker, Err(refusal));
         }
     }

@@ -3,13 +3,13 @@
 use neap_messages::{
     Code, NodeName, Refusal, UserName,
     codec::Format,
-    inbox::{AdminInbox, Inbox, ReplyTo},
+    inbox::{Inbox, ReplyTo},
     subject::{Role, Sender},
     task_login::AsTask,
 };
 
 use super::{Asker, Handlers};
-use crate::Views;
+use crate::{Views, unread::Unread};
 
 impl Handlers {
     /// Serves the request as if the job's owner had sent it, under that user's limits.
@@ -17,7 +17,7 @@ impl Handlers {
         let format = if request.is_json { Format::Json } else { Format::MessagePack };
         let mut asker = Asker { from: node, reply, task_format: Some(format) };
         let owner = self.owner_of_task(&asker.from.name.clone().into(), &request).await;
-        let decode = |owner| Ok((owner, AdminInbox::decode(&request.verb, Role::User, format, &request.body)?));
+        let decode = |owner| Ok((owner, Unread::decode(&request.verb, Role::User, format, &request.body)?));
         match owner.and_then(decode) {
             Ok((owner, message)) => {
                 asker.from = Sender { role: Role::User, name: owner.into() };
