@@ -90,6 +90,21 @@ impl Indices {
     pub fn is_subset(&self, other: &Self) -> bool {
         self.0.is_subset(&other.0)
     }
+
+    /// Roughly the most memory that the set takes. It depends only on the indices, and not on how the set was built.
+    pub fn weight(&self) -> u64 {
+        const BYTES_PER_BLOCK: u64 = 100;
+        const BYTES_OF_A_FULL_BLOCK: u64 = 8192;
+        let mut blocks = 0;
+        let mut next = self.0.min();
+        while let Some(index) = next {
+            blocks += 1;
+            next = (index | (BLOCK - 1)).checked_add(1).and_then(|start| self.0.range(start..).next());
+        }
+        let is_one_run = self.0.min().zip(self.0.max()).is_none_or(|(min, max)| u64::from(max - min) + 1 == self.len());
+        let scattered = if is_one_run { 0 } else { (2 * self.len()).min(blocks * BYTES_OF_A_FULL_BLOCK) };
+        blocks * BYTES_PER_BLOCK + scattered
+    }
 }
 
 impl FromIterator<TaskIndex> for Indices {

@@ -131,17 +131,14 @@ impl EventWriter {
     }
 
     async fn store(&mut self, events: &[Event]) {
-        let mut page_items = limits::PAGE_ITEMS;
-        while let Err(fault) = self.try_store(events, page_items).await {
+        while let Err(fault) = self.try_store(events).await {
             warn!("{fault}; trying again");
-            // The page may have been too large for NATS.
-            page_items = page_items.min(events.len()).div_ceil(2).max(1);
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// Appends those of `events` that the log does not hold yet, `page_items` at a time.
-    async fn try_store(&mut self, events: &[Event], page_items: usize) -> Result<(), Fault> {
+    /// Appends those of `events` that the log does not hold yet, a page at a time.
+    async fn try_store(&mut self, events: &[Event]) -> Result<(), Fault> {
         loop {
             if self.must_read_tail {
                 let tail = self.read_tail().await?;
@@ -152,7 +149,7 @@ impl EventWriter {
                 self.set_tail(tail);
             }
             let unstored = &events[events.partition_point(|event| event.seq <= self.tail.last_event)..];
-            let page = &unstored[..unstored.len().min(page_items)];
+            let page = &unstored[..unstored.len().min(limits::PAGE_ITEMS)];
             if page.is_empty() {
                 return Ok(());
             }

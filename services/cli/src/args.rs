@@ -97,18 +97,12 @@ impl Command {
 
     /// Whether a task's own login, which has a user's rights, is enough for it.
     pub fn is_for_any_user(&self) -> bool {
-        match self {
-            Self::Run(_) | Self::Submit(_) | Self::Wait(_) | Self::Cancel(_) | Self::Retry { .. } | Self::Resize(_) => {
-                true
-            }
-            Self::Ps(_) | Self::Status(_) | Self::Logs(_) | Self::Why(_) | Self::Events(_) | Self::Top(_) => true,
-            Self::Nodes
-            | Self::Node(capacity::NodeCommand::Show { .. })
-            | Self::Queues
-            | Self::Profiles
-            | Self::NatsEnv => true,
-            _ => false,
-        }
+        use Command::*;
+        let is_about_jobs = matches!(self, Run(_) | Submit(_) | Wait(_) | Cancel(_) | Retry { .. } | Resize(_));
+        let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_));
+        let shows_cluster =
+            matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Profiles | NatsEnv);
+        is_about_jobs || shows_jobs || shows_cluster
     }
 
     /// Whether neap exits as the user's command did. Its own failures then all have one code, to tell them apart.

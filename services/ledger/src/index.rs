@@ -39,8 +39,8 @@ pub(crate) struct Index {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Backlog {
     pub jobs: usize,
-    /// Nearly how much memory their commands, environments and paths take.
-    pub text_bytes: u64,
+    /// Roughly how many bytes their commands, environments and sets of tasks take.
+    pub weight: u64,
 }
 
 /// Which of the indexes a job is in.
@@ -51,7 +51,8 @@ pub(crate) struct IndexFlags {
     is_unopened: bool,
     needs_master: bool,
     is_watched: bool,
-    is_unfinished: bool,
+    /// What the job adds to its owner's backlog, if it is unfinished.
+    weight: Option<u64>,
 }
 
 impl Index {
@@ -63,13 +64,13 @@ impl Index {
             is_unopened: job.is_unopened(),
             needs_master: job.needs_master(),
             is_watched: job.is_watched(),
-            is_unfinished: job.ended.is_none(),
+            weight: job.ended.is_none().then_some(job.weight),
         };
         if job.index_flags == flags {
             return;
         }
-        if job.index_flags.is_unfinished != flags.is_unfinished {
-            self.update_backlog(job);
+        if job.index_flags.weight != flags.weight {
+            self.update_backlog(&job.owner, job.index_flags.weight, flags.weight);
         }
         job.index_flags = flags;
         self.accounts.update_job(job);
@@ -78,18 +79,19 @@ impl Index {
         set_membership(&mut self.watched, job.id, flags.is_watched);
     }
 
-    /// The job has just been submitted or reopened, or has just ended.
-    fn update_backlog(&mut self, job: &Job) {
-        let backlog = self.backlogs.entry(job.owner.clone()).or_default();
-        if job.ended.is_none() {
-            backlog.jobs += 1;
-            backlog.text_bytes += job.text_bytes;
-        } else {
+    /// Replaces what one job adds to a backlog.
+    fn update_backlog(&mut self, owner: &UserName, before: Option<u64>, now: Option<u64>) {
+        let backlog = self.backlogs.entry(owner.clone()).or_default();
+        if let Some(weight) = before {
             backlog.jobs -= 1;
-            backlog.text_bytes -= job.text_bytes;
+            backlog.weight -= weight;
+        }
+        if let Some(weight) = now {
+            backlog.jobs += 1;
+            backlog.weight += weight;
         }
         if backlog.jobs == 0 {
-            self.backlogs.remove(&job.owner);
+            self.backlogs.remove(owner);
         }
     }
 

@@ -8,7 +8,7 @@ use neap_messages::{codec::DecodeError, upgrade::Level};
 use crate::{
     Container, ForcedEnd, History, Job, Ledger, Node, OpenAsk, Outcome, Rank, Reserved, Sizes, Stage, Task,
     index::{Index, IndexFlags},
-    job::{Exception, Incidents, Resizes, text_bytes},
+    job::{Exception, Incidents, Resizes},
     level1,
 };
 
@@ -35,7 +35,9 @@ impl Ledger {
     pub(crate) fn from_stored(stored: stored::Ledger, level: Level) -> Result<Self, DecodeError> {
         let mut jobs = BTreeMap::new();
         for (id, job) in stored.jobs {
-            jobs.insert(id, restore_job(*job)?);
+            let mut job = restore_job(*job)?;
+            job.weigh();
+            jobs.insert(id, job);
         }
         let mut ledger = Self {
             level,
@@ -150,7 +152,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
     Ok(Job {
         id: job.id,
         owner: job.owner,
-        text_bytes: text_bytes(&job.spec),
+        weight: 0,
         incidents: job.incidents.map(|incidents| Box::new((*incidents).into())),
         spec: job.spec,
         options: job.options,

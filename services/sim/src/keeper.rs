@@ -337,6 +337,10 @@ impl Keeper {
             let failure = StartFailure::Task { code: None, note: "cannot enter the folder".into() };
             return Input::NotStarted { id, failure };
         }
+        if order.launch.command[0].parse::<u64>().is_err() {
+            let failure = StartFailure::Task { code: Some(127), note: "no such program".into() };
+            return Input::NotStarted { id, failure };
+        }
         if self.broken {
             return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
         }

@@ -42,6 +42,7 @@ impl Job {
         let waiting = ask.tasks.common(&self.unasked);
         self.unasked.remove_all(&waiting);
         self.asks.insert(id, OpenAsk { ask, waiting, placed: 0 });
+        self.weigh();
     }
 
     /// Makes the submitted tasks its ask 0.
@@ -89,6 +90,7 @@ impl Job {
         self.running.remove(index);
         self.place(ask, index, container);
         self.task(index).history.attempts = number - 1;
+        self.weigh();
         ask
     }
 
@@ -219,6 +221,7 @@ impl Job {
         self.tasks.clear();
         self.asks.clear();
         self.exceptions.clear();
+        self.weigh();
         true
     }
 }

@@ -4,6 +4,7 @@
 
 mod changes;
 mod incidents;
+mod weight;
 
 use std::{
     borrow::Cow,
@@ -64,8 +65,8 @@ pub struct Job {
     pub cut_short: bool,
     /// Most jobs have none.
     pub incidents: Option<Box<Incidents>>,
-    /// Nearly how much memory its command, environment and paths take.
-    pub(crate) text_bytes: u64,
+    /// Roughly how many bytes its commands, environments and sets of tasks take.
+    pub(crate) weight: u64,
     pub(crate) indices: Indices,
     pub(crate) running: Indices,
     pub(crate) succeeded: Indices,
@@ -153,13 +154,13 @@ impl Job {
     pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, options: JobOptions, submitted: Timestamp) -> Self {
         let is_outside = spec.master == MasterKind::Outside;
         let indices = if is_outside { Indices::default() } else { spec.work.tasks.clone() };
-        Self {
+        let mut job = Self {
             id,
             owner,
             unasked: indices.clone(),
             indices,
             awaited: spec.after.iter().copied().collect(),
-            text_bytes: text_bytes(&spec),
+            weight: 0,
             spec,
             options,
             submitted,
@@ -185,7 +186,9 @@ impl Job {
             cancelled: Indices::default(),
             failures: HistoryPages::default(),
             index_flags: IndexFlags::default(),
-        }
+        };
+        job.weigh();
+        job
     }
 
     pub fn indices(&self) -> &Indices {
@@ -376,12 +379,4 @@ impl Job {
             Stage::Waiting | Stage::Undecided | Stage::Resting => None,
         }
     }
-}
-
-pub(crate) fn text_bytes(spec: &JobSpec) -> u64 {
-    let launch = &spec.work.launch;
-    let paths = [&launch.cwd, &launch.stdout, &launch.stderr].into_iter().flatten();
-    let login = launch.login.iter().filter_map(|login| login.credentials.as_ref());
-    let texts = launch.command.iter().chain(launch.env.keys()).chain(launch.env.values()).chain(paths).chain(login);
-    texts.map(|text| (size_of::<String>() + text.len()) as u64).sum()
 }

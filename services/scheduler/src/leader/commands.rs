@@ -15,7 +15,7 @@ use crate::Effect;
 
 /// In a cluster that has its limit of jobs, a user may still have that limit divided by this.
 const SHARE_OF_JOBS_FOR_ANYONE: usize = 100;
-/// The commands, environments and paths of one user's unfinished jobs.
+/// The commands, environments and task lists of one user's unfinished jobs.
 const BACKLOG_PER_USER: Memory = Memory::gib(1);
 
 impl Leader {
@@ -150,12 +150,18 @@ impl Leader {
                 Code::OverLimit.because(format!("the cluster has its limit of {limit} unfinished jobs: {advice}"))
             );
         }
-        if own.text_bytes >= BACKLOG_PER_USER.0 {
-            return Err(Code::OverLimit.because(format!(
-                "the commands and environments of your unfinished jobs take their limit of {BACKLOG_PER_USER}: {advice}"
-            )));
+        self.check_weight(user)
+    }
+
+    /// Refuses more work from a user whose unfinished jobs take too much of every control service's memory.
+    pub(super) fn check_weight(&self, user: &UserName) -> Result<(), Refusal> {
+        if self.ledger().backlog_of(user).weight < BACKLOG_PER_USER.0 {
+            return Ok(());
         }
-        Ok(())
+        Err(Code::OverLimit.because(format!(
+            "the commands, environments and task lists of {user}'s unfinished jobs take their limit of \
+             {BACKLOG_PER_USER}: wait until some have ended"
+        )))
     }
 
     pub(super) fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {

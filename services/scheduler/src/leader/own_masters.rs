@@ -49,6 +49,7 @@ impl Leader {
         match order {
             Order::Ask { id: ask_id, ask } => {
                 if let Some(record) = further_ask(job, ask_id, ask)? {
+                    self.check_weight(&job.owner)?;
                     self.write(record);
                 }
             }

@@ -45,6 +45,18 @@ fn a_user_who_has_filled_the_cluster_with_jobs_keeps_nobody_else_out() {
 }
 
 #[test]
+fn short_messages_that_stand_for_much_memory_are_limited_for_each_user() {
+    let mut sim = cluster(&[]);
+    let mut job = array(1, 1, FOREVER);
+    job.work.tasks = "0-4294967295:65536".parse().unwrap();
+    let mut answers = (0..100).map(|_| sim.command(Action::Submit { job: job.clone() }));
+    let refusal = answers.find_map(Result::err).expect("each job takes tens of megabytes");
+    assert!(refusal.message.contains("their limit of 1G"), "{refusal}");
+    sim.caller.name = "ben".parse().unwrap();
+    sim.submit(job);
+}
+
+#[test]
 fn retry_does_no_work_for_each_task_and_each_keeps_its_history() {
     let mut sim = cluster(&[4]);
     let mut job = task(size(1), secs(1), &[1, 1, 1, 1, 0]);

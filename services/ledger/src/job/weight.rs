@@ -1,0 +1,27 @@
+//! Roughly how much memory a job takes for what its owner has sent. The sum of that is limited for each user.
+
+use neap_messages::{Ask, MasterKind};
+
+use super::Job;
+
+/// A job has several sets of task indices, such as those that wait and those that have succeeded.
+const COPIES_OF_INDICES: u64 = 6;
+
+impl Job {
+    /// To be called whenever the asks have changed.
+    pub(crate) fn weigh(&mut self) {
+        self.weight = weight_of(&self.spec.work);
+        // The built-in master asks only for what was submitted.
+        if self.spec.master != MasterKind::Builtin {
+            self.weight += self.asks.values().map(|open| weight_of(&open.ask)).sum::<u64>();
+        }
+    }
+}
+
+fn weight_of(Ask { launch, tasks, .. }: &Ask) -> u64 {
+    let paths = [&launch.cwd, &launch.stdout, &launch.stderr].into_iter().flatten();
+    let login = launch.login.iter().filter_map(|login| login.credentials.as_ref());
+    let texts = launch.command.iter().chain(launch.env.keys()).chain(launch.env.values()).chain(paths).chain(login);
+    let text_bytes: usize = texts.map(|text| size_of::<String>() + text.len()).sum();
+    text_bytes as u64 + COPIES_OF_INDICES * tasks.weight()
+}
