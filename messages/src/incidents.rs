@@ -52,11 +52,13 @@ pub struct LaunchFailure {
     pub node: NodeName,
     /// The cause. It quotes the command or a path, so only the job's owner gets it.
     pub note: Option<String>,
+    /// Whether other nodes are being tried in its place.
+    pub is_passed_over: bool,
 }
 
 impl LaunchFailure {
-    pub fn new(node: NodeName, note: Option<String>) -> Self {
-        Self { node, note }
+    pub fn new(node: NodeName, note: Option<String>, is_passed_over: bool) -> Self {
+        Self { node, note, is_passed_over }
     }
 }
 

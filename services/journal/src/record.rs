@@ -112,7 +112,7 @@ pub enum Record {
     GaveUp { job: JobId, index: TaskIndex },
 
     // Nodes that cannot launch a job's tasks.
-    /// The node has failed to launch a task of the ask. If it `is_passed_over`, it gets no more of them for now.
+    /// The node has failed to launch a task of the ask. `failure` takes the place of what was known about that node.
     LaunchFailed { job: JobId, ask: AskId, node: NodeName, failure: LaunchFailure },
     /// A node that was passed over may be given the ask's tasks again.
     LaunchTriedAgain { job: JobId, ask: AskId, node: NodeName },
@@ -156,7 +156,17 @@ pub enum Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LaunchFailure {
     pub note: String,
+    /// The tasks that have failed there, while they are so few that the cause may be theirs, such as an output file's
+    /// name. `None` stands for all of the ask's tasks.
+    pub only_for: Option<Vec<TaskIndex>>,
+    /// Whether the node is given none of those tasks for now.
     pub is_passed_over: bool,
+}
+
+impl LaunchFailure {
+    pub fn holds_for(&self, index: TaskIndex) -> bool {
+        self.only_for.as_ref().is_none_or(|tasks| tasks.contains(&index))
+    }
 }
 
 /// What a node's supply and settings come to.

@@ -127,9 +127,10 @@ impl Ledger {
         obstacle
     }
 
-    /// Whether two needs fit every node alike. Who waits matters only to a node that is reserved for that waiter.
+    /// Whether two needs fit every node alike. Who waits matters only to a reservation or a failed launch.
     fn fit_alike(&self, one: &Need, other: &Need) -> bool {
         one.size == other.size
+            && one.launch_failures.is_none()
             && *one == Need { waiter: one.waiter, ..other.clone() }
             && self.reservation_of(one.waiter).is_none()
             && self.reservation_of(other.waiter).is_none()

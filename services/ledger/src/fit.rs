@@ -79,6 +79,12 @@ impl Need<'_> {
         self.allows(node) && self.lacked_on(node).is_none() && self.size.fits_in(&node.most_for(self.class))
     }
 
+    /// Whether `node` could not launch this task, or too many of its siblings, and is not to be tried again yet.
+    fn passes_over(&self, node: &Node) -> bool {
+        let (Waiter::Task { index, .. }, Some(failures)) = (self.waiter, self.launch_failures) else { return false };
+        failures.get(&node.name).is_some_and(|failure| failure.is_passed_over && failure.holds_for(index))
+    }
+
     /// A capability that it requires, and that `node` does not have.
     fn lacked_on(&self, node: &Node) -> Option<&Capability> {
         self.requires?.iter().find(|capability| !node.capabilities.contains(capability))
@@ -121,7 +127,7 @@ impl Need<'_> {
         if node.set_aside.is_some() && !self.is_increase() {
             return Err(Misfit::SetAside);
         }
-        if self.launch_failures.and_then(|failures| failures.get(&node.name)).is_some_and(|it| it.is_passed_over) {
+        if self.passes_over(node) {
             return Err(Misfit::LaunchFailed);
         }
         // A hold or a neighbour will give its room back, so only the offer says what can never fit.

@@ -20,7 +20,10 @@ struct Tasks<'a> {
     progress: &'a OpenAsk,
     /// The tasks that have a reservation.
     reserved: BTreeSet<TaskIndex>,
-    /// The tasks with a reservation or a size of their own. Each is tried, since it may fit where its siblings do not.
+    /// The tasks that some node could not launch.
+    not_launched: BTreeSet<TaskIndex>,
+    /// Both of those, and the tasks with a size of their own. Each is tried, since it may not fit where its siblings do, or the
+    /// other way round.
     special: std::vec::IntoIter<TaskIndex>,
     /// Where the search for the next of the other, plain tasks begins.
     next_plain: TaskIndex,
@@ -47,10 +50,12 @@ impl<'a> Waiters<'a> {
             let (&ask, progress) = self.asks.next()?;
             let reservations = ledger.reserved_nodes(Some(self.job.id)).flat_map(|node| &node.reserved);
             let reserved: BTreeSet<TaskIndex> = reservations.map(|reservation| reservation.index).collect();
-            let exceptions = self.job.exceptions.keys().filter(|index| !reserved.contains(index));
+            let not_launched = self.job.tasks_that_failed_to_launch(ask);
+            let of_usual_size = not_launched.iter().filter(|index| !self.job.exceptions.contains_key(index));
+            let exceptions = self.job.exceptions.keys().chain(of_usual_size).filter(|index| !reserved.contains(index));
             let special = reserved.iter().chain(exceptions).copied().filter(|index| progress.waiting.contains(*index));
             let special = special.collect::<Vec<_>>().into_iter();
-            self.tasks = Some(Tasks { ask, progress, reserved, special, next_plain: TaskIndex(0) });
+            self.tasks = Some(Tasks { ask, progress, reserved, not_launched, special, next_plain: TaskIndex(0) });
         }
     }
 
@@ -78,7 +83,9 @@ impl<'a> Tasks<'a> {
                 is_plain: false,
             });
         }
-        let is_plain = |index: &TaskIndex| !self.reserved.contains(index) && !job.exceptions.contains_key(index);
+        let is_plain = |index: &TaskIndex| {
+            !self.reserved.contains(index) && !self.not_launched.contains(index) && !job.exceptions.contains_key(index)
+        };
         let index = progress.waiting.iter_from(self.next_plain).filter(is_open).find(is_plain)?;
         self.next_plain = index;
         Some(Candidate { ask, progress, index, has_reservation: false, is_plain: true })

@@ -12,8 +12,10 @@ const LONGEST_BACK_OFF_SECS: u64 = 300;
 pub const NODE_STRIKES: u32 = 3;
 /// A task that has never run anywhere fails once this many nodes could not launch it, however many more there are.
 pub const NODES_TRIED: usize = 32;
-/// For this long, a node that is lost or stopped is expected back. So tasks that have run before wait for it, if no other
-/// node can launch them.
+/// A node that has failed to launch this many different tasks of an ask in a row is taken to be unable to launch any.
+pub const TASKS_TRIED: usize = 8;
+/// For this long, a node that is lost, stopped or set aside is expected back. So tasks that have run before wait for it,
+/// if no other node can launch them.
 pub const NODE_EXPECTED_BACK: Duration = Duration::from_secs(600);
 const FIRST_NODE_REST: Duration = Duration::from_secs(5);
 const LONGEST_NODE_REST: Duration = Duration::from_secs(300);

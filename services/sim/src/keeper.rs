@@ -333,16 +333,21 @@ impl Keeper {
 
     fn spawn(&mut self, Spawn { order, record, limit, .. }: &Spawn, network: &mut Network) -> Input {
         let id = order.id;
+        if self.broken {
+            return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
+        }
         if self.lacks_mount && order.launch.cwd.is_some() {
             let failure = StartFailure::Task { code: None, note: "cannot enter the folder".into() };
+            return Input::NotStarted { id, failure };
+        }
+        // A job can name one of its tasks that no node can launch.
+        if order.launch.env.get("BAD_TASK").is_some_and(|index| *index == order.attempt.index.to_string()) {
+            let failure = StartFailure::Task { code: None, note: "cannot write to the file".into() };
             return Input::NotStarted { id, failure };
         }
         if order.launch.command[0].parse::<u64>().is_err() {
             let failure = StartFailure::Task { code: Some(127), note: "no such program".into() };
             return Input::NotStarted { id, failure };
-        }
-        if self.broken {
-            return Input::NotStarted { id, failure: StartFailure::Node { note: "cannot fork".into() } };
         }
         let now = network.now_at(self.node.clone());
         self.records.insert(id, record.clone());

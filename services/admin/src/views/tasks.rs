@@ -150,7 +150,8 @@ fn incidents(job: &Job, is_for_owner: bool) -> Option<Box<Incidents>> {
         }
     }
     for (node, failure) in known.launch_failures.values().flatten().take(Incidents::NODES_LISTED) {
-        view.launch_failures.push(LaunchFailure::new(node.clone(), is_for_owner.then(|| failure.note.clone())));
+        let note = is_for_owner.then(|| failure.note.clone());
+        view.launch_failures.push(LaunchFailure::new(node.clone(), note, failure.is_passed_over));
     }
     Some(view.into())
 }

@@ -29,9 +29,9 @@ impl News {
         self.restarts += new;
 
         // A task that could be launched nowhere says so as it fails.
-        if job.state != State::Failed && job.counts.failed == 0 {
+        if job.state != State::Failed {
             for failure in &incidents.launch_failures {
-                if self.nodes.insert(failure.node.clone()) {
+                if failure.is_passed_over && self.nodes.insert(failure.node.clone()) {
                     sentences.push(plain(&format!("job {} {failure}", job.id)));
                 }
             }

@@ -142,8 +142,9 @@ impl Fold<'_> {
     }
 
     pub(super) fn fail_launch(&mut self, id: JobId, ask: AskId, node: NodeName, failure: LaunchFailure) {
-        let is_first = self.ledger.jobs[&id].launch_failures(ask).is_none_or(|known| !known.contains_key(&node));
-        if is_first && failure.is_passed_over {
+        let earlier = self.ledger.jobs[&id].launch_failures(ask).and_then(|known| known.get(&node));
+        let was_for_all_tasks = earlier.is_some_and(|earlier| earlier.only_for.is_none());
+        if failure.is_passed_over && failure.only_for.is_none() && !was_for_all_tasks {
             self.emit(What::NodePassedOver { job: id, node: node.clone() });
         }
         self.update(id, |job| job.note_launch_failure(ask, node, failure));

@@ -1,6 +1,6 @@
 //! A job's restarts, and the nodes that could not launch its tasks. Level 1 cannot store these, so it keeps none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use neap_journal::LaunchFailure;
 use neap_messages::{
@@ -27,10 +27,16 @@ impl Job {
         self.incidents.as_ref()?.launch_failures.get(&ask)
     }
 
-    /// The nodes that are given none of the ask's tasks for now.
+    /// The nodes that are passed over for now, for some or all of the ask's tasks.
     pub fn passed_over(&self, ask: AskId) -> impl Iterator<Item = &NodeName> {
         let failures = self.launch_failures(ask).into_iter().flatten();
         failures.filter(|(_, failure)| failure.is_passed_over).map(|(node, _)| node)
+    }
+
+    /// The tasks of the ask that some node could not launch, though it may be able to launch the others.
+    pub fn tasks_that_failed_to_launch(&self, ask: AskId) -> BTreeSet<TaskIndex> {
+        let failures = self.launch_failures(ask).into_iter().flat_map(LaunchFailures::values);
+        failures.flat_map(|failure| failure.only_for.iter().flatten()).copied().collect()
     }
 
     pub(crate) fn note_launch_failure(&mut self, ask: AskId, node: NodeName, failure: LaunchFailure) {

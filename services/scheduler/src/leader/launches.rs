@@ -2,13 +2,14 @@
 //!
 //! A node cannot tell: a missing folder, account or program may be a mistake in the job, or a mount that only this node
 //! lacks. So the task is tried on other nodes, and fails only when none is left. Meanwhile the node is *passed over* for
-//! that ask, for longer each time, so that it does not draw the whole queue.
+//! that task, for longer each time. Once it has failed several tasks of the ask in a row, that holds for all of them, so
+//! that it does not draw the whole queue.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_ledger::{Container, Job, LaunchFailure, Ledger, Record};
 use neap_messages::{
-    AskId, ContainerId, Exit, JobId, Moment, NodeName, State, limits, node::NodeState, upgrade::Level,
+    AskId, ContainerId, Exit, JobId, Moment, NodeName, State, TaskIndex, limits, node::NodeState, upgrade::Level,
 };
 use neap_policy::retries;
 
@@ -51,19 +52,22 @@ impl Leader {
             return false;
         }
         let job = &self.ledger().jobs()[&container.attempt.job];
+        let index = container.attempt.index;
         let earlier = job.launch_failures(container.ask).and_then(|failures| failures.get(&container.node));
         // A queue's own planner may never choose another node. It has had its chance if it chooses this one again.
-        let was_chosen_again = earlier.is_some_and(|failure| !failure.is_passed_over)
+        let was_chosen_again = earlier.is_some_and(|failure| !failure.is_passed_over && failure.holds_for(index))
             && self.ledger().planner_of(&job.spec.queue).is_some();
         let is_passed_over = !was_chosen_again && self.has_untried_node(job, container);
 
-        if earlier.is_none_or(|failure| failure.is_passed_over != is_passed_over) {
+        let was_passed_over = earlier.is_some_and(|failure| failure.is_passed_over);
+        if is_passed_over != was_passed_over || !earlier.is_some_and(|failure| failure.holds_for(index)) {
+            let only_for = failed_tasks(earlier, index, job.asks[&container.ask].ask.tasks.len());
             let (job, ask, node) = (job.id, container.ask, container.node.clone());
-            if is_passed_over {
+            if is_passed_over && !was_passed_over {
                 let rest = self.launch_rests.entry((job, ask, node.clone())).or_default();
                 *rest = Rest::after(*rest, self.now.mono);
             }
-            let failure = LaunchFailure { note: exit.note.clone().unwrap_or_default(), is_passed_over };
+            let failure = LaunchFailure { note: exit.note.clone().unwrap_or_default(), only_for, is_passed_over };
             self.write(Record::LaunchFailed { job, ask, node, failure });
         }
         is_passed_over
@@ -81,9 +85,11 @@ impl Leader {
         let index = container.attempt.index;
         let Some(need) = job.need(container.ask, ask, index, job.range(ask, index).class.best()) else { return false };
         self.ledger().nodes().values().any(|node| {
-            let was_tried = node.name == container.node || failures.is_some_and(|it| it.contains_key(&node.name));
+            let failure = failures.and_then(|failures| failures.get(&node.name));
+            let was_tried = node.name == container.node || failure.is_some_and(|failure| failure.holds_for(index));
+            let is_in_use = node.state == NodeState::Ready && !self.is_failing(node);
             // After a power cut, the node that lacks a mount may well be the first that is back.
-            let is_available = node.state == NodeState::Ready || (has_run && self.is_expected_back(node));
+            let is_available = is_in_use || (has_run && self.is_expected_back(node) && self.is_expected_to_mend(node));
             !was_tried && is_available && node.drain.is_none() && need.could_ever_use(node)
         })
     }
@@ -104,6 +110,20 @@ impl Leader {
             self.write(record);
         }
     }
+}
+
+/// The tasks that a node has failed to launch in a row, now that `index` is one of them. `None` if that is enough to
+/// stand for all `tasks_of_ask`.
+fn failed_tasks(earlier: Option<&LaunchFailure>, index: TaskIndex, tasks_of_ask: u64) -> Option<Vec<TaskIndex>> {
+    let mut tasks = match earlier {
+        Some(failure) => failure.only_for.clone()?,
+        None => Vec::new(),
+    };
+    if !tasks.contains(&index) {
+        tasks.push(index);
+    }
+    let is_enough = tasks.len() >= retries::TASKS_TRIED || tasks.len() as u64 >= tasks_of_ask;
+    if is_enough { None } else { Some(tasks) }
 }
 
 /// Whether this task, or another of its ask, is known to have been launched somewhere.

@@ -16,6 +16,9 @@ use neap_policy::retries;
 use super::Leader;
 use crate::Effect;
 
+/// A node that is still broken after its rest is set aside again within this time, if any task is waiting.
+const TRIAL_AFTER_REST: Duration = Duration::from_secs(2);
+
 /// How a node has fared at starting tasks.
 #[derive(Default)]
 pub(super) struct Health {
@@ -24,6 +27,8 @@ pub(super) struct Health {
     /// For how long it was last set aside, and until when.
     rest: Duration,
     back_at: Moment,
+    /// When it was first set aside since it last started a task.
+    failing_since: Option<Moment>,
 }
 
 impl Leader {
@@ -107,6 +112,7 @@ impl Leader {
             let health = self.health(node);
             health.strikes = 0;
             health.rest = Duration::ZERO;
+            health.failing_since = None;
         }
     }
 
@@ -143,10 +149,26 @@ impl Leader {
     }
 
     fn set_aside(&mut self, node: &NodeName, why: &str, rest: Duration) {
-        self.health(node).back_at = self.now.mono + rest;
+        let now = self.now.mono;
+        let health = self.health(node);
+        health.back_at = now + rest;
+        health.failing_since.get_or_insert(now);
         if self.ledger().nodes()[node].set_aside.is_none() {
             self.write(Record::SetAside { node: node.clone(), why: Some(shorten(why, limits::NOTE_BYTES)) });
         }
+    }
+
+    /// Whether the node is set aside, or has only just been let back and has started nothing yet.
+    pub(super) fn is_failing(&self, node: &Node) -> bool {
+        let health = &self.links[&node.name].health;
+        let is_on_trial = health.failing_since.is_some() && self.now.mono < health.back_at + TRIAL_AFTER_REST;
+        node.set_aside.is_some() || is_on_trial
+    }
+
+    /// Whether the node has not been failing for so long that nothing should wait for it.
+    pub(super) fn is_expected_to_mend(&self, node: &Node) -> bool {
+        let failing_since = self.links[&node.name].health.failing_since;
+        failing_since.is_none_or(|since| self.now.mono.since(since) < retries::NODE_EXPECTED_BACK)
     }
 
     pub(super) fn try_rested_nodes(&mut self) {

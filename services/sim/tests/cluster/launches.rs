@@ -12,6 +12,12 @@ pub fn in_shared_folder(mut job: JobSpec) -> JobSpec {
     job
 }
 
+/// The same job, but no node can launch the task with this index.
+fn with_bad_task(mut job: JobSpec, index: u32) -> JobSpec {
+    Arc::make_mut(&mut job.work.launch).env.insert("BAD_TASK".into(), index.to_string());
+    job
+}
+
 #[test]
 fn a_node_that_lacks_the_mount_fails_no_task_and_spends_no_attempt() {
     let mut sim = cluster(&[2, 2]);
@@ -97,6 +103,31 @@ fn tasks_that_have_run_wait_a_while_for_the_only_good_node_to_come_back() {
         sim.run_until(|sim| state(sim, job).is_final());
         assert_eq!(state(&sim, job), if comes_back { State::Succeeded } else { State::Failed });
     }
+}
+
+#[test]
+fn one_task_that_cannot_be_launched_neither_holds_up_its_siblings_nor_fails_them() {
+    for other_node_lacks_mount in [false, true] {
+        let mut sim = cluster(&[1]);
+        let other = sim.submit(array(1, 1, secs(30)));
+        sim.run_until(|sim| running(sim, other) == 1);
+        sim.set_lacks_mount(&node(1), other_node_lacks_mount);
+        sim.add_node("free", room(1));
+        let job = sim.submit(with_bad_task(in_shared_folder(array(60, 1, secs(1))), 5));
+        sim.run_for(secs(25));
+        assert!(sim.ledger().jobs()[&job].counts().succeeded >= 20);
+        sim.run_until(Sim::is_at_rest);
+        assert_eq!(sim.ledger().jobs()[&job].counts().failed, 1);
+        assert_eq!(view(&sim, job, 5).reason, Some(Reason::LaunchFailed));
+    }
+}
+
+#[test]
+fn a_job_that_can_start_nowhere_does_not_wait_for_a_broken_node() {
+    let mut sim = cluster(&[1, 1]);
+    sim.set_broken(&node(2), true);
+    let job = sim.submit(with_bad_task(array(1, 1, secs(1)), 0));
+    assert!(sim.run_until(|sim| state(sim, job) == State::Failed) < secs(10));
 }
 
 #[test]

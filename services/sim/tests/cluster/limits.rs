@@ -9,9 +9,9 @@ use neap_messages::{
 use super::*;
 
 #[test]
-fn a_master_can_release_twenty_thousand_tasks_in_one_message() {
+fn a_master_can_fill_a_message_with_releases() {
     // Orders for single tasks are joined, and the others are not.
-    for tasks_per_order in [1, 2] {
+    for (tasks, tasks_per_order) in [(18_000, 1), (22_000, 2)] {
         let mut sim = cluster(&[]);
         sim.caller.name = "n".repeat(64).parse().unwrap();
         let job = sim.submit(JobSpec::outside());
@@ -19,7 +19,7 @@ fn a_master_can_release_twenty_thousand_tasks_in_one_message() {
         let tenure = sim.ledger().jobs()[&job].own_tenure.unwrap();
         let ask = array(50_000, 1, FOREVER).work;
         sim.command(Action::Order(Orders { job, tenure, orders: vec![Order::Ask { id: AskId(0), ask }] })).unwrap();
-        let released: Vec<TaskIndex> = (0..22_000).map(TaskIndex).take(18_000 * tasks_per_order).collect();
+        let released: Vec<TaskIndex> = (0..tasks).map(TaskIndex).collect();
         let orders =
             released.chunks(tasks_per_order).map(|tasks| Order::Release { tasks: Indices::from_iter(tasks.to_vec()) });
         sim.command(Action::Order(Orders { job, tenure, orders: orders.collect() })).unwrap();
