@@ -7,7 +7,7 @@ use neap_keeper_core::{
     protocol::{NodeLimits, StartOrder, ToKeeper},
 };
 use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, JobId, Launch, Memory, Moment, Now, Reason, Resources, Revision, Start,
+    Attempt, Class, ContainerId, Cpu, JobId, Launch, Memory, Millis, Moment, Now, Reason, Resources, Revision, Start,
     TaskIndex, Timestamp, Token, Version,
     journal::Mark,
     node::{Grant, Isolation, Status},
@@ -32,7 +32,7 @@ fn starting() -> Keeper {
         owner: "ada".parse().unwrap(),
         submitted: Timestamp::default(),
         mark: Mark { revision: Revision(1), leader: Token::default() },
-        launch: Arc::new(Launch::new(["true"])),
+        launch: Arc::new(Launch { time_limit: Some(Millis::secs(60)), ..Launch::new(["true"]) }),
         lease: None,
         inputs: None,
         gpus: None,
@@ -78,6 +78,8 @@ fn a_start_that_hangs_is_killed_and_counts_as_a_launch_that_failed() {
     let after = |seconds| Now { mono: Moment(Duration::from_secs(seconds)), ..Now::default() };
     let kills =
         |effects: Vec<Effect>| effects.iter().any(|it| matches!(it, Effect::Signal { signal: Signal::Kill, .. }));
+    // Its time limit has not begun.
+    assert!(!kills(keeper.handle(Input::Tick, after(100))));
     assert!(!kills(keeper.handle(Input::Tick, after(299))));
     assert!(kills(keeper.handle(Input::Tick, after(300))));
 

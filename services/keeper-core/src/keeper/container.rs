@@ -23,7 +23,7 @@ pub(super) struct Container {
     /// When it is killed, unless the lease is renewed.
     pub lease: Option<Moment>,
     pub time_limit_ends: Option<Moment>,
-    /// What is left of its time limit while it is paused, in place of `time_limit_ends`.
+    /// What is left of its time limit while it is being started or is paused, in place of `time_limit_ends`.
     #[serde(default)]
     pub time_left: Option<Duration>,
     /// When its start is given up.
@@ -112,8 +112,8 @@ impl Container {
         Self {
             phase: Phase::Starting,
             lease: order.lease,
-            time_limit_ends: launch.time_limit.map(|limit| now + limit.duration()),
-            time_left: None,
+            time_limit_ends: None,
+            time_left: launch.time_limit.map(|limit| limit.duration()),
             start_ends: Some(now + START_TIMEOUT),
             stop_timeout: launch.stop_timeout.duration(),
             stop: None,

@@ -76,6 +76,7 @@ impl Keeper {
         let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
         container.phase = Phase::Running { start };
         container.start_ends = None;
+        container.pause_time_limit(false, self.now.mono);
         // The shell cannot tell a process that was killed before its exec from one that has become its program.
         if container.has_hung() {
             return;
