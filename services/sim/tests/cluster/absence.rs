@@ -23,6 +23,18 @@ fn a_node_whose_keeper_is_frozen_is_set_aside_and_its_tasks_run_once_elsewhere()
 }
 
 #[test]
+fn a_frozen_keeper_keeps_its_node_while_it_has_a_task_that_must_not_run_twice() {
+    let mut sim = cluster(&[1]);
+    let job = sim.submit(faults::leased(array(1, 1, FOREVER)));
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.add_node("other", room(1));
+    sim.freeze_keeper(&node(1));
+    sim.run_for(secs(120));
+    assert!(sim.ledger().nodes()[&node(1)].set_aside.is_some());
+    assert_eq!(view(&sim, job, 0).attempt, 1);
+}
+
+#[test]
 fn a_keeper_that_stalls_for_some_seconds_loses_no_task() {
     let mut sim = cluster(&[2]);
     let job = sim.submit(array(1, 1, FOREVER));

@@ -1,7 +1,8 @@
 //! What the agent does when its keeper is connected, but does not answer.
 //!
 //! First the node is set aside, so that it gets no more tasks. If the silence goes on, the agent falls silent too. The
-//! node is then lost, and its tasks run elsewhere, by the same rules as when it is cut off.
+//! node is then lost, and its tasks run elsewhere, by the same rules as when it is cut off. But only the keeper can
+//! enforce a lease, so the node stays while the keeper has a task that must not run twice at once.
 
 use std::time::Duration;
 
@@ -43,6 +44,11 @@ impl Agent {
         self.silence = KeeperSilence::default();
     }
 
+    fn keeper_has_leased_task(&self) -> bool {
+        let mut with_keeper = self.containers.all().iter().filter(|(id, _)| !self.containers.waiting().contains(id));
+        with_keeper.any(|(_, local)| local.leased && !local.is_over())
+    }
+
     pub(super) fn watch_keeper(&mut self) {
         let now = self.now.mono;
         if !self.is_attached() || self.closing {
@@ -50,7 +56,7 @@ impl Agent {
         }
         let last_step = self.silence.last_step.replace(now).unwrap_or(now);
         self.silence.length += now.since(last_step).min(LONGEST_STEP);
-        if self.silence.length >= GIVE_UP_AFTER {
+        if self.silence.length >= GIVE_UP_AFTER && !self.keeper_has_leased_task() {
             self.silence.has_given_up = true;
             self.membership = Membership::Detached;
         }
