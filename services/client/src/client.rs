@@ -12,7 +12,7 @@ use neap_bus::{Access, Bus, ConnectError};
 use neap_messages::{Code, Refusal, inbox::Request};
 use tokio::time::sleep;
 
-use crate::error::Error;
+use crate::{error::Error, window::Window};
 
 /// The pause between two tries starts short, and grows by half each time.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -78,6 +78,7 @@ pub struct Client {
     patience: Patience,
     liveness: Option<Arc<Liveness>>,
     reporter: Option<Arc<OutageReporter>>,
+    all_transfers: Arc<Window>,
 }
 
 impl Client {
@@ -95,7 +96,8 @@ impl Client {
 
     /// Uses a connection that is already open.
     pub fn new(bus: Bus) -> Self {
-        Self { bus, patience: Patience::FAILOVER, liveness: None, reporter: None }
+        let all_transfers = Arc::new(Window::for_connection());
+        Self { bus, patience: Patience::FAILOVER, liveness: None, reporter: None, all_transfers }
     }
 
     /// Sets how long [`Self::ask`], and all that is built on it, repeats a request. The default is [`Patience::FAILOVER`].
@@ -132,19 +134,32 @@ impl Client {
     /// Sends a request, and repeats it while the cluster cannot answer. A request that changes something must carry a
     /// `request` token, so that it takes effect only once.
     pub async fn ask<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
-        self.repeat(request, self.patience).await
+        self.repeat(self.patience, move || self.ask_once(request.clone())).await
+    }
+
+    /// Like [`Self::ask`], for a piece of an upload or a download. Each try waits until the link has room for it.
+    pub async fn ask_in_transfer<R: Request + Clone>(
+        &self,
+        request: R,
+        transfer: &Window,
+    ) -> Result<R::Reply, Refusal> {
+        self.repeat(self.patience, move || transfer.pass(self.all_transfers.pass(self.ask_once(request.clone())))).await
     }
 
     /// Like [`Self::ask`], with at least [`Patience::OUTAGE`].
     pub async fn keep_asking<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
-        self.repeat(request, Patience::up_to(self.patience.limit.max(Patience::OUTAGE.limit))).await
+        let patience = Patience::up_to(self.patience.limit.max(Patience::OUTAGE.limit));
+        self.repeat(patience, move || self.ask_once(request.clone())).await
     }
 
-    async fn repeat<R: Request + Clone>(&self, request: R, patience: Patience) -> Result<R::Reply, Refusal> {
+    async fn repeat<T, F>(&self, patience: Patience, mut try_once: impl FnMut() -> F) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<T, Refusal>>,
+    {
         let began = Instant::now();
         let mut pause = FIRST_PAUSE;
         loop {
-            let outage = match self.ask_once(request.clone()).await {
+            let outage = match try_once().await {
                 Err(refusal) if patience.waits_for(refusal.code) => refusal,
                 answer => {
                     if let Some(reporter) = &self.reporter

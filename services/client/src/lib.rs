@@ -42,6 +42,7 @@ mod ship;
 mod sink;
 mod submit;
 mod upgrade;
+mod window;
 
 pub use neap_bus::{Access, AccessError, ConnectError};
 pub use neap_messages as messages;
@@ -56,4 +57,5 @@ pub use crate::{
     session::Session,
     sink::{Collected, Collector, Gap, GapCause, Sink},
     submit::{SizeRequest, Submission},
+    window::Window,
 };

@@ -15,10 +15,8 @@ use neap_messages::{
     upgrade::{Capability, JobOptions, SubmitWithOptions},
 };
 
-use crate::{client::Client, lines::LineTasks, ship};
+use crate::{client::Client, lines::LineTasks, ship, window::Window};
 
-/// How many pages or pieces are on their way at once.
-const UPLOADS_IN_FLIGHT: usize = 8;
 const RENUMBERED: &str = "the input has too many scattered blank lines to number the tasks by their lines: \
                           they are numbered from 1, without the blank lines";
 
@@ -189,12 +187,13 @@ impl Client {
     }
 
     async fn upload_all<R: Request<Reply = ()> + Clone>(&self, parts: impl Iterator<Item = R>) -> Result<(), Refusal> {
+        let window = Window::for_transfer();
         let mut in_flight = FuturesUnordered::new();
         for part in parts {
-            if in_flight.len() >= UPLOADS_IN_FLIGHT {
+            if in_flight.len() >= Window::WIDEST {
                 in_flight.next().await.transpose()?;
             }
-            in_flight.push(self.ask(part));
+            in_flight.push(self.ask_in_transfer(part, &window));
         }
         while let Some(stored) = in_flight.next().await {
             stored?;

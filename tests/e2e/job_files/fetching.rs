@@ -1,7 +1,8 @@
 //! How a node fetches and unpacks shipped files.
 
-use std::fs;
+use std::{fs, time::Duration};
 
+use neap_harness::SlowLink;
 use neap_messages::limits;
 
 use crate::{deployment::Deployment, wire::Wire, *};
@@ -80,4 +81,20 @@ fn a_root_agent_unpacks_with_the_rights_of_the_jobs_owner() {
         wire.ask("user.daemon", "logs", &json!({ "job": job }))["ok"]["stdout"]["bytes"],
         format!("{}700\n", "daemon:daemon\n".repeat(3))
     );
+}
+
+#[test]
+fn a_shipment_crosses_slow_links_without_its_pieces_being_sent_over_and_over() {
+    let mut deployment = Deployment::new();
+    deployment.serve("control", "");
+    let cluster = &deployment.cluster;
+    // Each way carries about 5 Mbit/s, so eight pieces at once would all be late.
+    let (server, delay) = (deployment.url.trim_start_matches("nats://").parse().unwrap(), Duration::from_millis(100));
+    let from_user = SlowLink { always: delay, ..SlowLink::default() }.open_to(server);
+    let to_node = SlowLink { back: delay, ..SlowLink::default() }.open_to(server);
+    cluster.write("node.toml", format!("url = '{to_node}'\n{NODE}\nrun-as = 'agent'"));
+    let _node = Running::start(&mut cluster.command("serve node --config node.toml"));
+    cluster.shell("head -c 4M /dev/urandom > data").ok();
+    let ran = cluster.neap(&format!("--url {from_user} run --ship data -- cksum data"));
+    assert_eq!(ran.ok(), cluster.shell("cksum data").ok());
 }

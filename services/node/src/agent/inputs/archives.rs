@@ -11,10 +11,10 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use neap_client::Client;
+use neap_client::{Client, Window};
 use neap_keeper::{NodeDir, fault::Doing};
 use neap_keeper_core::protocol::StartOrder;
-use neap_messages::{ContainerId, Piece, Refusal, Shipment, Token, node::FetchPiece};
+use neap_messages::{ContainerId, Refusal, Shipment, Token, node::FetchPiece};
 use tokio::{
     io::AsyncWriteExt,
     sync::{Mutex, Semaphore},
@@ -22,9 +22,6 @@ use tokio::{
 
 use super::{blame, create, on_disk, own_fault, remove};
 
-const PIECES_IN_FLIGHT_PER_ARCHIVE: usize = 8;
-/// NATS drops a client for which 64 MiB wait, and the node's heartbeats use the same connection.
-const PIECES_IN_FLIGHT: usize = 64;
 const UNPACKERS_PER_ARCHIVE: usize = 4;
 
 pub struct Archives {
@@ -34,7 +31,6 @@ pub struct Archives {
     /// an agent uses only those that it has fetched itself.
     agent_instance: Token,
     in_use: RefCell<BTreeMap<PathBuf, Weak<Archive>>>,
-    piece_permits: Semaphore,
 }
 
 /// An archive that tasks are waiting for.
@@ -47,8 +43,7 @@ pub struct Archive {
 
 impl Archives {
     pub fn new(admin: Client, dir: NodeDir) -> Self {
-        let piece_permits = Semaphore::new(PIECES_IN_FLIGHT);
-        Self { admin, dir, agent_instance: Token::random(), in_use: RefCell::default(), piece_permits }
+        Self { admin, dir, agent_instance: Token::random(), in_use: RefCell::default() }
     }
 
     /// A user chooses an upload's id, and a restored backup can give a job's id out twice, so neither alone names an archive.
@@ -92,17 +87,13 @@ impl Archives {
     async fn download(&self, container: ContainerId, shipment: Shipment, draft: &Path) -> Result<(), Refusal> {
         let to_create = draft.to_owned();
         let mut file = tokio::fs::File::from(on_disk(move || create(&to_create).at("create", &to_create)).await?);
-        let requests = stream::iter(0..shipment.pieces).map(|number| self.piece(FetchPiece { container, number }));
-        let mut pieces = requests.buffered(PIECES_IN_FLIGHT_PER_ARCHIVE);
-        while let Some(piece) = pieces.try_next().await? {
+        let window = Window::for_transfer();
+        let fetch = |number| self.admin.ask_in_transfer(FetchPiece { container, number }, &window);
+        let mut pieces = stream::iter(0..shipment.pieces).map(fetch).buffered(Window::WIDEST);
+        while let Some(piece) = pieces.try_next().await.map_err(blame)? {
             file.write_all(&piece.bytes).await.at("write", draft).map_err(own_fault)?;
         }
         file.flush().await.at("write", draft).map_err(own_fault)
-    }
-
-    async fn piece(&self, request: FetchPiece) -> Result<Piece, Refusal> {
-        let _permit = self.piece_permits.acquire().await.expect("the semaphore is never closed");
-        self.admin.ask(request).await.map_err(blame)
     }
 }
 

@@ -76,8 +76,9 @@ fn set_mode(folder: &Path, mode: u32) -> Result<(), Fault> {
 fn extract_as(account: &Account, archive: &File, folder: &Path) -> Result<(), Refusal> {
     let work = || {
         account.assume_on_this_thread().doing("give up root's rights").map_err(own_fault)?;
-        // If the node's folder is closed to the account, that is not the archive's fault.
-        fs::metadata(folder).at("let the task's account reach", folder).map_err(own_fault)?;
+        // The node may be of use to other accounts, so this counts as a failed launch and does not set it aside.
+        let reached = fs::metadata(folder).at("let the task's account reach", folder);
+        reached.map_err(|fault| Code::Invalid.because(fault.to_string()))?;
         extract(archive, folder)
     };
     thread::scope(|scope| {
@@ -91,13 +92,13 @@ fn extract(mut archive: &File, folder: &Path) -> Result<(), Refusal> {
         .and_then(|()| archive.rewind())
         .and_then(|()| tar::Archive::new(BufReader::with_capacity(BUFFER_BYTES, archive)).unpack(folder));
     extracted.map_err(|error| {
-        let code = if is_fault_of_archive(error.kind()) { Code::Invalid } else { Code::Unavailable };
+        let code = if is_fault_of_job(error.kind()) { Code::Invalid } else { Code::Unavailable };
         code.because(format!("cannot unpack the shipped files: {}", first_cause(&error)))
     })
 }
 
-/// Whether the error comes of what the archive holds. Any other, such as a full or failing disk, is the node's.
-fn is_fault_of_archive(kind: ErrorKind) -> bool {
+/// Whether the error comes of what the archive holds, or of its owner's quota. Any other, such as a full disk, is the node's.
+fn is_fault_of_job(kind: ErrorKind) -> bool {
     let of_format = [ErrorKind::Other, ErrorKind::InvalidData, ErrorKind::InvalidInput, ErrorKind::UnexpectedEof];
     let of_paths = [
         Errno::ACCESS,
@@ -110,7 +111,7 @@ fn is_fault_of_archive(kind: ErrorKind) -> bool {
         Errno::NOTDIR,
         Errno::NOTEMPTY,
     ];
-    of_format.contains(&kind) || of_paths.iter().any(|errno| errno.kind() == kind)
+    kind == ErrorKind::QuotaExceeded || of_format.contains(&kind) || of_paths.iter().any(|errno| errno.kind() == kind)
 }
 
 /// tar's own errors name only a path, which can be longer than a task's note. So the cause goes first.
