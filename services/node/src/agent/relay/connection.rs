@@ -17,7 +17,7 @@ use tokio::{
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
     select,
-    sync::Mutex,
+    sync::{Mutex, oneshot},
     time::{sleep, timeout},
 };
 
@@ -25,7 +25,6 @@ use super::{
     OwnerOf, Relay,
     wire::{self, Connect, Operation},
 };
-use crate::agent::quota::Place;
 
 const LOG_IN_WITHIN: Duration = Duration::from_secs(5);
 /// A client that takes longer to send a message, or to read one, is dropped, as by a NATS server.
@@ -53,15 +52,18 @@ struct Subscription {
     ends_after: Option<u64>,
 }
 
-/// `stranger` is the connection's place until it has logged in.
-pub(super) async fn serve(relay: Rc<Relay>, socket: TcpStream, stranger: Place) -> Option<()> {
+/// Until the client has logged in, the connection is closed if the other end of `stranger` is dropped.
+pub(super) async fn serve(relay: Rc<Relay>, socket: TcpStream, mut stranger: oneshot::Receiver<()>) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let (reader, mut writer) = socket.into_split();
     let mut reader = BufReader::new(reader);
     writer.write_all(&wire::greeting()).await.ok()?;
-    let Operation::Connect(connect) = timeout(LOG_IN_WITHIN, wire::read_operation(&mut reader)).await.ok()?? else {
-        return None;
+    let first = select! {
+        biased;
+        first = timeout(LOG_IN_WITHIN, wire::read_operation(&mut reader)) => first.ok()??,
+        _ = &mut stranger => return None,
     };
+    let Operation::Connect(connect) = first else { return None };
     let (container, owner) = match log_in(&relay, &connect).await {
         Ok(task) => task,
         Err(refusal) if refusal.code == Code::Denied => {
@@ -88,14 +90,14 @@ pub(super) async fn serve(relay: Rc<Relay>, socket: TcpStream, stranger: Place) 
 }
 
 async fn log_in(relay: &Relay, connect: &Connect) -> Result<(ContainerId, UserName), Refusal> {
-    let container = connect.user.as_deref().and_then(TaskLogin::container_of);
-    let password = connect.pass.as_deref().unwrap_or_default();
-    let Some(container) = container.filter(|container| relay.logins.is_password(*container, password)) else {
-        return Err(Code::Denied.because("that is not the login of a task"));
-    };
-    let owner =
-        relay.agent.send(OwnerOf(container)).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
-    Ok((container, owner?))
+    let denied = || Code::Denied.because("that is not the login of a task");
+    let container = connect.user.as_deref().and_then(TaskLogin::container_of).ok_or_else(denied)?;
+    let answer = relay.agent.send(OwnerOf(container)).await;
+    let owner = answer.map_err(|error| Code::Unavailable.because(error.to_string()))??;
+    if !relay.logins.is_password(container, &owner, connect.pass.as_deref().unwrap_or_default()) {
+        return Err(denied());
+    }
+    Ok((container, owner))
 }
 
 impl Connection {

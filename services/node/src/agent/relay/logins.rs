@@ -1,4 +1,4 @@
-//! The tasks' logins. A password is an HMAC of the container's id, so the node stores only one key, and a task's login
+//! The tasks' logins. A password is an HMAC of the container's id and owner, so the node stores only one key, and a task's login
 //! outlasts a restart of the agent.
 
 use std::{
@@ -9,7 +9,9 @@ use std::{
 
 use neap_keeper::{Fault, NodeDir, dir::overwrite, fault::Doing};
 use neap_keeper_core::protocol::StartOrder;
-use neap_messages::{ClusterName, ContainerId, Login, Token, inherited, stored::Format, task_login::TaskLogin};
+use neap_messages::{
+    ClusterName, ContainerId, Login, Token, UserName, inherited, stored::Format, task_login::TaskLogin,
+};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -53,21 +55,22 @@ impl Logins {
         Ok((Self { key: hmac::Key::new(hmac::HMAC_SHA256, stored.key.0.as_bytes()), address, cluster }, listener))
     }
 
-    fn password(&self, container: ContainerId) -> String {
-        let tag = hmac::sign(&self.key, &container.0.to_be_bytes());
+    /// The owner is signed too, because a store that was restored can give a container's id out again.
+    fn password(&self, container: ContainerId, owner: &UserName) -> String {
+        let tag = hmac::sign(&self.key, format!("{container} {owner}").as_bytes());
         tag.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
-    pub(super) fn is_password(&self, container: ContainerId, given: &str) -> bool {
+    pub(super) fn is_password(&self, container: ContainerId, owner: &UserName, given: &str) -> bool {
         // `verify` takes the same time wherever the two differ, which `==` does not.
-        let of_right_one = hmac::sign(&self.key, self.password(container).as_bytes());
+        let of_right_one = hmac::sign(&self.key, self.password(container, owner).as_bytes());
         hmac::verify(&self.key, given.as_bytes(), of_right_one.as_ref()).is_ok()
     }
 
     fn login_for(&self, order: &StartOrder) -> TaskLogin {
         TaskLogin::new(
             order.id,
-            self.password(order.id),
+            self.password(order.id, &order.owner),
             self.address.to_string(),
             self.cluster.clone(),
             order.owner.clone(),

@@ -4,17 +4,27 @@ mod connection;
 mod logins;
 mod wire;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use actix::{Message, Recipient};
 use neap_bus::Bus;
 use neap_messages::{ContainerId, Refusal, UserName};
-use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, oneshot},
+    time::sleep,
+};
 
 pub use self::logins::Logins;
 use super::quota::Quota;
 
-/// Any local account can connect, so those that have not logged in yet are few, and soon closed.
+/// Any local account can connect, so those that have not logged in yet are few. The oldest makes way for a new one.
 const STRANGERS: usize = 256;
 const CONNECTIONS_PER_USER: usize = 1024;
 /// Each can take a message and its reply in memory. A user's further requests wait.
@@ -50,14 +60,20 @@ impl Relay {
 pub async fn serve(listener: TcpListener, logins: Rc<Logins>, bus: Bus, agent: Recipient<OwnerOf>) {
     let connections = RefCell::new(Quota::new(CONNECTIONS_PER_USER));
     let relay = Rc::new(Relay { bus, logins, agent, connections, requests: RefCell::default() });
-    let mut strangers = Quota::new(STRANGERS);
+    let mut strangers = VecDeque::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        if let Some(place) = strangers.take(()) {
-            actix::spawn(connection::serve(relay.clone(), socket, place));
+        strangers.retain(|stranger: &oneshot::Sender<()>| !stranger.is_closed());
+        if strangers.len() >= STRANGERS {
+            strangers.pop_front();
         }
+        let (keeps_open, stranger) = oneshot::channel();
+        strangers.push_back(keeps_open);
+        actix::spawn(connection::serve(relay.clone(), socket, stranger));
+        // The connection that has made way is closed before the next is accepted.
+        tokio::task::yield_now().await;
     }
 }
