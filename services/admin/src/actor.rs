@@ -87,16 +87,9 @@ impl AdminActor {
     /// events that get their numbers. No admin may run meanwhile. It returns whether there were any.
     pub async fn drop_events_after(store: &Store, last: EventSeq) -> Result<bool, Fault> {
         let log = EventLog(store.events.clone());
-        let mut tail = log.tail().await?;
-        if tail.last_event <= last {
-            return Ok(false);
-        }
-        while let Some(number) = tail.last_readable
-            && tail.last_event > last
-        {
-            store.delete_events_message(number).await?;
-            tail = log.tail().await?;
-        }
+        let Some(first) = log.first_after(log.tail().await?, last).await? else { return Ok(false) };
+        store.delete_events_from(first).await?;
+        let tail = log.tail().await?;
         // The event writer would long doubt a stream whose last messages cannot be read. Readers skip a repeated message.
         if let Some(number) = tail.last_readable
             && let Some((_, message)) = store.events.get_from(number).await?
@@ -118,7 +111,10 @@ fn follow_with_replays(journal: Journal, replay: Rc<Notify>) -> impl Stream<Item
 
 /// Deletes the uploads that no job needs.
 async fn sweep_uploads(handlers: Rc<Handlers>) {
-    if let Ok(claimed) = handlers.read(|views| Ok(Uploads::claimed(views.ledger()))).await
+    // Views that lack a part of the journal would claim too little.
+    let claimed = handlers.read(|views| Ok(views.is_caught_up().then(|| Uploads::claimed(views.ledger())))).await;
+    if let Ok(Some(claimed)) = claimed
+        && handlers.journal.damage().is_none()
         && let Err(fault) = handlers.uploads.sweep(&claimed).await
     {
         warn!("{fault}");

@@ -156,6 +156,13 @@ impl EventLog {
         Ok(scan)
     }
 
+    /// The number of the first message that has an event after `seq`, if any has.
+    pub async fn first_after(&self, tail: Tail, seq: EventSeq) -> Result<Option<u64>, Fault> {
+        let Some(last) = tail.last_readable else { return Ok(None) };
+        let found = self.search(self.must_read_from(1).await?, last, |event| event.seq > seq).await?;
+        Ok(found.map(|message| message.number))
+    }
+
     /// Finds the first message, from `first` up to the number `last`, for whose last event `reached` is true. This is a
     /// binary search, which widens if the store is slow.
     async fn search(

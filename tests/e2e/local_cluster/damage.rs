@@ -94,6 +94,35 @@ fn a_damaged_batch_in_the_middle_is_named_and_only_a_salvage_drops_the_later_one
 }
 
 #[test]
+fn a_journal_that_nats_cannot_read_past_its_middle_goes_on_from_what_is_whole() {
+    let cluster = stopped_after(&["first", "middle-job", "last"]);
+    let offset = format!("$(grep -abo middle-job {JOURNAL_BLOCK} | head -1 | cut -d: -f1)");
+    in_streams(&cluster, &format!("dd if=/dev/zero bs=1 count=2048 seek={offset} conv=notrunc of={JOURNAL_BLOCK}"));
+
+    cluster.neap("up --salvage --yield off").exits(0, "a part of the journal is lost");
+    assert_eq!(job_names(&cluster), ["first"]);
+    assert_works(&cluster);
+}
+
+#[test]
+fn a_repair_that_was_interrupted_loses_nothing_more() {
+    let cluster = stopped_after(&["first", "last-job"]);
+    let offset = format!("$(grep -abo last-job {JOURNAL_BLOCK} | head -1 | cut -d: -f1)");
+    in_streams(&cluster, &format!("truncate -s {offset} {JOURNAL_BLOCK}"));
+    // This server does not come back for the restart that ends a repair.
+    let server = neap_harness::nats_server();
+    let has_copy = format!("[ -e '{}' ]", cluster.state("store/journal-copy").display());
+    cluster.write("wrapper", format!("#!/bin/sh\n{has_copy} && exit 1\nexec '{}' \"$@\"\n", server.display()));
+    let interrupted = cluster.shell("cp wrapper nats && chmod +x nats && NEAP_NATS_SERVER=nats neap up");
+    assert_ne!(interrupted.code, Some(0));
+    in_streams(&cluster, "rm -r neap-default-journal");
+
+    cluster.neap("up --yield off").exits(0, "had been interrupted");
+    assert_eq!(job_names(&cluster), ["first"]);
+    assert_works(&cluster);
+}
+
+#[test]
 fn a_damaged_newest_snapshot_loses_nothing() {
     let cluster = stopped_with_snapshots();
     // A snapshot's bytes come before its description, which has the key `nuid`. Later bytes would be those of a snapshot that was never finished.

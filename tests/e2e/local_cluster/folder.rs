@@ -36,6 +36,28 @@ fn deleting_the_folder_ends_the_keeper_and_its_tasks_and_removes_their_cgroups()
 }
 
 #[test]
+fn a_supervisor_that_has_lost_only_its_pid_file_writes_it_again() {
+    let cluster = up("");
+    let pids = all_pids(&cluster);
+    fs::remove_file(cluster.state("run/up.pid")).unwrap();
+    wait_until("the cluster is found again", || cluster.neap("ps").code == Some(0));
+    assert!(pids.iter().all(|pid| is_alive(*pid)));
+}
+
+#[test]
+fn a_supervisor_leaves_alone_the_children_of_the_script_that_became_it() {
+    let cluster = Cluster::new(NEAP);
+    let line = "sleep 1000 >&- 2>&- & echo $! > other; exec neap up --foreground --yield off --dashboard off";
+    let supervisor = Running::start(cluster.program("sh").args(["-c", line]));
+    wait_until("it is up", || cluster.neap("run -- true").code == Some(0));
+    cluster.neap("down").ok();
+    supervisor.finish().ok();
+    let other = cluster.read("other").trim().parse().unwrap();
+    assert!(is_alive(other));
+    signal(other, Signal::KILL);
+}
+
+#[test]
 fn a_cluster_whose_folder_was_replaced_stops_and_leaves_the_new_one_alone() {
     let cluster = up("");
     let old_pids = all_pids(&cluster);

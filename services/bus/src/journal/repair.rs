@@ -1,10 +1,14 @@
 //! Looking at a damaged store, and cutting it back. No service may use the store meanwhile, and the login must have all of
 //! JetStream's API.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use neap_messages::{Revision, permissions::stream_name};
+use serde_json::{Value, json};
 
 use super::Journal;
 use crate::{Fault, Store};
+
+const DELETIONS_IN_FLIGHT: usize = 64;
 
 impl Journal {
     /// Reads some of the batches after `revision`. It gives none if the very next one is missing.
@@ -45,11 +49,20 @@ impl Journal {
 }
 
 impl Store {
-    pub async fn delete_events_message(&self, number: u64) -> Result<(), Fault> {
-        let name = stream_name(&self.journal.bus.cluster, "events");
-        let stream = self.journal.context().get_stream_no_info(name).await;
-        let stream = stream.map_err(|error| self.events.fault("open", error))?;
-        stream.delete_message(number).await.map_err(|error| self.events.fault("delete from", error))?;
-        Ok(())
+    /// Deletes the events' messages from the number `first` on.
+    pub async fn delete_events_from(&self, first: u64) -> Result<(), Fault> {
+        let span = self.events.span().await?;
+        if first <= span.start {
+            return self.events.trim_before(span.end).await;
+        }
+        // NATS can purge only the start of a stream. The client's own call would also overwrite each message on the disk.
+        let subject = format!("STREAM.MSG.DELETE.{}", stream_name(&self.journal.bus.cluster, "events"));
+        let delete = async |number: u64| {
+            // The reply is not read, since a message that is missing need not be deleted.
+            let request = json!({ "seq": number, "no_erase": true });
+            self.journal.context().request::<_, _, Value>(subject.clone(), &request).await.map(drop)
+        };
+        let deletions = stream::iter((first..span.end).rev()).map(delete).buffered(DELETIONS_IN_FLIGHT);
+        deletions.try_collect().await.map_err(|error| self.events.fault("delete from", error))
     }
 }

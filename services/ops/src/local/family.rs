@@ -8,14 +8,20 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 use super::stop;
 use crate::{local_dir::LocalDir, pid_file};
 
-#[derive(Default)]
 pub struct Family {
+    /// The children of the program that has become the supervisor by exec, such as a script's `tee`.
+    strangers: Vec<Pid>,
     /// A keeper outlives the agent that started it, and is then no descendant of the supervisor. Each `Process` keeps its
     /// folder in `/proc` open, so it is not confused with a later process that has the same id.
     keepers: Vec<Process>,
 }
 
 impl Family {
+    /// Call this before the supervisor starts any process.
+    pub fn new() -> Self {
+        Self { strangers: children_of(&[getpid()]), keepers: Vec::new() }
+    }
+
     /// Remembers the keepers that the folder names now.
     pub fn note_keepers(&mut self, dir: &LocalDir) {
         self.keepers.retain(Process::is_alive);
@@ -35,7 +41,8 @@ impl Family {
 
     /// Kills the supervisor's children, and has the keepers stop their tasks and remove their cgroups.
     pub async fn stop(self) {
-        let children = children_of(&[getpid()]);
+        let mut children = children_of(&[getpid()]);
+        children.retain(|child| !self.strangers.contains(child));
         // A stopped agent cannot start another keeper.
         for child in &children {
             _ = kill_process(*child, Signal::STOP);

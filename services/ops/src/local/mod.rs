@@ -3,6 +3,7 @@
 mod child;
 mod detach;
 mod family;
+mod lock;
 mod nats;
 mod port_file;
 mod ready;

@@ -3,8 +3,6 @@
 use std::{
     convert::Infallible,
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -20,6 +18,7 @@ use tokio::{select, sync::mpsc, task::JoinSet, time::sleep};
 use super::{
     child::Child,
     family::Family,
+    lock::FolderLock,
     nats::Nats,
     ready::{Ready, Started, wait_until_ready},
     shape::{Shape, split_machine},
@@ -30,7 +29,6 @@ use crate::{
     config::{Config, ControlConfig, Exact, Listen, NodeConfig, Whom},
     error::Error,
     local_dir::LocalDir,
-    pid_file,
     private::{make_private, write_private},
     program::this_program,
     signals::Signals,
@@ -38,8 +36,6 @@ use crate::{
     text_file::Switch,
 };
 
-/// This file exists from when a supervisor begins to stop until the next one starts.
-const STOPPING: &str = "stopping";
 const START_WITHIN: Duration = Duration::from_secs(120);
 /// How often the supervisor checks that its folder is still there.
 const CHECK_FOLDER_EVERY: Duration = Duration::from_millis(500);
@@ -49,8 +45,6 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 const ROOM_TO_RESTART_STORE: Memory = Memory::mib(16);
 /// How long a restarted store is left to recover before it is checked again.
 const STORE_RECOVERY: Duration = Duration::from_secs(20);
-const LOCK_TRIES: u32 = 10;
-const LOCK_AGAIN_AFTER: Duration = Duration::from_millis(5);
 
 /// Why [`supervise`] has returned.
 pub enum Ended {
@@ -71,7 +65,7 @@ pub async fn supervise(
 ) -> Result<Ended, Error> {
     dir.create()?;
     let mut signals = Signals::new()?;
-    let Some(lock) = lock(dir).await? else {
+    let Some(mut lock) = FolderLock::take(dir).await? else {
         announce(Started::AlreadyRunning);
         return Ok(Ended::AlreadyRunning);
     };
@@ -81,12 +75,12 @@ pub async fn supervise(
 
     let (report_death, mut deaths) = mpsc::channel(1);
     let mut supervisor = Supervisor { dir, children: JoinSet::new(), report_death, warn };
-    let mut family = Family::default();
+    let mut family = Family::new();
     let started = select! {
         started = supervisor.start(shape, on_damage) => started,
         Some(death) = deaths.recv() => Err(death),
         () = sleep(START_WITHIN) => Err(stalled_start(dir)),
-        () = watch_folder(dir, &lock, &mut family, None) => Err(Error::broken(format!("{dir} was removed during the start"))),
+        () = watch_folder(dir, &mut lock, &mut family, None) => Err(Error::broken(format!("{dir} was removed during the start"))),
         _ = signals.next() => Err(Error::broken("the cluster was stopped while it started")),
     };
     let ended = match started {
@@ -96,16 +90,16 @@ pub async fn supervise(
             select! {
                 _ = signals.next() => {}
                 never = restart_failing_store(dir, warn) => match never {},
-                () = watch_folder(dir, &lock, &mut family, Some(&nats)) => {}
+                () = watch_folder(dir, &mut lock, &mut family, Some(&nats)) => warn("the cluster stops, since its folder is gone"),
             }
             Ok(Ended::Stopped)
         }
         Err(error) => Err(error),
     };
     // If the folder has been replaced, its pid files are those of another cluster.
-    let has_folder = has_folder(dir, &lock);
+    let has_folder = lock.is_held();
     if has_folder {
-        _ = fs::write(dir.run_file(STOPPING), "");
+        lock.announce_stop();
     }
     supervisor.children.shutdown().await;
     if has_folder {
@@ -144,49 +138,23 @@ async fn restart_failing_store(dir: &LocalDir, warn: fn(&str)) -> Infallible {
 
 /// Returns once the folder has been deleted, moved or replaced, since no command could then find this cluster to stop it.
 /// Until then it notes new keepers, and mends the credentials of `nats`.
-async fn watch_folder(dir: &LocalDir, lock: &File, family: &mut Family, nats: Option<&Nats>) {
-    while has_folder(dir, lock) {
-        family.note_keepers(dir);
-        if let Some(nats) = nats {
-            // This fails on a full disk, and is tried again.
-            _ = nats.mend_credentials();
+async fn watch_folder(dir: &LocalDir, lock: &mut FolderLock, family: &mut Family, nats: Option<&Nats>) {
+    loop {
+        if lock.is_held() {
+            family.note_keepers(dir);
+            if let Some(nats) = nats {
+                // This fails on a full disk, and is tried again.
+                _ = nats.mend_credentials();
+            }
+        } else {
+            // A folder that is being deleted must not get a new file.
+            sleep(CHECK_FOLDER_EVERY).await;
+            if !lock.take_again().await {
+                return;
+            }
         }
         sleep(CHECK_FOLDER_EVERY).await;
     }
-}
-
-/// Whether the pid file in the folder is still the one that this supervisor has locked.
-fn has_folder(dir: &LocalDir, lock: &File) -> bool {
-    match dir.pid_file("up").metadata() {
-        Ok(found) => lock.metadata().is_ok_and(|locked| pid_file::is_same_file(&found, &locked)),
-        Err(error) => error.kind() != io::ErrorKind::NotFound,
-    }
-}
-
-/// Locks the supervisor's pid file, or returns `None` if another supervisor has it. It tries several times, because a
-/// command that checks for a supervisor holds the lock for an instant. It waits for a supervisor that is stopping.
-async fn lock(dir: &LocalDir) -> Result<Option<File>, Error> {
-    let path = &dir.pid_file("up");
-    let stopping = dir.run_file(STOPPING);
-    if pid_file::is_locked_elsewhere(path) {
-        let problem = format!("{dir} shares its files with a running cluster, through hard links: make a real copy");
-        return Err(Code::Conflict.because(problem).into());
-    }
-    let mut file = File::options().create(true).append(true).open(path).map_err(Error::io("open", path))?;
-    let mut tries = 0;
-    while tries < LOCK_TRIES {
-        if !stopping.exists() {
-            tries += 1;
-        }
-        if file.try_lock().is_ok() {
-            _ = fs::remove_file(stopping);
-            file.set_len(0).map_err(Error::io("write", path))?;
-            writeln!(file, "{}", std::process::id()).map_err(Error::io("write", path))?;
-            return Ok(Some(file));
-        }
-        sleep(LOCK_AGAIN_AFTER).await;
-    }
-    Ok(None)
 }
 
 struct Supervisor<'a> {
@@ -214,6 +182,7 @@ impl Supervisor<'_> {
             self.children.shutdown().await;
             stop::services(self.dir).await;
             nats = self.start_nats().await?;
+            store::finish_repair(self.dir)?;
         }
         nats.publish()?;
 

@@ -24,7 +24,7 @@ pub fn node_name(config: &NodeConfig, process: &str) -> Result<PeerName, Error> 
         None => LocalDir::find()?.nodes(),
     };
     // Containers on one machine can share the folders, and each has a host name of its own.
-    let unused = folders.iter().filter(|dir| pid_file::holder(&dir.pid_file(process)).is_none());
+    let unused = folders.iter().filter(|dir| !pid_file::is_locked(&dir.pid_file(process)));
     let earlier: Vec<PeerName> = unused.filter_map(name_in_this_boot).collect();
     if let Some(earlier) = earlier.first().filter(|_| !earlier.contains(&host)) {
         info!("the host is now called {host}, but this node stays {earlier} until the machine restarts");
