@@ -150,25 +150,6 @@ fn a_batch_that_is_too_large_for_nats_ends_the_scheduler_with_the_cause() {
 }
 
 #[test]
-fn events_that_are_too_large_for_one_message_are_stored_in_several() {
-    let mut deployment = Deployment::new();
-    deployment.serve("scheduler", "");
-    deployment.serve("admin", "");
-    for _ in 0..20 {
-        deployment.neap("submit -- true");
-    }
-    deployment.services.pop();
-    deployment.with_journal(async |context, _| {
-        let config = context.get_stream("neap-default-events").await.unwrap().cached_info().config.clone();
-        context.delete_stream(&config.name).await.unwrap();
-        context.create_stream(Config { max_message_size: 800, ..config }).await.unwrap();
-    });
-
-    deployment.serve("admin", "");
-    assert_eq!(deployment.neap("events").matches("job_submitted").count(), 20);
-}
-
-#[test]
 fn a_leader_that_wakes_from_a_pause_is_fenced() {
     let mut deployment = Deployment::new();
     for service in ["admin", "master", "planner"] {

@@ -30,6 +30,8 @@ use crate::handlers::unavailable;
 const FORMAT: Format = Format(1);
 /// An upload that no job refers to is left alone for this long, since its job may be on the way.
 const KEEP_UNCLAIMED_FOR: Duration = Duration::from_secs(3600);
+/// The newest failed jobs keep this many bytes of shipped files. Without a bound they would use up their owners' quotas.
+const KEPT_FOR_RETRIES: u64 = 2 << 30;
 /// NATS drops a client for which 64 MiB wait, and admin reads the journal on the same connection.
 const MAX_CONCURRENT_READS: usize = 32;
 
@@ -69,7 +71,8 @@ fn object_name(owner: &UserName, upload: Token, number: u32) -> String {
 }
 
 fn lost(what: &str) -> Refusal {
-    Code::NotFound.because(format!("{what} is not in the store: it was never uploaded, or NATS has lost it"))
+    Code::NotFound
+        .because(format!("{what} is not in the store: it was never uploaded, has expired, or NATS has lost it"))
 }
 
 impl Uploads {
@@ -150,9 +153,14 @@ impl Uploads {
     /// The folders that jobs in the ledger refer to.
     pub fn claimed(ledger: &Ledger) -> BTreeSet<String> {
         let mut claimed = BTreeSet::new();
-        for job in ledger.jobs().values() {
+        let mut kept_for_retries = 0;
+        for job in ledger.jobs().values().rev() {
             // Shipped files are large, so they are kept only while a task may still need them.
-            let may_run = job.ended.is_none() || job.counts().failed > 0;
+            let may_be_retried = job.ended.is_some() && job.counts().failed > 0;
+            if may_be_retried && let Some(ship) = job.spec.work.launch.ship {
+                kept_for_retries += u64::from(ship.pieces) * limits::PAGE_BYTES as u64;
+            }
+            let may_run = job.ended.is_none() || (may_be_retried && kept_for_retries <= KEPT_FOR_RETRIES);
             let asks = job.asks.values().map(|progress| &progress.ask).chain([&job.spec.work]);
             for Ask { launch, .. } in asks {
                 if let Some(lines) = &launch.lines {
