@@ -1,5 +1,7 @@
 //! Reading a task's output, which stays on its node. Offsets count every byte that the task wrote to a stream.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -56,4 +58,24 @@ fn bytes_or_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S:
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Following {
     pub job: JobId,
+}
+
+/// What expands in the name of a file for a task's output.
+pub const PLACEHOLDERS: [&str; 3] = ["{job}", "{index}", "{attempt}"];
+
+/// The folders that a node makes for such a file, from the outermost in.
+///
+/// Nobody could make a folder beforehand whose path has a placeholder. Those that lead to it are made too, if they are below the
+/// task's working folder. Elsewhere, one that is missing may be a file system that the node has not mounted.
+pub fn folders_to_make<'a>(file: &'a str, working_folder: &Path) -> Vec<&'a Path> {
+    let mut folders = Vec::new();
+    for folder in Path::new(file).ancestors().skip(1) {
+        let has_placeholder = PLACEHOLDERS.iter().any(|name| folder.to_string_lossy().contains(name));
+        let is_below_working_folder = folder != working_folder && folder.starts_with(working_folder);
+        if !has_placeholder && (folders.is_empty() || !is_below_working_folder) {
+            break;
+        }
+        folders.insert(0, folder);
+    }
+    folders
 }

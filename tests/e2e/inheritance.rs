@@ -31,6 +31,12 @@ fn a_task_has_its_submitters_tmpdir_if_the_node_has_that_folder() {
 }
 
 #[test]
+fn a_program_finds_its_folder_and_its_login_name_without_a_shell() {
+    let cluster = up("");
+    assert_eq!(cluster.neap("run --cwd /usr -- printenv PWD LOGNAME").ok(), cluster.shell("echo /usr; id -un").ok());
+}
+
+#[test]
 fn a_task_has_its_submitters_locale_and_time_zone() {
     let cluster = up("");
     assert_eq!(

@@ -1,5 +1,7 @@
 //! What `neap run` leaves in a pipe or a file is the result of one attempt, or the user is told.
 
+use std::{fs::File, io::Write};
+
 use super::*;
 
 /// Prints `first`, hangs in its first attempt, and otherwise prints a result.
@@ -62,6 +64,41 @@ fn a_rerun_that_writes_less_than_the_first_attempt_fails_a_pipe() {
 }
 
 #[test]
+fn an_interrupted_attempt_that_still_has_its_output_file_open_cannot_add_to_the_next_ones() {
+    let cluster = up("");
+    cluster.write("task", slow_task("header"));
+    let job = cluster.submit("--stdout out", ". ./task");
+    wait_until("the first line has come", || cluster.read("out").contains("header"));
+    let mut on_lost_node = File::options().append(true).open(cluster.path("out")).unwrap();
+    preempt(&cluster);
+    cluster.neap(&format!("wait {job}")).ok();
+    writeln!(on_lost_node, "stale result").unwrap();
+    assert_eq!(cluster.read("out"), "header\nresult\n");
+}
+
+#[test]
+fn an_interruption_is_told_from_a_failure_though_run_has_missed_both() {
+    let cluster = up("");
+    let attempts = "1) touch begun; . ./wait; exit 1;; 2) echo header; touch second; exec sleep 1000;;";
+    cluster.write("wait", UNTIL_GO);
+    cluster.write("task", format!("case $NEAP_ATTEMPT in {attempts} esac; echo header; echo result"));
+    let run = Running::start(&mut cluster.command("run --retries 1 -- sh task"));
+    wait_until("it runs", || cluster.path("begun").exists());
+    signal(run.pid(), Signal::STOP);
+    cluster.write("go", "");
+    wait_until("it runs again", || cluster.path("second").exists());
+    preempt(&cluster);
+    cluster.neap("wait 1").ok();
+    signal(run.pid(), Signal::CONT);
+    assert_eq!(run.finish().ok(), "header\nresult\n");
+}
+
+#[test]
+fn run_says_that_it_has_killed_what_a_task_left_running() {
+    up("").run("", "sleep 1000 &").exits(0, "processes that it left running were killed");
+}
+
+#[test]
 fn a_retry_is_announced_and_all_its_output_is_passed_on() {
     let cluster = up("");
     let ran =
@@ -76,6 +113,7 @@ fn standard_input_reaches_a_task_only_with_its_flag_and_is_otherwise_left_unread
     assert_eq!(cluster.shell("neap run -i -- sort < words").ok(), "apple\npear\n");
     assert_eq!(cluster.shell("echo piped | neap run -i -- cat - words").ok(), "piped\npear\napple\n");
     assert_eq!(cluster.shell("echo x | neap run -i --array 1-2 --ship words -- cat - words").ok().len(), 2 * 13);
+    cluster.shell("cat words | neap run -i --each-line /dev/stdin -- true").exits(125, "cannot stand for it as well");
     cluster.shell("neap run -i --each-line - -- true < words").exits(125, "cannot stand for it as well");
 
     assert_eq!(cluster.shell("neap run -- sort < words").exits(0, "add -i").stdout, "");
@@ -85,10 +123,10 @@ fn standard_input_reaches_a_task_only_with_its_flag_and_is_otherwise_left_unread
 }
 
 #[test]
-fn folders_for_output_are_made_only_where_their_names_have_a_placeholder() {
+fn folders_for_output_are_made_if_they_have_a_placeholder_or_lead_to_one_from_the_working_folder() {
     let cluster = up("");
-    cluster.neap("submit --stdout logs/{job}/out -- true").exits(1, "there is no folder");
-    cluster.shell("mkdir logs").ok();
+    cluster.neap("submit --stdout logs/{job}.out -- true").exits(1, "there is no folder");
+    cluster.neap("submit --cwd /usr --stdout logs/{job}/out -- true").exits(1, "there is no folder");
     cluster.run("--array 1-8 --stdout logs/{job}/out/{index} --stderr logs/{job}/{index}/err", "echo $NEAP_INDEX").ok();
     assert_eq!(cluster.read("logs/1/out/7"), "7\n");
 }
@@ -101,17 +139,32 @@ fn what_was_plainly_meant_and_will_not_happen_gets_a_warning() {
     for (arguments, warning) in [
         ("--each-line list -- echo {}", "a task's line is in NEAP_LINE"),
         ("--each-line list -- sh -c 'gzip {}'", "a task's line is in NEAP_LINE"),
+        ("--each-line list -- gzip", "the line is not added"),
+        (r#"--each-line list -- sh -c "gzip $NEAP_LINE""#, "with single quotes"),
+        ("--stdout {name}.out -- true", "{name} in --stdout"),
+        ("--stderr '$NEAP_JOB' -- true", "$NEAP_ in --stderr"),
+        ("--env SEED={index} -- true", "nothing expands in --env"),
+        ("-- diff /dev/fd/63 list", "open only in your shell"),
+        ("-- sort < list", "add -i"),
         ("--array 1-2 -- cat part-{index}", "part-{index} is passed on as it stands"),
         ("-- echo '$NEAP_INDEX'", "no shell is involved"),
         ("-- ls '|' wc", "no shell is involved"),
         ("--stdout %j.out -- true", "%j in --stdout"),
         ("-- ./slurm.sh", "the #SBATCH lines in ./slurm.sh are ignored"),
-        ("-- bash slurm.sh", "a task's index is in NEAP_INDEX"),
+        ("-- sh -c 'cat part-{index} | wc'", "part-{index} is passed on as it stands"),
+        ("-- bash -l slurm.sh", "a task's index is in NEAP_INDEX"),
     ] {
         cluster.shell(&format!("neap submit {arguments}")).exits(0, warning);
     }
-    for arguments in ["--each-line list -- find . -exec ls {} +", "-- sh -c 'echo $NEAP_INDEX | wc'", "-- echo {}"] {
-        let warnings = cluster.shell(&format!("neap submit {arguments}")).exits(0, "the cluster has no nodes").stderr;
+    for line in [
+        "neap submit --each-line list -- find . -exec ls {} +",
+        "neap submit --each-line list -- sh -c 'echo begun; work'",
+        "neap submit -- sh -c 'echo $NEAP_INDEX | wc'",
+        "neap submit -- sh -c 'index=1; echo ${index}'",
+        "neap submit -- echo {}",
+        "seq 2 | while read number; do neap submit -- true; exit; done",
+    ] {
+        let warnings = cluster.shell(line).exits(0, "the cluster has no nodes").stderr;
         assert_eq!(warnings.lines().count(), 1, "{warnings}");
     }
 }

@@ -55,7 +55,7 @@ impl Failure {
 /// Tells a person why a command waits, and when that is over.
 pub fn report_outage(outage: Option<&Refusal>) {
     match outage {
-        Some(cause) => print::note(&format!("lost the cluster: {cause}; trying again")),
+        Some(cause) => print::note(&format!("waiting for the cluster: {cause}")),
         None => print::note("the cluster answers again"),
     }
 }

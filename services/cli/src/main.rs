@@ -38,7 +38,8 @@ fn main() {
         }
     }
     let Cli { global, command } = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&error));
-    if !command.is_for_any_user() {
+    let lacks_task_login = !command.is_for_any_user() && env::var_os(neap_messages::inherited::TASK_LOGIN).is_some();
+    if lacks_task_login {
         // SAFETY: there is no other thread yet.
         unsafe { env::remove_var(neap_messages::inherited::TASK_LOGIN) };
     }
@@ -55,6 +56,9 @@ fn main() {
         }
         if passes_code_on { exit::BROKEN } else { failure.exit }
     });
+    if lacks_task_login && code != exit::DONE && !passes_code_on && global.target().is_local() {
+        print::note("inside a task, only the commands that any user may give reach the task's own cluster");
+    }
     keyboard::die_if_interrupted(code);
     process::exit(code.into())
 }

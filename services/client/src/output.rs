@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, mem};
 use neap_messages::{
     Code, Indices, JobId, Millis, Reason, Refusal, State, TaskIndex,
     admin::{Logs, Status, TaskFilter, Wait},
-    incidents::Incidents,
+    incidents::{Incidents, Restart},
     limits,
     logs::{Chunk, Cursor, Output, Streams},
     view::{JobView, TaskView},
@@ -85,7 +85,7 @@ struct Position {
     stdout: StreamPosition,
     stderr: StreamPosition,
     repeats: Repeats,
-    /// How many of the earlier attempts were taken to have been interrupted.
+    /// How many of the earlier attempts are known to have been interrupted.
     interruptions: u32,
 }
 
@@ -105,16 +105,21 @@ impl Position {
         self.attempt < task.attempt || task.state != State::Running || task.ended.is_some()
     }
 
-    /// Whether the attempt was interrupted, and the task runs again. Of all but the latest, only the number that were
-    /// interrupted is known. So if several have ended since the last pass, the first of them are taken to be those.
-    fn is_to_be_repeated(&self, task: &TaskView) -> bool {
-        let latest_was_interrupted = task.reason.is_some_and(Reason::is_interruption);
+    /// Whether the attempt was interrupted, and the task runs again. `None` if it is too long ago to tell.
+    fn is_to_be_repeated(&self, task: &TaskView, restarts: &[Restart]) -> Option<bool> {
         if self.attempt == task.attempt {
-            return latest_was_interrupted && !task.state.is_final();
+            return Some(task.reason.is_some_and(Reason::is_interruption) && !task.state.is_final());
         }
+        let restart = restarts.iter().find(|restart| restart.index == task.index && restart.attempt == self.attempt)?;
+        Some(restart.reason.is_interruption())
+    }
+
+    /// Whether the task has had an interruption that is not among the known ones. Any earlier attempt may be that one.
+    fn may_have_been_interrupted(&self, task: &TaskView) -> bool {
         let latest_has_ended = task.state != State::Running || task.ended.is_some();
         let latest_has_succeeded = task.reason == Some(Reason::Exited) && task.exit_code == Some(0);
-        let latest_has_failed = latest_has_ended && !latest_was_interrupted && !latest_has_succeeded;
+        let latest_has_failed =
+            latest_has_ended && !task.reason.is_some_and(Reason::is_interruption) && !latest_has_succeeded;
         let earlier_failures = task.failures.saturating_sub(latest_has_failed.into());
         (task.attempt - 1).saturating_sub(earlier_failures) > self.interruptions
     }
@@ -186,8 +191,9 @@ impl<S: Sink> OutputReader<S> {
             let page = self.client.keep_asking(Status { job: self.job.into(), filter: filter.clone() }).await?;
             // Every task has been seen at its end only if the job had ended before the first page.
             let job_had_ended = state_on_first_page.get_or_insert(page.job.state).is_final();
+            let incidents = page.incidents.map(|incidents| *incidents).unwrap_or_default();
             for task in page.tasks {
-                self.copy_task(&task).await?;
+                self.copy_task(&task, &incidents.latest_restarts).await?;
                 if task.state.is_final() {
                     self.done.insert(task.index);
                     finished.push(task);
@@ -195,7 +201,6 @@ impl<S: Sink> OutputReader<S> {
             }
             let Some(next) = page.next else {
                 let wanted_are_done = self.wanted.as_ref().is_some_and(|wanted| wanted.is_subset(&self.done));
-                let incidents = page.incidents.map(|incidents| *incidents).unwrap_or_default();
                 return Ok(Pass { job: page.job, finished, complete: job_had_ended || wanted_are_done, incidents });
             };
             filter.from = next;
@@ -213,7 +218,7 @@ impl<S: Sink> OutputReader<S> {
         Ok(())
     }
 
-    async fn copy_task(&mut self, task: &TaskView) -> Result<(), OutputError> {
+    async fn copy_task(&mut self, task: &TaskView, restarts: &[Restart]) -> Result<(), OutputError> {
         let first_attempt = if self.mode == ReadMode::Attached { 1 } else { task.attempt.max(1) };
         let mut position = self.positions.remove(&task.index).unwrap_or(Position::start_of(first_attempt));
         while position.attempt <= task.attempt {
@@ -223,7 +228,7 @@ impl<S: Sink> OutputReader<S> {
             if self.mode != ReadMode::Once && !position.has_attempt_ended(task) {
                 break;
             }
-            position = self.leave_attempt(task, position).await?;
+            position = self.leave_attempt(task, position, restarts).await?;
         }
         if !task.state.is_final() {
             self.positions.insert(task.index, position);
@@ -232,9 +237,15 @@ impl<S: Sink> OutputReader<S> {
     }
 
     /// Passes on the last lines of an attempt of which nothing more is read, and returns the start of the next attempt.
-    async fn leave_attempt(&mut self, task: &TaskView, mut position: Position) -> Result<Position, OutputError> {
-        let is_repeated = self.mode == ReadMode::Attached && position.is_to_be_repeated(task);
-        let interruptions = position.interruptions + u32::from(is_repeated);
+    async fn leave_attempt(
+        &mut self,
+        task: &TaskView,
+        mut position: Position,
+        restarts: &[Restart],
+    ) -> Result<Position, OutputError> {
+        let known = position.is_to_be_repeated(task, restarts);
+        let is_repeated = self.mode == ReadMode::Attached && known.unwrap_or(position.may_have_been_interrupted(task));
+        let interruptions = position.interruptions + u32::from(known == Some(true));
         let mut next = Position { interruptions, ..Position::start_of(position.attempt + 1) };
         let mut last_line = Vec::new();
         if is_repeated {

@@ -59,7 +59,7 @@ fn a_waiting_client_says_that_it_has_lost_the_cluster_and_when_it_is_back() {
     let waiting = start_waiting(&cluster);
 
     signal(cluster.pid("run/control.pid"), Signal::STOP);
-    wait_until("it says so", || cluster.read("said").contains("lost the cluster: the admin does not answer"));
+    wait_until("it says so", || cluster.read("said").contains("waiting for the cluster: the admin does not answer"));
     signal(cluster.pid("run/control.pid"), Signal::CONT);
     cluster.write("go", "");
     waiting.finish().ok();

@@ -2,13 +2,34 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use neap_messages::Launch;
+use neap_messages::{Launch, logs::PLACEHOLDERS};
 
 /// How much of a script is searched.
 const SCRIPT_BYTES: u64 = 64 << 10;
-/// What stands for a task's line or index in other tools, and in neap's own `--stdout`.
+/// What stands for a task's line in other tools.
 const LINE_MARKS: [&str; 5] = ["{}", "{.}", "{/}", "{/.}", "{line}"];
-const INDEX_MARKS: [&str; 3] = ["{index}", "{job}", "{attempt}"];
+const VARIABLE_MARKS: [&str; 2] = ["$NEAP_", "${NEAP_"];
+/// Programs that people give to `xargs`, and that surely do not read `NEAP_LINE`.
+const FILE_TOOLS: [&str; 18] = [
+    "bzip2",
+    "cat",
+    "cp",
+    "curl",
+    "echo",
+    "grep",
+    "gunzip",
+    "gzip",
+    "ls",
+    "md5sum",
+    "mv",
+    "rm",
+    "sha1sum",
+    "sha256sum",
+    "wc",
+    "wget",
+    "xz",
+    "zstd",
+];
 const SHELL_OPERATORS: [&str; 7] = ["|", ">", ">>", "<", "&&", "||", "2>&1"];
 /// The first words of other schedulers' options in a script.
 const DIRECTIVES: [&str; 4] = ["#SBATCH", "#PBS", "#BSUB", "#$ -"];
@@ -18,17 +39,49 @@ const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
 pub fn likely_mistakes(launch: &Launch) -> Vec<String> {
     let mut warnings = in_command(launch);
     for (flag, pattern) in [("--stdout", &launch.stdout), ("--stderr", &launch.stderr)] {
-        let marks = SLURM_FILE_PATTERNS.iter().chain(&LINE_MARKS);
-        if let Some(mark) = marks.into_iter().find(|mark| pattern.as_ref().is_some_and(|path| path.contains(**mark))) {
+        if let Some(mark) = pattern.as_deref().and_then(unknown_placeholder) {
             warnings.push(format!(
                 "{mark} in {flag} is taken as it stands: only {{job}}, {{index}} and {{attempt}} expand"
             ));
+        }
+    }
+    for (name, value) in &launch.env {
+        let is_one_word = !value.contains(char::is_whitespace);
+        if is_one_word && PLACEHOLDERS.iter().chain(&VARIABLE_MARKS).any(|mark| value.contains(mark)) {
+            warnings.push(format!("the variable {name} is set to {value} as it stands: nothing expands in --env"));
         }
     }
     if let Some((name, text)) = script(launch) {
         warnings.extend(in_script(name, &text));
     }
     warnings
+}
+
+/// A part of an output file's path that looks as if it should expand, and does not.
+fn unknown_placeholder(path: &str) -> Option<&str> {
+    if let Some(mark) = SLURM_FILE_PATTERNS.iter().chain(&VARIABLE_MARKS).find(|mark| path.contains(**mark)) {
+        return Some(mark);
+    }
+    for (start, _) in path.match_indices('{') {
+        let braces = &path[start..=start + path[start..].find('}')?];
+        if !PLACEHOLDERS.contains(&braces) {
+            return Some(braces);
+        }
+    }
+    None
+}
+
+/// Whether the command is one tool that gets neither the task's line nor its index. In `sh -c "gzip $NEAP_LINE"`, the
+/// submitter's own shell has removed the variable.
+fn ignores_its_line(command: &[String]) -> bool {
+    let program = match command {
+        [shell, flag, script] if SHELLS.contains(&file_name(shell)) && is_script_flag(flag) => {
+            let runs_one_program = !script.contains([';', '|', '&', '\n', '$', '`']);
+            script.split_whitespace().next().filter(|_| runs_one_program)
+        }
+        words => words.first().map(String::as_str),
+    };
+    program.is_some_and(|program| FILE_TOOLS.contains(&program)) && !command.iter().any(|word| word.contains("NEAP_"))
 }
 
 fn in_command(launch: &Launch) -> Vec<String> {
@@ -47,21 +100,33 @@ fn in_command(launch: &Launch) -> Vec<String> {
         warnings.push(format!(
             "{mark} is passed on as it stands: a task's line is in NEAP_LINE, as in sh -c 'gzip \"$NEAP_LINE\"'"
         ));
+    } else if launch.lines.is_some() && ignores_its_line(&launch.command) {
+        warnings.push(
+            "the line is not added to the command: it is in NEAP_LINE, as in sh -c 'gzip \"$NEAP_LINE\"', with single quotes".into(),
+        );
     }
-    if launch.command.iter().any(|word| SHELLS.contains(&file_name(word)))
-        && arguments.iter().any(|word| word.starts_with('-'))
-    {
-        return warnings;
+    let is_open_file =
+        |word: &&String| word.strip_prefix("/dev/fd/").is_some_and(|number| number.parse().is_ok_and(|fd: u32| fd > 2));
+    if let Some(word) = arguments.iter().find(is_open_file) {
+        warnings.push(format!("{word} is open only in your shell: put <(…) inside bash -c '…', or pass it on with -i"));
     }
     // A word with white space is more likely a program for some interpreter than an argument.
     let plain_words = || arguments.iter().filter(|word| !word.contains(char::is_whitespace));
-    if let Some(word) = plain_words().find(|word| INDEX_MARKS.iter().any(|mark| word.contains(mark))) {
+    let is_shell_script = launch.command.iter().any(|word| SHELLS.contains(&file_name(word)))
+        && arguments.iter().any(|word| is_script_flag(word));
+    let mut words: Vec<&str> = plain_words().map(String::as_str).collect();
+    if is_shell_script {
+        // ${index} is the script's own variable, and a quoted word may be another language's.
+        let all = arguments.iter().flat_map(|script| script.split_whitespace());
+        words = all.filter(|word| !word.contains(['$', '"', '\''])).collect();
+    }
+    if let Some(word) = words.iter().find(|word| PLACEHOLDERS.iter().any(|mark| word.contains(mark))) {
         warnings.push(format!("{word} is passed on as it stands: a task has NEAP_JOB, NEAP_INDEX and NEAP_ATTEMPT, as in sh -c 'echo $NEAP_INDEX'"));
     }
     let needs_shell = |word: &&String| {
-        SHELL_OPERATORS.contains(&word.as_str()) || word.contains("$NEAP_") || word.contains("${NEAP_")
+        SHELL_OPERATORS.contains(&word.as_str()) || VARIABLE_MARKS.iter().any(|mark| word.contains(mark))
     };
-    if let Some(word) = plain_words().find(needs_shell) {
+    if !is_shell_script && let Some(word) = plain_words().find(needs_shell) {
         warnings.push(format!(
             "{word} is passed to {program} as it stands, since no shell is involved: write sh -c '…' for one"
         ));
@@ -85,7 +150,9 @@ fn in_script(name: &str, text: &str) -> Vec<String> {
 /// The name and the start of the script that the job runs, if this machine has it.
 fn script(launch: &Launch) -> Option<(&str, String)> {
     let name = match &launch.command[..] {
-        [shell, script, ..] if SHELLS.contains(&file_name(shell)) => script,
+        [shell, words @ ..] if SHELLS.contains(&file_name(shell)) => {
+            words.iter().find(|word| !word.starts_with('-'))?
+        }
         [program, ..] if program.contains('/') => program,
         _ => return None,
     };
@@ -97,6 +164,11 @@ fn script(launch: &Launch) -> Option<(&str, String)> {
     let mut start = Vec::new();
     File::open(path).ok()?.take(SCRIPT_BYTES).read_to_end(&mut start).ok()?;
     Some((name, String::from_utf8_lossy(&start).into_owned()))
+}
+
+/// A shell's `-c`, alone or as in `-lc`.
+fn is_script_flag(word: &str) -> bool {
+    word.starts_with('-') && !word.starts_with("--") && word.contains('c')
 }
 
 fn file_name(path: &str) -> &str {

@@ -91,7 +91,8 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
             code = exit_code(task);
             // If a lone task simply exited, its exit code says enough.
             let needs_note = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
-            if needs_note {
+            // A success has a note only if neap has cut something short.
+            if needs_note || (task.state == State::Succeeded && task.note.is_some()) {
                 failures += 1;
                 if failures <= FAILURES_SHOWN {
                     terminal.note(&words::ending(job.id, task));

@@ -9,7 +9,7 @@ use std::{
 use neap_messages::{Code, Memory, limits, upgrade::JobOptions};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{FileType, fstat},
+    fs::{FileType, fstat, tell},
 };
 use tempfile::TempDir;
 
@@ -39,6 +39,15 @@ pub fn warn_if_ignored() {
             "the job does not get standard input: add -i to pass it on, or </dev/null if it is not for the job",
         );
     }
+}
+
+/// Whether something else reads standard input too: a part of the file has been read, or the pipe is the parent's input.
+pub fn is_shared() -> bool {
+    if let Ok(offset) = tell(io::stdin()) {
+        return offset > 0;
+    }
+    let Ok(parents) = fs::read_link(format!("/proc/{}/fd/0", parent_id())) else { return true };
+    fs::read_link("/proc/self/fd/0").is_ok_and(|own| own == parents)
 }
 
 fn is_meant_for_job() -> bool {

@@ -5,7 +5,7 @@ use std::path::{self, Path};
 use neap_client::{Access, Client, LineTasks, Submission};
 use neap_messages::{
     Ask, Code, Indices, JobId, JobSpec, Launch, Login, MasterKind, Recovery, Refusal, TaskIndex, limits,
-    protection::Private, resize::SizeRange, subject::Role, upgrade,
+    logs::folders_to_make, protection::Private, resize::SizeRange, subject::Role, upgrade,
 };
 use neap_ops::text_file;
 use serde_json::json;
@@ -51,7 +51,8 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
         let text = text_file::read(file, limits::LINES_BYTES)?;
         submission = submission.each_line(LineTasks::split(&text, file.display())?);
     }
-    let uses_stdin = args.file.iter().any(|file| file == "-") || options.each_line.as_deref() == Some(Path::new("-"));
+    let is_stdin = |path: &Path| ["-", "/dev/stdin", "/dev/fd/0"].iter().any(|name| path == Path::new(name));
+    let uses_stdin = args.file.iter().any(|file| file == "-") || options.each_line.as_deref().is_some_and(is_stdin);
     if args.stdin && uses_stdin {
         return Err(Failure::usage("-i needs standard input for the job, so - cannot stand for it as well"));
     }
@@ -80,7 +81,8 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     for warning in likely_mistakes(&submission.spec().work.launch) {
         print::warning(&print::plain(&warning));
     }
-    if attached && !args.stdin && !uses_stdin {
+    // `submit` is often called in a `while read` loop, or by a program that has input of its own.
+    if !args.stdin && !uses_stdin && (attached || !stdin::is_shared()) {
         stdin::warn_if_ignored();
     }
     Ok(Prepared { submission, is_array: options.array.is_some() || options.each_line.is_some() })
@@ -199,12 +201,13 @@ fn absolute(path: &Path) -> Result<String, Refusal> {
 }
 
 fn check_folders(launch: &Launch) -> Result<(), Refusal> {
-    let parents = [&launch.stdout, &launch.stderr].into_iter().flatten().filter_map(|file| Path::new(file).parent());
-    // The node makes the folders that have a placeholder in their path.
-    let has_placeholder =
-        |folder: &Path| ["{job}", "{index}", "{attempt}"].iter().any(|mark| folder.to_string_lossy().contains(mark));
-    let fixed = parents.filter_map(|folder| folder.ancestors().find(|folder| !has_placeholder(folder)));
-    match launch.cwd.iter().map(Path::new).chain(fixed).find(|folder| !folder.is_dir()) {
+    let mut needed: Vec<&Path> = launch.cwd.iter().map(Path::new).collect();
+    for file in [&launch.stdout, &launch.stderr].into_iter().flatten() {
+        // A task with shipped files works in a folder of its node's choice, which none of these paths can be below.
+        let made = folders_to_make(file, Path::new(launch.cwd.as_deref().unwrap_or(file)));
+        needed.extend(made.first().copied().unwrap_or(Path::new(file)).parent());
+    }
+    match needed.into_iter().find(|folder| !folder.is_dir()) {
         Some(missing) => {
             Err(Code::NotFound.because(format!("there is no folder {missing:?}: create it, or name another")))
         }

@@ -21,7 +21,7 @@ use rustix::{
 
 use super::{
     account::Account,
-    node_failure,
+    files, node_failure,
     parent::{self, last_error},
     private_shm::PrivateShm,
     program::Program,
@@ -58,6 +58,8 @@ pub enum Step {
     SetUmask(Mode),
     /// A folder that is there already is no error.
     MakeFolder(CString),
+    /// If this fails, the old file is used.
+    RenewFile(CString),
     /// Sets `PR_SET_PDEATHSIG`. The pid is the keeper's.
     DieWith(Pid),
     /// Closes all but the standard streams, so that a child which hangs on a user's path holds none of the keeper's files.
@@ -137,6 +139,7 @@ impl Step {
                 Err(Errno::EXIST) => {}
                 made => made?,
             },
+            Self::RenewFile(path) => _ = files::renew(path),
             Self::DieWith(keeper) => parent::die_with(*keeper)?,
             Self::CloseKeepersFiles => {
                 // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
@@ -178,7 +181,7 @@ impl Step {
             Self::EnterFolder { path, .. } => task_failure(at("enter the folder", path)),
             Self::Connect { .. } => node_failure(fault("redirect the output")),
             Self::Open { path, stream: libc::STDIN_FILENO, .. } => task_failure(at("open", path)),
-            Self::Open { path, .. } => task_failure(at("write to", path)),
+            Self::Open { path, .. } | Self::RenewFile(path) => task_failure(at("write to", path)),
             Self::Run(program) => program.failure(error),
         };
         // The machine has run out of memory or of open files. The note leaves the path out, since everyone sees it.

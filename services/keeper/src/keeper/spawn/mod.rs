@@ -172,6 +172,7 @@ impl Spawner {
         let chosen_folder = if *has_stdin { named_folder.or(shipped_folder) } else { shipped_folder.or(named_folder) };
         let folder = chosen_folder.unwrap_or(home);
         let enter_folder = Step::EnterFolder { path: c_path(folder)?, may_be_missing: chosen_folder.is_none() };
+        let open_output = files::output_steps(order, folder)?;
         let program = Program::new(order, &self.settings, user, folder, private.scratch)?;
 
         if let Some(account) = &account {
@@ -198,7 +199,7 @@ impl Spawner {
             let path = c_path(&folder.join(JobOptions::STDIN_FILE))?;
             steps.push(Step::Open { path, flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
         }
-        steps.extend(files::output_steps(order)?);
+        steps.extend(open_output);
         steps.push(Step::Run(program));
         Ok(steps)
     }

@@ -160,13 +160,14 @@ fn environment<'a>(
     if let Some(user) = user {
         all.insert("HOME", (&user.dir).into());
         all.insert("USER", (&user.name).into());
+        all.insert("LOGNAME", (&user.name).into());
     }
     if let Some(devices) = gpu_devices {
         all.insert("CUDA_VISIBLE_DEVICES", devices.join(",").into());
     }
     all.extend(launch.env.iter().map(borrow).filter(|(key, _)| !NOT_PASSED_ON.contains(key)));
-    all.entry("PWD").and_modify(|value| *value = folder.into());
     all.extend([
+        ("PWD", folder.into()),
         ("NEAP_JOB", attempt.job.to_string().into()),
         ("NEAP_INDEX", attempt.index.to_string().into()),
         ("NEAP_ATTEMPT", attempt.number.to_string().into()),
