@@ -17,6 +17,8 @@ pub const TASKS_TRIED: usize = 8;
 /// For this long, a node that is lost, stopped or set aside is expected back. So tasks that have run before wait for it,
 /// if no other node can launch them.
 pub const NODE_EXPECTED_BACK: Duration = Duration::from_secs(600);
+/// A task that has never run waits only this long for a node that is set aside.
+pub const NODE_EXPECTED_TO_MEND: Duration = Duration::from_secs(30);
 const FIRST_NODE_REST: Duration = Duration::from_secs(5);
 const LONGEST_NODE_REST: Duration = Duration::from_secs(300);
 

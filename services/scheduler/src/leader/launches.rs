@@ -87,10 +87,14 @@ impl Leader {
         self.ledger().nodes().values().any(|node| {
             let failure = failures.and_then(|failures| failures.get(&node.name));
             let was_tried = node.name == container.node || failure.is_some_and(|failure| failure.holds_for(index));
-            let is_in_use = node.state == NodeState::Ready && !self.is_failing(node);
             // After a power cut, the node that lacks a mount may well be the first that is back.
-            let is_available = is_in_use || (has_run && self.is_expected_back(node) && self.is_expected_to_mend(node));
-            !was_tried && is_available && node.drain.is_none() && need.could_ever_use(node)
+            let is_available = node.state == NodeState::Ready || (has_run && self.is_expected_back(node));
+            let patience = if has_run { retries::NODE_EXPECTED_BACK } else { retries::NODE_EXPECTED_TO_MEND };
+            !was_tried
+                && is_available
+                && self.time_failing(node) < patience
+                && node.drain.is_none()
+                && need.could_ever_use(node)
         })
     }
 

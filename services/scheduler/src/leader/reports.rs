@@ -158,17 +158,14 @@ impl Leader {
         }
     }
 
-    /// Whether the node is set aside, or has only just been let back and has started nothing yet.
-    pub(super) fn is_failing(&self, node: &Node) -> bool {
+    /// For how long the node has been set aside, or has been let back only to be set aside again.
+    pub(super) fn time_failing(&self, node: &Node) -> Duration {
         let health = &self.links[&node.name].health;
-        let is_on_trial = health.failing_since.is_some() && self.now.mono < health.back_at + TRIAL_AFTER_REST;
-        node.set_aside.is_some() || is_on_trial
-    }
-
-    /// Whether the node has not been failing for so long that nothing should wait for it.
-    pub(super) fn is_expected_to_mend(&self, node: &Node) -> bool {
-        let failing_since = self.links[&node.name].health.failing_since;
-        failing_since.is_none_or(|since| self.now.mono.since(since) < retries::NODE_EXPECTED_BACK)
+        let is_failing = node.set_aside.is_some() || self.now.mono < health.back_at + TRIAL_AFTER_REST;
+        match health.failing_since {
+            Some(since) if is_failing => self.now.mono.since(since),
+            _ => Duration::ZERO,
+        }
     }
 
     pub(super) fn try_rested_nodes(&mut self) {

@@ -123,11 +123,13 @@ fn one_task_that_cannot_be_launched_neither_holds_up_its_siblings_nor_fails_them
 }
 
 #[test]
-fn a_job_that_can_start_nowhere_does_not_wait_for_a_broken_node() {
+fn a_job_that_can_start_nowhere_does_not_wait_long_for_a_broken_node() {
     let mut sim = cluster(&[1, 1]);
     sim.set_broken(&node(2), true);
     let job = sim.submit(with_bad_task(array(1, 1, secs(1)), 0));
-    assert!(sim.run_until(|sim| state(sim, job) == State::Failed) < secs(10));
+    assert!(sim.run_until(|sim| state(sim, job) == State::Failed) < secs(45));
+    let later = sim.submit(with_bad_task(array(1, 1, secs(1)), 0));
+    assert!(sim.run_until(|sim| state(sim, later) == State::Failed) < secs(1));
 }
 
 #[test]

@@ -354,7 +354,7 @@ fn lost_its_dependency(sim: &Sim, job: JobId) -> bool {
 
 /// Checks that a launch has counted against a task only while no node that has the shared folder was fit to take it.
 fn jobs_that_no_node_could_launch(sim: &Sim) -> BTreeSet<JobId> {
-    let [mut absent, mut drained, mut shrunk]: [BTreeSet<&str>; 3] = Default::default();
+    let [mut absent, mut drained, mut shrunk, mut failing]: [BTreeSet<&str>; 4] = Default::default();
     let mut jobs = BTreeSet::new();
     for event in sim.events() {
         match &event.what {
@@ -364,10 +364,12 @@ fn jobs_that_no_node_could_launch(sim: &Sim) -> BTreeSet<JobId> {
             What::NodeResumed { node, .. } => _ = drained.remove(node.as_str()),
             What::NodeChanged { node, offered, .. } if offered.mem < Memory::gib(4) => _ = shrunk.insert(node.as_str()),
             What::NodeChanged { node, .. } => _ = shrunk.remove(node.as_str()),
+            What::NodeSetAside { node, .. } => _ = failing.insert(node.as_str()),
+            What::TaskStarted { node, .. } => _ = failing.remove(node.as_str()),
             // It comes back with the settings that it had, of which no event tells.
             What::NodeForgotten { node, .. } => _ = shrunk.insert(node.as_str()),
             What::TaskEnded { job, reason: Reason::LaunchFailed, .. } => {
-                let is_unfit = |node| [&absent, &drained, &shrunk].iter().any(|nodes| nodes.contains(node));
+                let is_unfit = |node| [&absent, &drained, &shrunk, &failing].iter().any(|nodes| nodes.contains(node));
                 assert!(is_unfit("a") && is_unfit("b"), "an innocent task has failed: {event:?}");
                 jobs.insert(*job);
             }
