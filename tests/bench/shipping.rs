@@ -6,7 +6,7 @@ use neap_harness::wait_until;
 
 use crate::{STAMP, start_delay, tabulate, up};
 
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const NODES: usize = 4;
 /// The limit is 256 MiB, of which the archive's own headers take a little.
 const MIB: u32 = 255;
@@ -22,12 +22,15 @@ pub fn ship() {
 
         // Two such tasks do not fit on one node, so each node gets one, and has room left for the tiny job.
         let began = Instant::now();
-        let job = cluster.submit(&format!("--array 1-{NODES} --cpu 5 --ship large"), "exec sleep 600");
+        let task = format!("touch '{}'$NEAP_INDEX; exec sleep 600", cluster.path("running-").display());
+        cluster.submit(&format!("--array 1-{NODES} --cpu 5 --ship large"), &task);
         let submitted = Instant::now();
         upload_rates.push(rate_since(began));
         let in_work_folder = format!("cd '{}' && {STAMP}", cluster.path("").display());
         tiny_delays.push(start_delay(&cluster, || cluster.submit("--ship tiny", &in_work_folder)));
-        wait_until("every node runs its task", || cluster.json(&format!("status {job}"))["counts"]["running"] == NODES);
+        wait_until("every node runs its task", || {
+            (1..=NODES).all(|index| cluster.path(&format!("running-{index}")).exists())
+        });
         whole_rates.push(rate_since(began));
         download_rates.push(rate_since(submitted));
 

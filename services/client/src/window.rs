@@ -24,7 +24,7 @@ pub struct Window {
 
 impl Window {
     /// The most requests that one transfer has in flight, so its caller need not have more of them ready.
-    pub const WIDEST: usize = 8;
+    pub const WIDEST: usize = 16;
 
     /// The window for one upload or download.
     pub fn for_transfer() -> Self {

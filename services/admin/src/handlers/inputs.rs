@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use neap_messages::{
-    Code, ContainerId, Launch, LinePage, NodeName, Piece, Refusal, TaskIndex,
+    Code, ContainerId, Launch, LinePage, NodeName, Refusal, TaskIndex,
     node::{FetchLines, FetchPiece},
 };
 
 use super::Handlers;
-use crate::{Views, uploads::Reader};
+use crate::{
+    Views,
+    uploads::{Reader, SharedPiece},
+};
 
 /// What says where a container's inputs are.
 struct Task {
@@ -24,7 +28,7 @@ impl Handlers {
         self.uploads.page(&task.reader, lines, task.index).await
     }
 
-    pub(super) async fn shipped(&self, node: NodeName, fetch: FetchPiece) -> Result<Piece, Refusal> {
+    pub(super) async fn shipped(&self, node: NodeName, fetch: FetchPiece) -> Result<SharedPiece<Bytes>, Refusal> {
         let task = self.task_on(&node, fetch.container).await?;
         let shipment = task.launch.ship.ok_or_else(|| denied(&node, fetch.container))?;
         self.uploads.piece(&task.reader, shipment, fetch.number).await

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use neap_messages::{JobId, Moment, Timestamp};
 use tokio::sync::OnceCell;
 
@@ -23,7 +24,7 @@ pub struct Key {
 }
 
 /// The first request fills the slot, and the others wait for that. It holds `None` for an object that is lost.
-pub type Slot = Rc<OnceCell<Option<Vec<u8>>>>;
+pub type Slot = Rc<OnceCell<Option<Bytes>>>;
 
 #[derive(Default)]
 pub struct Cache {

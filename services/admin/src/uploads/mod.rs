@@ -10,15 +10,16 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use neap_bus::{ANSWER_WITHIN, Fault, ObjectStore, now, wall};
 use neap_ledger::{Job, Ledger};
 use neap_messages::{
-    Ask, Code, JobId, LinePage, Lines, Memory, Piece, Refusal, Shipment, TaskIndex, Timestamp, Token, UserName,
+    Ask, Code, JobId, LinePage, Lines, Memory, Refusal, Shipment, TaskIndex, Timestamp, Token, UserName,
     admin::{Ship, Upload},
     limits,
     stored::Format,
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use tokio::{sync::Semaphore, time::sleep};
 
 use self::{
@@ -54,6 +55,16 @@ impl Reader {
     pub fn of(job: &Job) -> Self {
         Self { owner: job.owner.clone(), job: job.id, submitted: job.submitted }
     }
+}
+
+/// A [`Piece`](neap_messages::Piece) whose bytes stay in the cache. Each node asks for thousands, so a copy counts.
+#[derive(Serialize, Deserialize)]
+pub struct SharedPiece<B> {
+    bytes: B,
+}
+
+fn decode<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> Result<T, Refusal> {
+    FORMAT.decode(stored).map_err(|why| Code::Invalid.because(format!("cannot read the job's input: {why}")))
 }
 
 fn user_folder(owner: &UserName) -> String {
@@ -111,33 +122,26 @@ impl Uploads {
     pub async fn page(&self, reader: &Reader, lines: &Lines, index: TaskIndex) -> Result<LinePage, Refusal> {
         let lost = || lost(&format!("line {index} of the job's input"));
         let first = lines.page_of(index).ok_or_else(lost)?;
-        self.get(reader, lines.upload, first.0).await?.ok_or_else(lost)
+        decode(&self.get(reader, lines.upload, first.0).await?.ok_or_else(lost)?)
     }
 
-    pub async fn piece(&self, reader: &Reader, shipment: Shipment, number: u32) -> Result<Piece, Refusal> {
-        let piece = self.get(reader, shipment.upload, number).await?;
-        piece.ok_or_else(|| lost(&format!("piece {number} of the job's shipped files")))
+    pub async fn piece(&self, reader: &Reader, shipment: Shipment, number: u32) -> Result<SharedPiece<Bytes>, Refusal> {
+        let stored = self.get(reader, shipment.upload, number).await?;
+        let stored = stored.ok_or_else(|| lost(&format!("piece {number} of the job's shipped files")))?;
+        let piece: SharedPiece<&[u8]> = decode(&stored)?;
+        Ok(SharedPiece { bytes: stored.slice_ref(piece.bytes) })
     }
 
     /// `None` means that the object is certainly lost.
-    async fn get<T: DeserializeOwned>(
-        &self,
-        reader: &Reader,
-        upload: Token,
-        number: u32,
-    ) -> Result<Option<T>, Refusal> {
+    async fn get(&self, reader: &Reader, upload: Token, number: u32) -> Result<Option<Bytes>, Refusal> {
         let object = object_name(&reader.owner, upload, number);
         let key = Key { job: reader.job, submitted: reader.submitted, object };
         let slot = self.cache.borrow_mut().slot(&key, now().mono);
         let asked = Instant::now();
-        let Some(bytes) = slot.get_or_try_init(|| self.read(&key.object, asked)).await? else { return Ok(None) };
-        FORMAT
-            .decode(bytes)
-            .map(Some)
-            .map_err(|why| Code::Invalid.because(format!("cannot read the job's input: {why}")))
+        slot.get_or_try_init(|| self.read(&key.object, asked)).await.cloned()
     }
 
-    async fn read(&self, object: &str, asked: Instant) -> Result<Option<Vec<u8>>, Refusal> {
+    async fn read(&self, object: &str, asked: Instant) -> Result<Option<Bytes>, Refusal> {
         let _permit = self.read_permits.acquire().await.expect("the semaphore is never closed");
         // Whoever asked has given up by now, and has asked again. Without this, requests would pile up behind a slow store.
         if asked.elapsed() > ANSWER_WITHIN {
@@ -147,7 +151,7 @@ impl Uploads {
         if bytes.is_none() && !self.objects.is_lost(object).await.map_err(unavailable)? {
             return Err(Code::Unavailable.because("the NATS server that answered does not have the job's input yet"));
         }
-        Ok(bytes)
+        Ok(bytes.map(Bytes::from))
     }
 
     /// The folders that jobs in the ledger refer to.

@@ -10,26 +10,7 @@ const SCRIPT_BYTES: u64 = 64 << 10;
 const LINE_MARKS: [&str; 5] = ["{}", "{.}", "{/}", "{/.}", "{line}"];
 const VARIABLE_MARKS: [&str; 2] = ["$NEAP_", "${NEAP_"];
 /// Programs that people give to `xargs`, and that surely do not read `NEAP_LINE`.
-const FILE_TOOLS: [&str; 18] = [
-    "bzip2",
-    "cat",
-    "cp",
-    "curl",
-    "echo",
-    "grep",
-    "gunzip",
-    "gzip",
-    "ls",
-    "md5sum",
-    "mv",
-    "rm",
-    "sha1sum",
-    "sha256sum",
-    "wc",
-    "wget",
-    "xz",
-    "zstd",
-];
+const FILE_TOOLS: &str = "bzip2 cat cp curl echo grep gunzip gzip ls md5sum mv rm sha1sum sha256sum wc wget xz zstd";
 const SHELL_OPERATORS: [&str; 7] = ["|", ">", ">>", "<", "&&", "||", "2>&1"];
 /// The first words of other schedulers' options in a script.
 const DIRECTIVES: [&str; 4] = ["#SBATCH", "#PBS", "#BSUB", "#$ -"];
@@ -37,7 +18,10 @@ const SLURM_FILE_PATTERNS: [&str; 4] = ["%j", "%A", "%a", "%x"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
 
 pub fn likely_mistakes(launch: &Launch) -> Vec<String> {
-    let mut warnings = in_command(launch);
+    let mut warnings = in_command(&launch.command);
+    if launch.lines.is_some() {
+        warnings.extend(about_lines(&launch.command));
+    }
     for (flag, pattern) in [("--stdout", &launch.stdout), ("--stderr", &launch.stderr)] {
         if let Some(mark) = pattern.as_deref().and_then(unknown_placeholder) {
             warnings.push(format!(
@@ -81,57 +65,63 @@ fn ignores_its_line(command: &[String]) -> bool {
         }
         words => words.first().map(String::as_str),
     };
-    program.is_some_and(|program| FILE_TOOLS.contains(&program)) && !command.iter().any(|word| word.contains("NEAP_"))
+    FILE_TOOLS.split(' ').any(|tool| program == Some(tool)) && !command.iter().any(|word| word.contains("NEAP_"))
 }
 
-fn in_command(launch: &Launch) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let Some((program, arguments)) = launch.command.split_first() else { return warnings };
-    let find =
-        |marks: &[&'static str]| marks.iter().copied().find(|mark| arguments.iter().any(|word| word.contains(mark)));
+fn about_lines(command: &[String]) -> Option<String> {
+    const ADVICE: &str = "a task's line is in NEAP_LINE, as in sh -c 'gzip \"$NEAP_LINE\"', with single quotes";
+    let mentions = |text: &str| command.iter().any(|word| word.contains(text));
     // These give {} a meaning of their own.
-    let expands_braces = launch.command.iter().any(|word| ["find", "xargs", "parallel"].contains(&file_name(word)));
-    let reads_line = arguments.iter().any(|word| word.contains("NEAP_LINE"));
-    if launch.lines.is_some()
-        && !expands_braces
-        && !reads_line
-        && let Some(mark) = find(&LINE_MARKS)
-    {
-        warnings.push(format!(
-            "{mark} is passed on as it stands: a task's line is in NEAP_LINE, as in sh -c 'gzip \"$NEAP_LINE\"'"
-        ));
-    } else if launch.lines.is_some() && ignores_its_line(&launch.command) {
-        warnings.push(
-            "the line is not added to the command: it is in NEAP_LINE, as in sh -c 'gzip \"$NEAP_LINE\"', with single quotes".into(),
-        );
+    let expands_braces = command.iter().any(|word| ["find", "xargs", "parallel"].contains(&file_name(word)));
+    if expands_braces || mentions("NEAP_LINE") {
+        return None;
     }
-    let is_open_file =
-        |word: &&String| word.strip_prefix("/dev/fd/").is_some_and(|number| number.parse().is_ok_and(|fd: u32| fd > 2));
-    if let Some(word) = arguments.iter().find(is_open_file) {
+    if let Some(mark) = LINE_MARKS.iter().find(|mark| mentions(mark)) {
+        return Some(format!("{mark} is passed on as it stands: {ADVICE}"));
+    }
+    ignores_its_line(command).then(|| format!("the line is not added to the command: {ADVICE}"))
+}
+
+fn in_command(command: &[String]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let Some((program, arguments)) = command.split_first() else { return warnings };
+    let has_shell = command.iter().any(|word| SHELLS.contains(&file_name(word)))
+        && arguments.iter().any(|word| is_script_flag(word));
+    let words = plain_words(arguments, has_shell);
+    let has_any = |word: &str, marks: &[&str]| marks.iter().any(|mark| word.contains(mark));
+
+    if let Some(word) = words.iter().find(|word| has_any(word, &PLACEHOLDERS)) {
+        let advice = "a task has NEAP_JOB, NEAP_INDEX and NEAP_ATTEMPT, as in sh -c 'echo $NEAP_INDEX'";
+        warnings.push(format!("{word} is passed on as it stands: {advice}"));
+    }
+    let needs_shell = |word: &str| SHELL_OPERATORS.contains(&word) || has_any(word, &VARIABLE_MARKS);
+    if !has_shell && let Some(word) = words.iter().find(|word| needs_shell(word)) {
+        let advice = "write sh -c '…' for one";
+        warnings.push(format!("{word} is passed to {program} as it stands, since no shell is involved: {advice}"));
+    }
+    if let Some(word) = arguments.iter().find(|word| is_submitters_open_file(word)) {
         warnings.push(format!("{word} is open only in your shell: put <(…) inside bash -c '…', or pass it on with -i"));
     }
-    // A word with white space is more likely a program for some interpreter than an argument.
-    let plain_words = || arguments.iter().filter(|word| !word.contains(char::is_whitespace));
-    let is_shell_script = launch.command.iter().any(|word| SHELLS.contains(&file_name(word)))
-        && arguments.iter().any(|word| is_script_flag(word));
-    let mut words: Vec<&str> = plain_words().map(String::as_str).collect();
-    if is_shell_script {
-        // ${index} is the script's own variable, and a quoted word may be another language's.
-        let all = arguments.iter().flat_map(|script| script.split_whitespace());
-        words = all.filter(|word| !word.contains(['$', '"', '\''])).collect();
-    }
-    if let Some(word) = words.iter().find(|word| PLACEHOLDERS.iter().any(|mark| word.contains(mark))) {
-        warnings.push(format!("{word} is passed on as it stands: a task has NEAP_JOB, NEAP_INDEX and NEAP_ATTEMPT, as in sh -c 'echo $NEAP_INDEX'"));
-    }
-    let needs_shell = |word: &&String| {
-        SHELL_OPERATORS.contains(&word.as_str()) || VARIABLE_MARKS.iter().any(|mark| word.contains(mark))
-    };
-    if !is_shell_script && let Some(word) = plain_words().find(needs_shell) {
-        warnings.push(format!(
-            "{word} is passed to {program} as it stands, since no shell is involved: write sh -c '…' for one"
-        ));
-    }
     warnings
+}
+
+/// The words of a command that are not code in some language, in which braces and operators could mean anything.
+fn plain_words(arguments: &[String], has_shell: bool) -> Vec<&str> {
+    let mut words = Vec::new();
+    for argument in arguments {
+        if has_shell {
+            words.extend(argument.split_whitespace().filter(|word| !word.contains(['$', '"', '\''])));
+        } else if !argument.contains(char::is_whitespace) {
+            words.push(argument);
+        }
+    }
+    words
+}
+
+/// Whether this is a path such as a shell makes of `<(…)`.
+fn is_submitters_open_file(path: &str) -> bool {
+    let descriptor = path.strip_prefix("/dev/fd/").and_then(|number| number.parse::<i32>().ok());
+    descriptor.is_some_and(|number| number > libc::STDERR_FILENO)
 }
 
 fn in_script(name: &str, text: &str) -> Vec<String> {
