@@ -77,3 +77,19 @@ fn any_nats_client_in_a_task_can_send_json_and_hear_events() {
     assert!(bodies.iter().any(|body| body["kind"] == "job_ended" && body["job"] == 2), "{bodies:?}");
     assert_eq!(cluster.json("status 2")["owner"], login.owner.as_str());
 }
+
+#[test]
+fn connections_that_never_log_in_keep_no_task_out() {
+    let cluster = up("");
+    let login = login_of_a_task(&cluster);
+    // The limit is 256, and each is greeted only once it has a place.
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        let mut socket = BufReader::new(TcpStream::connect(&login.address).unwrap());
+        let mut greeting = String::new();
+        socket.read_line(&mut greeting).unwrap();
+        assert!(greeting.starts_with("INFO "), "connection {} was closed", idle.len());
+        idle.push(socket);
+    }
+    as_task(&cluster, &login, "ps").ok();
+}
