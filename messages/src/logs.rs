@@ -67,11 +67,12 @@ pub const PLACEHOLDERS: [&str; 3] = ["{job}", "{index}", "{attempt}"];
 ///
 /// Nobody could make a folder beforehand whose path has a placeholder. Those that lead to it are made too, if they are below the
 /// task's working folder. Elsewhere, one that is missing may be a file system that the node has not mounted.
-pub fn folders_to_make<'a>(file: &'a str, working_folder: &Path) -> Vec<&'a Path> {
+pub fn folders_to_make<'a>(file: &'a str, working_folder: Option<&Path>) -> Vec<&'a Path> {
     let mut folders = Vec::new();
     for folder in Path::new(file).ancestors().skip(1) {
         let has_placeholder = PLACEHOLDERS.iter().any(|name| folder.to_string_lossy().contains(name));
-        let is_below_working_folder = folder != working_folder && folder.starts_with(working_folder);
+        let is_below_working_folder =
+            working_folder.is_some_and(|working| folder != working && folder.starts_with(working));
         if !has_placeholder && (folders.is_empty() || !is_below_working_folder) {
             break;
         }

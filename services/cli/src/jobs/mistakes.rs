@@ -60,8 +60,11 @@ fn unknown_placeholder(path: &str) -> Option<&str> {
 fn ignores_its_line(command: &[String]) -> bool {
     let program = match command {
         [shell, flag, script] if SHELLS.contains(&file_name(shell)) && is_script_flag(flag) => {
-            let runs_one_program = !script.contains([';', '|', '&', '\n', '$', '`']);
-            script.split_whitespace().next().filter(|_| runs_one_program)
+            let may_run_other_programs = script.contains([';', '|', '&', '\n', '$', '`']);
+            if may_run_other_programs {
+                return false;
+            }
+            script.split_whitespace().next()
         }
         words => words.first().map(String::as_str),
     };
@@ -79,7 +82,10 @@ fn about_lines(command: &[String]) -> Option<String> {
     if let Some(mark) = LINE_MARKS.iter().find(|mark| mentions(mark)) {
         return Some(format!("{mark} is passed on as it stands: {ADVICE}"));
     }
-    ignores_its_line(command).then(|| format!("the line is not added to the command: {ADVICE}"))
+    if ignores_its_line(command) {
+        return Some(format!("the line is not added to the command: {ADVICE}"));
+    }
+    None
 }
 
 fn in_command(command: &[String]) -> Vec<String> {

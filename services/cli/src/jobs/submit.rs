@@ -201,10 +201,10 @@ fn absolute(path: &Path) -> Result<String, Refusal> {
 }
 
 fn check_folders(launch: &Launch) -> Result<(), Refusal> {
-    let mut needed: Vec<&Path> = launch.cwd.iter().map(Path::new).collect();
+    let working_folder = launch.cwd.as_deref().map(Path::new);
+    let mut needed = Vec::from_iter(working_folder);
     for file in [&launch.stdout, &launch.stderr].into_iter().flatten() {
-        // A task with shipped files works in a folder of its node's choice, which none of these paths can be below.
-        let made = folders_to_make(file, Path::new(launch.cwd.as_deref().unwrap_or(file)));
+        let made = folders_to_make(file, working_folder);
         needed.extend(made.first().copied().unwrap_or(Path::new(file)).parent());
     }
     match needed.into_iter().find(|folder| !folder.is_dir()) {

@@ -23,7 +23,7 @@ pub fn output_steps(order: &StartOrder, working_folder: &Path) -> Result<Vec<Ste
     let mut steps = Vec::new();
     for (pattern, stream) in [(&launch.stdout, libc::STDOUT_FILENO), (&launch.stderr, libc::STDERR_FILENO)] {
         let Some(pattern) = pattern else { continue };
-        for folder in folders_to_make(pattern, working_folder) {
+        for folder in folders_to_make(pattern, Some(working_folder)) {
             steps.push(Step::MakeFolder(c_path(&expand(&folder.to_string_lossy(), *attempt))?));
         }
         let path = c_path(&expand(pattern, *attempt))?;
