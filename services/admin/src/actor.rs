@@ -87,9 +87,17 @@ impl AdminActor {
     /// events that get their numbers. No admin may run meanwhile. It returns whether there were any.
     pub async fn drop_events_after(store: &Store, last: EventSeq) -> Result<bool, Fault> {
         let log = EventLog(store.events.clone());
-        let Some(first) = log.first_after(log.tail().await?, last).await? else { return Ok(false) };
-        store.delete_events_from(first).await?;
         let tail = log.tail().await?;
+        if tail.last_event <= last {
+            return Ok(false);
+        }
+        if let Some(first) = log.first_after(tail, last).await? {
+            store.delete_events_from(first).await?;
+        }
+        let tail = log.tail().await?;
+        if tail.last_event > last {
+            return Err(store.events.fault("delete from", "NATS has kept some of the messages"));
+        }
         // The event writer would long doubt a stream whose last messages cannot be read. Readers skip a repeated message.
         if let Some(number) = tail.last_readable
             && let Some((_, message)) = store.events.get_from(number).await?
