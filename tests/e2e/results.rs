@@ -95,7 +95,12 @@ fn an_interruption_is_told_from_a_failure_though_run_has_missed_both() {
 
 #[test]
 fn run_says_that_it_has_killed_what_a_task_left_running() {
-    up("").run("", "sleep 1000 &").exits(0, "processes that it left running were killed");
+    let cluster = up("");
+    cluster.run("", "sleep 1000 &").exits(0, "processes that it left running were killed");
+    // However many such notes there are, they hide no failure.
+    let last_fails = "[ $NEAP_INDEX = 12 ] || { sleep 1000 & exit; }; \
+                      until neap status $NEAP_JOB | grep -q '11 succeeded'; do sleep 0.1; done; exit 3";
+    cluster.run("--array 1-12 --cpu 0.1 --mem 64M", last_fails).exits(1, "task 2/12 exited with code 3");
 }
 
 #[test]

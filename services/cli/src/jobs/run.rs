@@ -26,7 +26,8 @@ use crate::{
 
 /// If no task has started after this long, or tasks are held back, the user is told why.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
-const FAILURES_SHOWN: usize = 10;
+/// This many failures are shown, and as many successes that have a note.
+const ENDINGS_SHOWN: usize = 10;
 /// How long the last output of a cancelled job may take to be printed.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(2);
 
@@ -76,6 +77,7 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
     let mut may_explain_slowness = true;
     let mut news = News::default();
     let mut failures = 0;
+    let mut cut_short = 0;
     let mut code = exit::FAILED;
     loop {
         let pass = reader.pass().await?;
@@ -92,9 +94,11 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
             // If a lone task simply exited, its exit code says enough.
             let needs_note = if is_array { task.state == State::Failed } else { task.reason != Some(Reason::Exited) };
             // A success has a note only if neap has cut something short.
-            if needs_note || (task.state == State::Succeeded && task.note.is_some()) {
-                failures += 1;
-                if failures <= FAILURES_SHOWN {
+            let was_cut_short = task.state == State::Succeeded && task.note.is_some();
+            if needs_note || was_cut_short {
+                let count = if needs_note { &mut failures } else { &mut cut_short };
+                *count += 1;
+                if *count <= ENDINGS_SHOWN {
                     terminal.note(&words::ending(job.id, task));
                 }
             }
