@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
-    command, limits, logs, master, node, planner, protection, queue, shorten,
+    command, kinds, limits, logs, master, node, planner, protection, queue, shorten,
     subject::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
@@ -194,6 +194,8 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "force_cancel" from User | Operator => ForceCancel(admin::ForceCancel) -> admin::Cancelled,
     "as_task" from Node => AsTask(task_login::AsTask) -> task_login::Relayed,
     "forget_node" from Operator => ForgetNode(admin::ForgetNode) -> (),
+    "sizes" from User | Operator => Kinds(kinds::Kinds) -> kinds::KindPage,
+    "forget_size" from User | Operator => ForgetKind(kinds::ForgetKind) -> (),
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
 });
 

@@ -14,6 +14,7 @@ pub mod inbox;
 pub mod incidents;
 pub mod inherited;
 pub mod journal;
+pub mod kinds;
 pub mod limits;
 pub mod logs;
 pub mod master;

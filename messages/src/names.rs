@@ -84,6 +84,11 @@ name!(
     JobName, "a job name", check_job_name
 );
 
+name!(
+    /// Names the jobs of one user that need about the same memory. It is free text.
+    KindName, "a kind", check_kind
+);
+
 impl Default for ClusterName {
     fn default() -> Self {
         Self("default".into())
@@ -170,6 +175,16 @@ fn is_token(text: &str, punctuation: &str) -> bool {
     (1..=NAME_BYTES).contains(&text.len())
         && !text.starts_with(['-', '.'])
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.bytes().any(|mark| mark == byte))
+}
+
+fn check_kind(text: &str) -> Result<(), &'static str> {
+    if text.trim().is_empty() || text.len() > JOB_NAME_BYTES {
+        Err("use 1 to 200 bytes of text")
+    } else if text.chars().any(char::is_control) {
+        Err("leave out control characters")
+    } else {
+        Ok(())
+    }
 }
 
 fn check_job_name(text: &str) -> Result<(), &'static str> {

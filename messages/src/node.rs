@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Millis, Moment, Reason, Reply, Resources, Start,
-    Timestamp, Token, UserName, Version,
+    Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Memory, Millis, Moment, Reason, Reply, Resources,
+    Start, Timestamp, Token, UserName, Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
     harvest::Load,
     journal::Mark,
@@ -179,12 +179,18 @@ pub struct AssignmentsWithOptions {
     pub options: Vec<(JobId, JobOptions)>,
     /// The containers on the page that repeat an interrupted attempt, and so write their `stdout` file afresh.
     pub reruns: Vec<ContainerId>,
+    /// The containers on the page that are promised memory, and how much.
+    #[serde(default)]
+    pub promised: Vec<(ContainerId, Memory)>,
+    /// The containers on the page that will not end by themselves, such as services.
+    #[serde(default)]
+    pub lasting: Vec<ContainerId>,
 }
 
 impl AssignmentsWithOptions {
     /// A page that has nothing more so far.
     pub fn new(page: Assignments) -> Self {
-        Self { page, options: Vec::new(), reruns: Vec::new() }
+        Self { page, options: Vec::new(), reruns: Vec::new(), promised: Vec::new(), lasting: Vec::new() }
     }
 }
 

@@ -152,6 +152,10 @@ pub enum Misfit {
     Full {
         resource: String,
     },
+    /// The memory that is free is what running tasks are expected to grow into.
+    Expected,
+    /// Not every task whose top is promised could then reach it.
+    Promised,
     /// Too little is unused for an opportunistic task.
     InUse {
         resource: String,
@@ -171,6 +175,7 @@ impl Misfit {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Reserved | Self::Full { .. } | Self::InUse { .. } | Self::Unmeasured | Self::LaunchFailed => true,
+            Self::Expected | Self::Promised => true,
             Self::Excluded | Self::NotReady | Self::Draining | Self::SetAside => false,
             Self::TooSmall { .. } | Self::Lacks { .. } | Self::Unknown => false,
         }

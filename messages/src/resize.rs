@@ -334,6 +334,9 @@ pub enum Holdup {
     },
     /// An increase or a promotion would take this queue past its maximum.
     Queue { queue: QueueName, pause: Option<Pause> },
+    /// An increase waits its turn, so that each task on the node can reach the top that it was promised. A task that is
+    /// within its own promise is not restarted at the pause's deadline.
+    Promise { node: NodeName, pause: Option<Pause> },
     /// A decrease waits until the task has freed memory.
     Use {
         #[serde(rename = "use_bytes")]
@@ -363,6 +366,15 @@ impl fmt::Display for Holdup {
             Self::Queue { queue, pause } => {
                 let paused = if pause.is_some() { "it is paused, because " } else { "" };
                 write!(f, "{paused}more would take the queue {queue} past its maximum")
+            }
+            Self::Promise { node, pause } => {
+                if let Some(Pause { used, .. }) = pause {
+                    write!(f, "it is paused with {used} in use: ")?;
+                }
+                write!(
+                    f,
+                    "it waits for memory on {node}, where tasks take turns so that each can reach its promised top"
+                )
             }
             Self::Use { used: Some(used), target } if used > target => {
                 write!(f, "it uses {used} of memory, and will shrink to {target} once its use fits")

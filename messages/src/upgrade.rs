@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::{
-    BadValue, Code, JobSpec, NodeName, PeerName, Refusal, Token,
+    BadValue, Code, JobSpec, KindName, NodeName, PeerName, Refusal, Token, UserName,
     command::Caller,
     node::{Lives, NodeState},
     protection::Private,
@@ -63,6 +63,8 @@ impl Capability {
     pub const PROTECTION: Self = Self(SmolStr::new_static("protection"));
     /// The node can give a task a private `/dev/shm` and a scratch folder.
     pub const PRIVATE_FOLDERS: Self = Self(SmolStr::new_static("private-folders"));
+    /// The node restarts no paused task whose top is promised.
+    pub const PROMISED_TOPS: Self = Self(SmolStr::new_static("promised-tops"));
     /// The node can give a task a shipped file as its standard input.
     pub const STANDARD_INPUT: Self = Self(SmolStr::new_static("standard-input"));
     /// The node gives a task a login of its own, so the job need not carry its owner's password.
@@ -73,6 +75,7 @@ impl Capability {
         Capabilities::from([
             Self::KEEPER_HANDOVER,
             Self::PRIVATE_FOLDERS,
+            Self::PROMISED_TOPS,
             Self::PROTECTION,
             Self::STANDARD_INPUT,
             Self::TASK_LOGIN,
@@ -329,6 +332,10 @@ pub struct JobOptions {
     /// tasks run there, and not among the shipped files. The job must require [`Capability::STANDARD_INPUT`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stdin: bool,
+    /// Its tasks start with the memory that the owner's other tasks of this kind have needed. Without one, the scheduler
+    /// makes a kind from the job's name or program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<KindName>,
 }
 
 impl JobOptions {
@@ -354,6 +361,9 @@ impl JobOptions {
             return Err(
                 Code::Invalid.because(format!("a job that sets `stdin` must require {}", Capability::STANDARD_INPUT))
             );
+        }
+        if self.kind.is_some() && level < Level::TWO {
+            return Err(Code::Conflict.because("no job can have a kind before an operator runs `neap upgrade finish`"));
         }
         for capability in &self.requires {
             if let Err(unknown) = capability.as_str().parse::<Capability>() {
@@ -412,4 +422,5 @@ pub enum ExtendedAction {
     Submit { job: Box<JobSpec>, options: JobOptions },
     RaiseLevel { level: Level },
     ForgetNode { node: NodeName },
+    ForgetKind { owner: UserName, name: KindName },
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Counts, JobId, JobName, Label, MasterKind, NodeName, PeerName, QueueName, Reason, Resources, State,
-    TaskIndex, Timestamp, UserName, Version,
+    Class, Counts, JobId, JobName, KindName, Label, MasterKind, NodeName, PeerName, QueueName, Reason, Resources,
+    State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
     harvest::{Harvest, Headroom, Thresholds},
     node::{Isolation, MachineUse, NodeState},
@@ -34,7 +34,7 @@ pub struct JobView {
     pub size: SizeRange,
     /// The most that any of its finished attempts used.
     pub peak: Option<Resources>,
-    /// A size that would have done for every task, once all have run to their end.
+    /// The low end of a range that would have done for every task, once all have succeeded.
     pub enough: Option<Resources>,
     /// The start of the command line, for the job's owner.
     pub command: Option<String>,
@@ -48,6 +48,9 @@ pub struct JobView {
     /// Why some of its running tasks are slowed for the sake of their machine's other programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_back: Option<HeldBack>,
+    /// The kind whose sizes it learns from and adds to, for the job's owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<KindName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -325,6 +328,8 @@ impl fmt::Display for MisfitCount {
             Misfit::SetAside => write!(f, "{is} set aside"),
             Misfit::TooSmall { resource } => write!(f, "{is} too small in {resource}"),
             Misfit::Full { resource } => write!(f, "{has} too little {resource} free"),
+            Misfit::Expected => write!(f, "{has} too little memory beside what running tasks will grow into"),
+            Misfit::Promised => write!(f, "{has} too little memory for every promised top to be reached"),
             Misfit::InUse { resource } => write!(f, "{has} too little {resource} unused"),
             Misfit::Unmeasured => write!(f, "{has} no fresh measurements"),
             Misfit::Reserved => write!(f, "{is} reserved for a task that has waited longer"),

@@ -39,6 +39,8 @@ pub enum Command {
     Retry { job: JobRef },
     /// Change the size of tasks, running or not
     Resize(jobs::ResizeArgs),
+    /// List the memory that each kind of job has needed, or forget a kind
+    Sizes(jobs::SizesArgs),
     /// Explain why a job waits, or why it ended
     Why(show::WhyArgs),
     /// List the nodes, with what they offer and use
@@ -76,7 +78,7 @@ pub enum Command {
     NatsEnv,
     /// Print a script that completes neap's commands in a shell
     Completions { shell: clap_complete::Shell },
-    /// Replay a trace of use, to see what thresholds for opportunistic work would gain and cost
+    /// Replay a workflow to see what sizing would gain, or a trace of use to see what opportunistic work would
     Simulate(operate::SimulateArgs),
     /// Load an empty cluster with simulated nodes and jobs, and measure how fast it places tasks
     Bench(operate::BenchArgs),
@@ -99,7 +101,7 @@ impl Command {
     pub fn is_for_any_user(&self) -> bool {
         use Command::*;
         let is_about_jobs = matches!(self, Run(_) | Submit(_) | Wait(_) | Cancel(_) | Retry { .. } | Resize(_));
-        let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_));
+        let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_) | Sizes(_));
         let shows_cluster =
             matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Profiles | NatsEnv);
         is_about_jobs || shows_jobs || shows_cluster

@@ -85,6 +85,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Cancel(args) => block_on(jobs::cancel(global, &args)),
         Command::Retry { job } => block_on(jobs::retry(global, job)),
         Command::Resize(args) => block_on(jobs::resize(global, &args)),
+        Command::Sizes(args) => block_on(jobs::sizes(global, &args)),
         Command::Why(args) => block_on(show::why(global, &args)),
         Command::Nodes => block_on(show::nodes(global)),
         Command::Node(command) => block_on(capacity::node(global, &command)),

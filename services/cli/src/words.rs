@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use neap_messages::{
     Counts, JobId, Label, Memory, Millis, Reason, Resources, State, Timestamp,
     incidents::Restart,
+    resize::Axis,
     shorten,
     upgrade::Capabilities,
     view::{JobView, TaskView},
@@ -97,15 +98,22 @@ pub fn hindrance(job: &JobView) -> String {
     reasons.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-/// What a finished job used, and what it could be given next time.
+/// What a job that has succeeded used, and what it could be given next time.
+///
+/// The top stays as it was. A program may size itself by its limit, as a JVM does, and then fail under a lower one.
 pub fn hindsight(job: &JobView) -> Option<String> {
     let peak = job.peak.as_ref()?;
     let enough = job.enough.as_ref()?;
-    Some(format!(
-        "its tasks used at most {peak}: --cpu {} --mem {}M would have been enough",
-        enough.cpu,
-        enough.mem.0 / Memory::mib(1).0
-    ))
+    let top = job.size.mem().top();
+    let low_end = enough.mem.0 / Memory::mib(1).0;
+    let mem = if top == Memory::OPEN {
+        format!("{low_end}M..")
+    } else if enough.mem < top {
+        format!("{low_end}M..{}", top.exact())
+    } else {
+        top.exact()
+    };
+    Some(format!("its tasks used at most {peak}: --cpu {} --mem {mem} would have been enough", enough.cpu))
 }
 
 /// A sentence on how a task's latest finished attempt ended.

@@ -32,6 +32,7 @@ mod client;
 mod error;
 mod events;
 mod jobs;
+mod kinds;
 mod lines;
 mod listing;
 mod output;

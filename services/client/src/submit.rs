@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_messages::{
-    Code, JobRef, JobSpec, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
+    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     codec,
     inbox::Request,
@@ -92,6 +92,13 @@ impl Submission {
     #[must_use]
     pub fn require(mut self, capability: Capability) -> Self {
         self.options.requires.insert(capability);
+        self
+    }
+
+    /// Has the tasks start with the memory that the owner's other tasks of this kind have needed.
+    #[must_use]
+    pub fn kind(mut self, kind: KindName) -> Self {
+        self.options.kind = Some(kind);
         self
     }
 
@@ -211,7 +218,7 @@ impl Client {
         let submitted = self.ask_if_known(SubmitWithOptions::new(request, job, options)).await?;
         submitted.ok_or_else(|| {
             Code::Conflict.because(
-                "the cluster must be upgraded before a job can require a capability: an admin runs 0.1.0, and \
+                "the cluster must be upgraded before a job can have a kind or require a capability: an admin runs 0.1.0, and \
                  `neap upgrade status` says what is left to do",
             )
         })

@@ -23,7 +23,7 @@ use neap_messages::{stored::Format, upgrade::Level};
 
 pub use crate::{
     batch::{Batch, BatchWriter, Records},
-    record::{Capacity, LaunchFailure, Rank, Record, Reserved, SupplyOutcome},
+    record::{Capacity, LaunchFailure, Outlook, Rank, Record, Reserved, SupplyOutcome},
     rows::Rows,
 };
 

@@ -4,8 +4,8 @@
 //! a capacity, whose fault an end was. So applying one cannot fail, and gives the same ledger in every later version.
 
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, Millis, NodeName, PeerName, ProfileName, QueueName,
-    Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
+    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, KindName, Memory, Millis, NodeName, PeerName,
+    ProfileName, QueueName, Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
     journal::Mark,
@@ -137,9 +137,25 @@ pub enum Record {
     /// The node has said, in the report with this number, which size is in force.
     Applied { container: ContainerId, applied: Applied, report: u64 },
 
+    // What kinds of job need. The peak of a task that succeeds is taken from its `Ended`.
+    /// The container's task has not succeeded yet, but has used this much.
+    Reached { container: ContainerId, peak: Memory },
+    /// What has been learnt about the kind is cleared.
+    KindForgotten { owner: UserName, kind: KindName },
+
     // The life of a container. `Placed`, `Started` and `Ended` are stored as rows, without their field names.
     /// The container gets the next id.
-    Placed { job: JobId, ask: AskId, index: TaskIndex, node: NodeName, class: Class, size: Resources },
+    Placed {
+        job: JobId,
+        ask: AskId,
+        index: TaskIndex,
+        node: NodeName,
+        class: Class,
+        size: Resources,
+        /// Takes the place of the low end of the task's range of memory, which was only a guess.
+        least: Option<Memory>,
+        outlook: Outlook,
+    },
     /// The node has started the container's process.
     Started { container: ContainerId, start: Start },
     /// The node will preempt the container at the deadline. With `None`, the warning is withdrawn.
@@ -150,6 +166,15 @@ pub enum Record {
     Ended { container: ContainerId, exit: Exit, interrupted: bool },
     /// The node would not start the container. The task waits again, as if it had not been placed.
     Declined { container: ContainerId },
+}
+
+/// The memory that a container may come to need beyond its size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outlook {
+    /// The size that it is expected to grow to, until it has done so or has been trimmed.
+    pub expected: Option<Memory>,
+    /// The size that it has been promised, for as long as it is guaranteed.
+    pub promised: Option<Memory>,
 }
 
 /// Why a node could not launch a task. It stands until the node launches another task of the same ask.

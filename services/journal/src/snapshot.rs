@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_messages::{
-    Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, Memory, Millis, NodeName,
-    ProfileName, QueueName, Reason, Resources, Revision, Start, TaskIndex, Timestamp, Token, UserName, Version,
+    Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, KindName, Memory, Millis,
+    NodeName, ProfileName, QueueName, Reason, Resources, Revision, Start, TaskIndex, Timestamp, Token, UserName,
+    Version,
     capacity::{Drain, Supply, Terms},
     codec,
     command::Receipt,
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_bytes::Bytes;
 
 use crate::{
-    Capacity, LaunchFailure, Reserved, Rows, format_at,
+    Capacity, LaunchFailure, Outlook, Reserved, Rows, format_at,
     history::{Archive, History, HistoryPages},
 };
 
@@ -103,6 +104,20 @@ pub struct Ledger {
     pub last_job: JobId,
     pub last_container: ContainerId,
     pub last_event: EventSeq,
+    /// Level 2. It has only the containers whose outlook is not empty.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outlooks: BTreeMap<ContainerId, Outlook>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kinds: BTreeMap<UserName, BTreeMap<KindName, Kind>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Kind {
+    /// Each peak, with its task if that is unfinished.
+    pub peaks: Vec<(Memory, Option<(JobId, TaskIndex)>)>,
+    pub tasks: u64,
+    pub updated: Timestamp,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

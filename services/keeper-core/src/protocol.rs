@@ -90,6 +90,24 @@ pub struct StartOrder {
     /// The keeper declines the order if it reads it later than this, since the task may be running elsewhere by then.
     #[serde(default)]
     pub expires: Option<Moment>,
+    #[serde(default)]
+    pub promise: Promise,
+}
+
+/// How a container bears on the promises of its node. The keeper only stores this, for the next agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Promise {
+    /// The memory that it has been promised. A demotion ends that for good.
+    pub top: Option<Memory>,
+    /// It will not end by itself, so its memory will not come back.
+    pub is_lasting: bool,
+}
+
+impl Promise {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What a launch refers to, once it is on the node.
@@ -162,6 +180,8 @@ pub struct Kept {
     pub gpus: Vec<u32>,
     /// `None` while the container is starting.
     pub status: Option<Status>,
+    #[serde(default, skip_serializing_if = "Promise::is_empty")]
+    pub promise: Promise,
 }
 
 impl Kept {
@@ -179,6 +199,7 @@ impl Kept {
             applied: Applied::new(grant.version, grant.size.clone(), grant.class),
             gpus: order.gpus.clone().unwrap_or_default(),
             status: None,
+            promise: order.promise,
         }
     }
 
@@ -222,6 +243,9 @@ pub struct NodeLimits {
     /// The containers take more than the node lends, so none may take long to stop.
     #[serde(default)]
     pub wants_room: bool,
+    /// The memory that must stay free for promised tops to be reached. No container may run past its size into that.
+    #[serde(default)]
+    pub mem_promised: Memory,
 }
 
 /// What the node wants back from its elastic containers, as far as they can spare it.

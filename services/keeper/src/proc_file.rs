@@ -3,7 +3,12 @@
 //! The `procfs` crate refuses a whole file that is not UTF-8. The kernel cuts a program's name at 15 bytes, even inside a
 //! character, and puts that name into `status` and `stat`.
 
-use std::{fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirEntry},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rustix::process::Pid;
 
@@ -37,7 +42,6 @@ impl Fields {
 /// Whether any of `most_threads` threads of these processes is running, or is waiting only for a CPU.
 pub fn is_any_runnable(processes: &[Pid], most_threads: usize) -> bool {
     const LISTED_PER_READ: usize = 4;
-    let threads_of = |pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let threads: Vec<_> = processes
         .iter()
         .flat_map(threads_of)
@@ -47,6 +51,30 @@ pub fn is_any_runnable(processes: &[Pid], most_threads: usize) -> bool {
     // A program's first threads often only sleep, as a JVM's do, so each look begins at another.
     let first = now().mono.0.subsec_micros() as usize % threads.len().max(1);
     threads[first..].iter().chain(&threads[..first]).take(most_threads).any(|thread| state(thread) == Some(b'R'))
+}
+
+/// How long a thread has had a CPU, and how long it has waited for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CpuTimes {
+    pub ran: Duration,
+    pub waited: Duration,
+}
+
+/// The `schedstat` of the first `most_threads` threads of these processes, by the thread's folder.
+pub fn cpu_times(processes: &[Pid], most_threads: usize) -> BTreeMap<PathBuf, CpuTimes> {
+    let mut times = BTreeMap::new();
+    for thread in processes.iter().flat_map(threads_of).take(most_threads) {
+        let text = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
+        let mut fields = text.split_whitespace().flat_map(str::parse).map(Duration::from_nanos);
+        if let (Some(ran), Some(waited)) = (fields.next(), fields.next()) {
+            times.insert(thread.path(), CpuTimes { ran, waited });
+        }
+    }
+    times
+}
+
+fn threads_of(pid: &Pid) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
 }
 
 /// The state follows the name, which is in brackets and may itself contain them.

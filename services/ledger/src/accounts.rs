@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use neap_messages::{AskId, ByClass, Class, JobId, QueueName, Resources, TaskIndex, UserName};
+use neap_messages::{AskId, ByClass, Class, JobId, Memory, QueueName, Resources, TaskIndex, UserName};
 
 use crate::{Job, Ledger, index::set_membership};
 
@@ -13,6 +13,8 @@ use crate::{Job, Ledger, index::set_membership};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub charged: ByClass<Resources>,
+    /// The memory that its containers have been promised beyond their charges.
+    pub owed: Memory,
     /// Jobs that a planner could give something of that class: highest priority first, then oldest.
     waiting: ByClass<BTreeSet<(Reverse<i32>, JobId)>>,
 }

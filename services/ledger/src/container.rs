@@ -2,10 +2,12 @@
 
 use std::{ops::Index, sync::Arc};
 
-use neap_messages::{AskId, Attempt, Class, ClassChoice, ContainerId, Generation, NodeName, Reason, Start, Timestamp};
+use neap_messages::{
+    AskId, Attempt, Class, ClassChoice, ContainerId, Generation, Memory, NodeName, Reason, Start, Timestamp,
+};
 use rustc_hash::FxHashMap;
 
-use crate::Sizes;
+use crate::{Outlook, Sizes};
 
 /// All containers, in no order. Each is boxed, since up to half of a hash table is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +51,9 @@ pub struct Container {
     pub placed: Generation,
     /// The sizes are most of a container's memory, so the containers of a job share them for as long as they are equal.
     pub sizes: Arc<Sizes>,
+    pub outlook: Outlook,
+    /// Whether it will not end by itself. This follows from its job, and is set when the container is booked.
+    pub is_lasting: bool,
     /// The session and number of the report that `sizes` last took in. An older report may still arrive, and is ignored.
     pub reported: (Generation, u64),
     pub start: Option<Start>,
@@ -76,6 +81,8 @@ impl Container {
             generation: placed,
             placed,
             sizes,
+            outlook: Outlook::default(),
+            is_lasting: false,
             reported: (Generation(0), 0),
             start: None,
             stop: None,
@@ -86,6 +93,20 @@ impl Container {
 
     pub(crate) fn sizes_mut(&mut self) -> &mut Sizes {
         Arc::make_mut(&mut self.sizes)
+    }
+
+    /// The memory that it has been promised beyond its charge.
+    pub fn owed(&self) -> Memory {
+        self.beyond_charge(self.outlook.promised)
+    }
+
+    /// The memory that it is expected to take beyond its charge.
+    pub(crate) fn expected_growth(&self) -> Memory {
+        self.beyond_charge(self.outlook.expected)
+    }
+
+    fn beyond_charge(&self, memory: Option<Memory>) -> Memory {
+        Memory(memory.unwrap_or_default().0.saturating_sub(self.sizes.charge().mem.0))
     }
 
     /// Whether it waits for a planner to grant an increase.

@@ -95,13 +95,13 @@ impl Ledger {
         let mut within_limits = Vec::new();
         let mut queue_limit = None;
         for class in Class::ALL {
-            let Some(need) = job.need(id, ask, index, class) else { continue };
+            let Some(need) = self.task_need(job, id, ask, index, class) else { continue };
             match self.limiting(&need, |_| Resources::default()) {
                 None => within_limits.push(need),
                 Some(queue) => {
                     let max = self.queue(&queue).max.clone();
                     let allocated = self.committed(&queue, Some(need.waiter));
-                    queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.size });
+                    queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.for_queue() });
                 }
             }
         }
@@ -205,6 +205,11 @@ impl Ledger {
             let pause = sizes.applied().pause;
             if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
                 return Some(Holdup::Queue { queue, pause });
+            }
+            let is_paused_within_promise =
+                pause.zip(container.outlook.promised).is_some_and(|(pause, top)| pause.used <= top);
+            if is_paused_within_promise || need.fit(self, loads, node, &Resources::default()) == Err(Misfit::Promised) {
+                return Some(Holdup::Promise { node: node.name.clone(), pause });
             }
             let reserved = self.reservation_of(need.waiter).is_some();
             let free = need.room(self, loads, node).unwrap_or_default();

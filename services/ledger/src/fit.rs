@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    Ask, AskId, Class, Label, NodeName, Resources, TaskIndex,
+    Class, Label, Memory, NodeName, Resource, Resources,
     node::NodeState,
     planner::{Grow, Misfit, Place, Rejection, Reservation, Waiter},
     upgrade::{Capabilities, Capability},
 };
+use neap_policy::sizes::FirstMemory;
 
-use crate::{Container, Job, LaunchFailures, Ledger, Loads, Node, Reserved};
+use crate::{Container, Job, LaunchFailures, Ledger, Loads, Node, Promise, Record, Reserved};
 
 /// What a waiting task, or a container's increase, asks of a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,11 @@ pub struct Need<'a> {
     pub size: Resources,
     /// What it has on that node already.
     pub has: Resources,
+    /// For a task with a range of memory, what it starts with and is expected to grow to.
+    pub first: FirstMemory,
+    pub promise: Option<Promise>,
+    /// It will not end by itself, so its memory will not come back.
+    pub is_lasting: bool,
 }
 
 /// A waiter's place in line. A higher rank goes first.
@@ -60,6 +66,25 @@ impl Need<'_> {
     /// Whether some nodes will not do for it, however much room they have.
     pub fn is_constrained(&self) -> bool {
         self.node.is_some() || self.labels.is_some() || self.requires.is_some() || self.launch_failures.is_some()
+    }
+
+    /// Whether it fits nowhere if `other` fits nowhere, both being free to go to any node.
+    pub fn is_as_hard_as(&self, other: &Self) -> bool {
+        let top = |need: &Self| need.promise.map(|promise| promise.top);
+        self.class == other.class
+            && self.rank <= other.rank
+            && other.size.fits_in(&self.size)
+            && top(self) >= top(other)
+            && self.is_lasting >= other.is_lasting
+            && self.heeds_expected_growth() >= other.heeds_expected_growth()
+    }
+
+    /// What it adds to its queue. A promised top counts there in full from the start.
+    pub fn for_queue(&self) -> Resources {
+        let Some(Promise { top, .. }) = self.promise else { return self.size.clone() };
+        let before = if self.is_increase() { self.has.mem.max(top) } else { Memory(0) };
+        let after = Memory(self.has.mem.0 + self.size.mem.0).max(top);
+        Resources { mem: Memory(after.0 - before.0), ..self.size.clone() }
     }
 
     /// The same need, with the rank that it has once others are preempted for it.
@@ -97,20 +122,43 @@ impl Need<'_> {
     }
 
     /// The node's reservation, if that is for another waiter of the same rank or a higher one.
-    fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
+    pub(crate) fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
         node.reserved.as_ref().filter(|reserved| reserved.waiter != self.waiter && reserved.rank >= self.rank)
     }
 
     /// What is free on `node`, less what is reserved there for a waiter that is ahead. A paused container passes any.
-    fn room_on(&self, node: &Node) -> Resources {
+    pub(crate) fn room_on(&self, node: &Node) -> Resources {
         match self.reservation_ahead(node) {
             Some(reserved) if !self.rank.paused => node.free().minus(&reserved.wants),
             Some(_) | None => self.free_on(node),
         }
     }
 
+    /// Tasks that are sized by their kind leave each other the room that they are expected to grow into.
+    fn heeds_expected_growth(&self) -> bool {
+        self.first.expected > Memory(0)
+    }
+
+    fn lacks_for_expected_growth(&self, node: &Node, claimed: &Resources) -> Memory {
+        let is_entitled = node.reserved.as_ref().is_some_and(|kept| kept.waiter == self.waiter && kept.rank.entitled);
+        if !self.heeds_expected_growth() || is_entitled {
+            return Memory(0);
+        }
+        let room = self.room_on(node).minus(claimed).mem;
+        Memory((self.size.mem.0 + node.expected_growth.0).saturating_sub(room.0))
+    }
+
+    /// What a guaranteed task lacks on `node`, and would have if other tasks there ended.
+    pub fn lacks_on(&self, ledger: &Ledger, node: &Node) -> Resources {
+        let nothing = Resources::default();
+        let mut lacks = self.size.minus(&node.free());
+        lacks.mem = lacks.mem.max(self.lacks_for_expected_growth(node, &nothing));
+        lacks.mem = lacks.mem.max(self.lacks_for_promises(ledger, node, &nothing));
+        lacks
+    }
+
     /// Whether the node could take it if it were otherwise empty.
-    fn suits(&self, node: &Node) -> Result<(), Misfit> {
+    pub(crate) fn suits(&self, node: &Node) -> Result<(), Misfit> {
         if !self.allows(node) {
             return Err(Misfit::Excluded);
         }
@@ -131,6 +179,9 @@ impl Need<'_> {
             return Err(Misfit::LaunchFailed);
         }
         // A hold or a neighbour will give its room back, so only the offer says what can never fit.
+        if self.promise.is_some_and(|promise| promise.least_offer > node.offered().mem) {
+            return Err(Misfit::TooSmall { resource: Resource::Memory.to_string() });
+        }
         match self.size.exceeds(&node.most_for(self.class).minus(&self.has)) {
             Some(resource) => Err(Misfit::TooSmall { resource: resource.to_string() }),
             None => Ok(()),
@@ -149,7 +200,9 @@ impl Need<'_> {
     pub fn fit(&self, ledger: &Ledger, loads: &Loads, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
         self.suits(node)?;
         let room = self.room(ledger, loads, node).ok_or(Misfit::Unmeasured)?;
-        let Some(resource) = self.size.exceeds(&room.minus(claimed)) else { return Ok(()) };
+        let Some(resource) = self.size.exceeds(&room.minus(claimed)) else {
+            return self.leaves_room_to_grow(ledger, node, claimed);
+        };
         Err(match self.class {
             Class::Opportunistic => Misfit::InUse { resource: resource.to_string() },
             Class::Guaranteed => match self.size.exceeds(&self.free_on(node).minus(claimed)) {
@@ -157,6 +210,19 @@ impl Need<'_> {
                 None => Misfit::Reserved,
             },
         })
+    }
+
+    /// For a need that fits in the room that is free: whether the node's tasks can still grow as they must.
+    fn leaves_room_to_grow(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
+        if self.class == Class::Opportunistic {
+            Ok(())
+        } else if self.lacks_for_expected_growth(node, claimed) > Memory(0) {
+            Err(Misfit::Expected)
+        } else if self.lacks_for_promises(ledger, node, claimed) > Memory(0) {
+            Err(Misfit::Promised)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether room on `node` may be kept for it. A reservation lasts only as long as this holds.
@@ -182,7 +248,7 @@ impl Ledger {
                 if !open.waiting.contains(index) || !open.is_placeable() {
                     return None;
                 }
-                job.need(ask, &open.ask, index, Class::Guaranteed)
+                self.task_need(job, ask, &open.ask, index, Class::Guaranteed)
             }
             Waiter::Increase { container } => {
                 let container = self.containers.get(&container).filter(|container| container.is_growing())?;
@@ -210,11 +276,14 @@ impl Ledger {
             launch_failures: None,
             size: size.join(sizes.charge()).minus(&has),
             has,
+            first: FirstMemory::default(),
+            promise: container.outlook.promised.map(|top| Promise { top, least_offer: Memory(0) }),
+            is_lasting: container.is_lasting,
         }
     }
 
-    /// Whether a proposal holds against the state of this moment. Returns the size with which the task starts.
-    pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<Resources, Rejection> {
+    /// Whether a proposal holds against the state of this moment. Returns the record of the placement.
+    pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<Record, Rejection> {
         let job = self.jobs.get(&place.job).filter(|job| job.ended.is_none()).ok_or(Rejection::JobGone)?;
         if job.master_generation() != place.master {
             return Err(Rejection::MasterReplaced);
@@ -226,9 +295,10 @@ impl Ledger {
         if !open.is_placeable() {
             return Err(Rejection::ParallelLimit);
         }
-        let need = job.need(place.ask, &open.ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
-        self.check_fit(&need, self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?, loads)?;
-        Ok(need.size)
+        let need = self.task_need(job, place.ask, &open.ask, place.index, place.class).ok_or(Rejection::NotWaiting)?;
+        let node = self.nodes.get(&place.node).ok_or(Rejection::UnknownNode)?;
+        self.check_fit(&need, node, loads)?;
+        Ok(self.placement(place, &need, need.size_on(self, node, &Resources::default())))
     }
 
     pub fn check_grow(&self, Grow { container, version, size, class }: &Grow, loads: &Loads) -> Result<(), Rejection> {
@@ -264,25 +334,5 @@ impl Ledger {
         self.check_limit(&need)?;
         need.may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })?;
         Ok(self.reservation_for(need))
-    }
-}
-
-impl Job {
-    /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
-    pub fn need<'a>(&'a self, id: AskId, ask: &'a Ask, index: TaskIndex, class: Class) -> Option<Need<'a>> {
-        if !self.range(ask, index).class.allows(class) {
-            return None;
-        }
-        Some(Need {
-            waiter: Waiter::Task { job: self.id, ask: id, index },
-            rank: Rank::plain(self.spec.priority),
-            class,
-            node: ask.node.as_ref(),
-            labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },
-            requires: if self.options.requires.is_empty() { None } else { Some(&self.options.requires) },
-            launch_failures: self.launch_failures(id),
-            size: self.first_size(ask, index),
-            has: Resources::default(),
-        })
     }
 }

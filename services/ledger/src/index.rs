@@ -151,11 +151,15 @@ impl Ledger {
     }
 
     /// Enters a container in the ledger, in the sums of its node and its account, and in the indexes.
-    pub(crate) fn book(&mut self, container: Box<Container>) {
+    pub(crate) fn book(&mut self, mut container: Box<Container>) {
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
+        container.is_lasting = job.is_lasting(container.attempt.index);
         let sizes = &container.sizes;
         self.nodes.get_mut(&container.node).add_container(&container);
-        self.index.accounts.edit(job, |account| account.charged[sizes.booked()] += sizes.charge());
+        self.index.accounts.edit(job, |account| {
+            account.charged[sizes.booked()] += sizes.charge();
+            account.owed.0 += container.owed().0;
+        });
         if container.is_growing() {
             self.index.growing.insert((Reverse(Rank::of(&container, job)), container.id));
         }
@@ -175,7 +179,10 @@ impl Ledger {
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         let sizes = &container.sizes;
         self.nodes.get_mut(&container.node).remove_container(&container);
-        self.index.accounts.edit(job, |account| account.charged[sizes.booked()] -= sizes.charge());
+        self.index.accounts.edit(job, |account| {
+            account.charged[sizes.booked()] -= sizes.charge();
+            account.owed.0 -= container.owed().0;
+        });
         if container.is_growing() {
             self.index.growing.remove(&(Reverse(Rank::of(&container, job)), id));
         }

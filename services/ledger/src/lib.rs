@@ -6,15 +6,18 @@
 mod accounts;
 mod container;
 mod explain;
+mod first_size;
 mod fit;
 mod fold;
 mod history;
 mod index;
 mod job;
+mod kinds;
 mod level1;
 mod loads;
 mod node;
 mod outcomes;
+mod promises;
 mod queues;
 mod replica;
 mod rollback;
@@ -41,7 +44,7 @@ use rustc_hash::FxHashSet;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use neap_journal::{LaunchFailure, Record, snapshot::Snapshot};
+pub use neap_journal::{LaunchFailure, Outlook, Record, snapshot::Snapshot};
 
 use crate::index::Index;
 pub use crate::{
@@ -51,9 +54,11 @@ pub use crate::{
     history::{History, Outcome},
     index::Backlog,
     job::{ForcedEnd, Incidents, Job, LaunchFailures, OpenAsk, Stage, Task},
+    kinds::{Kind, Kinds},
     loads::Loads,
     node::{Node, Nodes, Reserved},
     outcomes::capacity_of,
+    promises::Promise,
     queues::Minima,
     replica::{Draft, Replica, StoreError},
     sizes::Sizes,
@@ -72,6 +77,7 @@ pub struct Ledger {
     nodes: Nodes,
     queues: BTreeMap<QueueName, Queue>,
     profiles: BTreeMap<ProfileName, SizeRange>,
+    kinds: Kinds,
     jobs: BTreeMap<JobId, Job>,
     containers: Containers,
     /// Finished jobs, in the order in which they finished.
@@ -93,6 +99,8 @@ pub struct Changes {
     pub jobs: BTreeSet<JobId>,
     /// Whether any queue has changed.
     pub queues: bool,
+    /// Whether what is known of any kind has changed, other than by the end of a task.
+    pub kinds: bool,
     /// Containers that have left the ledger.
     pub ended: Vec<ContainerId>,
     /// Only a replica with an archive derives the events.
@@ -118,6 +126,10 @@ impl Ledger {
     pub fn node(&self, name: &NodeName) -> Result<&Node, Refusal> {
         let unknown = || Code::NotFound.because(format!("there is no node named {name}: `neap nodes` lists them"));
         self.nodes.get(name).ok_or_else(unknown)
+    }
+
+    pub fn kinds(&self) -> &Kinds {
+        &self.kinds
     }
 
     pub fn jobs(&self) -> &BTreeMap<JobId, Job> {

@@ -113,6 +113,14 @@ pub struct Node {
     pub opportunistic: Resources,
     /// What its paused guaranteed containers hold beyond their sizes.
     pub overshoot: Memory,
+    /// What its guaranteed containers are expected to take beyond their sizes.
+    pub expected_growth: Memory,
+    /// What its lasting guaranteed containers hold, or are promised if that is more.
+    pub(crate) lasting: Memory,
+    /// How many of its containers have a promised top.
+    pub(crate) promised: usize,
+    /// Its guaranteed containers that are promised a top, or will not end by themselves.
+    pub(crate) promised_or_lasting: BTreeSet<ContainerId>,
     /// Its containers, by the generation at which each last changed.
     pub containers: BTreeMap<Generation, ContainerId>,
 }
@@ -148,6 +156,11 @@ impl Node {
         self.capacity().minus(&self.allocated).minus(&Resources::new(Cpu(0), self.overshoot))
     }
 
+    /// The memory that is free once every task has ended that will end by itself.
+    pub(crate) fn beside_lasting(&self) -> Memory {
+        Memory(self.capacity().mem.0.saturating_sub(self.lasting.0))
+    }
+
     /// What its reservation holds so far.
     pub fn kept(&self) -> Resources {
         self.reserved.as_ref().map(|reserved| reserved.wants.meet(&self.free())).unwrap_or_default()
@@ -168,6 +181,12 @@ impl Node {
             Class::Guaranteed => {
                 self.allocated += container.sizes.charge();
                 self.overshoot.0 += container.sizes.overshoot().0;
+                self.expected_growth.0 += container.expected_growth().0;
+                self.lasting.0 += lasting_memory(container).0;
+                self.promised += usize::from(container.outlook.promised.is_some());
+                if container.is_lasting || container.outlook.promised.is_some() {
+                    self.promised_or_lasting.insert(container.id);
+                }
             }
             Class::Opportunistic => self.opportunistic += container.sizes.charge(),
         }
@@ -179,9 +198,17 @@ impl Node {
             Class::Guaranteed => {
                 self.allocated -= container.sizes.charge();
                 self.overshoot.0 -= container.sizes.overshoot().0;
+                self.expected_growth.0 -= container.expected_growth().0;
+                self.lasting.0 -= lasting_memory(container).0;
+                self.promised -= usize::from(container.outlook.promised.is_some());
+                self.promised_or_lasting.remove(&container.id);
             }
             Class::Opportunistic => self.opportunistic -= container.sizes.charge(),
         }
         self.containers.remove(&container.generation);
     }
+}
+
+fn lasting_memory(container: &Container) -> Memory {
+    if container.is_lasting { Memory(container.sizes.charge().mem.0 + container.owed().0) } else { Memory(0) }
 }

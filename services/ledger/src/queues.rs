@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use neap_messages::{
-    Class, Code, ContainerId, PeerName, ProfileName, QueueName, Refusal, Resources,
+    Class, Code, ContainerId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources,
     planner::{Reclaim, Rejection, Reservation, Waiter},
     queue::Queue,
     resize::SizeRange,
@@ -58,12 +58,39 @@ impl Ledger {
         within.map(|(_, account)| &account.charged[class]).sum()
     }
 
+    /// The lowest maximum of memory of a queue and those above it.
+    pub fn most_memory_in(&self, queue: &QueueName) -> Memory {
+        queue.lineage().filter_map(|queue| self.queue(&queue).max.mem).min().unwrap_or(Memory::MAX)
+    }
+
+    /// The guaranteed containers in a queue and those below it, each with its promised top if it has one.
+    pub fn charged_or_promised(&self, queue: &QueueName) -> Resources {
+        let mut sum = Resources::default();
+        for (_, account) in self.accounts().iter().filter(|((name, _), _)| queue.covers(name)) {
+            sum += &account.charged[Class::Guaranteed];
+            sum.mem.0 += account.owed.0;
+        }
+        sum
+    }
+
     /// What counts against a queue's maximum: guaranteed containers, and the reservations of all but `except`.
+    ///
+    /// A promised top counts in full. Otherwise the queue's tasks could all be paused at its maximum.
     pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
-        let reservations = self.reserved_nodes(None).flat_map(|node| &node.reserved);
-        let within =
-            reservations.filter(|kept| Some(kept.waiter) != except && queue.covers(&self.jobs[&kept.job].spec.queue));
-        self.charged(queue, Class::Guaranteed).plus(&within.map(|kept| &kept.wants).sum())
+        let mut committed = self.charged_or_promised(queue);
+        for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
+            if Some(kept.waiter) == except || !queue.covers(&self.jobs[&kept.job].spec.queue) {
+                continue;
+            }
+            let mut wants = kept.wants.clone();
+            if let Waiter::Increase { container } = kept.waiter
+                && let Some(container) = self.containers.get(&container)
+            {
+                wants.mem.0 = wants.mem.0.saturating_sub(container.owed().0);
+            }
+            committed += &wants;
+        }
+        committed
     }
 
     /// The queue that `need` would take past its maximum, beside `claimed`: what the caller means to add to each first.
@@ -73,7 +100,8 @@ impl Ledger {
         }
         self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
             let max = &self.queue(name).max;
-            !max.is_empty() && !max.admit(&self.committed(name, Some(need.waiter)).plus(&claimed(name)), &need.size)
+            !max.is_empty()
+                && !max.admit(&self.committed(name, Some(need.waiter)).plus(&claimed(name)), &need.for_queue())
         })
     }
 
@@ -85,7 +113,7 @@ impl Ledger {
                 return false;
             }
             let has = self.committed(name, Some(need.waiter)).minus(&self.leaving(name, victims));
-            !max.admit(&has, &need.size)
+            !max.admit(&has, &need.for_queue())
         })
     }
 
@@ -93,9 +121,11 @@ impl Ledger {
     pub fn leaving(&self, queue: &QueueName, victims: &[ContainerId]) -> Resources {
         let mut leaving = Resources::default();
         for id in self.index.stopping.iter().chain(victims) {
-            let Container { sizes, attempt, .. } = &self.containers[id];
+            let container = &self.containers[id];
+            let Container { sizes, attempt, .. } = container;
             if sizes.booked() == Class::Guaranteed && queue.covers(&self.jobs[&attempt.job].spec.queue) {
                 leaving += sizes.charge();
+                leaving.mem.0 += container.owed().0;
             }
         }
         leaving

@@ -6,7 +6,8 @@ use neap_journal::{Rows, history as stored_history, snapshot as stored};
 use neap_messages::{codec::DecodeError, upgrade::Level};
 
 use crate::{
-    Container, ForcedEnd, History, Job, Ledger, Node, OpenAsk, Outcome, Rank, Reserved, Sizes, Stage, Task,
+    Container, ForcedEnd, History, Job, Kinds, Ledger, Node, OpenAsk, Outcome, Outlook, Rank, Reserved, Sizes, Stage,
+    Task,
     index::{Index, IndexFlags},
     job::{Exception, Incidents, Resizes},
     level1,
@@ -15,7 +16,10 @@ use crate::{
 impl Ledger {
     pub(crate) fn to_stored(&self) -> stored::Ledger {
         let containers = self.containers.0.iter().map(|(id, container)| (*id, Box::new(store_container(container))));
+        let with_outlook = self.containers.values().filter(|container| container.outlook != Outlook::default());
         stored::Ledger {
+            outlooks: with_outlook.map(|container| (container.id, container.outlook)).collect(),
+            kinds: self.kinds.to_stored(),
             leader: self.leader,
             leader_terms: self.leader_terms.iter().copied().collect(),
             rolled_back_leaders: self.rolled_back_leaders.clone(),
@@ -47,6 +51,7 @@ impl Ledger {
             nodes: stored.nodes.into_iter().map(restore_node).collect(),
             queues: stored.queues,
             profiles: stored.profiles,
+            kinds: Kinds::from_stored(stored.kinds),
             jobs,
             containers: Default::default(),
             finished: stored.finished.into(),
@@ -56,7 +61,9 @@ impl Ledger {
             last_event: stored.last_event,
             index: Index::default(),
         };
-        ledger.reindex(stored.containers.decode()?.into_values().map(|container| restore_container(*container)));
+        let outlook_of = |id| stored.outlooks.get(&id).copied().unwrap_or_default();
+        let containers = stored.containers.decode()?.into_iter();
+        ledger.reindex(containers.map(|(id, container)| restore_container(*container, outlook_of(id))));
         Ok(ledger)
     }
 }
@@ -104,6 +111,10 @@ fn restore_node(node: stored::Node) -> Node {
         allocated: Default::default(),
         opportunistic: Default::default(),
         overshoot: Default::default(),
+        expected_growth: Default::default(),
+        lasting: Default::default(),
+        promised: 0,
+        promised_or_lasting: BTreeSet::new(),
         containers: BTreeMap::new(),
     }
 }
@@ -226,7 +237,7 @@ fn store_container(container: &Container) -> stored::Container {
     }
 }
 
-fn restore_container(container: stored::Container) -> Box<Container> {
+fn restore_container(container: stored::Container, outlook: Outlook) -> Box<Container> {
     let stored::Sizes { range, settled, version, granted, applied, charge, class, booked } = container.sizes;
     Box::new(Container {
         id: container.id,
@@ -236,6 +247,8 @@ fn restore_container(container: stored::Container) -> Box<Container> {
         generation: container.generation,
         placed: container.placed,
         sizes: Sizes { range, settled, version, granted, applied, charge, class, booked }.into(),
+        outlook,
+        is_lasting: false,
         reported: container.reported,
         start: container.start,
         stop: container.stop,

@@ -57,7 +57,7 @@ impl Round<'_> {
         if cpu == CpuGrant::Needed {
             size.cpu = needed.cpu;
         }
-        if !self.is_within_limits(&self.ledger.increase(container, &size, class)) {
+        if !self.can_grant(container, &size, class) {
             size = needed;
         }
         let is_unchanged = size == *sizes.granted() && class == sizes.class();

@@ -64,7 +64,7 @@ impl Planner {
         if *entry == Entry::CaughtUp {
             self.caught_up = true;
         }
-        if !changes.nodes.is_empty() || !changes.jobs.is_empty() || changes.queues {
+        if !changes.nodes.is_empty() || !changes.jobs.is_empty() || changes.queues || changes.kinds {
             self.planned = ByClass::default();
         }
         Ok(self.tick(now))

@@ -86,7 +86,7 @@ impl<'a> Entitled<'a> {
         for (ask, progress) in &job.asks {
             if progress.placeable() > served.len() as u64
                 && let Some(index) = progress.waiting.iter().find(|index| !served.contains(index))
-                && let Some(need) = job.need(*ask, &progress.ask, index, Class::Guaranteed)
+                && let Some(need) = ledger.task_need(job, *ask, &progress.ask, index, Class::Guaranteed)
                 && let Some(starved) = ledger.entitled(&need)
             {
                 return Some(Self { job: job.id, need: need.as_entitled(), starved });

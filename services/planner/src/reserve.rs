@@ -96,7 +96,7 @@ impl Reserver {
         let reserved_for = asks_with_reservation(ledger);
         let asks = ledger.waiting(Class::Guaranteed).flat_map(|job| job.asks.keys().map(move |ask| (job, *ask)));
         for (job, ask) in asks.filter(|(job, ask)| !reserved_for.contains(&(job.id, *ask))).take(WAITERS_REVIEWED) {
-            let Some(need) = first_waiting(job, ask) else { continue };
+            let Some(need) = first_waiting(ledger, job, ask) else { continue };
             let mut wait = earlier.remove(&need.waiter).unwrap_or_else(|| Wait::new(ledger, now));
             wait.progress = None;
             // The search for a free node is skipped for a task with labels or required capabilities, since
@@ -132,11 +132,11 @@ impl Wait {
 
     /// Whether `need` would fit on `node` but for the tasks that started there during this wait, one of them smaller.
     fn is_overtaken(&self, ledger: &Ledger, need: &Need, node: &Node) -> bool {
-        let lacks = need.size.minus(&node.free());
         let none_has_started = self.last_container == ledger.last_container();
-        if none_has_started || lacks == Resources::default() || need.may_reserve(node).is_err() {
+        if none_has_started || need.may_reserve(node).is_err() {
             return false;
         }
+        let lacks = need.lacks_on(ledger, node);
         let overtakers = guaranteed(ledger, node).filter(|container| {
             let priority = ledger.jobs()[&container.attempt.job].spec.priority;
             container.id > self.last_container && priority <= need.rank.priority
@@ -160,10 +160,10 @@ fn asks_with_reservation(ledger: &Ledger) -> BTreeSet<(JobId, AskId)> {
 }
 
 /// The guaranteed room that the first waiting task of an ask needs.
-fn first_waiting(job: &Job, ask: AskId) -> Option<Need<'_>> {
+fn first_waiting<'a>(ledger: &Ledger, job: &'a Job, ask: AskId) -> Option<Need<'a>> {
     let progress = &job.asks[&ask];
     let index = progress.waiting.iter().next()?;
-    job.need(ask, &progress.ask, index, Class::Guaranteed)
+    ledger.task_need(job, ask, &progress.ask, index, Class::Guaranteed)
 }
 
 fn guaranteed<'a>(ledger: &'a Ledger, node: &'a Node) -> impl Iterator<Item = &'a Container> {

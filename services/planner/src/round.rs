@@ -136,7 +136,7 @@ impl<'a> Round<'a> {
     /// Proposes a node for a waiting task. Returns the room that this takes.
     fn place(&mut self, job: &'a Job, candidate: &Candidate<'a>, class: Class) -> Option<Resources> {
         let &Candidate { ask, progress, index, has_reservation, .. } = candidate;
-        let need = job.need(ask, &progress.ask, index, class)?;
+        let need = self.ledger.task_need(job, ask, &progress.ask, index, class)?;
         // A task with a reservation can use room that was closed to the hopeless ones.
         let is_hopeless = !has_reservation && self.is_hopeless(&need);
         if is_hopeless || self.claims.is_full() || !self.is_within_limits(&need) {
@@ -159,14 +159,15 @@ impl<'a> Round<'a> {
             class,
             refill: class == Class::Guaranteed,
         };
-        self.claim(Proposal::Place(place), job.id, &node, class, need.size.clone());
-        Some(need.size)
+        // The task may start with more than it needs, or be expected to grow to more than it starts with.
+        let size = need.size_on(self.ledger, &self.ledger.nodes()[&node], self.room.claimed_on(&node, class));
+        let size = size.join(&need.size);
+        self.claim(Proposal::Place(place), job.id, &node, class, size.clone());
+        Some(size)
     }
 
-    /// Whether a need that is no larger than `need`, and ranks no lower, has already found no node.
+    /// Whether a need that is no harder to meet has already found no node.
     fn is_hopeless(&self, need: &Need) -> bool {
-        self.hopeless
-            .iter()
-            .any(|other| other.class == need.class && other.rank >= need.rank && other.size.fits_in(&need.size))
+        self.hopeless.iter().any(|other| need.is_as_hard_as(other))
     }
 }

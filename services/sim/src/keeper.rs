@@ -17,7 +17,7 @@ use neap_messages::{
 
 use crate::{
     network::{HOP, Happening, Network},
-    process::{Process, WaitStatus},
+    process::{Process, Sampling, WaitStatus},
 };
 
 /// The guard is given a reading whenever the agent measures, and whenever a test changes what tasks use. Its own pace,
@@ -35,6 +35,7 @@ enum Write {
 pub(crate) struct Keeper {
     node: NodeName,
     core: neap_keeper_core::Keeper,
+    sampling: Sampling,
     answers: VecDeque<Input>,
     /// The earliest tick that has been scheduled.
     next_tick: Option<Moment>,
@@ -61,16 +62,18 @@ pub(crate) struct Keeper {
     pub starts: Vec<Kept>,
 }
 
-fn new_core(instance: Token, records: BTreeMap<ContainerId, Kept>) -> neap_keeper_core::Keeper {
-    neap_keeper_core::Keeper::new(instance, Isolation::Cgroup2, records)
-        .with_shortest_guard_interval(SHORTEST_GUARD_INTERVAL)
+fn new_core(instance: Token, records: BTreeMap<ContainerId, Kept>, sampling: Sampling) -> neap_keeper_core::Keeper {
+    let core = neap_keeper_core::Keeper::new(instance, Isolation::Cgroup2, records)
+        .with_shortest_guard_interval(SHORTEST_GUARD_INTERVAL);
+    if sampling == Sampling::Sparse { core.following_sample_intervals() } else { core }
 }
 
 impl Keeper {
-    pub fn new(node: NodeName) -> Self {
+    pub fn new(node: NodeName, sampling: Sampling) -> Self {
         Self {
             node,
-            core: new_core(Token::default(), BTreeMap::new()),
+            core: new_core(Token::default(), BTreeMap::new(), sampling),
+            sampling,
             answers: VecDeque::new(),
             next_tick: None,
             processes: BTreeMap::new(),
@@ -111,7 +114,7 @@ impl Keeper {
         for kept in recovered.values_mut() {
             kept.end_if_running("its keeper died", network.now().wall);
         }
-        self.core = new_core(network.token(), recovered);
+        self.core = new_core(network.token(), recovered, self.sampling);
     }
 
     /// Carries on from the core's encoded state, as a successor would.
@@ -268,7 +271,14 @@ impl Keeper {
                 return Some(Input::Sampled { id, sample: process.sample() });
             }
             Effect::SetPriority { id, priority } => self.processes.get_mut(&id)?.class = priority.class,
-            Effect::SetPaused { id, paused } => self.change(id, network, |process| process.is_paused = paused),
+            Effect::SetPaused { id, paused } => {
+                let wakes = self.processes.get(&id)?.is_paused && !paused;
+                self.change(id, network, |process| process.is_paused = paused);
+                // The last sample was of a paused process, and so asked for the next one only much later.
+                if wakes && self.sampling == Sampling::Sparse {
+                    return Some(Input::Sampled { id, sample: self.processes[&id].sample() });
+                }
+            }
             Effect::RaiseLimit { id, limit } => {
                 self.processes.get_mut(&id)?.limit = limit;
                 return Some(Input::LimitRaised { id, limit, succeeded: true });
@@ -352,7 +362,7 @@ impl Keeper {
         let now = network.now_at(self.node.clone());
         self.records.insert(id, record.clone());
         self.starts.push(Kept::new(order));
-        self.processes.insert(id, Process::new(order, *limit, now.mono));
+        self.processes.insert(id, Process::new(order, *limit, self.sampling, now.mono));
         self.change(id, network, |_| {});
         Input::Started { id, start: Start { pid: id.0 as u32, time: now.wall } }
     }

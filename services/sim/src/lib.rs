@@ -11,6 +11,7 @@ mod process;
 mod program;
 pub mod replay;
 mod watchdog;
+pub mod workflow;
 mod world;
 
 pub use crate::{

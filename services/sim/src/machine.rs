@@ -1,9 +1,11 @@
 //! A simulated node: the real agent and the real keeper's core.
 
+use std::collections::BTreeSet;
+
 use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
-    Class, NodeName, Now, Refusal, Resources,
-    inbox::{NodeInbox, SchedulerInbox},
+    Class, ContainerId, NodeName, Now, Reason, Refusal, Resources,
+    inbox::{NodeInbox, SchedulerInbox, ToNode},
     node::Profile,
     subject::{Role, Sender},
 };
@@ -15,6 +17,8 @@ use neap_node::{
 use crate::{
     keeper::Keeper,
     network::{Address, HOP, Happening, Network},
+    process::Sampling,
+    watchdog::{Booking, can_reach_every_top},
 };
 
 pub(crate) struct Machine {
@@ -24,11 +28,21 @@ pub(crate) struct Machine {
     saved: Option<Saved>,
     agent: Option<Agent>,
     pub keeper: Keeper,
+    /// The containers that the scheduler has ordered to stop.
+    told_to_stop: BTreeSet<ContainerId>,
 }
 
 impl Machine {
-    pub fn new(name: NodeName, profile: Profile, facts: Facts) -> Self {
-        Self { keeper: Keeper::new(name.clone()), name, profile, facts, saved: None, agent: None }
+    pub fn new(name: NodeName, profile: Profile, facts: Facts, sampling: Sampling) -> Self {
+        Self {
+            keeper: Keeper::new(name.clone(), sampling),
+            name,
+            profile,
+            facts,
+            saved: None,
+            agent: None,
+            told_to_stop: BTreeSet::new(),
+        }
     }
 
     pub fn address(&self) -> Address {
@@ -68,6 +82,16 @@ impl Machine {
     }
 
     pub fn receive(&mut self, message: NodeInbox, network: &mut Network) {
+        let page = match &message {
+            NodeInbox::Base(ToNode::Assign(page)) => Some(page),
+            NodeInbox::Assign(with_options) => Some(&with_options.page),
+            _ => None,
+        };
+        for assignment in page.iter().flat_map(|page| &page.groups).flat_map(|group| &group.containers) {
+            if assignment.stop.is_some() {
+                self.told_to_stop.insert(assignment.id);
+            }
+        }
         self.drive(network, |agent, now| agent.handle(message, now));
     }
 
@@ -115,6 +139,7 @@ impl Machine {
                 Effect::ReportUnfit(unfit) => network.send(&self.address(), None, &SchedulerInbox::from(unfit), None),
                 Effect::ToKeeper(message) => {
                     self.check_start(&message);
+                    self.check_stop(&message);
                     network.schedule(
                         HOP,
                         Happening::ToKeeper { node: self.name.clone(), link: self.keeper.link, message },
@@ -125,6 +150,29 @@ impl Machine {
                 Effect::Discard(_) | Effect::Welcomed(_) | Effect::Done => {}
             }
         }
+    }
+
+    /// A task that is paused within its promised top is stopped only if the node has become too small for its promises.
+    fn check_stop(&self, message: &ToKeeper) {
+        // A preemption for any other cause has a note.
+        let (ToKeeper::Stop { id, reason: Reason::Preempted, note: None, .. }, Some(agent)) = (message, &self.agent)
+        else {
+            return;
+        };
+        let Some((victim, used)) = self.keeper.running().find(|(kept, _)| kept.id == *id) else { return };
+        let is_promised = victim.promise.top.is_some_and(|top| used.mem <= top);
+        if !is_promised || victim.applied.pause.is_none() || self.told_to_stop.contains(id) {
+            return;
+        }
+        let guaranteed = self.keeper.running().filter(|(kept, _)| kept.applied.class == Class::Guaranteed);
+        let bookings: Vec<_> = guaranteed
+            .map(|(kept, _)| Booking {
+                held: kept.applied.size.mem,
+                top: kept.promise.top,
+                is_lasting: kept.promise.is_lasting,
+            })
+            .collect();
+        assert!(!can_reach_every_top(&bookings, agent.capacity().mem), "{} has broken its promise to {id}", self.name);
     }
 
     /// Checked when the agent decides, since its capacity may fall before the keeper acts.

@@ -16,7 +16,23 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// The keeper is given a sample whenever a steady task's use changes, so it need hardly ask for one.
 const STEADY_SAMPLE_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// With sparse samples, the next one comes when memory has risen by this part, or by the least step if that is more. That
+/// is less than the part of its size at which a task asks for more.
+const SPARSE_STEP_DIVISOR: u64 = 25;
+const LEAST_SPARSE_STEP: Memory = Memory::mib(8);
+const LONGEST_SPARSE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// How often a keeper samples a task whose memory varies.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sampling {
+    /// Every few milliseconds, as a real keeper does.
+    Dense,
+    /// Only when its use has changed enough to matter, so that days can be simulated.
+    Sparse,
+}
+
 pub(crate) struct Process {
+    pub sampling: Sampling,
     pub program: Program,
     pub class: Class,
     /// The memory at which the kernel kills it.
@@ -42,8 +58,9 @@ pub(crate) struct WaitStatus {
 }
 
 impl Process {
-    pub fn new(order: &StartOrder, limit: Memory, now: Moment) -> Self {
+    pub fn new(order: &StartOrder, limit: Memory, sampling: Sampling, now: Moment) -> Self {
         Self {
+            sampling,
             program: Program::of(order),
             class: order.grant.class,
             limit,
@@ -90,7 +107,21 @@ impl Process {
             used: self.used(),
             peak: Resources::new(Cpu(0), self.peak),
             out_of_memory: self.out_of_memory(),
-            interval: if self.program.varies() { SAMPLE_INTERVAL } else { STEADY_SAMPLE_INTERVAL },
+            interval: self.sample_interval(),
+        }
+    }
+
+    fn sample_interval(&self) -> Duration {
+        if !self.program.varies() {
+            return STEADY_SAMPLE_INTERVAL;
+        }
+        match (self.sampling, self.program.rise_at(self.progress)) {
+            (Sampling::Dense, _) => SAMPLE_INTERVAL,
+            (Sampling::Sparse, Some(rise)) if !self.is_paused => {
+                let step = (self.used().mem.0 / SPARSE_STEP_DIVISOR).max(LEAST_SPARSE_STEP.0);
+                Duration::from_secs_f64((step as f64 / rise).min(LONGEST_SPARSE_INTERVAL.as_secs_f64())).max(HOP)
+            }
+            (Sampling::Sparse, _) => LONGEST_SPARSE_INTERVAL,
         }
     }
 

@@ -57,6 +57,14 @@ impl Program {
         !self.course.is_empty()
     }
 
+    /// The bytes a second by which its memory is rising, if it is.
+    pub fn rise_at(&self, progress: Duration) -> Option<f64> {
+        let next = self.course.partition_point(|(time, _)| *time <= progress);
+        let (then, before) = self.course[..next].last().copied().unwrap_or_default();
+        let (time, after) = *self.course.get(next).filter(|(_, after)| *after > before)?;
+        Some((after - before) / (time - then).as_secs_f64())
+    }
+
     pub fn use_at(&self, progress: Duration) -> Resources {
         let next = self.course.partition_point(|(time, _)| *time <= progress);
         let (then, before) = self.course[..next].last().copied().unwrap_or_default();

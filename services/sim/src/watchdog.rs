@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_keeper_core::protocol::Kept;
-use neap_ledger::{Container, Ledger};
+use neap_ledger::{Container, Ledger, Node};
 use neap_messages::{
-    Attempt, Class, ContainerId, NodeName, QueueName, Resources, State,
+    Attempt, Class, ContainerId, Memory, NodeName, QueueName, Resources, State,
     event::{Event, What},
 };
 
@@ -17,8 +17,48 @@ pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
     }
 }
 
+/// One guaranteed container, as far as promises go.
+pub(crate) struct Booking {
+    pub held: Memory,
+    pub top: Option<Memory>,
+    pub is_lasting: bool,
+}
+
+/// Whether each promised top can be reached. This plays the tasks through, and so does not rest on the services' formula.
+pub(crate) fn can_reach_every_top(bookings: &[Booking], capacity: Memory) -> bool {
+    let mut free = i128::from(capacity.0);
+    let mut waiting = Vec::new();
+    for booking in bookings {
+        match (booking.is_lasting, booking.top) {
+            (true, top) => free -= i128::from(booking.held.max(top.unwrap_or_default()).0),
+            (false, Some(top)) => {
+                free -= i128::from(booking.held.0);
+                waiting.push((i128::from(booking.held.0), i128::from(top.0)));
+            }
+            (false, None) => {}
+        }
+    }
+    while let Some(position) = waiting.iter().position(|(held, top)| free >= 0 && free + held >= *top) {
+        free += waiting.swap_remove(position).0;
+    }
+    let has_promises = bookings.iter().any(|booking| booking.top.is_some());
+    !has_promises || (free >= 0 && waiting.is_empty())
+}
+
+fn bookings(ledger: &Ledger, node: &Node) -> Vec<Booking> {
+    let all = node.containers.values().map(|id| &ledger.containers()[id]);
+    let booking = |container: &Container| Booking {
+        held: container.sizes.charge().mem,
+        top: container.outlook.promised,
+        is_lasting: container.is_lasting,
+    };
+    all.filter(|container| container.sizes.booked() == Class::Guaranteed).map(booking).collect()
+}
+
 #[derive(Default)]
 pub(crate) struct Watchdog {
+    /// The nodes that could not keep their promises at the last check.
+    unsafe_nodes: BTreeSet<NodeName>,
     started: BTreeSet<ContainerId>,
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
@@ -64,10 +104,8 @@ impl Watchdog {
         let has_changed = events.iter().any(|event| matches!(event.what, What::QueueChanged { .. }));
         for name in ledger.queue_names().into_iter().filter(|name| has_changed || !ledger.queue(name).max.is_empty()) {
             // A reservation may count on the room of those who were preempted for it.
-            let now = [
-                ledger.charged(&name, Class::Guaranteed),
-                ledger.committed(&name, None).minus(&ledger.leaving(&name, &[])),
-            ];
+            let now =
+                [ledger.charged_or_promised(&name), ledger.committed(&name, None).minus(&ledger.leaving(&name, &[]))];
             let before = self.committed.insert(name.clone(), now.clone()).unwrap_or_default();
             if has_changed {
                 continue;
@@ -98,9 +136,21 @@ impl Watchdog {
                 }
                 _ => None,
             });
-            let allowed =
-                changed.fold(node.capacity().join(&allocated).join(&capacity), |most, capacity| most.join(capacity));
+            let most = changed.fold(node.capacity().join(&capacity), |most, capacity| most.join(capacity));
+            let allowed = most.join(&allocated);
             assert!(node.allocated.fits_in(&allowed), "a commit overbooked {}: {}", node.name, node.allocated);
+
+            // A node becomes unable to keep its promises only because its capacity falls.
+            let bookings = bookings(ledger, node);
+            let was_safe = !self.unsafe_nodes.remove(&node.name);
+            if !can_reach_every_top(&bookings, node.capacity().mem) {
+                assert!(
+                    !was_safe || can_reach_every_top(&bookings, most.mem),
+                    "a commit broke a promise on {}",
+                    node.name
+                );
+                self.unsafe_nodes.insert(node.name.clone());
+            }
         }
         for open in ledger.jobs().values().flat_map(|job| job.asks.values()) {
             assert!(open.ask.max_parallel.is_none_or(|limit| open.placed <= limit.get()), "too many in parallel");

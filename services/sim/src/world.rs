@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use neap_admin::Views;
 use neap_ledger::{Draft, Ledger, Replica};
 use neap_messages::{
-    Attempt, Class, Indices, JobId, JobSpec, Millis, NodeName, Refusal, Resources,
+    Attempt, Class, Indices, JobId, JobSpec, KindName, Millis, NodeName, Refusal, Resources,
     capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
@@ -27,6 +27,7 @@ use crate::{
     control::{Control, Store},
     machine::Machine,
     network::{Address, Faults, Happening, Network, address},
+    process::Sampling,
     watchdog::{self, Watchdog},
 };
 
@@ -44,6 +45,8 @@ pub struct Sim {
     pub tick: Duration,
     /// The heartbeat interval of nodes that are added from now on.
     pub heartbeat: Millis,
+    /// How the keepers of nodes that are added from now on sample their tasks.
+    pub(crate) sampling: Sampling,
     /// Who sends the commands.
     pub caller: Caller,
 }
@@ -77,6 +80,7 @@ impl Sim {
             watchdog: Watchdog::default(),
             tick: neap_node::agent::TICK,
             heartbeat: Millis::secs(1),
+            sampling: Sampling::Dense,
             caller,
         }
     }
@@ -211,7 +215,7 @@ impl Sim {
             ..Lending::default()
         };
         let facts = Facts { physical: size, machine: self.network.random.u64(..), configured, ..Facts::default() };
-        self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts));
+        self.machines.insert(name.clone(), Machine::new(name.clone(), profile, facts, self.sampling));
         self.start_agent(&name);
         self.run_until(|sim| sim.ledger().nodes().get(&name).is_some_and(|node| node.state == NodeState::Ready));
         name
@@ -276,6 +280,11 @@ impl Sim {
 
     pub fn forget_node(&mut self, node: &NodeName) -> Result<Receipt, Refusal> {
         self.extended_command(ExtendedAction::ForgetNode { node: node.clone() })
+    }
+
+    /// Clears one of the caller's kinds.
+    pub fn forget_kind(&mut self, name: KindName) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::ForgetKind { owner: self.caller.name.clone(), name })
     }
 
     /// Makes a request on the node's socket. `None` while it has no agent.
@@ -377,7 +386,7 @@ impl Sim {
         self.elapsed() - began
     }
 
-    fn run(&mut self, time: Duration, until: impl Fn(&Self) -> bool) {
+    pub(crate) fn run(&mut self, time: Duration, until: impl Fn(&Self) -> bool) {
         let deadline = self.elapsed() + time;
         while !until(self)
             && let Some(happening) = self.network.next(deadline)

@@ -4,6 +4,7 @@ mod cluster;
 mod events;
 mod inputs;
 mod jobs;
+mod kinds;
 mod metering;
 mod protection;
 mod tasks;
@@ -123,6 +124,10 @@ impl Handlers {
             AdminInbox::ForceCancel(cancel) => return answer!(self.force_cancel(caller, cancel.0)),
             AdminInbox::ProtectNode(protect) => return answer!(self.protect_node(caller, protect)),
             AdminInbox::ForgetNode(forget) => return answer!(self.forget_node(caller, forget)),
+            AdminInbox::Kinds(kinds) => {
+                return answer!(self.read(|views| Ok(views.kinds(caller, kinds.from.as_ref()))));
+            }
+            AdminInbox::ForgetKind(forget) => return answer!(self.forget_kind(caller, forget)),
             _ => unreachable!("every verb of this version has a handler"),
         };
         match message {

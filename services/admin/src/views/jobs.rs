@@ -84,6 +84,8 @@ impl Views {
             ended: job.ended,
             waiting,
             held_back: self.held_back(job),
+            // A kind may be made from the command, which only the owner may see.
+            kind: job.options.kind.clone().filter(|_| caller.owns(&job.owner)),
         }
     }
 
@@ -93,9 +95,15 @@ impl Views {
 
     /// Warns of a job that no node can run. Such a job is accepted all the same, because nodes can grow and join.
     pub fn warnings(&self, job: &Job) -> Vec<String> {
-        match self.why_waiting(job) {
-            Some(why) if why.is_stuck() => vec![format!("no node can run this job now, so it will wait ({why:#})")],
-            _ => Vec::new(),
+        if let Some(why) = self.why_waiting(job).filter(Waiting::is_stuck) {
+            return vec![format!("no node can run this job now, so it will wait ({why:#})")];
+        }
+        match self.ledger().top_out_of_reach(job) {
+            Some(top) => vec![format!(
+                "no node offers {top}, the top of this job's range, so each task is promised a whole node and waits for \
+                 other promised tasks to leave it: give a lower top to run more at once"
+            )],
+            None => Vec::new(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod jobs;
+mod kinds;
 mod nodes;
 mod queues;
 mod sizes;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use neap_ledger::Job;
+use neap_ledger::{Job, Ledger};
 use neap_messages::{
     Class, JobId, QueueName, Resources,
     admin::QueuePage,
@@ -66,13 +66,13 @@ impl Views {
     /// The tasks that wait in `queue` and in the queues below it, for a planner that keeps no replica.
     pub fn asks(&self, queue: &QueueName, from: JobId) -> AskPage {
         let jobs = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| queue.covers(&job.spec.queue));
-        let (jobs, next) = page(jobs.filter(|job| waiting_tasks(job).next().is_some()), JOBS_SHOWN);
-        let tasks = jobs.into_iter().flat_map(|job| waiting_tasks(job).take(TASKS_SHOWN)).collect();
+        let (jobs, next) = page(jobs.filter(|job| waiting_tasks(self.ledger(), job).next().is_some()), JOBS_SHOWN);
+        let tasks = jobs.into_iter().flat_map(|job| waiting_tasks(self.ledger(), job).take(TASKS_SHOWN)).collect();
         AskPage { revision: self.replica().revision(), tasks, next: next.map(|job| job.id) }
     }
 }
 
-fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
+fn waiting_tasks(ledger: &Ledger, job: &Job) -> impl Iterator<Item = WaitingTask> {
     job.asks.iter().flat_map(move |(id, progress)| {
         progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
             requires: job.options.requires.clone(),
@@ -84,7 +84,10 @@ fn waiting_tasks(job: &Job) -> impl Iterator<Item = WaitingTask> {
             turn: job.turn(index),
             owner: job.owner.clone(),
             priority: job.spec.priority,
-            size: SizeRange { least: job.first_size(&progress.ask, index), ..job.range(&progress.ask, index) },
+            size: SizeRange {
+                least: ledger.required_size(job, &progress.ask, index),
+                ..job.range(&progress.ask, index)
+            },
             only_node: progress.ask.node.clone(),
             node_labels: progress.ask.node_labels.clone(),
         })

@@ -1,7 +1,7 @@
 //! How a resize is getting on, and what size a job could have had.
 
 use neap_ledger::Job;
-use neap_messages::{Code, Indices, Refusal, Resources, TaskIndex, admin::Resized, resize::Resizing};
+use neap_messages::{Code, Indices, Refusal, Resources, State, TaskIndex, admin::Resized, resize::Resizing};
 use neap_policy::sizes::enough_for;
 
 use super::Views;
@@ -42,9 +42,9 @@ impl Views {
     }
 }
 
-/// The size to advise for a job. Only one that ran to its end has shown what it needs.
+/// The size to advise for a job. Only one that has succeeded has shown what it needs.
 pub(super) fn enough(job: &Job) -> Option<Resources> {
-    if job.ended.is_none() || job.cut_short {
+    if job.state() != State::Succeeded || job.cut_short {
         return None;
     }
     job.peak.as_ref().map(enough_for)

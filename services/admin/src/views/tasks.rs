@@ -34,6 +34,7 @@ impl Views {
         let history = self.replica.history(job, index);
         let ask = job.ask_of(index);
         let exit = history.last.as_ref().map(|last| &last.exit);
+        let first_size = self.ledger().first_size(job, ask, index);
         let mut view = TaskView {
             index,
             line: None,
@@ -42,8 +43,8 @@ impl Views {
             node: None,
             pid: None,
             class: job.range(ask, index).class.best(),
-            size: job.first_size(ask, index),
-            wanted: job.first_size(ask, index),
+            size: first_size.clone(),
+            wanted: first_size,
             range: job.range(ask, index),
             version: None,
             holdup: None,
@@ -87,6 +88,9 @@ impl Views {
             view.size = last.size.clone();
             view.range = ask.size.with(&last.range);
             view.wanted = view.range.clamp(&view.size);
+            if job.memory_is_a_guess(ask, index) {
+                view.wanted.mem = view.size.mem;
+            }
             view.peak = last.exit.peak.clone();
             view.ended = Some(last.exit.time);
         }

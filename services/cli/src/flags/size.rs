@@ -3,15 +3,15 @@
 use clap::Args;
 use neap_client::SizeRequest;
 use neap_messages::{
-    ClassChoice, Cpu, Memory, ResourceName,
-    resize::{SizeChange, Span},
+    ClassChoice, Cpu, Memory, ResourceName, inherited,
+    resize::{SizeChange, SizeRange, Span},
 };
 
 use super::pair::{self, Pair};
 
 #[derive(Args, Clone)]
 pub struct SizeArgs {
-    /// Each task's memory: a limit like 512M, or an elastic range like 64M..4G [default: 256M.., with an open top]
+    /// Each task's memory: a limit like 512M, or an elastic range like 64M..4G [default: what its kind has needed, or else 256M, with an open top]
     #[arg(long, value_name = "M", allow_hyphen_values = true)]
     mem: Option<Span<Memory>>,
     /// Each task's CPU: a share like 2, 0.5 or 500m, or an elastic range like 0.5..4 [default: 1]
@@ -30,6 +30,19 @@ impl SizeArgs {
     pub fn over(self, base: Self) -> Self {
         let resource = [base.resource, self.resource].concat();
         Self { mem: self.mem.or(base.mem), cpu: self.cpu.or(base.cpu), resource, class: self.class.or(base.class) }
+    }
+
+    /// A job's size does not show that a default was stated. These variables say so.
+    pub fn stated_defaults(&self) -> Vec<&'static str> {
+        let default = SizeRange::default();
+        let mut variables = Vec::new();
+        if self.cpu == Some(default.cpu()) {
+            variables.push(inherited::CPU_IS_STATED);
+        }
+        if self.mem == Some(default.mem()) {
+            variables.push(inherited::MEM_IS_STATED);
+        }
+        variables
     }
 
     pub fn request(&self) -> SizeRequest {

@@ -12,7 +12,7 @@ const ALWAYS_PASSED_ON: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 
 /// `settings` are those of `--env`, and `all` is `--env-all`.
 pub fn environment(settings: &[String], all: bool) -> Result<BTreeMap<String, String>, Refusal> {
-    let mut environment = BTreeMap::new();
+    let mut environment: BTreeMap<String, String> = BTreeMap::new();
     for (key, value) in env::vars_os() {
         let is_usual = key.to_str().is_some_and(|key| ALWAYS_PASSED_ON.contains(&key) || key.starts_with("LC_"));
         if !(all || is_usual) || key == inherited::TASK_LOGIN {
@@ -32,6 +32,10 @@ pub fn environment(settings: &[String], all: bool) -> Result<BTreeMap<String, St
         && let Some(folder) = folder.to_str()
     {
         environment.insert(inherited::TMPDIR.into(), folder.into());
+    }
+    // Inside a task, a thread count that the node has set is right only for that task.
+    if let Ok(cpus) = env::var("NEAP_CPUS") {
+        environment.retain(|key, value| !inherited::THREAD_COUNTS.contains(&key.as_str()) || *value != cpus);
     }
     for setting in settings {
         if let Some((key, value)) = setting.split_once('=') {

@@ -10,6 +10,7 @@ mod options;
 mod resize;
 mod retry;
 mod run;
+mod sizes;
 mod stdin;
 mod submit;
 mod terminal;
@@ -22,6 +23,7 @@ pub use self::{
     resize::{ResizeArgs, resize},
     retry::retry,
     run::run,
+    sizes::{SizesArgs, sizes},
     submit::submit,
     wait::{WaitArgs, wait},
 };

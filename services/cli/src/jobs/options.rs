@@ -4,8 +4,8 @@ use std::{num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, ValueHint, builder::BoolishValueParser};
 use neap_messages::{
-    Indices, JobName, JobRef, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName, resize::ResizeSignal,
-    upgrade::Capability,
+    Indices, JobName, JobRef, KindName, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName,
+    resize::ResizeSignal, upgrade::Capability,
 };
 
 use crate::flags::{SizeArgs, pair::Pair};
@@ -32,6 +32,9 @@ pub struct JobOptions {
     /// A named size to start from; `neap profiles` lists them
     #[arg(long, value_name = "NAME")]
     pub profile: Option<ProfileName>,
+    /// Start each task with the memory that your other tasks of this kind have needed [default: the name, or the program]
+    #[arg(long, value_name = "KEY")]
+    pub kind: Option<KindName>,
     /// Keep each task to its share, even when more CPU is idle
     #[arg(long)]
     pub cpu_cap: bool,
@@ -74,7 +77,7 @@ pub struct JobOptions {
     /// Run a task that fails up to this many times more [default: 0]
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
-    /// Run a task again when it was interrupted through no fault of its own; this spends no retry [default: on]
+    /// Run a task again when it was interrupted through no fault of its own; this spends no retry. With off, the top of a range of memory is a promise [default: on]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub requeue: Option<bool>,
     /// Start a task again whenever it ends, with back-off, until it is cancelled
@@ -138,6 +141,7 @@ impl JobOptions {
         Self {
             size: self.size.over(file.size),
             profile: self.profile.or(file.profile),
+            kind: self.kind.or(file.kind),
             cpu_cap: self.cpu_cap || file.cpu_cap,
             on_resize: self.on_resize.or(file.on_resize),
             array: self.array.or(file.array),

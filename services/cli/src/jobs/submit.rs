@@ -66,6 +66,9 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     if let Some(profile) = &options.profile {
         submission = submission.profile(profile.clone(), options.size.request());
     }
+    if let Some(kind) = &options.kind {
+        submission = submission.kind(kind.clone());
+    }
     for job in &options.after {
         submission = submission.after(job.clone());
     }
@@ -149,7 +152,10 @@ fn login(global: &Global) -> Result<Login, Failure> {
 
 impl JobOptions {
     fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
-        let env = environment(&self.env, self.env_all)?;
+        let mut env = environment(&self.env, self.env_all)?;
+        for variable in self.size.stated_defaults() {
+            env.insert(variable.into(), "1".into());
+        }
         let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
         let cwd = if self.ship.is_empty() { Some(absolute(folder)?) } else { None };
         Ok(Launch {

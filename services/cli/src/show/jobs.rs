@@ -128,6 +128,9 @@ fn print_job(job: &JobView) {
         line(&format!("command: {}", plain(command)));
     }
     line(&format!("size: {}{}", job.size, cell(hindsight(job).map(|advice| format!("; {advice}")))));
+    if let Some(kind) = &job.kind {
+        line(&format!("kind: {}", plain(kind.as_str())));
+    }
     if !job.requires.is_empty() {
         line(&format!("requires: {}", plain(&capabilities(&job.requires))));
     }

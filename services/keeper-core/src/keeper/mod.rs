@@ -47,6 +47,9 @@ pub struct Keeper {
     /// When the guard next reads the machine. `None` while there is no container.
     guard_due: Option<Moment>,
     shortest_guard_interval: Duration,
+    /// Whether a container is sampled only as often as its samples themselves say.
+    #[serde(default)]
+    follows_sample_intervals: bool,
     is_closing: bool,
     #[serde(skip)]
     now: Now,
@@ -69,6 +72,7 @@ impl Keeper {
             guard: Guard::default(),
             guard_due: None,
             shortest_guard_interval: Duration::ZERO,
+            follows_sample_intervals: false,
             is_closing: false,
             now: Now::default(),
             effects: Vec::new(),
@@ -79,6 +83,12 @@ impl Keeper {
     #[must_use]
     pub fn with_shortest_guard_interval(self, shortest_guard_interval: Duration) -> Self {
         Self { shortest_guard_interval, ..self }
+    }
+
+    /// Takes no samples between those that the shell asks for, for a shell that knows when a container's use will change.
+    #[must_use]
+    pub fn following_sample_intervals(self) -> Self {
+        Self { follows_sample_intervals: true, ..self }
     }
 
     pub fn kept(&self) -> &BTreeMap<ContainerId, Kept> {

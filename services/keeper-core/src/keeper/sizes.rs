@@ -151,8 +151,10 @@ impl Keeper {
             requests: RefCell::default(),
         };
         let interval = match container.sizer.step(&usage.used, &recorder, &mut self.node, self.now) {
-            Some(wanted) => wanted.max(shortest_interval).min(container.sample_interval),
-            None => container.sample_interval,
+            Some(wanted) if !self.follows_sample_intervals => {
+                wanted.max(shortest_interval).min(container.sample_interval)
+            }
+            Some(_) | None => container.sample_interval,
         };
         container.sample_at = self.now.mono + interval;
 
@@ -213,6 +215,9 @@ impl Keeper {
         let applied = container.sizer.applied();
         if !container.is_announcing && kept.applied != *applied {
             kept.applied.clone_from(applied);
+            if applied.class == Class::Opportunistic {
+                kept.promise.top = None;
+            }
             self.effects.push(Effect::ToAgent(FromKeeper::Sized { id, applied: applied.clone() }));
         }
     }

@@ -27,7 +27,7 @@ pub struct Observer {
     /// The memory that the container will add within [`LOOK_AHEAD`] at its present rate.
     mem_ahead: Memory,
     last_rose: Moment,
-    /// The use that an earlier attempt leads one to expect. It is zero once the container has reached it.
+    /// The use that the first size leads one to expect. It is zero once that is no longer waited for.
     mem_expected: Memory,
 }
 
@@ -56,7 +56,7 @@ impl Observer {
         if now.since(self.rate_since) >= RATE_INTERVAL {
             self.measure_rise(used.mem, now);
         }
-        if used.mem >= self.mem_expected {
+        if elastic::ends_expectation(self.mem_expected, self.latest.mem, used.mem) {
             self.mem_expected = Memory(0);
         }
         self.latest.clone_from(used);

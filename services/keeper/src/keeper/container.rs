@@ -108,7 +108,7 @@ impl Container {
     pub fn sample(&mut self, id: ContainerId, events: &mpsc::UnboundedSender<Event>) -> Sample {
         self.start_oom_watch(id, events);
         self.tell_session();
-        self.meter.add(self.group.sample(), now().mono);
+        self.meter.add(&*self.group, now().mono);
         Sample {
             used: self.meter.used.clone(),
             peak: self.meter.peak.clone(),

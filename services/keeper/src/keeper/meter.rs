@@ -1,12 +1,15 @@
 //! A container's use, and its peak, from samples.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, thread::available_parallelism, time::Duration};
 
 use neap_messages::{Cpu, Memory, Moment, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::reaper::WaitStatus;
-use crate::isolation::Sample;
+use super::{
+    cpu_demand::{CpuDemand, THREADS_READ},
+    reaper::WaitStatus,
+};
+use crate::{isolation::Group, proc_file};
 
 /// CPU time is counted in coarse ticks, so a rate over less than this would be noise.
 const SHORTEST_RATE_WINDOW: Duration = Duration::from_millis(400);
@@ -19,7 +22,11 @@ pub struct Meter {
     /// When the current window for the CPU rate began, and the group's CPU time then.
     window_began: Moment,
     cpu_time_before_window: Duration,
+    /// After a handover its first window reaches back to the container's start.
+    #[serde(skip)]
+    demand: CpuDemand,
     pub used: Resources,
+    /// Its CPU counts the time that the container waited for one.
     pub peak: Resources,
 }
 
@@ -30,12 +37,14 @@ impl Meter {
             earlier_cpu_time,
             window_began: now,
             cpu_time_before_window: earlier_cpu_time,
+            demand: CpuDemand::default(),
             used: Resources::default(),
             peak: Resources::default(),
         }
     }
 
-    pub fn add(&mut self, sample: Sample, now: Moment) {
+    pub fn add(&mut self, group: &dyn Group, now: Moment) {
+        let sample = group.sample();
         let window = now.since(self.window_began);
         if window >= SHORTEST_RATE_WINDOW {
             self.used.cpu = rate(sample.cpu_time.saturating_sub(self.cpu_time_before_window), window);
@@ -44,6 +53,16 @@ impl Meter {
         }
         self.used.mem = sample.mem;
         self.peak = self.peak.join(&self.used);
+
+        let cpu_time = sample.cpu_time.saturating_sub(self.earlier_cpu_time);
+        let read_threads = || proc_file::cpu_times(&group.members(), THREADS_READ);
+        if let Some(demand) = self.demand.add(self.began, cpu_time, now, read_threads)
+            && demand > self.peak.cpu
+        {
+            // Many programs start a thread for each CPU, but some start hundreds. A larger size would not help those.
+            let cpus = available_parallelism().map_or(1, NonZeroUsize::get);
+            self.peak.cpu = self.peak.cpu.max(demand.min(Cpu::cores(cpus as u64)));
+        }
     }
 
     /// The container's CPU time, up to the current window.

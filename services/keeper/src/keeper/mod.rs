@@ -6,6 +6,7 @@
 //! a lease or an eviction: logs, records and size files on the disk thread, and each start and each reclaim on a worker.
 
 mod container;
+mod cpu_demand;
 mod disk;
 mod effects;
 mod handover;

@@ -3,27 +3,40 @@
 use std::sync::Arc;
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Exit, JobId, Millis, NodeName, Reason, Resources, Start, State, TaskIndex,
-    Timestamp, event::What, harvest::Work,
+    AskId, Attempt, Class, ContainerId, Exit, JobId, Memory, Millis, NodeName, Reason, Resources, Start, State,
+    TaskIndex, Timestamp, event::What, harvest::Work, upgrade::Level,
 };
 
 use super::Fold;
-use crate::{Container, Outcome, Sizes};
+use crate::{Container, Outcome, Outlook, Sizes};
 
 impl Fold<'_> {
+    pub(super) fn first_sizes(
+        &self,
+        job: JobId,
+        ask: AskId,
+        index: TaskIndex,
+        size: Resources,
+        class: Class,
+        least: Option<Memory>,
+    ) -> Sizes {
+        let job = &self.ledger.jobs[&job];
+        let mut range = job.range(&job.asks[&ask].ask, index);
+        range.least.mem = least.unwrap_or(range.least.mem);
+        Sizes::new(range, size, class)
+    }
+
     pub(super) fn place(
         &mut self,
         job: JobId,
         ask: AskId,
         index: TaskIndex,
         node: &NodeName,
-        class: Class,
-        size: Resources,
+        sizes: Sizes,
+        outlook: Outlook,
     ) {
         let id = self.ledger.last_container.next();
         self.ledger.last_container = id;
-        let asked = &self.ledger.jobs[&job];
-        let sizes = Sizes::new(asked.range(&asked.asks[&ask].ask, index), size, class);
         let number = self.update(job, |job| job.place(ask, index, id));
         // Tasks are mostly placed in order, and the one before has mostly the same sizes, which the two can then share.
         let previous = self.ledger.jobs[&job].container_of(TaskIndex(index.0.wrapping_sub(1)));
@@ -32,7 +45,9 @@ impl Fold<'_> {
             Some(_) | None => Arc::new(sizes),
         };
         let generation = self.node(node).next_generation();
-        self.put(Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes));
+        let mut container = Container::new(id, Attempt { job, index, number }, ask, node.clone(), generation, sizes);
+        container.outlook = outlook;
+        self.put(container);
     }
 
     /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
@@ -42,7 +57,13 @@ impl Fold<'_> {
         container
     }
 
-    pub(super) fn put(&mut self, container: Box<Container>) {
+    pub(super) fn put(&mut self, mut container: Box<Container>) {
+        if container.sizes.booked() == Class::Opportunistic {
+            container.outlook = Outlook::default();
+        }
+        if container.expected_growth() == Memory(0) {
+            container.outlook.expected = None;
+        }
         self.node(&container.node);
         self.ledger.book(container);
     }
@@ -96,7 +117,7 @@ impl Fold<'_> {
     }
 
     pub(super) fn end(&mut self, id: ContainerId, mut exit: Exit, interrupted: bool) {
-        let Container { attempt: Attempt { job, index, number }, node, sizes, start, stop, stop_note, .. } =
+        let Container { attempt: Attempt { job, index, number }, ask, node, sizes, start, stop, stop_note, .. } =
             *self.remove(id);
         if exit.note.is_none() && stop == Some(exit.reason) {
             exit.note = stop_note;
@@ -116,10 +137,21 @@ impl Fold<'_> {
                 totals.harvested.add(work);
             }
         }
-        let outcome =
-            Outcome { class, size: sizes.applied().size.clone(), start, exit, range: sizes.range().as_change() };
+        let mut range = sizes.range().clone();
+        if self.ledger.level >= Level::TWO {
+            // The container may have had a lower low end than its owner asked for.
+            let job = &self.ledger.jobs[&job];
+            range.least.mem = job.range(&job.asks[&ask].ask, index).least.mem;
+        }
+        let outcome = Outcome { class, size: sizes.applied().size.clone(), start, exit, range: range.as_change() };
         // A service runs again however it ended, so it never succeeds.
         let succeeded = outcome.exit.succeeded() && !self.ledger.jobs[&job].spec.recovery.service;
+        if succeeded
+            && let Some(peak) = &outcome.exit.peak
+            && peak.mem > Memory(0)
+        {
+            self.ledger.kinds.note(&self.ledger.jobs[&job], index, peak.mem, true, self.changes.time);
+        }
         self.update(job, |job| job.record(index, &node, outcome, interrupted));
         if succeeded {
             self.finish_task(job, index, State::Succeeded);
@@ -140,6 +172,7 @@ impl Fold<'_> {
     }
 
     pub(super) fn finish_task(&mut self, job: JobId, index: TaskIndex, state: State) {
+        self.ledger.kinds.retract(&self.ledger.jobs[&job], index);
         let history = self.update(job, |job| job.finish(index, state));
         if let Some(history) = history
             && let Some(archive) = &mut self.archive

@@ -4,6 +4,7 @@
 
 mod containers;
 mod jobs;
+mod kinds;
 mod nodes;
 mod protection;
 mod reservations;
@@ -93,7 +94,12 @@ impl Fold<'_> {
             Record::LaunchTriedAgain { job, ask, node } => self.update(job, |job| job.try_launch_again(ask, &node)),
             Record::Rested { job, index } => self.update(job, |job| job.requeue(index, Millis(0))),
             Record::GaveUp { job, index } => self.finish_task(job, index, State::Failed),
-            Record::Placed { job, ask, index, node, class, size } => self.place(job, ask, index, &node, class, size),
+            Record::Placed { job, ask, index, node, class, size, least, outlook } => {
+                let sizes = self.first_sizes(job, ask, index, size, class, least);
+                self.place(job, ask, index, &node, sizes, outlook);
+            }
+            Record::Reached { container, peak } => self.reach(container, peak),
+            Record::KindForgotten { owner, kind } => self.forget_kind(&owner, &kind),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),
             Record::ResizeWithdrawn { job, index, size, by } => self.withdraw(job, index, size, by),
             Record::Grown { container, size, class } => {

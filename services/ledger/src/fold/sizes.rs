@@ -69,6 +69,10 @@ impl Fold<'_> {
             (Some(_), None) => self.emit(What::TaskUnpaused { job, index, attempt, node: node() }),
             (None, None) | (Some(_), Some(_)) => {}
         }
+        if applied.size.mem < before.size.mem {
+            // A container that is trimmed has passed its peak.
+            container.outlook.expected = None;
+        }
         container.reported = (self.ledger.nodes[&container.node].session.0, report);
         container.sizes_mut().confirm(applied);
         let is_above_range = container.sizes.is_above_range();

@@ -13,8 +13,8 @@ use std::{
 
 use neap_journal::history::HistoryPages;
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, MasterKind, Memory, Millis, NodeName,
-    Reason, Resources, State, TaskIndex, Timestamp, UserName,
+    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, KindName, MasterKind, Memory, Millis,
+    NodeName, Reason, Resources, State, TaskIndex, Timestamp, UserName, inherited,
     master::Tenure,
     resize::{SizeChange, SizeRange},
     upgrade::JobOptions,
@@ -350,10 +350,23 @@ impl Job {
         ask.size.with(&self.resized.sum.then(&own))
     }
 
-    /// The size with which the task's next container is placed.
-    pub fn first_size(&self, ask: &Ask, index: TaskIndex) -> Resources {
-        let needs = self.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
-        neap_policy::sizes::first_size(&self.range(ask, index), needs)
+    /// The kind from which the task learns its size. A job's own master is not like the tasks that it asks for.
+    pub fn kind_of(&self, index: TaskIndex) -> Option<&KindName> {
+        self.options.kind.as_ref().filter(|_| !self.is_master(index))
+    }
+
+    /// Whether the task has a kind and the default range of memory, whose low end nobody has chosen.
+    pub fn memory_is_a_guess(&self, ask: &Ask, index: TaskIndex) -> bool {
+        let own_resizes = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
+        self.kind_of(index).is_some()
+            && ask.size.mem() == SizeRange::default().mem()
+            && self.resized.sum.then(&own_resizes).mem().is_none()
+            && !ask.launch.env.contains_key(inherited::MEM_IS_STATED)
+    }
+
+    /// Whether the task will not end by itself. A job's own master waits for the other tasks.
+    pub fn is_lasting(&self, index: TaskIndex) -> bool {
+        self.spec.recovery.service || self.is_master(index)
     }
 
     /// The node on which the task's last attempt went wrong, and which its next attempt should avoid. A preemption

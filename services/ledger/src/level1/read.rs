@@ -1,6 +1,6 @@
 //! Reading a record of level 1: adding the outcomes that neap 0.1.0 would work out.
 
-use neap_journal::{Record, format1::Record as Old};
+use neap_journal::{Outlook, Record, format1::Record as Old};
 use neap_messages::{
     planner::{Reclaim, Reservation},
     upgrade::{Capabilities, JobOptions},
@@ -28,7 +28,7 @@ pub(super) fn with_outcomes(ledger: &Ledger, record: Old) -> Record {
         Old::Placed { job: id, ask, index, node, class } => {
             let job = &ledger.jobs[&id];
             let size = first_size(job, &job.range(&job.asks[&ask].ask, index), index);
-            Record::Placed { job: id, ask, index, node, class, size }
+            Record::Placed { job: id, ask, index, node, class, size, least: None, outlook: Outlook::default() }
         }
         Old::Reserved(Reservation { node, waiter }) => {
             Record::Reserved { reserved: reserve(ledger, &node, waiter, false), node }

@@ -26,7 +26,7 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
             assert!(options.is_empty(), "jobs have no options at level 1");
             Old::Submitted { owner, spec }
         }
-        Record::Placed { job, ask, index, node, class, size: _ } => Old::Placed { job, ask, index, node, class },
+        Record::Placed { job, ask, index, node, class, .. } => Old::Placed { job, ask, index, node, class },
         Record::Reserved { node, reserved } => Old::Reserved(Reservation { node, waiter: reserved.waiter }),
         Record::Reclaimed { node, reserved, victims, queue } => {
             let reservation = Reservation { node, waiter: reserved.waiter };
@@ -37,6 +37,8 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         | Record::CapabilitiesSet { .. }
         | Record::ProtectionReported { .. }
         | Record::NodeForgotten { .. }
+        | Record::Reached { .. }
+        | Record::KindForgotten { .. }
         | Record::LaunchFailed { .. }
         | Record::LaunchTriedAgain { .. }
         | Record::ReservationChanged { .. }

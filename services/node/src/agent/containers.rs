@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use neap_keeper_core::protocol::{Kept, StartOrder};
+use neap_keeper_core::protocol::{Kept, Promise, StartOrder};
 use neap_messages::{
     Attempt, Class, ContainerId, Cpu, Memory, Resources, Timestamp, UserName, Version,
     capacity::Tenant,
@@ -27,6 +27,7 @@ pub struct Local {
     pub submitted: Timestamp,
     pub mark: Mark,
     pub leased: bool,
+    pub promise: Promise,
     pub gpus: Vec<u32>,
     pub phase: Phase,
     /// The scheduler has mentioned the container in this session.
@@ -56,7 +57,7 @@ impl Local {
     }
 
     fn new(kept: Kept, phase: Phase) -> Self {
-        let Kept { attempt, priority, owner, submitted, mark, leased, grant, applied, gpus, .. } = kept;
+        let Kept { attempt, priority, owner, submitted, mark, leased, grant, applied, gpus, promise, .. } = kept;
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
         Self {
@@ -68,6 +69,7 @@ impl Local {
             submitted,
             mark,
             leased,
+            promise,
             gpus,
             phase,
             wanted: false,
@@ -110,6 +112,10 @@ impl Local {
         !self.is_over() && self.preempt_at.is_none() && self.applied == placed
     }
 
+    fn has_promised_top(&self) -> bool {
+        self.promise.top.is_some() && !self.is_over()
+    }
+
     fn is_waiting(&self) -> bool {
         matches!(self.phase, Phase::Waiting(_))
     }
@@ -129,6 +135,8 @@ pub struct Containers {
     starting: BTreeMap<UserName, usize>,
     /// The wanted containers that run only as long as the scheduler renews their lease.
     leased: BTreeSet<ContainerId>,
+    /// How many containers that have not ended have a promised top.
+    with_promised_top: usize,
     /// The room of the guaranteed containers that the scheduler wants.
     promised: Resources,
     /// The room of the guaranteed containers that the keeper has, wanted or not.
@@ -160,6 +168,10 @@ impl Containers {
 
     pub fn promised(&self) -> &Resources {
         &self.promised
+    }
+
+    pub fn any_has_promised_top(&self) -> bool {
+        self.with_promised_top > 0
     }
 
     pub fn occupied(&self) -> &Resources {
@@ -216,7 +228,7 @@ impl Containers {
         self.staying(Class::Opportunistic).map(|(id, _)| *id).collect()
     }
 
-    fn staying(&self, class: Class) -> impl Iterator<Item = (&ContainerId, &Local)> {
+    pub fn staying(&self, class: Class) -> impl Iterator<Item = (&ContainerId, &Local)> {
         self.all.iter().filter(move |(_, local)| local.is_staying() && local.booked() == class)
     }
 
@@ -244,6 +256,7 @@ impl Containers {
         if local.leased && local.wanted && !local.is_over() {
             self.leased.insert(id);
         }
+        self.with_promised_top += usize::from(local.has_promised_top());
         self.all.insert(id, local);
     }
 
@@ -252,6 +265,7 @@ impl Containers {
         self.leased.remove(&id);
         let local = self.all.remove(&id)?;
         self.tally(&local, Resources::minus);
+        self.with_promised_top -= usize::from(local.has_promised_top());
         if matches!(local.phase, Phase::Starting) {
             *self.starting.entry(local.owner.clone()).or_default() -= 1;
         }

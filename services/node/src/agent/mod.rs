@@ -11,6 +11,7 @@ mod lender;
 mod link;
 mod load;
 mod pauses;
+mod promises;
 mod quota;
 mod relay;
 mod replacement;

@@ -36,7 +36,14 @@ impl Pauses {
     }
 
     /// The paused container of `class` that must leave now, if any.
-    pub fn victim(&mut self, containers: &Containers, class: Class, capacity: Memory, now: Now) -> Option<ContainerId> {
+    pub fn victim(
+        &mut self,
+        containers: &Containers,
+        class: Class,
+        capacity: Memory,
+        has_given_up_promises: bool,
+        now: Now,
+    ) -> Option<ContainerId> {
         self.0.retain(|id, _| containers.all().get(id).is_some_and(Local::is_staying));
         if self.0.is_empty() {
             return None;
@@ -57,10 +64,11 @@ impl Pauses {
                     has_run: age(local, now).saturating_sub(has_waited),
                     has_waited,
                     is_overdue: now.mono >= wait.deadline,
+                    is_promised: class == Class::Guaranteed && local.promise.top.is_some_and(|top| pause.used <= top),
                 });
             }
         }
-        victims::among_paused(&paused, neighbours(containers, class, capacity))
+        victims::among_paused(&paused, neighbours(containers, class, capacity, has_given_up_promises))
     }
 }
 
@@ -71,7 +79,7 @@ fn age(local: &Local, now: Now) -> Duration {
     }
 }
 
-fn neighbours(containers: &Containers, class: Class, capacity: Memory) -> Neighbours {
+fn neighbours(containers: &Containers, class: Class, capacity: Memory, has_given_up_promises: bool) -> Neighbours {
     let of_class = || containers.all().values().filter(|local| local.booked() == class);
     let booked = Memory(of_class().filter(|local| local.is_staying()).map(|local| local.charge.mem.0).sum());
     let capacity = match class {
@@ -79,5 +87,5 @@ fn neighbours(containers: &Containers, class: Class, capacity: Memory) -> Neighb
         // An opportunistic container is paused only when the node has proved to have no memory free for it.
         Class::Opportunistic => booked,
     };
-    Neighbours { count: of_class().filter(|local| !local.is_over()).count(), capacity, booked }
+    Neighbours { count: of_class().filter(|local| !local.is_over()).count(), capacity, booked, has_given_up_promises }
 }

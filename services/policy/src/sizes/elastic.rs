@@ -16,6 +16,9 @@ const SHORTEST_MEMORY_WINDOW: Duration = Duration::from_millis(300);
 const SHORTEST_CPU_WINDOW: Duration = Duration::from_secs(3);
 const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 
+/// A task that starts above the low end of its range is expected to use this much of its first size.
+const EXPECTED_USE_PERCENT: u64 = 80;
+
 /// A task needs more CPU when it uses this much of what it has.
 const CPU_BUSY_PERCENT: u64 = 90;
 /// A new CPU size, larger or smaller, is this much of the use that it is based on.
@@ -71,10 +74,16 @@ pub fn memory_window(age: Duration) -> Duration {
 
 /// The memory use that a new attempt must reach before its size is trimmed.
 ///
-/// An attempt that starts above the low end of its range does so because an earlier attempt needed that much. It keeps
-/// the size until it uses half of it.
+/// An attempt that starts above the low end of its range is expected to need that much, so it keeps the size meanwhile.
 pub fn expected_use(first_size: Memory, range: &SizeRange) -> Memory {
-    if first_size > range.least.mem { Memory(first_size.0 / 2) } else { Memory(0) }
+    if first_size > range.least.mem { Memory(percent(first_size.0, EXPECTED_USE_PERCENT)) } else { Memory(0) }
+}
+
+/// Whether a step in use, from `before` to `now`, ends the wait for `expected`. It does so by reaching that, or by
+/// showing that the task has come near it and is past its peak.
+pub fn ends_expectation(expected: Memory, before: Memory, now: Memory) -> bool {
+    let near = Memory(expected.0 / 2);
+    now >= expected || (before >= near && now < near)
 }
 
 /// The size that a task can do with. It is never more than `size`, and never less than [`tightest`].

@@ -2,7 +2,10 @@
 //!
 //! | question | rule | asked by |
 //! |---|---|---|
-//! | With what size does a task start? | [`first_size`] | planner, scheduler |
+//! | Which jobs learn from each other? | [`kinds`] | scheduler |
+//! | What do a kind's past peaks say about its next task? | [`learnt`] | planner, scheduler, admin |
+//! | With what size does a task start? | [`first_memory`] | planner, scheduler |
+//! | Can every task reach the top that it was promised? | [`promises`] | planner, scheduler, agent |
 //! | What becomes of a task that outgrew its node? | [`after_outgrowing`] | scheduler |
 //! | When does an elastic task grow, and when is it trimmed? | [`elastic`] | keeper |
 //! | How far can a task be shrunk when room is wanted back? | [`tightest`] | keeper, agent, admin |
@@ -13,11 +16,18 @@
 //! contract: see [`SizeRange::default`].
 
 pub mod elastic;
+pub mod kinds;
+pub mod learnt;
 pub mod limits;
+pub mod promises;
 
+mod first;
 mod restart;
 
-pub use self::restart::{AfterOutgrowing, Outgrown, after_outgrowing, first_size};
+pub use self::{
+    first::{FirstMemory, LEAST_GUESS, Past, first_memory},
+    restart::{AfterOutgrowing, Outgrown, after_outgrowing},
+};
 use neap_messages::{Cpu, Memory, Resources, resize::SizeRange};
 
 /// Memory that is added on top of an amount: a fraction of the amount, with a minimum for small amounts.
@@ -42,8 +52,8 @@ const CPU_STEP: Cpu = Cpu(100);
 const HEADROOM: Margin = Margin { divisor: 16, at_least: Memory::mib(4) };
 /// What a task keeps above its use when its room is wanted back.
 const KEPT_UNDER_PRESSURE: Margin = Margin { divisor: 8, at_least: Memory::mib(8) };
-/// What is advised above a job's peak, for the kernel's own memory and for a run that differs a little.
-const ADVISED: Margin = Margin { divisor: 10, at_least: Memory::mib(8) };
+/// What is added to a past peak, for the kernel's own memory and for a run that differs a little.
+const ABOVE_PAST_PEAK: Margin = Margin { divisor: 10, at_least: Memory::mib(8) };
 
 /// The smallest size at which a task that uses `used` can make progress.
 pub fn with_headroom(used: Memory) -> Memory {
@@ -66,8 +76,8 @@ pub fn tightest(range: &SizeRange, size: &Resources, used: Option<Memory>) -> Re
     tightest
 }
 
-/// The fixed size to advise for a job whose tasks used at most `peak`.
+/// The low end of the range to advise for a job whose tasks used at most `peak`.
 pub fn enough_for(peak: &Resources) -> Resources {
     let cpu = peak.cpu.max(SizeRange::SMALLEST.cpu).0.next_multiple_of(CPU_STEP.0);
-    Resources::new(Cpu(cpu), ADVISED.added_to(peak.mem))
+    Resources::new(Cpu(cpu), ABOVE_PAST_PEAK.added_to(peak.mem))
 }

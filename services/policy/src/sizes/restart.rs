@@ -1,19 +1,8 @@
-//! The size with which an attempt starts: the first one, and the next after one that outgrew its node.
+//! What becomes of a task whose attempt outgrew its node.
 
-use neap_messages::{
-    Memory, Resources,
-    resize::{SizeRange, Span},
-};
+use neap_messages::{Memory, resize::Span};
 
-use super::{Margin, with_headroom};
-
-/// A task that outgrew its node starts again with half as much again, so that it is not restarted for each small step.
-const RESTART_MARGIN: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
-
-/// A task starts at the low end of its range, or with the memory that an earlier attempt turned out to need.
-pub fn first_size(range: &SizeRange, needs: Memory) -> Resources {
-    range.clamp(&Resources { mem: needs, ..Resources::default() })
-}
+use super::with_headroom;
 
 /// An elastic attempt that was ended while it needed more memory than it had.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +23,7 @@ pub struct Outgrown {
 pub enum AfterOutgrowing {
     /// Its growth was not what ended it, but it will grow as far again, and so starts with this much.
     RestartAsItWas(Memory),
-    /// It runs again, and starts with this much.
+    /// It runs again, and starts with at least this much.
     RestartLarger(Memory),
     /// These three mean that it has run out of memory.
     ReachedTopOfRange,
@@ -59,5 +48,5 @@ pub fn after_outgrowing(attempt: &Outgrown) -> AfterOutgrowing {
         return AfterOutgrowing::ReachedLargestNode;
     }
     let most = largest_node.max(used).min(queue_max);
-    AfterOutgrowing::RestartLarger(range.clamp(RESTART_MARGIN.added_to(used).min(most)))
+    AfterOutgrowing::RestartLarger(range.clamp(with_headroom(used).min(most)))
 }

@@ -25,6 +25,8 @@ pub struct Paused<'a> {
     pub has_waited: Duration,
     /// The pause has reached its deadline.
     pub is_overdue: bool,
+    /// The task uses no more than the top that it was promised.
+    pub is_promised: bool,
 }
 
 /// All the node's tasks of one class, the paused ones included.
@@ -36,6 +38,8 @@ pub struct Neighbours {
     pub capacity: Memory,
     /// The sum of the sizes of those that are not leaving.
     pub booked: Memory,
+    /// The node has waited in vain for the room to keep its promises.
+    pub has_given_up_promises: bool,
 }
 
 /// A paused task that cannot be given what it needs from the node's free memory.
@@ -53,20 +57,26 @@ struct Stuck<'a> {
 /// - the other task has waited long, compared with the work that the victim loses.
 ///
 /// A task that reaches its deadline and cannot be helped leaves itself.
+///
+/// A promised task does not leave, unless the node has given up its promises and every pause has reached its deadline.
 pub fn among_paused(paused: &[Paused], neighbours: Neighbours) -> Option<ContainerId> {
+    let promises_are_void = neighbours.has_given_up_promises && paused.iter().all(|task| task.is_overdue);
+    let is_kept = |task: &Paused| task.is_promised && !promises_are_void;
+
     let mut stuck: Vec<Stuck> = paused.iter().filter_map(|task| Stuck::new(task, neighbours)).collect();
-    stuck.sort_by_key(|stuck| leaving_order(stuck.task.priority, stuck.task.id));
-    let Some(first_to_leave) = stuck.first().map(|stuck| stuck.task) else {
-        // The node has room for all of them, so it is a queue's maximum that holds them up. No victim would help.
-        return paused.iter().find(|task| task.is_overdue).map(|task| task.id);
+    stuck.sort_by_key(|stuck| (stuck.task.is_promised, leaving_order(stuck.task.priority, stuck.task.id)));
+    let Some(first_to_leave) = stuck.first().map(|stuck| stuck.task).filter(|task| !is_kept(task)) else {
+        // The node has room for all that could leave. A queue's maximum or a promise holds them up, and no victim would help.
+        return paused.iter().find(|task| task.is_overdue && !is_kept(task)).map(|task| task.id);
     };
     let can_be_helped = |position: usize| {
-        let held_by_less_important: u64 = stuck[..position].iter().map(|other| other.task.size.0).sum();
+        let less_important = stuck[..position].iter().filter(|other| !is_kept(other.task));
+        let held_by_less_important: u64 = less_important.map(|other| other.task.size.0).sum();
         stuck[position].lacks.is_some_and(|lacks| lacks <= held_by_less_important)
     };
 
     // Both searches go from the most important task down.
-    if let Some(overdue) = stuck.iter().rposition(|stuck| stuck.task.is_overdue) {
+    if let Some(overdue) = stuck.iter().rposition(|stuck| stuck.task.is_overdue && !is_kept(stuck.task)) {
         let victim = if can_be_helped(overdue) { first_to_leave } else { stuck[overdue].task };
         return Some(victim.id);
     }

@@ -1,5 +1,7 @@
 //! Properties of the rules, tried on generated inputs with a fixed seed.
 
+mod learning;
+mod promises;
 mod shares;
 mod sizes;
 mod victims;

@@ -17,7 +17,7 @@ fn any_cpu() -> impl Strategy<Value = Cpu> {
 }
 
 /// From 1M to 16G, with small amounts as likely as large ones.
-fn any_memory() -> impl Strategy<Value = Memory> {
+pub fn any_memory() -> impl Strategy<Value = Memory> {
     (20..34u32).prop_flat_map(|bits| (1u64 << bits)..(2 << bits)).prop_map(Memory)
 }
 

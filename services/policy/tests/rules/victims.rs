@@ -53,11 +53,12 @@ fn paused(id: u64, gib: u64, range: &SizeRange) -> Paused<'_> {
         has_run: Duration::from_secs(480),
         has_waited: Duration::ZERO,
         is_overdue: false,
+        is_promised: false,
     }
 }
 
 fn full_node(tasks: usize) -> Neighbours {
-    Neighbours { count: tasks, capacity: Memory::gib(64), booked: Memory::gib(64) }
+    Neighbours { count: tasks, capacity: Memory::gib(64), booked: Memory::gib(64), has_given_up_promises: false }
 }
 
 #[test]

@@ -7,8 +7,9 @@ use neap_messages::{
     command::{Action, Caller, Command, Receipt},
     inbox::ReplyTo,
     limits, shorten,
-    upgrade::{ExtendedAction, ExtendedCommand, JobOptions},
+    upgrade::{ExtendedAction, ExtendedCommand, JobOptions, Level},
 };
+use neap_policy::sizes::kinds::default_kind;
 
 use super::Leader;
 use crate::Effect;
@@ -44,6 +45,14 @@ impl Leader {
                 let request = Ledger::receipt_key(command.request, &command.caller, "forget_node");
                 if self.ledger().receipt(request).is_none() {
                     self.forget_node(command.caller, node)?;
+                    self.write(Record::Answered { request, receipt: Receipt::default() });
+                }
+                Ok(Receipt::default())
+            }
+            ExtendedAction::ForgetKind { owner, name } => {
+                let request = Ledger::receipt_key(command.request, &command.caller, "forget_kind");
+                if self.ledger().receipt(request).is_none() {
+                    self.forget_kind(&command.caller, owner, name)?;
                     self.write(Record::Answered { request, receipt: Receipt::default() });
                 }
                 Ok(Receipt::default())
@@ -118,7 +127,7 @@ impl Leader {
         Ok(Receipt { job: Some(id), tasks })
     }
 
-    fn submit(&mut self, caller: Caller, spec: JobSpec, options: JobOptions) -> Result<Receipt, Refusal> {
+    fn submit(&mut self, caller: Caller, spec: JobSpec, mut options: JobOptions) -> Result<Receipt, Refusal> {
         spec.validate()?;
         options.validate(self.ledger().level())?;
         self.ledger().must_have_queue(&spec.queue)?;
@@ -130,6 +139,9 @@ impl Leader {
                     Code::Conflict.because(format!("job {id} has ended as {state}, so nothing can start after it"))
                 );
             }
+        }
+        if options.kind.is_none() && self.ledger().level() >= Level::TWO {
+            options.kind = default_kind(&spec);
         }
         let tasks = spec.work.tasks.len();
         self.write(Record::Submitted { owner: caller.name, spec: spec.into(), options });

@@ -83,7 +83,8 @@ impl Leader {
         }
         let ask = &job.asks[&container.ask].ask;
         let index = container.attempt.index;
-        let Some(need) = job.need(container.ask, ask, index, job.range(ask, index).class.best()) else { return false };
+        let class = job.range(ask, index).class.best();
+        let Some(need) = self.ledger().task_need(job, container.ask, ask, index, class) else { return false };
         self.ledger().nodes().values().any(|node| {
             let failure = failures.and_then(|failures| failures.get(&node.name));
             let was_tried = node.name == container.node || failure.is_some_and(|failure| failure.holds_for(index));

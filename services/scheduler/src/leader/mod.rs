@@ -6,6 +6,7 @@
 
 mod absent_nodes;
 mod commands;
+mod kinds;
 mod launches;
 mod masters;
 mod nodes;

@@ -114,6 +114,7 @@ impl Leader {
     pub(super) fn heartbeat(&mut self, name: &NodeName, heartbeat: &Heartbeat) {
         if self.hear(name, heartbeat.session).is_some() {
             self.loads.hear(self.replica.ledger(), name, heartbeat, self.now.mono);
+            self.note_peaks(name, &heartbeat.containers);
         }
     }
 
@@ -234,7 +235,8 @@ impl Leader {
         let page = page(self.replica.ledger(), node, link.sent, mark);
         link.sent = page.generation;
         let assignments = with_options(self.replica.ledger(), page);
-        let has_more = !assignments.options.is_empty() || !assignments.reruns.is_empty();
+        let AssignmentsWithOptions { options, reruns, promised, lasting, .. } = &assignments;
+        let has_more = !options.is_empty() || !reruns.is_empty() || !promised.is_empty() || !lasting.is_empty();
         // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
         if has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS) {
             return Some(Effect::AssignWithOptions(name.clone(), assignments));
@@ -251,6 +253,14 @@ fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
         let job = &ledger.jobs()[&first.attempt.job];
         if job.options.concern_node() {
             assignments.options.push((job.id, job.options.clone()));
+        }
+        for container in group.containers.iter().map(|assignment| &ledger.containers()[&assignment.id]) {
+            if let Some(top) = container.outlook.promised {
+                assignments.promised.push((container.id, top));
+            }
+            if container.is_lasting {
+                assignments.lasting.push(container.id);
+            }
         }
         // A service's file is a log, and not a result.
         if group.launch.stdout.is_none() || job.spec.recovery.service {

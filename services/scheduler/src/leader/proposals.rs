@@ -82,9 +82,7 @@ impl Leader {
                 {
                     return Err(Rejection::OtherPlanner);
                 }
-                let size = ledger.check_place(&place, &self.loads)?;
-                let Place { job, ask, index, node, class, .. } = place;
-                Ok(Record::Placed { job, ask, index, node, class, size })
+                ledger.check_place(&place, &self.loads)
             }
             Proposal::Grow(grow) => {
                 ledger.check_grow(&grow, &self.loads)?;

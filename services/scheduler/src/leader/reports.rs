@@ -73,6 +73,9 @@ impl Leader {
                 if exit.reason == Reason::LaunchFailed && self.try_elsewhere(id, &exit) {
                     return self.write(Record::Declined { container: id });
                 }
+                if let Some(used) = exit.needs {
+                    self.note_peak(id, used);
+                }
                 let container = &self.ledger().containers()[&id];
                 let job = container.attempt.job;
                 let is_refilled = container.sizes.applied().class == Class::Guaranteed && exit.succeeded();

@@ -76,7 +76,8 @@ impl Leader {
             let sizes = &container.sizes;
             let range = sizes.range().with(size);
             let class = if range.class == ClassChoice::Any { sizes.class() } else { range.class.best() };
-            Some(ledger.increase(container, &range.least, class)).filter(|need| need.class == Class::Guaranteed)
+            let need = ledger.increase(container, &range.least, class);
+            Some(Need { size: need.for_queue(), promise: None, ..need }).filter(|need| need.class == Class::Guaranteed)
         };
         let together = job
             .containers(index)
@@ -139,7 +140,7 @@ impl Leader {
         match sizes::after_outgrowing(&attempt) {
             AfterOutgrowing::RestartAsItWas(needs) => Exit { needs: Some(needs), ..exit },
             AfterOutgrowing::RestartLarger(needs) => {
-                let note = format!("it outgrew the room on {}, and needs a start at {needs}", container.node);
+                let note = format!("it outgrew the room on {}, and needs at least {needs}", container.node);
                 Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
             }
             AfterOutgrowing::ReachedTopOfRange => out_of_memory,
@@ -156,7 +157,8 @@ impl Leader {
     fn largest_node_for(&self, container: &Container) -> Memory {
         let job = &self.ledger().jobs()[&container.attempt.job];
         let class = container.sizes.range().class.best();
-        let need = job.need(container.ask, &job.asks[&container.ask].ask, container.attempt.index, class);
+        let ask = &job.asks[&container.ask].ask;
+        let need = self.ledger().task_need(job, container.ask, ask, container.attempt.index, class);
         let mut largest = Memory(0);
         for node in self.ledger().nodes().values() {
             let may_use = need.as_ref().is_none_or(|need| need.allows(node));
@@ -175,8 +177,7 @@ impl Leader {
         if container.sizes.range().class.best() != Class::Guaranteed {
             return Memory::MAX;
         }
-        let queue = &self.ledger().jobs()[&container.attempt.job].spec.queue;
-        queue.lineage().filter_map(|queue| self.ledger().queue(&queue).max.mem).min().unwrap_or(Memory::MAX)
+        self.ledger().most_memory_in(&self.ledger().jobs()[&container.attempt.job].spec.queue)
     }
 }
 

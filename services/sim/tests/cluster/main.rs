@@ -10,10 +10,12 @@ mod formats;
 mod harvest;
 mod jobs;
 mod launches;
+mod learning;
 mod limits;
 mod masters;
 mod memory;
 mod nodes;
+mod promises;
 mod proposals;
 mod queues;
 mod refills;
@@ -22,6 +24,7 @@ mod resize;
 mod rollback;
 mod storm;
 mod upgrade;
+mod workflows;
 
 use std::time::Duration;
 

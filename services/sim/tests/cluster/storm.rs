@@ -36,7 +36,7 @@ pub struct Storm {
 struct Submitted {
     id: JobId,
     was_cancelled: bool,
-    /// It may fail often enough to need a retry by command.
+    /// It may need a retry by command, because it fails often or is not run again after an interruption.
     is_flaky: bool,
 }
 
@@ -105,13 +105,17 @@ impl Storm {
         let longest = if self.random.u32(..8) == 0 { 30_000 } else { 3000 };
         let time = Duration::from_millis(self.random.u64(500..longest));
         let is_flaky = self.random.u32(..8) == 0;
+        let is_promised = !is_flaky && self.random.u32(..4) == 0;
         let mut job = match self.random.u32(..4) {
             _ if is_flaky => task(size(gib), time, &[1, 1, 1, 0]),
+            _ if is_promised => promises::promised(1024 * (gib + 1), self.random.u64(200..1024 * (gib + 1)), time),
             0 => hungry_task(SizeRange::default(), &[(time, Memory::mib(500 * gib))]),
             1 => task(size(gib), time, &[1, 0]),
             _ => steady_task(size(gib), &Resources::new(Cpu(0), Memory::mib(800 * gib)), time),
         };
-        job.work.size.class = self.class();
+        if !is_promised {
+            job.work.size.class = self.class();
+        }
         job.priority = self.random.i32(0..2);
         job.recovery.retries = 1;
         job.work.tasks = (0..self.random.u32(1..5)).map(TaskIndex).collect();
@@ -136,7 +140,7 @@ impl Storm {
             self.sim.command(Action::Submit { job }).map(|receipt| receipt.job.unwrap())
         };
         match submitted {
-            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky }),
+            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: is_flaky || is_promised }),
             Err(refusal) => assert!(refusal.message.contains("so nothing can start after it"), "{refusal}"),
         }
     }

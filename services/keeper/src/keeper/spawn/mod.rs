@@ -10,6 +10,7 @@ mod files;
 mod parent;
 mod private_shm;
 mod program;
+mod size_variables;
 mod stack;
 
 use std::{

@@ -17,7 +17,7 @@ use neap_messages::inherited;
 use nix::unistd::{Uid, User};
 use rustix::io::Errno;
 
-use super::{c_path, parent::last_error};
+use super::{c_path, parent::last_error, size_variables::size_variables};
 use crate::{
     Settings,
     fault::{Doing, Fault},
@@ -26,7 +26,15 @@ use crate::{
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
-const NOT_PASSED_ON: [&str; 4] = ["NEAP_LINE", "NEAP_SCRATCH", inherited::UMASK, inherited::TMPDIR];
+const NOT_PASSED_ON: [&str; 7] = [
+    "NEAP_LINE",
+    "NEAP_MEM_LIMIT_MIB",
+    "NEAP_SCRATCH",
+    inherited::CPU_IS_STATED,
+    inherited::MEM_IS_STATED,
+    inherited::TMPDIR,
+    inherited::UMASK,
+];
 
 pub struct Program {
     name: String,
@@ -150,7 +158,7 @@ fn is_usable(folder: &str, user: Option<&User>) -> bool {
 
 /// The task's environment. A later variable replaces an earlier one of the same name.
 fn environment<'a>(
-    StartOrder { id, attempt, launch, inputs, gpus, gpu_devices, .. }: &'a StartOrder,
+    StartOrder { id, attempt, grant, launch, inputs, gpus, gpu_devices, .. }: &'a StartOrder,
     settings: &Settings,
     user: Option<&User>,
     folder: &Path,
@@ -175,6 +183,9 @@ fn environment<'a>(
         ("NEAP_SIZE_FILE", settings.dir.size_file(*id).into()),
         ("NEAP_NODE_SOCKET", settings.dir.agent_socket().into()),
     ]);
+    for (name, number) in size_variables(grant, &launch.env) {
+        all.insert(name, number.to_string().into());
+    }
     if let Some(inputs) = inputs {
         all.extend(inputs.env.iter().map(borrow));
     }

@@ -1,6 +1,6 @@
 //! A container's way through the agent: it is assigned, waits, is started, is stopped, and is forgotten.
 
-use neap_keeper_core::protocol::{Inputs, StartOrder, ToKeeper};
+use neap_keeper_core::protocol::{Inputs, Promise, StartOrder, ToKeeper};
 use neap_messages::{
     Class, Code, ContainerId, Exit, Generation, Reason, Refusal,
     journal::Mark,
@@ -22,7 +22,8 @@ use crate::agent::{
 const STARTS_PER_USER: usize = 128;
 
 impl Agent {
-    pub(super) fn assign(&mut self, AssignmentsWithOptions { page, options, reruns, .. }: AssignmentsWithOptions) {
+    pub(super) fn assign(&mut self, assignments: AssignmentsWithOptions) {
+        let AssignmentsWithOptions { page, options, reruns, promised, lasting, .. } = assignments;
         let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
         let leaves_a_gap = page.base > reached;
         let is_repeat = page.generation <= reached;
@@ -45,14 +46,17 @@ impl Agent {
         }
         changed.sort_by_key(|(assignment, _)| assignment.id);
         for (assignment, group) in changed {
+            let top = promised.iter().find(|(id, _)| *id == assignment.id).map(|(_, top)| *top);
+            let promise = Promise { top, is_lasting: lasting.contains(&assignment.id) };
             if self.containers.all().contains_key(&assignment.id) {
-                self.update_container(assignment);
+                self.update_container(assignment, promise.is_lasting);
             } else {
                 let mut order = start_order(assignment, group, page.mark);
                 if let Some((_, options)) = options.iter().find(|(job, _)| *job == assignment.attempt.job) {
                     order.private = options.private;
                     order.has_stdin = options.stdin;
                 }
+                order.promise = promise;
                 order.is_rerun = reruns.contains(&assignment.id);
                 self.add_container(assignment, order);
             }
@@ -66,8 +70,12 @@ impl Agent {
         }
     }
 
-    fn update_container(&mut self, assignment: &Assignment) {
-        self.containers.edit(assignment.id, |local| local.wanted = true);
+    fn update_container(&mut self, assignment: &Assignment, is_lasting: bool) {
+        self.containers.edit(assignment.id, |local| {
+            local.wanted = true;
+            // A container that began under 0.1.0 was not marked.
+            local.promise.is_lasting = is_lasting;
+        });
         self.regrant(assignment.id, assignment.grant.clone());
         if let Some(reason) = assignment.stop {
             self.stop(assignment.id, reason, None);
@@ -232,5 +240,6 @@ fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder
         is_rerun: false,
         gpu_devices: None,
         expires: None,
+        promise: Promise::default(),
     }
 }

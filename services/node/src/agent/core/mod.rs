@@ -32,6 +32,7 @@ use super::{
     lender::{Facts, Lender, Saved},
     load::UsageTracker,
     pauses::Pauses,
+    promises::Standstill,
     reports::Reports,
 };
 
@@ -48,6 +49,7 @@ pub struct Agent {
     /// Grants that have yet to be passed on to the keeper.
     grants: BTreeMap<ContainerId, Grant>,
     pauses: Pauses,
+    standstill: Standstill,
     lease: NodeLease,
     /// The latest batch of the journal that this node has acted on.
     mark: Option<Mark>,
@@ -84,6 +86,7 @@ impl Agent {
             warned: BTreeSet::new(),
             grants: BTreeMap::new(),
             pauses: Pauses::default(),
+            standstill: Standstill::default(),
             lease: NodeLease::default(),
             mark: None,
             token: seed,

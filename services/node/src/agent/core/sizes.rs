@@ -77,6 +77,9 @@ impl Agent {
             if applied.version == local.grant.version {
                 local.charge.clone_from(&applied.size);
             }
+            if applied.class == Class::Opportunistic {
+                local.promise.top = None;
+            }
             local.applied = applied;
         });
         self.reports.changed(id);
@@ -84,8 +87,15 @@ impl Agent {
 
     /// Stops the paused containers that must leave so that the other paused ones can go on.
     pub(super) fn break_deadlocks(&mut self) {
+        let capacity = self.lender.capacity().mem;
+        let reaches_scheduler = self.reaches_scheduler();
         for class in Class::ALL {
-            while let Some(id) = self.pauses.victim(&self.containers, class, self.lender.capacity().mem, self.now) {
+            loop {
+                let is_hopeless =
+                    self.standstill.is_hopeless(&self.containers, &self.lender, reaches_scheduler, self.now.mono);
+                let Some(id) = self.pauses.victim(&self.containers, class, capacity, is_hopeless, self.now) else {
+                    break;
+                };
                 self.stop(id, Reason::Preempted, None);
             }
         }

@@ -1,65 +1,31 @@
-//! `neap simulate`.
+//! `neap simulate TRACE`: what opportunistic work would gain and cost.
 
-use std::{num::NonZeroU16, path::PathBuf};
+use std::path::Path;
 
-use clap::Args;
-use indicatif::ProgressBar;
-use neap_messages::{
-    Cpu, Memory, Millis, Resources,
-    harvest::{Ratio, Thresholds},
-};
-use neap_ops::simulate::{self, Options, Report, Row};
+use neap_messages::{Cpu, Memory, Resources, harvest::Thresholds};
+use neap_ops::simulate::harvest::{self, Options, Report, Row};
 use serde_json::json;
 
+use super::{SimulateArgs, with_progress};
 use crate::{
     failure::{Outcome, exit},
-    flags::ThresholdArgs,
     global::Global,
     print,
 };
 
-#[derive(Args)]
-pub struct SimulateArgs {
-    /// A CSV file, or .csv.gz, with the columns vm, second, cpu_size_millis, cpu_use_millis, mem_size_mib and mem_use_mib
-    trace: PathBuf,
-    /// How many VMs fill each node, as guaranteed tasks
-    #[arg(long, value_name = "N", default_value = "10")]
-    vms_per_node: NonZeroU16,
-    /// The CPU that each opportunistic task has, and uses
-    #[arg(long, value_name = "C", default_value = "1")]
-    cpu: Cpu,
-    /// The same for memory
-    #[arg(long, value_name = "M", default_value = "2G")]
-    mem: Memory,
-    /// How long each runs
-    #[arg(long, value_name = "T", default_value = "30m")]
-    task_time: Millis,
-    /// Scale the VMs' memory use until it is on average this share of their size, like 0.55
-    #[arg(long, value_name = "R")]
-    scale_mem: Option<Ratio>,
-    /// Where to write the plot
-    #[arg(long, value_name = "FILE", default_value = "simulation.svg")]
-    plot: PathBuf,
-    #[command(flatten)]
-    thresholds: ThresholdArgs,
-}
+const DEFAULT_TASK: Resources = Resources::new(Cpu::cores(1), Memory::gib(2));
 
-pub fn simulate(global: &Global, args: &SimulateArgs) -> Outcome {
+pub fn simulate(global: &Global, args: &SimulateArgs, trace: &Path) -> Outcome {
     let options = Options {
-        trace: args.trace.clone(),
+        trace: trace.into(),
         vms_per_node: args.vms_per_node,
-        task: Resources::new(args.cpu, args.mem),
+        task: Resources::new(args.cpu.unwrap_or(DEFAULT_TASK.cpu), args.mem.unwrap_or(DEFAULT_TASK.mem)),
         task_time: args.task_time,
         scale_mem: args.scale_mem,
         plot: args.plot.clone(),
         oversubscription: args.thresholds.chosen(),
     };
-    let bar = ProgressBar::no_length();
-    let report = simulate::simulate(&options, |done, nodes| {
-        bar.set_length(nodes as u64);
-        bar.set_position(done as u64);
-    })?;
-    bar.finish_and_clear();
+    let report = with_progress(|progress| harvest::simulate(&options, progress))?;
     for warning in &report.warnings {
         print::warning(warning);
     }

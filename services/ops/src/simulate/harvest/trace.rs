@@ -2,26 +2,17 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use csv::{ReaderBuilder, StringRecord, Trim};
-use neap_messages::{Code, Cpu, Memory, Refusal, Resources, resize::SizeRange, shorten};
+use csv::StringRecord;
+use neap_messages::{Cpu, Memory, Refusal, Resources, resize::SizeRange, shorten};
 use neap_sim::replay::Resident;
 
-use crate::text_file;
+use crate::simulate::table::{self, Column, Table};
 
 const COLUMNS: [&str; 6] = ["vm", "second", "cpu_size_millis", "cpu_use_millis", "mem_size_mib", "mem_use_mib"];
-// Positions in `COLUMNS`.
-const VM: usize = 0;
-const SECOND: usize = 1;
-const CPU_SIZE: usize = 2;
-const CPU_USE: usize = 3;
-const MEM_SIZE: usize = 4;
-const MEM_USE: usize = 5;
 
-const FILE_BYTES: usize = 256 << 20;
 /// The most samples of all VMs together, once the gaps are filled.
 const SAMPLES: u64 = 10_000_000;
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
-const LARGEST_NUMBER: f64 = 1e12;
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -42,36 +33,21 @@ struct Sample {
 type Samples = BTreeMap<u64, Sample>;
 
 pub fn read(path: &Path) -> Result<Trace, Refusal> {
-    let text = text_file::read(path, FILE_BYTES)?;
-    parse(&text).map_err(|problem| Code::Invalid.because(format!("{}: {problem}", path.display())))
+    table::read_file(path, parse)
 }
 
 fn parse(text: &str) -> Result<Trace, String> {
-    // The csv crate gets line numbers wrong unless every line ends in a bare line feed.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let delimiter = text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-    let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All)
-        .from_reader(text.as_bytes());
-    let mut rows = reader.records().filter(|row| !row.as_ref().is_ok_and(|row| row.iter().all(str::is_empty)));
-    let header = rows.next().ok_or("the file is empty")?.map_err(|error| error.to_string())?;
-    let columns = COLUMNS.iter().map(|name| column(&header, name)).collect::<Result<Vec<_>, _>>()?;
+    let table = Table::new(text)?;
+    let columns = table.columns(COLUMNS)?;
     let mut vms = BTreeMap::<(Option<u64>, String), Samples>::new();
-    for row in rows {
-        let row = row.map_err(|error| error.to_string())?;
-        let at = |problem| format!("line {}: {problem}", row.position().map_or(0, csv::Position::line));
-        if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-            return Err(at("it has more cells than the header; is a number written with a comma?".into()));
-        }
-        let (vm, second, sample) = sample(&row, &columns).map_err(at)?;
+    table.for_each_row(|row| {
+        let (vm, second, sample) = sample(row, columns)?;
         let earlier = vms.entry((vm.parse().ok(), vm.into())).or_default().insert(second, sample.clone());
         if earlier.is_some_and(|earlier| earlier != sample) {
-            return Err(at(format!("VM {:?} has another sample for second {second}", shorten(vm, 60))));
+            return Err(format!("VM {:?} has another sample for second {second}", shorten(vm, 60)));
         }
-    }
+        Ok(())
+    })?;
     let mut warnings = Vec::new();
     let sampled_once: Vec<&str> =
         vms.iter().filter(|(_, samples)| samples.len() == 1).map(|((_, vm), _)| vm.as_str()).collect();
@@ -86,38 +62,14 @@ fn parse(text: &str) -> Result<Trace, String> {
     Ok(Trace { warnings, ..resample(&vms.into_values().collect::<Vec<_>>())? })
 }
 
-fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
-    let mut found = header.iter().enumerate().filter(|(_, title)| title.eq_ignore_ascii_case(name));
-    match (found.next(), found.next()) {
-        (Some((position, _)), None) => Ok(position),
-        (Some(_), Some(_)) => Err(format!("there are two columns named {name}")),
-        (None, _) => Err(format!(
-            "there is no column named {name}: the first line must name {}, but is {:?}",
-            COLUMNS.join(", "),
-            shorten(&header.iter().collect::<Vec<_>>().join(","), 100)
-        )),
-    }
-}
-
-fn sample<'a>(row: &'a StringRecord, columns: &[usize]) -> Result<(&'a str, u64, Sample), String> {
-    let cell = |column: usize| {
-        row.get(columns[column]).filter(|cell| !cell.is_empty()).ok_or(format!("{} is empty", COLUMNS[column]))
-    };
-    let number = |column: usize| {
-        let text = cell(column)?;
-        let number = text.parse().ok().filter(|number| (0.0..=LARGEST_NUMBER).contains(number));
-        number.ok_or(format!(
-            "{} is {:?}, which is not a plain number of 0 or more",
-            COLUMNS[column],
-            shorten(text, 40)
-        ))
-    };
+fn sample(row: &StringRecord, columns: [Column; 6]) -> Result<(&str, u64, Sample), String> {
+    let [vm, second, cpu_size, cpu_use, mem_size, mem_use] = columns;
     let amount =
         |cpu: f64, mib: f64| Resources::new(Cpu(cpu.round() as u64), Memory((mib * Memory::mib(1).0 as f64) as u64));
-    let size = amount(number(CPU_SIZE)?, number(MEM_SIZE)?);
-    let used = amount(number(CPU_USE)?, number(MEM_USE)?).meet(&size);
+    let size = amount(cpu_size.number(row)?, mem_size.number(row)?);
+    let used = amount(cpu_use.number(row)?, mem_use.number(row)?).meet(&size);
     size.validate().map_err(|refusal| refusal.message)?;
-    Ok((cell(VM)?, number(SECOND)?.round() as u64, Sample { size, used }))
+    Ok((vm.text(row)?, second.number(row)?.round() as u64, Sample { size, used }))
 }
 
 /// Puts all VMs on one time axis, whose step is the most common time between samples. A VM's size is its largest.

@@ -1,0 +1,51 @@
+//! The memory with which an attempt starts.
+
+use neap_messages::{Memory, resize::Span};
+
+use super::{Margin, learnt::Estimate, with_headroom};
+
+/// The low end of the default range is only a guess. A task that has a kind can be sized down to this instead.
+pub const LEAST_GUESS: Memory = Memory::mib(32);
+
+/// A task that outgrew its node would like half as much again, so that it is not restarted for each small step.
+const RESTART_MARGIN: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
+
+/// What is known of a task's memory before it starts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Past {
+    /// What an earlier attempt of this very task turned out to need, or else zero.
+    pub needs: Memory,
+    /// Whether that attempt was stopped because it had outgrown its node.
+    pub has_outgrown: bool,
+    /// What other tasks of its kind have needed.
+    pub kind: Option<Estimate>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FirstMemory {
+    /// The task waits until this much is free.
+    pub required: Memory,
+    /// It starts with this much, or with what is free if that is less. For a kind whose peaks vary widely, this is less
+    /// than `required`.
+    pub wish: Memory,
+    /// It is expected to grow to this much.
+    pub expected: Memory,
+}
+
+/// `most_there_is` is given an amount, and returns as much of it as the task could have once other tasks have ended.
+/// What is learnt from other tasks is cut to that, so it never keeps a task from starting at all.
+pub fn first_memory(range: Span<Memory>, past: Past, most_there_is: impl FnOnce(Memory) -> Memory) -> FirstMemory {
+    let required = range.clamp(past.needs);
+    let wish = if past.has_outgrown { range.clamp(RESTART_MARGIN.added_to(past.needs)) } else { required };
+    let Some(kind) = past.kind else { return FirstMemory { required, wish, expected: Memory(0) } };
+
+    let mut usual = range.clamp(with_headroom(kind.usual));
+    if usual > required {
+        usual = most_there_is(usual);
+    }
+    FirstMemory {
+        required: required.max(usual),
+        wish: wish.max(range.clamp(kind.start_size())),
+        expected: range.clamp(kind.expected_size()),
+    }
+}

@@ -1,0 +1,56 @@
+//! The kind of a job that names none.
+
+use neap_messages::{JobSpec, KindName, MasterKind, shorten};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// What these programs need depends on the script or the program that they are given. A version may follow the name.
+const INTERPRETERS: [&str; 18] = [
+    "Rscript", "bash", "dash", "env", "java", "julia", "ksh", "nice", "node", "nohup", "perl", "php", "pypy", "python",
+    "ruby", "sh", "time", "zsh",
+];
+const MOST_WORDS: usize = 4;
+const WORD_BYTES: usize = 44;
+
+/// The job's name, or else what it runs. `None` for a job whose tasks say nothing about each other: a service never
+/// ends, and a job's own master may ask for any program.
+pub fn default_kind(job: &JobSpec) -> Option<KindName> {
+    if job.recovery.service || job.master != MasterKind::Builtin {
+        return None;
+    }
+    match &job.name {
+        Some(name) => name.as_str().parse().ok(),
+        None => program_of(&job.work.launch.command).parse().ok(),
+    }
+}
+
+/// The program without its folder or arguments, as in `bwa`. An interpreter is followed by its script, as in
+/// `python3 train.py`, or by a hash of the code that it is given.
+fn program_of(command: &[String]) -> String {
+    let mut words = Vec::new();
+    for argument in command {
+        let is_first = words.is_empty();
+        let is_variable = words.last().is_some_and(|word| word == "env") && argument.contains('=');
+        if !is_first && (argument.starts_with('-') || is_variable) {
+            continue;
+        }
+        if !is_first && is_code(argument) {
+            words.push(format!("{:08x}", xxh3_64(argument.as_bytes()) >> 32));
+            break;
+        }
+        let file_name = argument.rsplit('/').next().unwrap_or_default();
+        words.push(shorten(&file_name.replace(char::is_control, " "), WORD_BYTES));
+        if !is_interpreter(file_name) || words.len() == MOST_WORDS {
+            break;
+        }
+    }
+    words.join(" ")
+}
+
+/// Whether an interpreter's argument looks like code, and not like the name of a file or a module.
+fn is_code(argument: &str) -> bool {
+    argument.contains(|c: char| c.is_whitespace() || ";(|<>$".contains(c))
+}
+
+fn is_interpreter(file_name: &str) -> bool {
+    INTERPRETERS.contains(&file_name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}

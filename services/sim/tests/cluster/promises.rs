@@ -1,0 +1,227 @@
+//! Promised tops. The watchdog checks at every step that each can be reached, and that no node gives one up.
+
+use fastrand::Rng;
+use neap_messages::{
+    Millis, Reason,
+    command::Action,
+    event::What,
+    planner::Misfit,
+    queue::{Bounds, QueueChange},
+    resize::{Holdup, SizeRange},
+    view::Waiting,
+};
+use neap_node::local::{Claim, Request};
+use neap_sim::{Faults, hungry_task};
+
+use super::{
+    capacity::{set, start, to},
+    *,
+};
+
+/// A task with the range `64M..TOP` and no requeue. It rises to its peak in half of `time`.
+pub fn promised(top_mib: u64, peak_mib: u64, time: Duration) -> JobSpec {
+    let least = Resources::new(Cpu(1), Memory::mib(64));
+    let range = SizeRange { max_mem: Some(Memory::mib(top_mib)), ..least.into() };
+    let mut job = hungry_task(range, &[(time / 2, Memory::mib(peak_mib)), (time, Memory::mib(peak_mib))]);
+    job.recovery.requeue = false;
+    job
+}
+
+fn times(tasks: u32, mut job: JobSpec) -> JobSpec {
+    job.work.tasks = (0..tasks).map(TaskIndex).collect();
+    job
+}
+
+fn service(gib: u64) -> JobSpec {
+    let mut job = array(1, gib, FOREVER);
+    job.recovery.service = true;
+    job
+}
+
+fn finish(sim: &mut Sim, job: JobId) -> State {
+    sim.run_until(|sim| state(sim, job).is_final());
+    state(sim, job)
+}
+
+fn misfit(sim: &Sim, job: JobId) -> Option<Misfit> {
+    match sim.views().why_waiting(&sim.ledger().jobs()[&job])? {
+        Waiting::NoRoom { nodes, .. } => Some(nodes[0].misfit.clone()),
+        _ => None,
+    }
+}
+
+#[test]
+fn tasks_with_generous_tops_run_side_by_side() {
+    let mut sim = cluster(&[4]);
+    let job = sim.submit(times(8, promised(3072, 100, secs(10))));
+    let took = sim.run_until(|sim| state(sim, job) == State::Succeeded);
+    assert!(took < secs(11), "{took:?}");
+}
+
+#[test]
+fn tasks_that_all_need_their_tops_take_turns_and_none_is_stopped() {
+    let mut sim = cluster(&[4]);
+    let job = sim.submit(times(6, promised(3072, 3072, secs(60))));
+    let is_held = |sim: &Sim| {
+        (0..6).any(|index| matches!(view(sim, job, index).holdup, Some(Holdup::Promise { pause: Some(_), .. })))
+    };
+    sim.run_until(is_held);
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+    assert_eq!(sim.starts().len(), 6);
+}
+
+#[test]
+fn the_memory_of_a_service_is_not_counted_on_and_a_new_service_waits_for_promises() {
+    let mut sim = cluster(&[4]);
+    let first_service = start(&mut sim, service(2));
+    let job = sim.submit(promised(3072, 3000, secs(60)));
+    sim.run_for(secs(30));
+    assert_eq!(misfit(&sim, job), Some(Misfit::Promised));
+
+    sim.cancel(first_service, None).unwrap();
+    sim.run_until(|sim| running(sim, job) == 1);
+    let second_service = sim.submit(service(2));
+    sim.run_for(secs(5));
+    assert_eq!(misfit(&sim, second_service), Some(Misfit::Promised));
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+    sim.run_until(|sim| running(sim, second_service) == 1);
+}
+
+#[test]
+fn a_promised_task_waits_for_a_fixed_one_however_long_and_outstays_an_elastic_one() {
+    let mut sim = cluster(&[4]);
+    start(&mut sim, array(1, 2, secs(300)));
+    let elastic = start(&mut sim, hungry_task(SizeRange::default(), &[(secs(10), Memory::gib(2))]));
+    let job = start(&mut sim, promised(3072, 3000, secs(20)));
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+    assert!(sim.elapsed() > secs(300));
+    assert_eq!(finish(&mut sim, elastic), State::Succeeded);
+    assert!(view(&sim, elastic, 0).attempt > 1);
+}
+
+#[test]
+fn a_task_goes_only_to_a_node_that_offers_its_top() {
+    let mut sim = cluster(&[1, 4]);
+    let job = start(&mut sim, promised(3072, 2000, secs(10)));
+    assert_eq!(view(&sim, job, 0).node, Some(node(2)));
+}
+
+#[test]
+fn a_top_above_every_node_gets_a_warning_and_a_node_to_itself() {
+    let mut sim = cluster(&[2]);
+    let job = sim.submit(times(2, promised(8192, 2000, secs(10))));
+    let warnings = sim.views().warnings(&sim.ledger().jobs()[&job]);
+    assert!(warnings[0].contains("no node offers 8G"), "{warnings:?}");
+    sim.run_for(secs(2));
+    assert_eq!(running(&sim, job), 1);
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+
+    let too_large = sim.submit(promised(8192, 2400, secs(10)));
+    assert_eq!(finish(&mut sim, too_large), State::Failed);
+    assert_eq!(view(&sim, too_large, 0).reason, Some(Reason::Oom));
+}
+
+#[test]
+fn a_top_counts_in_full_against_the_maximum_of_its_queue() {
+    let mut sim = cluster(&[16]);
+    sim.caller.operator = true;
+    let max = Bounds { mem: Some(Memory::gib(4)), ..Bounds::default() };
+    let change = Some(QueueChange { max, ..QueueChange::default() });
+    sim.command(Action::SetQueue { queue: "default".parse().unwrap(), change }).unwrap();
+    let job = sim.submit(times(4, promised(2048, 2048, secs(10))));
+    sim.run_for(secs(2));
+    assert_eq!(running(&sim, job), 2);
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+}
+
+#[test]
+fn paused_tasks_wait_out_a_hold_and_a_new_agent_still_knows_their_promises() {
+    let mut sim = cluster(&[4]);
+    let job = sim.submit(times(3, promised(3072, 3000, secs(20))));
+    sim.run_until(|sim| running(sim, job) == 3);
+    let size = Resources::new(Cpu(0), Memory::gib(2));
+    let claim = Claim { name: "db".parse().unwrap(), size, grace: None, lasts: Some(Millis::secs(300)) };
+    sim.ask_node(&node(1), &Request::Hold(claim)).unwrap().unwrap();
+    sim.run_for(secs(100));
+    assert!(sim.ledger().containers().values().all(|container| container.sizes.applied().pause.is_some()));
+
+    sim.faults().outage = true;
+    sim.start_agent(&node(1));
+    sim.run_for(secs(10));
+    sim.faults().outage = false;
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+}
+
+#[test]
+fn after_the_offer_has_fallen_tasks_that_fit_finish_and_one_that_cannot_does_not_wait_for_ever() {
+    let mut sim = cluster(&[4]);
+    let modest = sim.submit(times(3, promised(3072, 1500, secs(20))));
+    sim.run_until(|sim| running(sim, modest) == 3);
+    set(&mut sim, to(2, None));
+    assert_eq!(finish(&mut sim, modest), State::Succeeded);
+
+    set(&mut sim, to(4, None));
+    let large = start(&mut sim, promised(3072, 3000, secs(20)));
+    set(&mut sim, to(2, None));
+    assert_eq!(finish(&mut sim, large), State::Failed);
+}
+
+#[test]
+fn a_stream_of_small_promised_tasks_does_not_starve_a_large_one() {
+    let mut sim = cluster(&[4]);
+    let large = start(&mut sim, promised(4000, 3900, secs(20)));
+    let mut stream = times(100_000, promised(1024, 200, Duration::from_millis(3100)));
+    stream.work.max_parallel = 6.try_into().ok();
+    sim.submit(stream);
+    assert_eq!(finish(&mut sim, large), State::Succeeded);
+}
+
+/// Any mix of work, on a bad network, with restarts of everything that tasks outlive.
+fn keep_promises(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let mut sim = Sim::new(seed);
+    for number in 0..2 {
+        sim.start_planner(number);
+    }
+    let nodes = [sim.add_node("a", room(4)), sim.add_node("b", room(3))];
+    *sim.faults() =
+        Faults { loss: 0.1 * random.f64(), delay: Duration::from_millis(random.u64(..300)), ..Faults::default() };
+    let mut with_promise = Vec::new();
+    let mut services = Vec::new();
+    for number in 0..12 {
+        let time = Duration::from_millis(random.u64(2000..8000));
+        let top = random.u64(512..=4096);
+        let mut job = times(random.u32(1..4), promised(top, random.u64(100..=top), time));
+        job.name = format!("kind-{}", number % 5).parse().ok();
+        match random.u32(..8) {
+            0 => services.push(sim.submit(service(1))),
+            1 => _ = sim.submit(hungry_task(SizeRange::default(), &[(time, Memory::mib(top / 2))])),
+            2 => _ = sim.submit(array(2, 1, time)),
+            _ => with_promise.push(sim.submit(job)),
+        }
+        match random.u32(..8) {
+            0 => sim.start_scheduler(0),
+            1 => sim.start_agent(&nodes[random.usize(..2)]),
+            _ => {}
+        }
+        sim.run_for(Duration::from_millis(random.u64(..1500)));
+    }
+    // What has started must finish beside the services. What has not may need their memory.
+    let has_placed_tasks = |sim: &Sim, job: &JobId| sim.ledger().jobs()[job].containers(None).next().is_some();
+    sim.run_until(|sim| !with_promise.iter().any(|job| has_placed_tasks(sim, job)));
+    for job in services {
+        sim.cancel(job, None).unwrap();
+    }
+    sim.run_until(Sim::is_at_rest);
+    for event in sim.events() {
+        if let What::TaskEnded { job, reason, .. } = &event.what {
+            assert!(!with_promise.contains(job) || *reason == Reason::Exited, "{event:?}");
+        }
+    }
+    assert!(with_promise.iter().all(|job| state(&sim, *job) == State::Succeeded));
+}
+
+#[test]
+fn in_any_mix_of_work_every_promised_task_succeeds_at_its_first_attempt() {
+    for_each_seed(12, keep_promises);
+}
