@@ -9,6 +9,7 @@ mod service;
 mod shipping;
 mod sizes;
 mod soak;
+mod workflows;
 
 use std::{
     env,
@@ -29,7 +30,7 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 18] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),
@@ -40,6 +41,8 @@ const PARTS: [(&str, fn()); 16] = [
     ("capacity", capacity),
     ("resize", sizes::resize),
     ("elastic", sizes::elastic),
+    ("twelve", sizes::twelve),
+    ("workflows", workflows::workflows),
     ("latency", harvest::latency),
     ("squeeze", harvest::squeeze),
     ("unguarded", harvest::unguarded),

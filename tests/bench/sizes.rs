@@ -1,4 +1,4 @@
-//! Resizing by command, and elastic sizes beside fixed ones.
+//! Resizing by command, and elastic and learnt sizes beside fixed ones.
 
 use std::{env, fs, path::PathBuf, thread::sleep, time::Duration};
 
@@ -32,39 +32,76 @@ struct Outcome {
     seconds: f64,
     slack: f64,
     ooms: usize,
+    pauses: usize,
     restarts: usize,
 }
 
 pub fn elastic() {
     type Sizing = fn(u64) -> String;
-    let sizings: [(&str, Sizing); 4] = [
-        ("the largest peak", |_| "512M".into()),
-        ("each its own peak", |peak| format!("{peak}M")),
-        ("64M..", |_| "64M..".into()),
-        ("256M.., the default", |_| "256M..".into()),
-    ];
+    let sizings: [(&str, Sizing); 2] =
+        [("the largest peak", |_| "--mem 512M".into()), ("each its own peak", |peak| format!("--mem {peak}M"))];
     for (name, sizing) in sizings {
-        let outcomes: Vec<Outcome> = (0..SEEDS).map(|seed| crowd(seed, sizing)).collect();
-        let row = |name: &str, figure: fn(&Outcome) -> f64| tabulate(name, outcomes.iter().map(figure).collect());
-        row(&format!("40 tasks on 2G at {name}, s"), |outcome| outcome.seconds);
-        row("  slack, %", |outcome| 100.0 * outcome.slack);
-        row("  ended as oom", |outcome| outcome.ooms as f64);
-        row("  started again", |outcome| outcome.restarts as f64);
+        let outcomes: Vec<Outcome> = (0..SEEDS).map(|seed| forty(&node_of("2G"), seed, sizing)).collect();
+        print_rows(&format!("40 tasks on 2G at {name}"), &outcomes);
     }
+    twice("40 tasks on 2G at the default", "2G", |cluster, seed| forty(cluster, seed, |_| String::new()));
 }
 
-fn crowd(seed: u64, sizing: fn(u64) -> String) -> Outcome {
+/// Twelve tasks of one array, each of which grows to 400M.
+pub fn twelve() {
+    twice("12 tasks on 1G", "1G", |cluster, _| measure(cluster, 12, || submit_balloon(cluster, "--array 1-12", 400)));
+}
+
+/// Runs the same work twice on each of several new clusters.
+fn twice(name: &str, node_mem: &str, run: impl Fn(&Cluster, u64) -> Outcome) {
+    let mut first = Vec::new();
+    let mut second = Vec::new();
+    for seed in 0..SEEDS {
+        let cluster = node_of(node_mem);
+        first.push(run(&cluster, seed));
+        second.push(run(&cluster, seed));
+    }
+    print_rows(&format!("{name}, first run"), &first);
+    print_rows(&format!("{name}, second run"), &second);
+}
+
+fn print_rows(name: &str, outcomes: &[Outcome]) {
+    let row = |name: &str, figure: fn(&Outcome) -> f64| tabulate(name, outcomes.iter().map(figure).collect());
+    row(&format!("{name}, s"), |outcome| outcome.seconds);
+    row("  slack, %", |outcome| 100.0 * outcome.slack);
+    row("  ended as oom", |outcome| outcome.ooms as f64);
+    row("  paused", |outcome| outcome.pauses as f64);
+    row("  started again", |outcome| outcome.restarts as f64);
+}
+
+fn node_of(mem: &str) -> Cluster {
     let cluster = Cluster::new(NEAP);
+    cluster.neap(&format!("up --cpu 64 --mem {mem} --heartbeat 100ms")).ok();
+    cluster
+}
+
+fn forty(cluster: &Cluster, seed: u64, sizing: fn(u64) -> String) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);
-    cluster.neap("up --cpu 64 --mem 2G --heartbeat 100ms").ok();
+    measure(cluster, TASKS, || {
+        for peak in (0..TASKS).map(|_| random.u64(64..=512)) {
+            submit_balloon(cluster, &sizing(peak), peak);
+        }
+    })
+}
+
+fn submit_balloon(cluster: &Cluster, options: &str, peak_mib: u64) {
     let balloon = env::current_exe().expect("this program has a path");
+    let mut submit = cluster.command(&format!("submit {options} --"));
+    Running::start(submit.arg(&balloon).args(["balloon", &peak_mib.to_string()])).finish().ok();
+}
+
+/// Watches the cluster until the `tasks` that `submit` gives it have ended.
+fn measure(cluster: &Cluster, tasks: usize, submit: impl FnOnce()) -> Outcome {
+    let earlier_events = cluster.events("").len();
     let mut size = 0.0;
     let mut used = 0.0;
     let took = time(|| {
-        for peak in (0..TASKS).map(|_| random.u64(64..=512)) {
-            let mut submit = cluster.command(&format!("submit --mem {} --", sizing(peak)));
-            Running::start(submit.arg(&balloon).args(["balloon", &peak.to_string()])).finish().ok();
-        }
+        submit();
         while cluster.json("ps")["jobs"] != Value::Array(Vec::new()) {
             let node = cluster.json("node show node-1");
             let bytes = |field: &str| node[field]["mem_bytes"].as_f64().unwrap_or_default();
@@ -73,9 +110,13 @@ fn crowd(seed: u64, sizing: fn(u64) -> String) -> Outcome {
             sleep(Duration::from_millis(150));
         }
     });
-    let events = cluster.events("");
+    let events = &cluster.events("")[earlier_events..];
     let count = |field: &str, value: &str| events.iter().filter(|event| event[field] == value).count();
-    let ooms = count("reason", "oom");
-    let restarts = count("kind", "task_started") - TASKS;
-    Outcome { seconds: took.as_secs_f64(), slack: 1.0 - used / size, ooms, restarts }
+    Outcome {
+        seconds: took.as_secs_f64(),
+        slack: 1.0 - used / size,
+        ooms: count("reason", "oom"),
+        pauses: count("kind", "task_paused"),
+        restarts: count("kind", "task_started") - tasks,
+    }
 }

@@ -27,6 +27,7 @@ mod resize;
 mod results;
 mod run;
 mod services;
+mod sizes;
 mod team;
 mod upgrade_commands;
 mod watch;

@@ -2,7 +2,7 @@
 
 use neap_harness::{
     Installation, free_port,
-    released::{NewKeys, assert_same, fixture},
+    released::{NewKeys, assert_same, corrected, fixture},
 };
 
 use super::{deployment::Deployment, *};
@@ -38,7 +38,12 @@ fn a_released_local_cluster_keeps_its_history_its_logs_and_its_settings() {
 
     for job in 1..=4 {
         let released = &shown(&cluster, &format!("status-{job}.json"))[0];
-        assert_same(&format!("job {job}"), &cluster.json(&format!("status {job}")), released, NewKeys::Allowed);
+        assert_same(
+            &format!("job {job}"),
+            &cluster.json(&format!("status {job}")),
+            &corrected(released.clone()),
+            NewKeys::Allowed,
+        );
     }
     assert_eq!(cluster.neap("logs greeter").exits(0, "err\n").stdout, "out\n");
     assert_eq!(cluster.neap("logs lines/2").ok(), "beta gamma\n");

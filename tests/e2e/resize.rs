@@ -3,7 +3,15 @@ use crate::isolation::mib;
 
 #[test]
 fn the_guide_to_not_guessing_memory_works_as_written() {
-    let expected = ["would have been enough", "has 1 CPU, 1G", "told: ", "the top of its range"];
+    let expected = [
+        "would have been enough",
+        "STARTS AT",
+        "limit: 1024",
+        "sized by neap",
+        "has 1 CPU, 1G",
+        "told: ",
+        "the top of its range",
+    ];
     follow_guide(include_str!("../../docs/stop-guessing-memory.md"), &expected);
 }
 

@@ -52,8 +52,8 @@ fn a_task_gets_a_clean_environment_with_what_was_asked_for() {
     };
     assert_eq!(
         names(""),
-        "HOME LANG LOGNAME NEAP_ATTEMPT NEAP_INDEX NEAP_JOB NEAP_NODE NEAP_NODE_SOCKET NEAP_SIZE_FILE NEAP_TASK_LOGIN \
-         PATH PWD USER"
+        "HOME LANG LOGNAME NEAP_ATTEMPT NEAP_CPUS NEAP_INDEX NEAP_JOB NEAP_MEM_MIB NEAP_NODE NEAP_NODE_SOCKET \
+         NEAP_SIZE_FILE NEAP_TASK_LOGIN PATH PWD USER"
     );
     assert!(names("--env SECRET").contains("SECRET") && names("--env-all").contains("SECRET"));
 

@@ -117,6 +117,7 @@ pub struct Kind {
     /// Each peak, with its task if that is unfinished.
     pub peaks: Vec<(Memory, Option<(JobId, TaskIndex)>)>,
     pub tasks: u64,
+    pub run_time: Millis,
     pub updated: Timestamp,
 }
 

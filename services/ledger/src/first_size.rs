@@ -7,7 +7,7 @@ use neap_messages::{
     resize::{SizeRange, Span},
     upgrade::Level,
 };
-use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory};
+use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory, promises::promised_top};
 
 use crate::{Job, Kind, Ledger, Need, Node, Rank};
 
@@ -42,7 +42,7 @@ impl Ledger {
         if range.max_mem.is_some() {
             need.first = self.first_memory(job, ask, index, &range, &need);
             need.size.mem = need.first.required;
-            need.promise = self.promise_for(job, &range, &need);
+            need.promise = self.promise_for(job, index, &range, &need);
         }
         Some(need)
     }
@@ -56,9 +56,10 @@ impl Ledger {
             // At level 1 a placement does not state its size, so that cannot depend on the node.
             has_outgrown: has_outgrown && self.level >= Level::TWO,
             kind: self.kinds.of(job, index).map(Kind::estimate),
+            is_promised: promised_top(&job.spec, range).is_some(),
         };
         // Tasks that have not succeeded show only that the kind needs no less than they have used.
-        let has_succeeded = self.kinds.of(job, index).is_some_and(|kind| kind.tasks > 0);
+        let has_succeeded = self.kinds.has_succeeded(job, index);
         let least = if has_succeeded && job.memory_is_a_guess(ask, index) { LEAST_GUESS } else { range.least.mem };
         first_memory(Span { least, max: range.max_mem }, past, |amount| self.most_there_is(job, need, amount))
     }

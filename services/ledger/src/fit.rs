@@ -71,10 +71,12 @@ impl Need<'_> {
     /// Whether it fits nowhere if `other` fits nowhere, both being free to go to any node.
     pub fn is_as_hard_as(&self, other: &Self) -> bool {
         let top = |need: &Self| need.promise.map(|promise| promise.top);
+        let is_untried = |need: &Self| need.promise.is_some_and(|promise| promise.is_untried);
         self.class == other.class
             && self.rank <= other.rank
             && other.size.fits_in(&self.size)
             && top(self) >= top(other)
+            && is_untried(self) >= is_untried(other)
             && self.is_lasting >= other.is_lasting
             && self.heeds_expected_growth() >= other.heeds_expected_growth()
     }
@@ -277,7 +279,7 @@ impl Ledger {
             size: size.join(sizes.charge()).minus(&has),
             has,
             first: FirstMemory::default(),
-            promise: container.outlook.promised.map(|top| Promise { top, least_offer: Memory(0) }),
+            promise: container.outlook.promised.map(|top| Promise { top, least_offer: Memory(0), is_untried: false }),
             is_lasting: container.is_lasting,
         }
     }

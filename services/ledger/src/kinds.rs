@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use neap_journal::snapshot as stored;
-use neap_messages::{JobId, KindName, Memory, TaskIndex, Timestamp, UserName};
+use neap_messages::{JobId, KindName, Memory, Millis, TaskIndex, Timestamp, UserName};
 use neap_policy::sizes::learnt::{self, Estimate, Peak};
 
 use crate::Job;
@@ -23,6 +23,8 @@ pub struct Kind {
     peaks: VecDeque<TaskPeak>,
     /// How many of its tasks have succeeded.
     pub tasks: u64,
+    /// How long they take. Each success moves this halfway to its own time.
+    run_time: Millis,
     pub updated: Timestamp,
 }
 
@@ -36,7 +38,7 @@ struct TaskPeak {
 impl Kind {
     pub fn estimate(&self) -> Estimate {
         let peaks = self.peaks.iter().map(|peak| Peak { memory: peak.memory, is_final: peak.task.is_none() });
-        learnt::estimate(peaks).expect("a kind has a peak")
+        learnt::estimate(peaks, self.run_time.duration()).expect("a kind has a peak")
     }
 
     fn remove_peak_of(&mut self, job: JobId, index: TaskIndex) {
@@ -58,8 +60,20 @@ impl Kinds {
         self.get(&job.owner, job.kind_of(index)?)
     }
 
-    /// Notes the peak of a task, in place of any earlier one of that task.
-    pub(crate) fn note(&mut self, job: &Job, index: TaskIndex, memory: Memory, has_succeeded: bool, time: Timestamp) {
+    /// Whether any task of this one's kind is known to have succeeded.
+    pub fn has_succeeded(&self, job: &Job, index: TaskIndex) -> bool {
+        self.of(job, index).is_some_and(|kind| kind.tasks > 0)
+    }
+
+    /// Notes the peak of a task, in place of any earlier one of that task. A task that has succeeded has a `run_time`.
+    pub(crate) fn note(
+        &mut self,
+        job: &Job,
+        index: TaskIndex,
+        memory: Memory,
+        run_time: Option<Millis>,
+        time: Timestamp,
+    ) {
         let Some(name) = job.kind_of(index) else { return };
         let kinds = self.0.entry(job.owner.clone()).or_default();
         if kinds.len() >= KINDS_PER_USER && !kinds.contains_key(name) {
@@ -71,8 +85,11 @@ impl Kinds {
         if kind.peaks.len() == PEAKS_PER_KIND {
             kind.peaks.pop_front();
         }
-        kind.peaks.push_back(TaskPeak { memory, task: if has_succeeded { None } else { Some((job.id, index)) } });
-        kind.tasks += u64::from(has_succeeded);
+        kind.peaks.push_back(TaskPeak { memory, task: if run_time.is_some() { None } else { Some((job.id, index)) } });
+        if let Some(run_time) = run_time {
+            kind.run_time = if kind.tasks == 0 { run_time } else { Millis(kind.run_time.0.midpoint(run_time.0)) };
+            kind.tasks += 1;
+        }
         kind.updated = time;
     }
 
@@ -100,7 +117,7 @@ impl Kinds {
         for (owner, kinds) in &self.0 {
             for (name, kind) in kinds {
                 let peaks = kind.peaks.iter().map(|peak| (peak.memory, peak.task)).collect();
-                let kind = stored::Kind { peaks, tasks: kind.tasks, updated: kind.updated };
+                let kind = stored::Kind { peaks, tasks: kind.tasks, run_time: kind.run_time, updated: kind.updated };
                 all.entry(owner.clone()).or_default().insert(name.clone(), kind);
             }
         }
@@ -110,9 +127,9 @@ impl Kinds {
     pub(crate) fn from_stored(stored: BTreeMap<UserName, BTreeMap<KindName, stored::Kind>>) -> Self {
         let mut all = Self::default();
         for (owner, kinds) in stored {
-            for (name, stored::Kind { peaks, tasks, updated }) in kinds {
+            for (name, stored::Kind { peaks, tasks, run_time, updated }) in kinds {
                 let peaks = peaks.into_iter().map(|(memory, task)| TaskPeak { memory, task }).collect();
-                all.0.entry(owner.clone()).or_default().insert(name, Kind { peaks, tasks, updated });
+                all.0.entry(owner.clone()).or_default().insert(name, Kind { peaks, tasks, run_time, updated });
             }
         }
         all

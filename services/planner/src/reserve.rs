@@ -104,7 +104,7 @@ impl Reserver {
             let may_be_stuck =
                 !nodes.is_empty() && (need.labels.is_some() || need.requires.is_some() || !round.could_place(&need));
             if may_be_stuck
-                && let Some(position) = nodes.iter().position(|node| wait.is_overtaken(ledger, &need, node))
+                && let Some(position) = nodes.iter().position(|node| wait.is_overtaken(ledger, job, &need, node))
                 && round.reserve(&need, job.id, nodes[position])
             {
                 nodes.swap_remove(position);
@@ -131,7 +131,7 @@ impl Wait {
     }
 
     /// Whether `need` would fit on `node` but for the tasks that started there during this wait, one of them smaller.
-    fn is_overtaken(&self, ledger: &Ledger, need: &Need, node: &Node) -> bool {
+    fn is_overtaken(&self, ledger: &Ledger, job: &Job, need: &Need, node: &Node) -> bool {
         let none_has_started = self.last_container == ledger.last_container();
         if none_has_started || need.may_reserve(node).is_err() {
             return false;
@@ -141,11 +141,23 @@ impl Wait {
             let priority = ledger.jobs()[&container.attempt.job].spec.priority;
             container.id > self.last_container && priority <= need.rank.priority
         });
-        let sizes: Vec<&Resources> = overtakers.map(|container| container.sizes.charge()).collect();
-        // A task counts as smaller only if it asks for less of a resource that is lacking. Any other task took room
-        // that would also have done for the waiting one, so it did not jump the line: its turn came first.
-        let is_smaller = |size: &Resources| need.size.minus(size).meet(&lacks) != Resources::default();
-        sizes.iter().any(|size| is_smaller(size)) && lacks.fits_in(&sizes.into_iter().sum())
+        let mut held = Resources::default();
+        let mut smaller = Vec::new();
+        for container in overtakers {
+            held += container.sizes.charge();
+            // A task counts as smaller only if it asks for less of a resource that is lacking. Any other task took room
+            // that would also have done for the waiting one, so it did not jump the line: its turn came first.
+            if need.size.minus(container.sizes.charge()).meet(&lacks) != Resources::default() {
+                smaller.push(container.id);
+            }
+        }
+        if smaller.is_empty() || !lacks.fits_in(&held) {
+            return false;
+        }
+        // Tasks of its own kind may be a little smaller, but are due the same memory. If promises to those are what keeps
+        // it waiting, holding other tasks back gains nothing.
+        smaller.retain(|id| !job.has_kind_of(&ledger.jobs()[&ledger.containers()[id].attempt.job]));
+        need.would_be_safe_without(ledger, node, &smaller)
     }
 }
 

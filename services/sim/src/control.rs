@@ -19,9 +19,15 @@ use neap_scheduler::{Effect, Scheduler, Settings};
 
 use crate::network::{Address, HOP, Happening, MAX_PAYLOAD, Network, Packet, address};
 
+const SNAPSHOT_EVERY: u64 = 50;
+/// No follower that keeps running is ever this many batches behind.
+const BATCHES_IN_USE: usize = 1000;
+
 pub(crate) struct Control {
     pub settings: Settings,
     pub store: Store,
+    /// If false, old batches are emptied, so no service can be started later.
+    pub keeps_journal: bool,
     schedulers: Vec<Process<Scheduler>>,
     planners: Vec<Process<Planner>>,
     /// Admin's core. It is fed each batch as it is stored, so it always shows the acknowledged state.
@@ -89,12 +95,14 @@ impl Store {
 }
 
 impl Control {
-    pub fn new() -> Self {
-        let mut views = Views::new(neap_admin::Settings { snapshot_every: 50, ..Default::default() });
+    pub fn new(keeps_journal: bool) -> Self {
+        let snapshot_every = if keeps_journal { SNAPSHOT_EVERY } else { u32::MAX.into() };
+        let mut views = Views::new(neap_admin::Settings { snapshot_every, ..Default::default() });
         views.follow(&Entry::CaughtUp).expect("nothing has been read yet");
         Self {
             settings: Settings::default(),
             store: Store::default(),
+            keeps_journal,
             schedulers: Vec::new(),
             planners: Vec::new(),
             views,
@@ -223,6 +231,11 @@ impl Control {
                 self.store.snapshot = Some((taken.revision, taken.encode()));
             }
             self.store.batches.push(batch);
+            if !self.keeps_journal
+                && let Some(old) = self.store.batches.len().checked_sub(BATCHES_IN_USE)
+            {
+                self.store.batches[old] = Vec::new();
+            }
             let latency = network.latency();
             network.schedule(latency, Happening::ReadJournal);
         }

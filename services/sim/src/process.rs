@@ -16,10 +16,11 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// The keeper is given a sample whenever a steady task's use changes, so it need hardly ask for one.
 const STEADY_SAMPLE_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// With sparse samples, the next one comes when memory has risen by this part, or by the least step if that is more. That
-/// is less than the part of its size at which a task asks for more.
+/// With sparse samples, the next one comes when memory has risen by this part, within the bounds below. That is less
+/// than what a task has left when it asks for more.
 const SPARSE_STEP_DIVISOR: u64 = 25;
 const LEAST_SPARSE_STEP: Memory = Memory::mib(8);
+const LARGEST_SPARSE_STEP: Memory = Memory::mib(400);
 const LONGEST_SPARSE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How often a keeper samples a task whose memory varies.
@@ -118,7 +119,7 @@ impl Process {
         match (self.sampling, self.program.rise_at(self.progress)) {
             (Sampling::Dense, _) => SAMPLE_INTERVAL,
             (Sampling::Sparse, Some(rise)) if !self.is_paused => {
-                let step = (self.used().mem.0 / SPARSE_STEP_DIVISOR).max(LEAST_SPARSE_STEP.0);
+                let step = (self.used().mem.0 / SPARSE_STEP_DIVISOR).clamp(LEAST_SPARSE_STEP.0, LARGEST_SPARSE_STEP.0);
                 Duration::from_secs_f64((step as f64 / rise).min(LONGEST_SPARSE_INTERVAL.as_secs_f64())).max(HOP)
             }
             (Sampling::Sparse, _) => LONGEST_SPARSE_INTERVAL,

@@ -6,7 +6,7 @@ use neap_messages::{
     Class, JobSpec, KindName, Memory, Millis, Resources, State, event::What, resize::SizeRange, upgrade::JobOptions,
 };
 
-use crate::{Sim, hungry_task, process::Sampling};
+use crate::{Sim, hungry_task};
 
 /// A task's memory rises evenly to its peak in its run time divided by this, and stays there.
 const RISE_DIVISOR: u32 = 4;
@@ -54,9 +54,8 @@ pub struct Moment {
 
 /// The tasks are submitted in their order, and none waits for another. `on_ended` is called for each one that ends.
 pub fn replay(tasks: &[Task], node_size: &Resources, sizing: Sizing, on_ended: impl Fn()) -> Outcome {
-    let mut sim = Sim::new(0);
+    let mut sim = Sim::for_long_run();
     let step = tick_for(tasks, node_size);
-    sim.sampling = Sampling::Sparse;
     sim.heartbeat = Millis::from(step).max(sim.heartbeat);
     sim.start_planner(0);
     let node = sim.add_node("node", node_size.clone());
@@ -67,7 +66,6 @@ pub fn replay(tasks: &[Task], node_size: &Resources, sizing: Sizing, on_ended: i
     let mut outcome = Outcome { time: Duration::ZERO, pauses: 0, interrupted: 0, course: Vec::new(), step };
     let mut unsubmitted = tasks.iter();
     let mut unfinished = 0;
-    let mut events_read = sim.events().len();
     loop {
         for task in unsubmitted.by_ref().take(MOST_UNFINISHED - unfinished) {
             let mut options = JobOptions::default();
@@ -84,9 +82,9 @@ pub fn replay(tasks: &[Task], node_size: &Resources, sizing: Sizing, on_ended: i
             let booked = sim.ledger().nodes()[&node].allocated.clone();
             outcome.course.push(Moment { booked, used: sim.use_on(&node, Class::Guaranteed).mem });
         } else {
-            sim.run(next_moment - outcome.time, |sim| sim.events().len() > events_read);
+            sim.run(next_moment - outcome.time, |sim| !sim.events().is_empty());
         }
-        for event in &sim.events()[events_read..] {
+        for event in sim.take_events() {
             match event.what {
                 What::TaskPaused { .. } => outcome.pauses += 1,
                 What::JobEnded { state, .. } => {
@@ -97,7 +95,6 @@ pub fn replay(tasks: &[Task], node_size: &Resources, sizing: Sizing, on_ended: i
                 _ => {}
             }
         }
-        events_read = sim.events().len();
     }
 }
 

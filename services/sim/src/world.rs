@@ -45,8 +45,7 @@ pub struct Sim {
     pub tick: Duration,
     /// The heartbeat interval of nodes that are added from now on.
     pub heartbeat: Millis,
-    /// How the keepers of nodes that are added from now on sample their tasks.
-    pub(crate) sampling: Sampling,
+    sampling: Sampling,
     /// Who sends the commands.
     pub caller: Caller,
 }
@@ -66,8 +65,22 @@ impl Sim {
     }
 
     pub fn with_settings(seed: u64, settings: neap_scheduler::Settings) -> Self {
+        Self::with_control(seed, settings, Control::new(true))
+    }
+
+    /// For replaying days of work without faults. It keeps no history, and samples its tasks sparsely.
+    pub(crate) fn for_long_run() -> Self {
+        let settings = neap_scheduler::Settings { history_jobs: 0, ..Default::default() };
+        Self { sampling: Sampling::Sparse, ..Self::with_control(0, settings, Control::new(false)) }
+    }
+
+    /// Returns the events so far, and forgets them.
+    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.control.events)
+    }
+
+    fn with_control(seed: u64, settings: neap_scheduler::Settings, mut control: Control) -> Self {
         let mut network = Network::new(seed);
-        let mut control = Control::new();
         control.settings = settings;
         control.start_scheduler(0, &mut network);
         network.schedule(Duration::ZERO, Happening::Tick);

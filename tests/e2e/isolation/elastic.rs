@@ -5,7 +5,8 @@ with_each_isolation!(
     the_top_of_the_range_is_a_limit,
     on_a_full_node_a_task_is_paused_until_there_is_room,
     a_paused_task_can_be_cancelled,
-    cpu_follows_use
+    cpu_follows_use,
+    tasks_with_promised_tops_take_turns_and_none_is_restarted
 );
 
 fn a_task_that_takes_its_memory_in_one_system_call_is_grown_and_gives_it_back(cluster: &Cluster) {
@@ -19,7 +20,7 @@ fn a_task_that_takes_its_memory_in_one_system_call_is_grown_and_gives_it_back(cl
     let ended = cluster.json("wait 1")["jobs"][0].take();
     assert_eq!(cluster.task(&job)["attempt"], 1);
     assert!((300..360).contains(&mib(&ended["enough"])), "{ended}");
-    assert!(cluster.neap("status 1").ok().contains("would have been enough"));
+    assert!(cluster.neap("status 1").ok().contains("M..1G would have been enough"));
 }
 
 fn the_top_of_the_range_is_a_limit(cluster: &Cluster) {
@@ -62,4 +63,24 @@ fn cpu_follows_use(cluster: &Cluster) {
     cluster.task_when(&job, |task| task["size"]["cpu_millis"].as_u64() >= Some(200));
     cluster.write("go", "");
     cluster.task_when(&job, |task| task["size"]["cpu_millis"].as_u64() <= Some(100));
+}
+
+fn tasks_with_promised_tops_take_turns_and_none_is_restarted(cluster: &Cluster) {
+    cluster.neap("node set node-1 --mem 400M").ok();
+    // `dd` writes its first byte when it holds the whole block.
+    let script = format!(
+        "{UNTIL_GO}
+        for step in 1 2 3 4 5 6; do
+            dd if=/dev/zero bs=40M count=1 iflag=fullblock | {{ head -c 1 > step$NEAP_INDEX-$step; sleep 1000; }} &
+            until sleep 0.1; [ -s step$NEAP_INDEX-$step ]; do :; done
+        done
+        until [ -e end ]; do sleep 0.05; done"
+    );
+    let job = cluster.submit("--array 0-2 --mem 32M..300M --requeue off", &script);
+    wait_until("all three run", || cluster.json("status 1")["job"]["counts"]["running"] == 3);
+    cluster.write("go", "");
+    wait_until("a task waits its turn", || cluster.neap("why 1").ok().contains("can reach its promised top"));
+    cluster.write("end", "");
+    cluster.neap(&format!("wait {job}")).ok();
+    assert_eq!(cluster.events("--kind task_started").len(), 3);
 }

@@ -24,6 +24,27 @@ pub fn assert_same(what: &str, today: &Value, released: &Value, new_keys: NewKey
     }
 }
 
+/// What 0.1.0 showed, with its one known mistake put right: it advised a size from a job that had not succeeded.
+pub fn corrected(mut shown: Value) -> Value {
+    match &mut shown {
+        Value::Object(fields) => {
+            if fields.contains_key("enough") && fields["state"] != "succeeded" {
+                fields["enough"] = Value::Null;
+            }
+            for value in fields.values_mut() {
+                *value = corrected(value.take());
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                *item = corrected(item.take());
+            }
+        }
+        _ => {}
+    }
+    shown
+}
+
 fn first_difference(today: &Value, released: &Value, new_keys: NewKeys) -> Option<String> {
     match (today, released) {
         (Value::Object(today), Value::Object(released)) => {

@@ -146,11 +146,8 @@ impl Fold<'_> {
         let outcome = Outcome { class, size: sizes.applied().size.clone(), start, exit, range: range.as_change() };
         // A service runs again however it ended, so it never succeeds.
         let succeeded = outcome.exit.succeeded() && !self.ledger.jobs[&job].spec.recovery.service;
-        if succeeded
-            && let Some(peak) = &outcome.exit.peak
-            && peak.mem > Memory(0)
-        {
-            self.ledger.kinds.note(&self.ledger.jobs[&job], index, peak.mem, true, self.changes.time);
+        if succeeded {
+            self.learn(job, index, &outcome);
         }
         self.update(job, |job| job.record(index, &node, outcome, interrupted));
         if succeeded {

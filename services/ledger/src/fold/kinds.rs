@@ -1,14 +1,24 @@
 //! What the records about kinds do to the ledger.
 
-use neap_messages::{Attempt, ContainerId, KindName, Memory, UserName};
+use neap_messages::{Attempt, ContainerId, JobId, KindName, Memory, TaskIndex, UserName};
 
 use super::Fold;
+use crate::Outcome;
 
 impl Fold<'_> {
     pub(super) fn reach(&mut self, container: ContainerId, peak: Memory) {
         let Attempt { job, index, .. } = self.ledger.containers[&container].attempt;
-        self.ledger.kinds.note(&self.ledger.jobs[&job], index, peak, false, self.changes.time);
+        self.ledger.kinds.note(&self.ledger.jobs[&job], index, peak, None, self.changes.time);
         self.kind_changed();
+    }
+
+    /// Notes the peak of an attempt that has succeeded, if its node has measured a plausible one.
+    pub(super) fn learn(&mut self, job: JobId, index: TaskIndex, outcome: &Outcome) {
+        let peak = outcome.exit.peak.as_ref().map(|peak| peak.mem).unwrap_or_default();
+        if peak > Memory(0) && peak <= Memory::MAX {
+            let run_time = outcome.start.map(|start| outcome.exit.time.since(start.time)).unwrap_or_default();
+            self.ledger.kinds.note(&self.ledger.jobs[&job], index, peak, Some(run_time.into()), self.changes.time);
+        }
     }
 
     pub(super) fn forget_kind(&mut self, owner: &UserName, kind: &KindName) {

@@ -355,6 +355,10 @@ impl Job {
         self.options.kind.as_ref().filter(|_| !self.is_master(index))
     }
 
+    pub fn has_kind_of(&self, other: &Self) -> bool {
+        self.options.kind.is_some() && self.options.kind == other.options.kind && self.owner == other.owner
+    }
+
     /// Whether the task has a kind and the default range of memory, whose low end nobody has chosen.
     pub fn memory_is_a_guess(&self, ask: &Ask, index: TaskIndex) -> bool {
         let own_resizes = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use neap_messages::{Cpu, Memory, Resources, resize::SizeRange};
 
-use super::{CPU_STEP, Margin, tightest};
+use super::{CPU_STEP, Margin, YOUNG, tightest};
 
 /// More memory is asked for this long before the task would reach its size.
 pub const LOOK_AHEAD: Duration = Duration::from_millis(100);
@@ -12,6 +12,8 @@ pub const LOOK_AHEAD: Duration = Duration::from_millis(100);
 /// Use counts as low once it has been low for the task's age divided by this, within the bounds below. So a long task
 /// is not trimmed in every lull, and a short one gives its room back while another task can still use it.
 const WINDOW_DIVISOR: u32 = 8;
+/// The memory of a young task is trimmed sooner.
+const YOUNG_WINDOW_DIVISOR: u32 = 16;
 const SHORTEST_MEMORY_WINDOW: Duration = Duration::from_millis(300);
 const SHORTEST_CPU_WINDOW: Duration = Duration::from_secs(3);
 const LONGEST_WINDOW: Duration = Duration::from_secs(300);
@@ -26,10 +28,13 @@ const CPU_TARGET_PERCENT: u64 = 125;
 /// CPU is trimmed when the size is more than this much of the peak, plus one [`CPU_STEP`].
 const CPU_TRIM_ABOVE_PERCENT: u64 = 150;
 
-/// A task needs more memory when less than its size divided by this is left.
+/// A task needs more memory when less than its size divided by this is left, and less than the amount below.
 const MEMORY_NEARLY_FULL_DIVISOR: u64 = 16;
+const MOST_WHEN_NEARLY_FULL: Memory = Memory::mib(512);
 /// A task that needs more memory asks for this much above its expected use.
 const GROW_TO: Margin = Margin { divisor: 6, at_least: Memory::mib(16) };
+/// A large task grows no faster than a small one, so it asks for no more than this.
+const LARGEST_GROWTH: Margin = Margin::fixed(Memory::gib(2));
 /// Memory is trimmed when the size is more than this much above the peak.
 const TRIM_ABOVE: Margin = Margin { divisor: 4, at_least: Memory::mib(20) };
 /// Memory is trimmed to this much above the peak.
@@ -69,7 +74,8 @@ pub fn cpu_window(age: Duration) -> Duration {
 
 /// How far back the memory peak of a task of this age reaches.
 pub fn memory_window(age: Duration) -> Duration {
-    (age / WINDOW_DIVISOR).clamp(SHORTEST_MEMORY_WINDOW, LONGEST_WINDOW)
+    let divisor = if age < YOUNG { YOUNG_WINDOW_DIVISOR } else { WINDOW_DIVISOR };
+    (age / divisor).clamp(SHORTEST_MEMORY_WINDOW, LONGEST_WINDOW)
 }
 
 /// The memory use that a new attempt must reach before its size is trimmed.
@@ -130,13 +136,14 @@ pub fn wish(size: &Resources, last_wish: &Resources, range: &SizeRange, observed
     };
 
     let mem_soon = Memory(observed.mem.0 + observed.mem_ahead.0);
-    let has_enough_mem = |mem: Memory| mem_soon.0 <= mem.0 - mem.0 / MEMORY_NEARLY_FULL_DIVISOR;
+    let has_enough_mem =
+        |mem: Memory| mem_soon.0 <= mem.0 - (mem.0 / MEMORY_NEARLY_FULL_DIVISOR).min(MOST_WHEN_NEARLY_FULL.0);
     let mem = if range.max_mem.is_none() || has_enough_mem(size.mem) {
         size.mem
     } else if has_enough_mem(last_wish.mem) {
         last_wish.mem
     } else {
-        range.mem().clamp(GROW_TO.added_to(mem_soon))
+        range.mem().clamp(GROW_TO.added_to(mem_soon).min(LARGEST_GROWTH.added_to(mem_soon)))
     };
 
     size.join(&Resources::new(cpu, mem))

@@ -10,6 +10,9 @@ pub const LEAST_GUESS: Memory = Memory::mib(32);
 /// A task that outgrew its node would like half as much again, so that it is not restarted for each small step.
 const RESTART_MARGIN: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
 
+/// A promised task that needs more than its kind did is at worst paused, so it needs no large margin.
+const LARGEST_MARGIN_IF_PROMISED: Margin = Margin::fixed(Memory::gib(1));
+
 /// What is known of a task's memory before it starts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Past {
@@ -19,6 +22,7 @@ pub struct Past {
     pub has_outgrown: bool,
     /// What other tasks of its kind have needed.
     pub kind: Option<Estimate>,
+    pub is_promised: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,13 +43,16 @@ pub fn first_memory(range: Span<Memory>, past: Past, most_there_is: impl FnOnce(
     let wish = if past.has_outgrown { range.clamp(RESTART_MARGIN.added_to(past.needs)) } else { required };
     let Some(kind) = past.kind else { return FirstMemory { required, wish, expected: Memory(0) } };
 
-    let mut usual = range.clamp(with_headroom(kind.usual));
-    if usual > required {
-        usual = most_there_is(usual);
+    let lean = |size: Memory, peak: Memory| {
+        range.clamp(if past.is_promised { size.min(LARGEST_MARGIN_IF_PROMISED.added_to(peak)) } else { size })
+    };
+    let mut for_kind = lean(with_headroom(kind.mean), kind.mean);
+    if for_kind > required {
+        for_kind = most_there_is(for_kind);
     }
     FirstMemory {
-        required: required.max(usual),
-        wish: wish.max(range.clamp(kind.start_size())),
-        expected: range.clamp(kind.expected_size()),
+        required: required.max(for_kind),
+        wish: wish.max(lean(kind.start_size(), kind.least)),
+        expected: lean(kind.expected_size(), kind.expected),
     }
 }

@@ -1,19 +1,20 @@
 //! What the latest peaks of a kind's tasks say about its next task.
 //!
 //! A guess that is too low costs little here, since the task can grow. So the rule need not aim above every peak. It
-//! books what nearly all tasks have used, and leaves room for what most have.
+//! books what every task has used, and leaves room for what they have used on average.
+
+use std::time::Duration;
 
 use neap_messages::Memory;
 
-use super::{ABOVE_PAST_PEAK, LEAST_GUESS, Margin};
+use super::{ABOVE_PAST_PEAK, LEAST_GUESS, Margin, YOUNG};
 
 /// With fewer peaks than this, little is known of their spread, and the largest counts.
-const ENOUGH_PEAKS: usize = 6;
+const ENOUGH_PEAKS: usize = 4;
 /// A peak this much above all before it shows that the work has changed, so those no longer count.
 const JUMP: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
-/// The percentiles of the peaks that [`Estimate::sure`] and [`Estimate::usual`] are.
-const SURE_PERCENTILE: usize = 10;
-const USUAL_PERCENTILE: usize = 60;
+/// Short tasks are seldom at their peaks together, so only this much of their growth is allowed for.
+const SHORT_TASKS_GROWTH_PERCENT: u64 = 40;
 /// A task that still runs is worth a record each time its peak has risen by this much.
 const WORTH_NOTING: Margin = Margin { divisor: 10, at_least: Memory::mib(8) };
 
@@ -26,25 +27,26 @@ pub struct Peak {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Estimate {
-    /// Nearly every task has used this much.
-    pub sure: Memory,
-    /// Most tasks have used no more than this.
-    pub usual: Memory,
+    /// Every task has used this much.
+    pub least: Memory,
+    pub mean: Memory,
+    /// Other tasks leave room for a running one to reach this.
+    pub expected: Memory,
     pub largest: Memory,
 }
 
 impl Estimate {
     pub fn start_size(&self) -> Memory {
-        ABOVE_PAST_PEAK.added_to(self.sure).max(LEAST_GUESS)
+        ABOVE_PAST_PEAK.added_to(self.least).max(LEAST_GUESS)
     }
 
     pub fn expected_size(&self) -> Memory {
-        ABOVE_PAST_PEAK.added_to(self.usual).max(LEAST_GUESS)
+        ABOVE_PAST_PEAK.added_to(self.expected).max(LEAST_GUESS)
     }
 }
 
-/// `peaks` come oldest first. `None` if there are none.
-pub fn estimate(peaks: impl Iterator<Item = Peak>) -> Option<Estimate> {
+/// `peaks` come oldest first, and `run_time` is how long the kind's tasks take. `None` if there is no peak.
+pub fn estimate(peaks: impl Iterator<Item = Peak>, run_time: Duration) -> Option<Estimate> {
     let mut largest: Option<Memory> = None;
     let mut finals = Vec::new();
     for peak in peaks {
@@ -53,16 +55,17 @@ pub fn estimate(peaks: impl Iterator<Item = Peak>) -> Option<Estimate> {
         }
         largest = largest.max(Some(peak.memory));
         if peak.is_final {
-            finals.push(peak.memory);
+            finals.push(peak.memory.0);
         }
     }
     let largest = largest?;
     if finals.len() < ENOUGH_PEAKS {
-        return Some(Estimate { sure: largest, usual: largest, largest });
+        return Some(Estimate { least: largest, mean: largest, expected: largest, largest });
     }
-    finals.sort();
-    let percentile = |percent: usize| finals[finals.len() * percent / 100];
-    Some(Estimate { sure: percentile(SURE_PERCENTILE), usual: percentile(USUAL_PERCENTILE), largest })
+    let least = *finals.iter().min()?;
+    let mean = finals.iter().sum::<u64>() / finals.len() as u64;
+    let expected = if run_time < YOUNG { least + (mean - least) * SHORT_TASKS_GROWTH_PERCENT / 100 } else { mean };
+    Some(Estimate { least: Memory(least), mean: Memory(mean), expected: Memory(expected), largest })
 }
 
 /// Whether the peak of a task that still runs tells its siblings anything. `known` is the most that they expect so far.

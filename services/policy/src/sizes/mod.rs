@@ -28,6 +28,8 @@ pub use self::{
     first::{FirstMemory, LEAST_GUESS, Past, first_memory},
     restart::{AfterOutgrowing, Outgrown, after_outgrowing},
 };
+use std::time::Duration;
+
 use neap_messages::{Cpu, Memory, Resources, resize::SizeRange};
 
 /// Memory that is added on top of an amount: a fraction of the amount, with a minimum for small amounts.
@@ -39,11 +41,18 @@ struct Margin {
 }
 
 impl Margin {
+    const fn fixed(amount: Memory) -> Self {
+        Self { divisor: u64::MAX, at_least: amount }
+    }
+
     /// The amount plus the margin, rounded up to whole MiB.
     fn added_to(self, amount: Memory) -> Memory {
         amount.plus_share(self.divisor, self.at_least)
     }
 }
+
+/// A task that has run for less than this loses little if it is restarted, so it is sized more boldly.
+const YOUNG: Duration = Duration::from_secs(60);
 
 /// CPU sizes that neap chooses are multiples of this.
 const CPU_STEP: Cpu = Cpu(100);

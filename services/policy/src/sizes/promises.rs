@@ -14,6 +14,9 @@ use neap_messages::{
 /// Similar machines differ a little in size. One that lacks no more than this part of the largest is as good as that.
 const NEARLY_AS_LARGE_DIVISOR: u64 = 16;
 
+/// This many tasks of untried kinds may start on a node, however large their tops are together.
+const UNTRIED_AT_ONCE: usize = 8;
+
 /// When every task on a node is paused because its capacity has fallen, the node waits this long for the room to come back.
 const PATIENCE_WITH_OFFER: Duration = Duration::from_secs(60);
 const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(3600);
@@ -42,6 +45,15 @@ pub fn promised_top(job: &JobSpec, range: &SizeRange) -> Option<Memory> {
 /// What a node must offer to a task whose top is more than even the `largest` node offers.
 pub fn nearly(largest: Memory) -> Memory {
     Memory(largest.0 - largest.0 / NEARLY_AS_LARGE_DIVISOR)
+}
+
+/// The capacity that a node lacks for tasks with these `tops`, of kinds about which nothing is known yet.
+pub fn lacks_for_untried(tops: &[Memory], capacity: Memory) -> Memory {
+    if tops.len() <= UNTRIED_AT_ONCE {
+        return Memory(0);
+    }
+    let together: u64 = tops.iter().map(|top| top.0).sum();
+    Memory(together.saturating_sub(capacity.0))
 }
 
 /// The tasks of one node that bear on its promises.

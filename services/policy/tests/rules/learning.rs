@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use neap_messages::{JobSpec, Launch, Memory, resize::Span};
 use neap_policy::sizes::{
     Past, first_memory,
@@ -40,10 +42,10 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn an_estimate_lies_among_the_peaks(peaks in any_peaks()) {
-        let found = estimate(peaks.iter().copied()).unwrap();
-        prop_assert!(found.sure <= found.usual && found.usual <= found.largest);
-        prop_assert!(peaks.iter().any(|peak| peak.memory == found.sure));
+    fn an_estimate_lies_among_the_peaks(peaks in any_peaks(), seconds in 0..120u64) {
+        let found = estimate(peaks.iter().copied(), Duration::from_secs(seconds)).unwrap();
+        prop_assert!([found.least, found.expected, found.mean, found.largest].is_sorted());
+        prop_assert!(peaks.iter().any(|peak| peak.memory == found.least));
         prop_assert_eq!(Some(found.largest), peaks.iter().map(|peak| peak.memory).max());
     }
 
@@ -51,10 +53,11 @@ proptest! {
     fn a_first_size_is_in_the_range_and_a_kind_never_requires_more_than_there_is(
         (least, more, needs, there_is) in (any_memory(), any_memory(), any_memory(), any_memory()),
         has_outgrown: bool,
+        is_promised: bool,
         peaks in any_peaks(),
     ) {
         let range = Span { least, max: Some(Memory(least.0 + more.0)) };
-        let past = Past { needs, has_outgrown, kind: estimate(peaks.into_iter()) };
+        let past = Past { needs, has_outgrown, is_promised, kind: estimate(peaks.into_iter(), Duration::ZERO) };
         let first = first_memory(range, past, |amount| amount.min(there_is));
         prop_assert!(range.holds(first.required) && range.holds(first.wish) && range.holds(first.expected));
         prop_assert!(first.required.min(first.wish) >= range.clamp(needs));

@@ -113,7 +113,7 @@ fn the_size_follows_a_need_that_falls_and_one_that_rises() {
     run(&mut sim, work(1000));
     run(&mut sim, work(100));
     assert_eq!(first_mib(&mut sim, work(1)), 1100);
-    for _ in 0..5 {
+    for _ in 0..2 {
         run(&mut sim, work(100));
     }
     assert_eq!(first_mib(&mut sim, work(1)), 110);
@@ -124,10 +124,14 @@ fn the_size_follows_a_need_that_falls_and_one_that_rises() {
 #[test]
 fn where_peaks_vary_tasks_start_small_and_leave_each_other_room_to_grow() {
     let mut sim = cluster(&[2]);
-    for peak in [900, 100, 800, 850, 900, 880] {
-        run(&mut sim, work(peak));
+    let slow = |peak_mib| {
+        let course = [(secs(1), Memory::mib(peak_mib)), (secs(61), Memory::mib(peak_mib))];
+        JobSpec { name: work(1).name, ..hungry_task(SizeRange::default(), &course) }
+    };
+    for peak in [900, 100, 850, 900] {
+        run(&mut sim, slow(peak));
     }
-    let jobs = [(); 3].map(|()| sim.submit(work(900)));
+    let jobs = [(); 3].map(|()| sim.submit(slow(850)));
     sim.run_for(Duration::from_millis(50));
     assert_eq!(view(&sim, jobs[0], 0).size.mem, Memory::mib(110));
     let why = sim.views().why_waiting(&sim.ledger().jobs()[&jobs[2]]);
@@ -208,40 +212,4 @@ fn nothing_is_learnt_before_the_upgrade_is_finished() {
     sim.raise_level(Level::HIGHEST).unwrap();
     run(&mut sim, work(1000));
     assert_eq!(table(&sim).len(), 1);
-}
-
-#[test]
-fn tune() {
-    for seed in 0..6 {
-        let mut sim = Sim::new(1);
-        sim.start_planner(0);
-        sim.add_node("node-1", Resources::new(Cpu::cores(64), Memory::gib(2)));
-        for round in 0..2 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let began = sim.elapsed();
-            let before = kinds(&sim, "task_requeued");
-            for _ in 0..40 {
-                let peak = Memory::mib(random.u64(64..=512));
-                let t = |n: u64| Duration::from_millis(n);
-                let mut job =
-                    hungry_task(SizeRange::default(), &[(t(1600), peak), (t(3100), peak), (t(4650), Memory::mib(4))]);
-                job.name = work(1).name;
-                sim.submit(job);
-                sim.run_for(t(8));
-            }
-            let (mut a, mut u) = (0.0, 0.0);
-            while !sim.is_at_rest() {
-                sim.run_for(Duration::from_millis(50));
-                a += sim.ledger().nodes()[&node(1)].allocated.mem.0 as f64;
-                u += sim.use_on(&node(1), Class::Guaranteed).mem.0 as f64;
-            }
-            println!(
-                "TUNE {seed} {round} {:?} slack {:.1} restarts {}",
-                sim.elapsed() - began,
-                100.0 - 100.0 * u / a,
-                kinds(&sim, "task_requeued") - before
-            );
-        }
-    }
-    panic!();
 }

@@ -59,6 +59,16 @@ fn tasks_with_generous_tops_run_side_by_side() {
 }
 
 #[test]
+fn only_a_few_tasks_of_a_kind_start_on_trust_before_one_has_succeeded() {
+    let mut sim = cluster(&[4]);
+    let job = sim.submit(times(30, promised(1024, 50, secs(10))));
+    sim.run_for(secs(5));
+    assert_eq!(running(&sim, job), 8);
+    sim.run_for(secs(10));
+    assert_eq!(running(&sim, job), 22);
+}
+
+#[test]
 fn tasks_that_all_need_their_tops_take_turns_and_none_is_stopped() {
     let mut sim = cluster(&[4]);
     let job = sim.submit(times(6, promised(3072, 3072, secs(60))));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, io::Read, sync::LazyLock};
 
 use flate2::read::GzDecoder;
 use neap_admin::Views;
-use neap_harness::released::{NewKeys, assert_same, fixture};
+use neap_harness::released::{NewKeys, assert_same, corrected, fixture};
 use neap_ledger::Replica;
 use neap_messages::{JobId, Revision, codec, command::Caller, event::Event, journal::Entry};
 use serde::Deserialize;
@@ -120,7 +120,9 @@ fn a_released_journal_gives_the_released_events() {
 
 #[test]
 fn a_released_journal_gives_the_released_views() {
-    for_each_point(|name, point, replayed| assert_same(name, &views(replayed), &parse(&point.views), NewKeys::Allowed));
+    for_each_point(|name, point, replayed| {
+        assert_same(name, &views(replayed), &corrected(parse(&point.views)), NewKeys::Allowed)
+    });
 }
 
 #[test]
@@ -167,6 +169,11 @@ fn the_journal_and_the_snapshot_in_the_folder_format_1_open_whole() {
     let mut replayed = empty_books();
     let events = journal.replay(&mut replayed, end.revision);
     let shown = json!({ "state": views(&replayed), "events": events });
-    assert_same(&journal.name, &shown, &serde_json::from_slice(&read("shown.json")).unwrap(), NewKeys::Allowed);
+    assert_same(
+        &journal.name,
+        &shown,
+        &corrected(serde_json::from_slice(&read("shown.json")).unwrap()),
+        NewKeys::Allowed,
+    );
     assert_eq!(end.open().replica(), replayed.replica());
 }
