@@ -63,8 +63,6 @@ impl Capability {
     pub const PROTECTION: Self = Self(SmolStr::new_static("protection"));
     /// The node can give a task a private `/dev/shm` and a scratch folder.
     pub const PRIVATE_FOLDERS: Self = Self(SmolStr::new_static("private-folders"));
-    /// The node restarts no paused task whose top is promised.
-    pub const PROMISED_TOPS: Self = Self(SmolStr::new_static("promised-tops"));
     /// The node can give a task a shipped file as its standard input.
     pub const STANDARD_INPUT: Self = Self(SmolStr::new_static("standard-input"));
     /// The node gives a task a login of its own, so the job need not carry its owner's password.
@@ -75,7 +73,6 @@ impl Capability {
         Capabilities::from([
             Self::KEEPER_HANDOVER,
             Self::PRIVATE_FOLDERS,
-            Self::PROMISED_TOPS,
             Self::PROTECTION,
             Self::STANDARD_INPUT,
             Self::TASK_LOGIN,

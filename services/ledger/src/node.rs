@@ -13,7 +13,7 @@ use neap_messages::{
     node::{NodeState, Profile, Session},
     planner::Waiter,
     protection::ProtectionState,
-    upgrade::Capabilities,
+    upgrade::{Build, Capabilities},
 };
 use rustc_hash::FxHashMap;
 
@@ -154,6 +154,14 @@ impl Node {
 
     pub fn free(&self) -> Resources {
         self.capacity().minus(&self.allocated).minus(&Resources::new(Cpu(0), self.overshoot))
+    }
+
+    /// Whether its agent leaves a promised task paused. That is every agent but one of 0.1.0.
+    ///
+    /// A capability would not do. A node has none for a while if its announcement is lost, and a task that was placed then
+    /// would go without its promise.
+    pub fn keeps_promises(&self) -> bool {
+        self.profile.version != Build::unstated().version
     }
 
     /// The memory that is free once every task has ended that will end by itself.

@@ -1,10 +1,8 @@
 //! The part of the rule of what fits that keeps promised tops within reach. [`neap_policy::sizes::promises`] has the idea.
 
 use neap_messages::{
-    AskId, Attempt, Class, ContainerId, Memory, Resources, TaskIndex,
-    planner::Waiter,
-    resize::SizeRange,
-    upgrade::{Capability, Level},
+    AskId, Attempt, Class, ContainerId, Memory, Resources, TaskIndex, planner::Waiter, resize::SizeRange,
+    upgrade::Level,
 };
 use neap_policy::sizes::promises::{self, Bank};
 
@@ -76,7 +74,7 @@ impl Need<'_> {
         let top = self.promise?.top;
         if self.is_increase() {
             Some(top)
-        } else if !node.capabilities.contains(&Capability::PROMISED_TOPS) {
+        } else if !node.keeps_promises() {
             None
         } else if top <= node.offered().mem {
             Some(top)

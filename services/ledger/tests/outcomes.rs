@@ -70,7 +70,16 @@ fn replayed(records: impl IntoIterator<Item = Record>) -> Replica {
 }
 
 fn placed_with(size: Resources) -> Record {
-    Record::Placed { job: JOB, ask: AskId(0), index: TASK, node: node(), class: Class::Guaranteed, size }
+    Record::Placed {
+        job: JOB,
+        ask: AskId(0),
+        index: TASK,
+        node: node(),
+        class: Class::Guaranteed,
+        size,
+        least: None,
+        outlook: Default::default(),
+    }
 }
 
 #[test]

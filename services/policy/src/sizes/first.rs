@@ -8,7 +8,7 @@ use super::{Margin, learnt::Estimate, with_headroom};
 pub const LEAST_GUESS: Memory = Memory::mib(32);
 
 /// A task that outgrew its node would like half as much again, so that it is not restarted for each small step.
-const RESTART_MARGIN: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
+pub(super) const RESTART_MARGIN: Margin = Margin { divisor: 2, at_least: Memory::mib(16) };
 
 /// A promised task that needs more than its kind did is at worst paused, so it needs no large margin.
 const LARGEST_MARGIN_IF_PROMISED: Margin = Margin::fixed(Memory::gib(1));

@@ -2,7 +2,7 @@
 
 use neap_messages::{Memory, resize::Span};
 
-use super::with_headroom;
+use super::{first::RESTART_MARGIN, with_headroom};
 
 /// An elastic attempt that was ended while it needed more memory than it had.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,8 @@ pub struct Outgrown {
     pub largest_node: Memory,
     /// The lowest maximum of its queue and those above it.
     pub queue_max: Memory,
+    /// The cluster is at level 1, where the next attempt starts with exactly what is stated now.
+    pub is_size_final: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +35,7 @@ pub enum AfterOutgrowing {
 
 /// A task that outgrew its node runs again with more, if there can be more.
 pub fn after_outgrowing(attempt: &Outgrown) -> AfterOutgrowing {
-    let Outgrown { used, size, range, was_evicted, largest_node, queue_max } = *attempt;
+    let Outgrown { used, size, range, was_evicted, largest_node, queue_max, is_size_final } = *attempt;
     if was_evicted && used < largest_node {
         return AfterOutgrowing::RestartAsItWas(range.clamp(with_headroom(used).min(largest_node)));
     }
@@ -48,5 +50,6 @@ pub fn after_outgrowing(attempt: &Outgrown) -> AfterOutgrowing {
         return AfterOutgrowing::ReachedLargestNode;
     }
     let most = largest_node.max(used).min(queue_max);
-    AfterOutgrowing::RestartLarger(range.clamp(with_headroom(used).min(most)))
+    let needs = if is_size_final { RESTART_MARGIN.added_to(used) } else { with_headroom(used) };
+    AfterOutgrowing::RestartLarger(range.clamp(needs.min(most)))
 }

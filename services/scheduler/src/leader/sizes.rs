@@ -7,6 +7,7 @@ use neap_messages::{
     master::Resized,
     node::NodeState,
     resize::{Applied, Resizing, SizeChange, SizeRange},
+    upgrade::Level,
 };
 use neap_policy::sizes::{self, AfterOutgrowing, Outgrown};
 
@@ -135,6 +136,7 @@ impl Leader {
             was_evicted: exit.reason == Reason::Evicted && applied.class == Class::Opportunistic,
             largest_node: self.largest_node_for(container),
             queue_max: self.queue_max_for(container),
+            is_size_final: self.ledger().level() < Level::TWO,
         };
         let out_of_memory = Exit { reason: Reason::Oom, needs: None, ..exit.clone() };
         match sizes::after_outgrowing(&attempt) {

@@ -334,7 +334,8 @@ fn weather(seed: u64) {
     storm.calm();
     let unlaunched = jobs_that_no_node_could_launch(&storm.sim);
     for job in storm.jobs.iter().filter(|job| job.is_flaky || unlaunched.contains(&job.id)) {
-        for _ in 0..2 {
+        // At level 1 no top is promised, so a task may outgrow its node several times.
+        for _ in 0..6 {
             _ = storm.sim.command(Action::Retry { job: job.id });
             storm.sim.run_until(Sim::is_at_rest);
         }

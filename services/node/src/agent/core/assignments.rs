@@ -49,7 +49,7 @@ impl Agent {
             let top = promised.iter().find(|(id, _)| *id == assignment.id).map(|(_, top)| *top);
             let promise = Promise { top, is_lasting: lasting.contains(&assignment.id) };
             if self.containers.all().contains_key(&assignment.id) {
-                self.update_container(assignment, promise.is_lasting);
+                self.update_container(assignment, promise);
             } else {
                 let mut order = start_order(assignment, group, page.mark);
                 if let Some((_, options)) = options.iter().find(|(job, _)| *job == assignment.attempt.job) {
@@ -70,11 +70,11 @@ impl Agent {
         }
     }
 
-    fn update_container(&mut self, assignment: &Assignment, is_lasting: bool) {
+    fn update_container(&mut self, assignment: &Assignment, promise: Promise) {
         self.containers.edit(assignment.id, |local| {
             local.wanted = true;
-            // A container that began under 0.1.0 was not marked.
-            local.promise.is_lasting = is_lasting;
+            // A keeper of 0.1.0 has not stored this. A ledger that was restored from a backup may have lost the top.
+            local.promise = Promise { top: promise.top.or(local.promise.top), ..promise };
         });
         self.regrant(assignment.id, assignment.grant.clone());
         if let Some(reason) = assignment.stop {
