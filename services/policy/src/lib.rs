@@ -4,6 +4,7 @@
 //! carries out the decision. Arithmetic that node, ledger and admin must do alike, such as a node's capacity, is part
 //! of the contract between them, and is in `neap-messages`.
 
+pub mod admission;
 pub mod retries;
 pub mod shares;
 pub mod sizes;

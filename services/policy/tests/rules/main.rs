@@ -2,6 +2,7 @@
 
 mod learning;
 mod promises;
+mod admission;
 mod shares;
 mod sizes;
 mod victims;
