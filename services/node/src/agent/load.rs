@@ -1,7 +1,7 @@
 //! The terms of the node's load: what its containers use, what they are still to take, and what other programs use.
 //!
-//! Use is the recent peak of the containers' sum. The sum of their peaks would leave far less room, since the peaks
-//! seldom fall together.
+//! Use is a peak of the containers' sum: the recent one for CPU, and for memory the next one, if that is forecast to be
+//! higher. The sum of their peaks would leave far less room, since the peaks seldom fall together.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -10,15 +10,17 @@ use std::{
 
 use neap_keeper_core::peak::{Peak, RESOLUTION};
 use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, node::Usage};
+use neap_policy::admission::{self, Lines, YOUNG_FOR};
 
-use super::containers::Containers;
+use super::{containers::Containers, forecast::Forecaster};
 
-/// A container's past use counts for its age divided by this, within the bounds below. So an old service is remembered
+/// A container's past use of CPU counts for its age divided by this, within the bounds below. So an old service is remembered
 /// through its lulls, and a task's start is soon forgotten.
 const WINDOW_DIVISOR: u32 = 8;
 const SHORTEST_WINDOW: Duration = Duration::from_secs(3);
 const LONGEST_WINDOW: Duration = Duration::from_secs(1800);
-/// Peaks within this much time count as if they had fallen together. Older peaks are added up minute by minute.
+/// Peaks within this much time, or within the container's window if that is shorter, count as if they had fallen
+/// together. Older peaks of CPU are added up minute by minute, and those of memory are left to the [`Forecaster`].
 const RECENT: Duration = Duration::from_secs(120);
 
 /// After an eviction, foreign use is not believed to have fallen for this long.
@@ -32,12 +34,23 @@ const SAME_EVICTION: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct UsageTracker {
     histories: BTreeMap<ContainerId, History>,
-    /// The result of [`Self::used`]. `None` when it has to be worked out again.
-    used: Option<Resources>,
+    forecaster: Forecaster,
+    /// `None` when the totals have to be worked out again.
+    totals: Option<Totals>,
     /// How long after `last_eviction` foreign use may only rise.
     caution: Duration,
     last_eviction: Moment,
     foreign: Resources,
+}
+
+/// What the containers have used together, as recent peaks.
+#[derive(Clone, Copy)]
+struct Totals {
+    cpu: Cpu,
+    /// The memory of the containers that the forecast covers.
+    covered: Memory,
+    /// The memory of the other containers.
+    young: Memory,
 }
 
 /// One container's past use.
@@ -45,8 +58,8 @@ struct History {
     began: Moment,
     cpu: Axis,
     mem: Axis,
-    /// The most that the container used in each of the last minutes, newest first.
-    minutes: VecDeque<(u64, Resources)>,
+    /// The most CPU that the container used in each of the last minutes, newest first.
+    minutes: VecDeque<(u64, Cpu)>,
 }
 
 /// One container's recent use of CPU, or of memory.
@@ -82,10 +95,6 @@ impl History {
         Self { began: now, cpu: Axis::default(), mem: Axis::default(), minutes: VecDeque::new() }
     }
 
-    fn recent(&self) -> Resources {
-        Resources::new(Cpu(self.cpu.recent.highest()), Memory(self.mem.recent.highest()))
-    }
-
     fn add(&mut self, used: &Resources, size: &Resources, warmup: Duration, now: Moment) {
         let window = (now.since(self.began) / WINDOW_DIVISOR).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
         self.cpu.add(used.cpu.0.next_multiple_of(RESOLUTION.cpu.0), size.cpu.0, window.min(RECENT), warmup, now);
@@ -93,8 +102,8 @@ impl History {
 
         let this_minute = whole_minutes(now.0);
         match self.minutes.front_mut() {
-            Some((minute, most)) if *minute == this_minute => *most = most.join(used),
-            _ => self.minutes.push_front((this_minute, used.clone())),
+            Some((minute, most)) if *minute == this_minute => *most = used.cpu.max(*most),
+            _ => self.minutes.push_front((this_minute, used.cpu)),
         }
         self.minutes.retain(|(minute, _)| this_minute - minute < whole_minutes(window));
     }
@@ -102,23 +111,41 @@ impl History {
 
 impl UsageTracker {
     pub fn sample(&mut self, containers: &Containers, usage: &[Usage], warmup: Duration, now: Moment) {
+        self.forecaster.advance(now);
         for Usage { id, used, .. } in usage {
             let Some(local) = containers.all().get(id).filter(|local| !local.is_over()) else { continue };
-            self.histories.entry(*id).or_insert_with(|| History::new(now)).add(used, &local.charge, warmup, now);
+            let history = self.histories.entry(*id).or_insert_with(|| History::new(now));
+            history.add(used, &local.charge, warmup, now);
+            if now.since(history.began) >= YOUNG_FOR {
+                self.forecaster.add(*id, used.mem);
+            }
         }
-        self.used = None;
+        self.totals = None;
+    }
+
+    /// Takes note of how an opportunistic container has ended. Call this before [`Self::forget`].
+    pub fn opportunistic_ended(&mut self, id: ContainerId, was_evicted: bool, now: Moment) {
+        if let Some(history) = self.histories.get(&id) {
+            self.forecaster.attempt_ended(now.since(history.began), was_evicted);
+        }
+        if was_evicted {
+            self.evicted(now);
+        }
     }
 
     /// Drops the history of a container that has ended, and so will not reach its peak again.
     pub fn forget(&mut self, id: ContainerId) {
         if self.histories.remove(&id).is_some() {
-            self.used = None;
+            self.forecaster.forget(id);
+            self.totals = None;
         }
     }
 
-    /// The peak of what the containers have used together.
-    pub fn used(&mut self) -> Resources {
-        self.used.get_or_insert_with(|| peak_of_sum(&self.histories)).clone()
+    /// What the containers count as using together.
+    pub fn used(&mut self, lines: Lines) -> Resources {
+        let totals = *self.totals.get_or_insert_with(|| totals(&self.histories, &self.forecaster));
+        let covered = admission::counted_use(self.forecaster.forecast(), lines).max(totals.covered);
+        Resources::new(totals.cpu, Memory(covered.0.saturating_add(totals.young.0)))
     }
 
     /// What new and grown containers are still to take: their size less their use, until they have warmed up.
@@ -134,7 +161,7 @@ impl UsageTracker {
         pending
     }
 
-    pub fn evicted(&mut self, now: Moment) {
+    fn evicted(&mut self, now: Moment) {
         let quiet_for = now.since(self.last_eviction);
         let is_first_in_a_long_time = self.caution.is_zero() || quiet_for > self.caution + LONGEST_CAUTION;
         if is_first_in_a_long_time {
@@ -155,19 +182,29 @@ impl UsageTracker {
     }
 }
 
-fn peak_of_sum(histories: &BTreeMap<ContainerId, History>) -> Resources {
-    let recent = histories.values().fold(Resources::default(), |sum, history| sum.plus(&history.recent()));
+fn totals(histories: &BTreeMap<ContainerId, History>, forecaster: &Forecaster) -> Totals {
+    let mut totals = Totals { cpu: cpu_peak(histories), covered: Memory(0), young: Memory(0) };
+    for (id, history) in histories {
+        let total = if forecaster.covers(*id) { &mut totals.covered } else { &mut totals.young };
+        total.0 = total.0.saturating_add(history.mem.recent.highest());
+    }
+    totals
+}
+
+/// The peak of the CPU that the containers have used together.
+fn cpu_peak(histories: &BTreeMap<ContainerId, History>) -> Cpu {
+    let recent: u64 = histories.values().map(|history| history.cpu.recent.highest()).sum();
     // Each minute's sum starts as the recent one, so a container with no figure for that minute counts with its recent
     // use.
-    let mut sums = BTreeMap::<u64, Resources>::new();
+    let mut sums = BTreeMap::<u64, u64>::new();
     for history in histories.values() {
-        let own_recent = history.recent();
+        let own_recent = history.cpu.recent.highest();
         for (minute, most) in &history.minutes {
-            let sum = sums.entry(*minute).or_insert_with(|| recent.clone());
-            *sum = sum.plus(most).minus(&own_recent);
+            let sum = sums.entry(*minute).or_insert(recent);
+            *sum = *sum + most.0 - own_recent;
         }
     }
-    sums.values().fold(recent, |peak, sum| peak.join(sum))
+    Cpu(sums.into_values().fold(recent, u64::max))
 }
 
 fn whole_minutes(time: Duration) -> u64 {

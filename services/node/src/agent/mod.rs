@@ -5,6 +5,7 @@ mod config_watcher;
 mod containers;
 mod core;
 mod disk;
+mod forecast;
 mod heartbeats;
 mod inputs;
 mod lender;

@@ -1,6 +1,7 @@
 //! The cores together, in virtual time.
 
 mod absence;
+mod admission;
 mod capacity;
 mod elastic;
 mod extremes;

@@ -1,10 +1,11 @@
 //! The node's load, and its last word on opportunistic containers.
 
 use neap_messages::{
-    Class, ContainerId, Generation, Reason, Resources,
-    harvest::{Headroom, Load},
+    Class, ContainerId, Generation, Memory, Reason, Resources,
+    harvest::{Headroom, Load, Ratios},
     node::Status,
 };
+use neap_policy::admission::Lines;
 
 use super::Agent;
 
@@ -18,6 +19,11 @@ impl Agent {
         }
         let machine = self.lender.machine_use()?;
         let mut foreign = self.usage.foreign(&machine.foreign, self.now.mono);
+        let thresholds = self.lender.thresholds();
+        let lines = Lines {
+            admit: self.memory_line(thresholds.admit, &foreign),
+            reclaim: self.memory_line(thresholds.reclaim, &foreign),
+        };
         if self.lender.is_evicting() {
             // A machine that counts as full has no room for the next opportunistic container.
             foreign = foreign.join(&self.lender.published().physical);
@@ -25,11 +31,18 @@ impl Agent {
         Some(Load {
             serial: 0,
             generation,
-            used: self.usage.used(),
+            used: self.usage.used(lines),
             foreign,
             pending: self.usage.pending(&self.containers),
             machine: self.lender.machine(),
         })
+    }
+
+    /// How much memory the containers may use before `threshold` is reached, of the capacity or of the machine.
+    fn memory_line(&self, threshold: Ratios, foreign: &Resources) -> Memory {
+        let of_capacity = threshold.of(&self.lender.capacity());
+        let of_machine = threshold.of(&self.lender.published().physical).minus(foreign);
+        of_capacity.mem.min(of_machine.mem)
     }
 
     /// Whether the node has enough unused room for an opportunistic container of `size`.
@@ -46,12 +59,11 @@ impl Agent {
     ///
     /// The room of an opportunistic container is offered again at once, so that the next one need not wait.
     pub(super) fn vacated(&mut self, id: ContainerId, status: &Status) {
-        self.usage.forget(id);
         if self.containers.all().get(&id).is_some_and(|local| local.booked() == Class::Opportunistic) {
             self.pacer.send_load();
-            if matches!(status, Status::Ended { exit, .. } if exit.reason == Reason::Evicted) {
-                self.usage.evicted(self.now.mono);
-            }
+            let was_evicted = matches!(status, Status::Ended { exit, .. } if exit.reason == Reason::Evicted);
+            self.usage.opportunistic_ended(id, was_evicted, self.now.mono);
         }
+        self.usage.forget(id);
     }
 }
