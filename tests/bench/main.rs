@@ -2,6 +2,7 @@
 
 mod balloon;
 mod harvest;
+mod harvest_groups;
 mod packing;
 mod peers;
 mod scale;
@@ -31,6 +32,7 @@ const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
 const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 17] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),
@@ -46,6 +48,7 @@ const PARTS: [(&str, fn()); 18] = [
     ("latency", harvest::latency),
     ("squeeze", harvest::squeeze),
     ("unguarded", harvest::unguarded),
+    ("harvest", harvest_groups::harvest),
     ("packing", packing::packing),
     ("soak", soak::control),
     ("soak-node", soak::node),
