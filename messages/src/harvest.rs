@@ -145,7 +145,7 @@ pub struct Load {
     pub serial: u64,
     /// The load includes every container that was assigned up to this generation.
     pub generation: Generation,
-    /// What the node's containers use together, as a recent peak.
+    /// What the node's containers use together, as a recent peak. Memory counts with a forecast, if that is higher.
     #[serde(rename = "use")]
     pub used: Resources,
     /// What the machine's other programs use.
