@@ -31,8 +31,7 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 18] = [
-const PARTS: [(&str, fn()); 17] = [
+const PARTS: [(&str, fn()); 19] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),

@@ -74,9 +74,9 @@ fn headroom_rows(node: &NodeView, headroom: &Headroom) -> [[String; 4]; 9] {
     [
         ratios("admit", admit, ""),
         row("admit x capacity", &headroom.capacity_line, ""),
-        row("    - tasks' use", &headroom.used, "a recent peak"),
+        row("    - tasks' use", &headroom.used, "a recent peak, or its forecast"),
         row("admit x physical", &headroom.machine_line, ""),
-        row("    - machine's use", &headroom.machine_use, &format!("a recent peak{shared}")),
+        row("    - machine's use", &headroom.machine_use, &format!("a recent peak, or its forecast{shared}")),
         row("- pending launch", &headroom.pending, &format!("size less use, for {warmup} after a start or a growth")),
         row("= room", &headroom.room, "of the two lines, the one that leaves less"),
         row("running", &node.opportunistic, "by size"),

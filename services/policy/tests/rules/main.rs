@@ -1,8 +1,8 @@
 //! Properties of the rules, tried on generated inputs with a fixed seed.
 
+mod admission;
 mod learning;
 mod promises;
-mod admission;
 mod shares;
 mod sizes;
 mod victims;
