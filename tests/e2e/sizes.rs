@@ -53,11 +53,11 @@ fn a_task_is_told_its_size_and_thread_counts_follow_a_stated_cpu() {
 fn advice_keeps_the_limit_and_none_comes_from_a_failure() {
     let cluster = up("");
     cluster.run("--mem 1G", USE_100M).ok();
-    let enough = mib(&cluster.json("status 1")["job"]["enough"]);
+    let enough = mib(&cluster.json("status 1")["enough"]);
     assert!(cluster.neap("why 1").ok().contains(&format!("--mem {enough}M..1G would have been enough")));
 
     assert_eq!(cluster.run("--mem 1G", &format!("{USE_100M}; exit 3")).code, Some(3));
-    assert_eq!(cluster.json("status 2")["job"]["enough"], Value::Null);
+    assert_eq!(cluster.json("status 2")["enough"], Value::Null);
     assert!(!cluster.neap("why 2").ok().contains("enough"));
 }
 

@@ -94,7 +94,7 @@ pub struct StartOrder {
     pub promise: Promise,
 }
 
-/// How a container bears on the promises of its node. The keeper only stores this, for the next agent.
+/// How a container bears on the promises of its node. The keeper stores this for the next agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Promise {
@@ -243,7 +243,8 @@ pub struct NodeLimits {
     /// The containers take more than the node lends, so none may take long to stop.
     #[serde(default)]
     pub wants_room: bool,
-    /// The memory that must stay free for promised tops to be reached. No container may run past its size into that.
+    /// The memory that must stay free for promised tops to be reached. No promised or lasting container may run past its
+    /// size into that.
     #[serde(default)]
     pub mem_promised: Memory,
 }

@@ -3,7 +3,7 @@
 use std::{ops::Index, sync::Arc};
 
 use neap_messages::{
-    AskId, Attempt, Class, ClassChoice, ContainerId, Generation, Memory, NodeName, Reason, Start, Timestamp,
+    AskId, Attempt, Class, ClassChoice, ContainerId, Generation, Memory, NodeName, Reason, Resources, Start, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -93,6 +93,21 @@ impl Container {
 
     pub(crate) fn sizes_mut(&mut self) -> &mut Sizes {
         Arc::make_mut(&mut self.sizes)
+    }
+
+    /// What it waits for, and cannot do without. To go on after a pause within its promise, it needs no more than that.
+    pub fn needed(&self) -> Resources {
+        let mut needed = self.sizes.needed();
+        if let Some(top) = self.promise_in_pause() {
+            needed.mem = needed.mem.min(top).max(self.sizes.granted().mem);
+        }
+        needed
+    }
+
+    /// Its promised top, if it is paused and uses no more than that.
+    pub(crate) fn promise_in_pause(&self) -> Option<Memory> {
+        let pause = self.sizes.applied().pause?;
+        self.outlook.promised.filter(|top| pause.used <= *top)
     }
 
     /// The memory that it has been promised beyond its charge.

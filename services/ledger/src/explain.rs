@@ -200,15 +200,14 @@ impl Ledger {
         }
         let sizes = &container.sizes;
         let node = &self.nodes[&container.node];
-        let need = self.increase(container, &sizes.needed(), sizes.needed_class());
+        let need = self.increase(container, &container.needed(), sizes.needed_class());
         if container.is_growing() && need.size != Resources::default() {
             let pause = sizes.applied().pause;
             if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
                 return Some(Holdup::Queue { queue, pause });
             }
-            let is_paused_within_promise =
-                pause.zip(container.outlook.promised).is_some_and(|(pause, top)| pause.used <= top);
-            if is_paused_within_promise || need.fit(self, loads, node, &Resources::default()) == Err(Misfit::Promised) {
+            let fit = need.fit(self, loads, node, &Resources::default());
+            if container.promise_in_pause().is_some() || fit == Err(Misfit::Promised) {
                 return Some(Holdup::Promise { node: node.name.clone(), pause });
             }
             let reserved = self.reservation_of(need.waiter).is_some();

@@ -9,7 +9,7 @@ use neap_messages::{
 };
 use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory, promises::promised_top};
 
-use crate::{Job, Kind, Ledger, Need, Node, Rank};
+use crate::{Job, Kind, Ledger, Need, Node, Rank, largest::Measure};
 
 impl Ledger {
     /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
@@ -61,24 +61,15 @@ impl Ledger {
         // Tasks that have not succeeded show only that the kind needs no less than they have used.
         let has_succeeded = self.kinds.has_succeeded(job, index);
         let least = if has_succeeded && job.memory_is_a_guess(ask, index) { LEAST_GUESS } else { range.least.mem };
-        first_memory(Span { least, max: range.max_mem }, past, |amount| self.most_there_is(job, need, amount))
+        first_memory(Span { least, max: range.max_mem }, past, |enough| self.most_there_is(job, need, enough))
     }
 
-    /// As much of `amount` as the task could have on some node, once all tasks that will end have ended.
-    fn most_there_is(&self, job: &Job, need: &Need, amount: Memory) -> Memory {
-        let amount =
-            if need.class == Class::Guaranteed { amount.min(self.most_memory_in(&job.spec.queue)) } else { amount };
-        let mut most = Memory(0);
-        for node in self.nodes.values().filter(|node| need.suits(node).is_ok()) {
-            most = most.max(match need.class {
-                Class::Guaranteed => node.beside_lasting(),
-                Class::Opportunistic => Memory(node.terms.lending.thresholds().admit.mem.of(node.beside_lasting().0)),
-            });
-            if most >= amount {
-                return amount;
-            }
-        }
-        most
+    /// The most memory that the task could have once all tasks that will end have ended, or any amount from `enough` up.
+    fn most_there_is(&self, job: &Job, need: &Need, enough: Memory) -> Memory {
+        let is_usable =
+            |node: &Node| need.suits(node).is_ok() && need.size.cpu <= node.capacity().minus(&node.lasting).cpu;
+        let on_node = self.most_on_one_node(need, Measure::BesideLasting, enough, is_usable).unwrap_or(enough);
+        if need.class == Class::Guaranteed { on_node.min(self.most_memory_in(&job.spec.queue)) } else { on_node }
     }
 
     /// The size with which the task would start on a node that has plenty of room.
@@ -104,10 +95,11 @@ impl Ledger {
         let node: &Node = &self.nodes[&place.node];
         let asked = &self.jobs[&job];
         let least = if asked.memory_is_a_guess(&asked.asks[&ask].ask, index) { Some(LEAST_GUESS) } else { None };
-        let outlook = Outlook {
-            expected: Some(need.first.expected).filter(|expected| *expected > size.mem && class == Class::Guaranteed),
-            promised: need.top_on(node),
-        };
+        let mut outlook = Outlook { expected: None, promised: need.top_on(node) };
+        // A lasting task that stayed below the expectation would keep others from that room for good.
+        if class == Class::Guaranteed && !need.is_lasting && need.first.expected > size.mem {
+            outlook.expected = Some(need.first.expected);
+        }
         Record::Placed { job, ask, index, node: node.name.clone(), class, size, least, outlook }
     }
 }
@@ -116,7 +108,7 @@ impl Need<'_> {
     /// The memory with which a task starts where there is plenty.
     pub(crate) fn wished_memory(&self) -> Memory {
         let is_fixed = self.first == FirstMemory::default();
-        // Nothing keeps room for an opportunistic task to grow into, so it starts with all that it is likely to need.
+        // Nothing keeps room for an opportunistic task to grow into, so it starts with all that it has waited for.
         if is_fixed || self.class == Class::Opportunistic { self.size.mem } else { self.first.wish }
     }
 

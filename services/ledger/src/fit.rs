@@ -76,6 +76,8 @@ impl Need<'_> {
             && self.rank <= other.rank
             && other.size.fits_in(&self.size)
             && top(self) >= top(other)
+            // A top that no node offers is cut, and may then be easier to promise than a lower one.
+            && (top(self) == top(other) || self.promise.is_none_or(|promise| promise.least_offer == promise.top))
             && is_untried(self) >= is_untried(other)
             && self.is_lasting >= other.is_lasting
             && self.heeds_expected_growth() >= other.heeds_expected_growth()
@@ -141,9 +143,13 @@ impl Need<'_> {
         self.first.expected > Memory(0)
     }
 
+    /// Whether `node` is being cleared for it, for the sake of its queue's minimum.
+    pub(crate) fn is_entitled_to(&self, node: &Node) -> bool {
+        node.reserved.as_ref().is_some_and(|kept| kept.waiter == self.waiter && kept.rank.entitled)
+    }
+
     fn lacks_for_expected_growth(&self, node: &Node, claimed: &Resources) -> Memory {
-        let is_entitled = node.reserved.as_ref().is_some_and(|kept| kept.waiter == self.waiter && kept.rank.entitled);
-        if !self.heeds_expected_growth() || is_entitled {
+        if !self.heeds_expected_growth() || self.is_entitled_to(node) {
             return Memory(0);
         }
         let room = self.room_on(node).minus(claimed).mem;
@@ -254,7 +260,7 @@ impl Ledger {
             }
             Waiter::Increase { container } => {
                 let container = self.containers.get(&container).filter(|container| container.is_growing())?;
-                let need = self.increase(container, &container.sizes.needed(), container.sizes.needed_class());
+                let need = self.increase(container, &container.needed(), container.sizes.needed_class());
                 if need.class == Class::Guaranteed && need.size != Resources::default() { Some(need) } else { None }
             }
         }
@@ -335,6 +341,9 @@ impl Ledger {
         let node = self.nodes.get(node).ok_or(Rejection::UnknownNode)?;
         self.check_limit(&need)?;
         need.may_reserve(node).map_err(|misfit| Rejection::Misfit { misfit })?;
+        if need.awaits_its_turn(self, node) {
+            return Err(Rejection::Misfit { misfit: Misfit::Promised });
+        }
         Ok(self.reservation_for(need))
     }
 }

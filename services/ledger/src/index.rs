@@ -8,11 +8,12 @@ use std::{
 
 use neap_messages::{Class, ContainerId, JobId, NodeName, Token, UserName, command::Receipt};
 
-use crate::{Container, Job, Ledger, Rank, Sizes, accounts::Accounts};
+use crate::{Container, Job, Ledger, Rank, Sizes, accounts::Accounts, largest::LargestNodes};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Index {
     pub accounts: Accounts,
+    pub largest: LargestNodes,
     /// Jobs that wait for no other, and whose submitted tasks are not an ask yet.
     pub unopened: BTreeSet<JobId>,
     /// Jobs that wait for a decision from the built-in master.

@@ -13,6 +13,7 @@ mod history;
 mod index;
 mod job;
 mod kinds;
+mod largest;
 mod level1;
 mod loads;
 mod node;

@@ -116,7 +116,7 @@ pub struct Node {
     /// What its guaranteed containers are expected to take beyond their sizes.
     pub expected_growth: Memory,
     /// What its lasting guaranteed containers hold, or are promised if that is more.
-    pub(crate) lasting: Memory,
+    pub(crate) lasting: Resources,
     /// How many of its containers have a promised top.
     pub(crate) promised: usize,
     /// Its guaranteed containers that are promised a top, or will not end by themselves.
@@ -166,7 +166,7 @@ impl Node {
 
     /// The memory that is free once every task has ended that will end by itself.
     pub(crate) fn beside_lasting(&self) -> Memory {
-        Memory(self.capacity().mem.0.saturating_sub(self.lasting.0))
+        Memory(self.capacity().mem.0.saturating_sub(self.lasting.mem.0))
     }
 
     /// What its reservation holds so far.
@@ -190,7 +190,7 @@ impl Node {
                 self.allocated += container.sizes.charge();
                 self.overshoot.0 += container.sizes.overshoot().0;
                 self.expected_growth.0 += container.expected_growth().0;
-                self.lasting.0 += lasting_memory(container).0;
+                self.lasting += &lasting_room(container);
                 self.promised += usize::from(container.outlook.promised.is_some());
                 if container.is_lasting || container.outlook.promised.is_some() {
                     self.promised_or_lasting.insert(container.id);
@@ -207,7 +207,7 @@ impl Node {
                 self.allocated -= container.sizes.charge();
                 self.overshoot.0 -= container.sizes.overshoot().0;
                 self.expected_growth.0 -= container.expected_growth().0;
-                self.lasting.0 -= lasting_memory(container).0;
+                self.lasting -= &lasting_room(container);
                 self.promised -= usize::from(container.outlook.promised.is_some());
                 self.promised_or_lasting.remove(&container.id);
             }
@@ -217,6 +217,9 @@ impl Node {
     }
 }
 
-fn lasting_memory(container: &Container) -> Memory {
-    if container.is_lasting { Memory(container.sizes.charge().mem.0 + container.owed().0) } else { Memory(0) }
+fn lasting_room(container: &Container) -> Resources {
+    if !container.is_lasting {
+        return Resources::default();
+    }
+    container.sizes.charge().plus(&Resources::new(Cpu(0), container.owed()))
 }

@@ -71,7 +71,8 @@ impl Ledger {
         } else {
             self.check_limit(&need).is_err()
         };
-        if is_over_maximum || need.may_reserve(&self.nodes[node]).is_err() {
+        let node = &self.nodes[node];
+        if is_over_maximum || need.may_reserve(node).is_err() || need.awaits_its_turn(self, node) {
             return None;
         }
         Some(self.reservation_for(need))

@@ -6,7 +6,7 @@ use neap_messages::{
 };
 use neap_policy::sizes::promises::{self, Bank};
 
-use crate::{Container, Job, Ledger, Need, Node};
+use crate::{Container, Job, Ledger, Need, Node, largest::Measure};
 
 /// The memory that a task is to be promised, or that a container has been.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,14 +27,12 @@ impl Ledger {
         let top = promises::promised_top(&job.spec, range)?.min(self.most_memory_in(&job.spec.queue));
         let is_untried = !need.is_lasting && !self.kinds.has_succeeded(job, index);
         // A node that is absent counts too. It is better to wait for it than to promise less.
-        let mut largest = None;
-        for node in self.nodes.values().filter(|node| need.could_ever_use(node)) {
-            if node.offered().mem >= top {
-                return Some(Promise { top, least_offer: top, is_untried });
-            }
-            largest = largest.max(Some(node.offered().mem));
-        }
-        Some(Promise { top, least_offer: largest.map_or(Memory(0), promises::nearly), is_untried })
+        let least_offer = match self.most_on_one_node(need, Measure::Offered, top, |node| need.could_ever_use(node)) {
+            Some(offered) if offered >= top => top,
+            Some(largest) => promises::nearly(largest),
+            None => Memory(0),
+        };
+        Some(Promise { top, least_offer, is_untried })
     }
 
     /// The node's guaranteed containers but those in `except`, each holding what `held` says.
@@ -47,12 +45,14 @@ impl Ledger {
         bank
     }
 
-    /// The top that the job's tasks would be promised, if it is more than any node offers.
-    pub fn top_out_of_reach(&self, job: &Job) -> Option<Memory> {
+    /// What the job's tasks would be promised, if no node could give them that top even after its other tasks have ended.
+    pub fn top_out_of_reach(&self, job: &Job) -> Option<Promise> {
         let index = job.spec.work.tasks.iter().next()?;
-        let Promise { top, least_offer, .. } =
-            self.task_need(job, AskId(0), &job.spec.work, index, Class::Guaranteed)?.promise?;
-        if least_offer < top { Some(top) } else { None }
+        let need = self.task_need(job, AskId(0), &job.spec.work, index, Class::Guaranteed)?;
+        let promise = need.promise?;
+        let most =
+            self.most_on_one_node(&need, Measure::BesideLasting, promise.top, |node| need.could_ever_use(node))?;
+        if most < promise.top { Some(promise) } else { None }
     }
 }
 
@@ -79,49 +79,67 @@ impl Need<'_> {
         } else if top <= node.offered().mem {
             Some(top)
         } else {
-            Some(node.beside_lasting())
+            // A hold will give its room back, so the task waits for that rather than being promised less.
+            Some(Memory(node.beside_lasting().0 + node.supply.held().mem.0).min(node.offered().mem))
         }
     }
 
     /// Whether `node` could keep its promises with this task, once the containers that are `gone` have ended.
     pub fn would_be_safe_without(&self, ledger: &Ledger, node: &Node, gone: &[ContainerId]) -> bool {
-        let Some(top) = self.top_on(node) else { return true };
+        if !self.bears_on_promises(node) {
+            return true;
+        }
         let mut bank = ledger.bank(node, gone, soon_held);
-        bank.add(ContainerId::default(), self.size.mem, Some(top), self.is_lasting);
+        bank.add(ContainerId::default(), self.size.mem, self.top_on(node), self.is_lasting);
         bank.capacity_needed() <= node.capacity().mem
+    }
+
+    /// Whether it is an increase that must wait for other promised tasks to end. Keeping free room for it would only take
+    /// the node's one reservation from the task whose turn it is.
+    pub(crate) fn awaits_its_turn(&self, ledger: &Ledger, node: &Node) -> bool {
+        self.is_increase() && self.lacks_for_promises(ledger, node, &Resources::default()) > Memory(0)
+    }
+
+    fn bears_on_promises(&self, node: &Node) -> bool {
+        let counts = self.top_on(node).is_some() || (self.is_lasting && node.promised > 0);
+        counts && self.class == Class::Guaranteed && self.size.mem > Memory(0)
     }
 
     /// How much more memory `node` would need in order to keep its promises, this one included, beside `claimed`.
     pub(crate) fn lacks_for_promises(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Memory {
-        let top = self.top_on(node);
-        let is_concerned = top.is_some() || (self.is_lasting && node.promised > 0);
-        if !is_concerned || self.class != Class::Guaranteed || self.size.mem == Memory(0) {
+        if !self.bears_on_promises(node) {
             return Memory(0);
         }
-        let held = Memory(self.has.mem.0 + self.size.mem.0);
-        let mut bank = match self.waiter {
-            Waiter::Increase { container } => {
-                // One task can always go on, even if others have overshot their sizes or the capacity has fallen.
-                let has_its_turn =
-                    self.is_lasting || ledger.bank(node, &[], charged).first_in_line() == Some(container);
-                if has_its_turn && top.is_some_and(|top| held <= top) {
-                    return Memory(0);
-                }
-                let mut bank = ledger.bank(node, &[container], really_held);
-                bank.add(container, held, top, self.is_lasting);
-                bank
-            }
-            Waiter::Task { .. } => {
-                let mut bank = ledger.bank(node, &[], soon_held);
-                bank.add(ContainerId::default(), held, top, self.is_lasting);
-                bank
-            }
-        };
-        let mut needed = bank.capacity_needed().0 + claimed.mem.0;
-        if !self.is_increase() {
-            needed += self.reservation_ahead(node).map_or(0, |reserved| reserved.wants.mem.0);
+        match self.waiter {
+            Waiter::Increase { container } => self.increase_lacks(ledger, node, container, claimed),
+            Waiter::Task { .. } => self.new_task_lacks(ledger, node, claimed),
         }
-        let lacks = Memory(needed.saturating_sub(node.capacity().mem.0));
+    }
+
+    fn increase_lacks(&self, ledger: &Ledger, node: &Node, id: ContainerId, claimed: &Resources) -> Memory {
+        let top = self.top_on(node);
+        let held = Memory(self.has.mem.0 + self.size.mem.0);
+        if top.is_some_and(|top| held <= top) {
+            // A lasting task counts with its top already. The first in line can always go on, even if others have overshot
+            // their sizes or the capacity has fallen.
+            if self.is_lasting || ledger.bank(node, &[], charged).first_in_line() == Some(id) {
+                return Memory(0);
+            }
+        }
+        let mut bank = ledger.bank(node, &[id], really_held);
+        bank.add(id, held, top, self.is_lasting);
+        Memory((bank.capacity_needed().0 + claimed.mem.0).saturating_sub(node.capacity().mem.0))
+    }
+
+    fn new_task_lacks(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Memory {
+        let mut bank = ledger.bank(node, &[], soon_held);
+        bank.add(ContainerId::default(), self.size.mem, self.top_on(node), self.is_lasting);
+        let reserved = self.reservation_ahead(node).map_or(0, |reserved| reserved.wants.mem.0);
+        let lacks = Memory((bank.capacity_needed().0 + claimed.mem.0 + reserved).saturating_sub(node.capacity().mem.0));
+        // The other two rules are about speed, and not about safety. A queue's minimum goes before them.
+        if self.is_entitled_to(node) {
+            return lacks;
+        }
         lacks.max(self.lacks_beside_untried(ledger, node)).max(self.lacks_beside_paused(ledger, node, claimed))
     }
 
@@ -141,16 +159,19 @@ impl Need<'_> {
         promises::lacks_for_untried(&tops, node.beside_lasting())
     }
 
-    /// While a promised task is paused, another starts only if its whole top is free. Otherwise newcomers could keep the
-    /// paused one waiting for ever.
+    /// While promised tasks are paused, another starts only if its whole top is free beside what they need. Otherwise
+    /// newcomers could keep the paused ones waiting for ever.
     fn lacks_beside_paused(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Memory {
-        let Some(top) = self.top_on(node).filter(|_| !self.is_increase()) else { return Memory(0) };
-        let mut containers = node.promised_or_lasting.iter().map(|id| &ledger.containers[id]);
-        if containers.any(|container| container.outlook.promised.is_some() && container.sizes.applied().pause.is_some())
-        {
-            Memory(top.0.saturating_sub(self.room_on(node).minus(claimed).mem.0))
-        } else {
-            Memory(0)
+        let Some(top) = self.top_on(node) else { return Memory(0) };
+        let mut paused_need = 0;
+        for container in node.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
+            if container.promise_in_pause().is_some() {
+                paused_need += container.needed().minus(container.sizes.charge()).mem.0;
+            }
         }
+        if paused_need == 0 {
+            return Memory(0);
+        }
+        Memory((top.0 + paused_need).saturating_sub(self.room_on(node).minus(claimed).mem.0))
     }
 }

@@ -25,7 +25,7 @@ impl Round<'_> {
         if self.claims.is_full() || self.claims.is_growing(container.id) {
             return None;
         }
-        let size = if self.can_grant(container, &container.sizes.needed(), class) {
+        let size = if self.can_grant(container, &container.needed(), class) {
             self.largest_grant(container, class, cpu)?
         } else if let Some(size) = self.grant_on_one_axis(container, class) {
             size
@@ -49,7 +49,7 @@ impl Round<'_> {
     fn largest_grant(&self, container: &Container, class: Class, cpu: CpuGrant) -> Option<Resources> {
         let sizes = &container.sizes;
         let node = &self.ledger.nodes()[&container.node];
-        let needed = sizes.needed();
+        let needed = container.needed();
         let need = self.ledger.increase(container, &needed, class);
         let free = need.room(self.ledger, &self.room.loads, node)?.minus(self.room.claimed_on(&node.name, class));
 
@@ -71,7 +71,7 @@ impl Round<'_> {
             // A promotion is granted whole or not at all.
             return None;
         }
-        let needed = sizes.needed();
+        let needed = container.needed();
         let granted = sizes.granted();
         let cpu_alone = Resources { cpu: needed.cpu, ..granted.clone() };
         let mem_alone = Resources { mem: needed.mem, ..granted.clone() };
@@ -85,7 +85,7 @@ impl Round<'_> {
         }
         let ledger = self.ledger;
         let node = &ledger.nodes()[&container.node];
-        let need = ledger.increase(container, &container.sizes.needed(), class);
+        let need = ledger.increase(container, &container.needed(), class);
         // Proposals in flight are not counted here. They may be rejected, or be this very reservation.
         let node_is_short = need.fit(ledger, &self.room.loads, node, &Resources::default()).is_err();
         if node_is_short && !is_deadlocked(ledger, &need, node) {

@@ -7,7 +7,7 @@ use std::{
 
 use neap_ledger::{Job, Ledger, Minima, Need, Node};
 use neap_messages::{
-    Class, JobId, Moment, PeerName, QueueName, Resources,
+    Class, ContainerId, JobId, Moment, PeerName, QueueName, Resources,
     planner::{Reclaim, Reservation},
 };
 use neap_policy::victims::{self, Candidate, Harm};
@@ -127,9 +127,7 @@ fn victims_on<'a>(
             candidates.push(Candidate { id: container.id, priority: ledger.priority_of(container), size, queue });
         }
     }
-    let staying: Resources = candidates.iter().map(|candidate| candidate.size).sum();
-    let lacking = staying.plus(&need.size).minus(node.capacity());
-    let take_from_queue = |candidate: &Candidate| {
+    let mut take_from_queue = |candidate: &Candidate| {
         let container = &ledger.containers()[&candidate.id];
         let can_spare = minima.can_spare(container, starved);
         if can_spare {
@@ -137,5 +135,25 @@ fn victims_on<'a>(
         }
         can_spare
     };
-    victims::for_minimum(candidates, &lacking, |gone| ledger.limiting_after(need, gone), take_from_queue)
+
+    // Free room is of no use to a task that the node's promises keep out, so the tasks that bear on those go first.
+    candidates.sort_by_key(|candidate| victims::leaving_order(candidate.priority, candidate.id));
+    let mut victims = Vec::new();
+    let mut gone: Vec<ContainerId> = node.containers.values().copied().collect();
+    gone.retain(|id| ledger.containers()[id].stop.is_some());
+    while !need.would_be_safe_without(ledger, node, &gone) {
+        let position = candidates.iter().position(|candidate| {
+            let container = &ledger.containers()[&candidate.id];
+            (container.is_lasting || container.outlook.promised.is_some()) && take_from_queue(candidate)
+        })?;
+        gone.push(candidates[position].id);
+        victims.push(candidates.remove(position));
+    }
+
+    let staying: Resources = candidates.iter().map(|candidate| candidate.size).sum();
+    let lacking = staying.plus(&need.size).minus(node.capacity());
+    let first_victims: Vec<ContainerId> = victims.iter().map(|victim| victim.id).collect();
+    let full_queue = |others: &[ContainerId]| ledger.limiting_after(need, &[&first_victims, others].concat());
+    victims.extend(victims::for_minimum(candidates, &lacking, full_queue, take_from_queue)?);
+    Some(victims)
 }

@@ -184,7 +184,8 @@ fn guaranteed<'a>(ledger: &'a Ledger, node: &'a Node) -> impl Iterator<Item = &'
 }
 
 /// Whether an increase could have its room only from containers that wait for an increase themselves. Keeping room for
-/// it could then leave that room idle for ever. Paused containers are exempt, since their wait has a deadline.
+/// it could then leave that room idle for ever. Paused containers are exempt, since their wait has a deadline, or is covered by
+/// a promise.
 pub fn is_deadlocked(ledger: &Ledger, need: &Need, node: &Node) -> bool {
     let waiting =
         guaranteed(ledger, node).filter(|container| !container.sizes.needed().fits_in(container.sizes.charge()));

@@ -77,7 +77,7 @@ fn tasks_with_promised_tops_take_turns_and_none_is_restarted(cluster: &Cluster) 
         until [ -e end ]; do sleep 0.05; done"
     );
     let job = cluster.submit("--array 0-2 --mem 32M..300M --requeue off", &script);
-    wait_until("all three run", || cluster.json("status 1")["job"]["counts"]["running"] == 3);
+    wait_until("all three run", || cluster.json("status 1")["counts"]["running"] == 3);
     cluster.write("go", "");
     wait_until("a task waits its turn", || cluster.neap("why 1").ok().contains("can reach its promised top"));
     cluster.write("end", "");

@@ -1,6 +1,6 @@
 //! Finding jobs, and describing them.
 
-use neap_ledger::Job;
+use neap_ledger::{Job, Promise};
 use neap_messages::{
     Code, JobId, JobName, JobRef, Refusal,
     admin::{JobPage, Jobs},
@@ -99,9 +99,13 @@ impl Views {
             return vec![format!("no node can run this job now, so it will wait ({why:#})")];
         }
         match self.ledger().top_out_of_reach(job) {
-            Some(top) => vec![format!(
+            Some(Promise { top, least_offer, .. }) if least_offer < top => vec![format!(
                 "no node offers {top}, the top of this job's range, so each task is promised a whole node and waits for \
                  other promised tasks to leave it: give a lower top to run more at once"
+            )],
+            Some(Promise { top, .. }) => vec![format!(
+                "no node has {top}, the top of this job's range, beside its services and the machine's other programs, so \
+                 the job waits until one has: give a lower top to start sooner"
             )],
             None => Vec::new(),
         }

@@ -172,7 +172,9 @@ fn task_row(task: &TaskView) -> [String; 13] {
         task.index.to_string(),
         match (task.preempt_at, &task.holdup) {
             (Some(time), _) => format!("{} until {:.0}", task.state, time.0),
-            (None, Some(Holdup::Room { pause: Some(_), .. } | Holdup::Queue { pause: Some(_), .. })) => {
+            (None, Some(Holdup::Room { pause, .. } | Holdup::Queue { pause, .. } | Holdup::Promise { pause, .. }))
+                if pause.is_some() =>
+            {
                 format!("{}, paused", task.state)
             }
             (None, _) => task.state.to_string(),

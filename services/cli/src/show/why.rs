@@ -7,7 +7,7 @@ use neap_messages::{
     admin::{Logs, Status, TaskFilter},
     incidents::Incidents,
     logs::Cursor,
-    view::{JobView, TaskView},
+    view::{JobView, TaskView, Waiting},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -94,6 +94,14 @@ fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> St
     }
     if let Some(why) = &job.waiting {
         lines.push(format!("waiting: {why:#}"));
+    }
+    if let (Some(Waiting::NoRoom { size, .. }), Some(kind)) = (&job.waiting, &job.kind)
+        && size.mem > job.size.least.mem
+        && incidents.restarts == 0
+    {
+        lines.push(plain(&format!(
+            "that memory is what its kind, {kind:?}, has needed: `neap sizes forget` clears that"
+        )));
     }
     if let Some(held_back) = &job.held_back {
         lines.push(format!("{held_back:#}"));

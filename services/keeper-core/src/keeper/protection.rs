@@ -48,6 +48,8 @@ enum Turn {
     Leaving,
     Opportunistic,
     PastItsSize,
+    /// It is past its size, but within a top that was promised.
+    Promised,
     Guaranteed,
 }
 
@@ -177,10 +179,10 @@ impl Keeper {
             if is_innocent && !is_machine_full {
                 continue;
             }
-            let Kept { attempt, priority, .. } = self.kept[&id];
+            let Kept { attempt, priority, promise, .. } = self.kept[&id];
             let size = Resources::new(Cpu(0), mem);
             let tenant = Tenant { id, attempt, priority, size: size.clone(), least: size };
-            turns.entry(turn(container, mem)).or_default().push(tenant);
+            turns.entry(turn(container, promise.top, mem)).or_default().push(tenant);
         }
         for (turn, tenants) in turns {
             if lacking == Memory(0) {
@@ -206,14 +208,16 @@ fn is_staying_opportunistic(container: &Container) -> bool {
     container.can_be_evicted() && container.stop.is_none()
 }
 
-fn turn(container: &Container, used: Memory) -> Turn {
+fn turn(container: &Container, promised: Option<Memory>, used: Memory) -> Turn {
     if container.stop.is_some() {
         Turn::Leaving
     } else if container.share.class == Class::Opportunistic {
         Turn::Opportunistic
-    } else if used > container.sizer.applied().size.mem {
-        Turn::PastItsSize
-    } else {
+    } else if used <= container.sizer.applied().size.mem {
         Turn::Guaranteed
+    } else if promised.is_some_and(|top| used <= top) {
+        Turn::Promised
+    } else {
+        Turn::PastItsSize
     }
 }

@@ -84,6 +84,9 @@ pub struct Sizer {
     allowed_while_stopping: Option<Memory>,
     /// What the container used when it was told to stop, if it was paused then.
     outgrown: Option<Memory>,
+    /// The container is promised a top, or is lasting. Its growth could then put another's promise out of reach.
+    #[serde(default)]
+    bears_on_promises: bool,
 }
 
 impl Sizer {
@@ -102,6 +105,7 @@ impl Sizer {
             lowering_since: None,
             allowed_while_stopping: None,
             outgrown: None,
+            bears_on_promises: order.promise.top.is_some() || order.promise.is_lasting,
         };
         node.add(&sizer);
         sizer
@@ -145,7 +149,7 @@ impl Sizer {
         node.remove(self);
         self.used = used.mem;
         self.observer.add(used, now.mono);
-        let observed = self.observer.observed(now.mono);
+        let observed = self.observer.observed(node.pressure(), now.mono);
         let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
         if has_its_target {
             self.target.size = elastic::trimmed(&self.target.size, &self.target.range, &observed, node.pressure());
@@ -298,11 +302,21 @@ impl Sizer {
             self.over_since = None;
         }
         let over_for = now.mono.since(*self.over_since.get_or_insert(now.mono));
-        if over_for < OVER_SIZE_FOR && node.has_room_for(self.used, self.applied.class) {
+        if over_for < OVER_SIZE_FOR && self.may_run_on(node) {
             return None;
         }
         let length = limits::pause_length(now.mono.since(self.began), self.used, node.limits.mem_offered);
         Some(Pause { used: self.used, deadline: now.wall.0.checked_add(length).map_or(now.wall, Timestamp) })
+    }
+
+    fn may_run_on(&self, node: &NodeMemory) -> bool {
+        let kept_free = if self.bears_on_promises { node.limits.mem_promised } else { Memory(0) };
+        // The scheduler does not know how far the container has gone, and may meanwhile grant the same room to another.
+        let most_unbooked = limits::most_unbooked_beside_promises(node.limits.capacity.mem);
+        if kept_free > Memory(0) && self.used.0 > self.applied.size.mem.0 + most_unbooked.0 {
+            return false;
+        }
+        node.has_room_for(Memory(self.used.0 + kept_free.0), self.applied.class)
     }
 
     fn footprint(&self) -> Memory {

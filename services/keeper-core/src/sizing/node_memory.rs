@@ -37,7 +37,7 @@ impl NodeMemory {
 
     pub(super) fn has_room_for(&self, memory: Memory, class: Class) -> bool {
         match class {
-            Class::Guaranteed => self.taken + memory.0 + self.limits.mem_promised.0 <= self.limits.capacity.mem.0,
+            Class::Guaranteed => self.taken + memory.0 <= self.limits.capacity.mem.0,
             Class::Opportunistic => !self.is_short,
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use neap_messages::{Cpu, Memory, Moment, Resources, node::Grant};
-use neap_policy::sizes::elastic::{self, LOOK_AHEAD, Observed};
+use neap_policy::sizes::elastic::{self, LOOK_AHEAD, Observed, Pressure};
 use serde::{Deserialize, Serialize};
 
 use crate::peak::{Peak, RESOLUTION};
@@ -78,14 +78,16 @@ impl Observer {
         now.since(self.last_rose) < RISING_FOR
     }
 
-    pub fn observed(&self, now: Moment) -> Observed {
+    pub fn observed(&self, pressure: Pressure, now: Moment) -> Observed {
+        let is_expected =
+            elastic::is_still_expected(self.mem_expected, self.latest.mem, now.since(self.began), pressure);
         Observed {
             cpu: self.latest.cpu,
             mem: self.latest.mem,
             cpu_peak: Cpu(self.cpu_peak.highest()),
             mem_peak: Memory(self.mem_peak.highest()),
             mem_ahead: self.mem_ahead,
-            expects_more_mem: self.mem_expected > Memory(0) || self.is_rising(now),
+            expects_more_mem: is_expected || self.is_rising(now),
         }
     }
 }

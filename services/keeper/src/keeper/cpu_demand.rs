@@ -13,7 +13,7 @@ use crate::proc_file::CpuTimes;
 const FIRST_WINDOW: Duration = Duration::from_millis(400);
 const LATER_WINDOWS: Duration = Duration::from_secs(2);
 /// The waits of this many threads stand for those of all.
-pub const THREADS_READ: usize = 128;
+pub const THREADS_READ: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct CpuDemand {

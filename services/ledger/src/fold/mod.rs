@@ -30,6 +30,7 @@ impl Ledger {
     /// # Panics
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
+        self.index.largest = Default::default();
         let mut fold = Fold { ledger: self, changes, archive, ends_to_force: Vec::new() };
         fold.apply(record);
         fold.force_ends();

@@ -11,14 +11,15 @@ pub fn kept_free(containers: &Containers) -> Memory {
         return Memory(0);
     }
     let mut held = 0;
+    let mut count = 0;
     for (_, local) in containers.staying(Class::Guaranteed) {
         if local.promise.top.is_some() || local.promise.is_lasting {
             held += local.charge.mem.0;
+            count += 1;
         }
     }
-    // A container that is alone can take nobody's memory.
-    let is_alone = containers.staying(Class::Guaranteed).count() == 1;
-    if is_alone { Memory(0) } else { Memory(capacity_needed(containers).0 - held) }
+    // A single one can take nothing that is promised to another.
+    if count == 1 { Memory(0) } else { Memory(capacity_needed(containers).0 - held) }
 }
 
 /// Times a standstill: every task that could end is paused, and the node has become too small for its promises.

@@ -21,6 +21,12 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 /// A task that starts above the low end of its range is expected to use this much of its first size.
 const EXPECTED_USE_PERCENT: u64 = 80;
 
+/// A task that has used less than this part of what was expected, after the time below, is not like its kind.
+const FAR_BELOW_DIVISOR: u64 = 10;
+const FAR_BELOW_FOR: Duration = Duration::from_secs(600);
+/// After this long, a task that is not near what was expected gives its room up for a paused neighbour.
+const KEEPS_FROM_PAUSED_FOR: Duration = Duration::from_secs(10);
+
 /// A task needs more CPU when it uses this much of what it has.
 const CPU_BUSY_PERCENT: u64 = 90;
 /// A new CPU size, larger or smaller, is this much of the use that it is based on.
@@ -90,6 +96,13 @@ pub fn expected_use(first_size: Memory, range: &SizeRange) -> Memory {
 pub fn ends_expectation(expected: Memory, before: Memory, now: Memory) -> bool {
     let near = Memory(expected.0 / 2);
     now >= expected || (before >= near && now < near)
+}
+
+/// Whether a task of this `age` still keeps its first size, as it waits to use what was `expected`.
+pub fn is_still_expected(expected: Memory, used: Memory, age: Duration, pressure: Pressure) -> bool {
+    let is_unlike_its_kind = age >= FAR_BELOW_FOR && used.0 < expected.0 / FAR_BELOW_DIVISOR;
+    let gives_way = pressure.neighbour_is_paused && age >= KEEPS_FROM_PAUSED_FOR && used.0 < expected.0 / 2;
+    expected > Memory(0) && !is_unlike_its_kind && !gives_way
 }
 
 /// The size that a task can do with. It is never more than `size`, and never less than [`tightest`].

@@ -36,23 +36,26 @@ pub struct FirstMemory {
     pub expected: Memory,
 }
 
-/// `most_there_is` is given an amount, and returns as much of it as the task could have once other tasks have ended.
-/// What is learnt from other tasks is cut to that, so it never keeps a task from starting at all.
+/// `most_there_is` returns the most that the task could have once other tasks have ended, or any amount from its argument up.
+///
+/// What is learnt may be wrong for this task, and the tasks in its way may never end. So a kind makes it wait for no more
+/// than half of that. The rest is a wish.
 pub fn first_memory(range: Span<Memory>, past: Past, most_there_is: impl FnOnce(Memory) -> Memory) -> FirstMemory {
     let required = range.clamp(past.needs);
     let wish = if past.has_outgrown { range.clamp(RESTART_MARGIN.added_to(past.needs)) } else { required };
     let Some(kind) = past.kind else { return FirstMemory { required, wish, expected: Memory(0) } };
 
-    let lean = |size: Memory, peak: Memory| {
-        range.clamp(if past.is_promised { size.min(LARGEST_MARGIN_IF_PROMISED.added_to(peak)) } else { size })
+    // Each size below is one of the kind's figures with a margin added.
+    let within_bounds = |size: Memory, figure: Memory| {
+        range.clamp(if past.is_promised { size.min(LARGEST_MARGIN_IF_PROMISED.added_to(figure)) } else { size })
     };
-    let mut for_kind = lean(with_headroom(kind.mean), kind.mean);
+    let mut for_kind = within_bounds(with_headroom(kind.mean), kind.mean);
     if for_kind > required {
-        for_kind = most_there_is(for_kind);
+        for_kind = for_kind.min(Memory(most_there_is(Memory(2 * for_kind.0)).0 / 2));
     }
     FirstMemory {
         required: required.max(for_kind),
-        wish: wish.max(lean(kind.start_size(), kind.least)),
-        expected: lean(kind.expected_size(), kind.expected),
+        wish: wish.max(within_bounds(kind.start_size(), kind.least)),
+        expected: within_bounds(kind.expected_size(), kind.expected),
     }
 }

@@ -4,9 +4,25 @@ use neap_messages::{JobSpec, KindName, MasterKind, shorten};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// What these programs need depends on the script or the program that they are given. A version may follow the name.
-const INTERPRETERS: [&str; 18] = [
-    "Rscript", "bash", "dash", "env", "java", "julia", "ksh", "nice", "node", "nohup", "perl", "php", "pypy", "python",
-    "ruby", "sh", "time", "zsh",
+const INTERPRETERS: [&str; 15] = [
+    "Rscript", "bash", "dash", "java", "julia", "ksh", "node", "perl", "php", "pypy", "python", "ruby", "sh", "tclsh",
+    "zsh",
+];
+/// The same holds for these programs, and for their subcommands `run` and `exec`.
+const WRAPPERS: [&str; 13] = [
+    "apptainer",
+    "conda",
+    "env",
+    "exec",
+    "micromamba",
+    "nice",
+    "nohup",
+    "run",
+    "singularity",
+    "taskset",
+    "time",
+    "timeout",
+    "uv",
 ];
 const MOST_WORDS: usize = 4;
 const WORD_BYTES: usize = 44;
@@ -27,10 +43,12 @@ pub fn default_kind(job: &JobSpec) -> Option<KindName> {
 /// `python3 train.py`, or by a hash of the code that it is given.
 fn program_of(command: &[String]) -> String {
     let mut words = Vec::new();
+    let mut is_in_wrapper = false;
     for argument in command {
         let is_first = words.is_empty();
-        let is_variable = words.last().is_some_and(|word| word == "env") && argument.contains('=');
-        if !is_first && (argument.starts_with('-') || is_variable) {
+        // A wrapper takes settings such as `A=1`, `10` or `30s` before the program.
+        let is_setting = argument.contains('=') || argument.starts_with(|c: char| c.is_ascii_digit());
+        if !is_first && (argument.starts_with('-') || (is_in_wrapper && is_setting)) {
             continue;
         }
         if !is_first && is_code(argument) {
@@ -39,7 +57,8 @@ fn program_of(command: &[String]) -> String {
         }
         let file_name = argument.rsplit('/').next().unwrap_or_default();
         words.push(shorten(&file_name.replace(char::is_control, " "), WORD_BYTES));
-        if !is_interpreter(file_name) || words.len() == MOST_WORDS {
+        is_in_wrapper = WRAPPERS.contains(&argument.as_str()) || file_name == "env";
+        if !(is_in_wrapper || is_interpreter(file_name)) || words.len() == MOST_WORDS {
             break;
         }
     }

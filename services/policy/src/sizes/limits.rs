@@ -15,6 +15,8 @@ const SHUTDOWN: Margin = Margin { divisor: 8, at_least: Memory::mib(32) };
 const SPARE_AFTER_SHRINK_DIVISOR: u64 = 64;
 const MOST_SPARE_AFTER_SHRINK: Memory = Memory::mib(16);
 
+const UNBOOKED_BESIDE_PROMISES_DIVISOR: u64 = 64;
+
 pub const SHORTEST_PAUSE: Duration = Duration::from_secs(20);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
@@ -30,6 +32,11 @@ pub fn kernel_limit(range: &SizeRange, size: Memory, node_offers: Memory) -> Mem
 pub fn can_shrink_to(target: Memory, used: Memory) -> bool {
     let spare = (target.0 / SPARE_AFTER_SHRINK_DIVISOR).min(MOST_SPARE_AFTER_SHRINK.0);
     used.0 + spare <= target.0
+}
+
+/// How far a promised or lasting task may run past its size, on a node where others are promised memory too.
+pub fn most_unbooked_beside_promises(capacity: Memory) -> Memory {
+    Memory(capacity.0 / UNBOOKED_BESIDE_PROMISES_DIVISOR)
 }
 
 /// The memory that a task may use, without being paused, once it has been told to stop.

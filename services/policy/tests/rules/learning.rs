@@ -20,6 +20,9 @@ fn a_kind_is_the_program_without_its_folder_or_arguments_and_an_interpreter_s_sc
     assert_eq!(kind_of(&["./runs/lr=0.1/train", "x"]), "train");
     assert_eq!(kind_of(&["python3.12", "-u", "src/train.py", "--seed", "1"]), "python3.12 train.py");
     assert_eq!(kind_of(&["env", "A=1", "java", "-Xmx1g", "-jar", "/x/picard.jar"]), "env java picard.jar");
+    assert_eq!(kind_of(&["nice", "-n", "10", "timeout", "30s", "bwa", "mem"]), "nice timeout bwa");
+    assert_eq!(kind_of(&["uv", "run", "train.py"]), "uv run train.py");
+    assert_eq!(kind_of(&["./run", "input"]), "run");
     assert_eq!(kind_of(&["bash", "-e", "step.sh"]), "bash step.sh");
     assert_eq!(kind_of(&["sh", "-c", "n=1; sort $1", "a"]), kind_of(&["sh", "-c", "n=1; sort $1", "b"]));
     assert_ne!(kind_of(&["sh", "-c", "sort"]), kind_of(&["sh", "-c", "gzip"]));
@@ -50,7 +53,7 @@ proptest! {
     }
 
     #[test]
-    fn a_first_size_is_in_the_range_and_a_kind_never_requires_more_than_there_is(
+    fn a_first_size_is_in_the_range_and_a_kind_never_requires_more_than_half_of_what_there_is(
         (least, more, needs, there_is) in (any_memory(), any_memory(), any_memory(), any_memory()),
         has_outgrown: bool,
         is_promised: bool,
@@ -58,9 +61,9 @@ proptest! {
     ) {
         let range = Span { least, max: Some(Memory(least.0 + more.0)) };
         let past = Past { needs, has_outgrown, is_promised, kind: estimate(peaks.into_iter(), Duration::ZERO) };
-        let first = first_memory(range, past, |amount| amount.min(there_is));
+        let first = first_memory(range, past, |_| there_is);
         prop_assert!(range.holds(first.required) && range.holds(first.wish) && range.holds(first.expected));
         prop_assert!(first.required.min(first.wish) >= range.clamp(needs));
-        prop_assert!(first.required <= there_is.max(range.clamp(needs)));
+        prop_assert!(first.required <= Memory(there_is.0 / 2).max(range.clamp(needs)));
     }
 }

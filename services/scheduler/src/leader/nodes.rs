@@ -236,9 +236,9 @@ impl Leader {
         link.sent = page.generation;
         let assignments = with_options(self.replica.ledger(), page);
         let AssignmentsWithOptions { options, reruns, promised, lasting, .. } = &assignments;
-        let has_more = !options.is_empty() || !reruns.is_empty() || !lasting.is_empty();
+        let has_more = !options.is_empty() || !reruns.is_empty();
         // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
-        let has_promises = !promised.is_empty() && node.keeps_promises();
+        let has_promises = !(promised.is_empty() && lasting.is_empty()) && node.keeps_promises();
         if has_promises || (has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS)) {
             return Some(Effect::AssignWithOptions(name.clone(), assignments));
         }

@@ -148,6 +148,29 @@ fn a_learnt_size_that_can_never_be_had_does_not_keep_a_task_waiting() {
     service.recovery.service = true;
     start(&mut sim, service);
     assert_eq!(first_mib(&mut sim, work(1)), 2048);
+
+    // This one could be a pipeline's head job, which waits for the others.
+    start(&mut sim, array(1, 1, FOREVER));
+    assert_eq!(first_mib(&mut sim, work(1)), 1024);
+}
+
+#[test]
+fn a_task_that_is_nothing_like_its_kind_gives_its_room_up_for_a_paused_neighbour_or_in_time() {
+    let small = || JobSpec {
+        name: work(1).name,
+        ..hungry_task(SizeRange::default(), &[(secs(1), Memory::mib(100)), (FOREVER, Memory::mib(100))])
+    };
+    let mut sim = cluster(&[4]);
+    run(&mut sim, work(3000));
+    let first = start(&mut sim, small());
+    sim.run_for(secs(15));
+    assert_eq!(view(&sim, first, 0).size.mem, Memory::mib(3300));
+    let neighbour = run(&mut sim, JobSpec { name: None, ..work(2000) });
+    assert_eq!(view(&sim, neighbour, 0).attempt, 1);
+
+    let second = start(&mut sim, small());
+    sim.run_for(secs(610));
+    assert!(view(&sim, second, 0).size.mem < Memory::mib(200));
 }
 
 #[test]

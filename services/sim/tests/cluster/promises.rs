@@ -38,6 +38,15 @@ fn service(gib: u64) -> JobSpec {
     job
 }
 
+fn gib(gib: u64) -> Bounds {
+    Bounds { mem: Some(Memory::gib(gib)), ..Bounds::default() }
+}
+
+fn set_queue(sim: &mut Sim, name: &str, change: QueueChange) {
+    sim.caller.operator = true;
+    sim.command(Action::SetQueue { queue: name.parse().unwrap(), change: Some(change) }).unwrap();
+}
+
 fn finish(sim: &mut Sim, job: JobId) -> State {
     sim.run_until(|sim| state(sim, job).is_final());
     state(sim, job)
@@ -134,14 +143,60 @@ fn a_top_above_every_node_gets_a_warning_and_a_node_to_itself() {
 #[test]
 fn a_top_counts_in_full_against_the_maximum_of_its_queue() {
     let mut sim = cluster(&[16]);
-    sim.caller.operator = true;
-    let max = Bounds { mem: Some(Memory::gib(4)), ..Bounds::default() };
-    let change = Some(QueueChange { max, ..QueueChange::default() });
-    sim.command(Action::SetQueue { queue: "default".parse().unwrap(), change }).unwrap();
+    set_queue(&mut sim, "default", QueueChange { max: gib(4), ..QueueChange::default() });
     let job = sim.submit(times(4, promised(2048, 2048, secs(10))));
     sim.run_for(secs(2));
     assert_eq!(running(&sim, job), 2);
     assert_eq!(finish(&mut sim, job), State::Succeeded);
+}
+
+#[test]
+fn a_top_above_the_maximum_of_its_queue_can_be_reached_up_to_that_maximum() {
+    let mut sim = cluster(&[16]);
+    set_queue(&mut sim, "default", QueueChange { max: gib(4), ..QueueChange::default() });
+    for (peak_mib, end) in [(4050, State::Succeeded), (4096, State::Succeeded), (4300, State::Failed)] {
+        let job = sim.submit(promised(8192, peak_mib, secs(20)));
+        assert_eq!(finish(&mut sim, job), end, "{peak_mib}");
+    }
+}
+
+#[test]
+fn a_queue_s_minimum_preempts_the_promised_task_that_keeps_its_service_out_and_no_other() {
+    let mut sim = cluster(&[8]);
+    set_queue(&mut sim, "web", QueueChange { min: gib(2), grace: Some(Millis(500)), ..QueueChange::default() });
+    let in_the_way = start(&mut sim, promised(8192, 100, FOREVER));
+    let bystander = start(&mut sim, array(1, 1, FOREVER));
+    let web = sim.submit(JobSpec { queue: "web".parse().unwrap(), ..service(2) });
+    sim.run_until(|sim| running(sim, web) == 1);
+    assert_eq!(view(&sim, in_the_way, 0).reason, Some(Reason::Preempted));
+    assert_eq!(view(&sim, bystander, 0).attempt, 1);
+}
+
+#[test]
+fn a_stream_of_fixed_tasks_does_not_starve_the_paused_task_whose_turn_it_is() {
+    let mut sim = cluster(&[8]);
+    let first = start(&mut sim, promised(8000, 7900, secs(60)));
+    sim.run_for(secs(15));
+    let second = start(&mut sim, promised(7000, 3000, secs(4)));
+    sim.run_until(|sim| view(sim, second, 0).holdup.is_some());
+    for number in 0..40 {
+        let small = Resources::new(Cpu(1), Memory::mib(100));
+        let mut stream = times(10_000, task(small, Duration::from_millis(5000 + 137 * number), &[0]));
+        stream.work.max_parallel = 1.try_into().ok();
+        sim.submit(stream);
+    }
+    assert_eq!(finish(&mut sim, first), State::Succeeded);
+}
+
+#[test]
+fn a_top_that_a_service_puts_out_of_reach_gets_a_warning_and_holds_up_no_larger_one() {
+    let mut sim = cluster(&[4]);
+    start(&mut sim, service(1));
+    let whole = sim.submit(promised(4096, 100, secs(2)));
+    let warnings = sim.views().warnings(&sim.ledger().jobs()[&whole]);
+    assert!(warnings[0].contains("beside its services"), "{warnings:?}");
+    let larger = sim.submit(promised(8192, 100, secs(2)));
+    assert_eq!(finish(&mut sim, larger), State::Succeeded);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::simulate::table::{Column, Table};
 
 /// Nextflow's mark for a figure that it does not have.
 const UNKNOWN: &str = "-";
+const DEFAULT_CPUS: f64 = 1.0;
 
 pub struct Columns {
     /// `process`, or else `name`, which is the process followed by a tag in brackets.
@@ -48,7 +49,7 @@ impl Columns {
         }))
     }
 
-    /// `None` for a task that did not complete.
+    /// `None` for a task that did not complete, or has no run time.
     pub fn read(&self, cells: &StringRecord) -> Result<Option<Row>, String> {
         if let Some(status) = self.status {
             match status.text(cells)?.to_ascii_uppercase().as_str() {
@@ -57,11 +58,14 @@ impl Columns {
                 _ => return Err(status.is_not(status.text(cells)?, "a status of Nextflow's")),
             }
         }
+        if self.realtime.text(cells)? == UNKNOWN {
+            return Ok(None);
+        }
         let name = self.process.text(cells)?;
         Ok(Some(Row {
             process: name.split_once(" (").map_or(name, |(process, _)| process).into(),
             submitted: self.submit.map_or(Ok(0.0), |column| moment(column, cells))?,
-            cpus: self.cpus.number(cells)?,
+            cpus: if self.cpus.text(cells)? == UNKNOWN { DEFAULT_CPUS } else { self.cpus.number(cells)? },
             requested: memory(self.memory, cells)?,
             peak: memory(self.peak_rss, cells)?,
             run_time: duration(self.realtime, cells)?,
@@ -90,6 +94,9 @@ fn duration(column: Column, cells: &StringRecord) -> Result<Duration, String> {
 /// Reads a date and time, and returns it in milliseconds.
 fn moment(column: Column, cells: &StringRecord) -> Result<f64, String> {
     let text = column.text(cells)?;
+    if text == UNKNOWN {
+        return Ok(0.0);
+    }
     if let Ok(millis) = text.parse::<u64>() {
         return Ok(millis as f64);
     }

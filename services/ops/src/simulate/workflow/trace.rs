@@ -13,6 +13,8 @@ const PLAIN_COLUMNS: [&str; 5] = ["task", "run_s", "cpus", "requested_mib", "pea
 const MOST_TASKS: usize = 50_000;
 /// The run times of all tasks together.
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
+/// Only a task that is shorter than this can really have had a peak of 0.
+const SURELY_MEASURED_AFTER: Duration = Duration::from_secs(10);
 const KIND_BYTES: usize = 200;
 
 #[derive(Debug, PartialEq)]
@@ -64,7 +66,7 @@ fn parse(text: &str) -> Result<Trace, String> {
     if counts.without_peak == tasks.len() {
         return Err("no task has a peak_rss, so nothing is known of the memory that they use".into());
     }
-    if tasks.iter().map(|(_, task)| task.run_time).sum::<Duration>() > LONGEST {
+    if tasks.iter().map(|(_, task)| task.run_time.min(2 * LONGEST)).sum::<Duration>() > LONGEST {
         return Err(format!("the limit for the run times of all tasks together is {}", Millis::from(LONGEST)));
     }
     tasks.sort_by(|(one, _), (other, _)| one.total_cmp(other));
@@ -95,9 +97,10 @@ struct Counts {
 
 fn task_of(row: &Row, counts: &mut Counts) -> Result<Task, String> {
     let requested = row.requested.filter(|requested| *requested > Memory(0));
+    let measured = row.peak.filter(|peak| *peak > Memory(0) || row.run_time < SURELY_MEASURED_AFTER);
     // A task whose peak is not known may have used all that it asked for.
-    let peak = row.peak.or(requested).unwrap_or_default();
-    counts.without_peak += usize::from(row.peak.is_none());
+    let peak = measured.or(requested).unwrap_or_default();
+    counts.without_peak += usize::from(measured.is_none());
     counts.without_request += usize::from(requested.is_none());
     counts.above_request += usize::from(requested.is_some_and(|requested| peak > requested));
 
@@ -111,7 +114,7 @@ fn task_of(row: &Row, counts: &mut Counts) -> Result<Task, String> {
 impl Counts {
     fn warnings(&self) -> Vec<String> {
         let all = [
-            (self.unfinished, "tasks that did not complete", "They are left out"),
+            (self.unfinished, "tasks that did not complete, or have no run time", "They are left out"),
             (self.without_request, "tasks that requested no memory", "Each counts as having requested its peak"),
             (
                 self.above_request,
@@ -159,13 +162,15 @@ QC:FASTQC,COMPLETED,1714557600000,350,1,536870912,524288
 4\tB\tCOMPLETED\t2024-05-01 11:00:00.000\t1s\t1\t-\t2 GB
 5\tC\tCOMPLETED\t2024-05-01 12:00:00.000\t1d 1.5s\t1\t1 GB\t3 GB
 6\tD\tCOMPLETED\t2024-05-01 13:00:00.000\t0ms\t1\t4 GB\t-
+7\tE\tCOMPLETED\t2024-05-01 14:00:00.000\t1m\t-\t5 GB\t0
+8\tF\tCOMPLETED\t-\t-\t1\t1 GB\t-
 ";
         let trace = parse(&format!("{NEXTFLOW}{odd}")).unwrap();
-        for (task, gib) in trace.tasks[2..].iter().zip([2, 3, 4]) {
+        for (task, gib) in trace.tasks[2..].iter().zip([2, 3, 4, 5]) {
             assert_eq!(task.requested.mem, Memory::gib(gib));
             assert_eq!(task.peak, Memory::gib(gib));
         }
-        assert_eq!(trace.tasks.len(), 5);
+        assert_eq!(trace.tasks.len(), 6);
         assert_eq!(trace.warnings.len(), 4, "{:?}", trace.warnings);
     }
 
