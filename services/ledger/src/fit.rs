@@ -121,8 +121,18 @@ impl Need<'_> {
 
     /// Paused containers may have overshot their sizes. That room is taken, but not for the others that are paused: if
     /// each had to wait for the overshoot of the rest, none might ever go on.
+    ///
+    /// The overshoot of promised containers is lent only as a last resort, since the node may then have to kill one.
     fn free_on(&self, node: &Node) -> Resources {
-        if self.rank.paused { node.capacity().minus(&node.allocated) } else { node.free() }
+        if !self.rank.paused {
+            return node.free();
+        }
+        let mut free = node.capacity().minus(&node.allocated);
+        let is_last_resort = self.promise.is_some() && node.ordinary == 0;
+        if !is_last_resort {
+            free.mem.0 = free.mem.0.saturating_sub(node.promised_overshoot.0);
+        }
+        free
     }
 
     /// The node's reservation, if that is for another waiter of the same rank or a higher one.

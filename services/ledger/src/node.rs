@@ -117,6 +117,10 @@ pub struct Node {
     pub expected_growth: Memory,
     /// What its lasting guaranteed containers hold, or are promised if that is more.
     pub(crate) lasting: Resources,
+    /// The part of `overshoot` that promised containers hold.
+    pub(crate) promised_overshoot: Memory,
+    /// How many of its guaranteed containers are neither promised a top nor lasting, and so will end or be restarted.
+    pub(crate) ordinary: usize,
     /// How many of its containers have a promised top.
     pub(crate) promised: usize,
     /// Its guaranteed containers that are promised a top, or will not end by themselves.
@@ -191,9 +195,14 @@ impl Node {
                 self.overshoot.0 += container.sizes.overshoot().0;
                 self.expected_growth.0 += container.expected_growth().0;
                 self.lasting += &lasting_room(container);
-                self.promised += usize::from(container.outlook.promised.is_some());
+                if container.outlook.promised.is_some() {
+                    self.promised += 1;
+                    self.promised_overshoot.0 += container.sizes.overshoot().0;
+                }
                 if container.is_lasting || container.outlook.promised.is_some() {
                     self.promised_or_lasting.insert(container.id);
+                } else {
+                    self.ordinary += 1;
                 }
             }
             Class::Opportunistic => self.opportunistic += container.sizes.charge(),
@@ -208,8 +217,13 @@ impl Node {
                 self.overshoot.0 -= container.sizes.overshoot().0;
                 self.expected_growth.0 -= container.expected_growth().0;
                 self.lasting -= &lasting_room(container);
-                self.promised -= usize::from(container.outlook.promised.is_some());
-                self.promised_or_lasting.remove(&container.id);
+                if container.outlook.promised.is_some() {
+                    self.promised -= 1;
+                    self.promised_overshoot.0 -= container.sizes.overshoot().0;
+                }
+                if !self.promised_or_lasting.remove(&container.id) {
+                    self.ordinary -= 1;
+                }
             }
             Class::Opportunistic => self.opportunistic -= container.sizes.charge(),
         }

@@ -113,6 +113,8 @@ fn restore_node(node: stored::Node) -> Node {
         overshoot: Default::default(),
         expected_growth: Default::default(),
         lasting: Default::default(),
+        promised_overshoot: Default::default(),
+        ordinary: 0,
         promised: 0,
         promised_or_lasting: BTreeSet::new(),
         containers: BTreeMap::new(),

@@ -45,6 +45,8 @@ impl Fold<'_> {
             overshoot: Default::default(),
             expected_growth: Default::default(),
             lasting: Default::default(),
+            promised_overshoot: Default::default(),
+            ordinary: 0,
             promised: 0,
             promised_or_lasting: Default::default(),
             capacity: Default::default(),

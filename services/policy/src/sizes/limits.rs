@@ -15,7 +15,7 @@ const SHUTDOWN: Margin = Margin { divisor: 8, at_least: Memory::mib(32) };
 const SPARE_AFTER_SHRINK_DIVISOR: u64 = 64;
 const MOST_SPARE_AFTER_SHRINK: Memory = Memory::mib(16);
 
-const UNBOOKED_BESIDE_PROMISES_DIVISOR: u64 = 64;
+const UNBOOKED_BESIDE_PROMISES_DIVISOR: u64 = 256;
 
 pub const SHORTEST_PAUSE: Duration = Duration::from_secs(20);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
