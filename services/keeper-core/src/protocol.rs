@@ -243,10 +243,6 @@ pub struct NodeLimits {
     /// The containers take more than the node lends, so none may take long to stop.
     #[serde(default)]
     pub wants_room: bool,
-    /// The memory that must stay free for promised tops to be reached. No promised or lasting container may run past its
-    /// size into that.
-    #[serde(default)]
-    pub mem_promised: Memory,
 }
 
 /// What the node wants back from its elastic containers, as far as they can spare it.

@@ -268,6 +268,7 @@ impl Keeper {
             Effect::Sample(id) => {
                 let process = self.processes.get_mut(&id)?;
                 process.advance(now);
+                process.size = self.core.kept()[&id].applied.size.mem;
                 return Some(Input::Sampled { id, sample: process.sample() });
             }
             Effect::SetPriority { id, priority } => self.processes.get_mut(&id)?.class = priority.class,

@@ -38,6 +38,8 @@ pub(crate) struct Process {
     pub class: Class,
     /// The memory at which the kernel kills it.
     pub limit: Memory,
+    /// Its size, when the keeper last asked for a sample.
+    pub size: Memory,
     pub is_paused: bool,
     /// The part of the CPU that it wants which it gets.
     pub speed: f64,
@@ -65,6 +67,7 @@ impl Process {
             program: Program::of(order),
             class: order.grant.class,
             limit,
+            size: order.grant.size.mem,
             is_paused: false,
             speed: 1.0,
             next_look: None,
@@ -119,7 +122,10 @@ impl Process {
         match (self.sampling, self.program.rise_at(self.progress)) {
             (Sampling::Dense, _) => SAMPLE_INTERVAL,
             (Sampling::Sparse, Some(rise)) if !self.is_paused => {
-                let step = (self.used().mem.0 / SPARSE_STEP_DIVISOR).clamp(LEAST_SPARSE_STEP.0, LARGEST_SPARSE_STEP.0);
+                let used = self.used().mem.0;
+                // A real keeper notices at once that a task has passed its size.
+                let step = (used / SPARSE_STEP_DIVISOR).min(self.size.0.saturating_sub(used));
+                let step = step.clamp(LEAST_SPARSE_STEP.0, LARGEST_SPARSE_STEP.0);
                 Duration::from_secs_f64((step as f64 / rise).min(LONGEST_SPARSE_INTERVAL.as_secs_f64())).max(HOP)
             }
             (Sampling::Sparse, _) => LONGEST_SPARSE_INTERVAL,

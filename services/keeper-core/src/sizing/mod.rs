@@ -84,9 +84,8 @@ pub struct Sizer {
     allowed_while_stopping: Option<Memory>,
     /// What the container used when it was told to stop, if it was paused then.
     outgrown: Option<Memory>,
-    /// The container is promised a top, or is lasting. Its growth could then put another's promise out of reach.
     #[serde(default)]
-    bears_on_promises: bool,
+    is_promised: bool,
 }
 
 impl Sizer {
@@ -105,7 +104,7 @@ impl Sizer {
             lowering_since: None,
             allowed_while_stopping: None,
             outgrown: None,
-            bears_on_promises: order.promise.top.is_some() || order.promise.is_lasting,
+            is_promised: order.promise.top.is_some(),
         };
         node.add(&sizer);
         sizer
@@ -310,13 +309,13 @@ impl Sizer {
     }
 
     fn may_run_on(&self, node: &NodeMemory) -> bool {
-        let kept_free = if self.bears_on_promises { node.limits.mem_promised } else { Memory(0) };
-        // The scheduler does not know how far the container has gone, and may meanwhile grant the same room to another.
-        let most_unbooked = limits::most_unbooked_beside_promises(node.limits.capacity.mem);
-        if kept_free > Memory(0) && self.used.0 > self.applied.size.mem.0 + most_unbooked.0 {
+        // The scheduler does not know how far a container has gone, and may meanwhile grant the same room to another. Any
+        // other container could then be restarted to free it.
+        let most_unbooked = limits::most_unbooked_if_promised(node.limits.capacity.mem);
+        if self.is_promised && self.used.0 > self.applied.size.mem.0 + most_unbooked.0 {
             return false;
         }
-        node.has_room_for(Memory(self.used.0 + kept_free.0), self.applied.class)
+        node.has_room_for(self.used, self.applied.class)
     }
 
     fn footprint(&self) -> Memory {

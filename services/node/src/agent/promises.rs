@@ -1,26 +1,9 @@
-//! The node's own view of its promised tops. The scheduler keeps those promises, and the node must not undo that.
+//! When a node gives up its promised tops, because its capacity has fallen and does not come back.
 
 use neap_messages::{Class, Memory, Moment};
 use neap_policy::sizes::promises::{self, Bank};
 
 use super::{containers::Containers, lender::Lender};
-
-/// The memory that must stay free, so that a container which runs past its size takes nothing that is promised to another.
-pub fn kept_free(containers: &Containers) -> Memory {
-    if !containers.any_has_promised_top() {
-        return Memory(0);
-    }
-    let mut held = 0;
-    let mut count = 0;
-    for (_, local) in containers.staying(Class::Guaranteed) {
-        if local.promise.top.is_some() || local.promise.is_lasting {
-            held += local.charge.mem.0;
-            count += 1;
-        }
-    }
-    // A single one can take nothing that is promised to another.
-    if count == 1 { Memory(0) } else { Memory(capacity_needed(containers).0 - held) }
-}
 
 /// Times a standstill: every task that could end is paused, and the node has become too small for its promises.
 #[derive(Default)]

@@ -15,7 +15,8 @@ const SHUTDOWN: Margin = Margin { divisor: 8, at_least: Memory::mib(32) };
 const SPARE_AFTER_SHRINK_DIVISOR: u64 = 64;
 const MOST_SPARE_AFTER_SHRINK: Memory = Memory::mib(16);
 
-const UNBOOKED_BESIDE_PROMISES_DIVISOR: u64 = 256;
+/// A promised task may pass its size by its node's capacity divided by this.
+const UNBOOKED_IF_PROMISED_DIVISOR: u64 = 256;
 
 pub const SHORTEST_PAUSE: Duration = Duration::from_secs(20);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
@@ -34,9 +35,9 @@ pub fn can_shrink_to(target: Memory, used: Memory) -> bool {
     used.0 + spare <= target.0
 }
 
-/// How far a promised or lasting task may run past its size, on a node where others are promised memory too.
-pub fn most_unbooked_beside_promises(capacity: Memory) -> Memory {
-    Memory(capacity.0 / UNBOOKED_BESIDE_PROMISES_DIVISOR)
+/// How far a task whose top is promised may run past its size before it is paused.
+pub fn most_unbooked_if_promised(capacity: Memory) -> Memory {
+    Memory(capacity.0 / UNBOOKED_IF_PROMISED_DIVISOR)
 }
 
 /// The memory that a task may use, without being paused, once it has been told to stop.

@@ -249,6 +249,10 @@ fn keep_promises(seed: u64) {
         sim.start_planner(number);
     }
     let nodes = [sim.add_node("a", room(4)), sim.add_node("b", room(3))];
+    for node in &nodes {
+        // The tasks take gigabytes a second. This leaves the machine some slack for what they take before they are paused.
+        sim.alter(node, |facts| facts.physical.mem.0 += Memory::gib(1).0);
+    }
     *sim.faults() =
         Faults { loss: 0.1 * random.f64(), delay: Duration::from_millis(random.u64(..300)), ..Faults::default() };
     let mut with_promise = Vec::new();

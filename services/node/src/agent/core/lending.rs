@@ -11,7 +11,7 @@ use neap_messages::{
 
 use super::Agent;
 use crate::{
-    agent::{Effect, Facts, Holder, Peer, containers::Local, lender::Preemption, promises},
+    agent::{Effect, Facts, Holder, Peer, containers::Local, lender::Preemption},
     local::{Answer, Request},
 };
 
@@ -82,8 +82,7 @@ impl Agent {
                 self.make_room();
             }
             self.break_deadlocks();
-            let mem_promised = promises::kept_free(&self.containers);
-            let limits = self.lender.limits(&self.containers.taken(), mem_promised, !self.reaches_scheduler());
+            let limits = self.lender.limits(&self.containers.taken(), !self.reaches_scheduler());
             if self.sent_limits.as_ref() != Some(&limits) {
                 self.sent_limits = Some(limits.clone());
                 self.tell_keeper(ToKeeper::SetLimits(limits));

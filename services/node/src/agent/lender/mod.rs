@@ -243,7 +243,7 @@ impl Lender {
     }
 
     /// The limits that the keeper is to hold all the containers to, while they have `taken` this much.
-    pub fn limits(&self, taken: &Resources, mem_promised: Memory, is_cut_off: bool) -> NodeLimits {
+    pub fn limits(&self, taken: &Resources, is_cut_off: bool) -> NodeLimits {
         let physical = &self.supply.physical;
         let left =
             physical.minus(self.foreign.peak().unwrap_or(&Resources::default())).join(&self.lending().floor(physical));
@@ -260,7 +260,6 @@ impl Lender {
             mem_left: self.left_beside_holds(),
             floor_cpu: self.floor_cpu(),
             wants_room: self.wants_room(taken),
-            mem_promised,
         }
     }
 
