@@ -29,7 +29,7 @@ pub fn simulate(global: &Global, trace: &Path, node: Resources, plot: &Path) -> 
     }
     print::table(
         ["SIZES", "TIME", "CPU BOOKED", "MEMORY BOOKED", "MEMORY USED", "PAUSES", "RESTARTS"],
-        [cells("as requested", &as_requested), cells("sized by neap", &sized)].into_iter(),
+        [cells("as requested", &as_requested), cells("sized by neap", &sized)],
     );
     print::line(&format!(
         "\nSized by neap, the {tasks} tasks finish {:.2} times as fast on {node}.\n\
