@@ -336,7 +336,13 @@ pub enum Holdup {
     Queue { queue: QueueName, pause: Option<Pause> },
     /// An increase waits its turn, so that each task on the node can reach the top that it was promised. A task that is
     /// within its own promise is not restarted at the pause's deadline.
-    Promise { node: NodeName, pause: Option<Pause> },
+    Promise {
+        node: NodeName,
+        pause: Option<Pause>,
+        /// How much more capacity the node would need to keep all its promises. It is zero unless the capacity has fallen.
+        #[serde(rename = "lacks_bytes")]
+        lacks: Memory,
+    },
     /// A decrease waits until the task has freed memory.
     Use {
         #[serde(rename = "use_bytes")]
@@ -367,9 +373,16 @@ impl fmt::Display for Holdup {
                 let paused = if pause.is_some() { "it is paused, because " } else { "" };
                 write!(f, "{paused}more would take the queue {queue} past its maximum")
             }
-            Self::Promise { node, pause } => {
+            Self::Promise { node, pause, lacks } => {
                 if let Some(Pause { used, .. }) = pause {
                     write!(f, "it is paused with {used} in use: ")?;
+                }
+                if *lacks > Memory(0) {
+                    return write!(
+                        f,
+                        "the capacity of {node} has fallen, and is {lacks} short of what its promised tops need; if every \
+                         task there stays paused and the room does not come back, one is stopped"
+                    );
                 }
                 write!(
                     f,

@@ -110,6 +110,8 @@ pub fn hindsight(job: &JobView) -> Option<String> {
         format!("{low_end}M..")
     } else if enough.mem < top {
         format!("{low_end}M..{}", top.exact())
+    } else if job.size.max_mem.is_some() {
+        format!("{}..{}", job.size.least.mem.exact(), top.exact())
     } else {
         top.exact()
     };

@@ -208,7 +208,7 @@ impl Ledger {
             }
             let fit = need.fit(self, loads, node, &Resources::default());
             if container.promise_in_pause().is_some() || fit == Err(Misfit::Promised) {
-                return Some(Holdup::Promise { node: node.name.clone(), pause });
+                return Some(Holdup::Promise { node: node.name.clone(), pause, lacks: self.short_of_promises(node) });
             }
             let reserved = self.reservation_of(need.waiter).is_some();
             let free = need.room(self, loads, node).unwrap_or_default();

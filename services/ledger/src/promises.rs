@@ -45,6 +45,11 @@ impl Ledger {
         bank
     }
 
+    /// How much more capacity the node needs in order to keep the promises that it has made.
+    pub(crate) fn short_of_promises(&self, node: &Node) -> Memory {
+        Memory(self.bank(node, &[], charged).capacity_needed().0.saturating_sub(node.capacity().mem.0))
+    }
+
     /// What the job's tasks would be promised, if no node could give them that top even after its other tasks have ended.
     pub fn top_out_of_reach(&self, job: &Job) -> Option<Promise> {
         let index = job.spec.work.tasks.iter().next()?;

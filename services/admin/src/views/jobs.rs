@@ -104,7 +104,7 @@ impl Views {
                  other promised tasks to leave it: give a lower top to run more at once"
             )],
             Some(Promise { top, .. }) => vec![format!(
-                "no node has {top}, the top of this job's range, beside its services and the machine's other programs, so \
+                "no node has {top}, the top of this job's range, beside its services, holds and the machine's other programs, so \
                  the job waits until one has: give a lower top to start sooner"
             )],
             None => Vec::new(),

@@ -20,7 +20,7 @@ pub struct SizesArgs {
 enum SizesCommand {
     /// Clear what has been learnt about a kind
     Forget {
-        /// The kind, as `neap sizes` shows it
+        /// The kind, as `neap sizes` shows it, in quotes if it has a space
         kind: KindName,
         /// Whose kind it is, for an operator [default: you]
         #[arg(long, value_name = "USER")]

@@ -3,10 +3,12 @@
 use clap::Args;
 use neap_client::Client;
 use neap_messages::{
-    JobId, State,
+    JobId, Memory, State,
     admin::{Logs, Status, TaskFilter},
     incidents::Incidents,
     logs::Cursor,
+    planner::Misfit,
+    resize::Axis,
     view::{JobView, TaskView, Waiting},
 };
 use serde::Serialize;
@@ -73,6 +75,9 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
         return Ok(exit::DONE);
     }
     line(&message);
+    if page.next.is_some() {
+        line(&format!("`neap status {}` shows the other tasks that wait for another size", job.id));
+    }
     for task in &tasks {
         print_task(task);
     }
@@ -95,14 +100,7 @@ fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> St
     if let Some(why) = &job.waiting {
         lines.push(format!("waiting: {why:#}"));
     }
-    if let (Some(Waiting::NoRoom { size, .. }), Some(kind)) = (&job.waiting, &job.kind)
-        && size.mem > job.size.least.mem
-        && incidents.restarts == 0
-    {
-        lines.push(plain(&format!(
-            "that memory is what its kind, {kind:?}, has needed: `neap sizes forget` clears that"
-        )));
-    }
+    lines.extend(why_that_much(job, incidents));
     if let Some(held_back) = &job.held_back {
         lines.push(format!("{held_back:#}"));
     }
@@ -127,6 +125,17 @@ fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> St
         lines.push(advice);
     }
     lines.join("\n")
+}
+
+/// For a job that waits for other memory than the low end of its range, a sentence on why.
+fn why_that_much(job: &JobView, incidents: &Incidents) -> Option<String> {
+    let Some(Waiting::NoRoom { size, nodes, .. }) = &job.waiting else { return None };
+    let top = job.size.mem().top();
+    if nodes.iter().any(|nodes| nodes.misfit == Misfit::Promised) && job.size.max_mem.is_some() && top != Memory::OPEN {
+        return Some(format!("its top is {top}. A node's services, holds and other promised tasks count against that"));
+    }
+    let kind = job.kind.as_ref().filter(|_| size.mem > job.size.least.mem && incidents.restarts == 0)?;
+    Some(plain(&format!("that memory is what its kind, {kind:?}, has needed: `neap sizes forget` clears that")))
 }
 
 fn print_task(Explained { task, message, stderr }: &Explained) {

@@ -48,21 +48,27 @@ impl CpuDemand {
         self.window = Some(Window { began: now, cpu_time });
 
         let threads = read_threads();
-        let mut total = CpuTimes::default();
-        let mut busy_threads: u32 = 0;
+        let mut ran = Duration::ZERO;
+        let mut runnable = Duration::ZERO;
         for (thread, times) in &threads {
             let before = self.threads.get(thread).copied().unwrap_or_default();
-            total.ran += times.ran.saturating_sub(before.ran);
-            total.waited += times.waited.saturating_sub(before.waited);
-            busy_threads += u32::from(times.ran > before.ran);
+            let own_time = times.ran.saturating_sub(before.ran);
+            ran += own_time;
+            // A wait that began in an earlier window is counted in this one, but one thread is never more than one CPU.
+            runnable += length.min(own_time + times.waited.saturating_sub(before.waited));
         }
         self.threads = threads;
-        if total.ran.is_zero() {
+        if ran.is_zero() {
             return None;
         }
-        // Threads that have ended are not among those that were read. They are taken to have waited as the others did.
-        let slowdown = (total.ran + total.waited).div_duration_f64(total.ran);
-        let cpus = (got.div_duration_f64(length) * slowdown).min(busy_threads.into());
+        let mut cpus = runnable.div_duration_f64(length);
+        let unseen = got.saturating_sub(ran);
+        if unseen > ran {
+            // Most of the work was done by threads that were not read, such as a shell's short commands. They are taken to
+            // have waited as the others did, but not so long as to make up a further CPU.
+            let unseen_cpus = unseen.div_duration_f64(length);
+            cpus = cpus.max((unseen_cpus * runnable.div_duration_f64(ran)).min(unseen_cpus.ceil()));
+        }
         Some(Cpu((cpus * 1000.0) as u64))
     }
 }
@@ -92,7 +98,14 @@ mod tests {
     #[test]
     fn a_long_wait_that_is_counted_late_does_not_make_one_thread_pass_for_several() {
         let mut demand = CpuDemand::default();
-        let late = || [thread("spins", 10, 5000)].into();
-        assert_eq!(demand.add(at(0), Duration::from_millis(10), at(1000), late), Some(Cpu(1000)));
+        let late = || [thread("spins", 10, 5000), thread("shell", 1, 1)].into();
+        assert_eq!(demand.add(at(0), Duration::from_millis(11), at(1000), late), Some(Cpu(1002)));
+    }
+
+    #[test]
+    fn commands_that_have_ended_are_taken_to_have_waited_as_their_shell_did() {
+        let mut demand = CpuDemand::default();
+        let shell = || [thread("shell", 10, 10)].into();
+        assert_eq!(demand.add(at(0), Duration::from_millis(260), at(1000), shell), Some(Cpu(500)));
     }
 }

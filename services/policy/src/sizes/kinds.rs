@@ -44,8 +44,13 @@ pub fn default_kind(job: &JobSpec) -> Option<KindName> {
 fn program_of(command: &[String]) -> String {
     let mut words = Vec::new();
     let mut is_in_wrapper = false;
-    for argument in command {
+    let mut arguments = command.iter();
+    while let Some(argument) = arguments.next() {
         let is_first = words.is_empty();
+        if !is_first && takes_a_value(argument, is_in_wrapper) {
+            arguments.next();
+            continue;
+        }
         // A wrapper takes settings such as `A=1`, `10` or `30s` before the program.
         let is_setting = argument.contains('=') || argument.starts_with(|c: char| c.is_ascii_digit());
         if !is_first && (argument.starts_with('-') || (is_in_wrapper && is_setting)) {
@@ -63,6 +68,16 @@ fn program_of(command: &[String]) -> String {
         }
     }
     words.join(" ")
+}
+
+/// Whether the argument after this option is its value, and so neither the script nor the program.
+fn takes_a_value(option: &str, is_in_wrapper: bool) -> bool {
+    if is_in_wrapper {
+        return ["-n", "--name", "-s", "-u"].contains(&option);
+    }
+    // A shell's `-o` may be the last of several letters, as in `-euo pipefail`.
+    let ends_with_o = option.strip_prefix('-').is_some_and(|letters| letters.len() <= 4 && letters.ends_with('o'));
+    ends_with_o || ["-W", "-X", "-classpath", "-cp", "--class-path", "--require"].contains(&option)
 }
 
 /// Whether an interpreter's argument looks like code, and not like the name of a file or a module.

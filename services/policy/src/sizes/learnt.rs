@@ -47,16 +47,20 @@ impl Estimate {
 
 /// `peaks` come oldest first, and `run_time` is how long the kind's tasks take. `None` if there is no peak.
 pub fn estimate(peaks: impl Iterator<Item = Peak>, run_time: Duration) -> Option<Estimate> {
-    let mut largest: Option<Memory> = None;
-    let mut finals = Vec::new();
+    let mut finals: Vec<u64> = Vec::new();
+    let mut largest_unfinished = None;
+    let mut largest = None;
     for peak in peaks {
         if largest.is_some_and(|largest| peak.memory > JUMP.added_to(largest)) {
             finals.clear();
         }
-        largest = largest.max(Some(peak.memory));
         if peak.is_final {
             finals.push(peak.memory.0);
+            drop_those_before_a_fall(&mut finals);
+        } else {
+            largest_unfinished = largest_unfinished.max(Some(peak.memory));
         }
+        largest = finals.iter().max().copied().map(Memory).max(largest_unfinished);
     }
     let largest = largest?;
     if finals.len() < ENOUGH_PEAKS {
@@ -66,6 +70,16 @@ pub fn estimate(peaks: impl Iterator<Item = Peak>, run_time: Duration) -> Option
     let mean = finals.iter().sum::<u64>() / finals.len() as u64;
     let expected = if run_time < YOUNG { least + (mean - least) * SHORT_TASKS_GROWTH_PERCENT / 100 } else { mean };
     Some(Estimate { least: Memory(least), mean: Memory(mean), expected: Memory(expected), largest })
+}
+
+/// If the latest few peaks are all far below all before them, the work has changed too.
+fn drop_those_before_a_fall(peaks: &mut Vec<u64>) {
+    let (earlier, latest) = peaks.split_at(peaks.len().saturating_sub(ENOUGH_PEAKS));
+    if let (Some(least_earlier), Some(largest_latest)) = (earlier.iter().min(), latest.iter().max())
+        && Memory(*least_earlier) > JUMP.added_to(Memory(*largest_latest))
+    {
+        peaks.drain(..earlier.len());
+    }
 }
 
 /// Whether the peak of a task that still runs tells its siblings anything. `known` is the most that they expect so far.

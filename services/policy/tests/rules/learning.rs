@@ -22,6 +22,9 @@ fn a_kind_is_the_program_without_its_folder_or_arguments_and_an_interpreter_s_sc
     assert_eq!(kind_of(&["env", "A=1", "java", "-Xmx1g", "-jar", "/x/picard.jar"]), "env java picard.jar");
     assert_eq!(kind_of(&["nice", "-n", "10", "timeout", "30s", "bwa", "mem"]), "nice timeout bwa");
     assert_eq!(kind_of(&["uv", "run", "train.py"]), "uv run train.py");
+    assert_eq!(kind_of(&["bash", "-euo", "pipefail", "step.sh"]), "bash step.sh");
+    assert_eq!(kind_of(&["java", "-cp", ".", "Main"]), "java Main");
+    assert_eq!(kind_of(&["conda", "run", "-n", "bio", "python", "-W", "ignore", "m.py"]), "conda run python m.py");
     assert_eq!(kind_of(&["./run", "input"]), "run");
     assert_eq!(kind_of(&["bash", "-e", "step.sh"]), "bash step.sh");
     assert_eq!(kind_of(&["sh", "-c", "n=1; sort $1", "a"]), kind_of(&["sh", "-c", "n=1; sort $1", "b"]));
@@ -49,7 +52,8 @@ proptest! {
         let found = estimate(peaks.iter().copied(), Duration::from_secs(seconds)).unwrap();
         prop_assert!([found.least, found.expected, found.mean, found.largest].is_sorted());
         prop_assert!(peaks.iter().any(|peak| peak.memory == found.least));
-        prop_assert_eq!(Some(found.largest), peaks.iter().map(|peak| peak.memory).max());
+        prop_assert!(peaks.iter().any(|peak| peak.memory == found.largest));
+        prop_assert!(found.largest >= peaks.last().unwrap().memory);
     }
 
     #[test]

@@ -117,8 +117,10 @@ fn the_size_follows_a_need_that_falls_and_one_that_rises() {
         run(&mut sim, work(100));
     }
     assert_eq!(first_mib(&mut sim, work(1)), 110);
-    run(&mut sim, work(2000));
-    assert_eq!(first_mib(&mut sim, work(1)), 2200);
+    run(&mut sim, work(100));
+    assert_eq!(table(&sim)[0].peak, Memory::mib(100));
+    run(&mut sim, work(1000));
+    assert_eq!(first_mib(&mut sim, work(1)), 1100);
 }
 
 #[test]

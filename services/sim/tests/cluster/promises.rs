@@ -210,6 +210,9 @@ fn paused_tasks_wait_out_a_hold_and_a_new_agent_still_knows_their_promises() {
     sim.run_for(secs(100));
     assert!(sim.ledger().containers().values().all(|container| container.sizes.applied().pause.is_some()));
 
+    let why = view(&sim, job, 2).holdup.unwrap().to_string();
+    assert!(why.contains("the capacity of node-1 has fallen"), "{why}");
+
     sim.faults().outage = true;
     sim.start_agent(&node(1));
     sim.run_for(secs(10));
