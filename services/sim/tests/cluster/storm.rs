@@ -303,6 +303,8 @@ impl Storm {
                 self.sim.start_agent(node);
             }
             self.sim.set_foreign_use(node, Resources::default());
+            // The storm asks for a hold only once. If the room was not free at once, the hold's time has never begun.
+            self.sim.ask_node(node, &Request::Release { name: "db".parse().unwrap() });
         }
         self.sim.run_for(secs(3));
         for node in self.nodes.clone() {
