@@ -36,8 +36,10 @@ pub struct Storm {
 struct Submitted {
     id: JobId,
     was_cancelled: bool,
-    /// It may need a retry by command, because it fails often or is not run again after an interruption.
+    /// It may need a retry by command, because it fails often.
     is_flaky: bool,
+    /// It does not run again after an interruption, and may use up to 3G.
+    is_promised: bool,
 }
 
 const USERS: [&str; 2] = ["ada", "ben"];
@@ -140,7 +142,7 @@ impl Storm {
             self.sim.command(Action::Submit { job }).map(|receipt| receipt.job.unwrap())
         };
         match submitted {
-            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: is_flaky || is_promised }),
+            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky, is_promised }),
             Err(refusal) => assert!(refusal.message.contains("so nothing can start after it"), "{refusal}"),
         }
     }
@@ -178,7 +180,7 @@ impl Storm {
             _ => {
                 let id = self.sim.submit(JobSpec { master_timeout: Millis::secs(3600), ..JobSpec::outside() });
                 self.sim.command(Action::Attach(Attach { job: id, instance: Token::default() })).unwrap();
-                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: false });
+                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: false, is_promised: false });
             }
         }
     }
@@ -206,7 +208,9 @@ impl Storm {
                 Action::Cancel { job: self.jobs[job].id, tasks: None }
             }
             (1..=3, Some(job)) => {
-                let mem = Span { least: Memory::gib(2 + gib % 2), max: None };
+                // The new size is fixed, so it must be no less than the tasks will use.
+                let gib = if self.jobs[job].is_promised { 3 } else { 2 + gib % 2 };
+                let mem = Span { least: Memory::gib(gib), max: None };
                 let size = SizeChange::new(None, Some(mem)).in_class(self.random.bool().then(|| self.class()));
                 let resizing = Resizing { size, withdraw: self.random.u32(..5) == 0, version: None };
                 Action::Resize { job: self.jobs[job].id, index: self.random.bool().then_some(TaskIndex(0)), resizing }
@@ -335,7 +339,7 @@ fn weather(seed: u64) {
     storm.rage(40);
     storm.calm();
     let unlaunched = jobs_that_no_node_could_launch(&storm.sim);
-    for job in storm.jobs.iter().filter(|job| job.is_flaky || unlaunched.contains(&job.id)) {
+    for job in storm.jobs.iter().filter(|job| job.is_flaky || job.is_promised || unlaunched.contains(&job.id)) {
         // At level 1 no top is promised, so a task may outgrow its node several times.
         for _ in 0..6 {
             _ = storm.sim.command(Action::Retry { job: job.id });
