@@ -340,8 +340,11 @@ fn weather(seed: u64) {
     storm.calm();
     let unlaunched = jobs_that_no_node_could_launch(&storm.sim);
     for job in storm.jobs.iter().filter(|job| job.is_flaky || job.is_promised || unlaunched.contains(&job.id)) {
-        // At level 1 no top is promised, so a task may outgrow its node several times.
-        for _ in 0..6 {
+        if job.is_promised && state(&storm.sim, job.id) == State::Failed {
+            // At level 1 no top is promised, so the tasks may fail on every try.
+            storm.sim.raise_level(Level::HIGHEST).unwrap();
+        }
+        for _ in 0..2 {
             _ = storm.sim.command(Action::Retry { job: job.id });
             storm.sim.run_until(Sim::is_at_rest);
         }
