@@ -199,10 +199,23 @@ impl Cluster {
         signal(victim, Signal::KILL);
         wait_until("it has been started again", || self.pid(&file) != victim);
     }
+
+    /// A failed test may leave tasks that ignore SIGTERM, and `neap down` would wait out their stop timeouts. This
+    /// must not panic, since it is called during a panic.
+    fn kill_unfinished_jobs(&self) {
+        let Ok(listing) = self.command("ps --json").output() else { return };
+        let listing: Value = serde_json::from_slice(&listing.stdout).unwrap_or_default();
+        for job in listing["jobs"].as_array().into_iter().flatten() {
+            _ = self.command(&format!("cancel --force {}", job["id"])).output();
+        }
+    }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        if thread::panicking() {
+            self.kill_unfinished_jobs();
+        }
         _ = self.command("down").stdout(Stdio::null()).status();
         if thread::panicking() {
             let paths =
