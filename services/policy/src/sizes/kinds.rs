@@ -8,22 +8,11 @@ const INTERPRETERS: [&str; 15] = [
     "Rscript", "bash", "dash", "java", "julia", "ksh", "node", "perl", "php", "pypy", "python", "ruby", "sh", "tclsh",
     "zsh",
 ];
-/// The same holds for these programs, and for their subcommands `run` and `exec`.
-const WRAPPERS: [&str; 13] = [
-    "apptainer",
-    "conda",
-    "env",
-    "exec",
-    "micromamba",
-    "nice",
-    "nohup",
-    "run",
-    "singularity",
-    "taskset",
-    "time",
-    "timeout",
-    "uv",
-];
+/// The same holds for these programs.
+const WRAPPERS: [&str; 11] =
+    ["apptainer", "conda", "env", "micromamba", "nice", "nohup", "singularity", "taskset", "time", "timeout", "uv"];
+/// A wrapper's program may follow one of these, as in `conda run bwa`.
+const SUBCOMMANDS: [&str; 2] = ["exec", "run"];
 const MOST_WORDS: usize = 4;
 const WORD_BYTES: usize = 44;
 
@@ -42,12 +31,12 @@ pub fn default_kind(job: &JobSpec) -> Option<KindName> {
 /// The program without its folder or arguments, as in `bwa`. An interpreter is followed by its script, as in
 /// `python3 train.py`, or by a hash of the code that it is given.
 fn program_of(command: &[String]) -> String {
-    let mut words = Vec::new();
+    let mut words: Vec<String> = Vec::new();
     let mut is_in_wrapper = false;
     let mut arguments = command.iter();
     while let Some(argument) = arguments.next() {
         let is_first = words.is_empty();
-        if !is_first && takes_a_value(argument, is_in_wrapper) {
+        if words.last().is_some_and(|program| takes_a_value(program, argument, is_in_wrapper)) {
             arguments.next();
             continue;
         }
@@ -62,7 +51,7 @@ fn program_of(command: &[String]) -> String {
         }
         let file_name = argument.rsplit('/').next().unwrap_or_default();
         words.push(shorten(&file_name.replace(char::is_control, " "), WORD_BYTES));
-        is_in_wrapper = WRAPPERS.contains(&argument.as_str()) || file_name == "env";
+        is_in_wrapper = WRAPPERS.contains(&file_name) || (is_in_wrapper && SUBCOMMANDS.contains(&argument.as_str()));
         if !(is_in_wrapper || is_interpreter(file_name)) || words.len() == MOST_WORDS {
             break;
         }
@@ -71,13 +60,16 @@ fn program_of(command: &[String]) -> String {
 }
 
 /// Whether the argument after this option is its value, and so neither the script nor the program.
-fn takes_a_value(option: &str, is_in_wrapper: bool) -> bool {
+fn takes_a_value(program: &str, option: &str, is_in_wrapper: bool) -> bool {
     if is_in_wrapper {
-        return ["-n", "--name", "-s", "-u"].contains(&option);
+        return ["-f", "-n", "--name", "-o", "-s", "-u"].contains(&option);
+    }
+    if program.starts_with("python") || program.starts_with("pypy") {
+        return ["-W", "-X"].contains(&option);
     }
     // A shell's `-o` may be the last of several letters, as in `-euo pipefail`.
     let ends_with_o = option.strip_prefix('-').is_some_and(|letters| letters.len() <= 4 && letters.ends_with('o'));
-    ends_with_o || ["-W", "-X", "-classpath", "-cp", "--class-path", "--require"].contains(&option)
+    ends_with_o || ["-classpath", "-cp", "--class-path", "--require"].contains(&option)
 }
 
 /// Whether an interpreter's argument looks like code, and not like the name of a file or a module.

@@ -25,6 +25,9 @@ fn a_kind_is_the_program_without_its_folder_or_arguments_and_an_interpreter_s_sc
     assert_eq!(kind_of(&["bash", "-euo", "pipefail", "step.sh"]), "bash step.sh");
     assert_eq!(kind_of(&["java", "-cp", ".", "Main"]), "java Main");
     assert_eq!(kind_of(&["conda", "run", "-n", "bio", "python", "-W", "ignore", "m.py"]), "conda run python m.py");
+    assert_eq!(kind_of(&["/usr/bin/time", "-v", "-o", "times.txt", "bwa", "mem"]), "time bwa");
+    assert_eq!(kind_of(&["/opt/conda/bin/conda", "run", "bwa", "mem"]), "conda run bwa");
+    assert_eq!(kind_of(&["perl", "-W", "x.pl", "in.txt"]), "perl x.pl");
     assert_eq!(kind_of(&["./run", "input"]), "run");
     assert_eq!(kind_of(&["bash", "-e", "step.sh"]), "bash step.sh");
     assert_eq!(kind_of(&["sh", "-c", "n=1; sort $1", "a"]), kind_of(&["sh", "-c", "n=1; sort $1", "b"]));
