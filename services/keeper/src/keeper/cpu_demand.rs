@@ -12,7 +12,7 @@ use crate::proc_file::CpuTimes;
 /// The kernel adds a wait to its count only once the wait is over, so a rate over a short time would be uneven.
 const FIRST_WINDOW: Duration = Duration::from_millis(400);
 const LATER_WINDOWS: Duration = Duration::from_secs(2);
-/// The waits of this many threads stand for those of all.
+/// No more of a container's threads are read. The waits of the others are estimated from theirs.
 pub const THREADS_READ: usize = 32;
 
 #[derive(Clone, Default)]
@@ -63,7 +63,10 @@ impl CpuDemand {
         }
         let mut cpus = runnable.div_duration_f64(length);
         let unseen = got.saturating_sub(ran);
-        if unseen > ran {
+        if ran >= length {
+            // The threads that were read kept a whole CPU busy, so they are a fair sample of those that were not.
+            cpus += cpus * unseen.div_duration_f64(ran);
+        } else if unseen > ran {
             // Most of the work was done by threads that were not read, such as a shell's short commands. They are taken to
             // have waited as the others did, but not so long as to make up a further CPU.
             let unseen_cpus = unseen.div_duration_f64(length);
@@ -100,6 +103,13 @@ mod tests {
         let mut demand = CpuDemand::default();
         let late = || [thread("spins", 10, 5000), thread("shell", 1, 1)].into();
         assert_eq!(demand.add(at(0), Duration::from_millis(11), at(1000), late), Some(Cpu(1002)));
+    }
+
+    #[test]
+    fn busy_threads_that_were_read_stand_for_those_that_were_not() {
+        let mut demand = CpuDemand::default();
+        let half_of_them = || (0..THREADS_READ).map(|number| thread(&number.to_string(), 500, 500)).collect();
+        assert_eq!(demand.add(at(0), Duration::from_secs(32), at(1000), half_of_them), Some(Cpu::cores(64)));
     }
 
     #[test]
