@@ -66,8 +66,10 @@ impl Ledger {
 
     /// The most memory that the task could have once all tasks that will end have ended, or any amount from `enough` up.
     fn most_there_is(&self, job: &Job, need: &Need, enough: Memory) -> Memory {
-        let is_usable =
-            |node: &Node| need.suits(node).is_ok() && need.size.cpu <= node.capacity().minus(&node.lasting).cpu;
+        let is_usable = |node: &Node| {
+            let unbooked_cpu = node.capacity().minus(&node.lasting).cpu;
+            need.suits(node).is_ok() && (need.class == Class::Opportunistic || need.size.cpu <= unbooked_cpu)
+        };
         let on_node = self.most_on_one_node(need, Measure::BesideLasting, enough, is_usable).unwrap_or(enough);
         if need.class == Class::Guaranteed { on_node.min(self.most_memory_in(&job.spec.queue)) } else { on_node }
     }

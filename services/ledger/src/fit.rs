@@ -130,7 +130,9 @@ impl Need<'_> {
         let mut free = node.capacity().minus(&node.allocated);
         let is_last_resort = self.promise.is_some() && node.ordinary == 0;
         if !is_last_resort {
-            free.mem.0 = free.mem.0.saturating_sub(node.promised_overshoot.0);
+            // Its own overshoot is part of the increase that it needs.
+            let own = self.promise.map_or(0, |promise| promise.overshoot.0);
+            free.mem.0 = free.mem.0.saturating_sub(node.promised_overshoot.0.saturating_sub(own));
         }
         free
     }
@@ -295,7 +297,12 @@ impl Ledger {
             size: size.join(sizes.charge()).minus(&has),
             has,
             first: FirstMemory::default(),
-            promise: container.outlook.promised.map(|top| Promise { top, least_offer: Memory(0), is_untried: false }),
+            promise: container.outlook.promised.map(|top| Promise {
+                top,
+                least_offer: Memory(0),
+                is_untried: false,
+                overshoot: sizes.overshoot(),
+            }),
             is_lasting: container.is_lasting,
         }
     }

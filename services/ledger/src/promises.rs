@@ -17,6 +17,8 @@ pub struct Promise {
     pub least_offer: Memory,
     /// It is a new task, and none of its kind has succeeded.
     pub is_untried: bool,
+    /// What the container holds past its size, if it is paused.
+    pub overshoot: Memory,
 }
 
 impl Ledger {
@@ -32,7 +34,7 @@ impl Ledger {
             Some(largest) => promises::nearly(largest),
             None => Memory(0),
         };
-        Some(Promise { top, least_offer, is_untried })
+        Some(Promise { top, least_offer, is_untried, overshoot: Memory(0) })
     }
 
     /// The node's guaranteed containers but those in `except`, each holding what `held` says.
@@ -102,6 +104,10 @@ impl Need<'_> {
     /// Whether it is an increase that must wait for other promised tasks to end. Keeping free room for it would only take
     /// the node's one reservation from the task whose turn it is.
     pub(crate) fn awaits_its_turn(&self, ledger: &Ledger, node: &Node) -> bool {
+        if self.is_lasting && !self.rank.paused {
+            // It has no turn to wait for. Only its reservation keeps new promised tasks from replacing those that end.
+            return false;
+        }
         self.is_increase() && self.lacks_for_promises(ledger, node, &Resources::default()) > Memory(0)
     }
 

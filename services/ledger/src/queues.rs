@@ -153,7 +153,7 @@ impl Ledger {
                 return false;
             }
             let has = self.committed(name, Some(need.waiter));
-            queue.is_below_min(&has) && queue.min.admit(&has, &need.size)
+            queue.is_below_min(&has) && queue.min.admit(&has, &need.for_queue())
         })
     }
 

@@ -127,7 +127,15 @@ fn victims_on<'a>(
             candidates.push(Candidate { id: container.id, priority: ledger.priority_of(container), size, queue });
         }
     }
-    let mut take_from_queue = |candidate: &Candidate| {
+
+    // Free room is of no use to a task that the node's promises keep out, so the tasks that bear on those go first.
+    let mut victims = victims_for_promises(ledger, minima.clone(), node, need, starved, candidates.clone())?;
+    for victim in &victims {
+        minima.take(&ledger.containers()[&victim.id]);
+        candidates.retain(|candidate| candidate.id != victim.id);
+    }
+
+    let take_from_queue = |candidate: &Candidate| {
         let container = &ledger.containers()[&candidate.id];
         let can_spare = minima.can_spare(container, starved);
         if can_spare {
@@ -135,25 +143,40 @@ fn victims_on<'a>(
         }
         can_spare
     };
-
-    // Free room is of no use to a task that the node's promises keep out, so the tasks that bear on those go first.
-    candidates.sort_by_key(|candidate| victims::leaving_order(candidate.priority, candidate.id));
-    let mut victims = Vec::new();
-    let mut gone: Vec<ContainerId> = node.containers.values().copied().collect();
-    gone.retain(|id| ledger.containers()[id].stop.is_some());
-    while !need.would_be_safe_without(ledger, node, &gone) {
-        let position = candidates.iter().position(|candidate| {
-            let container = &ledger.containers()[&candidate.id];
-            (container.is_lasting || container.outlook.promised.is_some()) && take_from_queue(candidate)
-        })?;
-        gone.push(candidates[position].id);
-        victims.push(candidates.remove(position));
-    }
-
     let staying: Resources = candidates.iter().map(|candidate| candidate.size).sum();
     let lacking = staying.plus(&need.size).minus(node.capacity());
     let first_victims: Vec<ContainerId> = victims.iter().map(|victim| victim.id).collect();
     let full_queue = |others: &[ContainerId]| ledger.limiting_after(need, &[&first_victims, others].concat());
     victims.extend(victims::for_minimum(candidates, &lacking, full_queue, take_from_queue)?);
     Some(victims)
+}
+
+/// Just enough of `candidates` for `node` to keep its promises beside `need`. `None` if their queues cannot spare enough.
+fn victims_for_promises<'a>(
+    ledger: &Ledger,
+    mut minima: Minima,
+    node: &Node,
+    need: &Need,
+    starved: &QueueName,
+    mut candidates: Vec<Candidate<'a>>,
+) -> Option<Vec<Candidate<'a>>> {
+    let mut stopping: Vec<ContainerId> = node.containers.values().copied().collect();
+    stopping.retain(|id| ledger.containers()[id].stop.is_some());
+    let is_safe_without = |victims: &[Candidate]| {
+        let mut gone = stopping.clone();
+        gone.extend(victims.iter().map(|victim| victim.id));
+        need.would_be_safe_without(ledger, node, &gone)
+    };
+
+    candidates.sort_by_key(|candidate| victims::leaving_order(candidate.priority, candidate.id));
+    let mut victims = Vec::new();
+    while !is_safe_without(&victims) {
+        let position = candidates.iter().position(|candidate| {
+            let container = &ledger.containers()[&candidate.id];
+            (container.is_lasting || container.outlook.promised.is_some()) && minima.can_spare(container, starved)
+        })?;
+        minima.take(&ledger.containers()[&candidates[position].id]);
+        victims.push(candidates.remove(position));
+    }
+    Some(victims::without_needless(victims, is_safe_without))
 }

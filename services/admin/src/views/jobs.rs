@@ -100,8 +100,8 @@ impl Views {
         }
         match self.ledger().top_out_of_reach(job) {
             Some(Promise { top, least_offer, .. }) if least_offer < top => vec![format!(
-                "no node offers {top}, the top of this job's range, so each task is promised a whole node and waits for \
-                 other promised tasks to leave it: give a lower top to run more at once"
+                "no node offers {top}, the top of this job's range, so each task is promised only what its node has for \
+                 tasks when it starts, and waits for other promised tasks to leave that node: give a lower top to run more at once"
             )],
             Some(Promise { top, .. }) => vec![format!(
                 "no node has {top}, the top of this job's range, beside its services, holds and the machine's other programs, so \

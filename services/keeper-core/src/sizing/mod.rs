@@ -123,6 +123,9 @@ impl Sizer {
         // A container that is stopping keeps its class. Otherwise one that is being evicted could end as guaranteed.
         let is_too_late = self.allowed_while_stopping.is_some() && grant.class != self.target.class;
         if grant.version > self.target.version && !is_too_late {
+            if grant.class == Class::Opportunistic {
+                self.is_promised = false;
+            }
             self.target = grant;
             self.is_trimmed = false;
         }

@@ -57,16 +57,22 @@ pub fn for_minimum<'a>(
     if !obstacles.are_cleared() {
         return None;
     }
+    Some(without_needless(victims, |victims| obstacles_after(victims).are_cleared()))
+}
 
-    // A large victim may have made those before it needless. The most important are spared first.
+/// A large victim may have made those before it needless. The last, which are the most important, are spared first.
+pub fn without_needless<'a>(
+    mut victims: Vec<Candidate<'a>>,
+    are_enough: impl Fn(&[Candidate]) -> bool,
+) -> Vec<Candidate<'a>> {
     for position in (0..victims.len()).rev() {
         let mut others = victims.clone();
         others.remove(position);
-        if obstacles_after(&others).are_cleared() {
+        if are_enough(&others) {
             victims = others;
         }
     }
-    Some(victims)
+    victims
 }
 
 /// What still keeps the waiting task off the node.

@@ -24,7 +24,7 @@ use neap_messages::ContainerId;
 
 pub use self::{
     capacity::{impact, to_evict, to_fit},
-    minimum::{Candidate, Harm, for_minimum},
+    minimum::{Candidate, Harm, for_minimum, without_needless},
     paused::{Neighbours, Paused, among_paused},
 };
 

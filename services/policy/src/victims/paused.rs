@@ -63,7 +63,7 @@ pub fn among_paused(paused: &[Paused], neighbours: Neighbours) -> Option<Contain
     let promises_are_void = neighbours.has_given_up_promises && paused.iter().all(|task| task.is_overdue);
     let is_kept = |task: &Paused| task.is_promised && !promises_are_void;
 
-    let mut stuck: Vec<Stuck> = paused.iter().filter_map(|task| Stuck::new(task, neighbours)).collect();
+    let mut stuck: Vec<Stuck> = paused.iter().filter_map(|task| Stuck::new(task, paused, neighbours)).collect();
     stuck.sort_by_key(|stuck| (stuck.task.is_promised, leaving_order(stuck.task.priority, stuck.task.id)));
     let Some(first_to_leave) = stuck.first().map(|stuck| stuck.task).filter(|task| !is_kept(task)) else {
         // The node has room for all that could leave. A queue's maximum or a promise holds them up, and no victim would help.
@@ -87,13 +87,16 @@ pub fn among_paused(paused: &[Paused], neighbours: Neighbours) -> Option<Contain
 }
 
 impl<'a> Stuck<'a> {
-    fn new(task: &'a Paused<'a>, neighbours: Neighbours) -> Option<Self> {
+    fn new(task: &'a Paused<'a>, paused: &[Paused], neighbours: Neighbours) -> Option<Self> {
         let needs = needed_to_resume(task.used, task.range);
         if needs < task.used {
             return Some(Self { task, lacks: None });
         }
         let increase = needs.0.saturating_sub(task.size.0);
-        let lacks = (neighbours.booked.0 + increase).saturating_sub(neighbours.capacity.0);
+        // The scheduler does not lend what other promised tasks hold past their sizes.
+        let promised = paused.iter().filter(|other| other.is_promised && other.id != task.id);
+        let overshoot: u64 = promised.map(|other| other.used.0.saturating_sub(other.size.0)).sum();
+        let lacks = (neighbours.booked.0 + overshoot + increase).saturating_sub(neighbours.capacity.0);
         if increase > 0 && lacks > 0 { Some(Self { task, lacks: Some(lacks) }) } else { None }
     }
 }

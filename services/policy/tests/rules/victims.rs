@@ -95,6 +95,15 @@ fn the_newer_paused_task_gives_way_after_an_eighth_of_its_running_time() {
 }
 
 #[test]
+fn what_a_promised_task_holds_past_its_size_is_no_room_for_the_other_paused_tasks() {
+    let range = SizeRange::default();
+    let promised = |id| Paused { is_promised: true, used: Memory::gib(3), ..paused(id, 1, &range) };
+    let ordinary = Paused { used: Memory::gib(5), ..paused(3, 4, &range) };
+    let node = Neighbours { capacity: Memory::gib(9), booked: Memory::gib(6), ..full_node(3) };
+    assert_eq!(victims::among_paused(&[promised(1), promised(2), ordinary], node), Some(ordinary.id));
+}
+
+#[test]
 fn an_overdue_task_leaves_itself_if_no_victim_would_help() {
     let range = SizeRange::default();
     let large = Paused { is_overdue: true, ..paused(1, 32, &range) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use neap_ledger::Replica;
 use neap_messages::{
-    Code, KindName, inherited,
+    ClassChoice, Code, KindName, inherited,
     journal::Entry,
     kinds::KindView,
     planner::Misfit,
@@ -59,6 +59,20 @@ fn a_task_starts_with_what_its_kind_has_needed_within_the_range_that_was_given()
     assert_eq!(first_mib(&mut sim, with_range("2G..", work(1))), 2048);
     assert_eq!(first_mib(&mut sim, with_range("100M", work(1))), 100);
     assert_eq!(first_mib(&mut sim, JobSpec { name: Some("other".parse().unwrap()), ..work(1) }), 256);
+}
+
+#[test]
+fn an_opportunistic_task_waits_for_no_more_than_its_node_has_although_services_have_booked_every_cpu() {
+    let mut sim = cluster(&[4]);
+    run(&mut sim, work(3900));
+    let mut idle = steady_task(Resources::new(Cpu::cores(1000), Memory::mib(64)), &Resources::default(), FOREVER);
+    idle.recovery.service = true;
+    start(&mut sim, idle);
+    let mut opportunistic = work(100);
+    opportunistic.work.size.class = ClassChoice::Opportunistic;
+    let job = sim.submit(opportunistic);
+    sim.run_for(secs(120));
+    assert_eq!(state(&sim, job), State::Succeeded);
 }
 
 #[test]

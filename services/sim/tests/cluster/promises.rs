@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use neap_messages::{
-    Millis, Reason,
+    Class, ClassChoice, Millis, Reason,
     command::Action,
     event::What,
     planner::Misfit,
     queue::{Bounds, QueueChange},
-    resize::{Holdup, SizeRange},
+    resize::{Holdup, Resizing, SizeChange, SizeRange},
     view::Waiting,
 };
 use neap_node::local::{Claim, Request};
@@ -15,16 +15,28 @@ use neap_sim::{Faults, hungry_task};
 
 use super::{
     capacity::{set, start, to},
+    resize::{ask, resize},
     *,
 };
 
 /// A task with the range `64M..TOP` and no requeue. It rises to its peak in half of `time`.
 pub fn promised(top_mib: u64, peak_mib: u64, time: Duration) -> JobSpec {
+    promised_with_course(top_mib, &[(time / 2, Memory::mib(peak_mib)), (time, Memory::mib(peak_mib))])
+}
+
+fn promised_with_course(top_mib: u64, course: &[(Duration, Memory)]) -> JobSpec {
     let least = Resources::new(Cpu(1), Memory::mib(64));
     let range = SizeRange { max_mem: Some(Memory::mib(top_mib)), ..least.into() };
-    let mut job = hungry_task(range, &[(time / 2, Memory::mib(peak_mib)), (time, Memory::mib(peak_mib))]);
+    let mut job = hungry_task(range, course);
     job.recovery.requeue = false;
     job
+}
+
+/// A promised task that rises to one use in 10 s, and then jumps to another, which it keeps for 10 s.
+fn jumping(top_mib: u64, before_mib: u64, after_mib: u64) -> JobSpec {
+    let after = Memory::mib(after_mib);
+    let course = [(secs(10), Memory::mib(before_mib)), (Duration::from_millis(10_001), after), (secs(20), after)];
+    promised_with_course(top_mib, &course)
 }
 
 fn times(tasks: u32, mut job: JobSpec) -> JobSpec {
@@ -119,6 +131,29 @@ fn a_promised_task_waits_for_a_fixed_one_however_long_and_outstays_an_elastic_on
 }
 
 #[test]
+fn a_task_that_jumps_far_past_its_size_goes_on_if_its_top_fits_beside_a_fixed_one() {
+    let mut sim = cluster(&[4]);
+    start(&mut sim, array(1, 1, FOREVER));
+    let job = start(&mut sim, jumping(3072, 1500, 2900));
+    sim.run_for(secs(30));
+    assert_eq!(state(&sim, job), State::Succeeded);
+}
+
+#[test]
+fn a_demoted_task_runs_on_past_its_size_like_any_other() {
+    let mut sim = cluster(&[4]);
+    let job = start(&mut sim, jumping(3072, 100, 500));
+    let size = SizeChange::default().in_class(Some(ClassChoice::Opportunistic));
+    ask(&mut sim, job, Resizing { size, ..Resizing::default() }).unwrap();
+    sim.run_for(secs(1));
+    sim.faults().outage = true;
+    sim.run_for(secs(14));
+    assert_eq!(sim.use_on(&node(1), Class::Opportunistic).mem, Memory::mib(500));
+    sim.run_for(secs(10));
+    assert_eq!(sim.use_on(&node(1), Class::Opportunistic).mem, Memory(0), "it has not ended");
+}
+
+#[test]
 fn a_task_goes_only_to_a_node_that_offers_its_top() {
     let mut sim = cluster(&[1, 4]);
     let job = start(&mut sim, promised(3072, 2000, secs(10)));
@@ -165,11 +200,39 @@ fn a_queue_s_minimum_preempts_the_promised_task_that_keeps_its_service_out_and_n
     let mut sim = cluster(&[8]);
     set_queue(&mut sim, "web", QueueChange { min: gib(2), grace: Some(Millis(500)), ..QueueChange::default() });
     let in_the_way = start(&mut sim, promised(8192, 100, FOREVER));
-    let bystander = start(&mut sim, array(1, 1, FOREVER));
+    let bystanders = [start(&mut sim, array(1, 1, FOREVER)), start(&mut sim, promised(1024, 100, FOREVER))];
     let web = sim.submit(JobSpec { queue: "web".parse().unwrap(), ..service(2) });
     sim.run_until(|sim| running(sim, web) == 1);
     assert_eq!(view(&sim, in_the_way, 0).reason, Some(Reason::Preempted));
-    assert_eq!(view(&sim, bystander, 0).attempt, 1);
+    for bystander in bystanders {
+        assert_eq!((running(&sim, bystander), view(&sim, bystander, 0).attempt), (1, 1));
+    }
+}
+
+#[test]
+fn nothing_is_preempted_for_a_top_that_is_above_the_minimum_of_its_queue() {
+    let mut sim = cluster(&[8]);
+    set_queue(&mut sim, "team", QueueChange { min: gib(1), grace: Some(Millis(500)), ..QueueChange::default() });
+    let in_the_way = start(&mut sim, service(4));
+    let job = sim.submit(JobSpec { queue: "team".parse().unwrap(), ..promised(8192, 100, FOREVER) });
+    sim.run_for(secs(30));
+    assert_eq!((running(&sim, in_the_way), view(&sim, in_the_way, 0).attempt), (1, 1));
+    assert_eq!(running(&sim, job), 0);
+}
+
+#[test]
+fn a_stream_of_promised_tasks_does_not_starve_the_increase_of_a_service() {
+    let mut sim = cluster(&[16]);
+    let growing = start(&mut sim, service(1));
+    for number in 0..4 {
+        let mut stream = times(10_000, promised(12 * 1024, 800, Duration::from_millis(5000 + 1370 * number)));
+        stream.name = "stream".parse().ok();
+        sim.submit(stream);
+    }
+    sim.run_for(secs(30));
+    resize(&mut sim, growing, "4G");
+    sim.run_for(secs(30));
+    assert_eq!(view(&sim, growing, 0).size.mem, Memory::gib(4));
 }
 
 #[test]
