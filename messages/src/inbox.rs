@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
-    command, kinds, limits, logs, master, node, planner, protection, queue, shorten,
+    command, kinds, limits, logs, master, node, planner, protection, queue, search, shorten,
     subject::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
@@ -196,6 +196,7 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "forget_node" from Operator => ForgetNode(admin::ForgetNode) -> (),
     "sizes" from User | Operator => Kinds(kinds::Kinds) -> kinds::KindPage,
     "forget_size" from User | Operator => ForgetKind(kinds::ForgetKind) -> (),
+    "find_jobs" from User | Operator | Monitor => FindJobs(search::FindJobs) -> admin::JobPage,
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
 });
 

@@ -41,7 +41,7 @@ pub fn kind_of(verb: &str) -> Kind {
         "upload" | "ship" => Kind::Upload,
         "attach" | "order" => Kind::Order,
         "ping" | "overview" | "jobs" | "status" | "wait" | "logs" | "nodes" | "node" | "queues" | "profiles"
-        | "events" | "upgrade_status" | "sizes" => Kind::Query,
+        | "events" | "upgrade_status" | "sizes" | "find_jobs" => Kind::Query,
         _ => Kind::Command,
     }
 }

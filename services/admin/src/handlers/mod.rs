@@ -127,6 +127,9 @@ impl Handlers {
             AdminInbox::Kinds(kinds) => {
                 return answer!(self.read(|views| Ok(views.kinds(caller, kinds.from.as_ref()))));
             }
+            AdminInbox::FindJobs(find) => {
+                return answer!(self.read(|views| Ok(views.find_jobs(caller, &find)?.fitted())));
+            }
             AdminInbox::ForgetKind(forget) => return answer!(self.forget_kind(caller, forget)),
             _ => unreachable!("every verb of this version has a handler"),
         };

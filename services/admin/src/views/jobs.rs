@@ -5,9 +5,12 @@ use neap_messages::{
     Code, JobId, JobName, JobRef, Refusal,
     admin::{JobPage, Jobs},
     command::Caller,
-    limits, shorten,
+    limits,
+    search::{FindJobs, JobFilter},
+    shorten,
     view::{JobView, Waiting},
 };
+use wildmatch::WildMatch;
 
 use super::{Views, page, sizes::enough};
 
@@ -53,6 +56,33 @@ impl Views {
 
     pub fn jobs(&self, caller: &Caller, &Jobs { all, from }: &Jobs) -> JobPage {
         let listed = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| all || job.ended.is_none());
+        self.job_page(caller, listed)
+    }
+
+    pub fn find_jobs(&self, caller: &Caller, FindJobs { filter, from, .. }: &FindJobs) -> Result<JobPage, Refusal> {
+        filter.validate()?;
+        Ok(self.job_page(caller, self.matching_from(filter, *from)))
+    }
+
+    /// The jobs that match a filter which has been validated, by id.
+    pub fn matching<'a>(&'a self, filter: &'a JobFilter) -> impl DoubleEndedIterator<Item = &'a Job> {
+        self.matching_from(filter, JobId::default())
+    }
+
+    fn matching_from<'a>(&'a self, filter: &'a JobFilter, from: JobId) -> impl DoubleEndedIterator<Item = &'a Job> {
+        let JobFilter { users, queues, states, since, name, .. } = filter;
+        let pattern = name.as_deref().map(WildMatch::new_case_insensitive);
+        self.ledger().jobs().range(from..).map(|(_, job)| job).filter(move |job| {
+            let name = job.spec.name.as_ref().map_or("", JobName::as_str);
+            (users.is_empty() || users.contains(&job.owner))
+                && (queues.is_empty() || queues.iter().any(|queue| queue.covers(&job.spec.queue)))
+                && (states.is_empty() || states.contains(&job.state()))
+                && since.is_none_or(|since| job.submitted >= since)
+                && pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+        })
+    }
+
+    fn job_page<'a>(&'a self, caller: &Caller, listed: impl Iterator<Item = &'a Job>) -> JobPage {
         let (jobs, next) = page(listed, limits::PAGE_ITEMS);
         let reasons = self.ledger().why_each_waits(&jobs, &self.loads);
         let next = jobs.get(reasons.len()).copied().or(next).map(|job| job.id);

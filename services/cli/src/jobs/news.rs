@@ -24,7 +24,7 @@ impl News {
             sentences.push(format!("job {} has had {}", job.id, words::count(new - listed as u64, "more restart")));
         }
         for restart in &incidents.latest_restarts[incidents.latest_restarts.len() - listed..] {
-            sentences.push(plain(&format!("{}; it runs again", words::restart(job.id, restart))));
+            sentences.push(plain(&format!("{}; it runs again", restart.ending(job.id))));
         }
         self.restarts += new;
 

@@ -99,7 +99,7 @@ async fn follow(mut reader: OutputReader<Terminal>, terminal: &Terminal, is_arra
                 let count = if needs_note { &mut failures } else { &mut cut_short };
                 *count += 1;
                 if *count <= ENDINGS_SHOWN {
-                    terminal.note(&words::ending(job.id, task));
+                    terminal.note(&task.ending(job.id));
                 }
             }
         }

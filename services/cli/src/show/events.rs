@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use clap::Args;
 use neap_messages::{
-    BadValue, EventSeq, JobRef, Millis, NodeName, Timestamp,
+    BadValue, EventSeq, JobRef, Millis, NodeName, Signal, Timestamp,
     admin::Events,
     capacity::Author,
     event::{Event, What},
@@ -17,7 +17,7 @@ use crate::{
     failure::{Outcome, exit},
     global::Global,
     print::{json, line, note, plain},
-    words::{cell, count, signal_name, tally},
+    words::{cell, count},
 };
 
 #[derive(Args)]
@@ -162,7 +162,7 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             format!("{queue} by {by}: weight {weight}, minimum [{min}], maximum [{max}]")
         }
         What::JobEnded { job, state, counts, note } => {
-            format!("{job} {state} ({}){}", tally(counts), because(note.as_ref()))
+            format!("{job} {state} ({counts}){}", because(note.as_ref()))
         }
         What::TaskStarted { job, index, attempt, node, pid, class } => {
             format!("{job}/{index} attempt {attempt} on {node}, pid {pid}, {class}")
@@ -170,7 +170,7 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::TaskEnded { job, index, attempt, node, reason, exit_code, signal } => {
             let status = match (exit_code, signal) {
                 (Some(code), _) => format!(", code {code}"),
-                (None, Some(signal)) => format!(", {}", signal_name(*signal)),
+                (None, Some(signal)) => format!(", {}", Signal::describe(*signal)),
                 (None, None) => String::new(),
             };
             format!("{job}/{index} attempt {attempt} on {node}: {reason}{status}")

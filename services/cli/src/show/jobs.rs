@@ -3,9 +3,8 @@
 use clap::Args;
 use neap_client::JobWithTasks;
 use neap_messages::{
-    BadValue, Class, ClassChoice, JobRef, Reason, State,
+    BadValue, Class, ClassChoice, JobRef, State,
     admin::TaskFilter,
-    resize::Holdup,
     shorten,
     view::{JobView, TaskView},
 };
@@ -17,7 +16,7 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain, table},
-    words::{LINE_BYTES_SHOWN, capabilities, cell, hindrance, hindsight, signal_name, span, tally},
+    words::{capabilities, cell, hindrance, hindsight, span},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -80,7 +79,7 @@ fn job_row(job: &JobView) -> [String; 9] {
         job.owner.to_string(),
         job.queue.to_string(),
         job.state.to_string(),
-        tally(&job.counts),
+        job.counts.to_string(),
         span(job.submitted, job.ended),
         cell(job.command.as_ref().map(|command| shorten(command, COMMAND_BYTES_SHOWN))),
         hindrance(job),
@@ -116,14 +115,7 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
 
 fn print_job(job: &JobView) {
     let name = job.name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
-    line(&format!(
-        "job {}{name} of {} in queue {}: {} ({})",
-        job.id,
-        job.owner,
-        job.queue,
-        job.state,
-        tally(&job.counts)
-    ));
+    line(&format!("job {}{name} of {} in queue {}: {} ({})", job.id, job.owner, job.queue, job.state, job.counts));
     if let Some(command) = &job.command {
         line(&format!("command: {}", plain(command)));
     }
@@ -162,23 +154,10 @@ fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
 }
 
 fn task_row(task: &TaskView) -> [String; 13] {
-    let end = task.reason.map(|reason| match (reason, task.exit_code, task.signal) {
-        (Reason::Exited, Some(code), _) => format!("exited {code}"),
-        (Reason::Signalled, _, Some(signal)) => signal_name(signal),
-        _ => reason.to_string(),
-    });
     let is_always_guaranteed = task.range.class == ClassChoice::Guaranteed && task.class == Class::Guaranteed;
     [
         task.index.to_string(),
-        match (task.preempt_at, &task.holdup) {
-            (Some(time), _) => format!("{} until {:.0}", task.state, time.0),
-            (None, Some(Holdup::Room { pause, .. } | Holdup::Queue { pause, .. } | Holdup::Promise { pause, .. }))
-                if pause.is_some() =>
-            {
-                format!("{}, paused", task.state)
-            }
-            (None, _) => task.state.to_string(),
-        },
+        task.state_in_words(),
         if task.attempt == 0 { String::new() } else { task.attempt.to_string() },
         cell(task.node.as_ref()),
         cell(task.pid),
@@ -188,7 +167,7 @@ fn task_row(task: &TaskView) -> [String; 13] {
         cell(task.used.as_ref()),
         cell(task.peak.as_ref()),
         cell(task.started.map(|started| span(started, task.ended))),
-        cell(end),
-        cell(task.line.as_ref().map(|line| shorten(line, LINE_BYTES_SHOWN))),
+        cell(task.last_end()),
+        cell(task.line.as_ref().map(|line| shorten(line, TaskView::LINE_BYTES_SHOWN))),
     ]
 }

@@ -20,7 +20,7 @@ use crate::{
     failure::{Outcome, exit},
     global::Global,
     print::{json, line, plain, tabulate},
-    words::{cell, count, hindrance, share, span, tally},
+    words::{cell, count, hindrance, share, span},
 };
 
 /// Switches to the terminal's alternate screen, hides the cursor, and stops lines from wrapping.
@@ -97,7 +97,7 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
         count(nodes.values().sum(), "node"),
         states.join(", "),
         count(jobs, "job"),
-        tally(&tasks),
+        tasks,
         share(&allocated, &capacity),
         share(&used, &capacity),
         share(&foreign, &physical),
@@ -139,7 +139,7 @@ fn job_row(job: &JobView) -> [String; 7] {
         cell(name.as_ref()),
         owner.to_string(),
         queue.to_string(),
-        tally(counts),
+        counts.to_string(),
         span(*submitted, None),
         hindrance(job),
     ]

@@ -19,7 +19,7 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain},
-    words::{count, ending, hindsight, restart, tally},
+    words::{count, hindsight},
 };
 
 const TASKS_EXPLAINED: usize = 3;
@@ -54,7 +54,7 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
     for task in listed.tasks {
         if task.reason.is_some() {
             let stderr = stderr_tail(client, job.id, &task).await;
-            tasks.push(Explained { message: ending(job.id, &task), stderr, task });
+            tasks.push(Explained { message: task.ending(job.id), stderr, task });
         }
     }
     let page = client.ask(Status { job: job.id.into(), filter: TaskFilter { held_up: true, ..filter } }).await?;
@@ -89,7 +89,7 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
 
 /// `held_up` has the tasks that wait for another size.
 fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> String {
-    let mut lines = vec![format!("job {}: {} ({})", job.id, job.state, tally(&job.counts))];
+    let mut lines = vec![format!("job {}: {} ({})", job.id, job.state, job.counts)];
     if let Some(note) = &job.note {
         lines.push(note.clone());
     }
@@ -118,7 +118,7 @@ fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> St
             if incidents.restarts > listed { format!(", of which the last {listed} were") } else { String::new() };
         lines.push(format!("it has had {}{which}:", count(incidents.restarts, "restart")));
         for earlier in &incidents.latest_restarts {
-            lines.push(format!("  {}", plain(&restart(job.id, earlier))));
+            lines.push(format!("  {}", plain(&earlier.ending(job.id))));
         }
     }
     if let Some(advice) = hindsight(job) {
