@@ -67,7 +67,7 @@ pub struct Ship {
     pub piece: Piece,
 }
 
-/// Runs a job's failed tasks again.
+/// Runs a job's failed tasks again, and brings back what was cancelled because they had failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Retry {
     #[serde(default)]
@@ -79,6 +79,10 @@ pub struct Retry {
 pub struct Retried {
     pub id: JobId,
     pub tasks: u64,
+    /// The unfinished jobs that wait for it, directly or through others. They include those that the retry has brought
+    /// back. At most a page of them is listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dependents: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

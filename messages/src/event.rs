@@ -7,6 +7,7 @@ use crate::{
     Class, Counts, EventSeq, Generation, HoldName, JobId, JobName, Millis, NodeName, PeerName, QueueName, Reason,
     Resources, State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Author, Grace, Lending},
+    control::JobChange,
     node::{Comeback, Isolation},
     protection::{Contended, Protection, Stage},
     queue::Queue,
@@ -208,6 +209,31 @@ pub enum What {
         by: UserName,
         tasks: u64,
     },
+    /// A retry has brought back tasks that had been cancelled because another job did not succeed.
+    JobRevived {
+        job: JobId,
+        tasks: u64,
+    },
+    SuspendRequested {
+        job: JobId,
+        by: UserName,
+        tasks: u64,
+    },
+    ContinueRequested {
+        job: JobId,
+        by: UserName,
+        tasks: u64,
+    },
+    RequeueRequested {
+        job: JobId,
+        by: UserName,
+        tasks: u64,
+    },
+    JobUpdated {
+        job: JobId,
+        by: UserName,
+        change: JobChange,
+    },
     JobSubmitted {
         job: JobId,
         name: Option<JobName>,
@@ -319,6 +345,11 @@ impl What {
             Self::QueueChanged { .. } => ("queue_changed", None, None),
             Self::MasterAttached { job, .. } => ("master_attached", Some(*job), None),
             Self::RetryRequested { job, .. } => ("retry_requested", Some(*job), None),
+            Self::JobRevived { job, .. } => ("job_revived", Some(*job), None),
+            Self::SuspendRequested { job, .. } => ("suspend_requested", Some(*job), None),
+            Self::ContinueRequested { job, .. } => ("continue_requested", Some(*job), None),
+            Self::RequeueRequested { job, .. } => ("requeue_requested", Some(*job), None),
+            Self::JobUpdated { job, .. } => ("job_updated", Some(*job), None),
             Self::JobSubmitted { job, .. } => ("job_submitted", Some(*job), None),
             Self::CancelRequested { job, .. } => ("cancel_requested", Some(*job), None),
             Self::JobEnded { job, .. } => ("job_ended", Some(*job), None),

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
-    command, kinds, limits, logs, master, node, planner, protection, queue, search, shorten,
+    command, control, kinds, limits, logs, master, node, planner, protection, queue, search, shorten, streams,
     subject::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
@@ -197,6 +197,11 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "sizes" from User | Operator => Kinds(kinds::Kinds) -> kinds::KindPage,
     "forget_size" from User | Operator => ForgetKind(kinds::ForgetKind) -> (),
     "find_jobs" from User | Operator | Monitor => FindJobs(search::FindJobs) -> admin::JobPage,
+    "control" from User | Operator => Control(control::ControlJob) -> control::Controlled,
+    "retry_v2" from User | Operator => Retry(control::RetryWithSize) -> admin::Retried,
+    "signal" from User | Operator => Signal(control::SignalTasks) -> control::Controlled,
+    "read_logs" from User | Operator => ReadLogs(logs::ReadLogs) -> logs::Outputs,
+    "stream" from User | Operator => Stream(streams::StreamRequest) -> streams::StreamReply,
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
 });
 
@@ -242,5 +247,8 @@ inbox!(ToNode: Node {
 inbox!(#[non_exhaustive] NodeInbox extends ToNode: Node {
     "assign_v2" from Scheduler => Assign(node::AssignmentsWithOptions),
     "kill" from Admin => Kill(node::KillContainers) -> (),
+    "signal" from Admin => Signal(control::SignalContainers) -> (),
+    "read_logs" from Admin => ReadLogs(logs::NodeReadLogs) -> logs::Outputs,
+    "stream" from Admin => Stream(streams::NodeStreamRequest) -> streams::StreamReply,
     "protect" from Admin => Protect(protection::Protect) -> protection::Protection,
 });

@@ -63,6 +63,11 @@ impl JobSpec {
         Millis::secs(60)
     }
 
+    /// Whether it is a single task that ends by itself, as a local command would be.
+    pub fn is_one_command(&self) -> bool {
+        self.work.tasks.len() == 1 && self.master == MasterKind::Builtin && !self.recovery.service
+    }
+
     pub fn validate(&self) -> Result<(), Refusal> {
         if self.after.len() > limits::DEPENDENCIES {
             return Err(Code::TooLarge.because(format!("a job can wait for at most {} others", limits::DEPENDENCIES)));

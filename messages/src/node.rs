@@ -185,12 +185,26 @@ pub struct AssignmentsWithOptions {
     /// The containers on the page that will not end by themselves, such as services.
     #[serde(default)]
     pub lasting: Vec<ContainerId>,
+    /// The containers on the page that are suspended. The others are not.
+    #[serde(default)]
+    pub suspended: Vec<ContainerId>,
+    /// The jobs on the page whose time limit has been changed. The one in their launch holds for running containers too.
+    #[serde(default)]
+    pub with_new_time_limit: Vec<JobId>,
 }
 
 impl AssignmentsWithOptions {
     /// A page that has nothing more so far.
     pub fn new(page: Assignments) -> Self {
-        Self { page, options: Vec::new(), reruns: Vec::new(), promised: Vec::new(), lasting: Vec::new() }
+        Self {
+            page,
+            options: Vec::new(),
+            reruns: Vec::new(),
+            promised: Vec::new(),
+            lasting: Vec::new(),
+            suspended: Vec::new(),
+            with_new_time_limit: Vec::new(),
+        }
     }
 }
 

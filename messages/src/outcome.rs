@@ -78,6 +78,8 @@ pub enum Reason {
     LaunchFailed,
     NodeLost,
     Cancelled,
+    /// A user asked for the task to be run again.
+    Requeued,
     #[serde(other)]
     Unknown,
 }
@@ -88,7 +90,7 @@ impl Reason {
     /// This is for masters and other clients. Whether an attempt spends a retry is decided by the rule in `neap-policy`.
     pub fn is_interruption(self) -> bool {
         match self {
-            Self::Evicted | Self::Preempted | Self::NodeLost => true,
+            Self::Evicted | Self::Preempted | Self::NodeLost | Self::Requeued => true,
             Self::Exited
             | Self::Signalled
             | Self::Oom

@@ -7,7 +7,7 @@ use crate::{
     incidents::Restart,
     resize::Holdup,
     shorten,
-    view::{JobView, TaskView},
+    view::{AttemptView, JobView, TaskView},
 };
 
 /// "3 running, 7 succeeded".
@@ -20,8 +20,15 @@ impl fmt::Display for Counts {
 }
 
 impl JobView {
+    /// Its state, and whether it is suspended.
     pub fn state_in_words(&self) -> String {
-        self.state.to_string()
+        if self.suspended == 0 {
+            self.state.to_string()
+        } else if self.suspended == self.counts.pending + self.counts.running {
+            "suspended".into()
+        } else {
+            format!("{}, {} suspended", self.state, self.suspended)
+        }
     }
 }
 
@@ -37,6 +44,8 @@ impl TaskView {
         };
         if let Some(time) = self.preempt_at {
             format!("{} until {:.0}", self.state, time.0)
+        } else if self.suspended {
+            format!("{}, suspended", self.state)
         } else if pause.is_some() {
             format!("{}, paused", self.state)
         } else {
@@ -71,6 +80,13 @@ impl TaskView {
     }
 }
 
+impl AttemptView {
+    /// As [`TaskView::last_end`].
+    pub fn end_in_words(&self) -> String {
+        short_end(self.reason, self.exit_code, self.signal)
+    }
+}
+
 impl Restart {
     /// A sentence on how the attempt ended.
     pub fn ending(&self, job: JobId) -> String {
@@ -99,6 +115,7 @@ fn long_end(reason: Reason, exit_code: Option<i32>, signal: Option<i32>) -> Stri
         Reason::LaunchFailed => "could not be started".into(),
         Reason::NodeLost => "was lost with its node".into(),
         Reason::Cancelled => "was cancelled".into(),
+        Reason::Requeued => "was requeued".into(),
         Reason::Unknown => "ended for a reason that this release of neap does not know".into(),
     }
 }

@@ -13,10 +13,15 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::{
-    BadValue, Code, JobSpec, KindName, NodeName, PeerName, Refusal, Token, UserName,
+    BadValue, Code, JobId, JobSpec, KindName, MasterKind, Millis, NodeName, PeerName, Refusal, Timestamp, Token,
+    UserName,
     command::Caller,
+    control::{Control, Warn},
+    limits,
     node::{Lives, NodeState},
     protection::Private,
+    resize::SizeChange,
+    streams::LiveInput,
     subject::Role,
 };
 
@@ -65,16 +70,22 @@ impl Capability {
     pub const PRIVATE_FOLDERS: Self = Self(SmolStr::new_static("private-folders"));
     /// The node can give a task a shipped file as its standard input.
     pub const STANDARD_INPUT: Self = Self(SmolStr::new_static("standard-input"));
+    /// The node can suspend, signal, warn and requeue a task, and change its time limit.
+    pub const JOB_CONTROL: Self = Self(SmolStr::new_static("job-control"));
+    /// The node can stream a task's standard input, give it a terminal, and run a further command in it.
+    pub const STREAMS: Self = Self(SmolStr::new_static("streams"));
     /// The node gives a task a login of its own, so the job need not carry its owner's password.
     pub const TASK_LOGIN: Self = Self(SmolStr::new_static("task-login"));
 
     /// All that this version knows. Its agent and its keeper have each of them.
     pub fn known() -> Capabilities {
         Capabilities::from([
+            Self::JOB_CONTROL,
             Self::KEEPER_HANDOVER,
             Self::PRIVATE_FOLDERS,
             Self::PROTECTION,
             Self::STANDARD_INPUT,
+            Self::STREAMS,
             Self::TASK_LOGIN,
         ])
     }
@@ -333,6 +344,27 @@ pub struct JobOptions {
     /// makes a kind from the job's name or program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<KindName>,
+    /// The job starts once all of these jobs have ended, however they did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_any: Vec<JobId>,
+    /// The job starts once all of these jobs have failed or been cancelled, and is cancelled if one of them succeeds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_failure: Vec<JobId>,
+    /// Each task starts once the task with its index has succeeded in all of these jobs, and is cancelled if one does not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_each: Vec<JobId>,
+    /// The job starts no earlier than this, by the scheduler's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// The job is suspended from the start.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
+    /// A job that has this must require [`Capability::JOB_CONTROL`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warn: Option<Warn>,
+    /// A client sends the standard input of the job's one task while that runs. The job must require [`Capability::STREAMS`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_input: Option<LiveInput>,
 }
 
 impl JobOptions {
@@ -340,7 +372,19 @@ impl JobOptions {
 
     /// Whether a node must be told of these options.
     pub fn concern_node(&self) -> bool {
-        !self.private.is_empty() || self.stdin
+        !self.private.is_empty() || self.stdin || self.warn.is_some() || self.live_input.is_some()
+    }
+
+    /// Only the options that concern a node.
+    #[must_use]
+    pub fn for_node(&self) -> Self {
+        let Self { private, stdin, warn, live_input, .. } = *self;
+        Self { private, stdin, warn, live_input, ..Self::default() }
+    }
+
+    /// The jobs that these options wait for, in any way.
+    pub fn dependencies(&self) -> impl Iterator<Item = JobId> {
+        self.after_any.iter().chain(&self.after_failure).chain(&self.after_each).copied()
     }
 
     /// Whether the job can be submitted as neap 0.1.0 would.
@@ -350,14 +394,21 @@ impl JobOptions {
 
     /// Checks the options, and that a cluster at `level` can honour them.
     pub fn validate(&self, level: Level) -> Result<(), Refusal> {
-        if !self.private.is_empty() && !self.requires.contains(&Capability::PRIVATE_FOLDERS) {
-            let problem = format!("a job that sets `private` must require {}", Capability::PRIVATE_FOLDERS);
-            return Err(Code::Invalid.because(problem));
+        for (is_set, option, capability) in [
+            (!self.private.is_empty(), "private", Capability::PRIVATE_FOLDERS),
+            (self.stdin, "stdin", Capability::STANDARD_INPUT),
+            (self.warn.is_some(), "warn", Capability::JOB_CONTROL),
+            (self.live_input.is_some(), "live_input", Capability::STREAMS),
+        ] {
+            if is_set && !self.requires.contains(&capability) {
+                return Err(Code::Invalid.because(format!("a job that sets `{option}` must require {capability}")));
+            }
         }
-        if self.stdin && !self.requires.contains(&Capability::STANDARD_INPUT) {
-            return Err(
-                Code::Invalid.because(format!("a job that sets `stdin` must require {}", Capability::STANDARD_INPUT))
-            );
+        let is_kept_back = self.dependencies().next().is_some() || self.not_before.is_some() || self.suspended;
+        if is_kept_back && level < Level::TWO {
+            return Err(Code::Conflict.because(
+                "a job can wait only for the success of others, until an operator runs `neap upgrade finish`",
+            ));
         }
         if self.kind.is_some() && level < Level::TWO {
             return Err(Code::Conflict.because("no job can have a kind before an operator runs `neap upgrade finish`"));
@@ -372,6 +423,32 @@ impl JobOptions {
                      an operator must run `neap upgrade finish` first",
                     Level::TWO
                 )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the options make sense for this job.
+    pub fn validate_for(&self, job: &JobSpec) -> Result<(), Refusal> {
+        let invalid = |problem: &str| Err(Code::Invalid.because(problem));
+        if job.after.len() + self.dependencies().count() > limits::DEPENDENCIES {
+            return Err(Code::TooLarge.because(format!("a job can wait for at most {} others", limits::DEPENDENCIES)));
+        }
+        if job.master == MasterKind::Outside && (self.dependencies().next().is_some() || self.not_before.is_some()) {
+            return invalid("a job with an outside master waits for no other job, and for no time");
+        }
+        if job.master != MasterKind::Builtin && !self.after_each.is_empty() {
+            return invalid("a job with a master of its own cannot wait task by task");
+        }
+        if self.live_input.is_some() && (!job.is_one_command() || self.stdin) {
+            return invalid("live input and a terminal are for one task, and not for an array, a service or a master");
+        }
+        if let Some(Warn { signal, before, .. }) = self.warn {
+            if !signal.can_be_caught() || before == Millis(0) {
+                return invalid("a warning needs a signal that a program can catch, and a time that is more than 0");
+            }
+            if let Some(limit) = job.work.launch.time_limit.filter(|limit| before >= *limit) {
+                return invalid(&format!("a warning {before} before a time limit of {limit} would come at the start"));
             }
         }
         Ok(())
@@ -420,4 +497,20 @@ pub enum ExtendedAction {
     RaiseLevel { level: Level },
     ForgetNode { node: NodeName },
     ForgetKind { owner: UserName, name: KindName },
+    Control { job: JobId, control: Control },
+    Retry { job: JobId, size: SizeChange },
+}
+
+impl ExtendedAction {
+    /// As [`Action::kind`](crate::command::Action::kind).
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Submit { .. } => "submit",
+            Self::RaiseLevel { .. } => "raise_level",
+            Self::ForgetNode { .. } => "forget_node",
+            Self::ForgetKind { .. } => "forget_kind",
+            Self::Control { .. } => "control",
+            Self::Retry { .. } => "retry",
+        }
+    }
 }

@@ -1,13 +1,13 @@
 //! Jobs, tasks and nodes as users see them. `--json` prints these.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, num::NonZeroU32};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Counts, JobId, JobName, KindName, Label, MasterKind, NodeName, PeerName, QueueName, Reason, Resources,
-    State, TaskIndex, Timestamp, UserName, Version,
+    Class, Counts, Exit, JobId, JobName, KindName, Label, MasterKind, Millis, NodeName, PeerName, QueueName, Reason,
+    Resources, Start, State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
     harvest::{Harvest, Headroom, Thresholds},
     node::{Isolation, MachineUse, NodeState},
@@ -51,6 +51,13 @@ pub struct JobView {
     /// The kind whose sizes it learns from and adds to, for the job's owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<KindName>,
+    #[serde(default, rename = "time_limit_ms", skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<NonZeroU32>,
+    /// How many of its unfinished tasks are suspended.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub suspended: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -86,10 +93,39 @@ pub struct TaskView {
     /// How many of its finished attempts ended through its own fault. `neap retry` sets this back to 0.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub failures: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
+    /// The finished attempts before the one that `node`, `pid` and `started` describe, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_attempts: Vec<AttemptView>,
 }
 
-fn is_zero(count: &u32) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
+}
+
+/// An attempt that has finished.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AttemptView {
+    pub attempt: u32,
+    pub node: Option<NodeName>,
+    pub size: Resources,
+    pub peak: Option<Resources>,
+    pub started: Option<Timestamp>,
+    pub ended: Timestamp,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reason: Reason,
+    pub note: Option<String>,
+}
+
+impl AttemptView {
+    pub fn new(attempt: u32, node: Option<NodeName>, size: Resources, start: Option<Start>, exit: Exit) -> Self {
+        let Exit { reason, time: ended, code: exit_code, signal, note, peak, .. } = exit;
+        let started = start.map(|start| start.time);
+        Self { attempt, node, size, peak, started, ended, exit_code, signal, reason, note }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -218,6 +254,22 @@ pub enum Waiting {
     After {
         job: JobId,
     },
+    /// It starts once this job has ended, however it does.
+    AfterAny {
+        job: JobId,
+    },
+    /// It starts if this job does not succeed.
+    AfterFailure {
+        job: JobId,
+    },
+    /// Its tasks wait for those of this job that have their indices.
+    AfterEach {
+        job: JobId,
+    },
+    NotBefore {
+        time: Timestamp,
+    },
+    Suspended,
     QueueLimit {
         queue: QueueName,
         max: Bounds,
@@ -266,6 +318,8 @@ impl Waiting {
         match self {
             Self::Master | Self::Planner | Self::Starting | Self::BackOff => false,
             Self::ParallelLimit { .. } | Self::After { .. } | Self::OwnPlanner { .. } | Self::Unknown => false,
+            Self::AfterAny { .. } | Self::AfterFailure { .. } | Self::AfterEach { .. } => false,
+            Self::NotBefore { .. } | Self::Suspended => false,
             Self::QueueLimit { max, size, .. } => !max.admit(&Resources::default(), size),
             Self::NoNodes | Self::NoSuchNode { .. } | Self::NoSuchLabels { .. } => true,
             Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
@@ -284,6 +338,11 @@ impl fmt::Display for Waiting {
             Self::ParallelLimit { limit } => write!(f, "at its limit of {limit} in parallel"),
             Self::BackOff => f.write_str("backing off before its next attempt"),
             Self::After { job } => write!(f, "for job {job} to succeed"),
+            Self::AfterAny { job } => write!(f, "for job {job} to end"),
+            Self::AfterFailure { job } => write!(f, "for job {job} to fail"),
+            Self::AfterEach { job } => write!(f, "for the same tasks of job {job} to succeed"),
+            Self::NotBefore { time } => write!(f, "until {:.0}", time.0),
+            Self::Suspended => f.write_str("for `neap continue`"),
             Self::QueueLimit { queue, max, allocated, size } => {
                 write!(f, "needs {size}: the queue {queue} has [{allocated}] of its maximum of [{max}]")
             }

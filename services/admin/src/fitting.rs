@@ -15,7 +15,7 @@ use neap_messages::{
 use serde::Serialize;
 
 /// JSON writes a control character as six, like `\u0000`.
-const JSON_EXPANSION: usize = 6;
+pub const JSON_EXPANSION: usize = 6;
 
 /// A reply that can be ended early.
 pub trait Fit {

@@ -1,7 +1,6 @@
 //! The commands. Each command's arguments are defined beside its code.
 
 use clap::{Parser, Subcommand};
-use neap_messages::JobRef;
 
 use crate::{capacity, global::Global, jobs, operate, sharing, show};
 
@@ -22,7 +21,7 @@ pub enum Command {
     /// Stop the local cluster and its tasks; its history and queue are kept
     Down,
     /// Run a command, stream its output, and exit as it did
-    Run(jobs::JobArgs),
+    Run(jobs::RunArgs),
     /// Submit a job, and print its id
     Submit(jobs::JobArgs),
     /// Wait for jobs to end; succeed if they all did
@@ -33,10 +32,22 @@ pub enum Command {
     Status(show::StatusArgs),
     /// Print a task's output
     Logs(jobs::LogsArgs),
+    /// Run a command, or a shell, inside a running task
+    Exec(jobs::ExecArgs),
     /// Cancel jobs or single tasks
     Cancel(jobs::CancelArgs),
-    /// Run a job's failed tasks again
-    Retry { job: JobRef },
+    /// Run a job's failed tasks again, and bring back what was cancelled because of them
+    Retry(jobs::RetryArgs),
+    /// Send a signal to running tasks
+    Signal(jobs::SignalArgs),
+    /// Freeze running tasks, and keep waiting ones back
+    Suspend(jobs::TasksArgs),
+    /// Let suspended tasks go on
+    Continue(jobs::TasksArgs),
+    /// Stop running tasks, and run them again from the start
+    Requeue(jobs::TasksArgs),
+    /// Change a job's priority, time limit, queue or parallelism
+    Update(jobs::UpdateArgs),
     /// Change the size of tasks, running or not
     Resize(jobs::ResizeArgs),
     /// List the memory that each kind of job has needed, or forget a kind
@@ -100,17 +111,18 @@ impl Command {
     /// Whether a task's own login, which has a user's rights, is enough for it.
     pub fn is_for_any_user(&self) -> bool {
         use Command::*;
-        let is_about_jobs = matches!(self, Run(_) | Submit(_) | Wait(_) | Cancel(_) | Retry { .. } | Resize(_));
+        let is_about_jobs = matches!(self, Run(_) | Submit(_) | Wait(_) | Cancel(_) | Retry(_) | Resize(_));
+        let steers_jobs = matches!(self, Exec(_) | Signal(_) | Suspend(_) | Continue(_) | Requeue(_) | Update(_));
         let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_) | Sizes(_));
         let shows_cluster =
             matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Profiles | NatsEnv);
-        is_about_jobs || shows_jobs || shows_cluster
+        is_about_jobs || steers_jobs || shows_jobs || shows_cluster
     }
 
     /// Whether neap exits as the user's command did. Its own failures then all have one code, to tell them apart.
     pub fn passes_exit_code_on(&self) -> bool {
         match self {
-            Self::Run(_) => true,
+            Self::Run(_) | Self::Exec(_) => true,
             Self::Hold(args) => !args.command.is_empty(),
             _ => false,
         }

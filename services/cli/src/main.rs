@@ -7,6 +7,7 @@ mod flags;
 mod global;
 mod jobs;
 mod keyboard;
+mod live;
 mod operate;
 mod print;
 mod sharing;
@@ -83,7 +84,13 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Status(args) => block_on(show::status(global, &args)),
         Command::Logs(args) => block_on(jobs::logs(global, &args)),
         Command::Cancel(args) => block_on(jobs::cancel(global, &args)),
-        Command::Retry { job } => block_on(jobs::retry(global, job)),
+        Command::Exec(args) => block_on(jobs::exec(global, &args)),
+        Command::Retry(args) => block_on(jobs::retry(global, &args)),
+        Command::Signal(args) => block_on(jobs::signal(global, &args)),
+        Command::Suspend(args) => block_on(jobs::suspend(global, &args)),
+        Command::Continue(args) => block_on(jobs::resume(global, &args)),
+        Command::Requeue(args) => block_on(jobs::requeue(global, &args)),
+        Command::Update(args) => block_on(jobs::update(global, &args)),
         Command::Resize(args) => block_on(jobs::resize(global, &args)),
         Command::Sizes(args) => block_on(jobs::sizes(global, &args)),
         Command::Why(args) => block_on(show::why(global, &args)),
@@ -131,7 +138,7 @@ fn wrong_usage(error: &clap::Error) -> ! {
     let command = flags.iter().find(|flag| Cli::command().find_subcommand(flag).is_some());
     let has_user_command = flags.len() < env::args_os().count();
     let passes_code_on = match command.and_then(|command| command.to_str()) {
-        Some("run") => true,
+        Some("run" | "exec") => true,
         Some("hold") => has_user_command,
         _ => false,
     };

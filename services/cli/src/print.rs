@@ -1,14 +1,18 @@
 //! Printing. Users' text is never allowed to drive the terminal.
 
 use std::{
-    io::{self, Write},
+    env,
+    io::{self, IsTerminal, Write},
     process,
 };
 
-use comfy_table::{Table, presets};
+use comfy_table::{Cell, Color, Table, presets};
 use serde::Serialize;
 
-use crate::failure::{Failure, Outcome, exit};
+use crate::{
+    failure::{Failure, Outcome, exit},
+    live,
+};
 
 pub fn try_line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
@@ -51,7 +55,8 @@ pub fn removed(as_json: bool, name: &str) {
 /// Prints a remark of neap's own, on standard error.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();
-    _ = writeln!(io::stderr(), "neap: {}", lines.join("\n"));
+    let end = if live::is_raw() && io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    _ = write!(io::stderr(), "neap: {}{end}", lines.join(end));
 }
 
 pub fn warning(text: &str) {
@@ -72,20 +77,46 @@ pub fn plain(text: &str) -> String {
     plain
 }
 
-/// Prints a table. A column in which every cell is empty is left out.
+/// Prints a table. A column in which every cell is empty is left out. On a terminal, states have colours.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    line(&tabulate(header, rows));
+    let wants_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut table = build_table(header, rows);
+    if !wants_colour {
+        table.force_no_tty();
+    }
+    line(&table.trim_fmt());
 }
 
+/// The same as plain text.
 pub fn tabulate<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    build_table(header, rows).force_no_tty().trim_fmt()
+}
+
+fn build_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Table {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
     let shown: Vec<usize> =
         (0..N).filter(|column| rows.is_empty() || rows.iter().any(|row| !row[*column].is_empty())).collect();
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(shown.iter().map(|column| header[*column]));
-    table.add_rows(rows.iter().map(|row| shown.iter().map(|column| plain(&row[*column])).collect::<Vec<_>>()));
+    for row in &rows {
+        table.add_row(shown.iter().map(|column| cell(header[*column], &row[*column])));
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    table.trim_fmt()
+    table.style_text_only();
+    table
+}
+
+fn cell(column: &str, text: &str) -> Cell {
+    let cell = Cell::new(plain(text));
+    match text {
+        _ if column != "STATE" => cell,
+        "succeeded" | "ready" => cell.fg(Color::DarkGreen),
+        "failed" | "lost" => cell.fg(Color::DarkRed),
+        "running" => cell.fg(Color::DarkCyan),
+        "pending" | "cancelled" | "stopped" => cell,
+        // It is suspended, paused, about to be preempted or being drained.
+        _ => cell.fg(Color::DarkYellow),
+    }
 }

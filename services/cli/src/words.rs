@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
 use neap_messages::{
     Label, Memory, Millis, Resources, State, Timestamp, resize::Axis, upgrade::Capabilities, view::JobView,
 };
@@ -43,6 +44,11 @@ pub fn capabilities(capabilities: &Capabilities) -> String {
 
 pub fn labels(labels: &BTreeMap<Label, Label>) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// "2030-01-31 22:00:05", in the user's time zone.
+pub fn date(time: Timestamp) -> String {
+    time.0.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
 /// The time from `began` until `ended` or now. The longer it is, the coarser it is rounded down.

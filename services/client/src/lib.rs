@@ -19,6 +19,8 @@
 //! | submit a job, with a profile, dependencies, lines or shipped files | [`Submission`] |
 //! | list jobs, tasks, nodes or queues | [`Client::jobs`], [`Client::tasks`], [`Client::nodes`], [`Client::queues`] |
 //! | read or follow output | [`OutputReader`] |
+//! | suspend, requeue, change, retry or signal a job | [`Client::control`], [`Client::retry`], [`Client::signal`] |
+//! | run a command inside a task, or send a task its input | [`Client::exec`], [`RemoteProcess`] |
 //! | read or follow events | [`EventReader`] |
 //! | follow or finish an upgrade | [`Client::upgrade_status`], [`Client::finish_upgrade`] |
 //! | send any other request of [`messages::admin`] | [`Client::ask`] |
@@ -29,6 +31,7 @@
 #![warn(missing_docs)]
 
 mod client;
+mod control;
 mod error;
 mod events;
 mod jobs;
@@ -36,6 +39,7 @@ mod kinds;
 mod lines;
 mod listing;
 mod output;
+mod process;
 mod protection;
 mod repeats;
 mod session;
@@ -55,8 +59,9 @@ pub use crate::{
     lines::LineTasks,
     listing::JobWithTasks,
     output::{OutputError, OutputReader, Pass, ReadMode},
+    process::{CommandOutput, RemoteProcess},
     session::Session,
     sink::{Collected, Collector, Gap, GapCause, Sink},
-    submit::{SizeRequest, Submission},
+    submit::{Dependency, SizeRequest, Submission},
     window::Window,
 };

@@ -4,6 +4,7 @@ use neap_messages::{
     JobId, JobRef, Refusal,
     admin::{Jobs, Nodes, Queues, Status, TaskFilter},
     queue::QueueView,
+    search::{FindJobs, JobFilter},
     view::{JobView, NodeView, TaskView},
 };
 
@@ -30,6 +31,18 @@ impl Client {
     /// Lists all jobs, including the finished ones that are still in the history.
     pub async fn all_jobs(&self) -> Result<Vec<JobView>, Refusal> {
         self.list_jobs(Jobs { all: true, from: JobId::default() }).await
+    }
+
+    /// Lists the jobs that match, whether or not they have ended.
+    pub async fn find_jobs(&self, filter: JobFilter) -> Result<Vec<JobView>, Refusal> {
+        let mut query = FindJobs::new(filter, JobId::default());
+        let mut jobs = Vec::new();
+        loop {
+            let page = self.ask_upgraded(query.clone()).await?;
+            jobs.extend(page.jobs);
+            let Some(next) = page.next else { return Ok(jobs) };
+            query.from = next;
+        }
     }
 
     async fn list_jobs(&self, mut query: Jobs) -> Result<Vec<JobView>, Refusal> {

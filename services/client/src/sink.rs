@@ -9,6 +9,11 @@ pub trait Sink {
     /// Takes the next bytes of a task's two streams. Both may be empty. The reader waits for this call, and stops if it fails.
     fn write(&mut self, index: TaskIndex, bytes: Streams<Vec<u8>>) -> impl Future<Output = io::Result<()>>;
 
+    /// The task has ended, and all its output has been written.
+    fn finish(&mut self, _index: TaskIndex) -> impl Future<Output = io::Result<()>> {
+        async { Ok(()) }
+    }
+
     /// Is told of output that could not be read.
     fn gap(&mut self, gap: Gap);
 

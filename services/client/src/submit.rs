@@ -4,13 +4,16 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_messages::{
-    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Token,
+    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Timestamp,
+    Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     codec,
+    control::Warn,
     inbox::Request,
     limits,
     protection::Private,
     resize::{SizeChange, SizeRange},
+    streams::LiveInput,
     task_login::TaskLogin,
     upgrade::{Capability, JobOptions, SubmitWithOptions},
 };
@@ -42,13 +45,27 @@ impl SizeRequest {
     }
 }
 
+/// What of another job a job waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dependency {
+    /// Its success.
+    Success,
+    /// Its end, whatever that is.
+    End,
+    /// That it fails or is cancelled.
+    Failure,
+    /// Each task waits for the success of the task with the same index.
+    EachTask,
+}
+
 /// A job that is ready for [`Client::submit`]. Building one needs no cluster.
 #[derive(Clone)]
 pub struct Submission {
     spec: JobSpec,
     options: JobOptions,
     profile: Option<(ProfileName, SizeRequest)>,
-    after: Vec<JobRef>,
+    after: Vec<(Dependency, JobRef)>,
     lines: Option<LineTasks>,
     warnings: Vec<String>,
     archive: Vec<Piece>,
@@ -82,9 +99,49 @@ impl Submission {
 
     /// Starts the job once another, given by name or id, has succeeded. If that one does not, this one is cancelled.
     #[must_use]
-    pub fn after(mut self, job: impl Into<JobRef>) -> Self {
-        self.after.push(job.into());
+    pub fn after(self, job: impl Into<JobRef>) -> Self {
+        self.depend(Dependency::Success, job)
+    }
+
+    /// Has the job wait for another in any of the ways. It starts once all its dependencies are met.
+    #[must_use]
+    pub fn depend(mut self, dependency: Dependency, job: impl Into<JobRef>) -> Self {
+        self.after.push((dependency, job.into()));
         self
+    }
+
+    /// Starts the job no earlier than this.
+    #[must_use]
+    pub fn not_before(mut self, time: Timestamp) -> Self {
+        self.options.not_before = Some(time);
+        self
+    }
+
+    /// Starts nothing until the job is continued.
+    #[must_use]
+    pub fn suspended(mut self) -> Self {
+        self.options.suspended = true;
+        self
+    }
+
+    /// Signals each task's first process some time before a time limit or a preemption.
+    #[must_use]
+    pub fn warn(mut self, warn: Warn) -> Self {
+        self.options.warn = Some(warn);
+        self.require(Capability::JOB_CONTROL)
+    }
+
+    /// Gives the job's one task a pipe or a terminal, to which the caller writes through [`Client::first_process`].
+    #[must_use]
+    pub fn live_input(mut self, input: LiveInput) -> Self {
+        self.options.live_input = Some(input);
+        self.require(Capability::STREAMS)
+    }
+
+    /// Checks all that can be checked without the cluster.
+    pub fn validate(&self) -> Result<(), Refusal> {
+        self.spec.validate()?;
+        self.options.validate_for(&self.spec)
     }
 
     /// Places the tasks only on nodes that have this capability. A cluster whose upgrade from 0.1.0 is not finished
@@ -178,9 +235,15 @@ impl Client {
             submission.spec.work.size = overrides.applied_to(&self.profile_size(name).await?);
             submission.fit_task_list();
         }
-        let Submission { mut spec, options, after, lines, archive, warnings, .. } = submission;
-        for job in after {
-            spec.after.push(self.job(job).await?.id);
+        let Submission { mut spec, mut options, after, lines, archive, warnings, .. } = submission;
+        for (dependency, job) in after {
+            let list = match dependency {
+                Dependency::Success => &mut spec.after,
+                Dependency::End => &mut options.after_any,
+                Dependency::Failure => &mut options.after_failure,
+                Dependency::EachTask => &mut options.after_each,
+            };
+            list.push(self.job(job).await?.id);
         }
         if let (Some(lines), Some(&Lines { upload, .. })) = (&lines, spec.work.launch.lines.as_ref()) {
             self.upload_all(lines.pages().map(|page| Upload { upload, page })).await?;
@@ -218,7 +281,7 @@ impl Client {
         let submitted = self.ask_if_known(SubmitWithOptions::new(request, job, options)).await?;
         submitted.ok_or_else(|| {
             Code::Conflict.because(
-                "the cluster must be upgraded before a job can have a kind or require a capability: an admin runs 0.1.0, and \
+                "the cluster must be upgraded before a job can have those options: an admin runs 0.1.0, and \
                  `neap upgrade status` says what is left to do",
             )
         })

@@ -73,6 +73,12 @@ impl Client {
         }
     }
 
+    /// Like [`Self::ask`], for a verb that an admin of 0.1.0 does not know.
+    pub(crate) async fn ask_upgraded<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
+        let too_old = || Code::Conflict.because("an admin runs neap 0.1.0, which cannot do that: upgrade it");
+        self.ask_if_known(request).await?.ok_or_else(too_old)
+    }
+
     async fn ask_new_admin<R: Request + Clone>(&self, request: R) -> Result<R::Reply, Refusal> {
         for _ in 0..TRIES_FOR_NEW_ADMIN {
             if let Some(reply) = self.ask_if_known(request.clone()).await? {

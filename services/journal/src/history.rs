@@ -30,7 +30,8 @@ pub struct Outcome {
     pub range: SizeChange,
 }
 
-/// The histories of tasks that succeeded or were cancelled. No decision rests on them, so only admin keeps them.
+/// The histories of tasks that succeeded or were cancelled. From level 2 on, it also has each task's history as it was after
+/// each earlier attempt. No decision rests on any of these, so only admin keeps them.
 pub type Archive = BTreeMap<JobId, HistoryPages>;
 
 /// Histories of one job's tasks, in pages of neighbouring indices. A clone shares the bytes.
@@ -43,14 +44,19 @@ impl HistoryPages {
 
     /// As [`Self::put`], for a task that may have been put before. The earlier history is dropped.
     pub fn replace(&mut self, index: TaskIndex, history: &History) {
+        self.retain(index, |_| false);
+        self.put(index, history);
+    }
+
+    /// Drops the task's histories for which `keep` is false.
+    pub fn retain(&mut self, index: TaskIndex, keep: impl Fn(&History) -> bool) {
         if let Some(page) = self.0.remove(&(index.0 / Self::TASKS_PER_PAGE)) {
             for (other, history) in rows_of(&page) {
-                if other != index {
+                if other != index || keep(&history) {
                     self.put(other, &history);
                 }
             }
         }
-        self.put(index, history);
     }
 
     pub fn put(&mut self, index: TaskIndex, history: &History) {
@@ -67,6 +73,12 @@ impl HistoryPages {
     pub fn get(&self, index: TaskIndex) -> Option<History> {
         let page = self.0.get(&(index.0 / Self::TASKS_PER_PAGE))?;
         rows_of(page).into_iter().rfind(|(found, _)| *found == index).map(|(_, history)| history)
+    }
+
+    /// All that were put for this task, oldest first.
+    pub fn get_all(&self, index: TaskIndex) -> Vec<History> {
+        let rows = self.0.get(&(index.0 / Self::TASKS_PER_PAGE)).map(|page| rows_of(page)).unwrap_or_default();
+        rows.into_iter().filter(|(found, _)| *found == index).map(|(_, history)| history).collect()
     }
 
     /// Every history, in the order in which those of one task were put.

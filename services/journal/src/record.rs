@@ -8,6 +8,7 @@ use neap_messages::{
     ProfileName, QueueName, Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
+    control::Control,
     journal::Mark,
     master::Tenure,
     node::{Origin, Profile},
@@ -86,8 +87,17 @@ pub enum Record {
     Opened { job: JobId, tenure: Tenure },
     /// Cancels these tasks, or with `None` the whole job.
     Cancelled { job: JobId, tasks: Option<Indices>, by: UserName },
-    /// The job's failed tasks run again.
-    Reopened { job: JobId, by: UserName },
+    /// The job's failed tasks run again, with `size` if there is one. What was cancelled because of them is brought back.
+    Reopened {
+        job: JobId,
+        by: UserName,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        size: Option<SizeChange>,
+    },
+    /// A user has suspended, continued, requeued or changed the job.
+    Controlled { job: JobId, control: Control, by: UserName },
+    /// The time before which the job was not to start has come.
+    TimeCame { job: JobId },
     /// Drops the job that finished longest ago.
     ForgotOldest,
 

@@ -182,6 +182,20 @@ pub struct Job {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incidents: Option<Box<Incidents>>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controls: Option<Box<Controls>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Controls {
+    pub not_before: Option<Timestamp>,
+    pub is_suspended: bool,
+    pub suspension_exceptions: Indices,
+    pub awaited_tasks: BTreeMap<JobId, Indices>,
+    pub skipped: Indices,
+    pub unmet: BTreeSet<JobId>,
+    pub has_new_time_limit: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -203,6 +217,9 @@ pub struct OpenAsk {
     pub ask: Ask,
     pub waiting: Indices,
     pub placed: u32,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Indices::is_empty")]
+    pub kept_back: Indices,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -27,6 +27,12 @@ pub enum Effect {
         id: ContainerId,
         signal: Signal,
     },
+    /// Send a signal that the container's owner has chosen, to its init process or to all.
+    SendSignal {
+        id: ContainerId,
+        signal: neap_messages::Signal,
+        every_process: bool,
+    },
     /// Answer `Emptied` if the container has no process left.
     CheckEmpty(ContainerId),
     /// Send SIGKILL to what is left of the container, and answer `Emptied` if there was no process to send it to.
@@ -138,7 +144,7 @@ pub struct Spawn {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// SIGTERM, followed by SIGCONT so that a stopped process sees it.
+    /// SIGTERM, followed by SIGCONT so that a stopped process sees it. A process that was given a terminal gets SIGHUP too.
     Terminate,
     Kill,
 }

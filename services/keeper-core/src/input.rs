@@ -25,6 +25,9 @@ pub enum Input {
     /// The keeper is to stop every container, and take no more.
     Close,
 
+    /// The client that sends the container's input has been silent for too long.
+    ClientGone(ContainerId),
+
     /// The init process has become the task's program.
     Started {
         id: ContainerId,

@@ -3,15 +3,17 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use neap_messages::{
-    Attempt, ContainerId, Cpu, Exit, JobId, Launch, Memory, Moment, OnNodeLost, Reason, Resources, Timestamp, Token,
-    UserName,
+    Attempt, ContainerId, Cpu, Exit, JobId, Launch, Memory, Millis, Moment, OnNodeLost, Reason, Resources, Timestamp,
+    Token, UserName,
     capacity::{Bandwidth, Yielding},
+    control::{SignalContainers, Warn},
     harvest::Thresholds,
     journal::Mark,
     logs::Streams,
     node::{Grant, Isolation, Status, Usage},
     protection::{BackOff, CpuControl, NeighbourName, Private, Protection},
     resize::Applied,
+    streams::LiveInput,
     upgrade::Build,
 };
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,18 @@ pub enum ToKeeper {
     Resize {
         id: ContainerId,
         grant: Grant,
+    },
+    /// What the container's owner can change while it runs. A repeat changes nothing.
+    Control {
+        id: ContainerId,
+        controls: Controls,
+    },
+    /// A container that has had this request's signal does not get it again.
+    Signal(SignalContainers),
+    /// The agent will preempt the container at this time. `None` takes that back.
+    ExpectPreemption {
+        id: ContainerId,
+        time: Option<Moment>,
     },
     /// Extends the leases of these containers.
     Renew {
@@ -92,6 +106,31 @@ pub struct StartOrder {
     pub expires: Option<Moment>,
     #[serde(default)]
     pub promise: Promise,
+    #[serde(default)]
+    pub warn: Option<Warn>,
+    #[serde(default)]
+    pub live_input: Option<LiveInput>,
+    /// It is to be frozen as soon as it has started.
+    #[serde(default)]
+    pub is_suspended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Controls {
+    pub is_suspended: bool,
+    pub priority: i32,
+    /// Takes the place of the time limit with which the container was started. 0 is no limit.
+    pub new_time_limit: Option<Millis>,
+}
+
+impl StartOrder {
+    pub fn apply(&mut self, controls: Controls) {
+        self.is_suspended = controls.is_suspended;
+        self.priority = controls.priority;
+        if let Some(limit) = controls.new_time_limit {
+            Arc::make_mut(&mut self.launch).time_limit = Some(limit).filter(|limit| *limit > Millis(0));
+        }
+    }
 }
 
 /// How a container bears on the promises of its node. The keeper stores this for the next agent.

@@ -25,6 +25,9 @@ fn set_yield(keeper: &mut Keeper, yields: bool) {
 fn starting() -> Keeper {
     let size = Resources::new(Cpu::cores(1), Memory::mib(64));
     let order = StartOrder {
+        warn: None,
+        live_input: None,
+        is_suspended: false,
         promise: Default::default(),
         id: ID,
         attempt: Attempt { job: JobId(1), index: TaskIndex(0), number: 1 },

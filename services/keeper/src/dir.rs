@@ -109,6 +109,11 @@ impl NodeDir {
         self.0.join("keeper.sock")
     }
 
+    /// Where the keeper takes [calls](crate::calls).
+    pub fn calls_socket(&self) -> PathBuf {
+        self.0.join("calls.sock")
+    }
+
     pub fn lending_file(&self) -> PathBuf {
         self.0.join("lending")
     }

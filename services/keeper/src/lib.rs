@@ -1,6 +1,7 @@
 //! The keeper, which is the parent of every container, and what it shares with the agent: the node's folder, the logs
 //! and the measurements of the machine. Nothing here knows of the cluster or of NATS.
 
+pub mod calls;
 pub mod dir;
 pub mod fault;
 pub mod frames;

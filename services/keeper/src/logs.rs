@@ -13,9 +13,11 @@ use std::{
 
 use neap_messages::{
     Memory, limits,
-    logs::{Chunk, Cursor, Output},
+    logs::{self, Chunk, Cursor, Output, Outputs, ReadLogs, Streams},
 };
 use serde::{Deserialize, Serialize};
+
+use crate::NodeDir;
 
 const SEGMENTS: u64 = 4;
 /// The logs of an attempt that wrote this recently are not swept.
@@ -101,12 +103,39 @@ fn segment(folder: &Path, stream: &str, start: u64) -> PathBuf {
 }
 
 pub fn read(folder: &Path, cursor: Cursor) -> io::Result<Output> {
-    let stdout = read_stream(folder, "stdout", cursor.from.stdout, cursor.tail)?;
-    let stderr = read_stream(folder, "stderr", cursor.from.stderr, cursor.tail)?;
+    read_at_most(folder, cursor, Streams { stdout: limits::PAGE_BYTES, stderr: limits::PAGE_BYTES })
+}
+
+/// Reads the logs in turn, until they have `max_bytes` together. One that cannot be read is left out.
+pub fn read_many(dir: &NodeDir, reads: &[logs::Read], max_bytes: usize) -> Outputs {
+    let mut outputs = Outputs::default();
+    let mut room = max_bytes.min(ReadLogs::REPLY_BYTES);
+    for logs::Read { attempt, cursor } in reads {
+        // Each stream gets a part of the room, so that a chunk is empty only if there is nothing to read.
+        let most = Streams { stdout: room - room / 3, stderr: room / 3 };
+        if most.stderr == 0 {
+            break;
+        }
+        if let Ok(output) = read_at_most(&dir.logs(*attempt), *cursor, most) {
+            room -= output.stdout.bytes.len() + output.stderr.bytes.len();
+            let is_cut = output.stdout.next < output.stdout.end && output.stdout.bytes.len() == most.stdout;
+            outputs.tasks.push((attempt.index, output));
+            // The rest would get ever smaller pieces, each of which costs its reader another request.
+            if is_cut && room < limits::PAGE_BYTES / 8 {
+                break;
+            }
+        }
+    }
+    outputs
+}
+
+fn read_at_most(folder: &Path, cursor: Cursor, most: Streams<usize>) -> io::Result<Output> {
+    let stdout = read_stream(folder, "stdout", cursor.from.stdout, cursor.tail, most.stdout)?;
+    let stderr = read_stream(folder, "stderr", cursor.from.stderr, cursor.tail, most.stderr)?;
     Ok(Output { stdout, stderr })
 }
 
-fn read_stream(folder: &Path, stream: &str, from: u64, tail: Option<u64>) -> io::Result<Chunk> {
+fn read_stream(folder: &Path, stream: &str, from: u64, tail: Option<u64>, most: usize) -> io::Result<Chunk> {
     let segments = open_segments(folder, stream)?;
     let end = segments.last().map_or(0, |last| last.end);
     let from = from.max(end.saturating_sub(tail.unwrap_or(u64::MAX)));
@@ -119,7 +148,8 @@ fn read_stream(folder: &Path, stream: &str, from: u64, tail: Option<u64>) -> io:
             break;
         }
         file.seek(SeekFrom::Start(chunk.next - start))?;
-        let wanted = (end - chunk.next).min((limits::PAGE_BYTES - chunk.bytes.len()) as u64);
+        let wanted = (end - chunk.next).min((most - chunk.bytes.len()) as u64);
+        chunk.bytes.reserve_exact(wanted as usize);
         chunk.next += file.take(wanted).read_to_end(&mut chunk.bytes)? as u64;
     }
     Ok(chunk)
@@ -183,7 +213,6 @@ pub fn sweep(root: &Path, total: Memory, spare: &[PathBuf], now: SystemTime) -> 
 
 #[cfg(test)]
 mod tests {
-    use neap_messages::logs::Streams;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;

@@ -32,6 +32,15 @@ impl Accounts {
         }
     }
 
+    /// Takes the job out of line, before its priority or its queue is changed.
+    pub fn remove_job(&mut self, job: &Job) {
+        self.edit(job, |Account { waiting, .. }| {
+            for class in Class::ALL {
+                waiting[class].remove(&(Reverse(job.spec.priority), job.id));
+            }
+        });
+    }
+
     pub fn update_job(&mut self, job: &Job) {
         let key = (Reverse(job.spec.priority), job.id);
         self.edit(job, |Account { waiting, .. }| {

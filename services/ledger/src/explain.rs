@@ -46,8 +46,8 @@ impl Ledger {
             let is_idle = job.ended.is_none() && counts.running == 0;
             return if is_idle { Some(Waiting::Master) } else { None };
         }
-        if let Some(other) = job.awaited.first() {
-            return Some(Waiting::After { job: *other });
+        if let Some(why) = why_unopened(job) {
+            return Some(why);
         }
         for (id, open) in &job.asks {
             let Some(index) = open.waiting.iter().next() else { continue };
@@ -64,7 +64,7 @@ impl Ledger {
                 None => Waiting::Planner,
             });
         }
-        Some(self.why_none_is_in_line(job, loads, findings))
+        Some(why_kept_back(job).unwrap_or_else(|| self.why_none_is_in_line(job, loads, findings)))
     }
 
     /// For a job that has pending tasks, none of which waits for room.
@@ -230,4 +230,24 @@ impl Ledger {
         let waits = |container: &&Container| container.stop.is_none() && container.sizes.awaits(size);
         job.containers(index).map(|id| &self.containers[&id]).filter(waits)
     }
+}
+
+fn why_unopened(job: &Job) -> Option<Waiting> {
+    let Some(&other) = job.awaited.first() else { return Some(Waiting::NotBefore { time: job.not_before()? }) };
+    Some(if job.spec.after.contains(&other) {
+        Waiting::After { job: other }
+    } else if job.options.after_failure.contains(&other) {
+        Waiting::AfterFailure { job: other }
+    } else {
+        Waiting::AfterAny { job: other }
+    })
+}
+
+fn why_kept_back(job: &Job) -> Option<Waiting> {
+    let index = job.asks.values().find_map(|open| open.kept_back.iter().next())?;
+    if job.is_suspended(index) {
+        return Some(Waiting::Suspended);
+    }
+    let (other, _) = job.awaited_tasks().find(|(_, awaited)| awaited.contains(index))?;
+    Some(Waiting::AfterEach { job: other })
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use neap_messages::{Class, ContainerId, JobId, NodeName, Token, UserName, command::Receipt};
+use neap_messages::{Class, ContainerId, JobId, NodeName, Timestamp, Token, UserName, command::Receipt};
 
 use crate::{Container, Job, Ledger, Rank, Sizes, accounts::Accounts, largest::LargestNodes};
 
@@ -22,6 +22,10 @@ pub(crate) struct Index {
     pub watched: BTreeSet<JobId>,
     /// For each job, the unfinished jobs that start after it.
     pub dependents: BTreeMap<JobId, BTreeSet<JobId>>,
+    /// For each job, the unfinished jobs that follow it task by task.
+    pub followers: BTreeMap<JobId, BTreeSet<JobId>>,
+    /// The unfinished jobs that wait for a time.
+    pub postponed: BTreeSet<(Timestamp, JobId)>,
     /// Containers that have been told to stop.
     pub stopping: BTreeSet<ContainerId>,
     /// Containers that wait for an increase: highest rank first, then oldest.
@@ -96,20 +100,38 @@ impl Index {
         }
     }
 
+    /// Enters all that an unfinished job waits for: other jobs, their tasks, and a time.
     pub fn add_dependencies(&mut self, job: &Job) {
         for other in &job.awaited {
             self.dependents.entry(*other).or_default().insert(job.id);
         }
+        for (other, _) in job.awaited_tasks() {
+            self.followers.entry(other).or_default().insert(job.id);
+        }
+        if let Some(time) = job.not_before() {
+            self.postponed.insert((time, job.id));
+        }
     }
 
-    pub fn remove_dependencies(&mut self, job: JobId, awaited: &BTreeSet<JobId>) {
-        for other in awaited {
-            let Some(dependents) = self.dependents.get_mut(other) else { continue };
-            dependents.remove(&job);
-            if dependents.is_empty() {
-                self.dependents.remove(other);
-            }
+    /// Undoes [`Self::add_dependencies`].
+    pub fn remove_dependencies(&mut self, job: &Job) {
+        for other in &job.awaited {
+            remove_from(&mut self.dependents, *other, job.id);
         }
+        for (other, _) in job.awaited_tasks() {
+            remove_from(&mut self.followers, other, job.id);
+        }
+        if let Some(time) = job.not_before() {
+            self.postponed.remove(&(time, job.id));
+        }
+    }
+}
+
+fn remove_from(sets: &mut BTreeMap<JobId, BTreeSet<JobId>>, key: JobId, job: JobId) {
+    let Some(set) = sets.get_mut(&key) else { return };
+    set.remove(&job);
+    if set.is_empty() {
+        sets.remove(&key);
     }
 }
 
@@ -142,7 +164,9 @@ impl Ledger {
         }
         for job in self.jobs.values_mut() {
             self.index.update_job(job);
-            self.index.add_dependencies(job);
+            if job.ended.is_none() {
+                self.index.add_dependencies(job);
+            }
         }
         for node in self.nodes.values() {
             if let Some(reserved) = &node.reserved {

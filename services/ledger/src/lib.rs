@@ -116,6 +116,14 @@ impl Ledger {
         self.level
     }
 
+    /// Refuses what level 1 has no record for.
+    pub fn must_be_upgraded(&self) -> Result<(), Refusal> {
+        if self.level < Level::TWO {
+            return Err(Code::Conflict.because("an operator must run `neap upgrade finish` first"));
+        }
+        Ok(())
+    }
+
     pub fn leader(&self) -> Option<Token> {
         self.leader
     }
@@ -212,6 +220,11 @@ impl Ledger {
     /// The jobs that wait for no other, and whose submitted tasks are not an ask yet.
     pub fn unopened(&self) -> &BTreeSet<JobId> {
         &self.index.unopened
+    }
+
+    /// A job that waits for a time which is no later than `now`.
+    pub fn job_whose_time_has_come(&self, now: Timestamp) -> Option<JobId> {
+        self.index.postponed.first().filter(|(time, _)| *time <= now).map(|(_, job)| *job)
     }
 
     /// The jobs that wait for a decision from their master.

@@ -117,6 +117,19 @@ impl Ledger {
         })
     }
 
+    /// The queue that would be past its maximum if the job, with its containers, moved to `queue`.
+    pub fn limiting_move(&self, job: &Job, queue: &QueueName) -> Option<QueueName> {
+        let mut moved = Resources::default();
+        for container in job.containers(None).map(|id| &self.containers[&id]) {
+            if container.sizes.booked() == Class::Guaranteed {
+                moved += container.sizes.charge();
+                moved.mem.0 += container.owed().0;
+            }
+        }
+        let mut entered = queue.lineage().filter(|name| !name.covers(&job.spec.queue));
+        entered.find(|name| !self.queue(name).max.admit(&self.committed(name, None), &moved))
+    }
+
     /// What a queue will get back from its containers that have been told to stop, and from `victims`.
     pub fn leaving(&self, queue: &QueueName, victims: &[ContainerId]) -> Resources {
         let mut leaving = Resources::default();

@@ -7,7 +7,9 @@ use neap_journal::{
     history::Archive,
     snapshot::{Restored, Snapshot, State},
 };
-use neap_messages::{Revision, TaskIndex, Timestamp, Token, journal::Entry, stored::Unreadable, upgrade::Level};
+use neap_messages::{
+    Revision, State as TaskState, TaskIndex, Timestamp, Token, journal::Entry, stored::Unreadable, upgrade::Level,
+};
 
 use crate::{Changes, History, Job, Ledger, level1};
 
@@ -63,10 +65,30 @@ impl Replica {
     }
 
     pub fn history<'a>(&self, job: &'a Job, index: TaskIndex) -> Cow<'a, History> {
-        match self.archive.as_ref().and_then(|archive| archive.get(&job.id)?.get(index)) {
-            Some(archived) => Cow::Owned(archived.into()),
-            None => job.history(index),
+        let is_archived = matches!(job.state_of(index), TaskState::Succeeded | TaskState::Cancelled);
+        let archive = self.archive.as_ref().filter(|_| is_archived);
+        let archived = archive.and_then(|archive| archive.get(&job.id)?.get(index)).map(History::from);
+        let own = job.history(index);
+        // A failed task that is retried, and cancelled before it is placed, has its latest history with its job.
+        match archived {
+            Some(archived) if archived.turns >= own.turns => Cow::Owned(archived),
+            Some(_) | None => own,
         }
+    }
+
+    /// The task's history as it was after each of its attempts before `attempt`, as far as those are kept.
+    pub fn histories_before(&self, job: &Job, index: TaskIndex, attempt: u32) -> Vec<History> {
+        if attempt <= 1 {
+            return Vec::new();
+        }
+        let archived = self.archive.as_ref().and_then(|archive| archive.get(&job.id));
+        let archived = archived.map(|pages| pages.get_all(index)).unwrap_or_default();
+        let mut histories: Vec<History> = archived.into_iter().map(History::from).collect();
+        histories.push(job.history(index).into_owned());
+        histories.retain(|history| history.last.is_some() && history.attempts < attempt);
+        histories.sort_by_key(|history| history.attempts);
+        histories.dedup_by_key(|history| history.attempts);
+        histories
     }
 
     /// Follows the journal by one entry. After an error the replica is as it was.

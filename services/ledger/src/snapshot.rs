@@ -9,7 +9,7 @@ use crate::{
     Container, ForcedEnd, History, Job, Kinds, Ledger, Node, OpenAsk, Outcome, Outlook, Rank, Reserved, Sizes, Stage,
     Task,
     index::{Index, IndexFlags},
-    job::{Exception, Incidents, Resizes},
+    job::{Controls, Exception, Incidents, Resizes},
     level1,
 };
 
@@ -122,8 +122,12 @@ fn restore_node(node: stored::Node) -> Node {
 }
 
 fn store_job(job: &Job) -> stored::Job {
-    let store_ask =
-        |open: &OpenAsk| stored::OpenAsk { ask: open.ask.clone(), waiting: open.waiting.clone(), placed: open.placed };
+    let store_ask = |open: &OpenAsk| stored::OpenAsk {
+        ask: open.ask.clone(),
+        waiting: open.waiting.clone(),
+        placed: open.placed,
+        kept_back: open.kept_back.clone(),
+    };
     let store_exception =
         |exception: &Exception| stored::Exception { resized: exception.resized.into(), needs: exception.needs };
     stored::Job {
@@ -154,12 +158,18 @@ fn store_job(job: &Job) -> stored::Job {
         cancelled: job.cancelled.clone(),
         failures: job.failures.clone(),
         options: job.options.clone(),
+        controls: job.controls.clone().map(|controls| Box::new((*controls).into())),
         incidents: job.incidents.clone().map(|incidents| Box::new((*incidents).into())),
     }
 }
 
 fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
-    let restore_ask = |open: stored::OpenAsk| OpenAsk { ask: open.ask, waiting: open.waiting, placed: open.placed };
+    let restore_ask = |open: stored::OpenAsk| OpenAsk {
+        ask: open.ask,
+        waiting: open.waiting,
+        placed: open.placed,
+        kept_back: open.kept_back,
+    };
     let restore_exception =
         |exception: stored::Exception| Exception { resized: exception.resized.into(), needs: exception.needs };
     Ok(Job {
@@ -167,6 +177,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
         owner: job.owner,
         weight: 0,
         incidents: job.incidents.map(|incidents| Box::new((*incidents).into())),
+        controls: job.controls.map(|controls| Box::new((*controls).into())),
         spec: job.spec,
         options: job.options,
         submitted: job.submitted,
@@ -289,6 +300,34 @@ impl From<Incidents> for stored::Incidents {
 impl From<stored::Incidents> for Incidents {
     fn from(stored::Incidents { restarts, latest_restarts, launch_failures, cancelled_by }: stored::Incidents) -> Self {
         Self { restarts, latest_restarts, launch_failures, cancelled_by }
+    }
+}
+
+impl From<Controls> for stored::Controls {
+    fn from(controls: Controls) -> Self {
+        Self {
+            not_before: controls.not_before,
+            is_suspended: controls.is_suspended,
+            suspension_exceptions: controls.suspension_exceptions,
+            awaited_tasks: controls.awaited_tasks,
+            skipped: controls.skipped,
+            unmet: controls.unmet,
+            has_new_time_limit: controls.has_new_time_limit,
+        }
+    }
+}
+
+impl From<stored::Controls> for Controls {
+    fn from(stored: stored::Controls) -> Self {
+        Self {
+            not_before: stored.not_before,
+            is_suspended: stored.is_suspended,
+            suspension_exceptions: stored.suspension_exceptions,
+            awaited_tasks: stored.awaited_tasks,
+            skipped: stored.skipped,
+            unmet: stored.unmet,
+            has_new_time_limit: stored.has_new_time_limit,
+        }
     }
 }
 

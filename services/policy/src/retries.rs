@@ -33,7 +33,7 @@ pub enum Decision {
 
 /// Whether an attempt was stopped through no fault of its own, and so spends none of the task's retries.
 pub fn is_interruption(reason: Reason) -> bool {
-    matches!(reason, Reason::Evicted | Reason::Preempted | Reason::NodeLost)
+    matches!(reason, Reason::Evicted | Reason::Preempted | Reason::NodeLost | Reason::Requeued)
 }
 
 pub fn decide(attempt: &Setback, recovery: Recovery) -> Decision {
@@ -41,7 +41,7 @@ pub fn decide(attempt: &Setback, recovery: Recovery) -> Decision {
 }
 
 fn runs_again(attempt: &Setback, recovery: Recovery) -> bool {
-    if recovery.service {
+    if recovery.service || attempt.reason == Reason::Requeued {
         return true;
     }
     if is_interruption(attempt.reason) {

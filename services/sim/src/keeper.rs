@@ -11,7 +11,7 @@ use neap_keeper_core::{
     sizing::Lowering,
 };
 use neap_messages::{
-    Class, ContainerId, JobId, Moment, NodeName, Resources, Start, Token, codec, node::Isolation,
+    Attempt, Class, ContainerId, JobId, Moment, NodeName, Resources, Signal, Start, Token, codec, node::Isolation,
     protection::CpuControl,
 };
 
@@ -60,6 +60,8 @@ pub(crate) struct Keeper {
     pub lacks_mount: bool,
     /// Every start that the watchdog has not seen yet.
     pub starts: Vec<Kept>,
+    /// The signals that owners have had sent, and when. Simulated tasks ignore them.
+    pub signals: Vec<(Attempt, Signal, Moment)>,
 }
 
 fn new_core(instance: Token, records: BTreeMap<ContainerId, Kept>, sampling: Sampling) -> neap_keeper_core::Keeper {
@@ -87,6 +89,7 @@ impl Keeper {
             broken: false,
             lacks_mount: false,
             starts: Vec::new(),
+            signals: Vec::new(),
         }
     }
 
@@ -258,6 +261,7 @@ impl Keeper {
             }
             Effect::Spawn(spawn) => return Some(self.spawn(&spawn, network)),
             Effect::Signal { id, signal } => self.change(id, network, |process| process.signal(signal, now)),
+            Effect::SendSignal { id, signal, .. } => self.signals.push((self.core.kept()[&id].attempt, signal, now)),
             Effect::CheckEmpty(id) | Effect::KillLeftovers(id) => {
                 return Some(Input::Emptied { id, totals: self.exited.take()?.totals() });
             }

@@ -1,6 +1,5 @@
 //! Requests about nodes and queues.
 
-use neap_ledger::Ledger;
 use neap_messages::{
     Code, NodeName, Refusal, Token,
     admin::{self, LONGEST_WAIT},
@@ -8,7 +7,7 @@ use neap_messages::{
     command::{Action, Caller},
     planner::{AskPage, Asks},
     queue::QueueView,
-    upgrade::{ExtendedAction, ExtendedCommand, Level},
+    upgrade::{ExtendedAction, Level},
     view::NodeView,
 };
 use tokio::time::timeout;
@@ -50,9 +49,7 @@ impl Handlers {
         if self.level().await? < Level::TWO {
             return Err(Code::Conflict.because("no node can be forgotten before `neap upgrade finish`"));
         }
-        let request = forget.request.unwrap_or_else(Token::random);
-        let command = ExtendedCommand::new(request, caller.clone(), ExtendedAction::ForgetNode { node: forget.node });
-        self.pass_on(caller, Ledger::receipt_key(request, caller, "forget_node"), command).await?;
+        self.extended_command(caller, forget.request, ExtendedAction::ForgetNode { node: forget.node }).await?;
         Ok(())
     }
 

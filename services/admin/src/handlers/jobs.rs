@@ -2,22 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use neap_ledger::Ledger;
 use neap_messages::{
-    Code, JobRef, LinePage, Lines, NodeName, Refusal, Revision, Token,
+    Code, JobRef, LinePage, Lines, NodeName, Refusal, Revision,
     admin::{self, LONGEST_WAIT},
-    codec::Format,
     command::{Action, Caller, Receipt},
-    inbox::ToNode,
-    limits, logs,
+    limits,
     master::{Attach, Attached},
-    upgrade::{ExtendedAction, ExtendedCommand, SubmitWithOptions},
+    upgrade::{ExtendedAction, SubmitWithOptions},
     view::JobView,
 };
 use tokio::time::timeout;
 
 use super::{Handlers, SERVICE_TIMEOUT};
-use crate::{Fit, Views, fitting::fit_output_for_json, uploads::Reader};
+use crate::{Fit, Views, uploads::Reader};
 
 /// A page of tasks reads no further page of lines after this long, so that it is ready while the client still waits.
 const MAX_TIME_FOR_LINES: Duration = Duration::from_millis(500);
@@ -42,10 +39,8 @@ impl Handlers {
         job.validate()?;
         // The scheduler checks this too. But at too low a level it may be too old to know the verb, and so to say why.
         options.validate(self.level().await?)?;
-        let request = request.unwrap_or_else(Token::random);
-        let command =
-            ExtendedCommand::new(request, caller.clone(), ExtendedAction::Submit { job: job.into(), options });
-        self.submitted(self.pass_on(caller, Ledger::receipt_key(request, caller, "submit"), command).await?).await
+        let action = ExtendedAction::Submit { job: job.into(), options };
+        self.submitted(self.extended_command(caller, request, action).await?).await
     }
 
     async fn submitted(&self, receipt: Receipt) -> Result<admin::Submitted, Refusal> {
@@ -57,7 +52,7 @@ impl Handlers {
     }
 
     pub(super) async fn cancel(&self, caller: &Caller, cancel: admin::Cancel) -> Result<admin::Cancelled, Refusal> {
-        let job = self.read(|views| views.find_to_cancel(caller, &cancel.job)).await?;
+        let job = self.read(|views| views.find_unfinished(caller, &cancel.job)).await?;
         let receipt = self.command(caller, cancel.request, Action::Cancel { job, tasks: cancel.tasks }).await?;
         Ok(admin::Cancelled { id: receipt.job.unwrap_or(job), tasks: receipt.tasks })
     }
@@ -140,49 +135,6 @@ impl Handlers {
         let ended = |_: &Revision| self.views.borrow().ledger().jobs().get(&id).is_none_or(|job| job.ended.is_some());
         _ = timeout(wait.wait.min(LONGEST_WAIT).duration(), self.revision.subscribe().wait_for(ended)).await;
         self.read_from(first_seen, |views| Ok(views.job_view(caller, views.ledger().job(id)?))).await
-    }
-
-    pub(super) async fn logs(
-        &self,
-        caller: &Caller,
-        logs: admin::Logs,
-        format: Format,
-    ) -> Result<logs::Output, Refusal> {
-        let query = |views: &Views| {
-            let job = views.find(caller, &logs.job)?;
-            caller.must_own(job.id, &job.owner)?;
-            views.locate(job, logs.index, logs.attempt)
-        };
-        let Some((node, attempt)) = self.read(query).await? else { return Ok(logs::Output::default()) };
-        let read = logs::Read { attempt, cursor: logs.cursor };
-        let mut output = self.bus.request(Some(&node.into()), read, SERVICE_TIMEOUT).await?;
-        if format == Format::Json {
-            fit_output_for_json(&mut output);
-        }
-        Ok(output)
-    }
-
-    /// Tells the nodes that run a job that someone is following its output.
-    pub(super) async fn follow(
-        &self,
-        caller: &Caller,
-        admin::Follow { job: id }: admin::Follow,
-    ) -> Result<(), Refusal> {
-        let pass_on = |views: &Views| {
-            let job = views.ledger().job(id)?;
-            caller.must_own(id, &job.owner)?;
-            for node in views.hosts_of(job) {
-                self.bus.send(Some(&node.clone().into()), &ToNode::from(logs::Following { job: id }));
-            }
-            Ok(())
-        };
-        self.read(pass_on).await
-    }
-
-    pub(super) async fn retry(&self, caller: &Caller, retry: admin::Retry) -> Result<admin::Retried, Refusal> {
-        let job = self.read(|views| Ok(views.find(caller, &retry.job)?.id)).await?;
-        let receipt = self.command(caller, retry.request, Action::Retry { job }).await?;
-        Ok(admin::Retried { id: receipt.job.unwrap_or(job), tasks: receipt.tasks })
     }
 
     pub(super) async fn attach(&self, caller: &Caller, attach: Attach) -> Result<Attached, Refusal> {

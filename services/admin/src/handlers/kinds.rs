@@ -1,11 +1,10 @@
 //! Requests about what has been learnt of each kind of job.
 
-use neap_ledger::Ledger;
 use neap_messages::{
-    Code, Refusal, Token,
+    Code, Refusal,
     command::Caller,
     kinds::ForgetKind,
-    upgrade::{ExtendedAction, ExtendedCommand, Level},
+    upgrade::{ExtendedAction, Level},
 };
 
 use super::Handlers;
@@ -16,11 +15,9 @@ impl Handlers {
         if self.level().await? < Level::TWO {
             return Err(Code::NotFound.because("no size is learnt before `neap upgrade finish`"));
         }
-        let request = forget.request.unwrap_or_else(Token::random);
         let action =
             ExtendedAction::ForgetKind { owner: forget.owner.unwrap_or(caller.name.clone()), name: forget.kind };
-        let command = ExtendedCommand::new(request, caller.clone(), action);
-        self.pass_on(caller, Ledger::receipt_key(request, caller, "forget_kind"), command).await?;
+        self.extended_command(caller, forget.request, action).await?;
         Ok(())
     }
 }

@@ -35,13 +35,14 @@ impl Handlers {
     }
 }
 
-/// A verb that is not named here counts as a command, which is never given up halfway.
+/// A verb that is not named here counts as a command, which is never given up halfway. A request of a stream may be, since
+/// its client repeats it.
 pub fn kind_of(verb: &str) -> Kind {
     match verb {
         "upload" | "ship" => Kind::Upload,
         "attach" | "order" => Kind::Order,
         "ping" | "overview" | "jobs" | "status" | "wait" | "logs" | "nodes" | "node" | "queues" | "profiles"
-        | "events" | "upgrade_status" | "sizes" | "find_jobs" => Kind::Query,
+        | "events" | "upgrade_status" | "sizes" | "find_jobs" | "read_logs" | "stream" => Kind::Query,
         _ => Kind::Command,
     }
 }

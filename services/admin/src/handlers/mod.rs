@@ -1,12 +1,14 @@
 //! The request handlers. They do the waiting and the I/O, and take every answer from the [`Views`] or the scheduler.
 
 mod cluster;
+mod controls;
 mod events;
 mod inputs;
 mod jobs;
 mod kinds;
 mod metering;
 mod protection;
+mod streams;
 mod tasks;
 mod upgrade;
 
@@ -22,6 +24,7 @@ use neap_messages::{
     master::Orders,
     subject::{Role, Sender},
     task_login::Relayed,
+    upgrade::{ExtendedAction, ExtendedCommand},
 };
 use serde::Serialize;
 use tokio::{sync::watch, time::timeout};
@@ -130,6 +133,11 @@ impl Handlers {
             AdminInbox::FindJobs(find) => {
                 return answer!(self.read(|views| Ok(views.find_jobs(caller, &find)?.fitted())));
             }
+            AdminInbox::Control(control) => return answer!(self.control(caller, control)),
+            AdminInbox::Retry(retry) => return answer!(self.retry_with_size(caller, retry)),
+            AdminInbox::Signal(signal) => return answer!(self.signal(caller, signal)),
+            AdminInbox::ReadLogs(read) => return answer!(self.read_logs(caller, read, format)),
+            AdminInbox::Stream(request) => return answer!(self.stream(caller, request, format)),
             AdminInbox::ForgetKind(forget) => return answer!(self.forget_kind(caller, forget)),
             _ => unreachable!("every verb of this version has a handler"),
         };
@@ -190,6 +198,13 @@ impl Handlers {
         self.read_from(stored, query).await
     }
 
+    /// Runs `query` on the views as they are, and catches up with the journal only if it is refused. This is for a query
+    /// that an older state answers just as well, and spares each keystroke a round trip to the store.
+    async fn read_without_delay<T>(&self, query: impl Fn(&Views) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let known = query(&self.views.borrow());
+        if known.is_ok() { known } else { self.read(query).await }
+    }
+
     /// Runs `query` once the views have the batch `stored`. Views that had it before can lack it again, since admin sometimes
     /// starts over from a snapshot.
     async fn read_from<T>(
@@ -209,6 +224,18 @@ impl Handlers {
         let request = request.unwrap_or_else(Token::random);
         let receipt_key = Ledger::receipt_key(request, caller, action.kind());
         self.pass_on(caller, receipt_key, Command { request, caller: caller.clone(), action }).await
+    }
+
+    /// As [`Self::command`], for an action that a scheduler of 0.1.0 does not know.
+    async fn extended_command(
+        &self,
+        caller: &Caller,
+        request: Option<Token>,
+        action: ExtendedAction,
+    ) -> Result<Receipt, Refusal> {
+        let request = request.unwrap_or_else(Token::random);
+        let receipt_key = Ledger::receipt_key(request, caller, action.kind());
+        self.pass_on(caller, receipt_key, ExtendedCommand::new(request, caller.clone(), action)).await
     }
 
     /// A command that has got through is answered from the journal. So a repeat gets its answer even from a scheduler that

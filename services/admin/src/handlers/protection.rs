@@ -45,7 +45,7 @@ impl Handlers {
         Ok(cancelled)
     }
 
-    async fn ask_node<R>(&self, node: &NodeName, request: R) -> Result<R::Reply, Refusal>
+    pub(super) async fn ask_node<R>(&self, node: &NodeName, request: R) -> Result<R::Reply, Refusal>
     where
         R: Request<Inbox = NodeInbox> + Clone,
     {

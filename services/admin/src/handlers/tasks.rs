@@ -36,7 +36,6 @@ impl Handlers {
             }
         };
         // A task can start before this admin has read of its placement.
-        let known = find(&self.views.borrow());
-        if known.is_ok() { known } else { self.read(find).await }
+        self.read_without_delay(find).await
     }
 }

@@ -160,7 +160,7 @@ impl Uploads {
         let mut kept_for_retries = 0;
         for job in ledger.jobs().values().rev() {
             // Shipped files are large, so they are kept only while a task may still need them.
-            let may_be_retried = job.ended.is_some() && job.counts().failed > 0;
+            let may_be_retried = job.ended.is_some() && (job.counts().failed > 0 || job.skipped().is_some());
             if may_be_retried && let Some(ship) = job.spec.work.launch.ship {
                 kept_for_retries += u64::from(ship.pieces) * limits::PAGE_BYTES as u64;
             }

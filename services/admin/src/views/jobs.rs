@@ -29,7 +29,7 @@ impl Views {
     }
 
     /// Like [`Self::find`], but a name means the caller's unfinished job of that name, and is refused if there are several.
-    pub fn find_to_cancel(&self, caller: &Caller, job: &JobRef) -> Result<JobId, Refusal> {
+    pub fn find_unfinished(&self, caller: &Caller, job: &JobRef) -> Result<JobId, Refusal> {
         let unfinished: Vec<JobId> = match job {
             JobRef::Id(_) => Vec::new(),
             JobRef::Name(name) => {
@@ -39,7 +39,7 @@ impl Views {
         if unfinished.len() > 1 {
             let ids: Vec<String> = unfinished.iter().rev().map(JobId::to_string).collect();
             let ids = shorten(&ids.join(", "), MAX_TEXT_LENGTH);
-            return Err(Code::Ambiguous.because(format!("{job} names the unfinished jobs {ids}: cancel them by id")));
+            return Err(Code::Ambiguous.because(format!("{job} names the unfinished jobs {ids}: give an id")));
         }
         match unfinished.first() {
             Some(id) => Ok(*id),
@@ -105,7 +105,10 @@ impl Views {
             state: job.state(),
             counts: job.counts(),
             master: job.spec.master,
-            note: job.note().cloned(),
+            note: job.note().cloned().or_else(|| self.note_on_skipped(job)),
+            time_limit: job.spec.work.launch.time_limit,
+            max_parallel: job.spec.work.max_parallel,
+            suspended: job.count_suspended(),
             size: job.spec.work.size.with(&job.resized.sum),
             peak: job.peak.clone(),
             enough: enough(job),
@@ -117,6 +120,11 @@ impl Views {
             // A kind may be made from the command, which only the owner may see.
             kind: job.options.kind.clone().filter(|_| caller.owns(&job.owner)),
         }
+    }
+
+    fn note_on_skipped(&self, job: &Job) -> Option<String> {
+        let cause = self.ledger().cause_of_skipping(job, job.indices())?;
+        Some(format!("tasks were cancelled since the same tasks of job {cause} did not succeed"))
     }
 
     pub fn why_waiting(&self, job: &Job) -> Option<Waiting> {

@@ -113,11 +113,8 @@ impl Views {
     /// The containers of these tasks, or with `None` of the whole job.
     pub fn containers_by_node(&self, job: &Job, tasks: Option<&Indices>) -> BTreeMap<NodeName, Vec<ContainerId>> {
         let mut by_node: BTreeMap<NodeName, Vec<ContainerId>> = BTreeMap::new();
-        for id in job.containers(None) {
-            let container = &self.ledger().containers()[&id];
-            if tasks.is_none_or(|tasks| tasks.contains(container.attempt.index)) {
-                by_node.entry(container.node.clone()).or_default().push(id);
-            }
+        for id in job.containers_among(tasks) {
+            by_node.entry(self.ledger().containers()[&id].node.clone()).or_default().push(id);
         }
         by_node
     }

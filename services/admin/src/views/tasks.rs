@@ -7,7 +7,7 @@ use neap_messages::{
     command::Caller,
     incidents::{Incidents, LaunchFailure},
     limits,
-    view::TaskView,
+    view::{AttemptView, TaskView},
 };
 
 use super::{Views, page};
@@ -23,6 +23,11 @@ impl Views {
                 // The note of a failed launch quotes the command or a path, which only the owner may see.
                 if task.reason == Some(Reason::LaunchFailed) {
                     task.note = None;
+                }
+                for attempt in &mut task.earlier_attempts {
+                    if attempt.reason == Reason::LaunchFailed {
+                        attempt.note = None;
+                    }
                 }
             }
         }
@@ -59,7 +64,14 @@ impl Views {
             note: exit.and_then(|exit| exit.note.clone()),
             log_bytes: exit.and_then(|exit| exit.log_bytes),
             failures: history.failures,
+            suspended: !state.is_final() && job.is_suspended(index),
+            earlier_attempts: Vec::new(),
         };
+        if state == State::Cancelled
+            && let Some(cause) = self.ledger().cause_of_skipping(job, &Indices::single(index))
+        {
+            view.note = Some(format!("it was cancelled because of job {cause}"));
+        }
         if let Some(container) = job.container_of(index).map(|id| &self.ledger().containers()[&id]) {
             let used = self.container_use.get(&container.id).map(|usage| usage.used.mem);
             view.size = container.sizes.applied().size.clone();
@@ -93,6 +105,13 @@ impl Views {
             }
             view.peak = last.exit.peak.clone();
             view.ended = Some(last.exit.time);
+        }
+        let described = if view.node.is_some() { view.attempt } else { view.attempt + 1 };
+        for history in self.replica.histories_before(job, index, described) {
+            let node = history.node_of(history.attempts).cloned();
+            if let Some(last) = history.last {
+                view.earlier_attempts.push(AttemptView::new(history.attempts, node, last.size, last.start, last.exit));
+            }
         }
         view
     }

@@ -1,6 +1,8 @@
 //! Arguments, and groups of them, that several commands share.
 
+pub mod filter;
 pub mod pair;
+pub mod time;
 
 mod protection;
 mod size;

@@ -1,4 +1,4 @@
-//! `JOB`, or `JOB/INDEX`.
+//! `JOB`, or `JOB/INDICES`.
 
 use std::str::FromStr;
 
@@ -9,26 +9,39 @@ use neap_messages::{
     view::JobView,
 };
 
+use crate::failure::Failure;
+
 #[derive(Clone)]
 pub struct TaskRef {
     pub job: JobRef,
-    pub index: Option<TaskIndex>,
+    /// `None` stands for all the job's tasks.
+    pub tasks: Option<Indices>,
 }
 
 impl TaskRef {
-    /// Returns the one task, or `None` for all the job's tasks.
-    pub fn tasks(&self) -> Option<Indices> {
-        self.index.map(Indices::single)
+    /// Whether it names exactly one index.
+    pub fn is_single(&self) -> bool {
+        self.tasks.as_ref().is_some_and(|tasks| tasks.len() == 1)
     }
 
-    /// Checks that the job and the task exist. Go on with the job's id, because a newer job may take its name.
+    /// The one task, or `None` for the whole job. This is for a command that takes no range.
+    pub fn index(&self) -> Result<Option<TaskIndex>, Failure> {
+        match &self.tasks {
+            Some(tasks) if tasks.len() > 1 => {
+                Err(Failure::usage(format!("this command takes one task, and not {tasks}")))
+            }
+            tasks => Ok(tasks.iter().flat_map(Indices::iter).next()),
+        }
+    }
+
+    /// Checks that the job exists, and one of the tasks. Go on with the job's id, because a newer job may take its name.
     pub async fn resolve(&self, client: &Client) -> Result<JobView, Refusal> {
-        let filter = TaskFilter { tasks: self.tasks(), limit: Some(0), ..TaskFilter::default() };
+        let filter = TaskFilter { tasks: self.tasks.clone(), limit: Some(0), ..TaskFilter::default() };
         let page = client.ask(Status { job: self.job.clone(), filter }).await?;
         // With a limit of 0, a page has a `next` exactly if a task matches.
-        match self.index {
-            Some(index) if page.next.is_none() => {
-                Err(Code::NotFound.because(format!("job {} has no task {index}", self.job)))
+        match &self.tasks {
+            Some(tasks) if page.next.is_none() => {
+                Err(Code::NotFound.because(format!("job {} has no task {tasks}", self.job)))
             }
             _ => Ok(page.job),
         }
@@ -39,9 +52,9 @@ impl FromStr for TaskRef {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let Some((job, index)) = text.split_once('/') else { return Ok(Self { job: text.parse()?, index: None }) };
-        let index =
-            index.parse().map_err(|_| BadValue::new(text, "a task", "write it like 12/3, or 12 for all of job 12"))?;
-        Ok(Self { job: job.parse()?, index: Some(TaskIndex(index)) })
+        let Some((job, tasks)) = text.split_once('/') else { return Ok(Self { job: text.parse()?, tasks: None }) };
+        let bad = || BadValue::new(text, "a task", "write it like 12/3 or 12/1-5,9, or 12 for all of job 12");
+        let tasks = tasks.parse::<Indices>().ok().filter(|tasks| !tasks.is_empty()).ok_or_else(bad)?;
+        Ok(Self { job: job.parse()?, tasks: Some(tasks) })
     }
 }

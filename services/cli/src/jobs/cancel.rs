@@ -1,58 +1,84 @@
 //! `neap cancel`.
 
-use clap::Args;
-use neap_messages::Refusal;
-use serde_json::json;
+use std::{cmp::Reverse, time::Duration};
 
+use clap::Args;
+use neap_client::Client;
+use neap_messages::{Code, Refusal, admin::Cancelled, search::JobFilter};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::control::for_each;
 use crate::{
-    failure::{Outcome, exit},
-    flags::TaskRef,
+    failure::{Failure, Outcome, exit},
+    flags::{
+        TaskRef,
+        filter::{FilterArgs, UNFINISHED},
+    },
     global::Global,
     print, words,
 };
 
+/// The pause after a cancel that was over the user's limit on commands.
+const SLOW_DOWN_FOR: Duration = Duration::from_millis(100);
+
 #[derive(Args)]
 pub struct CancelArgs {
-    /// JOB/INDEX, or JOB for all its tasks
-    #[arg(required = true, value_name = "TASK")]
+    /// JOB/INDICES, or JOB for all its tasks. Without any, the filters choose among your own jobs, or those of --user
+    #[arg(required_unless_present = "filter", conflicts_with = "filter", value_name = "TASK")]
     tasks: Vec<TaskRef>,
     /// Send SIGKILL at once, also to tasks that are already stopping
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
 }
 
-/// If one argument is refused, the others are still cancelled.
 pub async fn cancel(global: &Global, args: &CancelArgs) -> Outcome {
     let client = &global.connect().await?;
-    let mut cancelled = Vec::new();
-    let mut refusals = Vec::new();
-    for task in &args.tasks {
-        let job = task.job.clone();
-        let answer = if args.force {
-            client.force_cancel(job, task.tasks()).await
-        } else {
-            client.cancel(job, task.tasks()).await
-        };
-        match answer {
-            Ok(done) => cancelled.push(done),
-            Err(refusal) if refusal.code.is_outage() => return Err(refusal.into()),
-            Err(refusal) => refusals.push(refusal),
-        }
+    let tasks = match args.filter.filter() {
+        Some(filter) => matching_jobs(client, filter).await?,
+        None => args.tasks.clone(),
+    };
+    if tasks.is_empty() && !global.json {
+        print::line("no unfinished job matches");
     }
-    if !global.json {
-        for done in &cancelled {
-            match done.tasks {
-                0 => print::line(&format!("job {}: nothing was left to cancel", done.id)),
-                tasks => print::line(&format!("job {}: cancelled {}", done.id, words::count(tasks, "task"))),
-            }
-        }
-    }
-    if let Some(first) = refusals.first() {
-        let messages: Vec<String> = refusals.iter().map(Refusal::to_string).collect();
-        return Err(first.code.because(messages.join("; ")).into());
-    }
+    let describe = |done: &Cancelled| match done.tasks {
+        0 => format!("job {}: nothing was left to cancel", done.id),
+        tasks => format!("job {}: cancelled {}", done.id, words::count(tasks, "task")),
+    };
+    let cancelled = for_each(global, &tasks, async |task| cancel_one(client, task, args.force).await, describe).await?;
     if global.json {
         print::json(&json!({ "cancelled": cancelled }));
     }
     Ok(exit::DONE)
+}
+
+async fn cancel_one(client: &Client, task: &TaskRef, force: bool) -> Result<Cancelled, Refusal> {
+    loop {
+        let TaskRef { job, tasks } = task.clone();
+        let answer = if force { client.force_cancel(job, tasks).await } else { client.cancel(job, tasks).await };
+        match answer {
+            Err(refusal) if refusal.code == Code::OverLimit => sleep(SLOW_DOWN_FOR).await,
+            answer => return answer,
+        }
+    }
+}
+
+/// The newest come first, so that no job starts because one that it waits for has been cancelled.
+async fn matching_jobs(client: &Client, mut filter: JobFilter) -> Result<Vec<TaskRef>, Failure> {
+    if let Some(state) = filter.states.iter().find(|state| state.is_final()) {
+        return Err(Failure::usage(format!(
+            "a job that has {state} as its state has ended: choose pending or running"
+        )));
+    }
+    if filter.states.is_empty() {
+        filter.states = UNFINISHED.into();
+    }
+    if filter.users.is_empty() {
+        filter.users.push(client.bus().me().name.clone().into());
+    }
+    let mut jobs = client.find_jobs(filter).await?;
+    jobs.sort_by_key(|job| Reverse(job.id));
+    Ok(jobs.iter().map(|job| TaskRef { job: job.id.into(), tasks: None }).collect())
 }

@@ -102,6 +102,7 @@ fn flag_values(key: &str, value: &Value, arg: &Arg) -> Result<Vec<String>, Strin
             Ok(vec![parts.join(",")])
         }
         Value::Array(_) | Value::Table(_) => Err("give one value".into()),
+        Value::Datetime(time) if key == "not-before" => Ok(vec![time.to_string()]),
         Value::Float(number) if key == "cpu" => Ok(vec![number.to_string()]),
         _ => Ok(vec![text(value)?]),
     }

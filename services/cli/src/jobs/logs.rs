@@ -1,28 +1,39 @@
 //! `neap logs`.
 
-use std::io;
+use std::{io, num::NonZeroU32};
 
 use clap::Args;
-use indicatif::ProgressBar;
 use neap_client::{Client, Collector, Gap, OutputError, OutputReader, ReadMode, Sink};
-use neap_messages::{JobId, TaskIndex, logs::Streams, view::JobView};
+use neap_messages::{Code, Indices, JobId, Refusal, State, TaskIndex, admin::TaskFilter, logs::Streams, view::JobView};
 use serde_json::json;
 
 use super::terminal::{self, Terminal};
 use crate::{
     failure::{Outcome, exit},
-    flags::TaskRef,
+    flags::{TaskRef, filter},
     global::Global,
     print,
 };
 
 #[derive(Args)]
 pub struct LogsArgs {
-    /// JOB/INDEX, or JOB for all its tasks
+    /// JOB/INDICES, like 12/3 or 12/1-5,9, or JOB for all its tasks
     task: TaskRef,
     /// Go on printing until it has ended
     #[arg(short, long)]
     follow: bool,
+    /// Print this attempt, and not the latest
+    #[arg(long, value_name = "N", conflicts_with = "follow")]
+    attempt: Option<NonZeroU32>,
+    /// Only tasks that are now pending, running, succeeded, failed or cancelled
+    #[arg(long, value_name = "S", value_parser = filter::state)]
+    state: Option<State>,
+    /// Only the last N lines that each task has written so far, of each stream
+    #[arg(long, value_name = "N")]
+    tail: Option<usize>,
+    /// Begin each line with its task and a tab
+    #[arg(long)]
+    tag: bool,
 }
 
 pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
@@ -34,7 +45,7 @@ pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
             Err(error) => return terminal::stopped(error),
         }
     } else {
-        let terminal = Terminal { bar: ProgressBar::hidden(), all_to_stderr: false, end_in_file: None };
+        let terminal = Terminal { tag: args.tag.then_some(job.id), ..Terminal::plain() };
         if let Err(error) = read(client, &job, args, terminal).await {
             return terminal::stopped(error);
         }
@@ -45,12 +56,37 @@ pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
 async fn read<S: Sink>(client: &Client, job: &JobView, args: &LogsArgs, sink: S) -> Result<S, OutputError> {
     let mode = if args.follow { ReadMode::Follow } else { ReadMode::Once };
     let mut reader = OutputReader::new(client, job.id, mode, sink);
-    if let Some(task) = args.task.tasks() {
-        reader = reader.only(task);
-    } else if job.counts.total() > 1 {
+    if let Some(tasks) = wanted_tasks(client, job, args).await? {
+        reader = reader.only(tasks);
+    }
+    if args.tag || (job.counts.total() > 1 && !args.task.is_single()) {
         reader = reader.in_whole_lines();
     }
+    if let Some(attempt) = args.attempt {
+        reader = reader.of_attempt(attempt.get());
+    }
+    if let Some(lines) = args.tail {
+        reader = reader.last_lines(lines);
+    }
     reader.read_to_end().await
+}
+
+/// `None` is all the job's tasks. A state is looked at once, so that `-f` follows a task that then leaves it.
+async fn wanted_tasks(client: &Client, job: &JobView, args: &LogsArgs) -> Result<Option<Indices>, Refusal> {
+    if args.state.is_none() && args.attempt.is_none() {
+        return Ok(args.task.tasks.clone());
+    }
+    let filter = TaskFilter { tasks: args.task.tasks.clone(), state: args.state, ..TaskFilter::default() };
+    let mut tasks = client.tasks(job.id, filter).await?.tasks;
+    if let Some(attempt) = args.attempt {
+        tasks.retain(|task| task.attempt >= attempt.get());
+        if tasks.is_empty() {
+            return Err(
+                Code::NotFound.because(format!("none of those tasks of job {} has had an attempt {attempt}", job.id))
+            );
+        }
+    }
+    Ok(Some(tasks.iter().map(|task| task.index).collect()))
 }
 
 /// Collects the output for one JSON object, but warns of a gap at once.

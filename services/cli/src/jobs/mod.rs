@@ -1,8 +1,12 @@
 //! Commands that start, follow and stop jobs.
 
 mod cancel;
+mod control;
 mod environment;
+mod exec;
 mod file;
+mod follower;
+mod grouped;
 mod logs;
 mod mistakes;
 mod news;
@@ -18,11 +22,13 @@ mod wait;
 
 pub use self::{
     cancel::{CancelArgs, cancel},
+    control::{SignalArgs, TasksArgs, UpdateArgs, requeue, resume, signal, suspend, update},
+    exec::{ExecArgs, exec},
     logs::{LogsArgs, logs},
     options::JobArgs,
     resize::{ResizeArgs, resize},
-    retry::retry,
-    run::run,
+    retry::{RetryArgs, retry},
+    run::{RunArgs, run},
     sizes::{SizesArgs, sizes},
     submit::submit,
     wait::{WaitArgs, wait},

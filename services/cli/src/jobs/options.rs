@@ -4,11 +4,11 @@ use std::{num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, ValueHint, builder::BoolishValueParser};
 use neap_messages::{
-    Indices, JobName, JobRef, KindName, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName,
-    resize::ResizeSignal, upgrade::Capability,
+    Indices, JobName, JobRef, KindName, Label, Millis, NodeName, OnNodeLost, ProfileName, QueueName, Timestamp,
+    control::Warn, resize::ResizeSignal, upgrade::Capability,
 };
 
-use crate::flags::{SizeArgs, pair::Pair};
+use crate::flags::{SizeArgs, pair::Pair, time};
 
 #[derive(Args)]
 pub struct JobArgs {
@@ -18,7 +18,7 @@ pub struct JobArgs {
     /// The program and its arguments; no shell is involved
     #[arg(last = true, value_name = "CMD")]
     pub command: Vec<String>,
-    /// Read standard input to its end, and give it to each task
+    /// Pass standard input on: as it comes, to the one task of `run`; otherwise whole, to each task
     #[arg(short = 'i', long)]
     pub stdin: bool,
     #[command(flatten)]
@@ -64,6 +64,21 @@ pub struct JobOptions {
     /// Start once this job has succeeded, and be cancelled if it does not
     #[arg(long, value_name = "JOB")]
     pub after: Vec<JobRef>,
+    /// Start once this job has ended, however it did
+    #[arg(long, value_name = "JOB")]
+    pub after_any: Vec<JobRef>,
+    /// Start once this job has failed or been cancelled, and be cancelled if it succeeds
+    #[arg(long, value_name = "JOB")]
+    pub after_failure: Vec<JobRef>,
+    /// Start each task once the task with its index has succeeded in this job, and cancel it if that does not
+    #[arg(long, value_name = "JOB")]
+    pub after_each: Vec<JobRef>,
+    /// Start no earlier than this long from now (2h), or than this time (22:00, 2030-01-31)
+    #[arg(long, value_name = "T", value_parser = time::future)]
+    pub not_before: Option<Timestamp>,
+    /// Start nothing until `neap continue`
+    #[arg(long)]
+    pub suspended: bool,
     /// Run only on this node
     #[arg(long)]
     pub node: Option<NodeName>,
@@ -89,6 +104,9 @@ pub struct JobOptions {
     /// Stop an attempt after this long, like 30s or 1h30m
     #[arg(long, value_name = "T")]
     pub time_limit: Option<Millis>,
+    /// Send each task's first process this signal so long before a time limit or a preemption, like USR1@30s
+    #[arg(long, value_name = "SIGNAL@T")]
+    pub warn: Option<Warn>,
     /// The time between SIGTERM and SIGKILL; a node that wants the room back may shorten it [default: 10s]
     #[arg(long, value_name = "T")]
     pub stop_timeout: Option<Millis>,
@@ -150,7 +168,13 @@ impl JobOptions {
             name: self.name.or(file.name),
             queue: self.queue.or(file.queue),
             priority: self.priority.or(file.priority),
-            after: if self.after.is_empty() { file.after } else { self.after },
+            after: unless_empty(self.after, file.after),
+            after_any: unless_empty(self.after_any, file.after_any),
+            after_failure: unless_empty(self.after_failure, file.after_failure),
+            after_each: unless_empty(self.after_each, file.after_each),
+            not_before: self.not_before.or(file.not_before),
+            suspended: self.suspended || file.suspended,
+            warn: self.warn.or(file.warn),
             node: self.node.or(file.node),
             node_label: [file.node_label, self.node_label].concat(),
             require: [file.require, self.require].concat(),
@@ -172,4 +196,8 @@ impl JobOptions {
             master_timeout: self.master_timeout.or(file.master_timeout),
         }
     }
+}
+
+fn unless_empty<T>(flags: Vec<T>, file: Vec<T>) -> Vec<T> {
+    if flags.is_empty() { file } else { flags }
 }

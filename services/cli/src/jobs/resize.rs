@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgGroup, Args};
 use neap_client::Client;
 use neap_messages::{
-    BadValue, ClassChoice, Code, Cpu, Memory, Millis, Refusal, Token,
+    BadValue, ClassChoice, Code, Cpu, JobRef, Memory, Millis, Refusal, TaskIndex, Token,
     admin::{LONGEST_WAIT, Resize, Resized},
     resize::{Resizing, SizeChange, Span},
 };
@@ -64,7 +64,7 @@ impl FromStr for Target {
 /// Where the request goes. A task that resizes itself asks its node's agent, which needs no credentials.
 enum Route {
     Socket(AgentSocket),
-    Admin(Box<Client>, TaskRef),
+    Admin(Box<Client>, JobRef, Option<TaskIndex>),
 }
 
 impl Route {
@@ -75,12 +75,11 @@ impl Route {
                 Answer::Resized(resized) => Ok(*resized),
                 other => Err(Code::Invalid.because(format!("the node's agent answered {other:?}"))),
             },
-            Self::Admin(client, task) => {
-                let resize =
-                    Resize { request: Some(request), job: task.job.clone(), index: task.index, resizing, wait };
+            Self::Admin(client, job, index) => {
+                let resize = Resize { request: Some(request), job: job.clone(), index: *index, resizing, wait };
                 let resized = client.ask(resize).await?;
                 // Later requests use the id, because a newer job may take the name.
-                task.job = resized.id.into();
+                *job = resized.id.into();
                 Ok(resized)
             }
         }
@@ -92,7 +91,10 @@ pub async fn resize(global: &Global, args: &ResizeArgs) -> Outcome {
     resizing.size.validate()?;
     let mut route = match &args.target {
         Target::Own => Route::Socket(args.socket.find(None)?),
-        Target::Task(task) => Route::Admin(global.connect().await?.into(), task.clone()),
+        Target::Task(task) => {
+            let index = task.index()?;
+            Route::Admin(global.connect().await?.into(), task.job.clone(), index)
+        }
     };
     let patience = if args.no_wait { Duration::ZERO } else { args.timeout.map_or(Duration::MAX, Millis::duration) };
     let request = Token::random();

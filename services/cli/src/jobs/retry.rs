@@ -1,6 +1,11 @@
 //! `neap retry`.
 
-use neap_messages::{JobRef, Token, admin::Retry};
+use clap::Args;
+use neap_messages::{
+    ClassChoice, Cpu, JobId, JobRef, Memory,
+    resize::{SizeChange, Span},
+    shorten,
+};
 
 use crate::{
     failure::{Outcome, exit},
@@ -8,15 +13,40 @@ use crate::{
     print, words,
 };
 
+const IDS_BYTES_SHOWN: usize = 200;
+
+#[derive(Args)]
+pub struct RetryArgs {
+    job: JobRef,
+    /// The failed tasks' new memory: a limit like 512M, or an elastic range like 64M..4G
+    #[arg(long, value_name = "M", allow_hyphen_values = true)]
+    mem: Option<Span<Memory>>,
+    /// Their new CPU
+    #[arg(long, value_name = "C", allow_hyphen_values = true)]
+    cpu: Option<Span<Cpu>>,
+    /// Their new class: guaranteed, opportunistic or any
+    #[arg(long, value_name = "K")]
+    class: Option<ClassChoice>,
+}
+
 /// Prints the job's id, as `submit` does.
-pub async fn retry(global: &Global, job: JobRef) -> Outcome {
+pub async fn retry(global: &Global, args: &RetryArgs) -> Outcome {
     let client = &global.connect().await?;
-    let retried = client.ask(Retry { request: Some(Token::random()), job }).await?;
+    let size = SizeChange::new(args.cpu, args.mem).in_class(args.class);
+    let retried = client.retry(args.job.clone(), size).await?;
     if global.json {
         print::json(&retried);
-    } else {
-        print::note(&format!("job {}: {} will run again", retried.id, words::count(retried.tasks, "failed task")));
-        print::line(&retried.id.to_string());
+        return Ok(exit::DONE);
     }
+    print::note(&format!("job {}: {} will run again", retried.id, words::count(retried.tasks, "failed task")));
+    if !retried.dependents.is_empty() {
+        let ids: Vec<String> = retried.dependents.iter().map(JobId::to_string).collect();
+        print::note(&format!("these jobs wait for it: {}", shorten(&ids.join(", "), IDS_BYTES_SHOWN)));
+    }
+    // The retry has been made, so a failure to look at the job must not fail the command.
+    if let Some(why) = client.job(retried.id).await.ok().and_then(|job| job.waiting).filter(|why| why.is_stuck()) {
+        print::warning(&format!("no node can run this job now, so it will wait ({why:#})"));
+    }
+    print::line(&retried.id.to_string());
     Ok(exit::DONE)
 }

@@ -32,12 +32,12 @@ pub fn save() -> Result<TempDir, Failure> {
     Ok(folder)
 }
 
-/// Warns if standard input was plainly meant for the job. It reads none of it, since it may be that of a `while read` loop.
-pub fn warn_if_ignored() {
+/// Warns if standard input was plainly meant for `reader`, such as "the job". It reads none of it, since it may be that of a `while read` loop.
+pub fn warn_if_ignored(reader: &str) {
     if is_meant_for_job() {
-        print::warning(
-            "the job does not get standard input: add -i to pass it on, or </dev/null if it is not for the job",
-        );
+        print::warning(&format!(
+            "{reader} does not get standard input: add -i to pass it on, or </dev/null if it is not for {reader}"
+        ));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{self, Path};
 
-use neap_client::{Access, Client, LineTasks, Submission};
+use neap_client::{Access, Client, Dependency, LineTasks, Submission};
 use neap_messages::{
     Ask, Code, Indices, JobId, JobSpec, Launch, Login, MasterKind, Recovery, Refusal, TaskIndex, limits,
     logs::folders_to_make, protection::Private, resize::SizeRange, subject::Role, upgrade,
@@ -21,11 +21,12 @@ use crate::{
     failure::{Failure, Outcome, exit},
     flags::pair,
     global::Global,
+    live::Wanted,
     print,
 };
 
 pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
-    let prepared = prepare(global, args, false)?;
+    let prepared = prepare(global, args, Attachment::None)?;
     let id = send(global, &global.connect().await?, prepared.submission).await?;
     if global.json {
         print::json(&json!({ "id": id }));
@@ -40,12 +41,32 @@ pub struct Prepared {
     pub submission: Submission,
     /// Whether the user asked for an array, even one of a single task.
     pub is_array: bool,
+    /// What this process has to pass on while the job runs, if anything.
+    pub live: Option<Wanted>,
 }
 
-/// `attached` says that this process will read the job's output as it comes.
-pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepared, Failure> {
-    let (options, command) = combine(args)?;
-    let launch = Launch { attached, ..options.launch(command)? };
+/// What this process does while the job runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attachment {
+    None,
+    /// It reads the job's output as it comes.
+    Output,
+    /// It does that through a terminal that the task has.
+    Terminal,
+}
+
+pub fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Result<Prepared, Failure> {
+    let (mut options, command) = combine(args)?;
+    let attached = attachment != Attachment::None;
+    let wanted = Wanted { input: args.stdin, terminal: attachment == Attachment::Terminal };
+    let mut launch = Launch { attached, ..options.launch(command)? };
+    if let Some(term) = wanted.term() {
+        launch.env.entry("TERM".into()).or_insert(term);
+    }
+    // A person's shell must not begin again from nothing, unless they have asked for that.
+    if wanted.terminal {
+        options.requeue.get_or_insert(false);
+    }
     let mut submission = Submission::new(options.spec(launch));
     if let Some(file) = &options.each_line {
         let text = text_file::read(file, limits::LINES_BYTES)?;
@@ -56,7 +77,12 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     if args.stdin && uses_stdin {
         return Err(Failure::usage("-i needs standard input for the job, so - cannot stand for it as well"));
     }
-    if args.stdin {
+    let live_input =
+        wanted.live_input().filter(|_| wanted.terminal || (attached && submission.spec().is_one_command()));
+    if let Some(input) = live_input {
+        submission = submission.live_input(input);
+    }
+    if args.stdin && live_input.is_none() {
         let saved = stdin::save()?;
         let file = saved.path().join(upgrade::JobOptions::STDIN_FILE);
         submission = submission.ship(&[options.ship.clone(), vec![file]].concat())?.shipped_stdin();
@@ -69,9 +95,7 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     if let Some(kind) = &options.kind {
         submission = submission.kind(kind.clone());
     }
-    for job in &options.after {
-        submission = submission.after(job.clone());
-    }
+    submission = options.add_conditions(submission);
     for capability in &options.require {
         submission = submission.require(capability.clone());
     }
@@ -80,15 +104,16 @@ pub fn prepare(global: &Global, args: &JobArgs, attached: bool) -> Result<Prepar
     if global.target().is_local() {
         check_folders(&submission.spec().work.launch)?;
     }
-    submission.spec().validate()?;
+    submission.validate()?;
     for warning in likely_mistakes(&submission.spec().work.launch) {
         print::warning(&print::plain(&warning));
     }
     // `submit` is often called in a `while read` loop, or by a program that has input of its own.
     if !args.stdin && !uses_stdin && (attached || !stdin::is_shared()) {
-        stdin::warn_if_ignored();
+        stdin::warn_if_ignored("the job");
     }
-    Ok(Prepared { submission, is_array: options.array.is_some() || options.each_line.is_some() })
+    let is_array = options.array.is_some() || options.each_line.is_some();
+    Ok(Prepared { submission, is_array, live: live_input.map(|_| wanted) })
 }
 
 pub async fn send(global: &Global, client: &Client, submission: Submission) -> Result<JobId, Failure> {
@@ -151,6 +176,27 @@ fn login(global: &Global) -> Result<Login, Failure> {
 }
 
 impl JobOptions {
+    /// Adds what the job waits for, and its warning.
+    fn add_conditions(&self, mut submission: Submission) -> Submission {
+        for (dependency, jobs) in [
+            (Dependency::Success, &self.after),
+            (Dependency::End, &self.after_any),
+            (Dependency::Failure, &self.after_failure),
+            (Dependency::EachTask, &self.after_each),
+        ] {
+            for job in jobs {
+                submission = submission.depend(dependency, job.clone());
+            }
+        }
+        if let Some(time) = self.not_before {
+            submission = submission.not_before(time);
+        }
+        if let Some(warn) = self.warn {
+            submission = submission.warn(warn);
+        }
+        if self.suspended { submission.suspended() } else { submission }
+    }
+
     fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
         let mut env = environment(&self.env, self.env_all)?;
         for variable in self.size.stated_defaults() {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use indicatif::ProgressBar;
 use neap_client::{Gap, OutputError, Sink};
-use neap_messages::{TaskIndex, logs::Streams};
+use neap_messages::{JobId, TaskIndex, logs::Streams};
 use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fstat, ftruncate, seek, tell};
 
 use crate::{failure::Outcome, print};
@@ -17,6 +17,8 @@ pub struct Terminal {
     pub all_to_stderr: bool,
     /// Set if one task alone writes to standard output, and that is a file: the offset that its output has reached there.
     pub end_in_file: Option<u64>,
+    /// The job's id, if each line is to be marked with its task. The output must then come in whole lines.
+    pub tag: Option<JobId>,
 }
 
 /// The size of standard output, if that is a file which is being written at its end.
@@ -29,6 +31,10 @@ pub fn end_of_stdout() -> Option<u64> {
 }
 
 impl Terminal {
+    pub fn plain() -> Self {
+        Self { bar: ProgressBar::hidden(), all_to_stderr: false, end_in_file: None, tag: None }
+    }
+
     pub fn note(&self, text: &str) {
         self.bar.suspend(|| print::note(text));
     }
@@ -42,9 +48,13 @@ impl Terminal {
 }
 
 impl Sink for Terminal {
-    async fn write(&mut self, _: TaskIndex, bytes: Streams<Vec<u8>>) -> io::Result<()> {
+    async fn write(&mut self, index: TaskIndex, mut bytes: Streams<Vec<u8>>) -> io::Result<()> {
         if bytes.stdout.is_empty() && bytes.stderr.is_empty() {
             return Ok(());
+        }
+        if let Some(job) = self.tag {
+            let tag = format!("{job}/{index}\t");
+            bytes = Streams { stdout: tagged(&tag, &bytes.stdout), stderr: tagged(&tag, &bytes.stderr) };
         }
         if let Some(end) = &mut self.end_in_file {
             *end += bytes.stdout.len() as u64;
@@ -72,6 +82,17 @@ impl Sink for Terminal {
         self.end_in_file = Some(start);
         true
     }
+}
+
+/// A last line that has no end is given one, or the next task's tag would follow it.
+fn tagged(tag: &str, lines: &[u8]) -> Vec<u8> {
+    let mut tagged = Vec::new();
+    for line in lines.split_inclusive(|byte| *byte == b'\n') {
+        tagged.extend(tag.as_bytes());
+        tagged.extend(line.strip_suffix(b"\n").unwrap_or(line));
+        tagged.push(b'\n');
+    }
+    tagged
 }
 
 /// Turns the error that stopped the output into the command's outcome.

@@ -154,8 +154,13 @@ fn describe(Event { seq, time, what }: &Event) -> String {
             let name = name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
             format!("{job}{name} by {owner} to queue {queue}, {}", count(*tasks, "task"))
         }
-        What::CancelRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "task")),
+        What::CancelRequested { job, by, tasks }
+        | What::SuspendRequested { job, by, tasks }
+        | What::ContinueRequested { job, by, tasks }
+        | What::RequeueRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "task")),
         What::RetryRequested { job, by, tasks } => format!("{job} by {by}, {}", count(*tasks, "failed task")),
+        What::JobRevived { job, tasks } => format!("{job}, {}", count(*tasks, "task")),
+        What::JobUpdated { job, by, change } => format!("{job} by {by}: {change}"),
         What::MasterAttached { job, generation } => format!("{job}, generation {generation}"),
         What::QueueChanged { queue, by, settings: None } => format!("{queue} removed by {by}"),
         What::QueueChanged { queue, by, settings: Some(Queue { weight, min, max, .. }) } => {

@@ -3,20 +3,24 @@
 use clap::Args;
 use neap_client::JobWithTasks;
 use neap_messages::{
-    BadValue, Class, ClassChoice, JobRef, State,
+    Class, ClassChoice, JobRef, State,
     admin::TaskFilter,
+    control::JobChange,
     shorten,
-    view::{JobView, TaskView},
+    view::{AttemptView, JobView, TaskView},
 };
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     failure::{Outcome, exit},
-    flags::TaskRef,
+    flags::{
+        TaskRef,
+        filter::{self, FilterArgs, UNFINISHED},
+    },
     global::Global,
     print::{json, line, plain, table},
-    words::{capabilities, cell, hindrance, hindsight, span},
+    words::{capabilities, cell, date, hindrance, hindsight, span},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -25,36 +29,43 @@ const COMMAND_BYTES_SHOWN: usize = 32;
 #[derive(Args)]
 pub struct PsArgs {
     /// Only these jobs, finished or not
-    #[arg(value_name = "JOB")]
+    #[arg(value_name = "JOB", conflicts_with = "filter")]
     jobs: Vec<JobRef>,
-    /// Include finished jobs
+    /// Include finished jobs, as --state and --since do too
     #[arg(short, long)]
     all: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
 }
 
 #[derive(Args)]
 pub struct StatusArgs {
-    /// JOB, or JOB/INDEX for one of its tasks
+    /// JOB, or JOB/INDICES for some of its tasks
     job: TaskRef,
     /// Only tasks that are pending, running, succeeded, failed or cancelled
-    #[arg(long, value_name = "S", value_parser = state)]
+    #[arg(long, value_name = "S", value_parser = filter::state)]
     state: Option<State>,
     /// List every task, not only the first 100
     #[arg(short, long)]
     all: bool,
 }
 
-fn state(text: &str) -> Result<State, BadValue> {
-    let advice = || format!("choose from {}", State::ALL.map(|state| state.to_string()).join(", "));
-    let named = State::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text));
-    named.ok_or_else(|| BadValue::new(text, "a state", advice()))
-}
-
 pub async fn ps(global: &Global, args: &PsArgs) -> Outcome {
     let client = &global.connect().await?;
     let mut jobs = Vec::new();
-    if args.jobs.is_empty() {
-        jobs = if args.all { client.all_jobs().await? } else { client.jobs().await? };
+    let mut if_none = "no unfinished jobs; `neap ps --all` lists the others";
+    if let Some(mut filter) = args.filter.filter() {
+        if_none = "no job matches";
+        if !args.all && filter.states.is_empty() && filter.since.is_none() {
+            filter.states = UNFINISHED.into();
+            if_none = "no unfinished job matches; --all adds the others";
+        }
+        jobs = client.find_jobs(filter).await?;
+    } else if args.jobs.is_empty() && args.all {
+        if_none = "no jobs yet";
+        jobs = client.all_jobs().await?;
+    } else if args.jobs.is_empty() {
+        jobs = client.jobs().await?;
     }
     for job in &args.jobs {
         jobs.push(client.job(job.clone()).await?);
@@ -62,24 +73,25 @@ pub async fn ps(global: &Global, args: &PsArgs) -> Outcome {
     if global.json {
         json(&json!({ "jobs": jobs }));
     } else if jobs.is_empty() {
-        line(if args.all { "no jobs yet" } else { "no unfinished jobs; `neap ps --all` lists the others" });
+        line(if_none);
     } else {
         table(
-            ["ID", "NAME", "OWNER", "QUEUE", "STATE", "TASKS", "TIME", "COMMAND", "WAITING"],
+            ["ID", "NAME", "OWNER", "QUEUE", "STATE", "TASKS", "SUBMITTED", "TIME", "COMMAND", "WAITING"],
             jobs.iter().map(job_row),
         );
     }
     Ok(exit::DONE)
 }
 
-fn job_row(job: &JobView) -> [String; 9] {
+fn job_row(job: &JobView) -> [String; 10] {
     [
         job.id.to_string(),
         cell(job.name.as_ref()),
         job.owner.to_string(),
         job.queue.to_string(),
-        job.state.to_string(),
+        job.state_in_words(),
         job.counts.to_string(),
+        date(job.submitted),
         span(job.submitted, job.ended),
         cell(job.command.as_ref().map(|command| shorten(command, COMMAND_BYTES_SHOWN))),
         hindrance(job),
@@ -99,9 +111,9 @@ pub fn print_job_as_json(listed: &JobWithTasks) {
 
 pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
     let client = &global.connect().await?;
-    let job = if args.job.index.is_some() { args.job.resolve(client).await?.id.into() } else { args.job.job.clone() };
+    let job = if args.job.tasks.is_some() { args.job.resolve(client).await?.id.into() } else { args.job.job.clone() };
     let limit = if args.all { None } else { Some(TASKS_SHOWN) };
-    let filter = TaskFilter { tasks: args.job.tasks(), state: args.state, limit, ..TaskFilter::default() };
+    let filter = TaskFilter { tasks: args.job.tasks.clone(), state: args.state, limit, ..TaskFilter::default() };
     let listed = client.tasks(job, filter).await?;
     if global.json {
         print_job_as_json(&listed);
@@ -115,11 +127,30 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
 
 fn print_job(job: &JobView) {
     let name = job.name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
-    line(&format!("job {}{name} of {} in queue {}: {} ({})", job.id, job.owner, job.queue, job.state, job.counts));
+    line(&format!(
+        "job {}{name} of {} in queue {}: {} ({})",
+        job.id,
+        job.owner,
+        job.queue,
+        job.state_in_words(),
+        job.counts
+    ));
     if let Some(command) = &job.command {
         line(&format!("command: {}", plain(command)));
     }
     line(&format!("size: {}{}", job.size, cell(hindsight(job).map(|advice| format!("; {advice}")))));
+    line(&format!(
+        "submitted: {}{}",
+        date(job.submitted),
+        cell(job.ended.map(|ended| format!("; ended: {}", date(ended))))
+    ));
+    let mut settings = JobChange::default();
+    settings.priority = Some(job.priority).filter(|priority| *priority != 0);
+    settings.time_limit = job.time_limit;
+    settings.max_parallel = job.max_parallel.map(u32::from);
+    if settings != JobChange::default() {
+        line(&format!("settings: {settings}"));
+    }
     if let Some(kind) = &job.kind {
         line(&format!("kind: {}", plain(kind.as_str())));
     }
@@ -139,8 +170,8 @@ fn print_job(job: &JobView) {
 
 fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     let header = [
-        "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "TIME", "LAST END",
-        "LINE",
+        "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "STARTED", "TIME",
+        "LAST END", "LINE",
     ];
     table(header, tasks.iter().map(task_row));
     for task in tasks {
@@ -151,9 +182,29 @@ fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     if *more {
         line(&format!("These are the first {TASKS_SHOWN}; --all lists the rest."));
     }
+    let earlier = tasks.iter().flat_map(|task| task.earlier_attempts.iter().map(|attempt| attempt_row(task, attempt)));
+    let earlier: Vec<_> = earlier.collect();
+    if !earlier.is_empty() {
+        line("\nearlier attempts:");
+        table(["INDEX", "ATTEMPT", "NODE", "SIZE", "PEAK", "STARTED", "TIME", "END", "NOTE"], earlier);
+    }
 }
 
-fn task_row(task: &TaskView) -> [String; 13] {
+fn attempt_row(task: &TaskView, attempt: &AttemptView) -> [String; 9] {
+    [
+        task.index.to_string(),
+        attempt.attempt.to_string(),
+        cell(attempt.node.as_ref()),
+        attempt.size.to_string(),
+        cell(attempt.peak.as_ref()),
+        cell(attempt.started.map(date)),
+        cell(attempt.started.map(|started| span(started, Some(attempt.ended)))),
+        attempt.end_in_words(),
+        cell(attempt.note.as_ref()),
+    ]
+}
+
+fn task_row(task: &TaskView) -> [String; 14] {
     let is_always_guaranteed = task.range.class == ClassChoice::Guaranteed && task.class == Class::Guaranteed;
     [
         task.index.to_string(),
@@ -166,6 +217,7 @@ fn task_row(task: &TaskView) -> [String; 13] {
         if task.wanted == task.size { String::new() } else { task.wanted.to_string() },
         cell(task.used.as_ref()),
         cell(task.peak.as_ref()),
+        cell(task.started.map(date)),
         cell(task.started.map(|started| span(started, task.ended))),
         cell(task.last_end()),
         cell(task.line.as_ref().map(|line| shorten(line, TaskView::LINE_BYTES_SHOWN))),

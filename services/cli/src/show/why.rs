@@ -28,7 +28,7 @@ const TAIL_LINES: usize = 10;
 
 #[derive(Args)]
 pub struct WhyArgs {
-    /// JOB, or JOB/INDEX for one of its tasks
+    /// JOB, or JOB/INDICES for some of its tasks
     job: TaskRef,
 }
 
@@ -44,15 +44,16 @@ struct Explained {
 pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
     let client = &global.connect().await?;
     let job = args.job.resolve(client).await?;
-    let filter = TaskFilter { tasks: args.job.tasks(), limit: Some(TASKS_EXPLAINED), ..TaskFilter::default() };
+    let filter = TaskFilter { tasks: args.job.tasks.clone(), limit: Some(TASKS_EXPLAINED), ..TaskFilter::default() };
     // Of several tasks, only those that failed are explained.
-    let is_single = args.job.index.is_some() || job.counts.total() == 1;
+    let is_single = args.job.is_single() || job.counts.total() == 1;
     let state = if is_single { None } else { Some(State::Failed) };
     let listed = client.tasks(job.id, TaskFilter { state, ..filter.clone() }).await?;
     let job = listed.job;
     let mut tasks = Vec::new();
     for task in listed.tasks {
-        if task.reason.is_some() {
+        // A task that never started has a note if it was cancelled because of another job.
+        if task.reason.is_some() || task.note.is_some() {
             let stderr = stderr_tail(client, job.id, &task).await;
             tasks.push(Explained { message: task.ending(job.id), stderr, task });
         }
@@ -89,7 +90,7 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
 
 /// `held_up` has the tasks that wait for another size.
 fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> String {
-    let mut lines = vec![format!("job {}: {} ({})", job.id, job.state, job.counts)];
+    let mut lines = vec![format!("job {}: {} ({})", job.id, job.state_in_words(), job.counts)];
     if let Some(note) = &job.note {
         lines.push(note.clone());
     }
@@ -140,10 +141,11 @@ fn why_that_much(job: &JobView, incidents: &Incidents) -> Option<String> {
 
 fn print_task(Explained { task, message, stderr }: &Explained) {
     let when = match &task.node {
-        Some(node) if task.state.is_final() => format!("attempt {} on {node}", task.attempt),
-        _ => "an earlier attempt".into(),
+        Some(node) if task.state.is_final() => format!(" [attempt {} on {node}]", task.attempt),
+        _ if task.attempt == 0 => String::new(),
+        _ => " [an earlier attempt]".into(),
     };
-    line(&format!("{} [{when}]", plain(message)));
+    line(&format!("{}{when}", plain(message)));
     for text in stderr.as_deref().unwrap_or_default().lines() {
         line(&format!("  | {}", plain(&text.replace('\t', "    "))));
     }

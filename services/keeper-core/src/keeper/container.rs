@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use neap_messages::{
-    Class, Cpu, Memory, Moment, Reason, Resources, Start,
+    Class, Cpu, Memory, Moment, Reason, Resources, Start, Token,
     node::{Status, Usage},
     resize::ResizeSignal,
 };
 use serde::{Deserialize, Serialize};
 
+use super::warning::Warning;
 use crate::{CpuShare, Priority, protocol::StartOrder, sizing::Sizer};
 
 /// Most very short tasks have ended after this long, and so cost no sample.
@@ -26,11 +27,26 @@ pub(super) struct Container {
     /// What is left of its time limit while it is being started or is paused, in place of `time_limit_ends`.
     #[serde(default)]
     pub time_left: Option<Duration>,
+    /// How long it had run when it was last held still, and since when it has been running again.
+    #[serde(default)]
+    pub has_run: Duration,
+    #[serde(default)]
+    pub running_since: Option<Moment>,
+    #[serde(default)]
+    pub is_suspended: bool,
+    #[serde(default)]
+    pub warning: Option<Warning>,
+    /// The latest requests for a signal that it has had.
+    #[serde(default)]
+    pub signal_requests: Vec<Token>,
     /// When its start is given up.
     #[serde(default)]
     pub start_ends: Option<Moment>,
     pub stop_timeout: Duration,
     pub stop: Option<Stop>,
+    /// When it is sent SIGTERM, if that has been put off for the sake of a warning.
+    #[serde(default)]
+    pub terminate_at: Option<Moment>,
     /// When it is next sent SIGKILL.
     pub kill_at: Option<Moment>,
     /// It has been sent SIGKILL.
@@ -114,6 +130,12 @@ impl Container {
             lease: order.lease,
             time_limit_ends: None,
             time_left: launch.time_limit.map(|limit| limit.duration()),
+            has_run: Duration::ZERO,
+            running_since: None,
+            is_suspended: order.is_suspended,
+            warning: order.warn.map(Warning::new),
+            signal_requests: Vec::new(),
+            terminate_at: None,
             start_ends: Some(now + START_TIMEOUT),
             stop_timeout: launch.stop_timeout.duration(),
             stop: None,
@@ -173,6 +195,35 @@ impl Container {
         if !is_paused && let Some(left) = self.time_left.take() {
             self.time_limit_ends = Some(now + left);
         }
+        self.has_run = self.run_time(now);
+        self.running_since = if is_paused { None } else { Some(now) };
+    }
+
+    fn run_time(&self, now: Moment) -> Duration {
+        self.has_run + self.running_since.map_or(Duration::ZERO, |since| now.since(since))
+    }
+
+    /// The time for which it has run so far counts against the new limit.
+    pub fn set_time_limit(&mut self, limit: Option<Duration>, now: Moment) {
+        let left = limit.map(|limit| limit.saturating_sub(self.run_time(now)));
+        if self.running_since.is_some() {
+            self.time_limit_ends = left.map(|left| now + left);
+        } else {
+            self.time_left = left;
+        }
+        if let Some(warning) = &mut self.warning {
+            warning.note_time_limit(left);
+        }
+    }
+
+    /// Whether its owner wants it frozen. One that has been told to stop must run, to do that.
+    pub fn is_to_be_frozen(&self) -> bool {
+        self.is_suspended && self.stop.is_none() && matches!(self.phase, Phase::Running { .. })
+    }
+
+    /// A suspended container could not use the time that a warning gives it.
+    pub fn can_be_warned(&self) -> bool {
+        !self.is_suspended && self.stop.is_none() && matches!(self.phase, Phase::Running { .. })
     }
 
     /// Whether its start has been given up for taking too long.
@@ -188,6 +239,11 @@ impl Container {
             Phase::Emptying(emptying) => Some(self.sample_at.min(emptying.check_at)),
             Phase::Finishing { .. } => return None,
         };
-        [self.lease, self.time_limit_ends, self.kill_at, next_look].into_iter().flatten().min()
+        let warning = self.warning.as_ref().filter(|_| self.can_be_warned());
+        let warn_at = warning.and_then(|warning| warning.due(self.time_limit_ends));
+        [self.lease, self.time_limit_ends, warn_at, self.terminate_at, self.kill_at, next_look]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

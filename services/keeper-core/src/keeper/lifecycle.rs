@@ -24,6 +24,7 @@ const LONGEST_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 const LEASE_NOTE: &str = "its node could not reach the scheduler, and it was to stop then";
+pub(super) const CLIENT_GONE_NOTE: &str = "the `neap run` that was sending its input has fallen silent";
 const LOST_AT_START_NOTE: &str = "its keeper or its machine died as it started";
 
 impl Keeper {
@@ -115,7 +116,9 @@ impl Keeper {
             if reason == Reason::Preempted || self.node.limits.wants_room {
                 self.hurry(id);
             }
-            self.effects.push(Effect::Signal { id, signal: Signal::Terminate });
+            if !self.give_notice(id, reason) {
+                self.effects.push(Effect::Signal { id, signal: Signal::Terminate });
+            }
         }
     }
 
@@ -191,17 +194,21 @@ impl Keeper {
             container.time_limit_ends = container.time_limit_ends.map(|deadline| deadline + slept);
             container.start_ends = container.start_ends.map(|deadline| deadline + slept);
             container.kill_at = container.kill_at.map(|deadline| deadline + slept);
+            container.terminate_at = container.terminate_at.map(|deadline| deadline + slept);
+            container.running_since = container.running_since.map(|since| since + slept);
         }
     }
 
     /// Acts on each of the container's deadlines that has passed.
     pub(super) fn meet_deadlines(&mut self, id: ContainerId) {
+        self.warn_if_due(id);
         let now = self.now.mono;
         let Some(container) = self.live.get_mut(id) else { return };
         let has_passed = |deadline: &mut Moment| *deadline <= now;
         let lease_has_ended = container.lease.take_if(has_passed).is_some();
         let time_is_up = container.time_limit_ends.take_if(has_passed).is_some();
         let start_has_hung = container.start_ends.take_if(has_passed).is_some();
+        let notice_is_over = container.terminate_at.take_if(has_passed).is_some();
         let kill_is_due = container.kill_at.take_if(has_passed).is_some();
 
         if lease_has_ended {
@@ -217,6 +224,9 @@ impl Keeper {
         if time_is_up {
             self.stop(id, Reason::TimeLimit, None);
         }
+        if notice_is_over {
+            self.effects.push(Effect::Signal { id, signal: Signal::Terminate });
+        }
         if kill_is_due {
             self.send_sigkill(id);
         }
@@ -228,6 +238,9 @@ impl Keeper {
         let Some(container) = self.live.get_mut(id) else { return };
         let Phase::Running { start } = container.phase else { return };
         let was_stopped = container.stop.is_some();
+        if container.terminate_at.take().is_some() {
+            self.effects.push(Effect::Signal { id, signal: Signal::Terminate });
+        }
         // After a SIGTERM the other processes have until the SIGKILL, since init is often a shell that dies at once.
         let grace = if was_stopped { container.stop_timeout } else { LINGER };
         container.phase = Phase::Emptying(Emptying {
@@ -282,12 +295,19 @@ impl Keeper {
         {
             exit.reason = stop.reason;
             exit.note.clone_from(&stop.note);
+        } else if exit.reason == own_reason
+            && !exit.succeeded()
+            && let Some(cause) = container.warning.as_ref().and_then(|warning| warning.cause(self.now.mono))
+        {
+            exit.reason = cause;
+            exit.note = Some("it ended after its warning".into());
         } else if emptying.has_killed_leftovers {
             exit.note = Some("processes that it left running were killed".into());
         }
 
         let limit = container.sizer.limit();
-        let group_is_as_new = container.first_limit == Some(limit) && container.share.cap.is_none();
+        let group_is_as_new =
+            container.first_limit == Some(limit) && container.share.cap.is_none() && !container.may_be_paused;
         // The signal of an announcement that is under way must not reach the group's next task.
         let is_reusable = group_is_as_new && exit.reason == Reason::Exited && !container.is_announcing;
         let start = if container.has_hung() { None } else { Some(emptying.start) };

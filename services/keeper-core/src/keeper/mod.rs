@@ -1,12 +1,14 @@
 //! The keeper's core: its containers, and what it does on each input.
 
 mod container;
+mod controls;
 mod eviction;
 mod lifecycle;
 mod protection;
 mod quota;
 mod sizes;
 mod table;
+mod warning;
 mod yielding;
 
 use std::{collections::BTreeMap, mem, time::Duration};
@@ -139,6 +141,7 @@ impl Keeper {
             Input::FromAgent(message) => self.obey(message),
             Input::Resumed(slept) => self.resumed(slept),
             Input::Close => self.close(),
+            Input::ClientGone(id) => self.stop(id, Reason::Cancelled, Some(lifecycle::CLIENT_GONE_NOTE)),
             Input::Started { id, start } => self.started(id, start),
             Input::NotStarted { id, failure } => self.not_started(id, failure),
             Input::Exited { id, code, signal } => self.exited(id, code, signal),
@@ -181,6 +184,10 @@ impl Keeper {
     }
 
     fn greet(&mut self, program: Option<String>) {
+        // The new agent says which preemptions are still planned.
+        for id in self.live.ids() {
+            self.expect_preemption(id, None);
+        }
         self.tell_agent(FromKeeper::Hello {
             instance: self.instance,
             isolation: self.isolation,
@@ -196,6 +203,9 @@ impl Keeper {
             ToKeeper::Stop { id, reason, note, at_once: false } => self.stop(id, reason, note.as_deref()),
             ToKeeper::Stop { id, reason, note, at_once: true } => self.kill(id, reason, note.as_deref()),
             ToKeeper::Resize { id, grant } => self.resize(id, grant),
+            ToKeeper::Control { id, controls } => self.control(id, controls),
+            ToKeeper::Signal(request) => self.signal(&request),
+            ToKeeper::ExpectPreemption { id, time } => self.expect_preemption(id, time),
             ToKeeper::Renew { ids, until } => self.renew_leases(&ids, until),
             ToKeeper::Forget { id } => {
                 if self.live.get(id).is_none() && self.kept.remove(&id).is_some() {

@@ -183,7 +183,8 @@ impl Keeper {
                 container.may_be_paused |= self.isolation == Isolation::Cgroup2;
                 self.effects.push(Effect::LowerLimit { id, limit });
             }
-            Request::SetPaused(paused) => {
+            Request::SetPaused(has_outgrown) => {
+                let paused = has_outgrown || container.is_to_be_frozen();
                 container.pause_time_limit(paused, self.now.mono);
                 // A pause is repeated at every sample, which catches a process that was being forked.
                 let may_have_been_paused = mem::replace(&mut container.may_be_paused, paused);

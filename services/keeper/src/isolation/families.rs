@@ -28,11 +28,15 @@ struct Family {
     init: Arc<Init>,
     /// The sessions of its orphans, other than that of its init process.
     other_sessions: BTreeSet<i32>,
+    /// The sessions of the further commands that have been run in it, while those have any process.
+    commands: BTreeSet<i32>,
 }
 
 impl Family {
     fn has_session(&self, session: i32) -> bool {
-        self.init.pid().is_some_and(|pid| pid.as_raw_pid() == session) || self.other_sessions.contains(&session)
+        self.init.pid().is_some_and(|pid| pid.as_raw_pid() == session)
+            || self.other_sessions.contains(&session)
+            || self.commands.contains(&session)
     }
 }
 
@@ -42,7 +46,26 @@ impl Families {
     }
 
     pub fn add(&self, name: &str, init: &Arc<Init>) {
-        self.lock().push(Family { name: name.into(), init: init.clone(), other_sessions: BTreeSet::new() });
+        let (other_sessions, commands) = Default::default();
+        self.lock().push(Family { name: name.into(), init: init.clone(), other_sessions, commands });
+    }
+
+    pub fn add_command(&self, init: &Arc<Init>, leader: Pid) {
+        if let Some(family) = self.lock().iter_mut().find(|family| Arc::ptr_eq(&family.init, init)) {
+            family.commands.insert(leader.as_raw_pid());
+        }
+    }
+
+    /// Those of the keeper's `children` that are the container's further commands, or the orphans of those.
+    pub fn commands_of(&self, init: &Arc<Init>, children: impl FnOnce() -> Vec<Pid>) -> Vec<Pid> {
+        let mut families = self.lock();
+        let family = families.iter_mut().find(|family| Arc::ptr_eq(&family.init, init));
+        let Some(family) = family.filter(|family| !family.commands.is_empty()) else { return Vec::new() };
+        let mut found = children();
+        found.retain(|child| family.commands.contains(&session_of(*child)));
+        // The id of a session that has ended may pass to another.
+        family.commands = found.iter().map(|child| session_of(*child)).filter(|session| *session != GONE).collect();
+        found
     }
 
     pub fn remove(&self, init: &Arc<Init>) {

@@ -124,8 +124,14 @@ pub(crate) enum Entrance {
 pub(crate) trait Group: Send + Sync {
     fn name(&self) -> String;
 
-    /// Says how the init process, which is about to be started, enters the group.
-    fn admit(&self, init: &Arc<Init>) -> Entrance;
+    /// How a new process enters the group.
+    fn entrance(&self) -> Entrance;
+
+    /// Takes note of the init process, which is about to be started.
+    fn admit(&self, _init: &Arc<Init>) {}
+
+    /// Takes note of a further command, which has been started and leads this session.
+    fn add_session(&self, _leader: Pid) {}
 
     fn members(&self) -> Vec<Pid>;
 

@@ -135,20 +135,30 @@ impl Group for Tree {
         self.name.clone()
     }
 
-    fn admit(&self, init: &Arc<Init>) -> Entrance {
+    fn entrance(&self) -> Entrance {
+        Entrance::Subreaper
+    }
+
+    fn admit(&self, init: &Arc<Init>) {
         self.init.get_or_init(|| init.clone());
         self.families.add(&self.name, init);
-        Entrance::Subreaper
+    }
+
+    fn add_session(&self, leader: Pid) {
+        if let Some(init) = self.init.get() {
+            self.families.add_command(init, leader);
+        }
     }
 
     fn members(&self) -> Vec<Pid> {
         let Some(init) = self.init.get() else { return Vec::new() };
-        if !init.is_reaped() {
-            return with_descendants(init.pid().into_iter().collect());
-        }
         // The kernel gives orphans to the keeper's main thread.
-        let children = children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
-        with_descendants(self.families.orphans_of(init, children))
+        let keepers_children = || children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
+        if init.is_reaped() {
+            return with_descendants(self.families.orphans_of(init, keepers_children()));
+        }
+        let commands = self.families.commands_of(init, keepers_children);
+        with_descendants(init.pid().into_iter().chain(commands).collect())
     }
 
     fn sample(&self) -> Sample {

@@ -14,7 +14,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation, pr
 use rustix::process::Pid;
 
 use super::{
-    Entrance, Group, Init, Isolator, Location, MAX_REUSABLE_BYTES, MemoryGroup, RECLAIM_STEP, Sample,
+    Entrance, Group, Isolator, Location, MAX_REUSABLE_BYTES, MemoryGroup, RECLAIM_STEP, Sample,
     cpu::{Weights, quota},
     files::{self, Cgroup},
     home::Controllers,
@@ -222,7 +222,7 @@ impl Group for Groups {
         files::name(self.memory())
     }
 
-    fn admit(&self, _: &Arc<Init>) -> Entrance {
+    fn entrance(&self) -> Entrance {
         // A thread that moves only itself avoids the kernel's global lock. Before exec, there is just this one.
         let groups = self.owned.iter().map(|group| &group.0).chain(&self.common_blkio);
         Entrance::Files(groups.map(|group| group.join("tasks")).collect())

@@ -14,7 +14,7 @@ use neap_messages::{Class, ContainerId, Cpu, Memory, Reason, node::Isolation, pr
 use rustix::process::Pid;
 
 use super::{
-    Entrance, Group, Home, Init, Isolator, Location, MAX_REUSABLE_BYTES, MemoryGroup, RECLAIM_STEP, Sample,
+    Entrance, Group, Home, Isolator, Location, MAX_REUSABLE_BYTES, MemoryGroup, RECLAIM_STEP, Sample,
     cpu::{Weights, quota},
     files::{self, Cgroup},
     processes::ProcessLimits,
@@ -177,7 +177,7 @@ impl Group for Cgroup {
         files::name(&self.0)
     }
 
-    fn admit(&self, _: &Arc<Init>) -> Entrance {
+    fn entrance(&self) -> Entrance {
         Entrance::Files(vec![self.0.join("cgroup.procs")])
     }
 

@@ -1,6 +1,6 @@
 //! What the shell holds of a container, and how it starts, signals and reaps its processes.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use neap_keeper_core::{Input, Priority, Sample, Signal, Spawn, StartFailure, Totals};
 use neap_messages::{ContainerId, Start, Timestamp, logs::Streams};
@@ -17,7 +17,8 @@ use super::{
     output::{Output, Reader},
     priority,
     reaper::{self, WaitStatus},
-    spawn::Request,
+    spawn::{Request, Role, Setting},
+    stdio::Stdio,
 };
 use crate::{
     clock::{now, wall},
@@ -29,6 +30,12 @@ use crate::{
 pub struct Container {
     pub group: Arc<dyn Group>,
     pub init: Arc<Init>,
+    /// What a further command in it is started with. A keeper that could not run any has not passed this on.
+    pub setting: Option<Arc<Setting>>,
+    /// Commands that may not have entered the group yet.
+    pub starting_commands: Vec<Arc<Init>>,
+    /// How many bytes its two logs have had.
+    pub written: watch::Receiver<u64>,
     pub meter: Meter,
     /// Only an attached task has one.
     pub reader: Option<watch::Sender<Reader>>,
@@ -69,12 +76,27 @@ impl Container {
         }
     }
 
+    pub fn send(&self, signal: neap_messages::Signal, every_process: bool) {
+        let processes = if every_process { self.group.members() } else { Vec::from_iter(self.init.unreaped_pid()) };
+        if let Some(signal) = process::Signal::from_named_raw(signal.number()) {
+            signal_each(&processes, signal);
+        }
+    }
+
+    /// Makes sure that no further command begins to run. Returns the processes for which it is too late.
+    pub fn cancel_starting_commands(&self) -> Vec<Pid> {
+        let too_late = self.starting_commands.iter().filter(|command| !command.cancel());
+        too_late.filter_map(|command| command.unreaped_pid()).collect()
+    }
+
     /// Returns whether there was any process to kill.
     pub fn kill_leftovers(&self) -> bool {
+        let starting = self.cancel_starting_commands();
+        signal_each(&starting, process::Signal::KILL);
         // One that this keeper may not signal, such as a setuid program, must not keep the container from ending.
         let any_is_left = self.group.members().into_iter().any(|pid| test_kill_process(pid).is_ok());
         self.group.kill();
-        any_is_left
+        any_is_left || !starting.is_empty()
     }
 
     pub fn is_runnable(&self, most_threads: usize) -> bool {
@@ -149,8 +171,7 @@ impl Shell {
     pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
         let Spawn { order, record, limit, share, priority, yields, private, max_processes } = spawn;
         let id = order.id;
-        let (stdout, stdout_writer) = io::pipe().doing("create a pipe")?;
-        let (stderr, stderr_writer) = io::pipe().doing("create a pipe")?;
+        let Stdio { keeper: ends, process: stdio } = Stdio::open(order.live_input)?;
         let (group, earlier_cpu_time) = match self.spares.take(limit) {
             Some(spare) => (spare.group, spare.cpu_time),
             None => (self.isolator.create(id, limit)?, Default::default()),
@@ -163,26 +184,30 @@ impl Shell {
             self.isolator.process_limit(max_processes).filter(|limit| !group.set_process_limit(*limit));
 
         let reader = order.launch.attached.then(|| watch::Sender::new(Reader::new(now().mono)));
-        let pipes = Streams { stdout: stdout.into(), stderr: stderr.into() };
-        let output =
-            Output { pipes, positions: Streams::default(), reader: reader.as_ref().map(watch::Sender::subscribe) };
+        let init = Arc::new(Init::default());
+        if let Some(input) = ends.input {
+            self.sessions.add_task(&order, init.clone(), input, ends.is_terminal).doing("watch a pipe")?;
+        }
+        let output = Output::new(ends.output, Streams::default(), reader.as_ref());
+        let written = output.written.subscribe();
         self.disk.capture(id, order.attempt, output);
 
-        let init = Arc::new(Init::default());
+        group.admit(&init);
+        let setting = Arc::new(Setting { order, yields, private, limit_for_account });
         let request = Request {
-            order,
-            record,
-            entrance: group.admit(&init),
+            setting: setting.clone(),
+            role: Role::Init { record: record.into() },
+            entrance: group.entrance(),
             priority,
-            yields,
-            private,
-            limit_for_account,
-            pipes: Streams { stdout: stdout_writer.into(), stderr: stderr_writer.into() },
-            init: init.clone(),
+            stdio,
+            process: init.clone(),
         };
         let container = Container {
             group,
             init,
+            setting: Some(setting),
+            starting_commands: Vec::new(),
+            written,
             meter: Meter::new(earlier_cpu_time, now().mono),
             reader,
             wait_status: None,
@@ -215,12 +240,13 @@ impl Shell {
 
     pub(super) fn reap_children(&mut self) {
         while let Some((pid, wait_status)) = reaper::reap() {
-            // Any other child is an orphan of some task, or has helped to start one.
             let found = self.containers.iter_mut().find(|(_, container)| container.init.unreaped_pid() == Some(pid));
             if let Some((&id, container)) = found {
                 container.init.note_reaped();
                 container.wait_status = Some(wait_status);
                 self.tell_if_gone(id);
+            } else {
+                self.note_if_command(pid, wait_status);
             }
         }
     }

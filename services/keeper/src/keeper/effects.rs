@@ -1,6 +1,6 @@
 //! Carrying out the core's effects. Nothing here waits for a disk.
 
-use neap_keeper_core::{Effect, Input, StartFailure};
+use neap_keeper_core::{Effect, Input, Signal, StartFailure};
 use neap_messages::{ContainerId, Cpu, Memory};
 use tracing::warn;
 
@@ -38,10 +38,14 @@ impl Shell {
                     return Some(Input::NotStarted { id, failure: StartFailure::GivenUp });
                 }
                 container.signal(signal);
+                if signal == Signal::Terminate {
+                    self.sessions.send_sighup_to_terminals(id);
+                }
             }
+            Effect::SendSignal { id, signal, every_process } => self.containers.get(&id)?.send(signal, every_process),
             Effect::CheckEmpty(id) => {
                 let container = self.containers.get(&id)?;
-                if container.group.members().is_empty() {
+                if container.cancel_starting_commands().is_empty() && container.group.members().is_empty() {
                     return Some(Input::Emptied { id, totals: container.totals() });
                 }
             }
@@ -111,6 +115,7 @@ impl Shell {
     }
 
     fn finish(&mut self, record: Box<Kept>, reusable_with: Option<Memory>) {
+        self.sessions.remove_task(record.attempt, record.id);
         let mut group_to_remove = None;
         // A container has no entry if its group could not be made.
         if let Some(container) = self.containers.remove(&record.id) {

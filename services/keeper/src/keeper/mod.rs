@@ -17,10 +17,12 @@ mod priority;
 mod reaper;
 pub mod records;
 mod scratch;
+mod sessions;
 mod signals;
 mod size_file;
 mod spares;
 mod spawn;
+mod stdio;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -48,6 +50,7 @@ use self::{
     container::Container,
     disk::{Disk, Suspension},
     handover::{Handover, Invocation, Successor, Trigger},
+    sessions::{Answerer, SessionKey, Sessions},
     signals::Signals,
     spares::Spares,
     spawn::Spawner,
@@ -55,6 +58,7 @@ use self::{
 pub use self::{handover::check_handover, orphans::clear_up};
 use crate::{
     Settings,
+    calls::Call,
     clock::{now, time_suspended},
     dir,
     fault::{Doing, Fault},
@@ -98,6 +102,9 @@ struct Shell {
     agent: Option<Connection>,
     handover: Handover,
     listener: UnixListener,
+    /// A successor binds this socket anew, since the agent repeats a call that fails.
+    calls: UnixListener,
+    sessions: Sessions,
     /// The locked pid file.
     lock: File,
 }
@@ -107,6 +114,7 @@ enum Event {
     Input(Input),
     WorkerDone(Outcome),
     DiskSuspended(Suspension),
+    Call(Box<Call>, Answerer),
 }
 
 /// What a worker thread has come to.
@@ -115,6 +123,7 @@ enum Outcome {
     Input(Input),
     /// The init process has become its program, or has died.
     Spawned(ContainerId, Result<(), StartFailure>),
+    CommandSpawned(SessionKey, Result<(), StartFailure>),
     Examined(Option<Successor>),
 }
 
@@ -209,6 +218,8 @@ impl Shell {
             agent: None,
             handover: Handover::default(),
             listener,
+            calls: dir::listen(&settings.dir.calls_socket())?,
+            sessions: Sessions::default(),
             lock,
             settings,
             invocation,
@@ -230,6 +241,7 @@ impl Shell {
             if self.core.next_tick().is_some_and(|due| due <= time) {
                 self.handle(Input::Tick);
             }
+            self.sweep_sessions(time);
             if self.agent.is_some() || !self.core.is_empty() {
                 last_needed = time;
             }
@@ -245,10 +257,16 @@ impl Shell {
                 () = sleep(pause) => {}
                 signal = signals.next() => self.on_signal(signal),
                 Ok((socket, _)) = self.listener.accept(), if !self.core.is_closing() => self.connect(socket),
+                Ok((socket, _)) = self.calls.accept() => {
+                    if is_trusted(&socket) {
+                        self.accept_call(socket);
+                    }
+                }
                 message = next_message(agent) => self.hear_agent(message),
                 Some(event) = events.recv() => match event {
                     Event::Input(input) => self.handle(input),
                     Event::WorkerDone(outcome) => self.worker_done(outcome),
+                    Event::Call(call, answerer) => self.serve_call(*call, answerer),
                     Event::DiskSuspended(suspension) => {
                         if let Some(ending) = self.complete_handover(suspension) {
                             return ending;
@@ -285,8 +303,7 @@ impl Shell {
 
     /// A new agent takes the place of the one that is connected.
     fn connect(&mut self, socket: UnixStream) {
-        let is_trusted = socket.peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == geteuid().as_raw());
-        if !is_trusted {
+        if !is_trusted(&socket) {
             return;
         }
         let (outgoing, mut frames) = frames::open(socket);
@@ -329,6 +346,7 @@ impl Shell {
         match outcome {
             Outcome::Input(input) => self.handle(input),
             Outcome::Spawned(id, result) => self.spawned(id, result),
+            Outcome::CommandSpawned(key, result) => self.command_spawned(key, result),
             Outcome::Examined(successor) => self.examined(successor),
         }
     }
@@ -344,6 +362,10 @@ impl Shell {
             _ = timeout(EXIT_WITHIN, agent_has_hung_up).await;
         }
     }
+}
+
+fn is_trusted(socket: &UnixStream) -> bool {
+    socket.peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == geteuid().as_raw())
 }
 
 /// `None` when the agent has gone. Without an agent, it never returns.

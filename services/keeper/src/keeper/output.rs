@@ -48,10 +48,18 @@ impl Reader {
 
 /// What a capture starts from.
 pub struct Output {
-    /// The reading ends.
-    pub pipes: Streams<OwnedFd>,
-    pub positions: Streams<Position>,
-    pub reader: Option<watch::Receiver<Reader>>,
+    /// The reading ends, which never block. `stdout` may be the master of a pseudo-terminal.
+    pipes: Streams<OwnedFd>,
+    positions: Streams<Position>,
+    reader: Option<watch::Receiver<Reader>>,
+    /// Is told how many bytes the two logs have had together.
+    pub written: watch::Sender<u64>,
+}
+
+impl Output {
+    pub fn new(pipes: Streams<OwnedFd>, positions: Streams<Position>, reader: Option<&watch::Sender<Reader>>) -> Self {
+        Self { pipes, positions, reader: reader.map(watch::Sender::subscribe), written: watch::Sender::default() }
+    }
 }
 
 /// A capture's state in a handover.
@@ -71,13 +79,16 @@ pub struct Capture {
 struct Stream {
     pipe: pipe::Receiver,
     log: RefCell<LogWriter>,
+    written_to_both: watch::Sender<u64>,
 }
 
 impl Capture {
-    pub fn start(Output { pipes, positions, reader }: Output, folder: &Path, cap: Memory) -> io::Result<Self> {
+    pub fn start(Output { pipes, positions, reader, written }: Output, folder: &Path, cap: Memory) -> io::Result<Self> {
         let open = |pipe, name, position| -> io::Result<Rc<Stream>> {
             let log = LogWriter::resume(folder.into(), name, cap, position);
-            Ok(Rc::new(Stream { pipe: pipe::Receiver::from_owned_fd(pipe)?, log: log.into() }))
+            written.send_modify(|written| *written += log.written());
+            let pipe = pipe::Receiver::from_owned_fd_unchecked(pipe)?;
+            Ok(Rc::new(Stream { pipe, log: log.into(), written_to_both: written.clone() }))
         };
         let stdout = open(pipes.stdout, "stdout", positions.stdout)?;
         let stderr = open(pipes.stderr, "stderr", positions.stderr)?;
@@ -159,6 +170,7 @@ impl Stream {
         let mut buffer = Vec::with_capacity(CHUNK_BYTES);
         let bytes = read(&mut buffer)?;
         self.log.borrow_mut().write(&buffer);
+        self.written_to_both.send_modify(|written| *written += bytes as u64);
         Ok(bytes)
     }
 }

@@ -10,6 +10,8 @@ use neap_messages::{
 use super::Fold;
 use crate::{Container, Outcome, Outlook, Sizes};
 
+const EARLIER_ATTEMPTS_KEPT: u32 = 50;
+
 impl Fold<'_> {
     pub(super) fn first_sizes(
         &self,
@@ -149,6 +151,7 @@ impl Fold<'_> {
         if succeeded {
             self.learn(job, index, &outcome);
         }
+        self.archive_earlier_attempt(job, index);
         self.update(job, |job| job.record(index, &node, outcome, interrupted));
         if succeeded {
             self.finish_task(job, index, State::Succeeded);
@@ -157,6 +160,21 @@ impl Fold<'_> {
         } else {
             self.update(job, |job| job.await_decision(index));
         }
+    }
+
+    /// A history holds only its last attempt's outcome, so it is archived before the next takes that one's place.
+    fn archive_earlier_attempt(&mut self, job: JobId, index: TaskIndex) {
+        let Some(archive) = &mut self.archive else { return };
+        let history = self.ledger.jobs[&job].history(index);
+        // neap 0.1.0 would take any history in the archive for that of a finished task.
+        if history.last.is_none() || self.ledger.level < Level::TWO {
+            return;
+        }
+        let pages = archive.entry(job).or_default();
+        if let Some(too_old) = history.attempts.checked_sub(EARLIER_ATTEMPTS_KEPT) {
+            pages.retain(index, |earlier| earlier.attempts > too_old);
+        }
+        pages.put(index, &history.into_owned().into());
     }
 
     pub(super) fn decline(&mut self, id: ContainerId) {

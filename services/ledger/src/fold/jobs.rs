@@ -1,10 +1,13 @@
 //! What the records about whole jobs do to the ledger.
 
+use std::mem;
+
 use neap_journal::LaunchFailure;
 use neap_messages::{
     AskId, Indices, JobId, JobSpec, MasterKind, Millis, NodeName, Reason, State, TaskIndex, UserName,
     event::What,
     master::Tenure,
+    resize::SizeChange,
     upgrade::{JobOptions, Level},
 };
 
@@ -23,11 +26,18 @@ impl Fold<'_> {
         let has_ended = job.conclude(self.changes.time);
         self.ledger.index.update_job(job);
         self.changes.jobs.insert(id);
+        if self.ledger.index.followers.contains_key(&id) {
+            self.followed.insert(id);
+        }
         if has_ended {
             let state = job.state();
             let counts = job.counts();
             let note = job.note().cloned();
-            self.ledger.index.remove_dependencies(id, &std::mem::take(&mut job.awaited));
+            self.ledger.index.remove_dependencies(job);
+            let awaited = mem::take(&mut job.awaited);
+            if job.skipped().is_some() {
+                job.controls_mut().unmet = awaited;
+            }
             self.ledger.finished.push_back(id);
             self.ledger.index.finished_tasks += counts.total();
             self.emit(What::JobEnded { job: id, state, counts, note });
@@ -36,39 +46,21 @@ impl Fold<'_> {
         result
     }
 
-    fn release_dependents(&mut self, ended: JobId, state: State) {
-        let dependents = self.ledger.index.dependents.remove(&ended).unwrap_or_default();
-        for id in dependents {
-            if state == State::Succeeded {
-                self.update(id, |job| job.awaited.remove(&ended));
-            } else {
-                let note = Some(format!("job {ended}, after which it was to start, ended as {state}"));
-                self.ends_to_force.push((id, ForcedEnd { state: State::Cancelled, note }));
-            }
-        }
-    }
-
-    /// Ends the jobs that the record has doomed. Each may doom others, down a chain of dependents that is too long for
-    /// recursion.
-    pub(super) fn force_ends(&mut self) {
-        while let Some((id, end)) = self.ends_to_force.pop() {
-            let job = &self.ledger.jobs[&id];
-            if job.ended.is_none() {
-                let tasks = job.unfinished();
-                self.update(id, |job| {
-                    job.forced_end.get_or_insert(end);
-                });
-                self.stop_tasks(id, &tasks);
-            }
+    pub(super) fn force_end(&mut self, id: JobId, end: ForcedEnd) {
+        let job = &self.ledger.jobs[&id];
+        if job.ended.is_none() {
+            let tasks = job.unfinished();
+            self.update(id, |job| {
+                job.forced_end.get_or_insert(end);
+            });
+            self.stop_tasks(id, &tasks);
         }
     }
 
     pub(super) fn submit(&mut self, owner: UserName, spec: JobSpec, options: JobOptions) {
         let id = self.ledger.last_job.next();
         self.ledger.last_job = id;
-        let mut job = Job::new(id, owner.clone(), spec, options, self.changes.time);
-        job.awaited.retain(|other| self.ledger.jobs[other].ended.is_none());
-        self.ledger.index.add_dependencies(&job);
+        let job = Job::new(id, owner.clone(), spec, options, self.changes.time);
         self.emit(What::JobSubmitted {
             job: id,
             name: job.spec.name.clone(),
@@ -79,6 +71,13 @@ impl Fold<'_> {
         self.ledger.jobs.insert(id, job);
         // Nothing is changed, but the job gets into the indexes.
         self.update(id, |_| ());
+        self.catch_up_with_dependencies(id);
+    }
+
+    pub(super) fn end_postponement(&mut self, id: JobId) {
+        if let Some(time) = self.update(id, |job| job.controls_mut().not_before.take()) {
+            self.ledger.index.postponed.remove(&(time, id));
+        }
     }
 
     pub(super) fn cancel(&mut self, id: JobId, tasks: Option<Indices>, by: UserName) {
@@ -95,11 +94,16 @@ impl Fold<'_> {
         if is_by_hand && self.keeps_incidents() {
             self.update(id, |job| job.incidents.get_or_insert_default().cancelled_by = Some(by.clone()));
         }
+        // A retry must not bring back what has been cancelled by hand.
+        if let Some(skipped) = self.ledger.jobs[&id].skipped() {
+            let given_up = tasks.unwrap_or(skipped.clone());
+            self.update(id, |job| job.controls_mut().skipped.remove_all(&given_up));
+        }
         self.emit(What::CancelRequested { job: id, by, tasks: named.len() });
         self.stop_tasks(id, &named);
     }
 
-    fn stop_tasks(&mut self, id: JobId, tasks: &Indices) {
+    pub(super) fn stop_tasks(&mut self, id: JobId, tasks: &Indices) {
         for index in self.update(id, |job| job.cancel(tasks)) {
             match self.ledger.jobs[&id].container_of(index) {
                 Some(container) => self.amend(container, |container| container.stop = Some(Reason::Cancelled)),
@@ -127,10 +131,24 @@ impl Fold<'_> {
         self.update(id, |job| job.own_tenure = Some(tenure));
     }
 
-    pub(super) fn reopen(&mut self, id: JobId, by: UserName) {
+    pub(super) fn reopen(&mut self, id: JobId, by: UserName, size: Option<SizeChange>) {
+        let job = &self.ledger.jobs[&id];
+        let failed = job.failed.clone();
+        let had_ended = job.ended.is_some();
         self.take_from_history(id);
-        self.emit(What::RetryRequested { job: id, by, tasks: self.ledger.jobs[&id].counts().failed });
+        self.emit(What::RetryRequested { job: id, by: by.clone(), tasks: failed.len() });
         self.update(id, if self.ledger.level >= Level::TWO { Job::reopen } else { Job::reopen_at_level_1 });
+        match size {
+            Some(size) if had_ended => self.resize(id, None, size, Some(by)),
+            // The job's other tasks keep their size.
+            Some(size) => {
+                for index in failed.iter() {
+                    self.resize(id, Some(index), size, Some(by.clone()));
+                }
+            }
+            None => {}
+        }
+        self.revive_dependents(id);
     }
 
     pub(super) fn retry(&mut self, id: JobId, index: TaskIndex, after: Millis) {
@@ -158,6 +176,7 @@ impl Fold<'_> {
     pub(super) fn take_from_history(&mut self, id: JobId) {
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
         if job.ended.take().is_some() {
+            self.ledger.index.add_dependencies(job);
             self.ledger.finished.retain(|finished| *finished != id);
             self.ledger.index.finished_tasks -= job.counts().total();
         }

@@ -3,6 +3,8 @@
 //! Nothing here consults a policy or the fit rule. Whatever those decide, the record states.
 
 mod containers;
+mod controls;
+mod dependencies;
 mod jobs;
 mod kinds;
 mod nodes;
@@ -10,6 +12,8 @@ mod protection;
 mod reservations;
 mod rollback;
 mod sizes;
+
+use std::collections::BTreeSet;
 
 use neap_journal::history::Archive;
 use neap_messages::{
@@ -31,9 +35,9 @@ impl Ledger {
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
         self.index.largest = Default::default();
-        let mut fold = Fold { ledger: self, changes, archive, ends_to_force: Vec::new() };
+        let mut fold = Fold { ledger: self, changes, archive, ends_to_force: Vec::new(), followed: BTreeSet::new() };
         fold.apply(record);
-        fold.force_ends();
+        fold.settle();
     }
 }
 
@@ -43,6 +47,8 @@ struct Fold<'a> {
     archive: Option<&'a mut Archive>,
     /// Jobs that are to be ended as a consequence of the record.
     ends_to_force: Vec<(JobId, ForcedEnd)>,
+    /// Jobs that the record has changed, and that others follow task by task.
+    followed: BTreeSet<JobId>,
 }
 
 impl Fold<'_> {
@@ -80,7 +86,9 @@ impl Fold<'_> {
                 job.open();
             }),
             Record::Cancelled { job, tasks, by } => self.cancel(job, tasks, by),
-            Record::Reopened { job, by } => self.reopen(job, by),
+            Record::Reopened { job, by, size } => self.reopen(job, by, size),
+            Record::Controlled { job, control, by } => self.control(job, control, by),
+            Record::TimeCame { job } => self.end_postponement(job),
             Record::Attached { job, tenure } => self.attach(job, tenure),
             Record::Finished { job, succeeded } => self.finish(job, succeeded),
             Record::Abandoned { job } => self.abandon(job),
@@ -118,6 +126,20 @@ impl Fold<'_> {
             Record::StopOrdered { container, reason, note } => self.order_stop(container, reason, note),
             Record::Ended { container, exit, interrupted } => self.end(container, exit, interrupted),
             Record::Declined { container } => self.decline(container),
+        }
+    }
+
+    /// Carries out what follows from the record for other jobs. Each consequence may have further ones, down a chain of
+    /// dependents that is too long for recursion.
+    fn settle(&mut self) {
+        loop {
+            if let Some((job, end)) = self.ends_to_force.pop() {
+                self.force_end(job, end);
+            } else if let Some(job) = self.followed.pop_first() {
+                self.release_followers(job);
+            } else {
+                return;
+            }
         }
     }
 

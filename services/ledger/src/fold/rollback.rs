@@ -1,7 +1,5 @@
 //! Leaders' terms, and taking back what is lost when the store is restored from a backup.
 
-use std::mem;
-
 use neap_messages::{
     Ask, Attempt, ContainerId, Exit, Indices, JobId, JobSpec, Launch, NodeName, OnNodeLost, PeerName, Reason, Token,
     event::What, journal::Mark, node::Origin, upgrade::JobOptions,
@@ -42,7 +40,7 @@ impl Fold<'_> {
         if self.ledger.containers.get(&id).is_some() {
             return self.amend(id, |container| container.sizes = sizes);
         }
-        self.revive(job, &origin);
+        self.prepare_for_adoption(job, &origin);
         if let Some(earlier) = self.ledger.jobs[&job].container_of(index) {
             self.end(
                 earlier,
@@ -58,13 +56,15 @@ impl Fold<'_> {
     }
 
     /// Makes sure that the job is there, and neither waits for another nor has ended.
-    fn revive(&mut self, id: JobId, origin: &Origin) {
+    fn prepare_for_adoption(&mut self, id: JobId, origin: &Origin) {
         let job = self.ledger.jobs.entry(id).or_insert_with(|| {
             let mut spec = JobSpec { work: stand_in(origin), ..JobSpec::new(Launch::new([""; 0])) };
             spec.recovery.requeue = false;
             Job::new(id, origin.owner.clone(), spec, JobOptions::default(), origin.submitted)
         });
-        self.ledger.index.remove_dependencies(id, &mem::take(&mut job.awaited));
+        self.ledger.index.remove_dependencies(job);
+        job.awaited.clear();
+        self.ledger.index.add_dependencies(job);
         self.ledger.last_job = self.ledger.last_job.max(id);
         self.take_from_history(id);
     }

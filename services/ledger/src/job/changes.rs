@@ -4,6 +4,7 @@ use std::{mem, sync::Arc};
 
 use neap_messages::{
     Ask, AskId, Attempt, ContainerId, Indices, MasterKind, Millis, NodeName, Reason, State, TaskIndex, Timestamp,
+    control::JobChange,
 };
 
 use super::{Job, OpenAsk, Resizes, Stage, Task};
@@ -41,7 +42,8 @@ impl Job {
         // Some tasks may have been cancelled while the ask was on its way.
         let waiting = ask.tasks.common(&self.unasked);
         self.unasked.remove_all(&waiting);
-        self.asks.insert(id, OpenAsk { ask, waiting, placed: 0 });
+        self.asks.insert(id, OpenAsk::new(ask));
+        self.line_up(id, waiting);
         self.weigh();
     }
 
@@ -81,9 +83,13 @@ impl Job {
         }
         let known = self.asks.iter().find(|(_, open)| open.ask.tasks.contains(index));
         let ask = known.map_or(STAND_IN_ASK, |(id, _)| *id);
-        let open = self.asks.entry(ask).or_insert(OpenAsk { ask: stand_in, waiting: Indices::default(), placed: 0 });
+        let open = self.asks.entry(ask).or_insert(OpenAsk::new(stand_in));
         open.ask.tasks.insert(index);
         open.waiting.insert(index);
+        open.kept_back.remove(index);
+        for awaited in self.controls.iter_mut().flat_map(|controls| controls.awaited_tasks.values_mut()) {
+            awaited.remove(index);
+        }
         self.indices.insert(index);
         self.undecided.remove(index);
         self.resting.remove(&index);
@@ -130,7 +136,7 @@ impl Job {
         let task = self.task(index);
         task.stage = Stage::Waiting;
         let ask = task.ask;
-        self.open_ask(ask).waiting.insert(index);
+        self.line_up(ask, Indices::single(index));
     }
 
     /// Finishes a task that has been placed before, and has no container now. Returns its history if that is for the
@@ -164,8 +170,8 @@ impl Job {
     /// Takes `tasks` out of line, and cancels those that were waiting. Returns the ones that have been placed at some
     /// time, which the caller must stop or finish.
     pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<TaskIndex> {
-        let queues = self.asks.values_mut().map(|open| &mut open.waiting).chain([&mut self.unasked]);
-        for queue in queues {
+        let queues = self.asks.values_mut().flat_map(|open| [&mut open.waiting, &mut open.kept_back]);
+        for queue in queues.chain([&mut self.unasked]) {
             self.cancelled.add_all(&queue.common(tasks));
             queue.remove_all(tasks);
         }
@@ -181,15 +187,54 @@ impl Job {
     pub(crate) fn reopen(&mut self) {
         self.sealed = true;
         self.cut_short = !self.cancelled.is_empty();
-        if !self.asks.contains_key(&AskId(0)) {
-            // The job had ended, so whoever read its output has gone.
-            Arc::make_mut(&mut self.spec.work.launch).attached = false;
-        }
-        let fresh = || OpenAsk { ask: self.spec.work.clone(), waiting: Indices::default(), placed: 0 };
-        self.asks.entry(AskId(0)).or_insert_with(fresh).waiting.add_all(&self.failed);
-        self.failed = Indices::default();
+        let failed = mem::take(&mut self.failed);
+        self.line_up_finished(failed);
         if let Some(incidents) = &mut self.incidents {
             incidents.launch_failures.clear();
+        }
+    }
+
+    /// Brings skipped tasks back.
+    pub(crate) fn revive(&mut self, tasks: Indices) {
+        self.forced_end = None;
+        self.cancelled.remove_all(&tasks);
+        self.controls_mut().skipped.remove_all(&tasks);
+        if self.sealed {
+            self.line_up_finished(tasks);
+        } else {
+            self.detach();
+            self.unasked.add_all(&tasks);
+        }
+    }
+
+    /// Puts submitted tasks that had finished in line again.
+    fn line_up_finished(&mut self, tasks: Indices) {
+        if !self.asks.contains_key(&AskId(0)) {
+            self.detach();
+            self.asks.insert(AskId(0), OpenAsk::new(self.spec.work.clone()));
+        }
+        self.line_up(AskId(0), tasks);
+    }
+
+    /// The job had ended, so whoever read its output has gone.
+    fn detach(&mut self) {
+        Arc::make_mut(&mut self.spec.work.launch).attached = false;
+    }
+
+    pub(crate) fn change(&mut self, change: &JobChange) {
+        self.spec.priority = change.priority.unwrap_or(self.spec.priority);
+        if let Some(queue) = &change.queue {
+            self.spec.queue = queue.clone();
+        }
+        if change.time_limit.is_some() {
+            self.controls_mut().has_new_time_limit = true;
+        }
+        for ask in self.asks.values_mut().map(|open| &mut open.ask).chain([&mut self.spec.work]) {
+            ask.max_parallel = change.max_parallel_after(ask.max_parallel);
+            let time_limit = change.time_limit_after(ask.launch.time_limit);
+            if time_limit != ask.launch.time_limit {
+                Arc::make_mut(&mut ask.launch).time_limit = time_limit;
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 //! A task that has never been placed is only a member of a set, so a million of them cost next to nothing.
 
 mod changes;
+mod controls;
 mod incidents;
 mod weight;
 
@@ -13,14 +14,17 @@ use std::{
 
 use neap_journal::history::HistoryPages;
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Counts, Generation, Indices, JobId, JobSpec, KindName, MasterKind, Memory, Millis,
-    NodeName, Reason, Resources, State, TaskIndex, Timestamp, UserName, inherited,
+    Ask, AskId, Class, Code, ContainerId, Counts, Generation, Indices, JobId, JobSpec, KindName, MasterKind, Memory,
+    Millis, NodeName, Reason, Refusal, Resources, State, TaskIndex, Timestamp, UserName, inherited,
     master::Tenure,
     resize::{SizeChange, SizeRange},
     upgrade::JobOptions,
 };
 
-pub use self::incidents::{Incidents, LaunchFailures};
+pub use self::{
+    controls::Controls,
+    incidents::{Incidents, LaunchFailures},
+};
 use crate::{History, index::IndexFlags};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +69,8 @@ pub struct Job {
     pub cut_short: bool,
     /// Most jobs have none.
     pub incidents: Option<Box<Incidents>>,
+    /// Most jobs have none.
+    pub(crate) controls: Option<Box<Controls>>,
     /// Roughly how many bytes its commands, environments and sets of tasks take.
     pub(crate) weight: u64,
     pub(crate) indices: Indices,
@@ -120,9 +126,16 @@ pub struct OpenAsk {
     pub waiting: Indices,
     /// How many containers the ask has.
     pub placed: u32,
+    /// The tasks that would wait for room, but are suspended or wait for a task of another job.
+    pub kept_back: Indices,
 }
 
 impl OpenAsk {
+    /// An ask with no task in line yet.
+    fn new(ask: Ask) -> Self {
+        Self { ask, waiting: Indices::default(), placed: 0, kept_back: Indices::default() }
+    }
+
     /// How many more containers the ask may have at this moment.
     pub fn placeable(&self) -> u64 {
         let slots = self.ask.max_parallel.map_or(u64::MAX, |limit| limit.get().saturating_sub(self.placed).into());
@@ -159,7 +172,8 @@ impl Job {
             owner,
             unasked: indices.clone(),
             indices,
-            awaited: spec.after.iter().copied().collect(),
+            awaited: spec.after.iter().chain(&options.after_any).chain(&options.after_failure).copied().collect(),
+            controls: Controls::at_submission(&spec, &options),
             weight: 0,
             spec,
             options,
@@ -195,6 +209,15 @@ impl Job {
         &self.indices
     }
 
+    pub fn must_have_tasks(&self, tasks: Option<&Indices>) -> Result<(), Refusal> {
+        let mut unknown = tasks.cloned().unwrap_or_default();
+        unknown.remove_all(&self.indices);
+        match unknown.iter().next() {
+            Some(index) => Err(Code::NotFound.because(format!("job {} has no task {index}", self.id))),
+            None => Ok(()),
+        }
+    }
+
     /// A number that rises whenever either of the job's masters is replaced.
     pub fn master_generation(&self) -> Generation {
         Generation([self.tenure, self.own_tenure].into_iter().flatten().map(|tenure| tenure.generation.0).sum())
@@ -218,8 +241,9 @@ impl Job {
         if self.forced_end.is_some() {
             return false;
         }
-        // A master that waits for room to run in is not to blame for its silence.
-        self.spec.master == MasterKind::Outside || (self.own_tenure.is_some() && self.running.contains(TaskIndex(0)))
+        // A master that waits for room to run in, or is suspended, is not to blame for its silence.
+        let can_speak = || self.running.contains(TaskIndex(0)) && !self.is_suspended(TaskIndex(0));
+        self.spec.master == MasterKind::Outside || (self.own_tenure.is_some() && can_speak())
     }
 
     pub fn note(&self) -> Option<&String> {
@@ -227,7 +251,7 @@ impl Job {
     }
 
     pub(crate) fn is_unopened(&self) -> bool {
-        self.ended.is_none() && self.awaited.is_empty() && !self.sealed
+        self.ended.is_none() && self.awaited.is_empty() && !self.sealed && self.not_before().is_none()
     }
 
     /// Whether the built-in master has yet to say if some of its tasks run again.
@@ -388,6 +412,12 @@ impl Job {
     pub fn containers(&self, index: Option<TaskIndex>) -> impl Iterator<Item = ContainerId> + '_ {
         let indices = index.map_or(TaskIndex(0)..=TaskIndex(u32::MAX), |index| index..=index);
         self.tasks.range(indices).filter_map(|(index, _)| self.container_of(*index))
+    }
+
+    /// The containers of these tasks, or with `None` of all.
+    pub fn containers_among(&self, tasks: Option<&Indices>) -> impl Iterator<Item = ContainerId> {
+        let named = self.tasks.keys().filter(move |index| tasks.is_none_or(|tasks| tasks.contains(**index)));
+        named.filter_map(|index| self.container_of(*index))
     }
 
     pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {

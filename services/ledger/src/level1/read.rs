@@ -53,7 +53,7 @@ pub(super) fn with_outcomes(ledger: &Ledger, record: Old) -> Record {
         Old::QueueSet { queue, settings, by } => Record::QueueSet { queue, settings, by },
         Old::ProfileSet { profile, size } => Record::ProfileSet { profile, size },
         Old::Cancelled { job, tasks, by } => Record::Cancelled { job, tasks, by },
-        Old::Reopened { job, by } => Record::Reopened { job, by },
+        Old::Reopened { job, by } => Record::Reopened { job, by, size: None },
         Old::ForgotOldest => Record::ForgotOldest,
         Old::MasterChanged { job, tenure } => Record::MasterChanged { job, tenure },
         Old::Attached { job, tenure } => Record::Attached { job, tenure },

@@ -37,6 +37,9 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         | Record::CapabilitiesSet { .. }
         | Record::ProtectionReported { .. }
         | Record::NodeForgotten { .. }
+        | Record::Reopened { size: Some(_), .. }
+        | Record::Controlled { .. }
+        | Record::TimeCame { .. }
         | Record::Reached { .. }
         | Record::KindForgotten { .. }
         | Record::LaunchFailed { .. }
@@ -59,7 +62,7 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         Record::QueueSet { queue, settings, by } => Old::QueueSet { queue, settings, by },
         Record::ProfileSet { profile, size } => Old::ProfileSet { profile, size },
         Record::Cancelled { job, tasks, by } => Old::Cancelled { job, tasks, by },
-        Record::Reopened { job, by } => Old::Reopened { job, by },
+        Record::Reopened { job, by, size: None } => Old::Reopened { job, by },
         Record::ForgotOldest => Old::ForgotOldest,
         Record::MasterChanged { job, tenure } => Old::MasterChanged { job, tenure },
         Record::Attached { job, tenure } => Old::Attached { job, tenure },

@@ -22,7 +22,6 @@ use neap_messages::{
     capacity::Via,
     inbox::{Envelope, NodeInbox, ReplyTo, SchedulerInbox, ToNode},
     journal::Mark,
-    logs::Read,
     node::{Isolation, Lives, Profile},
     protection::{Protect, ProtectionChange},
 };
@@ -43,6 +42,7 @@ use super::{
     replacement::Replacement,
     socket::{self, Asked},
     state,
+    streams::StreamServer,
     unsaved::Unsaved,
 };
 use crate::{
@@ -98,6 +98,7 @@ pub async fn run(
             config_watcher,
             disk,
             unsaved: Unsaved::default(),
+            streams: StreamServer::new(bus.clone(), settings.name.clone(), settings.dir.clone()),
             keeper_command,
             keeper: None,
             replacement,
@@ -124,6 +125,7 @@ struct AgentActor {
     config_watcher: ConfigWatcher,
     disk: Disk,
     unsaved: Unsaved,
+    streams: StreamServer,
     keeper_command: Option<KeeperCommand>,
     keeper: Option<mpsc::UnboundedSender<ToKeeper>>,
     replacement: Replacement,
@@ -239,16 +241,6 @@ impl AgentActor {
         }));
     }
 
-    fn serve_logs(&self, Read { attempt, cursor }: Read, to: ReplyTo) {
-        let bus = self.bus.clone();
-        let folder = self.settings.dir.logs(attempt);
-        let node = self.settings.name.clone();
-        spawn_blocking(move || {
-            let unreadable = |error| Code::Invalid.because(format!("{node} cannot read {}: {error}", folder.display()));
-            bus.reply(&to, logs::read(&folder, cursor).map_err(unreadable));
-        });
-    }
-
     /// A name that is mistyped would otherwise protect nothing, without a word.
     fn check_neighbours(&self, change: &ProtectionChange) -> Result<(), Refusal> {
         for name in change.set.neighbours() {
@@ -315,7 +307,14 @@ impl Actor for AgentActor {
 impl StreamHandler<Envelope<NodeInbox>> for AgentActor {
     fn handle(&mut self, Envelope { reply, message, .. }: Envelope<NodeInbox>, ctx: &mut Context<Self>) {
         match (&message, reply) {
-            (NodeInbox::Base(ToNode::Logs(read)), Some(to)) => self.serve_logs(read.clone(), to),
+            (NodeInbox::Base(ToNode::Logs(read)), Some(to)) => self.streams.read_log(read.clone(), to),
+            (NodeInbox::ReadLogs(read), Some(to)) => self.streams.read_logs(read.clone(), to),
+            (NodeInbox::Stream(request), Some(to)) => return self.streams.pass_on(request.clone(), to),
+            (NodeInbox::Signal(signal), Some(to)) => {
+                let (answer, effects) = self.core.signal(signal.clone(), now());
+                self.perform(effects, ctx);
+                self.bus.reply(&to, answer);
+            }
             (NodeInbox::Protect(protect), Some(to)) => self.protect(protect.clone(), to, ctx),
             (NodeInbox::Kill(kill), Some(to)) => {
                 let (answer, effects) = self.core.kill(&kill.containers, now());

@@ -19,6 +19,7 @@ mod replacement;
 mod reports;
 mod socket;
 pub(crate) mod state;
+mod streams;
 mod unsaved;
 
 use std::time::Duration;

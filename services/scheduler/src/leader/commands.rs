@@ -27,38 +27,27 @@ impl Leader {
     }
 
     pub(super) fn carry_out_extended(&mut self, command: ExtendedCommand) -> Result<Receipt, Refusal> {
-        match command.action {
-            ExtendedAction::Submit { job, options } => {
-                let request = Ledger::receipt_key(command.request, &command.caller, "submit");
-                if let Some(receipt) = self.ledger().receipt(request) {
-                    return Ok(receipt);
-                }
-                let receipt = self.submit(command.caller, *job, options)?;
-                self.write(Record::Answered { request, receipt });
-                Ok(receipt)
-            }
-            ExtendedAction::RaiseLevel { level } => {
-                self.raise_level(command.caller, level)?;
-                Ok(Receipt::default())
-            }
-            ExtendedAction::ForgetNode { node } => {
-                let request = Ledger::receipt_key(command.request, &command.caller, "forget_node");
-                if self.ledger().receipt(request).is_none() {
-                    self.forget_node(command.caller, node)?;
-                    self.write(Record::Answered { request, receipt: Receipt::default() });
-                }
-                Ok(Receipt::default())
-            }
-            ExtendedAction::ForgetKind { owner, name } => {
-                let request = Ledger::receipt_key(command.request, &command.caller, "forget_kind");
-                if self.ledger().receipt(request).is_none() {
-                    self.forget_kind(&command.caller, owner, name)?;
-                    self.write(Record::Answered { request, receipt: Receipt::default() });
-                }
-                Ok(Receipt::default())
-            }
-            _ => Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
+        let ExtendedCommand { request, caller, action, .. } = command;
+        let request = Ledger::receipt_key(request, &caller, action.kind());
+        if let Some(receipt) = self.ledger().receipt(request) {
+            return Ok(receipt);
         }
+        let receipt = match action {
+            ExtendedAction::Submit { job, options } => self.submit(caller, *job, options)?,
+            // A repeat of this changes nothing, so it needs no receipt.
+            ExtendedAction::RaiseLevel { level } => {
+                return self.raise_level(caller, level).map(|()| Receipt::default());
+            }
+            ExtendedAction::ForgetNode { node } => self.forget_node(caller, node).map(|()| Receipt::default())?,
+            ExtendedAction::ForgetKind { owner, name } => {
+                self.forget_kind(&caller, owner, name).map(|()| Receipt::default())?
+            }
+            ExtendedAction::Control { job, control } => self.control(caller, job, control)?,
+            ExtendedAction::Retry { job, size } => self.retry(caller, job, Some(size))?,
+            _ => return Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
+        };
+        self.write(Record::Answered { request, receipt });
+        Ok(receipt)
     }
 
     pub(super) fn carry_out(&mut self, Command { request, caller, action }: Command) -> Result<Receipt, Refusal> {
@@ -74,7 +63,7 @@ impl Leader {
                 caller.must_own(job, &self.ledger().job(job)?.owner)?;
                 Receipt { job: Some(job), tasks: self.resize(job, index, resizing, Some(caller.name))? }
             }
-            Action::Retry { job } => self.retry(caller, job)?,
+            Action::Retry { job } => self.retry(caller, job, None)?,
             // Masters' requests can be repeated as they are, and are too frequent to be worth a receipt.
             Action::Attach(attach) => return self.attach(&caller, attach).map(|()| Receipt::default()),
             Action::Order(orders) => return self.obey_own(&caller, orders).map(|()| Receipt::default()),
@@ -112,34 +101,14 @@ impl Leader {
         Ok(Receipt::default())
     }
 
-    fn retry(&mut self, caller: Caller, id: JobId) -> Result<Receipt, Refusal> {
-        let job = self.ledger().job(id)?;
-        caller.must_own(id, &job.owner)?;
-        self.ledger().must_have_queue(&job.spec.queue)?;
-        let tasks = job.counts().failed;
-        if job.spec.master != MasterKind::Builtin {
-            return Err(Code::Conflict.because(format!("job {id} has a master of its own: submit it again")));
-        }
-        if tasks == 0 {
-            return Err(Code::Conflict.because(format!("job {id} has no failed tasks")));
-        }
-        self.write(Record::Reopened { job: id, by: caller.name });
-        Ok(Receipt { job: Some(id), tasks })
-    }
-
     fn submit(&mut self, caller: Caller, spec: JobSpec, mut options: JobOptions) -> Result<Receipt, Refusal> {
         spec.validate()?;
         options.validate(self.ledger().level())?;
+        options.validate_for(&spec)?;
         self.ledger().must_have_queue(&spec.queue)?;
         self.check_backlog(&caller.name)?;
-        for id in &spec.after {
-            let state = self.ledger().job(*id)?.state();
-            if state.is_final() && state != State::Succeeded {
-                return Err(
-                    Code::Conflict.because(format!("job {id} has ended as {state}, so nothing can start after it"))
-                );
-            }
-        }
+        self.check_dependencies(&spec, &options)?;
+        options.not_before.take_if(|time| *time <= self.now.wall);
         if options.kind.is_none() && self.ledger().level() >= Level::TWO {
             options.kind = default_kind(&spec);
         }
@@ -148,6 +117,31 @@ impl Leader {
         let id = self.ledger().last_job();
         self.open_job(id);
         Ok(Receipt { job: Some(id), tasks })
+    }
+
+    fn check_dependencies(&self, spec: &JobSpec, options: &JobOptions) -> Result<(), Refusal> {
+        for id in &spec.after {
+            let state = self.ledger().job(*id)?.state();
+            if state.is_final() && state != State::Succeeded {
+                return Err(
+                    Code::Conflict.because(format!("job {id} has ended as {state}, so nothing can start after it"))
+                );
+            }
+        }
+        for id in options.dependencies() {
+            self.ledger().job(id)?;
+        }
+        for id in &options.after_each {
+            let other = self.ledger().job(*id)?;
+            if other.spec.master != MasterKind::Builtin {
+                let problem = format!("job {id} has a master of its own, so no job can wait for it task by task");
+                return Err(Code::Invalid.because(problem));
+            }
+            other.must_have_tasks(Some(&spec.work.tasks)).map_err(|lack| {
+                Code::Invalid.because(format!("{lack}, so this job's task of that index could never start"))
+            })?;
+        }
+        Ok(())
     }
 
     /// Refuses a user's next job if there are too many, but not because somebody else has filled the cluster.
@@ -179,14 +173,11 @@ impl Leader {
     pub(super) fn cancel(&mut self, caller: Caller, id: JobId, tasks: Option<Indices>) -> Result<Receipt, Refusal> {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
+        job.must_have_tasks(tasks.as_ref())?;
         let named = tasks.as_ref().unwrap_or(job.indices());
-        let mut unknown = named.clone();
-        unknown.remove_all(job.indices());
-        if let Some(unknown) = unknown.iter().next() {
-            return Err(Code::NotFound.because(format!("job {id} has no task {unknown}")));
-        }
         let unfinished = job.unfinished_among(named).len();
-        if unfinished > 0 || (tasks.is_none() && job.ended.is_none()) {
+        let could_come_back = job.skipped().is_some_and(|skipped| !skipped.common(named).is_empty());
+        if unfinished > 0 || could_come_back || (tasks.is_none() && job.ended.is_none()) {
             self.write(Record::Cancelled { job: id, tasks, by: caller.name });
         }
         Ok(Receipt { job: Some(id), tasks: unfinished })

@@ -6,6 +6,7 @@
 
 mod absent_nodes;
 mod commands;
+mod controls;
 mod kinds;
 mod launches;
 mod masters;
@@ -273,6 +274,7 @@ impl Leader {
         let chores = [
             Self::check_nodes,
             Self::check_masters,
+            Self::end_postponements,
             Self::try_rested_nodes,
             Self::try_launches_again,
             Self::forget_absent_nodes,

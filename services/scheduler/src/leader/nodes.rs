@@ -235,11 +235,14 @@ impl Leader {
         let page = page(self.replica.ledger(), node, link.sent, mark);
         link.sent = page.generation;
         let assignments = with_options(self.replica.ledger(), page);
-        let AssignmentsWithOptions { options, reruns, promised, lasting, .. } = &assignments;
+        let AssignmentsWithOptions { options, reruns, promised, lasting, suspended, with_new_time_limit, .. } =
+            &assignments;
         let has_more = !options.is_empty() || !reruns.is_empty();
         // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
         let has_promises = !(promised.is_empty() && lasting.is_empty()) && node.keeps_promises();
-        if has_promises || (has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS)) {
+        let has_controls = !(suspended.is_empty() && with_new_time_limit.is_empty())
+            && node.capabilities.contains(&Capability::JOB_CONTROL);
+        if has_promises || has_controls || (has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS)) {
             return Some(Effect::AssignWithOptions(name.clone(), assignments));
         }
         Some(Effect::ToNode(name.clone(), assignments.page.into()))
@@ -253,7 +256,10 @@ fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
         let Some(first) = group.containers.first() else { continue };
         let job = &ledger.jobs()[&first.attempt.job];
         if job.options.concern_node() {
-            assignments.options.push((job.id, job.options.clone()));
+            assignments.options.push((job.id, job.options.for_node()));
+        }
+        if job.has_new_time_limit() {
+            assignments.with_new_time_limit.push(job.id);
         }
         for container in group.containers.iter().map(|assignment| &ledger.containers()[&assignment.id]) {
             if let Some(top) = container.outlook.promised {
@@ -261,6 +267,9 @@ fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
             }
             if container.is_lasting {
                 assignments.lasting.push(container.id);
+            }
+            if job.is_suspended(container.attempt.index) {
+                assignments.suspended.push(container.id);
             }
         }
         // A service's file is a log, and not a result.

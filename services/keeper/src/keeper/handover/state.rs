@@ -33,6 +33,8 @@ use crate::{
         meter::Meter,
         output::{Output, Reader, SavedOutput},
         reaper::WaitStatus,
+        sessions::{SavedSession, Session, SessionKey},
+        spawn::Setting,
     },
 };
 
@@ -51,6 +53,8 @@ pub(super) struct State {
     lock: RawFd,
     listener: RawFd,
     containers: Vec<SavedContainer>,
+    #[serde(default)]
+    sessions: Vec<(SessionKey, SavedSession)>,
 }
 
 /// The successor keeps these, and does not read the node's file. So a mistake in that file cannot end the tasks.
@@ -72,6 +76,8 @@ struct SavedContainer {
     reader: Option<Reader>,
     wait_status: Option<WaitStatus>,
     output: Option<SavedOutput>,
+    #[serde(default)]
+    setting: Option<Arc<Setting>>,
 }
 
 impl State {
@@ -95,6 +101,9 @@ impl State {
                 descriptors.extend([output.pipes.stdout, output.pipes.stderr]);
             }
         }
+        for (_, session) in &self.sessions {
+            descriptors.extend(session.descriptors());
+        }
         descriptors
     }
 }
@@ -106,6 +115,7 @@ impl Shell {
             id,
             group: container.group.name(),
             init: container.init.copy(),
+            setting: container.setting.clone(),
             meter: container.meter.clone(),
             reader: container.reader.as_ref().map(|reader| *reader.borrow()),
             wait_status: container.wait_status,
@@ -124,6 +134,7 @@ impl Shell {
             lock: self.lock.as_raw_fd(),
             listener: self.listener.as_raw_fd(),
             containers: self.containers.iter().map(save_container).collect(),
+            sessions: self.sessions.all.iter().map(|(key, session)| (*key, session.save())).collect(),
         }
     }
 
@@ -136,15 +147,20 @@ impl Shell {
         let init = Arc::new(saved.init);
         group.admit(&init);
         let reader = saved.reader.map(watch::Sender::new);
+        let mut written = watch::Sender::default().subscribe();
         if let Some(SavedOutput { pipes, positions }) = saved.output {
             // SAFETY: the caller's promise is passed on.
             let pipes = unsafe { Streams { stdout: inherit(pipes.stdout), stderr: inherit(pipes.stderr) } };
-            let output = Output { pipes, positions, reader: reader.as_ref().map(watch::Sender::subscribe) };
+            let output = Output::new(pipes, positions, reader.as_ref());
+            written = output.written.subscribe();
             self.disk.capture(id, self.core.kept()[&id].attempt, output);
         }
         let mut container = Container {
             group,
             init,
+            setting: saved.setting,
+            starting_commands: Vec::new(),
+            written,
             meter: saved.meter,
             reader,
             wait_status: saved.wait_status,
@@ -155,6 +171,20 @@ impl Shell {
         // Until it has its alarm again, a kill for the whole machine's memory would pass for the task's own fault.
         container.start_oom_watch(id, &self.events);
         self.containers.insert(id, container);
+    }
+
+    /// # Safety
+    /// As for [`inherit`].
+    unsafe fn restore_session(&mut self, key @ (_, exec): SessionKey, saved: SavedSession) -> io::Result<()> {
+        let container = self.containers.get(&saved.container);
+        let init = container.filter(|_| exec.is_none()).map(|container| container.init.clone());
+        // SAFETY: the caller's promise is passed on.
+        let session = Session::restore(saved, init, |descriptor| unsafe { inherit(descriptor) })?;
+        if let (Some(container), Some(_), Some(leader)) = (container, exec, session.process.unreaped_pid()) {
+            container.group.add_session(leader);
+        }
+        self.sessions.all.insert(key, session.into());
+        Ok(())
     }
 }
 
@@ -181,6 +211,10 @@ pub unsafe fn restore(file: RawFd, events: mpsc::UnboundedSender<Event>) -> Resu
     for container in state.containers {
         // SAFETY: the caller's promise is passed on.
         unsafe { shell.restore_container(container) };
+    }
+    for (key, session) in state.sessions {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { shell.restore_session(key, session) }.doing("take over a stream")?;
     }
     info!("took over {} tasks from a keeper of {}", shell.containers.len(), state.version);
     // The exec has closed the agent's connection. The agent connects again, and is told everything.

@@ -16,14 +16,14 @@ use neap_keeper_core::StartFailure;
 use rustix::{
     fs::{Mode, OFlags, mkdir, open},
     io::Errno,
-    process::{Pid, Resource, Rlimit, chdir, getpid, set_child_subreaper, setrlimit, setsid, umask},
+    process::{Pid, Resource, Rlimit, chdir, getpid, ioctl_tiocsctty, set_child_subreaper, setrlimit, setsid, umask},
 };
 
 use super::{
     account::Account,
     files, node_failure,
     parent::{self, last_error},
-    private_shm::PrivateShm,
+    private_shm::{PrivateShm, SharedShm},
     program::Program,
     task_failure,
 };
@@ -52,6 +52,9 @@ pub enum Step {
     BecomeSubreaper,
     EnterGroup(CString),
     MountShm(PrivateShm),
+    ShareShm(SharedShm),
+    /// Makes the standard input the controlling terminal of the new session.
+    TakeTerminal,
     LimitProcesses(Rlimit),
     LimitOpenFiles(Rlimit),
     Become(Account),
@@ -131,6 +134,8 @@ impl Step {
             Self::BecomeSubreaper => set_child_subreaper(Some(getpid()))?,
             Self::EnterGroup(file) => write(file, "0")?,
             Self::MountShm(shm) => shm.mount()?,
+            Self::ShareShm(shm) => shm.enter()?,
+            Self::TakeTerminal => ioctl_tiocsctty(rustix::stdio::stdin())?,
             Self::LimitProcesses(limit) => setrlimit(Resource::Nproc, *limit)?,
             Self::LimitOpenFiles(limit) => setrlimit(Resource::Nofile, *limit)?,
             Self::Become(account) => account.assume()?,
@@ -172,6 +177,8 @@ impl Step {
                 let fault = fault("mount a private /dev/shm, which needs root or user namespaces");
                 if shm.is_jobs_wish { task_failure(fault) } else { node_failure(fault) }
             }
+            Self::ShareShm(_) => node_failure(fault("share the task's /dev/shm")),
+            Self::TakeTerminal => node_failure(fault("give the process its terminal")),
             Self::LimitProcesses(_) => node_failure(fault("limit the number of processes")),
             Self::LimitOpenFiles(_) => node_failure(fault("restore the limit on open files")),
             Self::Become(account) => task_failure(fault(&format!("become {}", account.user.name))),

@@ -1,4 +1,4 @@
-//! Starting a task's init process.
+//! Starting a task's init process, or a further command in its container.
 //!
 //! The child borrows the keeper's memory until its exec, which is far cheaper than a fork. The thread that starts it stands
 //! still meanwhile, and that can be for long: behind a dead file server, a FIFO as `--stdout`, or the idle class. So each
@@ -16,21 +16,27 @@ mod stack;
 use std::{
     ffi::CString,
     fs, io,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::Path,
     sync::{Arc, OnceLock},
 };
 
 use neap_keeper_core::{Priority, StartFailure};
-use neap_messages::{Class, inherited, logs::Streams, protection::Private, upgrade::JobOptions};
+use neap_messages::{Class, inherited, protection::Private, upgrade::JobOptions};
 use nix::unistd::{Uid, User};
 use rustix::{
     fs::{Mode, OFlags},
-    process::{Resource, Rlimit, getpid, setrlimit},
+    process::{Pid, Resource, Rlimit, getpid, setrlimit},
 };
+use serde::{Deserialize, Serialize};
 
-use self::{account::Account, child::Step, private_shm::PrivateShm, program::Program};
-use super::{priority, records, scratch, size_file};
+use self::{
+    account::Account,
+    child::Step,
+    private_shm::{PrivateShm, SharedShm},
+    program::Program,
+};
+use super::{priority, records, scratch, size_file, stdio::Ends};
 use crate::{
     RunAs, Settings,
     fault::{Doing, Fault},
@@ -46,19 +52,43 @@ pub struct Spawner {
     open_files: Rlimit,
 }
 
-pub struct Request {
+/// What all the processes that the keeper starts in one container have in common.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setting {
     pub order: StartOrder,
-    pub record: Kept,
-    pub entrance: Entrance,
-    pub priority: Priority,
     pub yields: bool,
     pub private: Private,
     /// The `RLIMIT_NPROC` to set, where no cgroup limits the task's processes.
     pub limit_for_account: Option<u64>,
-    /// The writing ends.
-    pub pipes: Streams<OwnedFd>,
+}
+
+impl Setting {
+    pub fn for_command(&self, command: &[String], term: Option<&str>) -> Self {
+        let mut setting = self.clone();
+        let launch = Arc::make_mut(&mut setting.order.launch);
+        launch.command = command.to_vec();
+        if let Some(term) = term {
+            launch.env.insert("TERM".into(), term.into());
+        }
+        setting
+    }
+}
+
+pub struct Request {
+    pub setting: Arc<Setting>,
+    pub role: Role,
+    pub entrance: Entrance,
+    pub priority: Priority,
+    pub stdio: Ends,
     /// Filled in as soon as there is a process.
-    pub init: Arc<Init>,
+    pub process: Arc<Init>,
+}
+
+pub enum Role {
+    /// The task's first process. The record is stored before that exists.
+    Init { record: Box<Kept> },
+    /// A further command in the container of this init process. The task's files for input and output are not for it.
+    Command { init: Pid },
 }
 
 fn node_failure(fault: Fault) -> StartFailure {
@@ -78,15 +108,22 @@ impl Spawner {
 
     /// Blocks until the program runs, or its process has died.
     pub fn spawn(&self, request: Request) -> Result<(), StartFailure> {
-        self.prepare_files(&request)?;
-        let account = self.account(&request.order)?;
+        if let Role::Init { record } = &request.role {
+            self.prepare_files(&request.setting, record, &request.process)?;
+        }
+        let account = self.account(&request.setting.order, &request.role)?;
         let mut steps = self.steps_as_keeper(&request).map_err(node_failure)?;
-        steps
-            .extend(self.steps_as_task(&request.order, request.private, account, request.pipes).map_err(task_failure)?);
-        child::run(&steps, &request.init)
+        let Request { setting, role, stdio, process, .. } = request;
+        steps.extend(self.steps_as_task(&setting, &role, account, stdio).map_err(task_failure)?);
+        child::run(&steps, &process)
     }
 
-    fn prepare_files(&self, Request { order, record, init, private, .. }: &Request) -> Result<(), StartFailure> {
+    fn prepare_files(
+        &self,
+        Setting { order, private, .. }: &Setting,
+        record: &Kept,
+        init: &Init,
+    ) -> Result<(), StartFailure> {
         // After a restore of the store, another job may have had this id.
         _ = fs::remove_dir_all(self.settings.dir.logs(order.attempt));
         let size_file = self.settings.dir.size_file(order.id);
@@ -113,9 +150,12 @@ impl Spawner {
     }
 
     /// `None` if the task keeps the keeper's account.
-    fn account(&self, order: &StartOrder) -> Result<Option<Account>, StartFailure> {
+    fn account(&self, order: &StartOrder, role: &Role) -> Result<Option<Account>, StartFailure> {
         let RunAs::Submitter { allow_root } = self.settings.run_as else { return Ok(None) };
         let account = Account::find(&order.owner, allow_root)?;
+        if matches!(role, Role::Command { .. }) {
+            return Ok(Some(account));
+        }
         // The account itself has unpacked the shipped files. It gets the folder after the credentials in there, so that
         // it cannot put a link in their place.
         let inputs = self.settings.dir.inputs(order.id);
@@ -129,7 +169,7 @@ impl Spawner {
     fn steps_as_keeper(&self, request: &Request) -> Result<Vec<Step>, Fault> {
         let is_opportunistic = request.priority.class == Class::Opportunistic;
         let mut steps = vec![Step::StartSession];
-        if request.yields || is_opportunistic {
+        if request.setting.yields || is_opportunistic {
             steps.push(Step::LowerIoPriority);
         }
         // A task cannot lower a score that root has written, so this comes before the change of account.
@@ -145,11 +185,14 @@ impl Spawner {
                 }
             }
         }
-        if let Some(limit) = request.limit_for_account {
+        if let Some(limit) = request.setting.limit_for_account {
             steps.push(Step::LimitProcesses(Rlimit { current: Some(limit), maximum: Some(limit) }));
         }
-        if request.private.shm {
-            steps.push(Step::MountShm(PrivateShm::new(request.order.private.shm)));
+        if request.setting.private.shm {
+            steps.push(match request.role {
+                Role::Init { .. } => Step::MountShm(PrivateShm::new(request.setting.order.private.shm)),
+                Role::Command { init } => Step::ShareShm(SharedShm::of(init).doing("share the task's /dev/shm")?),
+            });
         }
         Ok(steps)
     }
@@ -157,10 +200,10 @@ impl Spawner {
     /// The change to the task's account, and the steps that follow it.
     fn steps_as_task(
         &self,
-        order: &StartOrder,
-        private: Private,
+        Setting { order, private, .. }: &Setting,
+        role: &Role,
         account: Option<Account>,
-        pipes: Streams<OwnedFd>,
+        Ends { input, output: pipes, is_terminal }: Ends,
     ) -> Result<Vec<Step>, Fault> {
         let StartOrder { launch, inputs, has_stdin, .. } = order;
         let user = match &account {
@@ -173,21 +216,29 @@ impl Spawner {
         let chosen_folder = if *has_stdin { named_folder.or(shipped_folder) } else { shipped_folder.or(named_folder) };
         let folder = chosen_folder.unwrap_or(home);
         let enter_folder = Step::EnterFolder { path: c_path(folder)?, may_be_missing: chosen_folder.is_none() };
-        let open_output = files::output_steps(order, folder)?;
+        let is_init = matches!(role, Role::Init { .. });
+        let open_output = if is_init { files::output_steps(order, folder)? } else { Vec::new() };
         let program = Program::new(order, &self.settings, user, folder, private.scratch)?;
 
         if let Some(account) = &account {
-            // The task could not otherwise open its pipes as /dev/stdout and /dev/stderr.
-            account.give(&pipes.stdout)?;
-            account.give(&pipes.stderr)?;
+            // The task could not otherwise open its pipes as /dev/stdin, /dev/stdout and /dev/stderr.
+            for pipe in input.iter().chain([&pipes.stdout, &pipes.stderr]) {
+                account.give(pipe)?;
+            }
         }
         let mut steps = vec![
-            Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
+            match input {
+                Some(pipe) => Step::Connect { pipe, stream: libc::STDIN_FILENO },
+                None => Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
+            },
             // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
             Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
             Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
             Step::CloseKeepersFiles,
         ];
+        if is_terminal {
+            steps.push(Step::TakeTerminal);
+        }
         if let Some(account) = account {
             steps.push(Step::Become(account));
         }
@@ -196,7 +247,7 @@ impl Spawner {
         if let Some(mask) = launch.env.get(inherited::UMASK) {
             steps.push(Step::SetUmask(parse_umask(mask)?));
         }
-        if let Some(folder) = shipped_folder.filter(|_| *has_stdin) {
+        if let Some(folder) = shipped_folder.filter(|_| *has_stdin && is_init) {
             let path = c_path(&folder.join(JobOptions::STDIN_FILE))?;
             steps.push(Step::Open { path, flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
         }

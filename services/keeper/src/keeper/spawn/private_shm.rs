@@ -1,10 +1,20 @@
 //! Giving a task a `/dev/shm` of its own, in a mount namespace. The kernel frees it when the task's last process ends.
 
-use std::{ffi::c_int, ptr};
+use std::{
+    ffi::c_int,
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, FromRawFd},
+        unix::fs::MetadataExt,
+    },
+    ptr,
+};
 
 use rustix::{
     io::Errno,
-    process::{getegid, geteuid},
+    process::{Pid, getegid, geteuid},
+    thread::move_into_link_name_space,
 };
 
 use super::{child::write, parent::last_error};
@@ -41,6 +51,38 @@ impl PrivateShm {
         let flags = libc::MS_NOSUID | libc::MS_NODEV;
         // SAFETY: each pointer is to a C string.
         check(unsafe { libc::mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, flags, c"mode=1777".as_ptr().cast()) })
+    }
+}
+
+/// The namespaces in which a running task has its `/dev/shm`, for a further command to enter.
+pub struct SharedShm {
+    /// The user namespace that owns the mounts, unless that is the keeper's own.
+    users: Option<File>,
+    mounts: File,
+}
+
+impl SharedShm {
+    pub fn of(init: Pid) -> io::Result<Self> {
+        let mounts = File::open(format!("/proc/{init}/ns/mnt"))?;
+        // SAFETY: this request takes no argument.
+        let owner = unsafe { libc::ioctl(mounts.as_raw_fd(), libc::NS_GET_USERNS) };
+        check(owner)?;
+        // SAFETY: the kernel has just opened this descriptor, for nobody else.
+        let owner = unsafe { File::from_raw_fd(owner) };
+        let is_keepers = owner.metadata()?.ino() == fs::metadata("/proc/self/ns/user")?.ino();
+        // In mounts that the task has arranged, a setuid program of the machine could be fooled into making it root.
+        if !is_keepers && geteuid().is_root() {
+            return Err(io::Error::other("the task has moved to a namespace of its own making"));
+        }
+        Ok(Self { users: if is_keepers { None } else { Some(owner) }, mounts })
+    }
+
+    /// Runs in the child.
+    pub fn enter(&self) -> Result<(), Errno> {
+        for namespace in self.users.iter().chain([&self.mounts]) {
+            move_into_link_name_space(namespace.as_fd(), None)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! A container's way through the agent: it is assigned, waits, is started, is stopped, and is forgotten.
 
-use neap_keeper_core::protocol::{Inputs, Promise, StartOrder, ToKeeper};
+use neap_keeper_core::protocol::{Controls, Inputs, Promise, StartOrder, ToKeeper};
 use neap_messages::{
     Class, Code, ContainerId, Exit, Generation, Reason, Refusal,
     journal::Mark,
@@ -23,7 +23,8 @@ const STARTS_PER_USER: usize = 128;
 
 impl Agent {
     pub(super) fn assign(&mut self, assignments: AssignmentsWithOptions) {
-        let AssignmentsWithOptions { page, options, reruns, promised, lasting, .. } = assignments;
+        let AssignmentsWithOptions { page, options, reruns, promised, lasting, suspended, with_new_time_limit, .. } =
+            assignments;
         let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
         let leaves_a_gap = page.base > reached;
         let is_repeat = page.generation <= reached;
@@ -48,15 +49,25 @@ impl Agent {
         for (assignment, group) in changed {
             let top = promised.iter().find(|(id, _)| *id == assignment.id).map(|(_, top)| *top);
             let promise = Promise { top, is_lasting: lasting.contains(&assignment.id) };
+            let has_new_time_limit = with_new_time_limit.contains(&assignment.attempt.job);
+            let controls = Controls {
+                is_suspended: suspended.contains(&assignment.id),
+                priority: assignment.priority,
+                new_time_limit: has_new_time_limit.then(|| group.launch.time_limit.unwrap_or_default()),
+            };
             if self.containers.all().contains_key(&assignment.id) {
+                self.control(assignment.id, controls);
                 self.update_container(assignment, promise);
             } else {
                 let mut order = start_order(assignment, group, page.mark);
                 if let Some((_, options)) = options.iter().find(|(job, _)| *job == assignment.attempt.job) {
                     order.private = options.private;
                     order.has_stdin = options.stdin;
+                    order.warn = options.warn;
+                    order.live_input = options.live_input;
                 }
                 order.promise = promise;
+                order.is_suspended = controls.is_suspended;
                 order.is_rerun = reruns.contains(&assignment.id);
                 self.add_container(assignment, order);
             }
@@ -241,5 +252,8 @@ fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder
         gpu_devices: None,
         expires: None,
         promise: Promise::default(),
+        warn: None,
+        live_input: None,
+        is_suspended: false,
     }
 }

@@ -4,14 +4,18 @@ use std::mem;
 
 use neap_keeper_core::protocol::{GivingWay, Reading, ToKeeper};
 use neap_messages::{
-    Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources, Timestamp,
+    Code, ContainerId, Generation, Memory, Now, Reason, Refusal, Resources,
     capacity::{Via, Yielding},
     node::Usage,
 };
 
 use super::Agent;
 use crate::{
-    agent::{Effect, Facts, Holder, Peer, containers::Local, lender::Preemption},
+    agent::{
+        Effect, Facts, Holder, Peer,
+        containers::Local,
+        lender::{Deadline, Preemption},
+    },
     local::{Answer, Request},
 };
 
@@ -115,16 +119,20 @@ impl Agent {
                 self.stop(id, Reason::Preempted, Some(cause.to_string()));
             } else {
                 self.warned.insert(id);
-                self.warn(id, Some(deadline.wall));
+                self.warn(id, Some(deadline));
             }
         }
     }
 
     /// Sets or clears the time of a container's preemption, and has a change reported.
-    fn warn(&mut self, id: ContainerId, deadline: Option<Timestamp>) {
-        let before = self.containers.edit(id, |local| mem::replace(&mut local.preempt_at, deadline));
-        if before != Some(deadline) {
+    fn warn(&mut self, id: ContainerId, deadline: Option<Deadline>) {
+        let wall = deadline.map(|deadline| deadline.wall);
+        let before = self.containers.edit(id, |local| mem::replace(&mut local.preempt_at, wall));
+        if before != Some(wall) {
             self.reports.changed(id);
+            if self.keeper_takes_controls() {
+                self.tell_keeper(ToKeeper::ExpectPreemption { id, time: deadline.map(|deadline| deadline.mono) });
+            }
         }
     }
 }

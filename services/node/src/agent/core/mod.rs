@@ -2,6 +2,7 @@
 
 mod announce;
 mod assignments;
+mod controls;
 mod lease;
 mod lending;
 mod opportunistic;
@@ -20,6 +21,7 @@ use neap_messages::{
     Attempt, Code, ContainerId, Now, Refusal, Token, UserName,
     inbox::{NodeInbox, ToNode, ToScheduler},
     journal::Mark,
+    logs::{Read, Streams},
     node::{AssignmentsWithOptions, Grant, Profile, Status},
     upgrade::Build,
 };
@@ -137,11 +139,18 @@ impl Agent {
         }
     }
 
-    /// Requests that have an answer go to [`Self::protect`] and [`Self::kill`] instead.
+    /// Requests that have an answer go to [`Self::protect`], [`Self::kill`] and [`Self::signal`] instead.
     pub fn handle(&mut self, message: NodeInbox, now: Now) -> Vec<Effect> {
         let message = match message {
             NodeInbox::Base(message) => message,
             NodeInbox::Assign(assign) => return self.step(now, |agent| agent.assign(assign)),
+            NodeInbox::ReadLogs(request) => {
+                return self.step(now, |agent| {
+                    for read in &request.reads {
+                        agent.note_read(read);
+                    }
+                });
+            }
             _ => return Vec::new(),
         };
         self.step(now, |agent| match message {
@@ -151,12 +160,16 @@ impl Agent {
             ToNode::Confirm(confirm) if agent.is_in(confirm.session) => agent.confirm(&confirm),
             ToNode::Lease(lease) if agent.is_in(lease.session) => agent.renew(lease),
             ToNode::Rejoin(_) | ToNode::Confirm(_) | ToNode::Lease(_) => {}
-            ToNode::Logs(read) if read.cursor.consume => {
-                agent.tell_keeper(ToKeeper::Consumed { attempt: read.attempt, offsets: read.cursor.from });
-            }
-            ToNode::Logs(_) => {}
+            ToNode::Logs(read) => agent.note_read(&read),
             ToNode::Follow(following) => agent.tell_keeper(ToKeeper::Following { job: following.job }),
         })
+    }
+
+    fn note_read(&mut self, Read { attempt, cursor }: &Read) {
+        // The first read of each of many small logs has consumed nothing.
+        if cursor.consume && cursor.from != Streams::default() {
+            self.tell_keeper(ToKeeper::Consumed { attempt: *attempt, offsets: cursor.from });
+        }
     }
 
     pub fn hear_keeper(&mut self, message: FromKeeper, now: Now) -> Vec<Effect> {

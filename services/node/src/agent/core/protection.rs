@@ -35,16 +35,14 @@ impl Agent {
         now: Now,
     ) -> (Result<Protection, Refusal>, Vec<Effect>) {
         // Going back to the file asks nothing new of the keeper.
-        let checked = if change.set == Protection::default() { Ok(()) } else { self.check_keeper() };
+        let checked =
+            if change.set == Protection::default() { Ok(()) } else { self.check_keeper(&Capability::PROTECTION) };
         (checked.and_then(|()| self.lender.protect(change, via, by)), self.tick(now))
     }
 
     /// Kills containers that have been cancelled.
     pub fn kill(&mut self, containers: &[ContainerId], now: Now) -> (Result<(), Refusal>, Vec<Effect>) {
-        if !self.is_attached() {
-            return (Err(Code::Unavailable.because("the node's keeper is not running")), Vec::new());
-        }
-        if let Err(refusal) = self.check_keeper() {
+        if let Err(refusal) = self.check_attached().and_then(|()| self.check_keeper(&Capability::PROTECTION)) {
             return (Err(refusal), Vec::new());
         }
         let effects = self.step(now, |agent| {
@@ -59,8 +57,8 @@ impl Agent {
     }
 
     /// A keeper of 0.1.0 would ignore what it does not know.
-    fn check_keeper(&self) -> Result<(), Refusal> {
-        if self.is_attached() && !self.keeper_build.capabilities.contains(&Capability::PROTECTION) {
+    pub(super) fn check_keeper(&self, capability: &Capability) -> Result<(), Refusal> {
+        if self.is_attached() && !self.keeper_build.capabilities.contains(capability) {
             return Err(Code::Conflict.because(
                 "the node's keeper is of neap 0.1.0, which cannot do that. It is replaced once it has no tasks",
             ));

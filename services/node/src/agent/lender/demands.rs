@@ -18,7 +18,7 @@ pub struct Deadline {
     pub wall: Timestamp,
     length: Millis,
     /// The deadline on the monotonic clock, which is the one that counts until the machine restarts.
-    mono: Moment,
+    pub mono: Moment,
 }
 
 impl Deadline {

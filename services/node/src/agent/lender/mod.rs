@@ -25,6 +25,7 @@ use neap_policy::victims;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    demands::Deadline,
     demands::Preemption,
     holds::{Holder, Peer},
 };

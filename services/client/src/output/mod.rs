@@ -1,27 +1,26 @@
 //! Reading a job's output from its nodes, as it is written.
 
+mod fetch;
+mod position;
+mod tail;
+
 use std::{collections::BTreeMap, io, mem};
 
 use neap_messages::{
-    Code, Indices, JobId, Millis, Reason, Refusal, State, TaskIndex,
-    admin::{Logs, Status, TaskFilter, Wait},
+    Attempt, Counts, Indices, JobId, Millis, Refusal, TaskIndex,
+    admin::{Status, TaskFilter},
     incidents::{Incidents, Restart},
     limits,
-    logs::{Chunk, Cursor, Output, Streams},
+    logs::{Chunk, Output, Streams, TaskRead},
     view::{JobView, TaskView},
 };
 
+use self::position::{Position, StreamPosition};
 use crate::{
     client::Client,
     repeats::{Diverged, Repeats},
     sink::{Gap, GapCause, Sink},
 };
-
-/// The pause after a pass that found output.
-const BUSY_PAUSE: Millis = Millis(5);
-/// After each pass that finds none, the pause grows by half, within these bounds.
-const SHORTEST_IDLE_PAUSE: Millis = Millis(10);
-const LONGEST_IDLE_PAUSE: Millis = Millis(200);
 
 /// How much of a job's output is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +47,8 @@ pub struct Pass {
     pub complete: bool,
     /// The job's restarts and the like, as they were at the end of the pass.
     pub incidents: Incidents,
+    /// The wanted tasks' attempts that are running.
+    pub running: Vec<Attempt>,
 }
 
 /// Why an [`OutputReader`] has stopped.
@@ -69,6 +70,9 @@ pub struct OutputReader<S> {
     wanted: Option<Indices>,
     mode: ReadMode,
     whole_lines: bool,
+    /// The only attempt of each task that is read.
+    attempt: Option<u32>,
+    last_lines: Option<usize>,
     sink: S,
     /// The tasks that have ended and have been read to their end.
     done: Indices,
@@ -76,58 +80,13 @@ pub struct OutputReader<S> {
     has_lost_output: bool,
     last_pass_found_output: bool,
     pause: Millis,
-}
-
-/// How far a task's output has been read.
-#[derive(Default)]
-struct Position {
-    attempt: u32,
-    stdout: StreamPosition,
-    stderr: StreamPosition,
-    repeats: Repeats,
-    /// How many of the earlier attempts are known to have been interrupted.
-    interruptions: u32,
-}
-
-#[derive(Default)]
-struct StreamPosition {
-    offset: u64,
-    /// The start of a line whose end has not come yet.
-    partial_line: Vec<u8>,
-}
-
-impl Position {
-    fn start_of(attempt: u32) -> Self {
-        Self { attempt, ..Self::default() }
-    }
-
-    fn has_attempt_ended(&self, task: &TaskView) -> bool {
-        self.attempt < task.attempt || task.state != State::Running || task.ended.is_some()
-    }
-
-    /// Whether the attempt was interrupted, and the task runs again. `None` if it is too long ago to tell.
-    fn is_to_be_repeated(&self, task: &TaskView, restarts: &[Restart]) -> Option<bool> {
-        if self.attempt == task.attempt {
-            return Some(task.reason.is_some_and(Reason::is_interruption) && !task.state.is_final());
-        }
-        let restart = restarts.iter().find(|restart| restart.index == task.index && restart.attempt == self.attempt)?;
-        Some(restart.reason.is_interruption())
-    }
-
-    /// Whether the task has had an interruption that is not among the known ones. Any earlier attempt may be that one.
-    fn may_have_been_interrupted(&self, task: &TaskView) -> bool {
-        let latest_has_ended = task.state != State::Running || task.ended.is_some();
-        let latest_has_succeeded = task.reason == Some(Reason::Exited) && task.exit_code == Some(0);
-        let latest_has_failed =
-            latest_has_ended && !task.reason.is_some_and(Reason::is_interruption) && !latest_has_succeeded;
-        let earlier_failures = task.failures.saturating_sub(latest_has_failed.into());
-        (task.attempt - 1).saturating_sub(earlier_failures) > self.interruptions
-    }
-
-    /// How much the attempt wrote in all. Only the latest attempt's figure is known, and only once it has ended.
-    fn final_size(&self, task: &TaskView) -> Option<u64> {
-        if self.attempt == task.attempt && self.has_attempt_ended(task) { task.log_bytes } else { None }
-    }
+    /// Answers that have come ahead of their tasks' turn, each with its request.
+    fetched: BTreeMap<TaskIndex, (TaskRead, Output)>,
+    /// An admin of 0.1.0 reads one log at a time, and cannot wait for output.
+    is_admin_old: bool,
+    /// The job's counts, and the attempts that were running, at the last pass.
+    counts: Counts,
+    running: Vec<Attempt>,
 }
 
 impl<S: Sink> OutputReader<S> {
@@ -139,12 +98,18 @@ impl<S: Sink> OutputReader<S> {
             wanted: None,
             mode,
             whole_lines: false,
+            attempt: None,
+            last_lines: None,
             sink,
             done: Indices::default(),
             positions: BTreeMap::new(),
             has_lost_output: false,
             last_pass_found_output: false,
             pause: Millis(0),
+            fetched: BTreeMap::new(),
+            is_admin_old: false,
+            counts: Counts::default(),
+            running: Vec::new(),
         }
     }
 
@@ -152,6 +117,18 @@ impl<S: Sink> OutputReader<S> {
     #[must_use]
     pub fn only(self, tasks: Indices) -> Self {
         Self { wanted: Some(tasks), ..self }
+    }
+
+    /// Reads only the attempt with this number, of those tasks that have had it.
+    #[must_use]
+    pub fn of_attempt(self, attempt: u32) -> Self {
+        Self { attempt: Some(attempt), ..self }
+    }
+
+    /// Of what each task has written so far, reads only this many lines at the end of each stream.
+    #[must_use]
+    pub fn last_lines(self, lines: usize) -> Self {
+        Self { last_lines: Some(lines), ..self }
     }
 
     /// Holds a line back until its end has come, so that a sink can mix the output of several tasks.
@@ -186,46 +163,53 @@ impl<S: Sink> OutputReader<S> {
         };
         let mut finished = Vec::new();
         let mut state_on_first_page = None;
+        let mut first_counts = None;
         self.last_pass_found_output = false;
+        self.running.clear();
         loop {
             let page = self.client.keep_asking(Status { job: self.job.into(), filter: filter.clone() }).await?;
             // Every task has been seen at its end only if the job had ended before the first page.
             let job_had_ended = state_on_first_page.get_or_insert(page.job.state).is_final();
             let incidents = page.incidents.map(|incidents| *incidents).unwrap_or_default();
-            for task in page.tasks {
-                self.copy_task(&task, &incidents.latest_restarts).await?;
+            let mut fetches_ahead = true;
+            for (place, task) in page.tasks.iter().enumerate() {
+                fetches_ahead = fetches_ahead && self.fetch_ahead(&page.tasks[place..]).await;
+                self.copy_task(task, &incidents.latest_restarts).await?;
                 if task.state.is_final() {
+                    self.sink.finish(task.index).await?;
                     self.done.insert(task.index);
-                    finished.push(task);
                 }
             }
+            self.fetched.clear();
+            finished.extend(page.tasks.into_iter().filter(|task| task.state.is_final()));
             let Some(next) = page.next else {
                 let wanted_are_done = self.wanted.as_ref().is_some_and(|wanted| wanted.is_subset(&self.done));
-                return Ok(Pass { job: page.job, finished, complete: job_had_ended || wanted_are_done, incidents });
+                let complete = job_had_ended || wanted_are_done;
+                self.counts = first_counts.unwrap_or(page.job.counts);
+                return Ok(Pass { job: page.job, finished, complete, incidents, running: self.running.clone() });
             };
+            first_counts.get_or_insert(page.job.counts);
             filter.from = next;
         }
     }
 
-    /// Waits a little, and longer the quieter the job is. The job's end cuts the wait short.
-    pub async fn rest(&mut self) -> Result<(), Refusal> {
-        self.pause = if self.last_pass_found_output {
-            BUSY_PAUSE
-        } else {
-            Millis(self.pause.0 * 3 / 2).clamp(SHORTEST_IDLE_PAUSE, LONGEST_IDLE_PAUSE)
-        };
-        self.client.keep_asking(Wait { job: self.job.into(), wait: self.pause }).await?;
-        Ok(())
+    /// Where the reading of a task begins.
+    fn start_of(&self, task: &TaskView) -> Position {
+        let by_mode = if self.mode == ReadMode::Attached { 1 } else { task.attempt.max(1) };
+        Position::start_of(self.attempt.unwrap_or(by_mode))
     }
 
     async fn copy_task(&mut self, task: &TaskView, restarts: &[Restart]) -> Result<(), OutputError> {
-        let first_attempt = if self.mode == ReadMode::Attached { 1 } else { task.attempt.max(1) };
-        let mut position = self.positions.remove(&task.index).unwrap_or(Position::start_of(first_attempt));
-        while position.attempt <= task.attempt {
-            if position.final_size(task) != Some(0) {
+        let mut position = match self.positions.remove(&task.index) {
+            Some(position) => position,
+            None => self.find_start(task).await?,
+        };
+        while position.attempt <= task.attempt.min(self.attempt.unwrap_or(u32::MAX)) {
+            if position.may_have_more(task) || self.fetched.contains_key(&task.index) {
                 self.copy_attempt(task, &mut position).await?;
             }
             if self.mode != ReadMode::Once && !position.has_attempt_ended(task) {
+                self.running.push(Attempt { job: self.job, index: task.index, number: position.attempt });
                 break;
             }
             position = self.leave_attempt(task, position, restarts).await?;
@@ -278,59 +262,33 @@ impl<S: Sink> OutputReader<S> {
     async fn copy_attempt(&mut self, task: &TaskView, position: &mut Position) -> Result<(), OutputError> {
         let mut goal = None;
         loop {
-            let Some(Output { stdout, stderr }) = self.fetch(task, position).await? else { return Ok(()) };
-            let goal = *goal.get_or_insert(Streams { stdout: stdout.end, stderr: stderr.end });
-            let found_output = !stdout.bytes.is_empty() || !stderr.bytes.is_empty();
+            let read = self.read_at(task.index, position);
+            let Some(output) = self.fetch(task, position, read).await? else { return Ok(()) };
+            let goal = *goal.get_or_insert(Streams { stdout: output.stdout.end, stderr: output.stderr.end });
+            let found_output = !output.is_empty();
             self.last_pass_found_output |= found_output;
-            let stdout = self.advance(task.index, "stdout", stdout, &mut position.stdout);
-            let stdout = position.repeats.skip_known(stdout).unwrap_or_else(|Diverged| {
-                self.read_stdout_again(task.index, position);
-                Vec::new()
-            });
-            let stderr = self.advance(task.index, "stderr", stderr, &mut position.stderr);
-            self.sink.write(task.index, Streams { stdout, stderr }).await?;
+            self.pass_on(task.index, output, position).await?;
             let reached_goal = position.stdout.offset >= goal.stdout && position.stderr.offset >= goal.stderr;
             if reached_goal || !found_output {
                 break;
             }
         }
-        let read = position.stdout.offset + position.stderr.offset;
         if let Some(written) = position.final_size(task)
-            && written > read
+            && written > position.bytes_read()
         {
-            self.report_gap(task.index, GapCause::Deleted { bytes: written - read });
+            self.report_gap(task.index, GapCause::Deleted { bytes: written - position.bytes_read() });
         }
         Ok(())
     }
 
-    /// Returns `None` if the reader follows the job and the node cannot be reached. A later pass tries again, unless the
-    /// attempt has ended.
-    async fn fetch(&mut self, task: &TaskView, position: &Position) -> Result<Option<Output>, Refusal> {
-        let from = Streams { stdout: position.stdout.offset, stderr: position.stderr.offset };
-        let cursor = Cursor { from, tail: None, consume: self.mode == ReadMode::Attached };
-        let request = Logs { job: self.job.into(), index: task.index, attempt: Some(position.attempt), cursor };
-
-        let has_ended = position.has_attempt_ended(task);
-        let is_last_chance = has_ended || self.mode == ReadMode::Once;
-        let node_is_lost = has_ended && task.reason == Some(Reason::NodeLost);
-        let answer = if is_last_chance && !node_is_lost {
-            self.client.ask(request).await
-        } else {
-            self.client.ask_once(request).await
-        };
-        match answer {
-            Ok(output) => Ok(Some(output)),
-            Err(refusal) if self.mode == ReadMode::Once || refusal.code == Code::Denied => Err(refusal),
-            Err(refusal) => {
-                if has_ended {
-                    let read = position.stdout.offset + position.stderr.offset;
-                    let is_result = position.attempt == task.attempt && task.state.is_final();
-                    self.has_lost_output |= is_result && position.final_size(task) != Some(read);
-                    self.report_gap(task.index, GapCause::Unreachable(refusal));
-                }
-                Ok(None)
-            }
-        }
+    async fn pass_on(&mut self, index: TaskIndex, output: Output, position: &mut Position) -> io::Result<()> {
+        let stdout = self.advance(index, "stdout", output.stdout, &mut position.stdout);
+        let stdout = position.repeats.skip_known(stdout).unwrap_or_else(|Diverged| {
+            self.read_stdout_again(index, position);
+            Vec::new()
+        });
+        let stderr = self.advance(index, "stderr", output.stderr, &mut position.stderr);
+        self.sink.write(index, Streams { stdout, stderr }).await
     }
 
     /// Moves past a chunk, and returns the bytes that are ready for the sink.

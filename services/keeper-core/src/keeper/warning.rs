@@ -1,0 +1,91 @@
+//! When a container whose job has `--warn` is sent that signal.
+
+use std::time::Duration;
+
+use neap_messages::{Moment, Reason, Signal, control::Warn};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Warning {
+    pub signal: Signal,
+    /// How long before the end it is sent.
+    lead: Duration,
+    has_warned_of_time_limit: bool,
+    /// When the agent means to preempt the container.
+    preempt_at: Option<Moment>,
+    /// When the signal was sent for a preemption.
+    warned_of_preemption: Option<Moment>,
+}
+
+impl Warning {
+    pub fn new(Warn { signal, before, .. }: Warn) -> Self {
+        let lead = before.duration();
+        Self { signal, lead, has_warned_of_time_limit: false, preempt_at: None, warned_of_preemption: None }
+    }
+
+    /// When the signal is next to be sent.
+    pub fn due(&self, time_limit_ends: Option<Moment>) -> Option<Moment> {
+        [self.due_for_time_limit(time_limit_ends), self.due_for_preemption()].into_iter().flatten().min()
+    }
+
+    fn due_for_time_limit(&self, time_limit_ends: Option<Moment>) -> Option<Moment> {
+        time_limit_ends.filter(|_| !self.has_warned_of_time_limit).map(|end| self.ahead_of(end))
+    }
+
+    fn due_for_preemption(&self) -> Option<Moment> {
+        self.preempt_at.filter(|_| self.warned_of_preemption.is_none()).map(|end| self.ahead_of(end))
+    }
+
+    fn ahead_of(&self, end: Moment) -> Moment {
+        Moment(end.0.saturating_sub(self.lead))
+    }
+
+    /// Returns whether the signal is to be sent now, and takes it as sent.
+    pub fn take_if_due(&mut self, time_limit_ends: Option<Moment>, now: Moment) -> bool {
+        let is_for_time_limit = self.due_for_time_limit(time_limit_ends).is_some_and(|due| due <= now);
+        let is_for_preemption = self.due_for_preemption().is_some_and(|due| due <= now);
+        self.has_warned_of_time_limit |= is_for_time_limit;
+        if is_for_preemption {
+            self.warned_of_preemption = Some(now);
+        }
+        is_for_time_limit || is_for_preemption
+    }
+
+    /// `left` is what remains of a time limit that has been changed, if it still has one.
+    pub fn note_time_limit(&mut self, left: Option<Duration>) {
+        if left.is_none_or(|left| left > self.lead) {
+            self.has_warned_of_time_limit = false;
+        }
+    }
+
+    /// A preemption that is called off and planned again gets a new signal, unless the last one still serves.
+    pub fn expect_preemption(&mut self, time: Option<Moment>, now: Moment) {
+        if time.is_some_and(|time| self.ahead_of(time) > now || !self.is_acting_on_preemption(now)) {
+            self.warned_of_preemption = None;
+        }
+        self.preempt_at = time;
+    }
+
+    /// Whether the task has been warned of a preemption that is still planned, or may not have had its full time since.
+    fn is_acting_on_preemption(&self, now: Moment) -> bool {
+        self.warned_of_preemption.is_some_and(|sent| self.preempt_at.is_some() || now < sent + self.lead)
+    }
+
+    /// The container is being preempted now. Returns whether the signal is still to be sent, and how much of the time that
+    /// it promises is left.
+    pub fn begin_preemption(&self, now: Moment) -> (bool, Duration) {
+        match self.warned_of_preemption.filter(|_| self.is_acting_on_preemption(now)) {
+            Some(sent) => (false, (sent + self.lead).since(now)),
+            None => (true, self.lead),
+        }
+    }
+
+    /// What the task has been warned of. If it fails after that, it has most likely done so because of the warning.
+    pub fn cause(&self, now: Moment) -> Option<Reason> {
+        if self.is_acting_on_preemption(now) {
+            Some(Reason::Preempted)
+        } else {
+            self.has_warned_of_time_limit.then_some(Reason::TimeLimit)
+        }
+    }
+}

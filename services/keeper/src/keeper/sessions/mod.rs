@@ -1,0 +1,159 @@
+//! Serving the agent's [calls](crate::calls): live input, terminals, further commands in a container, and waiting for output.
+//!
+//! This runs on the main thread. It uses only pipes and terminals that never block, so it cannot delay a lease.
+
+mod exec;
+mod input;
+mod output;
+mod session;
+
+use std::{collections::BTreeMap, io, os::fd::OwnedFd, rc::Rc, sync::Arc, time::Duration};
+
+use futures_util::future::select_all;
+use neap_keeper_core::{Input, protocol::StartOrder};
+use neap_messages::{
+    Attempt, Code, ContainerId, Moment, Refusal, Reply, Token,
+    admin::LONGEST_WAIT,
+    streams::{CLIENT_TIMEOUT, NodeStreamRequest, StreamAction, StreamReply, StreamRequest},
+};
+use tokio::{net::UnixStream, sync::mpsc, task::spawn_local, time::timeout};
+
+use self::input::{LiveStdin, Progress};
+pub use self::session::{SavedSession, Session};
+use super::{Event, Shell};
+use crate::{calls::Call, frames, isolation::Init};
+
+/// A command that has been hung up on is remembered for this long, so that a late copy of its start is known as one.
+const REMEMBER_FOR: Duration = Duration::from_secs(60);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+/// An attempt, and the id of a command in it. `None` stands for its init process.
+pub type SessionKey = (Attempt, Option<Token>);
+
+pub type Answerer = mpsc::UnboundedSender<Reply<StreamReply>>;
+
+#[derive(Default)]
+pub struct Sessions {
+    pub all: BTreeMap<SessionKey, Rc<Session>>,
+    last_sweep: Moment,
+}
+
+impl Sessions {
+    /// For a task whose input comes from a client.
+    pub fn add_task(
+        &mut self,
+        order: &StartOrder,
+        init: Arc<Init>,
+        pipe: OwnedFd,
+        is_terminal: bool,
+    ) -> io::Result<()> {
+        let input = LiveStdin::new(Some(pipe), Progress::at_start(is_terminal))?;
+        let session = Session::new(order.id, order.owner.clone(), init, input, None)?;
+        self.all.insert((order.attempt, None), Rc::new(session));
+        Ok(())
+    }
+
+    /// The container has ended. Its commands stay until their clients have read how they ended.
+    pub fn remove_task(&mut self, attempt: Attempt, container: ContainerId) {
+        if self.all.get(&(attempt, None)).is_some_and(|session| session.container == container) {
+            self.all.remove(&(attempt, None));
+        }
+    }
+
+    /// An interactive shell ignores SIGTERM, and ends at SIGHUP.
+    pub fn send_sighup_to_terminals(&self, container: ContainerId) {
+        for session in self.all.values() {
+            if session.container == container && session.input.progress().is_terminal {
+                session.send_sighup();
+            }
+        }
+    }
+}
+
+impl Shell {
+    /// Reads the connection's one call, and passes it to the main loop.
+    pub(super) fn accept_call(&self, socket: UnixStream) {
+        let events = self.events.clone();
+        spawn_local(async move {
+            let (answerer, mut incoming) = frames::open(socket);
+            if let Some(call) = incoming.next().await {
+                _ = events.send(Event::Call(Box::new(call), answerer));
+            }
+        });
+    }
+
+    pub(super) fn serve_call(&mut self, call: Call, answerer: Answerer) {
+        match call {
+            Call::AwaitOutput(read) => self.await_output(&read, answerer),
+            Call::Stream(request) => match self.find_or_start(&request) {
+                Ok(session) => {
+                    spawn_local(async move { answerer.send(session.serve(request.request.action).await.into()).ok() });
+                }
+                Err(refusal) => _ = answerer.send(Reply::Error(refusal)),
+            },
+        }
+    }
+
+    fn find_or_start(
+        &mut self,
+        NodeStreamRequest { owner, request, .. }: &NodeStreamRequest,
+    ) -> Result<Rc<Session>, Refusal> {
+        request.validate()?;
+        let StreamRequest { attempt, exec, action, .. } = request;
+        let key = (*attempt, *exec);
+        if let StreamAction::Start { command, input, term } = action
+            && !self.sessions.all.contains_key(&key)
+        {
+            self.start_command(key, owner, command, *input, term.as_deref())?;
+        }
+        let session = self.sessions.all.get(&key).filter(|session| session.owner == *owner);
+        session.cloned().ok_or_else(|| {
+            let what = if exec.is_some() { "no such command" } else { "no input that is open" };
+            Code::NotFound.because(format!("task {}/{} has {what} on its node", attempt.job, attempt.index))
+        })
+    }
+
+    fn await_output(&self, read: &[(Attempt, u64)], answerer: Answerer) {
+        let mut waits = Vec::new();
+        for (id, container) in &self.containers {
+            let attempt = self.core.kept()[id].attempt;
+            if let Some(&(_, bytes_read)) = read.iter().find(|(named, _)| *named == attempt) {
+                let mut written = container.written.clone();
+                // The wait fails when the container's logs are complete.
+                waits.push(Box::pin(async move { _ = written.wait_for(|written| *written > bytes_read).await }));
+            }
+        }
+        let all_are_running = !waits.is_empty() && waits.len() >= read.len();
+        spawn_local(async move {
+            if all_are_running {
+                _ = timeout(LONGEST_WAIT.duration(), select_all(waits)).await;
+            }
+            _ = answerer.send(Reply::Ok(StreamReply::default()));
+        });
+    }
+
+    /// Gives up on the clients that have been silent for too long.
+    pub(super) fn sweep_sessions(&mut self, now: Moment) {
+        if now.since(self.sessions.last_sweep) < SWEEP_EVERY {
+            return;
+        }
+        self.sessions.last_sweep = now;
+        let mut abandoned = Vec::new();
+        self.sessions.all.retain(|(_, exec), session| {
+            let silence = now.since(session.last_heard.get());
+            if exec.is_none() {
+                if silence >= CLIENT_TIMEOUT && session.input.descriptor().is_some() {
+                    abandoned.push(session.container);
+                }
+                return true;
+            }
+            if silence >= CLIENT_TIMEOUT {
+                session.hang_up();
+            }
+            !session.is_hung_up.get() || silence < REMEMBER_FOR || session.life.borrow().is_starting
+        });
+        for container in abandoned {
+            self.handle(Input::ClientGone(container));
+        }
+    }
+}
