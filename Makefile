@@ -41,7 +41,7 @@ $(PYTHON_TOOLS): messages/python/tools.txt
 
 test-dashboard: dev-build
 	$(NATS) && if [ -n "$$CI" ] || { command -v npm && command -v "$${CHROMIUM:-/usr/bin/chromium}"; } >/dev/null; then \
-		$(MAKE) $(WEB_TOOLS) && NEAP_PROGRAM=$(abspath $(TARGET)/debug/neap) node --test tests/dashboard/dashboard.test.js; \
+		$(MAKE) $(WEB_TOOLS) && NEAP_PROGRAM=$(abspath $(TARGET)/debug/neap) node --test --test-concurrency=1 tests/dashboard/*.test.js; \
 	else echo "SKIPPED the dashboard's tests: they need npm and Chromium"; fi
 
 $(WEB_TOOLS): tests/dashboard/package-lock.json

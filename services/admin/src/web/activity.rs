@@ -1,9 +1,6 @@
-//! The cluster's recent activity: when the journal was last written, the latest events, and the counters for `/metrics`.
+//! The cluster's recent activity: when the journal was last written, and the counters for `/metrics`.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
     Moment, Reason,
@@ -11,7 +8,6 @@ use neap_messages::{
     journal::Entry,
 };
 
-const EVENTS_KEPT: usize = 50;
 /// The cluster is unhealthy after this long without a batch. An idle leader writes twice a second, and a takeover is
 /// quicker than this.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -19,7 +15,6 @@ const STALLED_AFTER: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Activity {
     last_batch: Option<Moment>,
-    pub latest_events: VecDeque<Event>,
     /// How many events of each kind there have been since this process started.
     pub events_by_kind: BTreeMap<&'static str, u64>,
     /// How many attempts have ended for each reason since this process started.
@@ -29,15 +24,11 @@ pub struct Activity {
 impl Activity {
     /// Takes in one journal entry and its events. `is_live` is false while the journal is being replayed.
     pub fn observe(&mut self, entry: &Entry, events: &[Event], is_live: bool, now: Moment) {
-        match entry {
-            Entry::Reset(_) => self.latest_events.clear(),
-            Entry::Batch(..) if is_live => self.last_batch = Some(now),
-            Entry::Batch(..) | Entry::CaughtUp => {}
-        }
-        self.latest_events.extend(events[events.len().saturating_sub(EVENTS_KEPT)..].iter().cloned());
-        self.latest_events.drain(..self.latest_events.len().saturating_sub(EVENTS_KEPT));
         if !is_live {
             return;
+        }
+        if let Entry::Batch(..) = entry {
+            self.last_batch = Some(now);
         }
         for Event { what, .. } in events {
             *self.events_by_kind.entry(what.topic().kind).or_default() += 1;

@@ -2,6 +2,9 @@
 
 mod activity;
 mod api;
+mod assets;
+mod changes;
+mod feed;
 mod history;
 mod metrics;
 
@@ -25,7 +28,7 @@ use tokio::{
     time::sleep,
 };
 
-use self::{activity::Activity, history::History};
+use self::{activity::Activity, feed::Feed, history::History};
 use crate::handlers::Handlers;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -33,25 +36,22 @@ const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 const TEXT: &str = "text/plain; charset=utf-8";
-/// Each file's path, content type and text.
-const ASSETS: [(&str, &str, &str); 6] = [
-    ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
-    ("/style.css", "text/css", include_str!("assets/style.css")),
-    ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("/app.js", "text/javascript", include_str!("assets/app.js")),
-    ("/chart.js", "text/javascript", include_str!("assets/chart.js")),
-    ("/text.js", "text/javascript", include_str!("assets/text.js")),
-];
 
 pub struct Dashboard {
     handlers: Rc<Handlers>,
     history: RefCell<History>,
     activity: RefCell<Activity>,
+    feed: RefCell<Feed>,
 }
 
 impl Dashboard {
     pub fn start(handlers: Rc<Handlers>, listener: TcpListener) -> Rc<Self> {
-        let dashboard = Rc::new(Self { handlers, history: RefCell::default(), activity: RefCell::default() });
+        let dashboard = Rc::new(Self {
+            handlers,
+            history: RefCell::default(),
+            activity: RefCell::default(),
+            feed: RefCell::default(),
+        });
         actix::spawn(dashboard.clone().accept(listener));
         actix::spawn(dashboard.clone().record_history());
         dashboard
@@ -59,6 +59,10 @@ impl Dashboard {
 
     pub fn observe(&self, entry: &Entry, events: &[Event], is_live: bool) {
         self.activity.borrow_mut().observe(entry, events, is_live, now().mono);
+        self.feed.borrow_mut().observe(entry, events);
+        if is_live {
+            self.history.borrow_mut().observe(events);
+        }
     }
 
     async fn record_history(self: Rc<Self>) {
@@ -119,10 +123,16 @@ impl Dashboard {
             "/metrics" => {
                 (StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&views, &activity, now().mono).into())
             }
+            // Views that lack a part of the journal would say that a job does not exist.
+            path if path.starts_with("/ui/") && !views.is_caught_up() => {
+                json(Err(Code::Unavailable.because("neap is still reading its journal")))
+            }
             "/ui/cluster" => json(api::cluster(&views, &self.history.borrow(), &activity, query)),
+            "/ui/events" => json(api::events(&self.feed.borrow(), query)),
+            "/ui/jobs" => json(api::jobs(&views, query)),
             "/ui/job" => json(api::job(&views, query)),
-            path => match ASSETS.iter().find(|(name, ..)| *name == path) {
-                Some((_, content_type, text)) => (StatusCode::OK, content_type, (*text).into()),
+            path => match assets::find(path) {
+                Some((content_type, text)) => (StatusCode::OK, content_type, text.into()),
                 None => (StatusCode::NOT_FOUND, TEXT, "there is no such page\n".into()),
             },
         }
@@ -145,6 +155,7 @@ fn json(answer: Result<Value, Refusal>) -> (StatusCode, &'static str, Bytes) {
     let status = match &answer {
         Ok(_) => StatusCode::OK,
         Err(refusal) if refusal.code == Code::NotFound => StatusCode::NOT_FOUND,
+        Err(refusal) if refusal.code.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
         Err(_) => StatusCode::BAD_REQUEST,
     };
     (status, "application/json", Format::Json.encode(&Reply::from(answer)).into())
