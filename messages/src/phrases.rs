@@ -55,7 +55,7 @@ impl TaskView {
 
     /// A word or two on how its latest finished attempt ended, such as "exited 3" or "SIGSEGV".
     pub fn last_end(&self) -> Option<String> {
-        Some(short_end(self.reason?, self.exit_code, self.signal))
+        Some(self.reason?.in_words(self.exit_code, self.signal))
     }
 
     /// A sentence on the same.
@@ -83,7 +83,7 @@ impl TaskView {
 impl AttemptView {
     /// As [`TaskView::last_end`].
     pub fn end_in_words(&self) -> String {
-        short_end(self.reason, self.exit_code, self.signal)
+        self.reason.in_words(self.exit_code, self.signal)
     }
 }
 
@@ -96,11 +96,14 @@ impl Restart {
     }
 }
 
-fn short_end(reason: Reason, exit_code: Option<i32>, signal: Option<i32>) -> String {
-    match (reason, exit_code, signal) {
-        (Reason::Exited, Some(code), _) => format!("exited {code}"),
-        (Reason::Signalled, _, Some(signal)) => Signal::describe(signal),
-        _ => reason.to_string(),
+impl Reason {
+    /// A word or two on how an attempt ended.
+    pub fn in_words(self, exit_code: Option<i32>, signal: Option<i32>) -> String {
+        match (self, exit_code, signal) {
+            (Self::Exited, Some(code), _) => format!("exited {code}"),
+            (Self::Signalled, _, Some(signal)) => Signal::describe(signal),
+            _ => self.to_string(),
+        }
     }
 }
 

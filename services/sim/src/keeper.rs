@@ -98,6 +98,11 @@ impl Keeper {
         self.processes.iter().map(|(id, process)| (&self.core.kept()[id], process.used()))
     }
 
+    pub fn frozen(&self) -> Vec<Attempt> {
+        let frozen = self.processes.iter().filter(|(_, process)| process.is_paused);
+        frozen.map(|(id, _)| self.core.kept()[id].attempt).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.core.kept().is_empty() && self.records.is_empty()
     }

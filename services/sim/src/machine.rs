@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
     Class, ContainerId, NodeName, Now, Reason, Refusal, Resources,
+    control::SignalContainers,
     inbox::{NodeInbox, SchedulerInbox, ToNode},
     node::Profile,
     subject::{Role, Sender},
@@ -112,6 +113,10 @@ impl Machine {
         let (answer, effects) = self.agent.as_mut()?.request(request, &peer, network.now_at(self.name.clone()));
         self.drive(network, |_, _| effects);
         Some(answer)
+    }
+
+    pub fn signal(&mut self, request: SignalContainers, network: &mut Network) {
+        self.drive(network, |agent, now| agent.signal(request, now).1);
     }
 
     pub fn capacity(&self) -> Option<Resources> {

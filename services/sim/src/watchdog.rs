@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use neap_keeper_core::protocol::Kept;
 use neap_ledger::{Container, Ledger, Node};
 use neap_messages::{
-    Attempt, Class, ContainerId, Memory, NodeName, QueueName, Resources, State,
+    Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State,
     event::{Event, What},
 };
 
@@ -14,6 +14,23 @@ pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
     if let Some(Container { sizes, .. }) = ledger.containers().get(&kept.id) {
         let is_covered = kept.applied.size.fits_in(sizes.charge()) && kept.applied.class >= sizes.booked();
         assert!(is_covered, "{kept:?} is charged only {sizes:?}");
+    }
+}
+
+/// A success is final, so what a task was to start after must still show one.
+fn check_dependencies(ledger: &Ledger, Attempt { job, index, .. }: Attempt) {
+    let Some(job) = ledger.jobs().get(&job) else { return };
+    for other in job.spec.after.iter().filter_map(|other| ledger.jobs().get(other)) {
+        assert_eq!(other.state(), State::Succeeded, "job {} started before job {}", job.id, other.id);
+    }
+    for other in job.options.after_each.iter().filter_map(|other| ledger.jobs().get(other)) {
+        assert_eq!(
+            other.state_of(index),
+            State::Succeeded,
+            "task {}/{index} started before that of {}",
+            job.id,
+            other.id
+        );
     }
 }
 
@@ -63,6 +80,8 @@ pub(crate) struct Watchdog {
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
     committed: BTreeMap<QueueName, [Resources; 2]>,
+    /// For each job that has been changed, the newest container in the cluster at that time.
+    last_container_at_update: BTreeMap<JobId, ContainerId>,
     /// The store has been rolled back, which voids the promises.
     pub is_restored: bool,
     pub starts: Vec<Attempt>,
@@ -83,6 +102,7 @@ impl Watchdog {
         );
         let has_succeeded = ledger.jobs().get(&job).is_some_and(|job| job.state_of(index) == State::Succeeded);
         assert!(!has_succeeded, "task {job}/{index} was run again after it had succeeded");
+        check_dependencies(ledger, kept.attempt);
         let mut others = running.filter(|other| other.id != id);
         assert!(
             !kept.leased || !others.any(|other| (other.attempt.job, other.attempt.index) == (job, index)),
@@ -152,8 +172,21 @@ impl Watchdog {
                 self.unsafe_nodes.insert(node.name.clone());
             }
         }
-        for open in ledger.jobs().values().flat_map(|job| job.asks.values()) {
-            assert!(open.ask.max_parallel.is_none_or(|limit| open.placed <= limit.get()), "too many in parallel");
+        self.check_parallelism(ledger, events);
+    }
+
+    /// A job has more tasks than its limit only because that was lowered, and then gets no further one.
+    fn check_parallelism(&mut self, ledger: &Ledger, events: &[Event]) {
+        for event in events {
+            if let What::JobUpdated { job, .. } = event.what {
+                self.last_container_at_update.insert(job, ledger.last_container());
+            }
+        }
+        for job in ledger.jobs().values() {
+            if job.asks.values().any(|open| open.ask.max_parallel.is_some_and(|limit| open.placed > limit.get())) {
+                let newest = job.containers(None).max();
+                assert!(newest <= self.last_container_at_update.get(&job.id).copied(), "too many in parallel");
+            }
         }
     }
 }

@@ -5,15 +5,18 @@ use std::{collections::BTreeMap, time::Duration};
 use neap_admin::Views;
 use neap_ledger::{Draft, Ledger, Replica};
 use neap_messages::{
-    Attempt, Class, Indices, JobId, JobSpec, KindName, Millis, NodeName, Refusal, Resources,
+    Attempt, Class, Indices, JobId, JobSpec, KindName, Millis, Moment, NodeName, Refusal, Resources, Signal, Timestamp,
+    Token,
     capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
+    control::{self, SignalContainers},
     event::Event,
     inbox::{Inbox, ReplyTo, SchedulerInbox, ToMaster, ToScheduler},
     master::Warning,
     node::{Isolation, NodeState, Profile},
     planner::{Place, Proposal, Proposals, Rejection},
+    resize::SizeChange,
     subject::Role,
     upgrade::{ExtendedAction, ExtendedCommand, JobOptions, Level},
 };
@@ -332,6 +335,37 @@ impl Sim {
     pub fn submit_with(&mut self, job: JobSpec, options: JobOptions) -> Result<JobId, Refusal> {
         let receipt = self.extended_command(ExtendedAction::Submit { job: job.into(), options })?;
         Ok(receipt.job.expect("a submit makes a job"))
+    }
+
+    pub fn control(&mut self, job: JobId, control: control::Control) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::Control { job, control })
+    }
+
+    pub fn retry_with(&mut self, job: JobId, size: SizeChange) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::Retry { job, size })
+    }
+
+    /// Asks the job's nodes to signal its tasks, as admin would. The same `request` may be made again.
+    pub fn signal(&mut self, job: JobId, signal: Signal, request: Token) {
+        for (node, containers) in self.views().containers_by_node(&self.ledger().jobs()[&job], None) {
+            let request = SignalContainers::new(request, containers, signal, false);
+            self.on(&node, |machine, network| machine.signal(request, network));
+        }
+    }
+
+    /// Every signal that an owner has had sent on a node, and when.
+    pub fn signals_on(&self, node: &NodeName) -> &[(Attempt, Signal, Moment)] {
+        &self.machines[node].keeper.signals
+    }
+
+    /// Those of the node's processes that stand still, for whatever reason.
+    pub fn frozen_on(&self, node: &NodeName) -> Vec<Attempt> {
+        self.machines[node].keeper.frozen()
+    }
+
+    /// The time by a clock that is right.
+    pub fn wall_time(&self) -> Timestamp {
+        self.network.now().wall
     }
 
     pub fn raise_level(&mut self, level: Level) -> Result<Receipt, Refusal> {

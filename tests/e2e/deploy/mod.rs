@@ -28,10 +28,21 @@ fn three_servers_run_jobs_and_each_role_is_kept_to_its_own() {
     let syncs = site.cluster.read(&format!("site/hosts/{}/nats.conf", site.hosts[0])).contains("sync_interval");
     assert_eq!(doctor.contains("each write is synced"), syncs);
 
-    for command in ["cancel 1", "resize 1 --mem 1G", "logs 1", "retry 1"] {
+    let steering =
+        ["suspend 1", "continue 1", "requeue 1", "update 1 --priority 1", "signal 1 KILL", "retry 1 --mem 1G"];
+    for command in ["cancel 1", "resize 1 --mem 1G", "logs 1", "retry 1"].into_iter().chain(steering) {
         site.neap(&bin, command).exits(1, "denied: job 1 belongs to daemon");
         site.neap(&monitor, command).exits(1, "denied");
     }
+    // A filter chooses among the caller's own jobs, unless it names a user.
+    assert_eq!(site.neap(&operator, "cancel --state running").ok(), "no unfinished job matches\n");
+    site.neap(&bin, "cancel --user daemon").exits(1, "denied: job 1 belongs to daemon");
+    for creds in [&daemon, &operator] {
+        assert_eq!(site.neap(creds, "exec 1 -- id --user --name").ok(), "daemon\n");
+        assert_eq!(site.neap(creds, "exec -t 1 -- stat -L -c %U:%a /dev/stdin").ok(), "daemon:600\r\n");
+    }
+    site.neap(&bin, "exec 1 -- true").exits(125, "denied: job 1 belongs to daemon");
+    site.neap(&monitor, "exec 1 -- true").exits(125, "denied");
     for command in [
         &format!("node set {} --mem 1G", site.hosts[0]),
         &format!("node drain {}", site.hosts[0]),

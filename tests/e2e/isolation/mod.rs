@@ -36,6 +36,7 @@ macro_rules! with_each_isolation {
     };
 }
 
+mod controls;
 mod elastic;
 mod handover;
 mod harvest;

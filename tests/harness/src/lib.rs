@@ -6,6 +6,7 @@ mod enclosure;
 mod installation;
 mod process;
 mod slow_link;
+mod terminal;
 
 use std::{
     env, fs,
@@ -24,6 +25,7 @@ pub use crate::{
     installation::{Installation, free_port},
     process::{Ran, Running, Signal, is_alive, signal},
     slow_link::SlowLink,
+    terminal::Terminal,
 };
 
 /// How long a test waits for anything. It is long because the tests also run on an emulated CPU.

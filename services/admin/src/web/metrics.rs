@@ -18,7 +18,7 @@ use crate::Views;
 const MILLIS_PER_CPU: f64 = 1000.0;
 
 static EVENT_KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
-const REASONS: [Reason; 9] = [
+const REASONS: [Reason; 10] = [
     Reason::Exited,
     Reason::Signalled,
     Reason::Oom,
@@ -28,6 +28,7 @@ const REASONS: [Reason; 9] = [
     Reason::LaunchFailed,
     Reason::NodeLost,
     Reason::Cancelled,
+    Reason::Requeued,
 ];
 
 #[derive(Default)]

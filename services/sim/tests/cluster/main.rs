@@ -3,6 +3,7 @@
 mod absence;
 mod admission;
 mod capacity;
+mod controls;
 mod elastic;
 mod extremes;
 mod faults;
@@ -16,6 +17,7 @@ mod limits;
 mod masters;
 mod memory;
 mod nodes;
+mod pipelines;
 mod promises;
 mod proposals;
 mod queues;

@@ -8,9 +8,10 @@ use std::{
 use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    ClassChoice, Indices, MasterKind, Millis, Reason, Token,
+    Attempt, ClassChoice, Indices, MasterKind, Millis, Reason, Timestamp, Token,
     capacity::{Change, Grace},
     command::Action,
+    control::Control,
     event::What,
     journal::Entry,
     master::{Attach, Order, Orders, Tenure},
@@ -70,9 +71,10 @@ impl Storm {
     pub fn rage(&mut self, steps: usize) {
         for _ in 0..steps {
             self.sim.caller.name = USERS[self.random.usize(..2)].parse().unwrap();
-            match self.random.u32(..9) {
+            match self.random.u32(..11) {
                 0 | 1 => self.submit(),
                 8 => self.steer(),
+                9 | 10 => self.control(),
                 2 | 3 => self.change(),
                 4..=6 => self.fail(),
                 _ => self.heal(),
@@ -133,6 +135,9 @@ impl Storm {
             let mut options = JobOptions::default();
             options.requires.insert(Capability::KEEPER_HANDOVER);
             self.sim.submit_with(job, options)
+        } else if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..3) == 0 {
+            let options = self.conditions(&job);
+            self.sim.submit_with(job, options)
         } else {
             // At level 1 a failed launch is the task's own failure.
             if self.sim.ledger().level() == Level::HIGHEST && self.random.bool() {
@@ -144,6 +149,73 @@ impl Storm {
         match submitted {
             Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky, is_promised }),
             Err(refusal) => assert!(refusal.message.contains("so nothing can start after it"), "{refusal}"),
+        }
+    }
+
+    /// Random things to wait for, and perhaps a warning.
+    fn conditions(&mut self, job: &JobSpec) -> JobOptions {
+        let mut options =
+            if self.random.bool() { controls::warned(self.random.u64(1..5)) } else { JobOptions::default() };
+        options.suspended = self.random.u32(..6) == 0;
+        if self.random.u32(..6) == 0 {
+            options.not_before = Some(Timestamp(self.sim.wall_time().0 + secs(self.random.u64(..10))));
+        }
+        for _ in 0..2 {
+            let Some(other) = self.random.choice(&self.jobs).map(|other| &self.sim.ledger().jobs()[&other.id]) else {
+                break;
+            };
+            let can_be_followed = other.spec.master == MasterKind::Builtin && job.work.tasks.is_subset(other.indices());
+            match self.random.u32(..6) {
+                0 => options.after_any.push(other.id),
+                1 => options.after_failure.push(other.id),
+                2..=4 if can_be_followed => options.after_each.push(other.id),
+                _ => {}
+            }
+        }
+        options
+    }
+
+    /// Suspends, continues, requeues, changes, signals or retries one of the newest jobs.
+    fn control(&mut self) {
+        let Some(position) = self.random.choice(self.jobs.len().saturating_sub(4)..self.jobs.len()) else { return };
+        let job = self.jobs[position].id;
+        let tasks = self.random.bool().then(|| Indices::single(TaskIndex(self.random.u32(..2))));
+        let number = self.random.u32(..4);
+        let control = match self.random.u32(..11) {
+            0 | 1 => Control::Suspend { tasks },
+            2 => Control::Continue { tasks },
+            3 | 4 => Control::Requeue { tasks },
+            5 => controls::change(|change| change.priority = Some(number as i32)),
+            6 => controls::change(|change| change.max_parallel = Some(number)),
+            7 => controls::change(|change| change.queue = ["default", "team"][number as usize % 2].parse().ok()),
+            8 => {
+                self.jobs[position].is_flaky = true;
+                controls::change(|change| change.time_limit = Some(Millis::secs(number.into())))
+            }
+            9 => return self.sim.signal(job, "USR2".parse().unwrap(), Token(Uuid::from_u128(self.random.u128(..)))),
+            _ => {
+                let mem = Span { least: Memory::gib(3), max: None };
+                _ = self.sim.retry_with(job, SizeChange::new(None, Some(mem)));
+                return;
+            }
+        };
+        // A random command may well be refused.
+        _ = self.sim.control(job, control);
+    }
+
+    /// Checks that every node has frozen the suspended tasks, and then lets all jobs run without a time limit.
+    fn lift_controls(&mut self) {
+        let nodes = self.nodes.clone();
+        self.sim.run_until(|sim| {
+            nodes.iter().all(|node| {
+                let frozen = sim.frozen_on(node);
+                let is_suspended = |attempt: &&Attempt| sim.ledger().jobs()[&attempt.job].is_suspended(attempt.index);
+                sim.running_on(node).iter().filter(is_suspended).all(|attempt| frozen.contains(attempt))
+            })
+        });
+        for Submitted { id, .. } in &self.jobs {
+            _ = self.sim.control(*id, Control::Continue { tasks: None });
+            _ = self.sim.control(*id, controls::change(|change| change.time_limit = Some(Millis(0))));
         }
     }
 
@@ -315,6 +387,7 @@ impl Storm {
             self.sim.command(Action::Resume { node: node.clone(), why: None }).unwrap();
             self.sim.command(Action::SetNode { node, change: capacity::to(4, None) }).unwrap();
         }
+        self.lift_controls();
         for job in self.mastered_jobs() {
             self.sim.run_until(|sim| sim.ledger().jobs()[&job].unfinished().is_empty());
             self.sim.command(Action::Attach(Attach { job, instance: Token::default() })).ok();
@@ -346,6 +419,10 @@ fn weather(seed: u64) {
         }
         for _ in 0..2 {
             _ = storm.sim.command(Action::Retry { job: job.id });
+            // A job that had ended could not be continued.
+            for other in &storm.jobs {
+                _ = storm.sim.control(other.id, Control::Continue { tasks: None });
+            }
             storm.sim.run_until(Sim::is_at_rest);
         }
     }
@@ -361,6 +438,11 @@ fn weather(seed: u64) {
 }
 
 fn lost_its_dependency(sim: &Sim, job: JobId) -> bool {
+    let known = &sim.ledger().jobs()[&job];
+    if known.skipped().is_some() {
+        // Otherwise a retry has left it behind.
+        return sim.ledger().cause_of_skipping(known, known.indices()).is_some();
+    }
     let after = &sim.ledger().jobs()[&job].spec.after;
     let has_not_succeeded = |what: &What| matches!(what, What::JobEnded { job, state, .. } if after.contains(job) && *state != State::Succeeded);
     state(sim, job) == State::Cancelled && sim.events().iter().any(|event| has_not_succeeded(&event.what))

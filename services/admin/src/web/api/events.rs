@@ -2,7 +2,7 @@
 
 use neap_bus::wall;
 use neap_messages::{
-    JobId, Reason, Refusal, Signal,
+    JobId, Refusal,
     event::{Event, What},
 };
 use serde::Deserialize;
@@ -77,9 +77,7 @@ pub fn events(feed: &Feed, query: &str) -> Result<Value, Refusal> {
 fn describe(event: &Event) -> Value {
     let outcome = match &event.what {
         What::JobEnded { state, counts, .. } => Some(format!("{state} ({counts})")),
-        What::TaskEnded { reason: Reason::Exited, exit_code: Some(code), .. } => Some(format!("exited {code}")),
-        What::TaskEnded { reason: Reason::Signalled, signal: Some(signal), .. } => Some(Signal::describe(*signal)),
-        What::TaskEnded { reason, .. } => Some(reason.to_string()),
+        What::TaskEnded { reason, exit_code, signal, .. } => Some(reason.in_words(*exit_code, *signal)),
         _ => None,
     };
     json!({ "view": event, "outcome": outcome, "is_failure": is_failure(&event.what) })

@@ -60,6 +60,29 @@ impl Sessions {
         }
     }
 
+    /// Gives up on the clients that have been silent for too long. Returns the containers that wait for input from those.
+    fn sweep(&mut self, now: Moment) -> Vec<ContainerId> {
+        let mut abandoned = Vec::new();
+        if now.since(self.last_sweep) < SWEEP_EVERY {
+            return abandoned;
+        }
+        self.last_sweep = now;
+        self.all.retain(|(_, exec), session| {
+            let silence = now.since(session.last_heard.get());
+            if exec.is_none() {
+                if silence >= CLIENT_TIMEOUT && session.input.descriptor().is_some() {
+                    abandoned.push(session.container);
+                }
+                return true;
+            }
+            if silence >= CLIENT_TIMEOUT {
+                session.hang_up();
+            }
+            !session.is_hung_up.get() || silence < REMEMBER_FOR || session.life.borrow().is_starting
+        });
+        abandoned
+    }
+
     /// An interactive shell ignores SIGTERM, and ends at SIGHUP.
     pub fn send_sighup_to_terminals(&self, container: ContainerId) {
         for session in self.all.values() {
@@ -132,28 +155,42 @@ impl Shell {
         });
     }
 
-    /// Gives up on the clients that have been silent for too long.
     pub(super) fn sweep_sessions(&mut self, now: Moment) {
-        if now.since(self.sessions.last_sweep) < SWEEP_EVERY {
-            return;
-        }
-        self.sessions.last_sweep = now;
-        let mut abandoned = Vec::new();
-        self.sessions.all.retain(|(_, exec), session| {
-            let silence = now.since(session.last_heard.get());
-            if exec.is_none() {
-                if silence >= CLIENT_TIMEOUT && session.input.descriptor().is_some() {
-                    abandoned.push(session.container);
-                }
-                return true;
-            }
-            if silence >= CLIENT_TIMEOUT {
-                session.hang_up();
-            }
-            !session.is_hung_up.get() || silence < REMEMBER_FOR || session.life.borrow().is_starting
-        });
-        for container in abandoned {
+        for container in self.sessions.sweep(now) {
             self.handle(Input::ClientGone(container));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use neap_messages::{JobId, TaskIndex};
+
+    use super::*;
+    use crate::clock::now;
+
+    fn session(container: u64) -> Rc<Session> {
+        let (_, writer) = io::pipe().unwrap();
+        let input = LiveStdin::new(Some(writer.into()), Progress::default()).unwrap();
+        Rc::new(Session::new(ContainerId(container), "ada".parse().unwrap(), Arc::default(), input, None).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_silent_client_loses_its_command_and_its_task_unless_that_has_all_its_input() {
+        let attempt = |job| Attempt { job: JobId(job), index: TaskIndex(0), number: 1 };
+        let [waiting, complete, command] = [1, 2, 2].map(session);
+        complete.input.close();
+        let mut sessions = Sessions::default();
+        sessions.all.insert((attempt(1), None), waiting.clone());
+        sessions.all.insert((attempt(2), None), complete);
+        sessions.all.insert((attempt(2), Some(Token::default())), command.clone());
+
+        assert_eq!(sessions.sweep(now().mono + CLIENT_TIMEOUT / 2), []);
+        assert!(!command.is_hung_up.get());
+
+        assert_eq!(sessions.sweep(now().mono + CLIENT_TIMEOUT), [ContainerId(1)]);
+        assert!(waiting.input.descriptor().is_some(), "the task would take that for the end of its input");
+        assert!(command.is_hung_up.get());
+        assert_eq!(sessions.all.len(), 2);
     }
 }
