@@ -5,7 +5,9 @@ use std::{fmt, num::NonZeroU32, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, ContainerId, Indices, JobId, JobRef, Millis, QueueName, Signal, Token, resize::SizeChange};
+use crate::{
+    BadValue, Code, ContainerId, Indices, JobId, JobRef, Millis, QueueName, Refusal, Signal, Token, resize::SizeChange,
+};
 
 /// Answered once the change is in the journal. The job's nodes follow a moment later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -172,6 +174,12 @@ pub struct Warn {
 }
 
 impl Warn {
+    pub fn must_come_within(self, time_limit: Option<Millis>) -> Result<(), Refusal> {
+        let Some(limit) = time_limit.filter(|limit| self.before >= *limit) else { return Ok(()) };
+        Err(Code::Invalid
+            .because(format!("a warning {} before a time limit of {limit} would come at the start", self.before)))
+    }
+
     pub fn new(signal: Signal, before: Millis) -> Self {
         Self { signal, before }
     }

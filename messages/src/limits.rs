@@ -30,6 +30,8 @@ pub const PROFILES: usize = 200;
 pub const LABELS: usize = 32;
 /// Jobs that one job waits for.
 pub const DEPENDENCIES: usize = 1_000;
+/// Unfinished jobs that follow one job task by task. The end of each of its tasks costs time for each of them.
+pub const FOLLOWERS: usize = 1_000;
 /// The files that a job ships, as an archive.
 pub const SHIPMENT_BYTES: usize = 256 * 1024 * 1024;
 /// The files and folders that a job ships. It is as many as the largest archive has room to name.

@@ -29,6 +29,9 @@ impl JobFilter {
             let limit = Self::MAX_ENTRIES;
             return Err(Code::TooLarge.because(format!("a filter is limited to {limit} users, queues and states")));
         }
+        if self.name.as_deref() == Some("") {
+            return Err(Code::Invalid.because("the pattern for names is empty"));
+        }
         if self.name.as_ref().is_some_and(|pattern| pattern.len() > Self::MAX_PATTERN_BYTES) {
             let limit = Self::MAX_PATTERN_BYTES;
             return Err(Code::TooLarge.because(format!("a pattern for names is limited to {limit} bytes")));

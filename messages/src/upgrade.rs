@@ -443,13 +443,14 @@ impl JobOptions {
         if self.live_input.is_some() && (!job.is_one_command() || self.stdin) {
             return invalid("live input and a terminal are for one task, and not for an array, a service or a master");
         }
-        if let Some(Warn { signal, before, .. }) = self.warn {
-            if !signal.can_be_caught() || before == Millis(0) {
+        if let Some(other) = self.after_failure.iter().find(|other| job.after.contains(other)) {
+            return invalid(&format!("job {other} cannot both succeed and fail: to wait for either, use --after-any"));
+        }
+        if let Some(warn) = self.warn {
+            if !warn.signal.can_be_caught() || warn.before == Millis(0) {
                 return invalid("a warning needs a signal that a program can catch, and a time that is more than 0");
             }
-            if let Some(limit) = job.work.launch.time_limit.filter(|limit| before >= *limit) {
-                return invalid(&format!("a warning {before} before a time limit of {limit} would come at the start"));
-            }
+            warn.must_come_within(job.work.launch.time_limit)?;
         }
         Ok(())
     }

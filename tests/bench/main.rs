@@ -10,6 +10,7 @@ mod service;
 mod shipping;
 mod sizes;
 mod soak;
+mod streams;
 mod workflows;
 
 use std::{
@@ -31,10 +32,11 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 19] = [
+const PARTS: [(&str, fn()); 20] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),
+    ("streams", streams::streams),
     ("allocations", scale::allocations),
     ("yarn", peers::yarn),
     ("growth", scale::growth),

@@ -29,6 +29,7 @@ fn filters_choose_the_jobs_that_are_listed_and_cancelled() {
     cluster.neap("ps 1 --state failed").exits(2, "cannot be used with");
 
     cluster.neap("cancel").exits(2, "required");
+    cluster.shell("neap cancel --name ''").exits(1, "is empty");
     cluster.neap("cancel --state failed").exits(2, "choose pending or running");
     assert_eq!(cluster.neap("cancel --name nothing").ok(), "no unfinished job matches\n");
     assert_eq!(ids(&cluster.json("cancel --name align-*")["cancelled"]), [3, 2]);
@@ -112,4 +113,37 @@ fn many_small_logs_take_few_requests_and_a_quiet_task_is_not_polled() {
     assert!(requests < 20, "{requests}");
     let (_, requests) = requests_of("timeout 3 neap logs 2 -f");
     assert!(requests < 20, "{requests}");
+}
+
+#[test]
+fn tail_leaves_out_nothing_of_a_task_that_starts_while_it_follows() {
+    let cluster = up("");
+    cluster.submit("--array 1-2 --max-parallel 1", &format!("seq 3; {UNTIL_GO}"));
+    wait_until("the first task has written", || cluster.neap("logs 1").stdout.ends_with("3\n"));
+    let follower = Running::start(cluster.program("sh").args(["-c", "neap logs 1 --tail 1 -f > followed"]));
+    wait_until("it follows", || cluster.read("followed") == "3\n");
+    cluster.write("go", "");
+    follower.finish().ok();
+    assert_eq!(cluster.read("followed"), "3\n1\n2\n3\n");
+}
+
+#[test]
+fn a_long_line_has_one_tag() {
+    let cluster = up("");
+    let line = "x".repeat(1_500_000);
+    for flags in ["--tag", "--tag --group"] {
+        let printed = cluster.run(flags, "head -c 1500000 /dev/zero | tr '\\0' x").ok();
+        assert!(printed.split_once('\t').unwrap().1 == format!("{line}\n"), "{flags}");
+    }
+}
+
+#[test]
+fn group_can_hold_the_output_of_more_tasks_than_the_usual_limit_on_open_files() {
+    let cluster = up("");
+    cluster.write(
+        "script",
+        "seq 100000; touch done-$NEAP_INDEX; until [ $(ls done-* | wc -l) = 30 ]; do sleep 0.2; done; sleep 1",
+    );
+    let line = "ulimit -Sn 30; neap run --array 1-30 --cpu 0.01 --mem 16M --group -- sh script | wc -l";
+    assert_eq!(cluster.shell(line).ok().trim(), "3000000");
 }

@@ -7,6 +7,7 @@ use super::*;
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
 const CTRL_Z: &str = "\x1a";
+const CTRL_BACKSLASH: &str = "\x1c";
 const PROMPT: &str = "ready> ";
 
 /// `neap WORDS -- bash`, at its first prompt.
@@ -97,7 +98,7 @@ fn ctrl_c_cancels_a_shell_that_still_waits_for_room() {
     let cluster = up("");
     let mut terminal = Terminal::start(cluster.command("run -it --cpu 64 -- bash"));
     assert!(terminal.see("is waiting").contains("\r\n"));
-    terminal.press(CTRL_C);
+    terminal.press(&format!("{CTRL_BACKSLASH}{CTRL_Z}{CTRL_C}"));
     assert_eq!(terminal.wait().signal(), Some(libc::SIGINT));
     assert!(terminal.is_cooked());
     assert_eq!(cluster.task("1")["state"], "cancelled");
@@ -112,6 +113,35 @@ fn tilde_and_dot_leave_a_task_that_takes_no_keys() {
     assert_eq!(terminal.wait().code(), Some(128 + libc::SIGTERM));
     assert!(terminal.is_cooked());
     assert_eq!(cluster.task("1")["state"], "cancelled");
+}
+
+#[test]
+fn tilde_and_dot_leave_a_node_that_does_not_answer_however_many_keys_wait() {
+    let cluster = up("");
+    cluster.started(&cluster.submit("", UNTIL_GO));
+    let mut terminal = shell(&cluster, "exec -it 1");
+    signal(cluster.pid("node-1"), Signal::STOP);
+    for _ in 0..30 {
+        terminal.press(CTRL_C);
+        // Each key is to be a read of its own.
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    terminal.press("\r~.");
+    let status = terminal.wait();
+    signal(cluster.pid("node-1"), Signal::CONT);
+    assert_eq!(status.code(), Some(128 + libc::SIGTERM));
+    assert!(terminal.is_cooked());
+}
+
+#[test]
+fn a_program_with_a_terminal_has_its_stop_timeout_to_save_its_work() {
+    let cluster = up("");
+    let script = "trap 'sleep 0.3; echo saved; exit 1' TERM; echo working; while :; do sleep 0.05; done";
+    let mut terminal = Terminal::start(cluster.script("run -it", script));
+    terminal.see("working");
+    cluster.neap("cancel 1").ok();
+    terminal.see("saved");
+    assert_eq!(terminal.wait().code(), Some(1));
 }
 
 #[test]

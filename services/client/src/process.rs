@@ -57,7 +57,13 @@ impl Client {
         term: Option<String>,
     ) -> Result<RemoteProcess, Refusal> {
         let process = RemoteProcess::new(self, attempt, Some(Token::random()));
-        self.ask_upgraded(process.request(StreamAction::Start { command, input, term })).await?;
+        if let Err(refusal) = self.ask_upgraded(process.request(StreamAction::Start { command, input, term })).await {
+            if refusal.code.is_outage() {
+                // The node may have got the request all the same.
+                _ = process.hang_up().await;
+            }
+            return Err(refusal);
+        }
         Ok(process)
     }
 }

@@ -2,14 +2,19 @@
 //!
 //! Each has a connection of its own, on a second socket. So none can delay the messages that start and stop containers.
 
+use std::time::Duration;
+
 use neap_messages::{
     Attempt, Code, Refusal, Reply,
     streams::{NodeStreamRequest, StreamReply},
 };
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{NodeDir, dir, frames};
+
+/// The keeper answers within a second, unless it is frozen.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,5 +31,6 @@ pub async fn call(dir: &NodeDir, call: Call) -> Result<StreamReply, Refusal> {
     let silent = || Code::Unavailable.because("the node's keeper does not answer");
     let (outgoing, mut incoming) = frames::open(connected.map_err(|_| silent())?);
     _ = outgoing.send(call);
-    incoming.next::<Reply<StreamReply>>().await.ok_or_else(silent)?.into()
+    let reply = timeout(GIVE_UP_AFTER, incoming.next::<Reply<StreamReply>>()).await.map_err(|_| silent())?;
+    reply.ok_or_else(silent)?.into()
 }

@@ -96,9 +96,31 @@ impl Need<'_> {
         if !self.bears_on_promises(node) {
             return true;
         }
-        let mut bank = ledger.bank(node, gone, soon_held);
-        bank.add(ContainerId::default(), self.size.mem, self.top_on(node), self.is_lasting);
-        bank.capacity_needed() <= node.capacity().mem
+        self.capacity_needed_without(ledger, node, gone) <= node.capacity().mem
+    }
+
+    /// The least capacity at which `node` is safe with this as a new task. That must also hold if the suspended containers
+    /// never end, or a task would start only to wait for somebody's `neap continue`.
+    fn capacity_needed_without(&self, ledger: &Ledger, node: &Node, gone: &[ContainerId]) -> Memory {
+        let needed_without = |except: &[ContainerId]| {
+            let mut bank = ledger.bank(node, except, soon_held);
+            bank.add(ContainerId::default(), self.size.mem, self.top_on(node), self.is_lasting);
+            bank.capacity_needed()
+        };
+        let mut except = gone.to_vec();
+        let mut suspended = 0;
+        for container in node.containers.values().map(|id| &ledger.containers[id]) {
+            let Attempt { job, index, .. } = container.attempt;
+            let stays = container.sizes.booked() == Class::Guaranteed && !gone.contains(&container.id);
+            if stays && ledger.jobs[&job].is_suspended(index) {
+                except.push(container.id);
+                suspended += really_held(container).0;
+            }
+        }
+        if suspended == 0 {
+            return needed_without(gone);
+        }
+        needed_without(gone).max(Memory(needed_without(&except).0 + suspended))
     }
 
     /// Whether it is an increase that must wait for other promised tasks to end. Keeping free room for it would only take
@@ -143,10 +165,9 @@ impl Need<'_> {
     }
 
     fn new_task_lacks(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Memory {
-        let mut bank = ledger.bank(node, &[], soon_held);
-        bank.add(ContainerId::default(), self.size.mem, self.top_on(node), self.is_lasting);
+        let needed = self.capacity_needed_without(ledger, node, &[]);
         let reserved = self.reservation_ahead(node).map_or(0, |reserved| reserved.wants.mem.0);
-        let lacks = Memory((bank.capacity_needed().0 + claimed.mem.0 + reserved).saturating_sub(node.capacity().mem.0));
+        let lacks = Memory((needed.0 + claimed.mem.0 + reserved).saturating_sub(node.capacity().mem.0));
         // The other two rules are about speed, and not about safety. A queue's minimum goes before them.
         if self.is_entitled_to(node) {
             return lacks;

@@ -77,6 +77,7 @@ pub(crate) struct Watchdog {
     /// The nodes that could not keep their promises at the last check.
     unsafe_nodes: BTreeSet<NodeName>,
     started: BTreeSet<ContainerId>,
+    opened: BTreeSet<JobId>,
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
     committed: BTreeMap<QueueName, [Resources; 2]>,
@@ -141,6 +142,7 @@ impl Watchdog {
 
     pub fn check(&mut self, ledger: &Ledger, events: &[Event]) {
         self.check_queues(ledger, events);
+        self.check_openings(ledger, events);
         for node in ledger.nodes().values() {
             let now = (node.allocated.clone(), node.capacity().clone());
             let (allocated, capacity) = self.allocated.insert(node.name.clone(), now).unwrap_or_default();
@@ -173,6 +175,25 @@ impl Watchdog {
             }
         }
         self.check_parallelism(ledger, events);
+    }
+
+    /// A job is opened only once its time has come, and those whose ends it waits for have ended as it asked.
+    fn check_openings(&mut self, ledger: &Ledger, events: &[Event]) {
+        // A retry may have followed the opening within one batch.
+        let has_retry = events.iter().any(|event| matches!(event.what, What::RetryRequested { .. }));
+        for job in ledger.jobs().values() {
+            if !job.sealed || !self.opened.insert(job.id) || has_retry || self.is_restored {
+                continue;
+            }
+            assert_eq!(job.not_before(), None, "job {} was opened before its time", job.id);
+            let state_of = |other: &JobId| ledger.jobs().get(other).map(|other| other.state());
+            for state in job.options.after_any.iter().filter_map(state_of) {
+                assert!(state.is_final(), "job {} was opened before another had ended", job.id);
+            }
+            for state in job.options.after_failure.iter().filter_map(state_of) {
+                assert!(matches!(state, State::Failed | State::Cancelled), "job {} was opened with no failure", job.id);
+            }
+        }
     }
 
     /// A job has more tasks than its limit only because that was lowered, and then gets no further one.

@@ -17,7 +17,11 @@ use crate::Views;
 impl Handlers {
     pub(super) async fn control(&self, caller: &Caller, request: ControlJob) -> Result<Controlled, Refusal> {
         let ControlJob { request, job, control, .. } = request;
-        let job = self.read(|views| views.ledger().must_be_upgraded().and(views.find_unfinished(caller, &job))).await?;
+        let find = |views: &Views| {
+            views.ledger().must_be_upgraded()?;
+            views.find_unfinished(caller, &job)
+        };
+        let job = self.read(find).await?;
         let receipt = self.extended_command(caller, request, ExtendedAction::Control { job, control }).await?;
         Ok(Controlled::new(receipt.job.unwrap_or(job), receipt.tasks))
     }
@@ -32,8 +36,11 @@ impl Handlers {
         caller: &Caller,
         retry: RetryWithSize,
     ) -> Result<admin::Retried, Refusal> {
-        let job =
-            self.read(|views| views.ledger().must_be_upgraded().and(Ok(views.find(caller, &retry.job)?.id))).await?;
+        let find = |views: &Views| {
+            views.ledger().must_be_upgraded()?;
+            Ok(views.find(caller, &retry.job)?.id)
+        };
+        let job = self.read(find).await?;
         let action = ExtendedAction::Retry { job, size: retry.size };
         self.retried(job, self.extended_command(caller, retry.request, action).await?).await
     }

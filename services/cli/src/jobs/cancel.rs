@@ -1,12 +1,11 @@
 //! `neap cancel`.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use clap::Args;
 use neap_client::Client;
-use neap_messages::{Code, Refusal, admin::Cancelled, search::JobFilter};
+use neap_messages::{Refusal, admin::Cancelled, search::JobFilter};
 use serde_json::json;
-use tokio::time::sleep;
 
 use super::control::for_each;
 use crate::{
@@ -18,9 +17,6 @@ use crate::{
     global::Global,
     print, words,
 };
-
-/// The pause after a cancel that was over the user's limit on commands.
-const SLOW_DOWN_FOR: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct CancelArgs {
@@ -55,14 +51,8 @@ pub async fn cancel(global: &Global, args: &CancelArgs) -> Outcome {
 }
 
 async fn cancel_one(client: &Client, task: &TaskRef, force: bool) -> Result<Cancelled, Refusal> {
-    loop {
-        let TaskRef { job, tasks } = task.clone();
-        let answer = if force { client.force_cancel(job, tasks).await } else { client.cancel(job, tasks).await };
-        match answer {
-            Err(refusal) if refusal.code == Code::OverLimit => sleep(SLOW_DOWN_FOR).await,
-            answer => return answer,
-        }
-    }
+    let TaskRef { job, tasks } = task.clone();
+    if force { client.force_cancel(job, tasks).await } else { client.cancel(job, tasks).await }
 }
 
 /// The newest come first, so that no job starts because one that it waits for has been cancelled.

@@ -1,13 +1,14 @@
 //! `neap suspend`, `continue`, `requeue`, `signal` and `update`.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, time::Duration};
 
 use clap::Args;
 use neap_messages::{
-    BadValue, Indices, JobRef, Millis, QueueName, Refusal, Signal,
+    BadValue, Code, Indices, JobRef, Millis, QueueName, Refusal, Signal,
     control::{Control, Controlled, JobChange},
 };
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::{
     failure::{Failure, Outcome, exit},
@@ -15,6 +16,9 @@ use crate::{
     global::Global,
     print, words,
 };
+
+/// The pause after a request that was over the user's limit on commands.
+const SLOW_DOWN_FOR: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct TasksArgs {
@@ -98,7 +102,8 @@ async fn control(global: &Global, args: &TasksArgs, done: &str, control: fn(Opti
     Ok(exit::DONE)
 }
 
-/// Makes a request for each of `tasks`, and prints a line about it. If one is refused, the others are still made.
+/// Makes a request for each of `tasks`, and prints a line about it, or with `--json` returns its answer. If one is
+/// refused, the others are still made.
 pub async fn for_each<T>(
     global: &Global,
     tasks: &[TaskRef],
@@ -108,15 +113,16 @@ pub async fn for_each<T>(
     let mut answers = Vec::new();
     let mut refusals = Vec::new();
     for task in tasks {
-        match ask(task).await {
-            Ok(answer) => answers.push(answer),
+        let mut answer = ask(task).await;
+        while answer.as_ref().is_err_and(|refusal| refusal.code == Code::OverLimit) {
+            sleep(SLOW_DOWN_FOR).await;
+            answer = ask(task).await;
+        }
+        match answer {
+            Ok(answer) if global.json => answers.push(answer),
+            Ok(answer) => print::line(&describe(&answer)),
             Err(refusal) if refusal.code.is_outage() => return Err(refusal.into()),
             Err(refusal) => refusals.push(refusal),
-        }
-    }
-    if !global.json {
-        for answer in &answers {
-            print::line(&describe(answer));
         }
     }
     if let Some(first) = refusals.first() {

@@ -2,11 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    env,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
 };
 
 use neap_client::{Gap, Sink};
 use neap_messages::{TaskIndex, limits, logs::Streams};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::SpooledTempFile;
 
 /// A stream that is longer than this waits in a temporary file.
@@ -20,6 +22,9 @@ pub struct Grouped<S> {
 
 impl<S> Grouped<S> {
     pub fn new(sink: S) -> Self {
+        // Each running task can take two files.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         Self { sink, held: BTreeMap::new() }
     }
 }
@@ -28,8 +33,10 @@ impl<S: Sink> Sink for Grouped<S> {
     async fn write(&mut self, index: TaskIndex, bytes: Streams<Vec<u8>>) -> io::Result<()> {
         let spool = || SpooledTempFile::new(BYTES_IN_MEMORY);
         let held = self.held.entry(index).or_insert_with(|| Streams { stdout: spool(), stderr: spool() });
-        held.stdout.write_all(&bytes.stdout)?;
-        held.stderr.write_all(&bytes.stderr)
+        let cannot_hold =
+            |error| io::Error::other(format!("--group keeps it in {}: {error}", env::temp_dir().display()));
+        held.stdout.write_all(&bytes.stdout).map_err(cannot_hold)?;
+        held.stderr.write_all(&bytes.stderr).map_err(cannot_hold)
     }
 
     async fn finish(&mut self, index: TaskIndex) -> io::Result<()> {
@@ -42,7 +49,7 @@ impl<S: Sink> Sink for Grouped<S> {
                 self.sink.write(index, Streams { stdout, stderr }).await?;
             }
         }
-        Ok(())
+        self.sink.finish(index).await
     }
 
     fn gap(&mut self, gap: Gap) {

@@ -45,7 +45,7 @@ pub async fn logs(global: &Global, args: &LogsArgs) -> Outcome {
             Err(error) => return terminal::stopped(error),
         }
     } else {
-        let terminal = Terminal { tag: args.tag.then_some(job.id), ..Terminal::plain() };
+        let terminal = Terminal { taggers: args.tag.then(|| terminal::taggers(job.id)), ..Terminal::plain() };
         if let Err(error) = read(client, &job, args, terminal).await {
             return terminal::stopped(error);
         }

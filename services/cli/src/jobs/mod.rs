@@ -17,6 +17,7 @@ mod run;
 mod sizes;
 mod stdin;
 mod submit;
+mod tags;
 mod terminal;
 mod wait;
 

@@ -5,6 +5,7 @@ use neap_messages::{
     ClassChoice, Cpu, JobId, JobRef, Memory,
     resize::{SizeChange, Span},
     shorten,
+    view::Waiting,
 };
 
 use crate::{
@@ -44,8 +45,14 @@ pub async fn retry(global: &Global, args: &RetryArgs) -> Outcome {
         print::note(&format!("these jobs wait for it: {}", shorten(&ids.join(", "), IDS_BYTES_SHOWN)));
     }
     // The retry has been made, so a failure to look at the job must not fail the command.
-    if let Some(why) = client.job(retried.id).await.ok().and_then(|job| job.waiting).filter(|why| why.is_stuck()) {
-        print::warning(&format!("no node can run this job now, so it will wait ({why:#})"));
+    match client.job(retried.id).await.ok().and_then(|job| job.waiting) {
+        Some(Waiting::Suspended) => {
+            print::warning(&format!("the job is suspended: run `neap continue {}`", retried.id))
+        }
+        Some(why) if why.is_stuck() => {
+            print::warning(&format!("no node can run this job now, so it will wait ({why:#})"))
+        }
+        _ => {}
     }
     print::line(&retried.id.to_string());
     Ok(exit::DONE)

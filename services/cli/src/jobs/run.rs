@@ -58,7 +58,7 @@ pub async fn run(global: &Global, args: &RunArgs) -> Outcome {
         bar: if is_array && !args.tty { progress_bar(tasks) } else { ProgressBar::hidden() },
         all_to_stderr: global.json,
         end_in_file: if in_whole_lines { None } else { terminal::end_of_stdout() },
-        tag: args.tag.then_some(job),
+        taggers: args.tag.then(|| terminal::taggers(job)),
     };
     let follower = Follower { client, job, terminal: &terminal, is_array, in_whole_lines, running: Default::default() };
     let follow = async {

@@ -7,6 +7,7 @@ use neap_client::{Gap, OutputError, Sink};
 use neap_messages::{JobId, TaskIndex, logs::Streams};
 use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fstat, ftruncate, seek, tell};
 
+use super::tags::Tagger;
 use crate::{failure::Outcome, print};
 
 #[derive(Clone)]
@@ -17,8 +18,12 @@ pub struct Terminal {
     pub all_to_stderr: bool,
     /// Set if one task alone writes to standard output, and that is a file: the offset that its output has reached there.
     pub end_in_file: Option<u64>,
-    /// The job's id, if each line is to be marked with its task. The output must then come in whole lines.
-    pub tag: Option<JobId>,
+    /// Set if each line is to be marked with its task. The output must then come in whole lines.
+    pub taggers: Option<Streams<Tagger>>,
+}
+
+pub fn taggers(job: JobId) -> Streams<Tagger> {
+    Streams { stdout: Tagger::new(job), stderr: Tagger::new(job) }
 }
 
 /// The size of standard output, if that is a file which is being written at its end.
@@ -32,11 +37,23 @@ pub fn end_of_stdout() -> Option<u64> {
 
 impl Terminal {
     pub fn plain() -> Self {
-        Self { bar: ProgressBar::hidden(), all_to_stderr: false, end_in_file: None, tag: None }
+        Self { bar: ProgressBar::hidden(), all_to_stderr: false, end_in_file: None, taggers: None }
     }
 
     pub fn note(&self, text: &str) {
         self.bar.suspend(|| print::note(text));
+    }
+
+    /// This thread must still see signals while a slow reader blocks the write.
+    async fn print_on_other_thread(&mut self, bytes: Streams<Vec<u8>>) -> io::Result<()> {
+        if bytes.stdout.is_empty() && bytes.stderr.is_empty() {
+            return Ok(());
+        }
+        if let Some(end) = &mut self.end_in_file {
+            *end += bytes.stdout.len() as u64;
+        }
+        let terminal = self.clone();
+        tokio::task::spawn_blocking(move || terminal.bar.suspend(|| terminal.print(&bytes))).await?
     }
 
     fn print(&self, bytes: &Streams<Vec<u8>>) -> io::Result<()> {
@@ -49,19 +66,16 @@ impl Terminal {
 
 impl Sink for Terminal {
     async fn write(&mut self, index: TaskIndex, mut bytes: Streams<Vec<u8>>) -> io::Result<()> {
-        if bytes.stdout.is_empty() && bytes.stderr.is_empty() {
-            return Ok(());
+        if let Some(Streams { stdout, stderr }) = &mut self.taggers {
+            bytes = Streams { stdout: stdout.tag(index, &bytes.stdout), stderr: stderr.tag(index, &bytes.stderr) };
         }
-        if let Some(job) = self.tag {
-            let tag = format!("{job}/{index}\t");
-            bytes = Streams { stdout: tagged(&tag, &bytes.stdout), stderr: tagged(&tag, &bytes.stderr) };
-        }
-        if let Some(end) = &mut self.end_in_file {
-            *end += bytes.stdout.len() as u64;
-        }
-        // Another thread prints, so that this one still sees signals while a slow reader blocks the write.
-        let terminal = self.clone();
-        tokio::task::spawn_blocking(move || terminal.bar.suspend(|| terminal.print(&bytes))).await?
+        self.print_on_other_thread(bytes).await
+    }
+
+    async fn finish(&mut self, index: TaskIndex) -> io::Result<()> {
+        let Some(Streams { stdout, stderr }) = &mut self.taggers else { return Ok(()) };
+        let rest = Streams { stdout: stdout.finish(index), stderr: stderr.finish(index) };
+        self.print_on_other_thread(rest).await
     }
 
     fn gap(&mut self, gap: Gap) {
@@ -82,17 +96,6 @@ impl Sink for Terminal {
         self.end_in_file = Some(start);
         true
     }
-}
-
-/// A last line that has no end is given one, or the next task's tag would follow it.
-fn tagged(tag: &str, lines: &[u8]) -> Vec<u8> {
-    let mut tagged = Vec::new();
-    for line in lines.split_inclusive(|byte| *byte == b'\n') {
-        tagged.extend(tag.as_bytes());
-        tagged.extend(line.strip_suffix(b"\n").unwrap_or(line));
-        tagged.push(b'\n');
-    }
-    tagged
 }
 
 /// Turns the error that stopped the output into the command's outcome.

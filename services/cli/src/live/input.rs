@@ -14,6 +14,8 @@ use tokio::sync::mpsc;
 
 /// How many reads may wait to be sent.
 const READ_AHEAD: usize = 8;
+/// The same for keys. The escape is seen only while reading goes on, however many keys a silent node has left waiting.
+const KEYS_AHEAD: usize = 4096;
 const READ_BYTES: usize = 64 * 1024;
 const CTRL_D: u8 = 4;
 
@@ -84,14 +86,18 @@ impl Input {
         self.bytes_read += bytes.len() as u64;
         self.ends_in_mid_line = !bytes.ends_with(b"\n");
         let is_too_much = self.bytes_read > limits::SHIPMENT_BYTES as u64;
-        self.copy.take_if(|copy| is_too_much || copy.write_all_at(&bytes, offset).is_err());
+        if let Some(copy) = &self.copy
+            && (is_too_much || copy.write_all_at(&bytes, offset).is_err())
+        {
+            self.copy = None;
+        }
         Ok(Some(bytes))
     }
 }
 
 /// The channel closes at the end of the input.
 fn start_reading(heeds_escape: bool) -> mpsc::Receiver<io::Result<Vec<u8>>> {
-    let (sender, reads) = mpsc::channel(READ_AHEAD);
+    let (sender, reads) = mpsc::channel(if heeds_escape { KEYS_AHEAD } else { READ_AHEAD });
     thread::spawn(move || {
         let mut escape = Escape::AtLineStart;
         loop {

@@ -7,8 +7,11 @@ use std::{
 
 use rustix::{
     stdio::stdin,
-    termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr},
+    termios::{LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr},
 };
+
+/// `_POSIX_VDISABLE`.
+const NO_KEY: u8 = 0;
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
 
@@ -41,6 +44,9 @@ impl RawMode {
         let mut modes = self.before.clone();
         modes.make_raw();
         modes.local_modes.set(LocalModes::ISIG, keys_signal);
+        // SIGQUIT and SIGTSTP would leave the terminal raw.
+        modes.special_codes[SpecialCodeIndex::VQUIT] = NO_KEY;
+        modes.special_codes[SpecialCodeIndex::VSUSP] = NO_KEY;
         Ok(tcsetattr(stdin(), OptionalActions::Now, &modes)?)
     }
 }

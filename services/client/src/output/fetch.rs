@@ -37,7 +37,8 @@ impl<S: Sink> OutputReader<S> {
         }
         let began = Instant::now();
         while began.elapsed() < LONGEST_WAIT.duration() {
-            let reads = self.running.iter().map(|attempt| self.read_at(attempt.index, &self.positions[&attempt.index]));
+            let next_read = |index| Some(self.read_at(index, self.positions.get(&index)?));
+            let reads = self.running.iter().filter_map(|attempt| next_read(attempt.index));
             let request = ReadLogs::new(self.job, reads.collect(), Some(self.counts));
             let answer = self.client.keep_asking(request.clone()).await;
             let outputs = self.unless_unknown(request, answer)?;

@@ -154,6 +154,7 @@ impl<S: Sink> OutputReader<S> {
     }
 
     /// Copies what is new from each task. To watch the job's progress as well, call this and [`Self::rest`] in turn.
+    /// If either fails or is dropped before it has returned, the reader may repeat output.
     pub async fn pass(&mut self) -> Result<Pass, OutputError> {
         let mut filter = TaskFilter {
             tasks: self.wanted.clone(),
@@ -186,6 +187,8 @@ impl<S: Sink> OutputReader<S> {
                 let wanted_are_done = self.wanted.as_ref().is_some_and(|wanted| wanted.is_subset(&self.done));
                 let complete = job_had_ended || wanted_are_done;
                 self.counts = first_counts.unwrap_or(page.job.counts);
+                // All that a task writes from now on is new, also if it has yet to start.
+                self.last_lines = None;
                 return Ok(Pass { job: page.job, finished, complete, incidents, running: self.running.clone() });
             };
             first_counts.get_or_insert(page.job.counts);

@@ -75,6 +75,9 @@ pub(super) struct Container {
     /// The memory limit that the kernel has been asked for, until it answers.
     pub pending_limit: Option<Memory>,
     pub may_be_paused: bool,
+    /// It is paused because it uses more than its size.
+    #[serde(default)]
+    pub has_outgrown: bool,
     /// Its size file is being written.
     pub is_announcing: bool,
     /// The size to announce once that write is done.
@@ -152,6 +155,7 @@ impl Container {
             sizer,
             pending_limit: None,
             may_be_paused: false,
+            has_outgrown: false,
             is_announcing: false,
             next_announcement: None,
             usage: None,

@@ -65,18 +65,23 @@ impl Keeper {
         else {
             return false;
         };
-        let (is_unsent, owed) = warning.begin_preemption(now);
-        let notice = owed.min(longest / NOTICE_DIVISOR);
+        let owed = warning.notice_owed(now);
+        let notice = owed.time_left.min(longest / NOTICE_DIVISOR);
         if notice.is_zero() {
             return false;
         }
-        if is_unsent {
+        if !owed.is_sent {
             self.effects.push(Effect::SendSignal { id, signal: warning.signal, every_process: false });
         }
         let time_to_leave = notice.saturating_add(container.stop_timeout);
         container.terminate_at = Some(now + notice);
         container.kill_at = Some(now + time_to_leave.min(longest.max(container.stop_timeout)));
         true
+    }
+
+    /// Whether it is waiting for more memory, so that a further process would be frozen too.
+    pub fn is_paused(&self, id: ContainerId) -> bool {
+        self.live.get(id).is_some_and(|container| container.has_outgrown)
     }
 
     /// The priority for a further process in the container, or else why it can have none.

@@ -296,8 +296,8 @@ impl Keeper {
             exit.reason = stop.reason;
             exit.note.clone_from(&stop.note);
         } else if exit.reason == own_reason
-            && !exit.succeeded()
-            && let Some(cause) = container.warning.as_ref().and_then(|warning| warning.cause(self.now.mono))
+            && let Some(warning) = &container.warning
+            && let Some(cause) = warning.cause_of_end(exit.succeeded(), self.now.mono)
         {
             exit.reason = cause;
             exit.note = Some("it ended after its warning".into());

@@ -184,6 +184,7 @@ impl Keeper {
                 self.effects.push(Effect::LowerLimit { id, limit });
             }
             Request::SetPaused(has_outgrown) => {
+                container.has_outgrown = has_outgrown;
                 let paused = has_outgrown || container.is_to_be_frozen();
                 container.pause_time_limit(paused, self.now.mono);
                 // A pause is repeated at every sample, which catches a process that was being forked.

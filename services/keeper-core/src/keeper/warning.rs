@@ -71,21 +71,31 @@ impl Warning {
         self.warned_of_preemption.is_some_and(|sent| self.preempt_at.is_some() || now < sent + self.lead)
     }
 
-    /// The container is being preempted now. Returns whether the signal is still to be sent, and how much of the time that
-    /// it promises is left.
-    pub fn begin_preemption(&self, now: Moment) -> (bool, Duration) {
+    /// For a container that is being preempted now.
+    pub fn notice_owed(&self, now: Moment) -> Notice {
         match self.warned_of_preemption.filter(|_| self.is_acting_on_preemption(now)) {
-            Some(sent) => (false, (sent + self.lead).since(now)),
-            None => (true, self.lead),
+            Some(sent) => Notice { is_sent: true, time_left: (sent + self.lead).since(now) },
+            None => Notice { is_sent: false, time_left: self.lead },
         }
     }
 
-    /// What the task has been warned of. If it fails after that, it has most likely done so because of the warning.
-    pub fn cause(&self, now: Moment) -> Option<Reason> {
+    /// Why a task that has ended by itself after its warning has most likely done so.
+    ///
+    /// Many programs save their work and exit 0. Taking that for a success would pass half a result on, so after the
+    /// warning of a preemption every end counts as that. To stop in time for its own limit is a task's own decision.
+    pub fn cause_of_end(&self, has_succeeded: bool, now: Moment) -> Option<Reason> {
         if self.is_acting_on_preemption(now) {
             Some(Reason::Preempted)
+        } else if self.has_warned_of_time_limit && !has_succeeded {
+            Some(Reason::TimeLimit)
         } else {
-            self.has_warned_of_time_limit.then_some(Reason::TimeLimit)
+            None
         }
     }
+}
+
+pub(super) struct Notice {
+    pub is_sent: bool,
+    /// How much is left of the time that the warning promises.
+    pub time_left: Duration,
 }

@@ -46,8 +46,12 @@ impl Families {
     }
 
     pub fn add(&self, name: &str, init: &Arc<Init>) {
-        let (other_sessions, commands) = Default::default();
-        self.lock().push(Family { name: name.into(), init: init.clone(), other_sessions, commands });
+        self.lock().push(Family {
+            name: name.into(),
+            init: init.clone(),
+            other_sessions: BTreeSet::new(),
+            commands: BTreeSet::new(),
+        });
     }
 
     pub fn add_command(&self, init: &Arc<Init>, leader: Pid) {

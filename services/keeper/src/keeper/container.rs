@@ -17,7 +17,7 @@ use super::{
     output::{Output, Reader},
     priority,
     reaper::{self, WaitStatus},
-    spawn::{Request, Role, Setting},
+    spawn::{Request, Role, Setup},
     stdio::Stdio,
 };
 use crate::{
@@ -31,7 +31,7 @@ pub struct Container {
     pub group: Arc<dyn Group>,
     pub init: Arc<Init>,
     /// What a further command in it is started with. A keeper that could not run any has not passed this on.
-    pub setting: Option<Arc<Setting>>,
+    pub setup: Option<Arc<Setup>>,
     /// Commands that may not have entered the group yet.
     pub starting_commands: Vec<Arc<Init>>,
     /// How many bytes its two logs have had.
@@ -193,9 +193,9 @@ impl Shell {
         self.disk.capture(id, order.attempt, output);
 
         group.admit(&init);
-        let setting = Arc::new(Setting { order, yields, private, limit_for_account });
+        let setup = Arc::new(Setup { order, yields, private, limit_for_account });
         let request = Request {
-            setting: setting.clone(),
+            setup: setup.clone(),
             role: Role::Init { record: record.into() },
             entrance: group.entrance(),
             priority,
@@ -205,7 +205,7 @@ impl Shell {
         let container = Container {
             group,
             init,
-            setting: Some(setting),
+            setup: Some(setup),
             starting_commands: Vec::new(),
             written,
             meter: Meter::new(earlier_cpu_time, now().mono),

@@ -39,7 +39,7 @@ impl Shell {
                 }
                 container.signal(signal);
                 if signal == Signal::Terminate {
-                    self.sessions.send_sighup_to_terminals(id);
+                    self.sessions.send_sighup_to_shells(id);
                 }
             }
             Effect::SendSignal { id, signal, every_process } => self.containers.get(&id)?.send(signal, every_process),

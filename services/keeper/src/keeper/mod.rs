@@ -101,12 +101,17 @@ struct Shell {
     busy_workers: usize,
     agent: Option<Connection>,
     handover: Handover,
-    listener: UnixListener,
-    /// A successor binds this socket anew, since the agent repeats a call that fails.
-    calls: UnixListener,
+    sockets: Sockets,
     sessions: Sessions,
     /// The locked pid file.
     lock: File,
+}
+
+struct Sockets {
+    /// For the agent's one lasting connection.
+    agent: UnixListener,
+    /// For its [calls](crate::calls).
+    calls: UnixListener,
 }
 
 /// What the other threads tell the main one. Each container has at most a few of these under way.
@@ -149,9 +154,11 @@ pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     serve(|events| {
         let isolator = isolation::choose(&settings)?;
         let core = Keeper::new(Token::random(), isolator.kind(), records::recover(&settings.dir)?);
-        let listener = dir::listen(&settings.dir.keeper_socket())?;
+        // An agent that can connect to the first socket expects the second to be there.
+        let calls = dir::listen(&settings.dir.calls_socket())?;
+        let sockets = Sockets { agent: dir::listen(&settings.dir.keeper_socket())?, calls };
         info!("keeping tasks with isolation {}", isolator.kind());
-        Shell::new(core, settings, invocation, isolator, listener, lock, events)
+        Shell::new(core, settings, invocation, isolator, sockets, lock, events)
     })
 }
 
@@ -198,7 +205,7 @@ impl Shell {
         settings: Settings,
         invocation: Invocation,
         isolator: Box<dyn Isolator>,
-        listener: UnixListener,
+        sockets: Sockets,
         lock: File,
         events: mpsc::UnboundedSender<Event>,
     ) -> Result<Self, Fault> {
@@ -217,8 +224,7 @@ impl Shell {
             busy_workers: 0,
             agent: None,
             handover: Handover::default(),
-            listener,
-            calls: dir::listen(&settings.dir.calls_socket())?,
+            sockets,
             sessions: Sessions::default(),
             lock,
             settings,
@@ -256,8 +262,8 @@ impl Shell {
             select! {
                 () = sleep(pause) => {}
                 signal = signals.next() => self.on_signal(signal),
-                Ok((socket, _)) = self.listener.accept(), if !self.core.is_closing() => self.connect(socket),
-                Ok((socket, _)) = self.calls.accept() => {
+                Ok((socket, _)) = self.sockets.agent.accept(), if !self.core.is_closing() => self.connect(socket),
+                Ok((socket, _)) = self.sockets.calls.accept() => {
                     if is_trusted(&socket) {
                         self.accept_call(socket);
                     }

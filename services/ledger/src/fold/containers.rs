@@ -10,7 +10,9 @@ use neap_messages::{
 use super::Fold;
 use crate::{Container, Outcome, Outlook, Sizes};
 
-const EARLIER_ATTEMPTS_KEPT: u32 = 50;
+/// A task keeps its share of the first number of earlier attempts, within the bounds of the second.
+const EARLIER_ATTEMPTS_OF_A_JOB: u64 = 10_000;
+const EARLIER_ATTEMPTS_OF_A_TASK: (u64, u64) = (2, 50);
 
 impl Fold<'_> {
     pub(super) fn first_sizes(
@@ -171,8 +173,10 @@ impl Fold<'_> {
             return;
         }
         let pages = archive.entry(job).or_default();
-        if let Some(too_old) = history.attempts.checked_sub(EARLIER_ATTEMPTS_KEPT) {
-            pages.retain(index, |earlier| earlier.attempts > too_old);
+        let (fewest, most) = EARLIER_ATTEMPTS_OF_A_TASK;
+        let kept = (EARLIER_ATTEMPTS_OF_A_JOB / self.ledger.jobs[&job].indices().len()).clamp(fewest, most) as u32;
+        if history.attempts > kept {
+            pages.retain(index, |earlier| earlier.attempts > history.attempts - kept);
         }
         pages.put(index, &history.into_owned().into());
     }

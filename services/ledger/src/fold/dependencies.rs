@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use neap_messages::{Indices, JobId, State, event::What, upgrade::Level};
+use neap_messages::{Indices, JobId, MasterKind, State, event::What, upgrade::Level};
 
 use super::Fold;
 use crate::{ForcedEnd, Job, Ledger};
@@ -77,10 +77,12 @@ impl Fold<'_> {
     /// Brings back the tasks that were skipped because of a job that now runs again, and so on down the chain. A job waits
     /// only for older ones, so one pass in the order of ids finds them all.
     pub(super) fn revive_dependents(&mut self, reopened: JobId) {
+        let may_be_concerned = |job: &Job| job.skipped().is_some() || job.awaits_ends().next().is_some();
         let later_jobs = self.ledger.jobs.range(reopened.next()..);
-        let candidates: Vec<JobId> = later_jobs.filter(|(_, job)| job.skipped().is_some()).map(|(id, _)| *id).collect();
+        let candidates: Vec<JobId> = later_jobs.filter(|(_, job)| may_be_concerned(job)).map(|(id, _)| *id).collect();
         let mut run_again = BTreeSet::from([reopened]);
         for id in candidates {
+            self.await_again(id, &run_again);
             let job = &self.ledger.jobs[&id];
             let is_concerned =
                 job.unmet().chain(job.awaited_tasks().map(|(other, _)| other)).any(|other| run_again.contains(&other));
@@ -88,6 +90,21 @@ impl Fold<'_> {
                 self.revive(id, tasks);
                 run_again.insert(id);
             }
+        }
+    }
+
+    /// The earlier end of a job that runs again no longer counts, for a job that has yet to be opened.
+    fn await_again(&mut self, id: JobId, run_again: &BTreeSet<JobId>) {
+        let job = &self.ledger.jobs[&id];
+        let others: Vec<JobId> = job.awaits_ends().filter(|other| run_again.contains(other)).collect();
+        if others.is_empty() {
+            return;
+        }
+        if job.ended.is_none() {
+            self.update(id, |job| job.awaited.extend(others));
+            self.ledger.index.add_dependencies(&self.ledger.jobs[&id]);
+        } else if job.skipped().is_some() {
+            self.update(id, |job| job.controls_mut().unmet.extend(others));
         }
     }
 
@@ -106,44 +123,56 @@ impl Fold<'_> {
 impl Ledger {
     /// The job's skipped tasks for which all that they wait for has happened, or still can. `None` if there are none.
     fn tasks_to_revive(&self, job: &Job) -> Option<Indices> {
-        // Nobody would send it its input.
-        if job.options.live_input.is_some() || self.must_have_queue(&job.spec.queue).is_err() {
-            return None;
+        let mut tasks = job.skipped().filter(|_| self.can_run_again(job))?.clone();
+        for (_, ruled_out) in self.obstacles(job, &tasks) {
+            tasks.remove_all(&ruled_out);
         }
+        if tasks.is_empty() { None } else { Some(tasks) }
+    }
+
+    /// Nobody would send a job its live input a second time.
+    fn can_run_again(&self, job: &Job) -> bool {
+        job.options.live_input.is_none() && self.must_have_queue(&job.spec.queue).is_ok()
+    }
+
+    /// Each job that rules some of these skipped tasks out, with those tasks. One that has left the history rules out all
+    /// that waited for it.
+    fn obstacles(&self, job: &Job, tasks: &Indices) -> Vec<(JobId, Indices)> {
+        let mut obstacles = Vec::new();
         for other in job.unmet() {
-            let state = self.jobs.get(&other)?.state();
-            if state.is_final() && !job.may_start_after(other, state) {
-                return None;
+            let state = self.jobs.get(&other).map(Job::state);
+            if state.is_none_or(|state| state.is_final() && !job.may_start_after(other, state)) {
+                obstacles.push((other, tasks.clone()));
             }
         }
-        let mut tasks = job.skipped()?.clone();
         for (other, awaited) in job.awaited_tasks() {
+            let awaited = awaited.common(tasks);
             match self.jobs.get(&other) {
-                Some(other) => tasks.remove_all(&unsuccessful_among(other, awaited)),
-                None => tasks.remove_all(awaited),
+                Some(followed) => obstacles.push((other, unsuccessful_among(followed, &awaited))),
+                None => obstacles.push((other, awaited)),
             }
         }
-        Some(tasks).filter(|tasks| !tasks.is_empty())
+        obstacles.retain(|(_, ruled_out)| !ruled_out.is_empty());
+        obstacles
     }
 
     /// A job because of which a skipped task stays cancelled.
     pub fn cause_of_skipping(&self, job: &Job, tasks: &Indices) -> Option<JobId> {
-        let tasks = job.skipped()?.common(tasks);
-        let is_in_the_way = |other: &JobId| {
-            let state = self.jobs.get(other).map(Job::state);
-            state.is_none_or(|state| state.is_final() && !job.may_start_after(*other, state))
-        };
-        if let Some(other) = job.unmet().find(is_in_the_way) {
-            return Some(other).filter(|_| !tasks.is_empty());
+        let obstacles = self.obstacles(job, &job.skipped()?.common(tasks));
+        obstacles.first().map(|(other, _)| *other)
+    }
+
+    /// The job with failed tasks at the head of the chain because of which this one was skipped, if it can be retried.
+    pub fn failure_behind<'a>(&'a self, mut job: &'a Job) -> Option<JobId> {
+        while job.failed.is_empty() && self.can_run_again(job) {
+            job = self.jobs.get(&self.cause_of_skipping(job, job.indices())?)?;
         }
-        for (other, awaited) in job.awaited_tasks() {
-            let awaited = awaited.common(&tasks);
-            let lost = self.jobs.get(&other).map_or(awaited.clone(), |other| unsuccessful_among(other, &awaited));
-            if !lost.is_empty() {
-                return Some(other);
-            }
-        }
-        None
+        (self.can_run_again(job) && job.spec.master == MasterKind::Builtin).then_some(job.id)
+    }
+
+    /// How many unfinished jobs follow this one task by task.
+    pub fn count_followers(&self, job: JobId) -> usize {
+        self.index.followers.get(&job).map_or(0, BTreeSet::len)
     }
 
     /// The unfinished jobs that wait for this one, directly or through others, in the order of their ids.

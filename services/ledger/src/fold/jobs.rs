@@ -19,6 +19,7 @@ impl Fold<'_> {
     pub(super) fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job) -> T) -> T {
         self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(Some(id)).map(|node| node.name.clone()));
         let job = self.ledger.jobs.get_mut(&id).expect("a record's job is in the ledger");
+        let finished_before = self.ledger.index.followers.contains_key(&id).then(|| job.counts().finished());
         let result = change(job);
         if let Some(state) = job.master_ended() {
             self.ends_to_force.push((id, ForcedEnd { state, note: None }));
@@ -26,7 +27,7 @@ impl Fold<'_> {
         let has_ended = job.conclude(self.changes.time);
         self.ledger.index.update_job(job);
         self.changes.jobs.insert(id);
-        if self.ledger.index.followers.contains_key(&id) {
+        if finished_before.is_some_and(|before| job.counts().finished() > before) {
             self.followed.insert(id);
         }
         if has_ended {
@@ -37,6 +38,9 @@ impl Fold<'_> {
             let awaited = mem::take(&mut job.awaited);
             if job.skipped().is_some() {
                 job.controls_mut().unmet = awaited;
+            } else if job.controls.is_some() {
+                // Nobody can continue a job that has ended, and a retry is meant to run.
+                job.set_suspended(None, false);
             }
             self.ledger.finished.push_back(id);
             self.ledger.index.finished_tasks += counts.total();

@@ -89,6 +89,18 @@ impl Job {
         self.controls.iter().flat_map(|controls| &controls.awaited_tasks).map(|(other, tasks)| (*other, tasks))
     }
 
+    /// The jobs of its `after_any` and `after_failure`, until it has been opened.
+    pub(crate) fn awaits_ends(&self) -> impl Iterator<Item = JobId> {
+        self.options.after_any.iter().chain(&self.options.after_failure).copied().filter(|_| !self.sealed)
+    }
+
+    /// Whether it has a failed task, and every cancelled one was only skipped.
+    pub(super) fn has_failed(&self) -> bool {
+        let none_by_hand =
+            self.cancelled.is_empty() || self.skipped().is_some_and(|skipped| self.cancelled.is_subset(skipped));
+        !self.failed.is_empty() && none_by_hand
+    }
+
     /// Whether the job may start as far as `other` goes, now that `other` has ended in `state`.
     pub fn may_start_after(&self, other: JobId, state: State) -> bool {
         let wants_the_opposite = if state == State::Succeeded { &self.options.after_failure } else { &self.spec.after };

@@ -291,8 +291,8 @@ impl Job {
         match self.ended {
             None if self.running.is_empty() => State::Pending,
             None => State::Running,
+            Some(_) if self.has_failed() => State::Failed,
             Some(_) if !self.cancelled.is_empty() => State::Cancelled,
-            Some(_) if !self.failed.is_empty() => State::Failed,
             Some(_) => State::Succeeded,
         }
     }

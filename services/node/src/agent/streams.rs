@@ -91,7 +91,8 @@ async fn await_output(dir: &NodeDir, request: &NodeReadLogs) -> Outputs {
         let read_so_far =
             |Read { attempt, cursor }: &Read| (*attempt, cursor.from.stdout.saturating_add(cursor.from.stderr));
         _ = calls::call(dir, Call::AwaitOutput(request.reads.iter().map(read_so_far).collect())).await;
-        let (dir, request) = (dir.clone(), request.clone());
+        let dir = dir.clone();
+        let request = request.clone();
         let read = spawn_blocking(move || logs::read_many(&dir, &request.reads, request.max_bytes));
         let mut outputs = read.await.expect("reading logs does not panic");
         outputs.tasks.retain(|(_, output)| !output.is_empty());

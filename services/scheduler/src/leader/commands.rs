@@ -137,6 +137,12 @@ impl Leader {
                 let problem = format!("job {id} has a master of its own, so no job can wait for it task by task");
                 return Err(Code::Invalid.because(problem));
             }
+            if self.ledger().count_followers(*id) >= limits::FOLLOWERS {
+                return Err(Code::OverLimit.because(format!(
+                    "at most {} unfinished jobs can follow job {id} task by task: put many tasks in one job with --array",
+                    limits::FOLLOWERS
+                )));
+            }
             other.must_have_tasks(Some(&spec.work.tasks)).map_err(|lack| {
                 Code::Invalid.because(format!("{lack}, so this job's task of that index could never start"))
             })?;

@@ -74,6 +74,9 @@ impl Leader {
         }
         if change.time_limit.is_some() {
             self.check_nodes_obey(job.containers(None))?;
+            if let Some(warn) = job.options.warn {
+                warn.must_come_within(change.time_limit_after(None))?;
+            }
         }
         if let Some(queue) = &change.queue {
             self.ledger().must_have_queue(queue)?;
@@ -92,12 +95,14 @@ impl Leader {
         caller.must_own(id, &job.owner)?;
         self.ledger().must_have_queue(&job.spec.queue)?;
         let tasks = job.counts().failed;
-        if tasks == 0
-            && let Some(cause) = self.ledger().cause_of_skipping(job, job.indices())
-        {
-            return Err(Code::Conflict.because(format!(
-                "job {id} has no failed tasks. It was cancelled because of job {cause}, and comes back if that one runs again"
-            )));
+        if tasks == 0 && job.skipped().is_some() {
+            let advice = match self.ledger().failure_behind(job) {
+                Some(cause) => format!("It was cancelled because of job {cause}, so retry that one"),
+                None => {
+                    "It was cancelled because of another job, and no retry can bring it back: submit it again".into()
+                }
+            };
+            return Err(Code::Conflict.because(format!("job {id} has no failed tasks. {advice}")));
         }
         if job.spec.master != MasterKind::Builtin {
             return Err(Code::Conflict.because(format!("job {id} has a master of its own: submit it again")));

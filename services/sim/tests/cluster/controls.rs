@@ -267,13 +267,39 @@ fn a_preemption_that_is_called_off_early_sends_no_warning() {
 }
 
 #[test]
-fn a_task_that_fails_after_its_warning_counts_as_preempted_but_one_that_succeeds_is_done() {
-    for (code, reason) in [(1, Reason::Preempted), (0, Reason::Exited)] {
+fn a_task_that_ends_after_the_warning_of_a_preemption_was_preempted_whatever_its_exit_code() {
+    for code in [0, 1] {
         let mut sim = cluster(&[4]);
         let job = start_warned(&mut sim, task(size(4), secs(10), &[code]), 60);
         capacity::set(&mut sim, capacity::to(2, Some(60)));
         assert_eq!(warnings_before_end(&mut sim, job).len(), 1);
-        assert_eq!(view(&sim, job, 0).reason, Some(reason));
+        assert_eq!(view(&sim, job, 0).reason, Some(Reason::Preempted));
         assert_eq!(view(&sim, job, 0).failures, 0);
     }
+}
+
+#[test]
+fn a_task_that_exits_0_after_the_warning_of_its_time_limit_has_succeeded() {
+    for (code, reason) in [(1, Reason::TimeLimit), (0, Reason::Exited)] {
+        let mut sim = cluster(&[4]);
+        let job = start_warned(&mut sim, limited_to(60, task(size(4), secs(50), &[code])), 20);
+        let too_short = change(|change| change.time_limit = Some(Millis::secs(20)));
+        assert!(sim.control(job, too_short).unwrap_err().message.contains("at the start"));
+        assert_eq!(warnings_before_end(&mut sim, job).len(), 1);
+        assert_eq!(view(&sim, job, 0).reason, Some(reason));
+    }
+}
+
+#[test]
+fn a_suspension_ends_with_its_job() {
+    let mut sim = cluster(&[4]);
+    let mut spec = task(size(4), secs(10), &[1, 0]);
+    spec.work.tasks = "0-1".parse().unwrap();
+    let job = sim.submit(spec);
+    sim.run_until(|sim| view(sim, job, 0).state == State::Failed);
+    sim.control(job, SUSPEND).unwrap();
+    sim.cancel(job, None).unwrap();
+    sim.run_until(Sim::is_at_rest);
+    sim.command(Action::Retry { job }).unwrap();
+    sim.run_until(|sim| view(sim, job, 0).state == State::Succeeded);
 }

@@ -99,7 +99,7 @@ fn a_retry_brings_back_the_whole_chain_that_its_failure_cancelled() {
     sim.run_until(Sim::is_at_rest);
     assert_eq!(state(&sim, fourth), State::Cancelled);
     let refusal = sim.command(Action::Retry { job: fourth }).unwrap_err();
-    assert!(refusal.message.contains(&format!("because of job {third}")), "{refusal}");
+    assert!(refusal.message.contains(&format!("because of job {first}")), "{refusal}");
 
     sim.command(Action::Retry { job: first }).unwrap();
     assert_eq!(sim.ledger().dependents_of(first, 10), [second, third, fourth]);
@@ -179,4 +179,54 @@ fn a_retry_with_a_size_gives_it_to_the_failed_tasks_and_not_to_those_that_run() 
 
     sim.retry_with(job, of(3)).unwrap();
     assert_eq!([0, 1, 2].map(|index| view(&sim, job, index).range.least), [size(1), size(3), size(1)]);
+}
+
+#[test]
+fn a_job_that_has_not_started_waits_for_the_new_end_of_a_job_that_is_retried() {
+    let mut sim = cluster(&[4]);
+    let first = sim.submit(task(size(1), secs(10), &[1, 0]));
+    let slow = sim.submit(array(1, 1, secs(15)));
+    let cleanup = submit(&mut sim, quick(1), |options| options.after_any = vec![first, slow]);
+    let alarm =
+        submit(&mut sim, JobSpec { after: vec![slow], ..quick(1) }, |options| options.after_failure = vec![first]);
+    sim.run_until(|sim| state(sim, first) == State::Failed);
+    sim.command(Action::Retry { job: first }).unwrap();
+
+    sim.run_until(|sim| state(sim, cleanup) != State::Pending);
+    assert_eq!([first, alarm].map(|job| state(&sim, job)), [State::Succeeded, State::Cancelled]);
+    let refusal = sim.command(Action::Retry { job: alarm }).unwrap_err();
+    assert!(refusal.message.contains("submit it again"), "{refusal}");
+}
+
+#[test]
+fn a_step_with_a_failure_of_its_own_has_failed_although_other_tasks_were_skipped() {
+    let mut sim = cluster(&[4]);
+    let first = sim.submit(with_a_bad_task());
+    let mut failing = task(size(1), secs(1), &[1]);
+    failing.work.tasks = "0-1".parse().unwrap();
+    let second = submit(&mut sim, failing, |options| options.after_each = vec![first]);
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!(tasks_in(&sim, second, State::Cancelled), "1");
+    assert_eq!(state(&sim, second), State::Failed);
+}
+
+#[test]
+fn a_job_cannot_wait_for_both_the_success_and_the_failure_of_another() {
+    let mut sim = cluster(&[]);
+    let first = sim.submit(quick(1));
+    let mut options = JobOptions::default();
+    options.after_failure = vec![first];
+    let refusal = sim.submit_with(JobSpec { after: vec![first], ..quick(1) }, options).unwrap_err();
+    assert!(refusal.message.contains("--after-any"), "{refusal}");
+}
+
+#[test]
+fn only_so_many_jobs_can_follow_one_task_by_task() {
+    let mut sim = cluster(&[]);
+    let mut options = JobOptions::default();
+    options.after_each = vec![sim.submit(quick(1))];
+    for _ in 0..neap_messages::limits::FOLLOWERS {
+        sim.submit_with(quick(1), options.clone()).unwrap();
+    }
+    assert_eq!(sim.submit_with(quick(1), options).unwrap_err().code, Code::OverLimit);
 }

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use neap_messages::{
     Class, ClassChoice, Millis, Reason,
     command::Action,
+    control::Control,
     event::What,
     planner::Misfit,
     queue::{Bounds, QueueChange},
@@ -116,6 +117,24 @@ fn the_memory_of_a_service_is_not_counted_on_and_a_new_service_waits_for_promise
     assert_eq!(misfit(&sim, second_service), Some(Misfit::Promised));
     assert_eq!(finish(&mut sim, job), State::Succeeded);
     sim.run_until(|sim| running(sim, second_service) == 1);
+}
+
+#[test]
+fn a_task_does_not_start_where_its_top_would_depend_on_a_suspended_one() {
+    let mut sim = cluster(&[4]);
+    let held = start(&mut sim, promised(3072, 1536, secs(100)));
+    sim.run_for(secs(60));
+    sim.control(held, Control::Suspend { tasks: None }).unwrap();
+    let small = sim.submit(promised(1024, 1000, secs(20)));
+    let large = sim.submit(promised(3072, 3000, secs(20)));
+    assert_eq!(finish(&mut sim, small), State::Succeeded);
+    sim.run_for(secs(10));
+    assert_eq!(misfit(&sim, large), Some(Misfit::Promised));
+
+    sim.control(held, Control::Continue { tasks: None }).unwrap();
+    sim.run_until(|sim| running(sim, large) == 1);
+    assert_eq!(state(&sim, held), State::Running);
+    assert_eq!(finish(&mut sim, large), State::Succeeded);
 }
 
 #[test]

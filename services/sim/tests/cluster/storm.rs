@@ -419,7 +419,7 @@ fn weather(seed: u64) {
         }
         for _ in 0..2 {
             _ = storm.sim.command(Action::Retry { job: job.id });
-            // A job that had ended could not be continued.
+            // A job that was skipped while it was suspended comes back suspended.
             for other in &storm.jobs {
                 _ = storm.sim.control(other.id, Control::Continue { tasks: None });
             }
@@ -441,7 +441,9 @@ fn lost_its_dependency(sim: &Sim, job: JobId) -> bool {
     let known = &sim.ledger().jobs()[&job];
     if known.skipped().is_some() {
         // Otherwise a retry has left it behind.
-        return sim.ledger().cause_of_skipping(known, known.indices()).is_some();
+        let has_gone_wrong = |other: &JobId| matches!(state(sim, *other), State::Failed | State::Cancelled);
+        return known.spec.after.iter().chain(&known.options.after_each).any(has_gone_wrong)
+            || known.options.after_failure.iter().any(|other| state(sim, *other) == State::Succeeded);
     }
     let after = &sim.ledger().jobs()[&job].spec.after;
     let has_not_succeeded = |what: &What| matches!(what, What::JobEnded { job, state, .. } if after.contains(job) && *state != State::Succeeded);

@@ -1,7 +1,7 @@
 //! Replacing the keeper's program while its tasks run.
 //!
 //! The keeper execs the file at the path from which it was started. Its pid stays, so it remains the parent and the
-//! subreaper of its tasks. Their pipes, its lock and its listening socket stay open, and its state goes along in a memfd.
+//! subreaper of its tasks. Their pipes, its lock and its listening sockets stay open, and its state goes along in a memfd.
 //!
 //! It first has that file try a copy of the state, so that a handover which cannot work leaves it running. To a neap
 //! that cannot take the state, such as 0.1.0, it gives way once it has no container.

@@ -27,14 +27,14 @@ use crate::{
     fault::{Doing, Fault},
     isolation::{self, Init, Location},
     keeper::{
-        Event, Shell,
+        Event, Shell, Sockets,
         container::{Container, Progress},
         disk::Suspension,
         meter::Meter,
         output::{Output, Reader, SavedOutput},
         reaper::WaitStatus,
         sessions::{SavedSession, Session, SessionKey},
-        spawn::Setting,
+        spawn::Setup,
     },
 };
 
@@ -52,6 +52,9 @@ pub(super) struct State {
     location: Location,
     lock: RawFd,
     listener: RawFd,
+    /// The second socket, if that keeper had one.
+    #[serde(default)]
+    calls: Option<RawFd>,
     containers: Vec<SavedContainer>,
     #[serde(default)]
     sessions: Vec<(SessionKey, SavedSession)>,
@@ -77,7 +80,7 @@ struct SavedContainer {
     wait_status: Option<WaitStatus>,
     output: Option<SavedOutput>,
     #[serde(default)]
-    setting: Option<Arc<Setting>>,
+    setup: Option<Arc<Setup>>,
 }
 
 impl State {
@@ -96,6 +99,7 @@ impl State {
     /// The descriptors that must stay open across the exec.
     pub fn descriptors(&self) -> Vec<RawFd> {
         let mut descriptors = vec![self.lock, self.listener];
+        descriptors.extend(self.calls);
         for container in &self.containers {
             if let Some(output) = &container.output {
                 descriptors.extend([output.pipes.stdout, output.pipes.stderr]);
@@ -115,7 +119,7 @@ impl Shell {
             id,
             group: container.group.name(),
             init: container.init.copy(),
-            setting: container.setting.clone(),
+            setup: container.setup.clone(),
             meter: container.meter.clone(),
             reader: container.reader.as_ref().map(|reader| *reader.borrow()),
             wait_status: container.wait_status,
@@ -132,7 +136,8 @@ impl Shell {
             settings: SavedSettings { name, dir: dir.0.into(), run_as, cgroups, log_cap },
             location: self.isolator.location(),
             lock: self.lock.as_raw_fd(),
-            listener: self.listener.as_raw_fd(),
+            listener: self.sockets.agent.as_raw_fd(),
+            calls: Some(self.sockets.calls.as_raw_fd()),
             containers: self.containers.iter().map(save_container).collect(),
             sessions: self.sessions.all.iter().map(|(key, session)| (*key, session.save())).collect(),
         }
@@ -158,7 +163,7 @@ impl Shell {
         let mut container = Container {
             group,
             init,
-            setting: saved.setting,
+            setup: saved.setup,
             starting_commands: Vec::new(),
             written,
             meter: saved.meter,
@@ -175,12 +180,12 @@ impl Shell {
 
     /// # Safety
     /// As for [`inherit`].
-    unsafe fn restore_session(&mut self, key @ (_, exec): SessionKey, saved: SavedSession) -> io::Result<()> {
+    unsafe fn restore_session(&mut self, key: SessionKey, saved: SavedSession) -> io::Result<()> {
         let container = self.containers.get(&saved.container);
-        let init = container.filter(|_| exec.is_none()).map(|container| container.init.clone());
+        let init = container.filter(|_| key.exec.is_none()).map(|container| container.init.clone());
         // SAFETY: the caller's promise is passed on.
         let session = Session::restore(saved, init, |descriptor| unsafe { inherit(descriptor) })?;
-        if let (Some(container), Some(_), Some(leader)) = (container, exec, session.process.unreaped_pid()) {
+        if let (Some(container), Some(_), Some(leader)) = (container, key.exec, session.process.unreaped_pid()) {
             container.group.add_session(leader);
         }
         self.sessions.all.insert(key, session.into());
@@ -202,12 +207,17 @@ pub unsafe fn restore(file: RawFd, events: mpsc::UnboundedSender<Event>) -> Resu
         }
     };
     // SAFETY: the caller's promise is passed on.
-    let (lock, listener) = unsafe { (inherit(state.lock), inherit(state.listener)) };
-    let listener = UnixListener::from_std(net::UnixListener::from(listener)).doing("take over the keeper's socket")?;
+    let (lock, listener, calls) =
+        unsafe { (inherit(state.lock), inherit(state.listener), state.calls.map(|calls| inherit(calls))) };
     let SavedSettings { name, dir, run_as, cgroups, log_cap } = state.settings;
     let settings = Settings { name, dir: NodeDir(dir.into()), run_as, cgroups, log_cap };
+    let calls = match calls {
+        Some(calls) => listen_on(calls)?,
+        None => crate::dir::listen(&settings.dir.calls_socket())?,
+    };
+    let sockets = Sockets { agent: listen_on(listener)?, calls };
     let isolator = isolation::reopen(state.location);
-    let mut shell = Shell::new(core, settings, state.invocation, isolator, listener, lock.into(), events)?;
+    let mut shell = Shell::new(core, settings, state.invocation, isolator, sockets, lock.into(), events)?;
     for container in state.containers {
         // SAFETY: the caller's promise is passed on.
         unsafe { shell.restore_container(container) };
@@ -220,6 +230,10 @@ pub unsafe fn restore(file: RawFd, events: mpsc::UnboundedSender<Event>) -> Resu
     // The exec has closed the agent's connection. The agent connects again, and is told everything.
     shell.handle(Input::AgentGone);
     Ok(shell)
+}
+
+fn listen_on(socket: OwnedFd) -> Result<UnixListener, Fault> {
+    UnixListener::from_std(net::UnixListener::from(socket)).doing("take over the keeper's socket")
 }
 
 /// # Safety

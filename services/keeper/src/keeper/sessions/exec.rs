@@ -36,16 +36,22 @@ impl Shell {
         input: Option<LiveInput>,
         term: Option<&str>,
     ) -> Result<(), Refusal> {
-        let (attempt, _) = key;
+        let attempt = key.attempt;
         let refuse = |why: &str| Code::Conflict.because(format!("task {}/{} {why}", attempt.job, attempt.index));
         let is_named =
             |id: &ContainerId| self.core.kept()[id].attempt == attempt && self.core.kept()[id].owner == *owner;
         let id = self.containers.keys().copied().find(is_named).ok_or_else(|| refuse("has ended"))?;
         let priority = self.core.admit_process(id).map_err(refuse)?;
+        if self.core.is_paused(id) {
+            // Most pauses are over by the time that the client asks again.
+            let task = format!("task {}/{}", attempt.job, attempt.index);
+            return Err(Code::Unavailable.because(format!("{task} is paused until it can have more memory")));
+        }
         let container = self.containers.get_mut(&id).expect("it has just been found");
-        let setting = container.setting.as_ref().ok_or_else(|| refuse("was started by an older keeper"))?;
+        let setup = container.setup.as_ref().ok_or_else(|| refuse("was started by an older keeper"))?;
         let init = container.init.unreaped_pid().ok_or_else(|| refuse("has ended"))?;
-        let open = self.sessions.all.values().filter(|session| session.owner == *owner && !session.is_hung_up.get());
+        let commands = self.sessions.all.iter().filter(|(key, _)| key.exec.is_some());
+        let open = commands.filter(|(_, session)| session.owner == *owner && session.is_open());
         if open.count() >= COMMANDS_PER_USER {
             return Err(
                 Code::OverLimit.because(format!("a user is limited to {COMMANDS_PER_USER} commands on one node"))
@@ -63,7 +69,7 @@ impl Shell {
         self.sessions.all.insert(key, Rc::new(session));
 
         let request = Request {
-            setting: Arc::new(setting.for_command(command, term)),
+            setup: Arc::new(setup.for_command(command, term)),
             role: Role::Command { init },
             entrance: container.group.entrance(),
             priority,

@@ -16,6 +16,7 @@ use neap_messages::{
     admin::LONGEST_WAIT,
     streams::{CLIENT_TIMEOUT, NodeStreamRequest, StreamAction, StreamReply, StreamRequest},
 };
+use serde::{Deserialize, Serialize};
 use tokio::{net::UnixStream, sync::mpsc, task::spawn_local, time::timeout};
 
 use self::input::{LiveStdin, Progress};
@@ -27,8 +28,18 @@ use crate::{calls::Call, frames, isolation::Init};
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// An attempt, and the id of a command in it. `None` stands for its init process.
-pub type SessionKey = (Attempt, Option<Token>);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SessionKey {
+    pub attempt: Attempt,
+    /// The id of a command. `None` stands for the init process.
+    pub exec: Option<Token>,
+}
+
+impl SessionKey {
+    fn of_task(attempt: Attempt) -> Self {
+        Self { attempt, exec: None }
+    }
+}
 
 pub type Answerer = mpsc::UnboundedSender<Reply<StreamReply>>;
 
@@ -49,14 +60,15 @@ impl Sessions {
     ) -> io::Result<()> {
         let input = LiveStdin::new(Some(pipe), Progress::at_start(is_terminal))?;
         let session = Session::new(order.id, order.owner.clone(), init, input, None)?;
-        self.all.insert((order.attempt, None), Rc::new(session));
+        self.all.insert(SessionKey::of_task(order.attempt), Rc::new(session));
         Ok(())
     }
 
     /// The container has ended. Its commands stay until their clients have read how they ended.
     pub fn remove_task(&mut self, attempt: Attempt, container: ContainerId) {
-        if self.all.get(&(attempt, None)).is_some_and(|session| session.container == container) {
-            self.all.remove(&(attempt, None));
+        let key = SessionKey::of_task(attempt);
+        if self.all.get(&key).is_some_and(|session| session.container == container) {
+            self.all.remove(&key);
         }
     }
 
@@ -67,9 +79,9 @@ impl Sessions {
             return abandoned;
         }
         self.last_sweep = now;
-        self.all.retain(|(_, exec), session| {
+        self.all.retain(|key, session| {
             let silence = now.since(session.last_heard.get());
-            if exec.is_none() {
+            if key.exec.is_none() {
                 if silence >= CLIENT_TIMEOUT && session.input.descriptor().is_some() {
                     abandoned.push(session.container);
                 }
@@ -78,15 +90,15 @@ impl Sessions {
             if silence >= CLIENT_TIMEOUT {
                 session.hang_up();
             }
-            !session.is_hung_up.get() || silence < REMEMBER_FOR || session.life.borrow().is_starting
+            session.is_open() || silence < REMEMBER_FOR
         });
         abandoned
     }
 
-    /// An interactive shell ignores SIGTERM, and ends at SIGHUP.
-    pub fn send_sighup_to_terminals(&self, container: ContainerId) {
+    /// An interactive shell ignores SIGTERM, and ends at SIGHUP. That would end other programs before they could save their work.
+    pub fn send_sighup_to_shells(&self, container: ContainerId) {
         for session in self.all.values() {
-            if session.container == container && session.input.progress().is_terminal {
+            if session.container == container && session.is_interactive_shell() {
                 session.send_sighup();
             }
         }
@@ -123,7 +135,7 @@ impl Shell {
     ) -> Result<Rc<Session>, Refusal> {
         request.validate()?;
         let StreamRequest { attempt, exec, action, .. } = request;
-        let key = (*attempt, *exec);
+        let key = SessionKey { attempt: *attempt, exec: *exec };
         if let StreamAction::Start { command, input, term } = action
             && !self.sessions.all.contains_key(&key)
         {
@@ -181,9 +193,9 @@ mod tests {
         let [waiting, complete, command] = [1, 2, 2].map(session);
         complete.input.close();
         let mut sessions = Sessions::default();
-        sessions.all.insert((attempt(1), None), waiting.clone());
-        sessions.all.insert((attempt(2), None), complete);
-        sessions.all.insert((attempt(2), Some(Token::default())), command.clone());
+        sessions.all.insert(SessionKey::of_task(attempt(1)), waiting.clone());
+        sessions.all.insert(SessionKey::of_task(attempt(2)), complete);
+        sessions.all.insert(SessionKey { attempt: attempt(2), exec: Some(Token::default()) }, command.clone());
 
         assert_eq!(sessions.sweep(now().mono + CLIENT_TIMEOUT / 2), []);
         assert!(!command.is_hung_up.get());

@@ -19,7 +19,6 @@ use serde::{Deserialize, Serialize};
 use tokio::{
     select,
     sync::watch,
-    task::yield_now,
     time::{sleep, timeout},
 };
 
@@ -27,10 +26,12 @@ use super::{
     input::{LiveStdin, Progress},
     output::{LiveOutput, Unread},
 };
-use crate::{clock::now, isolation::Init};
+use crate::{clock::now, isolation::Init, proc_file::Fields};
 
 /// How long after a command's exit its client waits for the output of processes that it has left running.
 const LINGER: Duration = Duration::from_secs(1);
+/// A terminal that was closed and opened again counts as readable for ever. So a read that was woken for nothing pauses.
+const PAUSE_AFTER_FALSE_ALARM: Duration = Duration::from_millis(2);
 
 pub struct Session {
     pub container: ContainerId,
@@ -136,8 +137,10 @@ impl Session {
                 timeout(LONGEST_WAIT.duration(), self.input.write(offset, &bytes, is_last)).await.unwrap_or(Ok(()))?;
             }
             StreamAction::Read { from } => {
-                (reply.output, reply.exit) =
-                    timeout(LONGEST_WAIT.duration(), self.read(from)).await.unwrap_or_default();
+                if let Ok((output, exit)) = timeout(LONGEST_WAIT.duration(), self.read(from)).await {
+                    reply.output = output;
+                    reply.exit = exit;
+                }
             }
             StreamAction::Resize { serial, size } => self.input.resize(serial, size),
             _ => {}
@@ -151,6 +154,7 @@ impl Session {
     async fn read(&self, from: Streams<u64>) -> (Output, Option<ExecExit>) {
         let Streams { stdout, stderr } = &self.output;
         let mut life = self.life.subscribe();
+        let mut was_woken = false;
         loop {
             let output = Output { stdout: stdout.read(from.stdout), stderr: stderr.read(from.stderr) };
             if !output.is_empty() || self.is_hung_up.get() {
@@ -163,8 +167,10 @@ impl Session {
                     return (output, Some(exit.clone()));
                 }
             }
-            // A terminal that was closed and opened again counts as readable for ever, so this must not hold the thread.
-            yield_now().await;
+            if was_woken {
+                sleep(PAUSE_AFTER_FALSE_ALARM).await;
+            }
+            was_woken = true;
             select! {
                 () = stdout.readable() => {}
                 () = stderr.readable() => {}
@@ -186,6 +192,18 @@ impl Session {
         self.output.stderr.close();
         // This wakes the reads that are waiting.
         self.life.send_modify(|_| ());
+    }
+
+    /// Every shell ignores SIGTSTP while it does job control. Whether it ignores or catches SIGTERM varies.
+    pub fn is_interactive_shell(&self) -> bool {
+        let Some(pid) = self.process.unreaped_pid().filter(|_| self.input.progress().is_terminal) else { return false };
+        let ignored = Fields::read(pid, "status").and_then(|status| status.mask("SigIgn")).unwrap_or(0);
+        ignored & (1 << (libc::SIGTSTP - 1)) != 0
+    }
+
+    /// Whether it takes a thread, or descriptors.
+    pub fn is_open(&self) -> bool {
+        !self.is_hung_up.get() || self.life.borrow().is_starting
     }
 
     /// The process leads a session, and so also a process group.

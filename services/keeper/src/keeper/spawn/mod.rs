@@ -54,7 +54,7 @@ pub struct Spawner {
 
 /// What all the processes that the keeper starts in one container have in common.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Setting {
+pub struct Setup {
     pub order: StartOrder,
     pub yields: bool,
     pub private: Private,
@@ -62,20 +62,20 @@ pub struct Setting {
     pub limit_for_account: Option<u64>,
 }
 
-impl Setting {
+impl Setup {
     pub fn for_command(&self, command: &[String], term: Option<&str>) -> Self {
-        let mut setting = self.clone();
-        let launch = Arc::make_mut(&mut setting.order.launch);
+        let mut setup = self.clone();
+        let launch = Arc::make_mut(&mut setup.order.launch);
         launch.command = command.to_vec();
         if let Some(term) = term {
             launch.env.insert("TERM".into(), term.into());
         }
-        setting
+        setup
     }
 }
 
 pub struct Request {
-    pub setting: Arc<Setting>,
+    pub setup: Arc<Setup>,
     pub role: Role,
     pub entrance: Entrance,
     pub priority: Priority,
@@ -109,18 +109,22 @@ impl Spawner {
     /// Blocks until the program runs, or its process has died.
     pub fn spawn(&self, request: Request) -> Result<(), StartFailure> {
         if let Role::Init { record } = &request.role {
-            self.prepare_files(&request.setting, record, &request.process)?;
+            self.prepare_files(&request.setup, record, &request.process)?;
         }
-        let account = self.account(&request.setting.order, &request.role)?;
-        let mut steps = self.steps_as_keeper(&request).map_err(node_failure)?;
-        let Request { setting, role, stdio, process, .. } = request;
-        steps.extend(self.steps_as_task(&setting, &role, account, stdio).map_err(task_failure)?);
+        let account = self.account(&request.setup.order, &request.role)?;
+        let mut steps = first_steps(&request.setup, &request.role).map_err(node_failure)?;
+        let as_keeper = self.steps_as_keeper(&request).map_err(node_failure)?;
+        let Request { setup, role, stdio, process, .. } = request;
+        // A group may be frozen, so the child lets go of the keeper's files before it enters one.
+        steps.extend(stdio_steps(stdio, account.as_ref()).map_err(task_failure)?);
+        steps.extend(as_keeper);
+        steps.extend(self.steps_as_task(&setup, &role, account).map_err(task_failure)?);
         child::run(&steps, &process)
     }
 
     fn prepare_files(
         &self,
-        Setting { order, private, .. }: &Setting,
+        Setup { order, private, .. }: &Setup,
         record: &Kept,
         init: &Init,
     ) -> Result<(), StartFailure> {
@@ -168,8 +172,8 @@ impl Spawner {
     /// The steps that need the keeper's rights.
     fn steps_as_keeper(&self, request: &Request) -> Result<Vec<Step>, Fault> {
         let is_opportunistic = request.priority.class == Class::Opportunistic;
-        let mut steps = vec![Step::StartSession];
-        if request.setting.yields || is_opportunistic {
+        let mut steps = Vec::new();
+        if request.setup.yields || is_opportunistic {
             steps.push(Step::LowerIoPriority);
         }
         // A task cannot lower a score that root has written, so this comes before the change of account.
@@ -185,14 +189,11 @@ impl Spawner {
                 }
             }
         }
-        if let Some(limit) = request.setting.limit_for_account {
+        if let Some(limit) = request.setup.limit_for_account {
             steps.push(Step::LimitProcesses(Rlimit { current: Some(limit), maximum: Some(limit) }));
         }
-        if request.setting.private.shm {
-            steps.push(match request.role {
-                Role::Init { .. } => Step::MountShm(PrivateShm::new(request.setting.order.private.shm)),
-                Role::Command { init } => Step::ShareShm(SharedShm::of(init).doing("share the task's /dev/shm")?),
-            });
+        if request.setup.private.shm && matches!(request.role, Role::Init { .. }) {
+            steps.push(Step::MountShm(PrivateShm::new(request.setup.order.private.shm)));
         }
         Ok(steps)
     }
@@ -200,10 +201,9 @@ impl Spawner {
     /// The change to the task's account, and the steps that follow it.
     fn steps_as_task(
         &self,
-        Setting { order, private, .. }: &Setting,
+        Setup { order, private, .. }: &Setup,
         role: &Role,
         account: Option<Account>,
-        Ends { input, output: pipes, is_terminal }: Ends,
     ) -> Result<Vec<Step>, Fault> {
         let StartOrder { launch, inputs, has_stdin, .. } = order;
         let user = match &account {
@@ -220,25 +220,7 @@ impl Spawner {
         let open_output = if is_init { files::output_steps(order, folder)? } else { Vec::new() };
         let program = Program::new(order, &self.settings, user, folder, private.scratch)?;
 
-        if let Some(account) = &account {
-            // The task could not otherwise open its pipes as /dev/stdin, /dev/stdout and /dev/stderr.
-            for pipe in input.iter().chain([&pipes.stdout, &pipes.stderr]) {
-                account.give(pipe)?;
-            }
-        }
-        let mut steps = vec![
-            match input {
-                Some(pipe) => Step::Connect { pipe, stream: libc::STDIN_FILENO },
-                None => Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
-            },
-            // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
-            Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
-            Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
-            Step::CloseKeepersFiles,
-        ];
-        if is_terminal {
-            steps.push(Step::TakeTerminal);
-        }
+        let mut steps = Vec::new();
         if let Some(account) = account {
             steps.push(Step::Become(account));
         }
@@ -255,6 +237,43 @@ impl Spawner {
         steps.push(Step::Run(program));
         Ok(steps)
     }
+}
+
+fn first_steps(setup: &Setup, role: &Role) -> Result<Vec<Step>, Fault> {
+    let mut steps = vec![Step::StartSession];
+    if let Role::Command { init } = role
+        && setup.private.shm
+    {
+        steps.push(Step::ShareShm(SharedShm::of(*init).doing("share the task's /dev/shm")?));
+    }
+    Ok(steps)
+}
+
+/// After these steps the child has only its standard streams open.
+fn stdio_steps(
+    Ends { input, output: pipes, is_terminal }: Ends,
+    account: Option<&Account>,
+) -> Result<Vec<Step>, Fault> {
+    if let Some(account) = account {
+        // The task could not otherwise open its pipes as /dev/stdin, /dev/stdout and /dev/stderr.
+        for pipe in input.iter().chain([&pipes.stdout, &pipes.stderr]) {
+            account.give(pipe)?;
+        }
+    }
+    let mut steps = vec![
+        match input {
+            Some(pipe) => Step::Connect { pipe, stream: libc::STDIN_FILENO },
+            None => Step::Open { path: c"/dev/null".into(), flags: OFlags::RDONLY, stream: libc::STDIN_FILENO },
+        },
+        // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
+        Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
+        Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
+        Step::CloseKeepersFiles,
+    ];
+    if is_terminal {
+        steps.push(Step::TakeTerminal);
+    }
+    Ok(steps)
 }
 
 fn c_path(path: &Path) -> Result<CString, Fault> {
