@@ -14,6 +14,8 @@ pub struct JobFilter {
     /// A queue includes those below it.
     pub queues: Vec<QueueName>,
     pub states: Vec<State>,
+    /// This counts as one more of the `states`: that of a job which has a suspended task.
+    pub suspended: bool,
     /// Only jobs that were submitted at this time or later.
     pub since: Option<Timestamp>,
     /// A pattern for the whole name, in which `*` stands for any text and `?` for one character. Case does not matter.
@@ -23,6 +25,10 @@ pub struct JobFilter {
 impl JobFilter {
     const MAX_ENTRIES: usize = 100;
     const MAX_PATTERN_BYTES: usize = 200;
+
+    pub fn names_a_state(&self) -> bool {
+        self.suspended || !self.states.is_empty()
+    }
 
     pub fn validate(&self) -> Result<(), Refusal> {
         if self.users.len() + self.queues.len() + self.states.len() > Self::MAX_ENTRIES {

@@ -59,7 +59,7 @@ pub fn large() {
         sleep(Duration::from_secs(10));
         memory.push((resident(&cluster, "run/control.pid") - idle) * 1024.0 * 1024.0 / RUNNING as f64);
         let page = format!(
-            "curl -sf '{}ui/cluster?seconds=1800&busiest=true'",
+            "curl -sf '{0}ui/cluster?seconds=1800&busiest=true' '{0}ui/jobs' '{0}ui/events'",
             cluster.json("up")["dashboard"].as_str().expect("it has one")
         );
         pages.extend((0..5).map(|_| millis(time(|| cluster.shell(&page).ok()))));

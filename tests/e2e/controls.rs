@@ -84,7 +84,7 @@ fn a_job_waits_for_its_time_from_a_flag_or_a_job_file() {
     let cluster = up("");
     cluster.write("later.toml", "command = ['true']\nnot-before = 2999-01-31T22:00:00Z\n");
     cluster.neap("submit later.toml").ok();
-    assert!(cluster.neap("why 1").ok().contains("until 2999-01-31T22:00:00Z"));
+    assert!(cluster.shell("TZ=JST-9 neap why 1").ok().contains("until 2999-02-01 07:00:00"));
 
     let time = jiff::Timestamp::now() + std::time::Duration::from_secs(2);
     cluster.run(&format!("--not-before {time}"), "true").ok();

@@ -22,6 +22,8 @@ fn filters_choose_the_jobs_that_are_listed_and_cancelled() {
     assert_eq!(ps("--name align* --all"), [1, 2, 3]);
     assert_eq!(ps("--name align"), [0; 0]);
     assert_eq!(ps("--state failed,running"), [1, 2]);
+    assert_eq!(ps("--state suspended"), [4]);
+    assert_eq!(ps("--state suspended,failed"), [1, 4]);
     assert_eq!(ps("--queue lab"), [2]);
     assert_eq!(ps("--since 1h"), [1, 2, 3, 4]);
     assert_eq!(ps(&format!("--since {between} --state failed --state pending")), [3, 4]);

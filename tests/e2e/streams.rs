@@ -99,7 +99,7 @@ fn a_command_passes_its_streams_and_its_end_on() {
     let exec = |script| Running::start(&mut cluster.script("exec 1", script)).finish();
     assert_eq!(exec("cat; echo out; echo err >&2; exit 3").exits(3, "err\n").stdout, "out\n");
     exec("kill -SEGV $$").exits(139, "SIGSEGV");
-    assert_eq!(exec("sleep 1000 & echo left").ok(), "left\n");
+    assert_eq!(exec("sleep 1000 >/dev/null 2>&1 & echo left").ok(), "left\n");
     cluster.neap("exec 1 -- no-such-program").exits(127, "no such program is on PATH");
     assert_eq!(cluster.shell("neap exec 1 -- yes | head -n 1").ok(), "y\n");
     assert_fields(&cluster.json("exec 1 -- true"), json!({ "code": 0, "signal": null }));
@@ -161,4 +161,11 @@ fn a_command_shares_the_private_folders_of_its_task() {
     wait_until("the task has namespaces of its own", || cluster.path("moved").exists());
     cluster.started("2");
     cluster.neap("exec 2 -- true").exits(125, "a namespace of its own making");
+}
+
+#[test]
+fn a_command_has_not_ended_until_what_it_left_running_has_closed_its_output() {
+    let cluster = up("");
+    cluster.started(&cluster.submit("", UNTIL_GO));
+    assert_eq!(cluster.shell("neap exec 1 -- sh -c '(sleep 2; echo late) & echo early'").ok(), "early\nlate\n");
 }

@@ -120,7 +120,7 @@ fn tilde_and_dot_leave_a_node_that_does_not_answer_however_many_keys_wait() {
     let cluster = up("");
     cluster.started(&cluster.submit("", UNTIL_GO));
     let mut terminal = shell(&cluster, "exec -it 1");
-    signal(cluster.pid("node-1"), Signal::STOP);
+    signal(cluster.pid("run/node-1.pid"), Signal::STOP);
     for _ in 0..30 {
         terminal.press(CTRL_C);
         // Each key is to be a read of its own.
@@ -128,7 +128,7 @@ fn tilde_and_dot_leave_a_node_that_does_not_answer_however_many_keys_wait() {
     }
     terminal.press("\r~.");
     let status = terminal.wait();
-    signal(cluster.pid("node-1"), Signal::CONT);
+    signal(cluster.pid("run/node-1.pid"), Signal::CONT);
     assert_eq!(status.code(), Some(128 + libc::SIGTERM));
     assert!(terminal.is_cooked());
 }
@@ -142,6 +142,16 @@ fn a_program_with_a_terminal_has_its_stop_timeout_to_save_its_work() {
     cluster.neap("cancel 1").ok();
     terminal.see("saved");
     assert_eq!(terminal.wait().code(), Some(1));
+}
+
+#[test]
+fn a_terminal_gets_little_ahead_of_a_slow_reader_so_that_ctrl_c_soon_shows() {
+    let cluster = up("");
+    cluster.write("flood", "head -c 4M /dev/zero; touch flooded");
+    // The reader takes nothing for a while, which is less than a task waits for one.
+    let line = "neap run -t -- sh flood | { head -c 1 >/dev/null; sleep 3; ls flooded 2>/dev/null; cat >/dev/null; }";
+    assert_eq!(cluster.shell(line).ok(), "");
+    assert!(cluster.path("flooded").exists());
 }
 
 #[test]

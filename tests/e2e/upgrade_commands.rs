@@ -101,12 +101,12 @@ fn a_new_cluster_has_nothing_left_to_upgrade_and_runs_a_job_that_requires_a_capa
 
     assert_eq!(cluster.run(REQUIRE, "echo ran").ok(), "ran\n");
     assert!(cluster.neap("status 1").ok().contains("requires: keeper-handover"));
-    assert!(cluster.neap("node show node-1").ok().contains("capabilities: keeper-handover"));
+    assert!(cluster.neap("node show node-1").ok().contains("capabilities: job-control, keeper-handover"));
     cluster.write("job.toml", "command = ['true']\nrequire = ['keeper-handover']\n");
     cluster.neap("run job.toml").ok();
     assert_eq!(cluster.json("status 2")["requires"], json!(["keeper-handover"]));
 
-    cluster.neap("submit --require teleport -- true").exits(2, "choose from keeper-handover");
+    cluster.neap("submit --require teleport -- true").exits(2, "choose from job-control, keeper-handover");
     cluster.write("job.toml", "command = ['true']\nrequire = ['teleport']\n");
     cluster.neap("submit job.toml").exits(1, "line 2 of job.toml");
 }

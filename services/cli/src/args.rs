@@ -43,6 +43,7 @@ pub enum Command {
     /// Freeze running tasks, and keep waiting ones back
     Suspend(jobs::TasksArgs),
     /// Let suspended tasks go on
+    #[command(alias = "resume")]
     Continue(jobs::TasksArgs),
     /// Stop running tasks, and run them again from the start
     Requeue(jobs::TasksArgs),

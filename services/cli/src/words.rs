@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use neap_messages::{
-    Label, Memory, Millis, Resources, State, Timestamp, resize::Axis, upgrade::Capabilities, view::JobView,
+    Label, Memory, Millis, Resources, State, Timestamp,
+    resize::Axis,
+    upgrade::Capabilities,
+    view::{JobView, Waiting},
 };
 
 const SECOND: Millis = Millis::secs(1);
@@ -51,6 +54,14 @@ pub fn date(time: Timestamp) -> String {
     time.0.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
+/// Why a job waits, in full, and with any time in the user's time zone.
+pub fn waiting(why: &Waiting) -> String {
+    match why {
+        Waiting::NotBefore { time } => format!("until {}", date(*time)),
+        _ => format!("{why:#}"),
+    }
+}
+
 /// The time from `began` until `ended` or now. The longer it is, the coarser it is rounded down.
 pub fn span(began: Timestamp, ended: Option<Timestamp>) -> String {
     let time = Millis::from(ended.unwrap_or_else(neap_bus::wall).since(began));
@@ -85,7 +96,8 @@ pub fn verdict(job: &JobView) -> String {
 
 /// A few words on why a job's tasks wait, and why they run slowly.
 pub fn hindrance(job: &JobView) -> String {
-    let reasons = [job.held_back.as_ref().map(ToString::to_string), job.waiting.as_ref().map(ToString::to_string)];
+    let briefly = |why: &Waiting| if matches!(why, Waiting::NotBefore { .. }) { waiting(why) } else { why.to_string() };
+    let reasons = [job.held_back.as_ref().map(ToString::to_string), job.waiting.as_ref().map(briefly)];
     reasons.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 

@@ -70,13 +70,14 @@ impl Views {
     }
 
     fn matching_from<'a>(&'a self, filter: &'a JobFilter, from: JobId) -> impl DoubleEndedIterator<Item = &'a Job> {
-        let JobFilter { users, queues, states, since, name, .. } = filter;
+        let JobFilter { users, queues, states, suspended, since, name, .. } = filter;
         let pattern = name.as_deref().map(WildMatch::new_case_insensitive);
         self.ledger().jobs().range(from..).map(|(_, job)| job).filter(move |job| {
             let name = job.spec.name.as_ref().map_or("", JobName::as_str);
+            let is_in_state = states.contains(&job.state()) || (*suspended && job.count_suspended() > 0);
             (users.is_empty() || users.contains(&job.owner))
                 && (queues.is_empty() || queues.iter().any(|queue| queue.covers(&job.spec.queue)))
-                && (states.is_empty() || states.contains(&job.state()))
+                && (!filter.names_a_state() || is_in_state)
                 && since.is_none_or(|since| job.submitted >= since)
                 && pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
         })

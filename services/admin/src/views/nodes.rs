@@ -122,7 +122,11 @@ impl Views {
     /// Why one of the job's nodes slows its tasks, if one does. Of a large job, only the first tasks are looked at.
     pub(super) fn held_back(&self, job: &Job) -> Option<HeldBack> {
         job.containers(None).take(limits::PAGE_ITEMS).find_map(|id| {
-            let node = &self.ledger().nodes()[&self.ledger().containers()[&id].node];
+            let container = &self.ledger().containers()[&id];
+            if job.is_suspended(container.attempt.index) {
+                return None;
+            }
+            let node = &self.ledger().nodes()[&container.node];
             HeldBack::on(&node.name, protection_of(node)?)
         })
     }

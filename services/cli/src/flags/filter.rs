@@ -14,9 +14,9 @@ pub struct FilterArgs {
     /// Only jobs in this queue, or in one below it; may be repeated
     #[arg(long, value_delimiter = ',')]
     queue: Vec<QueueName>,
-    /// Only jobs that are pending, running, succeeded, failed or cancelled; may be repeated
-    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = state)]
-    state: Vec<State>,
+    /// Only jobs that are pending, running, suspended, succeeded, failed or cancelled; may be repeated
+    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = job_state)]
+    state: Vec<JobState>,
     /// Only jobs submitted in this last stretch of time (2h), or since this time (08:00, 2030-01-31)
     #[arg(long, value_name = "T", value_parser = time::past)]
     since: Option<Timestamp>,
@@ -31,7 +31,12 @@ impl FilterArgs {
         let mut filter = JobFilter::default();
         filter.users.clone_from(&self.user);
         filter.queues.clone_from(&self.queue);
-        filter.states.clone_from(&self.state);
+        for state in &self.state {
+            match state {
+                JobState::Plain(state) => filter.states.push(*state),
+                JobState::Suspended => filter.suspended = true,
+            }
+        }
         filter.since = self.since;
         filter.name.clone_from(&self.name);
         (filter != JobFilter::default()).then_some(filter)
@@ -39,6 +44,16 @@ impl FilterArgs {
 }
 
 pub const UNFINISHED: [State; 2] = [State::Pending, State::Running];
+
+#[derive(Clone)]
+enum JobState {
+    Plain(State),
+    Suspended,
+}
+
+fn job_state(text: &str) -> Result<JobState, BadValue> {
+    if text.eq_ignore_ascii_case("suspended") { Ok(JobState::Suspended) } else { state(text).map(JobState::Plain) }
+}
 
 pub fn state(text: &str) -> Result<State, BadValue> {
     let advice = || format!("choose from {}", State::ALL.map(|state| state.to_string()).join(", "));

@@ -58,11 +58,9 @@ async fn cancel_one(client: &Client, task: &TaskRef, force: bool) -> Result<Canc
 /// The newest come first, so that no job starts because one that it waits for has been cancelled.
 async fn matching_jobs(client: &Client, mut filter: JobFilter) -> Result<Vec<TaskRef>, Failure> {
     if let Some(state) = filter.states.iter().find(|state| state.is_final()) {
-        return Err(Failure::usage(format!(
-            "a job that has {state} as its state has ended: choose pending or running"
-        )));
+        return Err(Failure::usage(format!("a {state} job has ended already: choose pending or running")));
     }
-    if filter.states.is_empty() {
+    if !filter.names_a_state() {
         filter.states = UNFINISHED.into();
     }
     if filter.users.is_empty() {

@@ -55,7 +55,7 @@ pub async fn exec(global: &Global, args: &ExecArgs) -> Outcome {
     drop(console);
     _ = process.hang_up().await;
     match outcome {
-        Ok(Ok(exit)) => Ok(conclude(global, &exit)),
+        Ok(Ok(exit)) => Ok(conclude(global, attempt, &exit)),
         Ok(Err(signal)) => Ok(exit::killed_by(signal)),
         Err(error) => terminal::stopped(error),
     }
@@ -93,9 +93,13 @@ async fn copy_output(
     }
 }
 
-fn conclude(global: &Global, ended: &ExecExit) -> u8 {
+fn conclude(global: &Global, Attempt { job, index, .. }: Attempt, ended: &ExecExit) -> u8 {
     if let Some(note) = &ended.note {
         print::note(note);
+    } else if ended.signal == Some(rustix::process::Signal::KILL.as_raw()) {
+        print::note(&format!(
+            "the command was killed by SIGKILL. Its task may have ended, or the two may have run out of memory: see `neap why {job}/{index}`"
+        ));
     } else if let Some(signal) = ended.signal {
         print::note(&format!("the command was killed by {}", Signal::describe(signal)));
     }

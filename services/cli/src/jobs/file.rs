@@ -123,6 +123,9 @@ fn known_keys() -> Vec<String> {
 fn unknown(key: &str) -> String {
     let key = shorten(key, BYTES_QUOTED);
     let typed = key.to_lowercase();
+    if ["stdin", "tty", "tag", "group"].contains(&typed.as_str()) {
+        return format!("there is no key {key:?}: give --{typed} on the command line");
+    }
     let similarity = |known: &str| strsim::jaro_winkler(&typed, known);
     match known_keys().into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
         Some(nearest) if similarity(&nearest) > SIMILAR_ENOUGH => {

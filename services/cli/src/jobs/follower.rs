@@ -87,7 +87,7 @@ impl Follower<'_> {
                 && began.elapsed() > EXPLAIN_AFTER
                 && let Some(why) = job.waiting
             {
-                terminal.note(&format!("job {} is waiting: {why:#}", job.id));
+                terminal.note(&format!("job {} is waiting: {}", job.id, words::waiting(&why)));
                 may_explain_wait = false;
             }
             if may_explain_slowness

@@ -1,8 +1,8 @@
 //! `neap logs`.
 
-use std::{io, num::NonZeroU32};
+use std::io;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use neap_client::{Client, Collector, Gap, OutputError, OutputReader, ReadMode, Sink};
 use neap_messages::{Code, Indices, JobId, Refusal, State, TaskIndex, admin::TaskFilter, logs::Streams, view::JobView};
 use serde_json::json;
@@ -23,8 +23,8 @@ pub struct LogsArgs {
     #[arg(short, long)]
     follow: bool,
     /// Print this attempt, and not the latest
-    #[arg(long, value_name = "N", conflicts_with = "follow")]
-    attempt: Option<NonZeroU32>,
+    #[arg(long, value_name = "N", conflicts_with = "follow", value_parser = value_parser!(u32).range(1..))]
+    attempt: Option<u32>,
     /// Only tasks that are now pending, running, succeeded, failed or cancelled
     #[arg(long, value_name = "S", value_parser = filter::state)]
     state: Option<State>,
@@ -63,7 +63,7 @@ async fn read<S: Sink>(client: &Client, job: &JobView, args: &LogsArgs, sink: S)
         reader = reader.in_whole_lines();
     }
     if let Some(attempt) = args.attempt {
-        reader = reader.of_attempt(attempt.get());
+        reader = reader.of_attempt(attempt);
     }
     if let Some(lines) = args.tail {
         reader = reader.last_lines(lines);
@@ -79,12 +79,17 @@ async fn wanted_tasks(client: &Client, job: &JobView, args: &LogsArgs) -> Result
     let filter = TaskFilter { tasks: args.task.tasks.clone(), state: args.state, ..TaskFilter::default() };
     let mut tasks = client.tasks(job.id, filter).await?.tasks;
     if let Some(attempt) = args.attempt {
-        tasks.retain(|task| task.attempt >= attempt.get());
+        tasks.retain(|task| task.attempt >= attempt);
         if tasks.is_empty() {
             return Err(
                 Code::NotFound.because(format!("none of those tasks of job {} has had an attempt {attempt}", job.id))
             );
         }
+    }
+    if let Some(state) = args.state
+        && tasks.is_empty()
+    {
+        print::note(&format!("none of those tasks of job {} is in the state {state} at present", job.id));
     }
     Ok(Some(tasks.iter().map(|task| task.index).collect()))
 }

@@ -20,7 +20,7 @@ use crate::{
     },
     global::Global,
     print::{json, line, plain, table},
-    words::{capabilities, cell, date, hindrance, hindsight, span},
+    words::{self, capabilities, cell, date, hindrance, hindsight, span},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -56,7 +56,7 @@ pub async fn ps(global: &Global, args: &PsArgs) -> Outcome {
     let mut if_none = "no unfinished jobs; `neap ps --all` lists the others";
     if let Some(mut filter) = args.filter.filter() {
         if_none = "no job matches";
-        if !args.all && filter.states.is_empty() && filter.since.is_none() {
+        if !args.all && !filter.names_a_state() && filter.since.is_none() {
             filter.states = UNFINISHED.into();
             if_none = "no unfinished job matches; --all adds the others";
         }
@@ -161,7 +161,7 @@ fn print_job(job: &JobView) {
         line(note);
     }
     if let Some(why) = &job.waiting {
-        line(&format!("waiting: {why:#}"));
+        line(&format!("waiting: {}", words::waiting(why)));
     }
     if let Some(held_back) = &job.held_back {
         line(&format!("{held_back:#}"));

@@ -19,7 +19,7 @@ use crate::{
     flags::TaskRef,
     global::Global,
     print::{json, line, plain},
-    words::{count, hindsight},
+    words::{self, count, hindsight},
 };
 
 const TASKS_EXPLAINED: usize = 3;
@@ -99,7 +99,7 @@ fn explain_job(job: &JobView, held_up: &[TaskView], incidents: &Incidents) -> St
         lines.push(format!("{what} cancelled by {user}"));
     }
     if let Some(why) = &job.waiting {
-        lines.push(format!("waiting: {why:#}"));
+        lines.push(format!("waiting: {}", words::waiting(why)));
     }
     lines.extend(why_that_much(job, incidents));
     if let Some(held_back) = &job.held_back {

@@ -183,7 +183,7 @@ impl Shell {
         let limit_for_account =
             self.isolator.process_limit(max_processes).filter(|limit| !group.set_process_limit(*limit));
 
-        let reader = order.launch.attached.then(|| watch::Sender::new(Reader::new(now().mono)));
+        let reader = order.launch.attached.then(|| watch::Sender::new(Reader::new(now().mono, ends.is_terminal)));
         let init = Arc::new(Init::default());
         if let Some(input) = ends.input {
             self.sessions.add_task(&order, init.clone(), input, ends.is_terminal).doing("watch a pipe")?;

@@ -26,17 +26,21 @@ use crate::{
 /// An attached task stops waiting for a reader that has shown no sign of life for this long.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 64 * 1024;
+/// All that a terminal is ahead of its reader is still shown after Ctrl-C.
+const TERMINAL_LAG_BYTES: u64 = 32 * 1024;
 
 /// How far the reader of an attached task has got.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Reader {
     consumed: Streams<u64>,
     expires: Moment,
+    #[serde(default)]
+    is_terminal: bool,
 }
 
 impl Reader {
-    pub fn new(now: Moment) -> Self {
-        Self { consumed: Streams::default(), expires: now + READER_TIMEOUT }
+    pub fn new(now: Moment, is_terminal: bool) -> Self {
+        Self { consumed: Streams::default(), expires: now + READER_TIMEOUT, is_terminal }
     }
 
     pub fn advance(&mut self, consumed: Streams<u64>, now: Moment) {
@@ -137,8 +141,8 @@ impl Stream {
     /// While this waits the pipe fills, and the task blocks as it would on a slow terminal.
     async fn wait_for_reader(&self, reader: &mut watch::Receiver<Reader>, offset: fn(Streams<u64>) -> u64) {
         loop {
-            let Reader { consumed, expires } = *reader.borrow_and_update();
-            if self.has_room_for_chunk(offset(consumed)) {
+            let Reader { consumed, expires, is_terminal } = *reader.borrow_and_update();
+            if self.has_room_for_chunk(offset(consumed), is_terminal) {
                 return;
             }
             match timeout(expires.since(now().mono), reader.changed()).await {
@@ -149,10 +153,11 @@ impl Stream {
         }
     }
 
-    /// Whether another chunk leaves all that follows `consumed` in the log.
-    fn has_room_for_chunk(&self, consumed: u64) -> bool {
+    /// Whether another chunk leaves all that follows `consumed` in the log, and does not take a terminal too far ahead.
+    fn has_room_for_chunk(&self, consumed: u64, is_terminal: bool) -> bool {
         let log = self.log.borrow();
-        log.written().saturating_sub(consumed) + CHUNK_BYTES as u64 <= log.safe_lag()
+        let lag = log.written().saturating_sub(consumed);
+        lag + CHUNK_BYTES as u64 <= log.safe_lag() && (!is_terminal || lag < TERMINAL_LAG_BYTES)
     }
 
     /// Returns the length of the whole stream.

@@ -40,7 +40,7 @@ pub struct Local {
 
 pub enum Phase {
     /// Not yet with the keeper: the container lacks its inputs or a lease, or other containers still hold its room.
-    Waiting(StartOrder),
+    Waiting(Box<StartOrder>),
     /// With the keeper, which has not told its status yet.
     Starting,
     Known(Status),
@@ -48,7 +48,7 @@ pub enum Phase {
 
 impl Local {
     pub fn waiting(order: StartOrder) -> Self {
-        Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Waiting(order)) }
+        Self { wanted: true, ..Self::new(Kept::new(&order), Phase::Waiting(order.into())) }
     }
 
     pub fn adopted(kept: Kept) -> Self {

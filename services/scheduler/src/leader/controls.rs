@@ -55,7 +55,8 @@ impl Leader {
         let running = job.containers_among(tasks).filter(is_staying).count() as u64;
         if running == 0 {
             let advice = format!("`neap retry {}` runs failed tasks again", job.id);
-            return Err(Code::Conflict.because(format!("none of those tasks is running, and not stopping: {advice}")));
+            return Err(Code::Conflict
+                .because(format!("none of those tasks is running, or all are being stopped already: {advice}")));
         }
         Ok(running)
     }
@@ -108,7 +109,12 @@ impl Leader {
             return Err(Code::Conflict.because(format!("job {id} has a master of its own: submit it again")));
         }
         if tasks == 0 {
-            return Err(Code::Conflict.because(format!("job {id} has no failed tasks")));
+            let advice = if size.is_some() && job.ended.is_none() {
+                ": `neap resize` changes the size of its others"
+            } else {
+                ""
+            };
+            return Err(Code::Conflict.because(format!("job {id} has no failed tasks{advice}")));
         }
         if job.options.live_input.is_some() {
             return Err(Code::Conflict.because(format!("job {id} had its input from `neap run`: run it again")));

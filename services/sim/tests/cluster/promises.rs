@@ -125,7 +125,7 @@ fn a_task_does_not_start_where_its_top_would_depend_on_a_suspended_one() {
     let held = start(&mut sim, promised(3072, 1536, secs(100)));
     sim.run_for(secs(60));
     sim.control(held, Control::Suspend { tasks: None }).unwrap();
-    let small = sim.submit(promised(1024, 1000, secs(20)));
+    let small = sim.submit(promised(1024, 100, secs(20)));
     let large = sim.submit(promised(3072, 3000, secs(20)));
     assert_eq!(finish(&mut sim, small), State::Succeeded);
     sim.run_for(secs(10));

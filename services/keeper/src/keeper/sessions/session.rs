@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{clock::now, isolation::Init, proc_file::Fields};
 
-/// How long after a command's exit its client waits for the output of processes that it has left running.
+/// How long after its exit a command's terminal stays open for processes that it has left running. Pipes are read to their end.
 const LINGER: Duration = Duration::from_secs(1);
 /// A terminal that was closed and opened again counts as readable for ever. So a read that was woken for nothing pauses.
 const PAUSE_AFTER_FALSE_ALARM: Duration = Duration::from_millis(2);
@@ -162,7 +162,9 @@ impl Session {
             }
             let mut wait = LONGEST_WAIT.duration();
             if let Life { is_starting: false, exit: Some((exit, time)) } = &*life.borrow_and_update() {
-                wait = (*time + LINGER).since(now().mono);
+                if self.input.progress().is_terminal {
+                    wait = (*time + LINGER).since(now().mono);
+                }
                 if wait.is_zero() || (stdout.descriptor().is_none() && stderr.descriptor().is_none()) {
                     return (output, Some(exit.clone()));
                 }

@@ -183,7 +183,7 @@ impl Agent {
                 gpu_devices: self.gpu_devices.clone(),
                 expires: Some(self.now.mono + ORDER_LASTS),
                 lease: leased.then_some(self.lease.until),
-                ..order.clone()
+                ..*order.clone()
             };
             self.containers.edit(id, |local| {
                 local.phase = Phase::Starting;

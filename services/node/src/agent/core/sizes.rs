@@ -34,7 +34,7 @@ impl Agent {
             return;
         }
         if let Phase::Waiting(order) = &local.phase {
-            let order = StartOrder { grant, ..order.clone() };
+            let order = StartOrder { grant, ..*order.clone() };
             self.containers.edit(id, |local| *local = Local::waiting(order));
         } else {
             self.grants.insert(id, grant);
