@@ -155,6 +155,16 @@ fn a_terminal_gets_little_ahead_of_a_slow_reader_so_that_ctrl_c_soon_shows() {
 }
 
 #[test]
+fn a_task_whose_log_cannot_be_stored_does_not_wait_for_its_reader() {
+    let cluster = up("");
+    // A file stands where the node would make the folder for the job's logs.
+    let script = "touch $(dirname $NEAP_SIZE_FILE)/../logs/$NEAP_JOB; head -c 1M /dev/zero; touch done";
+    let _run = Running::start(&mut cluster.script("run -t", script));
+    wait_until("it has written all", || cluster.path("done").exists());
+    assert_eq!(cluster.neap("logs 1").stdout, "");
+}
+
+#[test]
 fn a_terminal_can_be_had_without_one_and_only_for_one_task() {
     let cluster = up("");
     assert_eq!(cluster.run("-t", "test -t 0 && test -t 2 && stty size >&2").ok(), "24 80\r\n");

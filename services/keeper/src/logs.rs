@@ -32,6 +32,7 @@ pub struct LogWriter {
     file: Option<File>,
     /// Where each kept segment begins.
     starts: Vec<u64>,
+    has_failed: bool,
 }
 
 /// How far a [`LogWriter`] has got.
@@ -41,6 +42,8 @@ pub struct Position {
     starts: Vec<u64>,
     /// Whether the next byte goes into the last segment.
     is_mid_segment: bool,
+    #[serde(default)]
+    has_failed: bool,
 }
 
 impl LogWriter {
@@ -50,20 +53,30 @@ impl LogWriter {
 
     /// Carries on where another writer stopped.
     pub fn resume(folder: PathBuf, stream: &'static str, cap: Memory, position: Position) -> Self {
-        let Position { written, starts, is_mid_segment } = position;
+        let Position { written, starts, is_mid_segment, has_failed } = position;
         let mut file = None;
         if is_mid_segment && let Some(start) = starts.last() {
             file = File::options().append(true).open(segment(&folder, stream, *start)).ok();
         }
-        Self { folder, stream, segment_bytes: (cap.0 / SEGMENTS).max(1), written, file, starts }
+        Self { folder, stream, segment_bytes: (cap.0 / SEGMENTS).max(1), written, file, starts, has_failed }
     }
 
     pub fn position(&self) -> Position {
-        Position { written: self.written, starts: self.starts.clone(), is_mid_segment: self.file.is_some() }
+        Position {
+            written: self.written,
+            starts: self.starts.clone(),
+            is_mid_segment: self.file.is_some(),
+            has_failed: self.has_failed,
+        }
     }
 
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    /// Whether the last bytes could not be stored.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     /// How far a reader may lag and still miss nothing, even if half as much again is written at once.
@@ -76,7 +89,8 @@ impl LogWriter {
         while !bytes.is_empty() {
             let room = self.segment_bytes - self.written % self.segment_bytes;
             let (now, later) = bytes.split_at(bytes.len().min(room as usize));
-            if self.store(now).is_err() || now.len() as u64 == room {
+            self.has_failed = self.store(now).is_err();
+            if self.has_failed || now.len() as u64 == room {
                 self.file = None;
             }
             self.written += now.len() as u64;

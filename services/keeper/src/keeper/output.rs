@@ -156,6 +156,10 @@ impl Stream {
     /// Whether another chunk leaves all that follows `consumed` in the log, and does not take a terminal too far ahead.
     fn has_room_for_chunk(&self, consumed: u64, is_terminal: bool) -> bool {
         let log = self.log.borrow();
+        // A reader cannot catch up with bytes that are not there.
+        if log.has_failed() {
+            return true;
+        }
         let lag = log.written().saturating_sub(consumed);
         lag + CHUNK_BYTES as u64 <= log.safe_lag() && (!is_terminal || lag < TERMINAL_LAG_BYTES)
     }

@@ -66,7 +66,10 @@ pub enum Step {
     /// Sets `PR_SET_PDEATHSIG`. The pid is the keeper's.
     DieWith(Pid),
     /// Closes all but the standard streams, so that a child which hangs on a user's path holds none of the keeper's files.
-    CloseKeepersFiles,
+    CloseKeepersFiles {
+        /// Those that a later step uses, in rising order. The exec closes them.
+        except: Vec<RawFd>,
+    },
     /// In place of one that may be missing, it enters the root.
     EnterFolder {
         path: CString,
@@ -146,9 +149,13 @@ impl Step {
             },
             Self::RenewFile(path) => _ = files::renew(path),
             Self::DieWith(keeper) => parent::die_with(*keeper)?,
-            Self::CloseKeepersFiles => {
-                // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
-                _ = unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, libc::c_uint::MAX, 0) }
+            Self::CloseKeepersFiles { except } => {
+                let mut first = libc::STDERR_FILENO + 1;
+                for &kept in except {
+                    close_range(first, kept - 1);
+                    first = kept + 1;
+                }
+                close_range(first, RawFd::MAX);
             }
             Self::EnterFolder { path, may_be_missing } => match chdir(path.as_c_str()) {
                 Err(Errno::NOENT | Errno::NOTDIR) if *may_be_missing => chdir(c"/")?,
@@ -184,7 +191,7 @@ impl Step {
             Self::Become(account) => task_failure(fault(&format!("become {}", account.user.name))),
             Self::SetUmask(_) => node_failure(fault("set the umask")),
             Self::MakeFolder(path) => task_failure(at("make the folder", path)),
-            Self::DieWith(_) | Self::CloseKeepersFiles => node_failure(fault("tie the task to its keeper")),
+            Self::DieWith(_) | Self::CloseKeepersFiles { .. } => node_failure(fault("tie the task to its keeper")),
             Self::EnterFolder { path, .. } => task_failure(at("enter the folder", path)),
             Self::Connect { .. } => node_failure(fault("redirect the output")),
             Self::Open { path, stream: libc::STDIN_FILENO, .. } => task_failure(at("open", path)),
@@ -203,6 +210,12 @@ pub fn write(file: &CStr, text: &str) -> Result<(), Errno> {
 fn redirect(file: RawFd, stream: RawFd) -> Result<(), Errno> {
     // SAFETY: the child has a table of open files of its own, and nothing in it owns a standard stream.
     if unsafe { libc::dup2(file, stream) } < 0 { Err(last_error()) } else { Ok(()) }
+}
+
+/// The kernel refuses an empty range, which does no harm.
+fn close_range(first: RawFd, last: RawFd) {
+    // SAFETY: the child has a table of open files of its own, and no later step uses one of these.
+    _ = unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) }
 }
 
 fn mask_signals(how: c_int) {

@@ -112,12 +112,16 @@ impl Spawner {
             self.prepare_files(&request.setup, record, &request.process)?;
         }
         let account = self.account(&request.setup.order, &request.role)?;
-        let mut steps = first_steps(&request.setup, &request.role).map_err(node_failure)?;
+        let shared_shm = shared_shm(&request.setup, &request.role).map_err(node_failure)?;
         let as_keeper = self.steps_as_keeper(&request).map_err(node_failure)?;
         let Request { setup, role, stdio, process, .. } = request;
-        // A group may be frozen, so the child lets go of the keeper's files before it enters one.
+        let mut steps = vec![Step::StartSession];
         steps.extend(stdio_steps(stdio, account.as_ref()).map_err(task_failure)?);
+        // A group may be frozen, so the child lets go of the keeper's files before it enters one.
+        steps.push(Step::CloseKeepersFiles { except: shared_shm.iter().flat_map(SharedShm::descriptors).collect() });
         steps.extend(as_keeper);
+        // No path is opened with the keeper's rights once the child is among the task's mounts.
+        steps.extend(shared_shm.map(Step::ShareShm));
         steps.extend(self.steps_as_task(&setup, &role, account).map_err(task_failure)?);
         child::run(&steps, &process)
     }
@@ -239,17 +243,16 @@ impl Spawner {
     }
 }
 
-fn first_steps(setup: &Setup, role: &Role) -> Result<Vec<Step>, Fault> {
-    let mut steps = vec![Step::StartSession];
-    if let Role::Command { init } = role
-        && setup.private.shm
-    {
-        steps.push(Step::ShareShm(SharedShm::of(*init).doing("share the task's /dev/shm")?));
+/// `None` unless the process is a further command in a task that has a `/dev/shm` of its own.
+fn shared_shm(setup: &Setup, role: &Role) -> Result<Option<SharedShm>, Fault> {
+    match role {
+        Role::Command { init } if setup.private.shm => {
+            SharedShm::of(*init).map(Some).doing("share the task's /dev/shm")
+        }
+        _ => Ok(None),
     }
-    Ok(steps)
 }
 
-/// After these steps the child has only its standard streams open.
 fn stdio_steps(
     Ends { input, output: pipes, is_terminal }: Ends,
     account: Option<&Account>,
@@ -268,7 +271,6 @@ fn stdio_steps(
         // The pipes are connected before any file, so that /dev/stdout and /dev/stderr mean the task's own.
         Step::Connect { pipe: pipes.stdout, stream: libc::STDOUT_FILENO },
         Step::Connect { pipe: pipes.stderr, stream: libc::STDERR_FILENO },
-        Step::CloseKeepersFiles,
     ];
     if is_terminal {
         steps.push(Step::TakeTerminal);

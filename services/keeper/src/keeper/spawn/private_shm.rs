@@ -77,6 +77,13 @@ impl SharedShm {
         Ok(Self { users: if is_keepers { None } else { Some(owner) }, mounts })
     }
 
+    /// In rising order.
+    pub fn descriptors(&self) -> Vec<c_int> {
+        let mut descriptors: Vec<c_int> = self.users.iter().chain([&self.mounts]).map(File::as_raw_fd).collect();
+        descriptors.sort_unstable();
+        descriptors
+    }
+
     /// Runs in the child.
     pub fn enter(&self) -> Result<(), Errno> {
         for namespace in self.users.iter().chain([&self.mounts]) {
