@@ -91,8 +91,10 @@ fn use_and_peak_are_measured(cluster: &Cluster) {
     let ended = cluster.task_when(&job, |task| task["state"] == "cancelled");
     assert!((64..90).contains(&mib(&ended["peak"])) && ended["use"].is_null(), "{ended}");
 
-    cluster.run("", "dd if=/dev/zero of=/dev/null bs=40M count=1").ok();
-    assert!((39..60).contains(&mib(&cluster.task("2")["peak"])));
+    // A short spike is seen only if it is larger than the keeper, of which a debug build takes about 50 MiB.
+    cluster.run("", "dd if=/dev/zero of=/dev/null bs=120M count=1").ok();
+    let spiked = cluster.task("2");
+    assert!((119..140).contains(&mib(&spiked["peak"])), "{spiked}");
 }
 
 fn page_cache_is_not_use(cluster: &Cluster) {
