@@ -158,10 +158,11 @@ fn a_terminal_gets_little_ahead_of_a_slow_reader_so_that_ctrl_c_soon_shows() {
 fn a_task_whose_log_cannot_be_stored_does_not_wait_for_its_reader() {
     let cluster = up("");
     // A file stands where the node would make the folder for the job's logs.
-    let script = "touch $(dirname $NEAP_SIZE_FILE)/../logs/$NEAP_JOB; head -c 1M /dev/zero; touch done";
-    let _run = Running::start(&mut cluster.script("run -t", script));
+    std::fs::create_dir_all(cluster.state("nodes/node-1/logs")).unwrap();
+    std::fs::write(cluster.state("nodes/node-1/logs/1"), "").unwrap();
+    let _run = Running::start(&mut cluster.script("run -t", "yes | head -c 1M; touch done"));
     wait_until("it has written all", || cluster.path("done").exists());
-    assert_eq!(cluster.neap("logs 1").stdout, "");
+    assert!(cluster.neap("logs 1").stdout.is_empty());
 }
 
 #[test]
