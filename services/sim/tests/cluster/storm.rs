@@ -167,7 +167,7 @@ impl Storm {
             let can_be_followed = other.spec.master == MasterKind::Builtin && job.work.tasks.is_subset(other.indices());
             match self.random.u32(..6) {
                 0 => options.after_any.push(other.id),
-                1 => options.after_failure.push(other.id),
+                1 if !job.after.contains(&other.id) => options.after_failure.push(other.id),
                 2..=4 if can_be_followed => options.after_each.push(other.id),
                 _ => {}
             }
