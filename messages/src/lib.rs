@@ -39,6 +39,7 @@ mod counted;
 mod ids;
 mod indices;
 mod job;
+mod job_options;
 mod names;
 mod outcome;
 mod phrases;

@@ -66,8 +66,10 @@ impl Replica {
 
     pub fn history<'a>(&self, job: &'a Job, index: TaskIndex) -> Cow<'a, History> {
         let is_archived = matches!(job.state_of(index), TaskState::Succeeded | TaskState::Cancelled);
-        let archive = self.archive.as_ref().filter(|_| is_archived);
-        let archived = archive.and_then(|archive| archive.get(&job.id)?.get(index)).map(History::from);
+        if !is_archived {
+            return job.history(index);
+        }
+        let archived = self.archive.as_ref().and_then(|archive| archive.get(&job.id)?.get(index)).map(History::from);
         let own = job.history(index);
         // A failed task that is retried, and cancelled before it is placed, has its latest history with its job.
         match archived {

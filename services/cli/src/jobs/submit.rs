@@ -77,8 +77,8 @@ pub fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Resul
     if args.stdin && uses_stdin {
         return Err(Failure::usage("-i needs standard input for the job, so - cannot stand for it as well"));
     }
-    let live_input =
-        wanted.live_input().filter(|_| wanted.terminal || (attached && submission.spec().is_one_command()));
+    let is_live = wanted.terminal || (attached && submission.spec().is_one_command());
+    let live_input = if is_live { wanted.live_input() } else { None };
     if let Some(input) = live_input {
         submission = submission.live_input(input);
     }

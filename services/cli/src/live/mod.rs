@@ -42,7 +42,7 @@ impl Wanted {
 
     /// The remote process's `TERM`.
     pub fn term(self) -> Option<String> {
-        env::var("TERM").ok().filter(|_| self.terminal)
+        if self.terminal { env::var("TERM").ok() } else { None }
     }
 }
 

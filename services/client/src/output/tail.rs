@@ -23,7 +23,10 @@ impl<S: Sink> OutputReader<S> {
     /// For a task of which nothing has been read. What it fetches on the way is kept for the read that follows.
     pub(super) async fn find_start(&mut self, task: &TaskView) -> Result<Position, Refusal> {
         let mut start = self.start_of(task);
-        let Some(lines) = self.last_lines.filter(|_| start.may_have_more(task)) else { return Ok(start) };
+        let Some(lines) = self.last_lines else { return Ok(start) };
+        if !start.may_have_more(task) {
+            return Ok(start);
+        }
         let mut window = FIRST_WINDOW;
         while let Some(mut output) = self.read_window(task, &start, window).await? {
             let stdout = cut_to_last_lines(&mut output.stdout, lines, window);

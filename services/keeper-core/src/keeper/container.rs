@@ -243,8 +243,10 @@ impl Container {
             Phase::Emptying(emptying) => Some(self.sample_at.min(emptying.check_at)),
             Phase::Finishing { .. } => return None,
         };
-        let warning = self.warning.as_ref().filter(|_| self.can_be_warned());
-        let warn_at = warning.and_then(|warning| warning.due(self.time_limit_ends));
+        let warn_at = match &self.warning {
+            Some(warning) if self.can_be_warned() => warning.due(self.time_limit_ends),
+            _ => None,
+        };
         [self.lease, self.time_limit_ends, warn_at, self.terminate_at, self.kill_at, next_look]
             .into_iter()
             .flatten()

@@ -29,11 +29,17 @@ impl Warning {
     }
 
     fn due_for_time_limit(&self, time_limit_ends: Option<Moment>) -> Option<Moment> {
-        time_limit_ends.filter(|_| !self.has_warned_of_time_limit).map(|end| self.ahead_of(end))
+        if self.has_warned_of_time_limit {
+            return None;
+        }
+        Some(self.ahead_of(time_limit_ends?))
     }
 
     fn due_for_preemption(&self) -> Option<Moment> {
-        self.preempt_at.filter(|_| self.warned_of_preemption.is_none()).map(|end| self.ahead_of(end))
+        if self.warned_of_preemption.is_some() {
+            return None;
+        }
+        Some(self.ahead_of(self.preempt_at?))
     }
 
     fn ahead_of(&self, end: Moment) -> Moment {
@@ -73,9 +79,11 @@ impl Warning {
 
     /// For a container that is being preempted now.
     pub fn notice_owed(&self, now: Moment) -> Notice {
-        match self.warned_of_preemption.filter(|_| self.is_acting_on_preemption(now)) {
-            Some(sent) => Notice { is_sent: true, time_left: (sent + self.lead).since(now) },
-            None => Notice { is_sent: false, time_left: self.lead },
+        match self.warned_of_preemption {
+            Some(sent) if self.is_acting_on_preemption(now) => {
+                Notice { is_sent: true, time_left: (sent + self.lead).since(now) }
+            }
+            _ => Notice { is_sent: false, time_left: self.lead },
         }
     }
 

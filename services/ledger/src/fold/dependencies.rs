@@ -77,7 +77,7 @@ impl Fold<'_> {
     /// Brings back the tasks that were skipped because of a job that now runs again, and so on down the chain. A job waits
     /// only for older ones, so one pass in the order of ids finds them all.
     pub(super) fn revive_dependents(&mut self, reopened: JobId) {
-        let may_be_concerned = |job: &Job| job.skipped().is_some() || job.awaits_ends().next().is_some();
+        let may_be_concerned = |job: &Job| job.skipped().is_some() || !job.awaits_ends().is_empty();
         let later_jobs = self.ledger.jobs.range(reopened.next()..);
         let candidates: Vec<JobId> = later_jobs.filter(|(_, job)| may_be_concerned(job)).map(|(id, _)| *id).collect();
         let mut run_again = BTreeSet::from([reopened]);
@@ -96,7 +96,8 @@ impl Fold<'_> {
     /// The earlier end of a job that runs again no longer counts, for a job that has yet to be opened.
     fn await_again(&mut self, id: JobId, run_again: &BTreeSet<JobId>) {
         let job = &self.ledger.jobs[&id];
-        let others: Vec<JobId> = job.awaits_ends().filter(|other| run_again.contains(other)).collect();
+        let mut others = job.awaits_ends();
+        others.retain(|other| run_again.contains(other));
         if others.is_empty() {
             return;
         }
@@ -123,7 +124,10 @@ impl Fold<'_> {
 impl Ledger {
     /// The job's skipped tasks for which all that they wait for has happened, or still can. `None` if there are none.
     fn tasks_to_revive(&self, job: &Job) -> Option<Indices> {
-        let mut tasks = job.skipped().filter(|_| self.can_run_again(job))?.clone();
+        if !self.can_run_again(job) {
+            return None;
+        }
+        let mut tasks = job.skipped()?.clone();
         for (_, ruled_out) in self.obstacles(job, &tasks) {
             tasks.remove_all(&ruled_out);
         }

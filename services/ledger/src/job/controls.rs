@@ -90,8 +90,11 @@ impl Job {
     }
 
     /// The jobs of its `after_any` and `after_failure`, until it has been opened.
-    pub(crate) fn awaits_ends(&self) -> impl Iterator<Item = JobId> {
-        self.options.after_any.iter().chain(&self.options.after_failure).copied().filter(|_| !self.sealed)
+    pub(crate) fn awaits_ends(&self) -> Vec<JobId> {
+        if self.sealed {
+            return Vec::new();
+        }
+        self.options.after_any.iter().chain(&self.options.after_failure).copied().collect()
     }
 
     /// Whether it has a failed task, and every cancelled one was only skipped.

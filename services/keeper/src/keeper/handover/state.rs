@@ -182,7 +182,7 @@ impl Shell {
     /// As for [`inherit`].
     unsafe fn restore_session(&mut self, key: SessionKey, saved: SavedSession) -> io::Result<()> {
         let container = self.containers.get(&saved.container);
-        let init = container.filter(|_| key.exec.is_none()).map(|container| container.init.clone());
+        let init = if key.exec.is_none() { container.map(|container| container.init.clone()) } else { None };
         // SAFETY: the caller's promise is passed on.
         let session = Session::restore(saved, init, |descriptor| unsafe { inherit(descriptor) })?;
         if let (Some(container), Some(_), Some(leader)) = (container, key.exec, session.process.unreaped_pid()) {

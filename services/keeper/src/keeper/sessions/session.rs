@@ -198,7 +198,10 @@ impl Session {
 
     /// Every shell ignores SIGTSTP while it does job control. Whether it ignores or catches SIGTERM varies.
     pub fn is_interactive_shell(&self) -> bool {
-        let Some(pid) = self.process.unreaped_pid().filter(|_| self.input.progress().is_terminal) else { return false };
+        if !self.input.progress().is_terminal {
+            return false;
+        }
+        let Some(pid) = self.process.unreaped_pid() else { return false };
         let ignored = Fields::read(pid, "status").and_then(|status| status.mask("SigIgn")).unwrap_or(0);
         ignored & (1 << (libc::SIGTSTP - 1)) != 0
     }

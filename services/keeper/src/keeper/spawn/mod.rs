@@ -233,7 +233,10 @@ impl Spawner {
         if let Some(mask) = launch.env.get(inherited::UMASK) {
             steps.push(Step::SetUmask(parse_umask(mask)?));
         }
-        if let Some(folder) = shipped_folder.filter(|_| *has_stdin && is_init) {
+        if let Some(folder) = shipped_folder
+            && *has_stdin
+            && is_init
+        {
             let path = c_path(&folder.join(JobOptions::STDIN_FILE))?;
             steps.push(Step::Open { path, flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
         }
