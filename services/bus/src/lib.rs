@@ -1,5 +1,8 @@
 //! NATS for neap's actors: typed messages, and the stores on JetStream. It moves bytes, and decides nothing.
 
+pub mod backup;
+pub mod tls;
+
 mod access;
 mod clock;
 mod connection;
@@ -7,7 +10,6 @@ mod journal;
 mod object_store;
 mod snapshots;
 mod store;
-mod tls;
 mod versions;
 
 pub use access::{Access, AccessError, local_dir};

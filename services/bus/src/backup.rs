@@ -1,0 +1,1 @@
+//! Copies a cluster's streams out of JetStream, and back into it.
