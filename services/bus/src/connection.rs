@@ -20,7 +20,7 @@ use serde::Serialize;
 use tokio::{select, sync::broadcast};
 use tracing::{debug, info, warn};
 
-use crate::{Access, tls};
+use crate::{Access, tls::Trust};
 
 /// How many messages may wait to be sent, and to be read from each subscription. More are dropped, as NATS itself may do.
 const BACKLOG: usize = 16_384;
@@ -56,6 +56,10 @@ pub struct Bus {
     /// The server's "permissions violation" errors, in lower case. NATS reports a denied message only to the event
     /// callback, and the request itself would just time out.
     violations: broadcast::Sender<String>,
+    /// The address and login, with which single servers are visited.
+    pub(crate) access: Arc<Access>,
+    /// It is `None` unless the credentials or the addresses ask for TLS.
+    pub(crate) trust: Option<Arc<Trust>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -105,15 +109,11 @@ impl Bus {
     }
 
     async fn connect_with(options: ConnectOptions, access: &Access, me: Sender) -> Result<Self, ConnectError> {
-        let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?;
-        let mut servers: Vec<ServerAddr> = Vec::new();
-        for url in urls.split(',') {
-            servers.push(url.trim().parse().map_err(ConnectError::BadUrl)?);
-        }
+        let servers = servers(access)?;
         let subjects = Subjects::new(&access.cluster);
         let violations = broadcast::Sender::new(VIOLATIONS_BUFFERED);
         let report_violation = violations.clone();
-        let mut options = options
+        let options = options
             .name(format!("neap {me}"))
             .custom_inbox_prefix(subjects.inbox(&me))
             .client_capacity(BACKLOG)
@@ -128,13 +128,8 @@ impl Bus {
                 }
                 ready(())
             });
-        if let Some(authority) = &access.ca {
-            let config = tls::trusting(authority).map_err(ConnectError::BadAuthority)?;
-            options = options.require_tls(true).tls_client_config(config);
-        }
-        if let (Some(user), Some(password)) = (&access.user, &access.password) {
-            options = options.user_and_password(user.clone(), password.clone());
-        }
+        let trust = Trust::of(access, &servers).map_err(ConnectError::BadAuthority)?;
+        let options = secured(options, access, trust.as_ref())?;
         let url = servers.iter().map(without_login).collect::<Vec<_>>().join(",");
         let client = options.connect(&servers).await.map_err(|cause| match cause.kind() {
             async_nats::ConnectErrorKind::AuthorizationViolation => ConnectError::Denied { servers: url.clone() },
@@ -147,6 +142,8 @@ impl Bus {
             subjects: Arc::new(subjects),
             me,
             violations,
+            access: Arc::new(access.clone()),
+            trust,
         })
     }
 
@@ -368,6 +365,27 @@ impl Bus {
             }
         }
     }
+}
+
+pub(crate) fn servers(access: &Access) -> Result<Vec<ServerAddr>, ConnectError> {
+    let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?;
+    urls.split(',').map(|url| url.trim().parse().map_err(ConnectError::BadUrl)).collect()
+}
+
+/// Adds TLS and the login.
+pub(crate) fn secured(
+    mut options: ConnectOptions,
+    access: &Access,
+    trust: Option<&Arc<Trust>>,
+) -> Result<ConnectOptions, ConnectError> {
+    if let Some(trust) = trust {
+        let config = trust.client_config().map_err(ConnectError::BadAuthority)?;
+        options = options.require_tls(true).tls_client_config(config);
+    }
+    if let (Some(user), Some(password)) = (&access.user, &access.password) {
+        options = options.user_and_password(user.clone(), password.clone());
+    }
+    Ok(options)
 }
 
 /// The pause before the client's `attempt`th try to reconnect. The first try is made at once.

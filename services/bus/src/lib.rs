@@ -19,7 +19,7 @@ pub use journal::{Appended, Journal};
 pub use object_store::ObjectStore;
 pub use snapshots::Snapshots;
 pub use store::{Fault, Log, Store};
-pub use tls::trusting;
+pub use tls::{CertificateExpiry, CertificateKind, trusting};
 
 /// The exit code with which neap reports a failure of its own, as opposed to a task's.
 const EXIT_BROKEN: i32 = 125;
