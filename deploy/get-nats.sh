@@ -5,6 +5,7 @@
 #   get-nats.sh current   the pinned release, built with Go
 #   get-nats.sh debian    the distribution's package, unpacked without installing it
 #   get-nats.sh cli       not a server, but the `nats` command, built with Go
+#   get-nats.sh nsc       not a server, but `nsc`, which issues credentials for operator mode, built with Go
 set -euo pipefail
 
 readonly release=v2.15.1
@@ -39,7 +40,8 @@ case ${1:-any} in
   current) current ;;
   debian) debian ;;
   cli) command -v nats || with_go nats github.com/nats-io/natscli/nats v0.2.4; exit ;;
-  *) echo "usage: $0 [current|debian|cli]" >&2; exit 2 ;;
+  nsc) command -v nsc || with_go nsc github.com/nats-io/nsc/v2 v2.11.0; exit ;;
+  *) echo "usage: $0 [current|debian|cli|nsc]" >&2; exit 2 ;;
 esac || {
   echo "Cannot get nats-server with Go or apt here. Install 2.9.10 or later with your package manager, or from" >&2
   echo "https://github.com/nats-io/nats-server/releases, and put it on PATH." >&2

@@ -8,7 +8,7 @@ data="/var/lib/neap"
 patience=30
 
 # Prints the path at which systemd finds a program.
-need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" || { echo "Put $1 in /usr/local/bin first." >&2; exit 1; }; }
+need() { PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin command -v "$1" || { echo "Put $1 in /usr/local/bin or /usr/bin first." >&2; exit 1; }; }
 account() { id "$1" >/dev/null 2>&1 || useradd --system --no-create-home --shell /usr/sbin/nologin "$1"; }
 # Like install, but a file that differs is kept beside its replacement, as NAME.~1~, NAME.~2~ and so on.
 replace() { install --compare --backup=numbered "$@"; }
@@ -41,6 +41,12 @@ if [ -e nats.conf ]; then
     exit 1
   fi
 fi
+if [ -e control.toml ] || [ -e node.toml ]; then
+  neap=$(need neap)
+  if [ -x /usr/bin/neap ] && ! cmp -s "$neap" /usr/bin/neap; then
+    echo "The units will run $neap, and not /usr/bin/neap. To use the package's program, remove the other." >&2
+  fi
+fi
 (umask 022 && mkdir -p /etc/neap "$data")
 units=
 if [ -e nats.conf ]; then
@@ -50,7 +56,6 @@ if [ -e nats.conf ]; then
   units="$units neap-nats"
 fi
 if [ -e control.toml ]; then
-  need neap >/dev/null
   [ -e /etc/neap/control.toml ] || install -m 644 control.toml /etc/neap/
   for service in scheduler planner master admin; do
     account "neap-$service"
@@ -59,7 +64,6 @@ if [ -e control.toml ]; then
   done
 fi
 if [ -e node.creds ]; then
-  need neap >/dev/null
   put root node.toml node.creds
   replace -m 644 neap.slice /etc/systemd/system/
   (umask 022 && mkdir -p /etc/needrestart/conf.d /etc/systemd/logind.conf.d)
@@ -94,7 +98,7 @@ done
 for login in planner.creds node.creds; do
   [ -e "$login" ] || continue
   deadline=$(($(date +%s) + patience))
-  until neap --creds "/etc/neap/$login" doctor >/dev/null 2>&1; do
+  until "$neap" --creds "/etc/neap/$login" doctor >/dev/null 2>&1; do
     if [ "$(date +%s)" -ge "$deadline" ]; then
       echo "This host is installed, but the cluster is not ready. Install its other hosts; \`neap doctor\` says what is missing." >&2
       exit 0

@@ -85,7 +85,7 @@ fn the_installer_backs_up_what_it_replaces_and_never_signals_the_keeper() {
         .replace("/etc/", "etc/")
         .replace("/var/lib/", "var/")
         .replace("PATH=/usr/local/sbin:", "PATH=$PATH:")
-        .replace("until neap ", "until true ")
+        .replace("until \"$neap\" ", "until true ")
         .replace(
             "set -eu\n",
             "set -eu\nsystemctl() { [ $1 = --quiet ] && { [ -e running ]; return; }; echo \"$*\"; }\n",
@@ -116,7 +116,7 @@ fn the_installer_refuses_a_nats_server_that_can_lose_jobs() {
     cluster.neap("deploy init --servers a.example --nodes b.example").ok();
     let script = cluster.read("neap-deploy/hosts/a.example/install.sh");
     let (checks, _) = script.split_once("(umask 022 && mkdir -p /etc/neap").unwrap();
-    let checks = checks.replace("/etc/", "etc/").replace("PATH=/usr/local/sbin:", "PATH=$PWD:");
+    let checks = checks.replace("/etc/", "etc/").replace("PATH=/usr/local/sbin:", "PATH=$PWD:$PATH:");
     cluster.write("neap-deploy/hosts/a.example/install.sh", checks);
     let install_with = |release: &str| {
         let server =
