@@ -1,5 +1,6 @@
 //! The `neap` binary, end to end. Each test has a cluster of its own, with its own nats-server.
 
+mod backup;
 mod bad_input;
 mod bench;
 mod capacity;
@@ -11,6 +12,7 @@ mod deployment;
 mod event_store;
 mod faults;
 mod finding;
+mod gpus;
 mod harvest;
 mod inheritance;
 mod isolation;

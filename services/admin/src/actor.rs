@@ -1,5 +1,7 @@
 //! The admin actor. It feeds the journal and the heartbeats to the views, and starts a handler for each request.
 
+mod backup;
+
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;

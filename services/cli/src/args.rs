@@ -1,5 +1,7 @@
 //! The commands. Each command's arguments are defined beside its code.
 
+use std::path::PathBuf;
+
 use clap::{Parser, Subcommand};
 
 use crate::{capacity, global::Global, jobs, operate, sharing, show};
@@ -84,12 +86,19 @@ pub enum Command {
     /// See how far an upgrade has got, or finish it
     #[command(subcommand)]
     Upgrade(operate::UpgradeCommand),
+    /// Copy a running cluster's jobs, queues, events, inputs, sizes and usage into a file
+    Backup(operate::BackupArgs),
+    /// Bring a backup into an empty cluster
+    Restore(operate::RestoreArgs),
     /// Check the connection, permissions, NATS, cgroups and clock, and say how to mend each
     Doctor(operate::DoctorArgs),
     /// Print shell variables that lead the `nats` command to this cluster
     NatsEnv,
     /// Print a script that completes neap's commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     /// Replay a workflow to see what sizing would gain, or a trace of use to see what opportunistic work would
     Simulate(operate::SimulateArgs),
     /// Load an empty cluster with simulated nodes and jobs, and measure how fast it places tasks

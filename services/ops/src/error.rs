@@ -39,6 +39,12 @@ impl From<neap_keeper::Fault> for Error {
     }
 }
 
+impl From<neap_bus::Fault> for Error {
+    fn from(fault: neap_bus::Fault) -> Self {
+        Self::broken(fault)
+    }
+}
+
 impl From<ConnectError> for Error {
     fn from(error: ConnectError) -> Self {
         match error {

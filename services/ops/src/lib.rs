@@ -4,6 +4,7 @@
 //! `neap` binary.
 
 pub mod agent_socket;
+pub mod backup;
 pub mod bench;
 pub mod config;
 pub mod deploy;

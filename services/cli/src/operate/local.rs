@@ -91,6 +91,30 @@ pub async fn up(global: &Global, args: &UpArgs) -> Outcome {
     Ok(exit::DONE)
 }
 
+/// Starts the local cluster in the background, with the options that it had before.
+pub(super) fn start_again(dir: &LocalDir, shape: &Shape) -> Result<(), Failure> {
+    let Shape { nodes, cpu, mem, heartbeat, yields, no_cgroups, dashboard } = shape;
+    let options = [
+        ("nodes", nodes.map(|nodes| nodes.to_string())),
+        ("cpu", cpu.map(|cpu| cpu.to_string())),
+        ("mem", mem.map(|mem| mem.exact())),
+        ("heartbeat", heartbeat.map(|interval| format!("{}ms", interval.0))),
+        ("yield", yields.map(|yields| yields.to_string())),
+        ("dashboard", dashboard.map(|listen| listen.0.to_string())),
+    ];
+    let mut args: Vec<OsString> = vec!["up".into(), "--supervise".into()];
+    for (option, value) in options {
+        if let Some(value) = value {
+            args.push(format!("--{option}={value}").into());
+        }
+    }
+    if *no_cgroups {
+        args.push("--no-cgroups".into());
+    }
+    local::detach(dir, shape, &args, print::note)?;
+    Ok(())
+}
+
 /// Reports how the start went to the `neap up` that waits in [`local::detach`].
 async fn supervise_in_background(dir: &LocalDir, shape: &Shape, on_damage: OnDamage) -> Outcome {
     _ = rustix::process::setsid();

@@ -22,7 +22,8 @@ use neap_messages::{
 use neap_node::agent::Switches;
 use serde::{Deserialize, Serialize};
 
-use self::gpus::GpuId;
+pub use self::gpus::GpuId;
+pub(crate) use self::gpus::visible as visible_gpus;
 use crate::{
     error::Error,
     local_dir::LocalDir,
@@ -56,6 +57,7 @@ pub struct ControlConfig {
     pub max_jobs: Option<NonZeroUsize>,
     pub command_rate: Option<NonZeroU32>,
     pub dashboard: Option<Typed<Listen>>,
+    pub store_dir: Option<PathBuf>,
 }
 
 /// An address to listen on, or none.
@@ -194,6 +196,9 @@ impl Config {
         let file = std::path::absolute(path).map_err(Error::io("find", path))?;
         let resolve = |path: PathBuf| -> PathBuf { file.with_file_name(path).components().collect() };
         config.creds = config.creds.map(resolve);
+        if let Some(control) = &mut config.control {
+            control.store_dir = control.store_dir.take().map(resolve);
+        }
         if let Some(node) = &mut config.node {
             node.dir = node.dir.take().map(resolve);
             node.socket = node.socket.take().map(resolve);

@@ -9,7 +9,6 @@ use std::{
 
 use tokio::{process::Command, time::sleep};
 
-use super::port_file::PortFile;
 use crate::{error::Error, local_dir::LocalDir, private::write_private};
 
 /// A process that lived at least this long is restarted at once.
@@ -19,14 +18,25 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Child {
-    pub dir: LocalDir,
+    dir: LocalDir,
     /// Its log and its pid file have this name.
-    pub name: String,
-    pub program: PathBuf,
-    pub args: Vec<OsString>,
+    name: String,
+    program: PathBuf,
+    args: Vec<OsString>,
+    /// These are added to the supervisor's own environment.
+    variables: Vec<(&'static str, OsString)>,
 }
 
 impl Child {
+    pub fn new(dir: &LocalDir, name: &str, program: PathBuf, args: Vec<OsString>) -> Self {
+        Self { dir: dir.clone(), name: name.into(), program, args, variables: Vec::new() }
+    }
+
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
     /// Never returns. It calls `on_death` each time that the process has ended, or could not be started.
     pub async fn keep_running(self, on_death: impl Fn(Error)) {
         let mut pause = Duration::ZERO;
@@ -53,9 +63,7 @@ impl Child {
         command.process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(self.dir.open_log(&self.name)?);
         command.env_remove("NEAP_URL").env_remove("NEAP_CREDS").env_remove("NEAP_CLUSTER");
-        if self.name == "control" {
-            command.env(PortFile::DASHBOARD_VARIABLE, self.dir.run_file("dashboard.port"));
-        }
+        command.envs(self.variables.iter().cloned());
         let mut child = command.spawn().map_err(Error::io("run", &self.program))?;
         if let Err(error) = write_private(&self.dir.pid_file(&self.name), &format!("{}\n", child.id().unwrap_or(0))) {
             _ = child.kill().await;

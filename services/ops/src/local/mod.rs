@@ -7,6 +7,7 @@ mod lock;
 mod nats;
 mod port_file;
 mod ready;
+mod restore;
 mod scope;
 mod shape;
 mod stop;
@@ -18,6 +19,7 @@ pub(crate) use self::port_file::PortFile;
 pub use self::{
     detach::{detach, join_running},
     ready::{Ready, Started},
+    restore::restore,
     shape::Shape,
     stop::stop,
     store::OnDamage,

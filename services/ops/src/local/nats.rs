@@ -46,12 +46,13 @@ impl Nats {
         Ok(nats)
     }
 
-    pub fn args(&self) -> Vec<OsString> {
+    /// The server keeps its streams in the folder `jetstream` below `store`.
+    pub fn args(&self, store: &Path) -> Vec<OsString> {
         vec![
             "--config".into(),
             self.dir.run_file("nats.conf").into(),
             "--store_dir".into(),
-            self.dir.root().join("store").into(),
+            store.into(),
             "--ports_file_dir".into(),
             self.dir.run_file("").into(),
             "--jetstream".into(),

@@ -90,7 +90,7 @@ pub fn finish_repair(dir: &LocalDir) -> Result<(), Error> {
 }
 
 /// While the journal is being written anew, this file has the only whole copy of its batches.
-fn copy_file(dir: &LocalDir) -> PathBuf {
+pub fn copy_file(dir: &LocalDir) -> PathBuf {
     dir.root().join("store/journal-copy")
 }
 

@@ -1,11 +1,6 @@
 //! The supervisor, which starts the local cluster's processes and watches over them until it is told to stop.
 
-use std::{
-    convert::Infallible,
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{convert::Infallible, path::Path, time::Duration};
 
 use neap_keeper::isolation;
 use neap_messages::{Code, Memory, NodeName, admin::Ping, text::Typed};
@@ -20,6 +15,7 @@ use super::{
     family::Family,
     lock::FolderLock,
     nats::Nats,
+    port_file::PortFile,
     ready::{Ready, Started, wait_until_ready},
     shape::{Shape, split_machine},
     stop,
@@ -31,6 +27,7 @@ use crate::{
     local_dir::LocalDir,
     private::{make_private, write_private},
     program::this_program,
+    serve::GpuShare,
     signals::Signals,
     target::Target,
     text_file::Switch,
@@ -187,8 +184,8 @@ impl Supervisor<'_> {
         nats.publish()?;
 
         self.start_control(shape)?;
-        for name in shape.node_names() {
-            self.start_node(&name, shape)?;
+        for (position, name) in shape.node_names().enumerate() {
+            self.start_node(&name, shape, GpuShare { position, nodes: shape.node_names().len() })?;
         }
         let client = Target::default().connect().await?;
         Ok((Ready { repairs, ..wait_until_ready(&client, shape).await? }, nats))
@@ -197,19 +194,24 @@ impl Supervisor<'_> {
     async fn start_nats(&mut self) -> Result<Nats, Error> {
         let mut nats = Nats::configure(self.dir)?;
         let configured = nats.clone();
-        self.spawn("nats", nats.program.clone(), nats.args(), move || _ = configured.mend_config());
+        let args = nats.args(&self.dir.root().join("store"));
+        self.spawn(Child::new(self.dir, "nats", nats.program.clone(), args), move || _ = configured.mend_config());
         nats.wait_for_port().await?;
         Ok(nats)
     }
 
     fn start_control(&mut self, shape: &Shape) -> Result<(), Error> {
         let dashboard = shape.dashboard.or(Some(Typed(Listen::ANY_LOCAL_PORT)));
-        let control = Some(ControlConfig { dashboard, ..ControlConfig::default() });
-        self.serve("control", "control", &self.dir.run_file("control.toml"), Config { control, ..Config::default() })
+        let store_dir = Some(self.dir.root().join("store"));
+        let control = Some(ControlConfig { dashboard, store_dir, ..ControlConfig::default() });
+        let config = Config { control, ..Config::default() };
+        let child = self.configure("control", "control", &self.dir.run_file("control.toml"), config)?;
+        self.spawn(child.with_variable(PortFile::DASHBOARD_VARIABLE, self.dir.run_file("dashboard.port")), || ());
+        Ok(())
     }
 
     /// The options of `neap up` overwrite their keys in the node's file. The user's other edits of that file are kept.
-    fn start_node(&mut self, name: &NodeName, shape: &Shape) -> Result<(), Error> {
+    fn start_node(&mut self, name: &NodeName, shape: &Shape, gpus: GpuShare) -> Result<(), Error> {
         let folder = self.dir.node(name).0;
         let file = folder.join("node.toml");
         let edited = if file.exists() { Config::load(&file)?.node } else { None };
@@ -226,18 +228,20 @@ impl Supervisor<'_> {
             ..edited
         };
         make_private(&folder)?;
-        self.serve("node", name.as_str(), &file, Config { node: Some(node), ..Config::default() })
-    }
-
-    fn serve(&mut self, service: &str, name: &str, file: &Path, config: Config) -> Result<(), Error> {
-        let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), ..config };
-        write_private(file, &toml::to_string(&config).map_err(Error::broken)?)?;
-        self.spawn(name, this_program()?, vec!["serve".into(), service.into(), "--config".into(), file.into()], || ());
+        let child = self.configure("node", name.as_str(), &file, Config { node: Some(node), ..Config::default() })?;
+        self.spawn(child.with_variable(GpuShare::VARIABLE, gpus.to_string()), || ());
         Ok(())
     }
 
-    fn spawn(&mut self, name: &str, program: PathBuf, args: Vec<OsString>, before_restart: impl Fn() + Send + 'static) {
-        let child = Child { dir: self.dir.clone(), name: name.into(), program, args };
+    /// Writes a service's settings into `file`, and returns the process that will read them.
+    fn configure(&self, service: &str, name: &str, file: &Path, config: Config) -> Result<Child, Error> {
+        let config = Config { creds: Some(self.dir.credentials()), name: name.parse().ok(), ..config };
+        write_private(file, &toml::to_string(&config).map_err(Error::broken)?)?;
+        let args = vec!["serve".into(), service.into(), "--config".into(), file.into()];
+        Ok(Child::new(self.dir, name, this_program()?, args))
+    }
+
+    fn spawn(&mut self, child: Child, before_restart: impl Fn() + Send + 'static) {
         let report_death = self.report_death.clone();
         let warn = self.warn;
         self.children.spawn(child.keep_running(move |death| {

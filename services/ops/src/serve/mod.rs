@@ -1,6 +1,7 @@
 //! Hosting the services. Each has a connection of its own, also when several share a process.
 
 mod control;
+mod gpus;
 mod host_name;
 mod node;
 
@@ -14,6 +15,7 @@ pub use neap_keeper::{
     stderr::Stderr,
 };
 
+pub(crate) use self::gpus::GpuShare;
 use crate::{config::Config, error::Error, target::Target};
 
 /// What one process runs.

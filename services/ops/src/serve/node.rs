@@ -15,8 +15,9 @@ use neap_node::{
 use tokio::select;
 use tracing::{info, warn};
 
+use super::gpus;
 use crate::{
-    config::{Config, NodeConfig},
+    config::{Config, GpuId, NodeConfig},
     error::Error,
     program::this_program,
     signals::Signals,
@@ -28,7 +29,8 @@ pub fn run_keeper(config: &NodeConfig, name: PeerName, until_idle: bool) -> Resu
 
 /// `file` is where `config` came from. The agent reads that file again when it changes.
 pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig, name: PeerName) -> Result<(), Error> {
-    let settings = config.settings(name.clone().into())?;
+    let found_gpus = gpus::discover(config, &config.settings(name.clone().into())?).await;
+    let settings = gpus::with_found(config.clone(), &found_gpus).settings(name.clone().into())?;
     let mut keeper = None;
     if config.start_keeper != Some(false) {
         keeper = Some(keeper_command(&name, file)?);
@@ -41,7 +43,7 @@ pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig
     let first_settings = settings.clone();
     let had_node_section = *config != NodeConfig::default();
     let reload = Box::new(move || match &file {
-        Some(file) => reload(file, &first_settings, had_node_section).map_err(|error| error.to_string()),
+        Some(file) => reload(file, &first_settings, had_node_section, &found_gpus).map_err(|error| error.to_string()),
         None => Ok(first_settings.clone()),
     });
     let keeper_pid_file = settings.dir.pid_file("keeper");
@@ -73,10 +75,15 @@ async fn connect(access: &Access, name: PeerName) -> Result<Bus, ConnectError> {
     }
 }
 
-fn reload(file: &Path, first_settings: &Settings, had_node_section: bool) -> Result<Settings, Error> {
+fn reload(
+    file: &Path,
+    first_settings: &Settings,
+    had_node_section: bool,
+    found_gpus: &[GpuId],
+) -> Result<Settings, Error> {
     match Config::load(file)?.node {
         // A file that was emptied by accident must not lend the whole machine.
         None if had_node_section => Err(Error::broken(format!("{} has lost its [node] section", file.display()))),
-        node => node.unwrap_or_default().settings(first_settings.name.clone()),
+        node => gpus::with_found(node.unwrap_or_default(), found_gpus).settings(first_settings.name.clone()),
     }
 }
