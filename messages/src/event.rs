@@ -11,6 +11,7 @@ use crate::{
     node::{Comeback, Isolation},
     protection::{Contended, Protection, Stage},
     queue::Queue,
+    queue_rules::QueueRules,
     resize::SizeChange,
     upgrade::Level,
 };
@@ -200,6 +201,12 @@ pub enum What {
         by: UserName,
         settings: Option<Queue>,
     },
+    /// `rules` has all that the queue names from now on.
+    QueueRulesChanged {
+        queue: QueueName,
+        by: UserName,
+        rules: Box<QueueRules>,
+    },
     MasterAttached {
         job: JobId,
         generation: Generation,
@@ -343,6 +350,7 @@ impl What {
             Self::ReservationMade { job, node, .. } => ("reservation_made", Some(*job), Some(node)),
             Self::ReservationEnded { job, node, .. } => ("reservation_ended", Some(*job), Some(node)),
             Self::QueueChanged { .. } => ("queue_changed", None, None),
+            Self::QueueRulesChanged { .. } => ("queue_rules_changed", None, None),
             Self::MasterAttached { job, .. } => ("master_attached", Some(*job), None),
             Self::RetryRequested { job, .. } => ("retry_requested", Some(*job), None),
             Self::JobRevived { job, .. } => ("job_revived", Some(*job), None),

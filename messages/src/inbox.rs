@@ -9,12 +9,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
-    command, control, kinds, limits, logs, master, node, planner, protection, queue, search, shorten, streams,
+    command, control, kinds, limits, logs, master, node, planner, protection, queue, queue_rules, search, shorten,
+    streams,
     subject::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
     },
-    task_login, upgrade, view,
+    task_login, upgrade, usage, view,
 };
 
 /// All that one kind of service can be sent.
@@ -203,6 +204,8 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "read_logs" from User | Operator => ReadLogs(logs::ReadLogs) -> logs::Outputs,
     "stream" from User | Operator => Stream(streams::StreamRequest) -> streams::StreamReply,
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
+    "set_queue_v2" from Operator => SetQueue(queue_rules::SetQueueWithRules) -> queue::QueueView,
+    "usage" from User | Operator | Monitor => Usage(usage::AskUsage) -> usage::UsagePage,
 });
 
 inbox!(ToScheduler: Scheduler {
@@ -219,6 +222,7 @@ inbox!(#[non_exhaustive] SchedulerInbox extends ToScheduler: Scheduler {
     "command_v2" from Admin => Command(upgrade::ExtendedCommand) -> command::Receipt,
     "announce" from Admin | Planner | Master | Node => Announce(upgrade::Announce),
     "roster" from Admin => Roster(upgrade::AskRoster) -> upgrade::Roster,
+    "meter" from Node => Meter(usage::MeterReadings),
     "unfit" from Node => Unfit(node::Unfit),
     "protection" from Node => Protection(protection::ProtectionReport),
 });

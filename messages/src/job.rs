@@ -22,7 +22,7 @@ pub struct JobSpec {
     pub name: Option<JobName>,
     #[serde(default)]
     pub queue: QueueName,
-    /// A job with a higher priority goes first.
+    /// Of one user's jobs, that with the higher priority goes first. Against other users it counts as far as the queue allows.
     #[serde(default)]
     pub priority: i32,
     /// The job starts once all of these jobs have succeeded, and is cancelled if one of them does not.

@@ -24,6 +24,7 @@ pub mod permissions;
 pub mod planner;
 pub mod protection;
 pub mod queue;
+pub mod queue_rules;
 pub mod resize;
 pub mod search;
 pub mod stored;
@@ -32,6 +33,7 @@ pub mod subject;
 pub mod task_login;
 pub mod text;
 pub mod upgrade;
+pub mod usage;
 pub mod view;
 
 mod class;

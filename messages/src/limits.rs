@@ -25,6 +25,8 @@ pub const HOLDS: usize = 32;
 /// Kinds of counted resource in one amount.
 pub const RESOURCE_KINDS: usize = 8;
 pub const QUEUES: usize = 1_000;
+/// The users that one queue names as its only ones.
+pub const USERS_OF_A_QUEUE: usize = 1_000;
 pub const PROFILES: usize = 200;
 /// Labels of one node or one ask.
 pub const LABELS: usize = 32;
@@ -40,5 +42,7 @@ pub const SHIPPED_FILES: usize = SHIPMENT_BYTES / 512;
 pub const UPLOADS_BYTES: u64 = 4 << 30;
 /// The lines and shipped files of one user's jobs together.
 pub const UPLOADS_BYTES_PER_USER: u64 = 3 << 30;
+/// The users, the queues, the kinds and the nodes that each have usage of their own. The smallest of the rest are summed up.
+pub const USAGE_KEYS: usize = 10_000;
 /// How deeply a message may nest.
 pub const DEPTH: usize = 32;

@@ -191,6 +191,10 @@ pub struct AssignmentsWithOptions {
     /// The jobs on the page whose time limit has been changed. The one in their launch holds for running containers too.
     #[serde(default)]
     pub with_new_time_limit: Vec<JobId>,
+    /// The containers on the page that have a higher priority among their owner's tasks than their assignment gives them
+    /// against other users', and that priority.
+    #[serde(default)]
+    pub own_priorities: Vec<(ContainerId, i32)>,
 }
 
 impl AssignmentsWithOptions {
@@ -204,6 +208,7 @@ impl AssignmentsWithOptions {
             lasting: Vec::new(),
             suspended: Vec::new(),
             with_new_time_limit: Vec::new(),
+            own_priorities: Vec::new(),
         }
     }
 }

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, Code, Cpu, Memory, Millis, PeerName, QueueName, Refusal, ResourceName, Resources};
+use crate::{
+    BadValue, Code, Cpu, Memory, Millis, PeerName, QueueName, Refusal, ResourceName, Resources, queue_rules::QueueRules,
+};
 
 const DEFAULT_GRACE: Millis = Millis::secs(10);
 
@@ -64,14 +66,14 @@ pub struct Bounds {
 }
 
 /// The figures that take a bound away when a change gives them.
-struct NoBound {
+pub(crate) struct NoBound {
     cpu: Cpu,
     mem: Memory,
     count: u64,
 }
 
 const NO_MINIMUM: NoBound = NoBound { cpu: Cpu(0), mem: Memory(0), count: 0 };
-const NO_MAXIMUM: NoBound = NoBound { cpu: Cpu::MAX, mem: Memory::MAX, count: Bounds::OPEN_COUNT };
+pub(crate) const NO_MAXIMUM: NoBound = NoBound { cpu: Cpu::MAX, mem: Memory::MAX, count: Bounds::OPEN_COUNT };
 
 impl Bounds {
     /// In a change, this count takes a maximum away, as an open top does for CPU and memory.
@@ -121,7 +123,7 @@ impl Bounds {
     }
 
     /// Takes over the figures of `change`, and drops those that stand for no bound.
-    fn edit(&mut self, change: &Self, no_bound: NoBound) {
+    pub(crate) fn edit(&mut self, change: &Self, no_bound: NoBound) {
         self.cpu = change.cpu.or(self.cpu).filter(|cpu| *cpu != no_bound.cpu);
         self.mem = change.mem.or(self.mem).filter(|mem| *mem != no_bound.mem);
         self.counted.extend(change.counted.clone());
@@ -214,7 +216,7 @@ pub struct QueueView {
     pub name: QueueName,
     #[serde(flatten)]
     pub settings: Queue,
-    /// What the queue is due at the present demand, with each resource divided by itself.
+    /// What the planner would give the queue at the present demand, if all tasks had to be placed anew.
     pub share: Resources,
     /// The sizes of the queue's guaranteed tasks.
     pub allocated: Resources,
@@ -226,4 +228,27 @@ pub struct QueueView {
     pub demand: Resources,
     /// The number of unfinished jobs.
     pub jobs: u64,
+    /// The largest part of any resource of the cluster that its guaranteed tasks have had lately, on average.
+    #[serde(default)]
+    pub recent: Fraction,
+    /// The rules that it names itself.
+    #[serde(default, skip_serializing_if = "QueueRules::is_empty")]
+    pub rules: QueueRules,
+}
+
+/// A part of a whole. It is kept in millionths, and travels as a plain number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "f64", into = "f64")]
+pub struct Fraction(u32);
+
+impl From<f64> for Fraction {
+    fn from(part: f64) -> Self {
+        Self((part * 1e6).round() as u32)
+    }
+}
+
+impl From<Fraction> for f64 {
+    fn from(fraction: Fraction) -> Self {
+        Self::from(fraction.0) / 1e6
+    }
 }

@@ -36,6 +36,11 @@ impl<T: Axis> Span<T> {
         self.max.unwrap_or(self.least)
     }
 
+    /// The top, or the low end if the top is open.
+    pub fn highest_named(self) -> T {
+        if self.max == Some(T::OPEN) { self.least } else { self.top() }
+    }
+
     pub fn holds(self, amount: T) -> bool {
         self.clamp(amount) == amount
     }
@@ -371,7 +376,7 @@ impl fmt::Display for Holdup {
             }
             Self::Queue { queue, pause } => {
                 let paused = if pause.is_some() { "it is paused, because " } else { "" };
-                write!(f, "{paused}more would take the queue {queue} past its maximum")
+                write!(f, "{paused}more would take the queue {queue} past its maximum, or its limit for each user")
             }
             Self::Promise { node, pause, lacks } => {
                 if let Some(Pause { used, .. }) = pause {

@@ -14,10 +14,12 @@ use smol_str::SmolStr;
 
 pub use crate::job_options::JobOptions;
 use crate::{
-    BadValue, JobId, JobSpec, KindName, NodeName, PeerName, Token, UserName,
+    BadValue, JobId, JobSpec, KindName, NodeName, PeerName, QueueName, Token, UserName,
     command::Caller,
     control::Control,
     node::{Lives, NodeState},
+    queue::QueueChange,
+    queue_rules::RulesChange,
     resize::SizeChange,
     subject::Role,
 };
@@ -366,6 +368,7 @@ pub enum ExtendedAction {
     ForgetKind { owner: UserName, name: KindName },
     Control { job: JobId, control: Control },
     Retry { job: JobId, size: SizeChange },
+    SetQueue { queue: QueueName, change: Box<QueueChange>, rules: Box<RulesChange> },
 }
 
 impl ExtendedAction {
@@ -378,6 +381,7 @@ impl ExtendedAction {
             Self::ForgetKind { .. } => "forget_kind",
             Self::Control { .. } => "control",
             Self::Retry { .. } => "retry",
+            Self::SetQueue { .. } => "set_queue",
         }
     }
 }

@@ -58,6 +58,9 @@ pub struct JobView {
     /// How many of its unfinished tasks are suspended.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub suspended: u64,
+    /// The CPU time of all its attempts so far.
+    #[serde(default, rename = "cpu_ms")]
+    pub cpu_time: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +83,9 @@ pub struct TaskView {
     #[serde(rename = "use")]
     pub used: Option<Resources>,
     pub peak: Option<Resources>,
+    /// The CPU time of the attempt that `node`, `pid` and `started` describe.
+    #[serde(default, rename = "cpu_ms")]
+    pub cpu_time: Option<Millis>,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
     /// When its node will preempt it, unless the room comes back first.
@@ -112,6 +118,8 @@ pub struct AttemptView {
     pub node: Option<NodeName>,
     pub size: Resources,
     pub peak: Option<Resources>,
+    #[serde(default, rename = "cpu_ms")]
+    pub cpu_time: Millis,
     pub started: Option<Timestamp>,
     pub ended: Timestamp,
     pub exit_code: Option<i32>,
@@ -122,9 +130,9 @@ pub struct AttemptView {
 
 impl AttemptView {
     pub fn new(attempt: u32, node: Option<NodeName>, size: Resources, start: Option<Start>, exit: Exit) -> Self {
-        let Exit { reason, time: ended, code: exit_code, signal, note, peak, .. } = exit;
+        let Exit { reason, time: ended, code: exit_code, signal, note, peak, cpu_time, .. } = exit;
         let started = start.map(|start| start.time);
-        Self { attempt, node, size, peak, started, ended, exit_code, signal, reason, note }
+        Self { attempt, node, size, peak, cpu_time, started, ended, exit_code, signal, reason, note }
     }
 }
 
@@ -276,6 +284,18 @@ pub enum Waiting {
         allocated: Resources,
         size: Resources,
     },
+    /// Its owner has `allocated` in the queue, which gives each user at most `max`.
+    UserLimit {
+        queue: QueueName,
+        max: Bounds,
+        allocated: Resources,
+        size: Resources,
+    },
+    /// Its owner runs as many tasks in the queue as each user may.
+    UserTaskLimit {
+        queue: QueueName,
+        limit: u32,
+    },
     NoNodes,
     NoSuchLabels {
         labels: BTreeMap<Label, Label>,
@@ -320,7 +340,10 @@ impl Waiting {
             Self::ParallelLimit { .. } | Self::After { .. } | Self::OwnPlanner { .. } | Self::Unknown => false,
             Self::AfterAny { .. } | Self::AfterFailure { .. } | Self::AfterEach { .. } => false,
             Self::NotBefore { .. } | Self::Suspended => false,
-            Self::QueueLimit { max, size, .. } => !max.admit(&Resources::default(), size),
+            Self::QueueLimit { max, size, .. } | Self::UserLimit { max, size, .. } => {
+                !max.admit(&Resources::default(), size)
+            }
+            Self::UserTaskLimit { limit, .. } => *limit == 0,
             Self::NoNodes | Self::NoSuchNode { .. } | Self::NoSuchLabels { .. } => true,
             Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
         }
@@ -345,6 +368,15 @@ impl fmt::Display for Waiting {
             Self::Suspended => f.write_str("for `neap continue`"),
             Self::QueueLimit { queue, max, allocated, size } => {
                 write!(f, "needs {size}: the queue {queue} has [{allocated}] of its maximum of [{max}]")
+            }
+            Self::UserLimit { queue, max, allocated, size } => {
+                write!(
+                    f,
+                    "needs {size}: its owner has [{allocated}] of the [{max}] that the queue {queue} gives each user"
+                )
+            }
+            Self::UserTaskLimit { queue, limit } => {
+                write!(f, "its owner is at the limit of {limit} running that the queue {queue} sets for each user")
             }
             Self::NoSuchLabels { labels } => {
                 f.write_str("no node that it may use has the labels")?;

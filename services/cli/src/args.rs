@@ -71,6 +71,8 @@ pub enum Command {
     /// Create, change or remove a queue
     #[command(subcommand)]
     Queue(sharing::QueueCommand),
+    /// Show who has used how much CPU, memory and GPU time
+    Usage(show::UsageArgs),
     /// List the named sizes
     Profiles,
     /// Name a size, or forget one
@@ -125,7 +127,7 @@ impl Command {
         let steers_jobs = matches!(self, Exec(_) | Signal(_) | Suspend(_) | Continue(_) | Requeue(_) | Update(_));
         let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_) | Sizes(_));
         let shows_cluster =
-            matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Profiles | NatsEnv);
+            matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Usage(_) | Profiles | NatsEnv);
         is_about_jobs || steers_jobs || shows_jobs || shows_cluster
     }
 

@@ -100,6 +100,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Release(args) => block_on(capacity::release(global, &args)),
         Command::Queues => block_on(sharing::queues(global)),
         Command::Queue(command) => block_on(sharing::queue(global, &command)),
+        Command::Usage(args) => block_on(show::usage(global, &args)),
         Command::Profiles => block_on(sharing::profiles(global)),
         Command::Profile(command) => block_on(sharing::profile(global, &command)),
         Command::Events(args) => block_on(show::events(global, &args)),

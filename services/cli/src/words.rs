@@ -62,9 +62,13 @@ pub fn waiting(why: &Waiting) -> String {
     }
 }
 
-/// The time from `began` until `ended` or now. The longer it is, the coarser it is rounded down.
+/// The time from `began` until `ended` or now.
 pub fn span(began: Timestamp, ended: Option<Timestamp>) -> String {
-    let time = Millis::from(ended.unwrap_or_else(neap_bus::wall).since(began));
+    rounded(ended.unwrap_or_else(neap_bus::wall).since(began).into())
+}
+
+/// A length of time. The longer it is, the coarser it is rounded down.
+pub fn rounded(time: Millis) -> String {
     let unit = if time >= DAY {
         HOUR
     } else if time >= HOUR {

@@ -22,6 +22,8 @@
 //! | suspend, requeue, change, retry or signal a job | [`Client::control`], [`Client::retry`], [`Client::signal`] |
 //! | run a command inside a task, or send a task its input | [`Client::exec`], [`RemoteProcess`] |
 //! | read or follow events | [`EventReader`] |
+//! | change a queue and its rules | [`Client::set_queue`] |
+//! | learn who has used what | [`Client::usage`] |
 //! | follow or finish an upgrade | [`Client::upgrade_status`], [`Client::finish_upgrade`] |
 //! | send any other request of [`messages::admin`] | [`Client::ask`] |
 //! | be a job's master | [`Session`] |
@@ -41,12 +43,14 @@ mod listing;
 mod output;
 mod process;
 mod protection;
+mod queues;
 mod repeats;
 mod session;
 mod ship;
 mod sink;
 mod submit;
 mod upgrade;
+mod usage;
 mod window;
 
 pub use neap_bus::{Access, AccessError, ConnectError};

@@ -61,8 +61,9 @@ pub struct BatchWriter {
 
 impl BatchWriter {
     pub fn push(&mut self, record: &Record) {
-        // Nearly all of a busy journal is these three kinds.
-        let is_row = matches!(record, Record::Placed { .. } | Record::Started { .. } | Record::Ended { .. });
+        // Nearly all of a busy journal is these four kinds.
+        use Record::{Ended, Metered, Placed, Started};
+        let is_row = matches!(record, Placed { .. } | Started { .. } | Metered { .. } | Ended { .. });
         self.append(Level::TWO, record, is_row);
     }
 

@@ -14,6 +14,7 @@
 pub mod format1;
 pub mod history;
 pub mod snapshot;
+pub mod usage;
 
 mod batch;
 mod record;
@@ -23,7 +24,7 @@ use neap_messages::{stored::Format, upgrade::Level};
 
 pub use crate::{
     batch::{Batch, BatchWriter, Records},
-    record::{Capacity, LaunchFailure, Outlook, Rank, Record, Reserved, SupplyOutcome},
+    record::{Capacity, LaunchFailure, Outlook, OwnPriority, Rank, Record, Reserved, SupplyOutcome},
     rows::Rows,
 };
 

@@ -15,8 +15,10 @@ use neap_messages::{
     planner::Waiter,
     protection::ProtectionState,
     queue::Queue,
+    queue_rules::QueueRules,
     resize::{Applied, SizeChange, SizeRange},
     upgrade::{Capabilities, JobOptions, Level},
+    usage::Consumed,
 };
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +78,8 @@ pub enum Record {
     // Queues and profiles.
     /// With `None`, the queue is removed.
     QueueSet { queue: QueueName, settings: Option<Box<Queue>>, by: UserName },
+    /// The rules of a queue that exists are replaced.
+    QueueRulesSet { queue: QueueName, rules: Box<QueueRules>, by: UserName },
     /// With `None`, the profile is removed.
     ProfileSet { profile: ProfileName, size: Option<SizeRange> },
 
@@ -153,7 +157,7 @@ pub enum Record {
     /// What has been learnt about the kind is cleared.
     KindForgotten { owner: UserName, kind: KindName },
 
-    // The life of a container. `Placed`, `Started` and `Ended` are stored as rows, without their field names.
+    // The life of a container. `Placed`, `Started`, `Metered` and `Ended` are stored as rows, without their field names.
     /// The container gets the next id.
     Placed {
         job: JobId,
@@ -168,6 +172,8 @@ pub enum Record {
     },
     /// The node has started the container's process.
     Started { container: ContainerId, start: Start },
+    /// The container has consumed this much so far, or in all. It may be one that was given up with its node.
+    Metered { container: ContainerId, consumed: Consumed, is_final: bool },
     /// The node will preempt the container at the deadline. With `None`, the warning is withdrawn.
     Warned { container: ContainerId, deadline: Option<Timestamp> },
     /// The node is told to stop the container, or not to start it.
@@ -232,6 +238,16 @@ pub struct Reserved {
     pub index: TaskIndex,
     pub rank: Rank,
     pub wants: Resources,
+    /// `None` at level 1, where a priority counts alike against everybody.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own: Option<OwnPriority>,
+}
+
+/// A job's priority among its owner's jobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnPriority {
+    pub owner: UserName,
+    pub priority: i32,
 }
 
 /// The rank of a reservation's waiter.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use neap_messages::{
     Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, KindName, Memory, Millis,
-    NodeName, ProfileName, QueueName, Reason, Resources, Revision, Start, TaskIndex, Timestamp, Token, UserName,
-    Version,
+    NodeName, ProfileName, QueueName, Reason, ResourceName, Resources, Revision, Start, TaskIndex, Timestamp, Token,
+    UserName, Version,
     capacity::{Drain, Supply, Terms},
     codec,
     command::Receipt,
@@ -19,6 +19,7 @@ use neap_messages::{
     node::{NodeState, Profile, Session},
     protection::ProtectionState,
     queue::Queue,
+    queue_rules::QueueRules,
     resize::{Applied, SizeChange, SizeRange},
     stored::Unreadable,
     upgrade::{Capabilities, JobOptions, Level},
@@ -29,6 +30,7 @@ use serde_bytes::Bytes;
 use crate::{
     Capacity, LaunchFailure, Outlook, Reserved, Rows, format_at,
     history::{Archive, History, HistoryPages},
+    usage::{Meters, UsageTables},
 };
 
 /// A snapshot that is ready to be stored. Most of a large one is the archive, whose bytes are only shared so far, so
@@ -39,22 +41,37 @@ pub struct Snapshot {
     level: Level,
     state: Vec<u8>,
     archive: Archive,
+    usage: UsageTables,
 }
 
+/// About how many bytes a span of usage takes in a snapshot.
+const SPAN_BYTES: usize = 64;
+
 impl Snapshot {
-    pub fn new(level: Level, state: &State, archive: Archive) -> Self {
-        Self { revision: state.revision, level, state: codec::encode(state), archive }
+    pub fn new(level: Level, state: &State, archive: Archive, usage: UsageTables) -> Self {
+        Self { revision: state.revision, level, state: codec::encode(state), archive, usage }
     }
 
     /// Nearly how many bytes it will take.
     pub fn size(&self) -> usize {
-        self.state.len() + self.archive.values().map(HistoryPages::bytes).sum::<usize>()
+        let spans: usize = self.usage.values().flat_map(BTreeMap::values).map(|spans| spans.len()).sum();
+        self.state.len() + self.archive.values().map(HistoryPages::bytes).sum::<usize>() + spans * SPAN_BYTES
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        format_at(self.level).encode(&(Bytes::new(&self.state), &self.archive))
+        let state = Bytes::new(&self.state);
+        if self.usage.is_empty() {
+            return format_at(self.level).encode(&(state, &self.archive));
+        }
+        let mut usage = Vec::new();
+        codec::append_row(&mut usage, &self.usage);
+        format_at(self.level).encode(&(state, &self.archive, Bytes::new(&usage)))
     }
 }
+
+/// A stored snapshot's state, archive and usage. Level 1 has no usage.
+#[derive(Deserialize)]
+struct Parts<'a, A>(&'a Bytes, A, #[serde(default, borrow)] Option<&'a Bytes>);
 
 /// A snapshot that has been read.
 #[derive(Debug)]
@@ -63,6 +80,8 @@ pub struct Restored {
     pub state: State,
     /// `None` if the reader did not want it.
     pub archive: Option<Archive>,
+    /// It is read only together with the archive.
+    pub usage: UsageTables,
 }
 
 impl Restored {
@@ -70,11 +89,12 @@ impl Restored {
         let frame = format_at(Level::HIGHEST).open(bytes)?;
         let level = Level(frame.format.0).max(Level::ONE);
         if wants_archive {
-            let (state, archive): (&Bytes, Archive) = codec::decode(frame.body)?;
-            Ok(Self { level, state: codec::decode(state)?, archive: Some(archive) })
+            let Parts(state, archive, usage) = codec::decode(frame.body)?;
+            let usage = usage.map(|usage| codec::decode(usage)).transpose()?.unwrap_or_default();
+            Ok(Self { level, state: codec::decode(state)?, archive: Some(archive), usage })
         } else {
-            let (state, IgnoredAny): (&Bytes, IgnoredAny) = codec::decode(frame.body)?;
-            Ok(Self { level, state: codec::decode(state)?, archive: None })
+            let Parts(state, IgnoredAny, _) = codec::decode(frame.body)?;
+            Ok(Self { level, state: codec::decode(state)?, archive: None, usage: UsageTables::new() })
         }
     }
 }
@@ -110,6 +130,39 @@ pub struct Ledger {
     /// Level 2.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kinds: BTreeMap<UserName, BTreeMap<KindName, Kind>>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Meters::is_empty")]
+    pub meters: Meters,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<QueueName, QueueRules>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recent: Option<RecentUse>,
+}
+
+/// What each user has lately had in each queue.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RecentUse {
+    /// The time of the latest record.
+    pub time: Timestamp,
+    pub accounts: BTreeMap<(QueueName, UserName), Averages>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Averages {
+    /// When they were last brought up to date. The account's charges have not changed since.
+    pub time: Timestamp,
+    pub guaranteed: Average,
+    pub opportunistic: Average,
+}
+
+/// In the units of [`Resources`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Average {
+    pub cpu: f64,
+    pub mem: f64,
+    pub counted: BTreeMap<ResourceName, f64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -185,6 +238,9 @@ pub struct Job {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controls: Option<Box<Controls>>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Millis>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

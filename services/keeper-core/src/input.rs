@@ -112,6 +112,8 @@ pub enum StartFailure {
 pub struct Sample {
     pub used: Resources,
     pub peak: Resources,
+    /// Since its start.
+    pub cpu_time: Duration,
     /// Set if it has run out of memory: `Oom` at its own limit, and `Evicted` at a limit around it.
     pub out_of_memory: Option<Reason>,
     /// The longest time that may pass until the next sample.

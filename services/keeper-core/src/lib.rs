@@ -9,6 +9,7 @@ pub mod protection;
 pub mod protocol;
 pub mod sizing;
 
+mod consumption;
 mod effect;
 mod input;
 mod keeper;

@@ -15,7 +15,9 @@ use neap_messages::{
     resize::Applied,
     streams::LiveInput,
     upgrade::Build,
+    usage::Consumed,
 };
+use neap_policy::victims::Priorities;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +80,9 @@ pub struct StartOrder {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
+    /// Its priority among its owner's tasks, if that is higher than the one that counts against other users'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_priority: Option<i32>,
     pub grant: Grant,
     pub owner: UserName,
     pub submitted: Timestamp,
@@ -119,6 +124,8 @@ pub struct StartOrder {
 pub struct Controls {
     pub is_suspended: bool,
     pub priority: i32,
+    #[serde(default)]
+    pub own_priority: Option<i32>,
     /// Takes the place of the time limit with which the container was started. 0 is no limit.
     pub new_time_limit: Option<Millis>,
 }
@@ -127,6 +134,7 @@ impl StartOrder {
     pub fn apply(&mut self, controls: Controls) {
         self.is_suspended = controls.is_suspended;
         self.priority = controls.priority;
+        self.own_priority = controls.own_priority;
         if let Some(limit) = controls.new_time_limit {
             Arc::make_mut(&mut self.launch).time_limit = Some(limit).filter(|limit| *limit > Millis(0));
         }
@@ -174,6 +182,9 @@ pub enum FromKeeper {
     Changed {
         id: ContainerId,
         status: Status,
+        /// What a container that has ended consumed in all.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        consumed: Option<Consumed>,
     },
     Sized {
         id: ContainerId,
@@ -181,6 +192,8 @@ pub enum FromKeeper {
     },
     Measured {
         containers: Vec<Usage>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        consumed: Vec<(ContainerId, Consumed)>,
         machine: Option<Reading>,
         yielding: Yielding,
         #[serde(default)]
@@ -208,6 +221,8 @@ pub struct Kept {
     pub id: ContainerId,
     pub attempt: Attempt,
     pub priority: i32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_priority: Option<i32>,
     pub owner: UserName,
     pub submitted: Timestamp,
     /// The journal's batch with which the container was assigned.
@@ -221,6 +236,9 @@ pub struct Kept {
     pub status: Option<Status>,
     #[serde(default, skip_serializing_if = "Promise::is_empty")]
     pub promise: Promise,
+    /// What it has consumed in all, once it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consumed: Option<Consumed>,
 }
 
 impl Kept {
@@ -230,6 +248,7 @@ impl Kept {
             id: order.id,
             attempt: order.attempt,
             priority: order.priority,
+            own_priority: order.own_priority,
             owner: order.owner.clone(),
             submitted: order.submitted,
             mark: order.mark,
@@ -239,7 +258,13 @@ impl Kept {
             gpus: order.gpus.clone().unwrap_or_default(),
             status: None,
             promise: order.promise,
+            consumed: None,
         }
+    }
+
+    pub fn priorities(&self) -> Priorities<'_> {
+        let own = self.own_priority.unwrap_or(self.priority);
+        Priorities { id: self.id, owner: &self.owner, shared: self.priority, own }
     }
 
     /// For a record that an earlier keeper left. A container that was running went down with that keeper.

@@ -15,6 +15,9 @@ pub struct Account {
     pub charged: ByClass<Resources>,
     /// The memory that its containers have been promised beyond their charges.
     pub owed: Memory,
+    pub containers: u64,
+    /// How many of its jobs are unfinished.
+    pub jobs: u64,
     /// Jobs that a planner could give something of that class: highest priority first, then oldest.
     waiting: ByClass<BTreeSet<(Reverse<i32>, JobId)>>,
 }
@@ -32,13 +35,20 @@ impl Accounts {
         }
     }
 
-    /// Takes the job out of line, before its priority or its queue is changed.
+    /// Takes the job out of its account, before its priority or its queue is changed.
     pub fn remove_job(&mut self, job: &Job) {
-        self.edit(job, |Account { waiting, .. }| {
+        self.edit(job, |Account { waiting, jobs, .. }| {
+            *jobs -= u64::from(job.ended.is_none());
             for class in Class::ALL {
                 waiting[class].remove(&(Reverse(job.spec.priority), job.id));
             }
         });
+    }
+
+    /// Undoes [`Self::remove_job`].
+    pub fn add_job(&mut self, job: &Job) {
+        self.edit(job, |account| account.jobs += u64::from(job.ended.is_none()));
+        self.update_job(job);
     }
 
     pub fn update_job(&mut self, job: &Job) {
@@ -52,6 +62,13 @@ impl Accounts {
 }
 
 impl Account {
+    /// Its guaranteed containers, each with its promised top if it has one.
+    pub fn charged_or_promised(&self) -> Resources {
+        let mut sum = self.charged[Class::Guaranteed].clone();
+        sum.mem.0 += self.owed.0;
+        sum
+    }
+
     pub fn waiting<'a>(&'a self, ledger: &'a Ledger, class: Class) -> impl Iterator<Item = &'a Job> {
         self.waiting[class].iter().map(|(_, id)| &ledger.jobs[id])
     }
@@ -72,7 +89,7 @@ impl Ledger {
     pub fn sole_waiter(&self) -> Option<(&Job, AskId, TaskIndex)> {
         let mut firsts = self.accounts().values().filter_map(|account| account.waiting(self, Class::Guaranteed).next());
         let job = firsts.next()?;
-        let has_rivals = firsts.next().is_some() || self.growing().next().is_some();
+        let has_rivals = firsts.next().is_some() || !self.index.growing.is_empty();
         let has_special_tasks = !job.promotable.is_empty() || !job.exceptions.is_empty();
         if has_rivals || has_special_tasks {
             return None;

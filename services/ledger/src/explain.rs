@@ -96,13 +96,14 @@ impl Ledger {
         let mut queue_limit = None;
         for class in Class::ALL {
             let Some(need) = self.task_need(job, id, ask, index, class) else { continue };
-            match self.limiting(&need, |_| Resources::default()) {
-                None => within_limits.push(need),
-                Some(queue) => {
-                    let max = self.queue(&queue).max.clone();
-                    let allocated = self.committed(&queue, Some(need.waiter));
-                    queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.for_queue() });
-                }
+            if let Some((_, limit)) = self.user_limit_now(&need) {
+                queue_limit = Some(limit);
+            } else if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
+                let max = self.queue(&queue).max.clone();
+                let allocated = self.committed(&queue, Some(need.waiter));
+                queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.for_queue() });
+            } else {
+                within_limits.push(need);
             }
         }
         if within_limits.is_empty() { queue_limit } else { self.find_obstacle_on_nodes(within_limits, loads, findings) }
@@ -131,7 +132,8 @@ impl Ledger {
     fn fit_alike(&self, one: &Need, other: &Need) -> bool {
         one.size == other.size
             && one.launch_failures.is_none()
-            && *one == Need { waiter: one.waiter, ..other.clone() }
+            && (one.own == other.own || self.index.reservations.is_empty())
+            && *one == Need { waiter: one.waiter, own: one.own.clone(), ..other.clone() }
             && self.reservation_of(one.waiter).is_none()
             && self.reservation_of(other.waiter).is_none()
     }
@@ -203,7 +205,7 @@ impl Ledger {
         let need = self.increase(container, &container.needed(), sizes.needed_class());
         if container.is_growing() && need.size != Resources::default() {
             let pause = sizes.applied().pause;
-            if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
+            if let Some(queue) = self.limiting_queue(&need) {
                 return Some(Holdup::Queue { queue, pause });
             }
             let fit = need.fit(self, loads, node, &Resources::default());

@@ -9,7 +9,7 @@ use neap_messages::{
 };
 use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory, promises::promised_top};
 
-use crate::{Job, Kind, Ledger, Need, Node, Rank, largest::Measure};
+use crate::{Job, Kind, Ledger, Need, Node, largest::Measure};
 
 impl Ledger {
     /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
@@ -27,7 +27,8 @@ impl Ledger {
         }
         let mut need = Need {
             waiter: Waiter::Task { job: job.id, ask: id, index },
-            rank: Rank::plain(job.spec.priority),
+            rank: self.rank(job),
+            own: job.own_priority(),
             class,
             node: ask.node.as_ref(),
             labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },
@@ -61,7 +62,8 @@ impl Ledger {
         // Tasks that have not succeeded show only that the kind needs no less than they have used.
         let has_succeeded = self.kinds.has_succeeded(job, index);
         let least = if has_succeeded && job.memory_is_a_guess(ask, index) { LEAST_GUESS } else { range.least.mem };
-        first_memory(Span { least, max: range.max_mem }, past, |enough| self.most_there_is(job, need, enough))
+        let max = self.close_tops(&job.spec.queue, range.clone(), &Resources::default()).max_mem;
+        first_memory(Span { least, max }, past, |enough| self.most_there_is(job, need, enough))
     }
 
     /// The most memory that the task could have once all tasks that will end have ended, or any amount from `enough` up.

@@ -11,13 +11,14 @@ use neap_messages::{
 };
 use neap_policy::sizes::FirstMemory;
 
-use crate::{Container, Job, LaunchFailures, Ledger, Loads, Node, Promise, Record, Reserved};
+use crate::{Container, LaunchFailures, Ledger, Loads, Node, OwnPriority, Promise, Rank, Record, Reserved};
 
 /// What a waiting task, or a container's increase, asks of a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Need<'a> {
     pub waiter: Waiter,
     pub rank: Rank,
+    pub own: OwnPriority,
     pub class: Class,
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
@@ -37,27 +38,6 @@ pub struct Need<'a> {
     pub is_lasting: bool,
 }
 
-/// A waiter's place in line. A higher rank goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
-    /// A paused container holds memory and does nothing with it, so its increase comes before any priority.
-    pub paused: bool,
-    /// Others have been preempted for it, since its queue was below its minimum.
-    pub entitled: bool,
-    pub priority: i32,
-}
-
-impl Rank {
-    pub fn plain(priority: i32) -> Self {
-        Self { paused: false, entitled: false, priority }
-    }
-
-    pub(crate) fn of(container: &Container, job: &Job) -> Self {
-        let paused = container.sizes.applied().pause.is_some() && container.sizes.class() == Class::Guaranteed;
-        Self { paused, ..Self::plain(job.spec.priority) }
-    }
-}
-
 impl Need<'_> {
     pub fn is_increase(&self) -> bool {
         matches!(self.waiter, Waiter::Increase { .. })
@@ -72,8 +52,12 @@ impl Need<'_> {
     pub fn is_as_hard_as(&self, other: &Self) -> bool {
         let top = |need: &Self| need.promise.map(|promise| promise.top);
         let is_untried = |need: &Self| need.promise.is_some_and(|promise| promise.is_untried);
+        // A priority beyond the rank's lets it pass its owner's reservations.
+        let passes_no_more = self.own.priority <= self.rank.priority
+            || (self.own.owner == other.own.owner && self.own.priority <= other.own.priority);
         self.class == other.class
             && self.rank <= other.rank
+            && passes_no_more
             && other.size.fits_in(&self.size)
             && top(self) >= top(other)
             // A top that no node offers is cut, and may then be easier to promise than a lower one.
@@ -137,9 +121,13 @@ impl Need<'_> {
         free
     }
 
-    /// The node's reservation, if that is for another waiter of the same rank or a higher one.
+    /// The node's reservation, if that is for another waiter which this one does not outrank.
     pub(crate) fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
-        node.reserved.as_ref().filter(|reserved| reserved.waiter != self.waiter && reserved.rank >= self.rank)
+        let reserved = node.reserved.as_ref()?;
+        if reserved.waiter == self.waiter || self.rank.is_above(&self.own, reserved.rank, reserved.own.as_ref()) {
+            return None;
+        }
+        Some(reserved)
     }
 
     /// What is free on `node`, less what is reserved there for a waiter that is ahead. A paused container passes any.
@@ -288,7 +276,8 @@ impl Ledger {
         }
         Need {
             waiter: Waiter::Increase { container: *id },
-            rank: Rank::of(container, &self.jobs[&attempt.job]),
+            rank: self.rank_of_increase(container),
+            own: self.jobs[&attempt.job].own_priority(),
             class,
             node: Some(node),
             labels: None,

@@ -1,14 +1,13 @@
 //! Sums and indexes. They are derived from the rest of the ledger, and are not stored.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use neap_messages::{Class, ContainerId, JobId, NodeName, Timestamp, Token, UserName, command::Receipt};
 
-use crate::{Container, Job, Ledger, Rank, Sizes, accounts::Accounts, largest::LargestNodes};
+use crate::{Container, Job, Ledger, Sizes, accounts::Accounts, largest::LargestNodes};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Index {
@@ -28,8 +27,8 @@ pub(crate) struct Index {
     pub postponed: BTreeSet<(Timestamp, JobId)>,
     /// Containers that have been told to stop.
     pub stopping: BTreeSet<ContainerId>,
-    /// Containers that wait for an increase: highest rank first, then oldest.
-    pub growing: BTreeSet<(Reverse<Rank>, ContainerId)>,
+    /// Containers that wait for an increase.
+    pub growing: BTreeSet<ContainerId>,
     /// Each reserved node, by the job that it is reserved for. The name is an `Option` only so that a range can start
     /// below every name.
     pub reservations: BTreeSet<(JobId, Option<NodeName>)>,
@@ -76,6 +75,11 @@ impl Index {
         }
         if job.index_flags.weight != flags.weight {
             self.update_backlog(&job.owner, job.index_flags.weight, flags.weight);
+        }
+        match (job.index_flags.weight, flags.weight) {
+            (None, Some(_)) => self.accounts.edit(job, |account| account.jobs += 1),
+            (Some(_), None) => self.accounts.edit(job, |account| account.jobs -= 1),
+            (None, None) | (Some(_), Some(_)) => {}
         }
         job.index_flags = flags;
         self.accounts.update_job(job);
@@ -184,9 +188,10 @@ impl Ledger {
         self.index.accounts.edit(job, |account| {
             account.charged[sizes.booked()] += sizes.charge();
             account.owed.0 += container.owed().0;
+            account.containers += 1;
         });
         if container.is_growing() {
-            self.index.growing.insert((Reverse(Rank::of(&container, job)), container.id));
+            self.index.growing.insert(container.id);
         }
         if container.stop.is_some() {
             self.index.stopping.insert(container.id);
@@ -207,10 +212,9 @@ impl Ledger {
         self.index.accounts.edit(job, |account| {
             account.charged[sizes.booked()] -= sizes.charge();
             account.owed.0 -= container.owed().0;
+            account.containers -= 1;
         });
-        if container.is_growing() {
-            self.index.growing.remove(&(Reverse(Rank::of(&container, job)), id));
-        }
+        self.index.growing.remove(&id);
         self.index.stopping.remove(&id);
         if job.promotable.remove(&id) {
             self.index.update_job(job);

@@ -18,17 +18,22 @@ mod level1;
 mod loads;
 mod node;
 mod outcomes;
+mod priorities;
 mod promises;
 mod queues;
+mod recent;
 mod replica;
 mod rollback;
 mod sizes;
 mod snapshot;
+mod usage;
+mod user_limits;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use neap_journal::{snapshot::RecentUse, usage::Meters};
 use neap_messages::{
-    Class, Code, ContainerId, EventSeq, JobId, Memory, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
+    Class, Code, ContainerId, EventSeq, JobId, Memory, Millis, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
     Timestamp, Token, UserName,
     capacity::Tenant,
     codec,
@@ -37,21 +42,22 @@ use neap_messages::{
     journal::Mark,
     planner::Waiter,
     queue::Queue,
+    queue_rules::QueueRules,
     resize::SizeRange,
     upgrade::Level,
+    usage::Consumed,
 };
-use neap_policy::sizes::tightest;
+use neap_policy::{sizes::tightest, victims};
 use rustc_hash::FxHashSet;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use neap_journal::{LaunchFailure, Outlook, Record, snapshot::Snapshot};
+pub use neap_journal::{LaunchFailure, Outlook, OwnPriority, Record, snapshot::Snapshot};
 
-use crate::index::Index;
 pub use crate::{
     accounts::Account,
     container::{Container, Containers},
-    fit::{Need, Rank},
+    fit::Need,
     history::{History, Outcome},
     index::Backlog,
     job::{ForcedEnd, Incidents, Job, LaunchFailures, OpenAsk, Stage, Task},
@@ -59,11 +65,15 @@ pub use crate::{
     loads::Loads,
     node::{Node, Nodes, Reserved},
     outcomes::capacity_of,
+    priorities::Rank,
     promises::Promise,
     queues::Minima,
     replica::{Draft, Replica, StoreError},
     sizes::Sizes,
+    usage::UsageBook,
+    user_limits::Holding,
 };
+use crate::{index::Index, usage::Charge};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -77,10 +87,14 @@ pub struct Ledger {
     rolled_back_leaders: BTreeSet<Token>,
     nodes: Nodes,
     queues: BTreeMap<QueueName, Queue>,
+    /// Only a queue that has rules has an entry.
+    rules: BTreeMap<QueueName, QueueRules>,
+    recent: Option<RecentUse>,
     profiles: BTreeMap<ProfileName, SizeRange>,
     kinds: Kinds,
     jobs: BTreeMap<JobId, Job>,
     containers: Containers,
+    meters: Meters,
     /// Finished jobs, in the order in which they finished.
     finished: VecDeque<JobId>,
     /// The answers to the most recent commands, oldest first.
@@ -108,6 +122,8 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// Nodes whose reservation may be out of date. The leader takes them after each record, and reviews each.
     pub reservations_to_review: Vec<NodeName>,
+    /// What the replica has yet to enter in its usage.
+    charges: Vec<Charge>,
     time: Timestamp,
 }
 
@@ -157,7 +173,24 @@ impl Ledger {
         &self.containers
     }
 
-    /// The guaranteed containers on a node that have not been told to stop. `used` gives their measured memory.
+    /// What has been counted of a container of `node`, which may have been given up with that node. `None` if no
+    /// further reading of it counts.
+    pub fn open_meter(&self, id: ContainerId, node: &NodeName) -> Option<Consumed> {
+        if let Some(container) = self.containers.get(&id) {
+            let meter = self.meters.running.get(&id).copied().unwrap_or_default();
+            return if container.node == *node && !meter.is_final { Some(meter.counted) } else { None };
+        }
+        let lost = self.meters.lost.get(&id)?;
+        if lost.payer.node.as_ref() == Some(node) { Some(lost.counted) } else { None }
+    }
+
+    /// A running container's CPU time, as of its last reading.
+    pub fn cpu_time_of(&self, id: ContainerId) -> Option<Millis> {
+        self.meters.running.get(&id).map(|meter| meter.counted.cpu_time)
+    }
+
+    /// The guaranteed containers on a node that have not been told to stop. `used` gives their measured memory. In
+    /// place of a priority, each has its place in the order of leaving.
     pub fn victim_candidates(&self, node: &Node, used: impl Fn(ContainerId) -> Option<Memory>) -> Vec<Tenant> {
         let mut candidates = Vec::new();
         for id in node.containers.values() {
@@ -167,12 +200,13 @@ impl Ledger {
                 candidates.push(Tenant {
                     id: container.id,
                     attempt: container.attempt,
-                    priority: self.priority_of(container),
+                    priority: 0,
                     size: sizes.charge().clone(),
                     least: tightest(sizes.range(), sizes.charge(), used(container.id)),
                 });
             }
         }
+        victims::give_places(&mut candidates, |id| self.priorities_of(&self.containers[&id]));
         candidates
     }
 
@@ -183,20 +217,9 @@ impl Ledger {
         })
     }
 
-    /// The priority that counts when victims are chosen. A job's own master goes last.
-    pub fn priority_of(&self, Container { attempt, .. }: &Container) -> i32 {
-        let job = &self.jobs[&attempt.job];
-        if job.is_master(attempt.index) { i32::MAX } else { job.spec.priority }
-    }
-
     /// The jobs that are ended if their own master stays away.
     pub fn watched(&self) -> &BTreeSet<JobId> {
         &self.index.watched
-    }
-
-    /// The containers that wait for an increase: highest rank first, then oldest.
-    pub fn growing(&self) -> impl Iterator<Item = (Rank, &Container)> {
-        self.index.growing.iter().map(|(rank, id)| (rank.0, &self.containers[id]))
     }
 
     /// The nodes that have a reservation: for one job, or for any.

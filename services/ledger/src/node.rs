@@ -17,7 +17,7 @@ use neap_messages::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{Container, Rank};
+use crate::{Container, OwnPriority, Rank};
 
 /// All nodes. They are found by a hash, since every record looks one up, and listed in the order of their names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -137,6 +137,7 @@ pub struct Reserved {
     pub index: TaskIndex,
     pub rank: Rank,
     pub wants: Resources,
+    pub own: Option<OwnPriority>,
 }
 
 impl Node {

@@ -5,6 +5,7 @@ use neap_messages::{
     NodeName, Token,
     capacity::{Lending, Supply},
     planner::Waiter,
+    upgrade::Level,
 };
 
 use crate::{Ledger, Need, Reserved};
@@ -48,7 +49,8 @@ impl Ledger {
                 (attempt.job, attempt.index)
             }
         };
-        Reserved { waiter: need.waiter, job, index, rank: need.rank, wants: need.size }
+        let own = if self.level >= Level::TWO { Some(need.own) } else { None };
+        Reserved { waiter: need.waiter, job, index, rank: need.rank, wants: need.size, own }
     }
 
     /// The record that brings the node's reservation up to date, if it is out of date. A reservation ends as soon as
@@ -67,7 +69,7 @@ impl Ledger {
         need.rank.entitled = before.rank.entitled;
         // A waiter for which others were preempted may count on the room that they will leave in its queue.
         let is_over_maximum = if need.rank.entitled {
-            self.limiting_after(&need, &[]).is_some()
+            self.limiting_after(&need, &[]).is_some() || self.user_limit_now(&need).is_some()
         } else {
             self.check_limit(&need).is_err()
         };

@@ -6,8 +6,10 @@ use neap_messages::{
     Class, Code, ContainerId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources,
     planner::{Reclaim, Rejection, Reservation, Waiter},
     queue::Queue,
-    resize::SizeRange,
+    queue_rules::QueueRules,
+    resize::{Axis, SizeRange},
 };
+use neap_policy::queue_rules::Rules;
 
 use crate::{Container, Job, Ledger, Need, Reserved};
 
@@ -24,6 +26,45 @@ impl Ledger {
 
     pub fn queue(&self, name: &QueueName) -> &Queue {
         self.queues.get(name).unwrap_or(&UNSET)
+    }
+
+    /// The rules that a queue names itself.
+    pub fn own_rules(&self, name: &QueueName) -> QueueRules {
+        self.rules.get(name).cloned().unwrap_or_default()
+    }
+
+    /// The rules of a queue and of those above it.
+    pub fn rules_of(&self, queue: &QueueName) -> Rules<'_> {
+        if self.rules.is_empty() {
+            return Rules::default();
+        }
+        Rules(queue.lineage().filter_map(|name| self.rules.get_key_value(&name)).collect())
+    }
+
+    /// The most CPU and memory of one task in a queue. Where no queue names a figure, it is an open top.
+    pub fn largest_task_in(&self, queue: &QueueName) -> Resources {
+        let mut largest = Resources::new(Axis::OPEN, Axis::OPEN);
+        for (_, rules) in self.rules_of(queue).0 {
+            largest = rules.max_task.cap(&largest);
+        }
+        largest
+    }
+
+    /// `range`, with each open top closed at the queue's largest task, but not below what the task `has` already.
+    ///
+    /// A container gets this range. Its job's stays open, since a top that a job names is promised.
+    pub(crate) fn close_tops(&self, queue: &QueueName, mut range: SizeRange, has: &Resources) -> SizeRange {
+        if self.rules.is_empty() {
+            return range;
+        }
+        let top = self.largest_task_in(queue).join(has).join(&range.least);
+        if range.max_cpu == Some(Axis::OPEN) {
+            range.max_cpu = Some(top.cpu);
+        }
+        if range.max_mem == Some(Axis::OPEN) {
+            range.max_mem = Some(top.mem);
+        }
+        range
     }
 
     pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {
@@ -58,17 +99,30 @@ impl Ledger {
         within.map(|(_, account)| &account.charged[class]).sum()
     }
 
-    /// The lowest maximum of memory of a queue and those above it.
+    /// The lowest maximum of memory of a queue and those above it, for all users together or for each.
     pub fn most_memory_in(&self, queue: &QueueName) -> Memory {
-        queue.lineage().filter_map(|queue| self.queue(&queue).max.mem).min().unwrap_or(Memory::MAX)
+        let for_all = queue.lineage().filter_map(|queue| self.queue(&queue).max.mem);
+        let for_each = self.rules_of(queue).0.into_iter().filter_map(|(_, rules)| rules.max_user.mem);
+        for_all.chain(for_each).min().unwrap_or(Memory::MAX)
     }
 
     /// The guaranteed containers in a queue and those below it, each with its promised top if it has one.
     pub fn charged_or_promised(&self, queue: &QueueName) -> Resources {
         let mut sum = Resources::default();
         for (_, account) in self.accounts().iter().filter(|((name, _), _)| queue.covers(name)) {
-            sum += &account.charged[Class::Guaranteed];
-            sum.mem.0 += account.owed.0;
+            sum += &account.charged_or_promised();
+        }
+        sum
+    }
+
+    /// The same for one job.
+    pub(crate) fn charged_or_promised_to(&self, job: &Job) -> Resources {
+        let mut sum = Resources::default();
+        for container in job.containers(None).map(|id| &self.containers[&id]) {
+            if container.sizes.booked() == Class::Guaranteed {
+                sum += container.sizes.charge();
+                sum.mem.0 += container.owed().0;
+            }
         }
         sum
     }
@@ -79,18 +133,22 @@ impl Ledger {
     pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
         let mut committed = self.charged_or_promised(queue);
         for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
-            if Some(kept.waiter) == except || !queue.covers(&self.jobs[&kept.job].spec.queue) {
-                continue;
+            if Some(kept.waiter) != except && queue.covers(&self.jobs[&kept.job].spec.queue) {
+                committed += &self.reserved_beyond_promise(kept);
             }
-            let mut wants = kept.wants.clone();
-            if let Waiter::Increase { container } = kept.waiter
-                && let Some(container) = self.containers.get(&container)
-            {
-                wants.mem.0 = wants.mem.0.saturating_sub(container.owed().0);
-            }
-            committed += &wants;
         }
         committed
+    }
+
+    /// What a reservation wants, less the memory that is counted already as its container's promised top.
+    pub(crate) fn reserved_beyond_promise(&self, kept: &Reserved) -> Resources {
+        let mut wants = kept.wants.clone();
+        if let Waiter::Increase { container } = kept.waiter
+            && let Some(container) = self.containers.get(&container)
+        {
+            wants.mem.0 = wants.mem.0.saturating_sub(container.owed().0);
+        }
+        wants
     }
 
     /// The queue that `need` would take past its maximum, beside `claimed`: what the caller means to add to each first.
@@ -119,13 +177,7 @@ impl Ledger {
 
     /// The queue that would be past its maximum if the job, with its containers, moved to `queue`.
     pub fn limiting_move(&self, job: &Job, queue: &QueueName) -> Option<QueueName> {
-        let mut moved = Resources::default();
-        for container in job.containers(None).map(|id| &self.containers[&id]) {
-            if container.sizes.booked() == Class::Guaranteed {
-                moved += container.sizes.charge();
-                moved.mem.0 += container.owed().0;
-            }
-        }
+        let moved = self.charged_or_promised_to(job);
         let mut entered = queue.lineage().filter(|name| !name.covers(&job.spec.queue));
         entered.find(|name| !self.queue(name).max.admit(&self.committed(name, None), &moved))
     }
@@ -145,21 +197,30 @@ impl Ledger {
     }
 
     pub(crate) fn check_limit(&self, need: &Need) -> Result<(), Rejection> {
-        match self.limiting(need, |_| Resources::default()) {
+        match self.limiting_queue(need) {
             Some(queue) => Err(Rejection::QueueLimit { queue }),
             None => Ok(()),
         }
     }
 
-    fn job_of(&self, waiter: Waiter) -> Option<&Job> {
+    /// The queue whose maximum, or whose limit for each user, is in the way of `need`.
+    pub(crate) fn limiting_queue(&self, need: &Need) -> Option<QueueName> {
+        self.limiting(need, |_| Resources::default()).or_else(|| Some(self.user_limit_now(need)?.0))
+    }
+
+    pub(crate) fn job_of(&self, waiter: Waiter) -> Option<&Job> {
         self.jobs.get(&match waiter {
             Waiter::Task { job, .. } => job,
             Waiter::Increase { container } => self.containers.get(&container)?.attempt.job,
         })
     }
 
-    /// The queue, the task's own or one above it, within whose minimum `need` lies.
+    /// The queue, the task's own or one above it, within whose minimum `need` lies. Nobody is preempted for a user who
+    /// is at their limit.
     pub fn entitled(&self, need: &Need) -> Option<QueueName> {
+        if self.user_limit_now(need).is_some() {
+            return None;
+        }
         self.job_of(need.waiter)?.spec.queue.lineage().find(|name| {
             let queue = self.queue(name);
             if !queue.min.concern(&need.size) {

@@ -11,7 +11,7 @@ use neap_messages::{
     Revision, State as TaskState, TaskIndex, Timestamp, Token, journal::Entry, stored::Unreadable, upgrade::Level,
 };
 
-use crate::{Changes, History, Job, Ledger, level1};
+use crate::{Changes, History, Job, Ledger, UsageBook, level1};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {
@@ -30,6 +30,8 @@ pub struct Replica {
     checksum: u64,
     ledger: Ledger,
     archive: Option<Archive>,
+    /// It stays empty in a replica without an archive.
+    usage: UsageBook,
 }
 
 /// The next batch, while the leader is still adding to it.
@@ -51,13 +53,17 @@ impl Draft {
 }
 
 impl Replica {
-    /// A replica that also keeps what only people ask about: it has every task's history, and derives the events.
+    /// A replica that also keeps what only people ask about: it has every task's history and all usage, and derives the events.
     pub fn with_archive() -> Self {
         Self { archive: Some(Archive::new()), ..Self::default() }
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub fn usage(&self) -> &UsageBook {
+        &self.usage
     }
 
     pub fn revision(&self) -> Revision {
@@ -130,9 +136,16 @@ impl Replica {
                 }
             }
         }
+        self.enter_charges(&mut changes);
         self.revision = revision;
         self.checksum = batch.checksum;
         Ok(changes)
+    }
+
+    fn enter_charges(&mut self, changes: &mut Changes) {
+        for charge in changes.charges.drain(..) {
+            self.usage.enter(charge, changes.time);
+        }
     }
 
     /// Adds a record to the draft and applies it at once, so that the next decision sees it.
@@ -146,6 +159,7 @@ impl Replica {
         if self.ledger.level >= Level::TWO || matches!(record, Record::LevelRaised { .. }) {
             draft.records.push(&record);
             self.ledger.apply(record, &mut draft.changes, self.archive.as_mut());
+            self.enter_charges(&mut draft.changes);
             return;
         }
         for record in level1::without_outcomes(&self.ledger, record) {
@@ -170,12 +184,12 @@ impl Replica {
     pub fn snapshot(&self) -> Snapshot {
         let archive = self.archive.clone().expect("only a replica that has everything takes snapshots");
         let state = State { revision: self.revision, checksum: self.checksum, ledger: self.ledger.to_stored() };
-        Snapshot::new(self.ledger.level, &state, archive)
+        Snapshot::new(self.ledger.level, &state, archive, self.usage.0.clone())
     }
 
     fn restored(&self, snapshot: &[u8]) -> Result<Self, Unreadable> {
-        let Restored { level, state, archive } = Restored::decode(snapshot, self.archive.is_some())?;
+        let Restored { level, state, archive, usage } = Restored::decode(snapshot, self.archive.is_some())?;
         let ledger = Ledger::from_stored(state.ledger, level)?;
-        Ok(Self { revision: state.revision, checksum: state.checksum, ledger, archive })
+        Ok(Self { revision: state.revision, checksum: state.checksum, ledger, archive, usage: UsageBook(usage) })
     }
 }

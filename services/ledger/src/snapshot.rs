@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_journal::{Rows, history as stored_history, snapshot as stored};
-use neap_messages::{codec::DecodeError, upgrade::Level};
+use neap_messages::{Millis, codec::DecodeError, upgrade::Level};
 
 use crate::{
     Container, ForcedEnd, History, Job, Kinds, Ledger, Node, OpenAsk, Outcome, Outlook, Rank, Reserved, Sizes, Stage,
@@ -20,6 +20,9 @@ impl Ledger {
         stored::Ledger {
             outlooks: with_outlook.map(|container| (container.id, container.outlook)).collect(),
             kinds: self.kinds.to_stored(),
+            meters: self.meters.clone(),
+            rules: self.rules.clone(),
+            recent: self.recent.clone(),
             leader: self.leader,
             leader_terms: self.leader_terms.iter().copied().collect(),
             rolled_back_leaders: self.rolled_back_leaders.clone(),
@@ -54,6 +57,9 @@ impl Ledger {
             kinds: Kinds::from_stored(stored.kinds),
             jobs,
             containers: Default::default(),
+            meters: stored.meters,
+            rules: stored.rules,
+            recent: stored.recent,
             finished: stored.finished.into(),
             receipts: stored.receipts.into(),
             last_job: stored.last_job,
@@ -150,6 +156,7 @@ fn store_job(job: &Job) -> stored::Job {
         resized: job.resized.into(),
         exceptions: job.exceptions.iter().map(|(index, exception)| (*index, store_exception(exception))).collect(),
         peak: job.peak.clone(),
+        cpu_time: if job.cpu_time > Millis(0) { Some(job.cpu_time) } else { None },
         cut_short: job.cut_short,
         indices: job.indices.clone(),
         running: job.running.clone(),
@@ -201,6 +208,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
             .map(|(index, exception)| (index, restore_exception(exception)))
             .collect(),
         peak: job.peak,
+        cpu_time: job.cpu_time.unwrap_or_default(),
         cut_short: job.cut_short,
         indices: job.indices,
         running: job.running,
@@ -344,15 +352,15 @@ impl From<stored::Resizes> for Resizes {
 }
 
 impl From<Reserved> for neap_journal::Reserved {
-    fn from(Reserved { waiter, job, index, rank, wants }: Reserved) -> Self {
+    fn from(Reserved { waiter, job, index, rank, wants, own }: Reserved) -> Self {
         let Rank { paused, entitled, priority } = rank;
-        Self { waiter, job, index, rank: neap_journal::Rank { paused, entitled, priority }, wants }
+        Self { waiter, job, index, rank: neap_journal::Rank { paused, entitled, priority }, wants, own }
     }
 }
 
 impl From<neap_journal::Reserved> for Reserved {
-    fn from(neap_journal::Reserved { waiter, job, index, rank, wants }: neap_journal::Reserved) -> Self {
+    fn from(neap_journal::Reserved { waiter, job, index, rank, wants, own }: neap_journal::Reserved) -> Self {
         let neap_journal::Rank { paused, entitled, priority } = rank;
-        Self { waiter, job, index, rank: Rank { paused, entitled, priority }, wants }
+        Self { waiter, job, index, rank: Rank { paused, entitled, priority }, wants, own }
     }
 }

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::Ledger;
+use neap_ledger::{Holding, Ledger};
 use neap_messages::{
     AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, QueueName, Resources, Revision, TaskIndex, Token,
-    limits,
+    UserName, limits,
     planner::{Proposal, Proposals},
 };
 
@@ -66,6 +66,16 @@ impl Claims {
     pub fn in_queue(&self, ledger: &Ledger, queue: &QueueName) -> Resources {
         let is_within = |job| ledger.jobs().get(job).is_some_and(|job| queue.covers(&job.spec.queue));
         self.by_job.iter().filter(|(job, _)| is_within(*job)).map(|(_, size)| size).sum()
+    }
+
+    /// What is claimed for one user in a queue and those below it.
+    pub fn of_user(&self, ledger: &Ledger, user: &UserName, queue: &QueueName) -> Holding {
+        let is_theirs =
+            |job| ledger.jobs().get(job).is_some_and(|job| job.owner == *user && queue.covers(&job.spec.queue));
+        Holding {
+            size: self.by_job.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, size)| size).sum(),
+            tasks: self.tasks.iter().filter(|((job, _), _)| is_theirs(job)).map(|(_, tasks)| tasks.len()).sum(),
+        }
     }
 
     pub fn any_reserving(&self) -> bool {

@@ -102,13 +102,33 @@ impl<'a> Entitled<'a> {
         let minima = ledger.minima();
         let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
         let options = nodes.filter_map(|node| Some((node, victims_on(ledger, minima.clone(), node, need, starved)?)));
-        let Some((node, victims)) = options.min_by_key(|(_, victims)| Harm::of(victims)) else { return false };
+        let Some((node, victims)) = least_harmful(ledger, options.collect()) else { return false };
         let reclaim = Reclaim {
             reservation: Reservation { node: node.name.clone(), waiter: need.waiter },
             victims: victims.iter().map(|victim| victim.id).collect(),
         };
         round.reclaim(reclaim, *job, node, need.size.clone())
     }
+}
+
+/// Of the ways to clear a node, the one with the least harm. Users' own priorities choose only among the ways that
+/// are as harmful as that, and cost the same users as many tasks.
+fn least_harmful<'a>(
+    ledger: &Ledger,
+    mut options: Vec<(&'a Node, Vec<Candidate<'a>>)>,
+) -> Option<(&'a Node, Vec<Candidate<'a>>)> {
+    let cost = |victims: &[Candidate]| {
+        let priorities: Vec<_> =
+            victims.iter().map(|victim| ledger.priorities_of(&ledger.containers()[&victim.id])).collect();
+        let owners: Vec<_> = priorities.iter().map(|task| task.owner).collect();
+        (Harm::of(&priorities), owners, priorities.iter().map(|task| task.own).max())
+    };
+    let (harm, owners, _) = options.iter().map(|(_, victims)| cost(victims)).min_by_key(|(harm, ..)| *harm)?;
+    options.retain(|(_, victims)| {
+        let (other_harm, other_owners, _) = cost(victims);
+        other_harm == harm && other_owners == owners
+    });
+    options.into_iter().min_by_key(|(_, victims)| cost(victims).2)
 }
 
 /// The tasks to preempt so that `need` can start on `node`. `None` if the node cannot be cleared for it.
@@ -119,13 +139,16 @@ fn victims_on<'a>(
     need: &Need,
     starved: &QueueName,
 ) -> Option<Vec<Candidate<'a>>> {
+    let mut guaranteed: Vec<_> = node.containers.values().map(|id| &ledger.containers()[id]).collect();
+    guaranteed.retain(|container| container.stop.is_none() && container.sizes.booked() == Class::Guaranteed);
+    let mut staying: Resources = guaranteed.iter().map(|container| container.sizes.charge()).sum();
+
+    guaranteed.retain(|container| minima.can_spare(container, starved));
+    let priorities: Vec<_> = guaranteed.iter().map(|container| ledger.priorities_of(container)).collect();
     let mut candidates = Vec::new();
-    for container in node.containers.values().map(|id| &ledger.containers()[id]) {
-        if container.stop.is_none() && container.sizes.booked() == Class::Guaranteed {
-            let queue = &ledger.jobs()[&container.attempt.job].spec.queue;
-            let size = container.sizes.charge();
-            candidates.push(Candidate { id: container.id, priority: ledger.priority_of(container), size, queue });
-        }
+    for (container, place) in guaranteed.into_iter().zip(victims::leaving_places(&priorities)) {
+        let queue = &ledger.jobs()[&container.attempt.job].spec.queue;
+        candidates.push(Candidate { id: container.id, priority: place, size: container.sizes.charge(), queue });
     }
 
     // Free room is of no use to a task that the node's promises keep out, so the tasks that bear on those go first.
@@ -133,6 +156,7 @@ fn victims_on<'a>(
     for victim in &victims {
         minima.take(&ledger.containers()[&victim.id]);
         candidates.retain(|candidate| candidate.id != victim.id);
+        staying -= victim.size;
     }
 
     let take_from_queue = |candidate: &Candidate| {
@@ -143,7 +167,6 @@ fn victims_on<'a>(
         }
         can_spare
     };
-    let staying: Resources = candidates.iter().map(|candidate| candidate.size).sum();
     let lacking = staying.plus(&need.size).minus(node.capacity());
     let first_victims: Vec<ContainerId> = victims.iter().map(|victim| victim.id).collect();
     let full_queue = |others: &[ContainerId]| ledger.limiting_after(need, &[&first_victims, others].concat());

@@ -138,8 +138,8 @@ impl Wait {
         }
         let lacks = need.lacks_on(ledger, node);
         let overtakers = guaranteed(ledger, node).filter(|container| {
-            let priority = ledger.jobs()[&container.attempt.job].spec.priority;
-            container.id > self.last_container && priority <= need.rank.priority
+            container.id > self.last_container
+                && !ledger.outranks(&ledger.jobs()[&container.attempt.job], job, need.rank)
         });
         let mut held = Resources::default();
         let mut smaller = Vec::new();

@@ -13,7 +13,7 @@ use crate::{
     claims::{Claim, Claims},
     growth::CpuGrant,
     room::Room,
-    turns::Branch,
+    turns,
     waiters::{Candidate, Waiters},
 };
 
@@ -38,17 +38,17 @@ impl<'a> Round<'a> {
             Class::Guaranteed => container.sizes.needed_class() == class,
             Class::Opportunistic => container.sizes.class() == class,
         };
-        let growing = || ledger.growing().filter(|(_, container)| is_concerned(container));
-        let mut unserved = growing().peekable();
+        let mut growing = ledger.growing();
+        growing.retain(|(_, container)| is_concerned(container));
+        let mut unserved = growing.clone();
         if ledger.waiting(class).next().is_some() {
-            let mut everyone = Branch::root(ledger, self.claims, class);
+            let mut everyone = turns::everyone(ledger, self.claims, class);
             while !self.claims.is_full() && self.room.any(ledger, class) {
-                let given = everyone.take_turn(&total, class, &mut |waiters| {
-                    let rank = Rank::plain(waiters.job.spec.priority);
-                    while let Some((_, container)) = unserved.next_if(|(found, _)| *found >= rank) {
-                        self.grow(container, class, CpuGrant::Needed);
-                    }
-                    self.serve(waiters, class)
+                let given = everyone.take_turn(&total, class, &mut |line| {
+                    line.take_turn(|waiters| {
+                        self.grow_ahead_of(waiters.job, &mut unserved, class);
+                        self.serve(waiters, class)
+                    })
                 });
                 if given.is_none() {
                     break;
@@ -59,8 +59,19 @@ impl<'a> Round<'a> {
             self.grow(container, class, CpuGrant::Needed);
         }
         // A task that lacks CPU is only slower, so elastic CPU gets what no waiting task can use.
-        for (_, container) in growing() {
+        for (_, container) in growing {
             self.grow(container, class, CpuGrant::Wanted);
+        }
+    }
+
+    /// Serves those of the `unserved` increases that `job` does not outrank.
+    fn grow_ahead_of(&mut self, job: &Job, unserved: &mut Vec<(Rank, &Container)>, class: Class) {
+        let ledger = self.ledger;
+        let is_ahead = |(rank, container): &mut (Rank, &Container)| {
+            !ledger.outranks(job, &ledger.jobs()[&container.attempt.job], *rank)
+        };
+        for (_, container) in unserved.extract_if(.., is_ahead) {
+            self.grow(container, class, CpuGrant::Needed);
         }
     }
 
@@ -115,9 +126,10 @@ impl<'a> Round<'a> {
         !self.claims.any_reserving() && !self.ledger.queues_with_min().any(|(name, _)| has_claims(name))
     }
 
-    /// Whether `need`, on top of the proposals in flight, keeps every queue within its maximum.
+    /// Whether `need`, on top of the proposals in flight, keeps every queue within its maximum, and its owner within theirs.
     pub fn is_within_limits(&self, need: &Need) -> bool {
         self.ledger.limiting(need, |queue| self.claims.in_queue(self.ledger, queue)).is_none()
+            && self.ledger.user_limit(need, |user, queue| self.claims.of_user(self.ledger, user, queue)).is_none()
     }
 
     pub fn unreserve(&mut self, waiter: Waiter, job: JobId, node: &Node) {

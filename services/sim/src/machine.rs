@@ -141,6 +141,9 @@ impl Machine {
                 Effect::ReportProtection(report) => {
                     network.send(&self.address(), None, &SchedulerInbox::from(report), None);
                 }
+                Effect::ReportMeters(readings) => {
+                    network.send(&self.address(), None, &SchedulerInbox::from(readings), None);
+                }
                 Effect::ReportUnfit(unfit) => network.send(&self.address(), None, &SchedulerInbox::from(unfit), None),
                 Effect::ToKeeper(message) => {
                     self.check_start(&message);

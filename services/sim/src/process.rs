@@ -110,6 +110,7 @@ impl Process {
         Sample {
             used: self.used(),
             peak: Resources::new(Cpu(0), self.peak),
+            cpu_time: self.cpu_time,
             out_of_memory: self.out_of_memory(),
             interval: self.sample_interval(),
         }

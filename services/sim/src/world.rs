@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use neap_admin::Views;
 use neap_ledger::{Draft, Ledger, Replica};
 use neap_messages::{
-    Attempt, Class, Indices, JobId, JobSpec, KindName, Millis, Moment, NodeName, Refusal, Resources, Signal, Timestamp,
-    Token,
+    Attempt, Class, Indices, JobId, JobSpec, KindName, Millis, Moment, NodeName, QueueName, Refusal, Resources, Signal,
+    Timestamp, Token,
     capacity::Lending,
     codec::Format,
     command::{Action, Caller, Command, Receipt},
@@ -16,6 +16,7 @@ use neap_messages::{
     master::Warning,
     node::{Isolation, NodeState, Profile},
     planner::{Place, Proposal, Proposals, Rejection},
+    queue_rules::RulesChange,
     resize::SizeChange,
     subject::Role,
     upgrade::{ExtendedAction, ExtendedCommand, JobOptions, Level},
@@ -366,6 +367,10 @@ impl Sim {
     /// The time by a clock that is right.
     pub fn wall_time(&self) -> Timestamp {
         self.network.now().wall
+    }
+
+    pub fn set_rules(&mut self, queue: QueueName, rules: RulesChange) -> Result<Receipt, Refusal> {
+        self.extended_command(ExtendedAction::SetQueue { queue, change: Box::default(), rules: rules.into() })
     }
 
     pub fn raise_level(&mut self, level: Level) -> Result<Receipt, Refusal> {

@@ -1,12 +1,13 @@
 //! Requests about nodes and queues.
 
 use neap_messages::{
-    Code, NodeName, Refusal, Token,
+    Code, NodeName, QueueName, Refusal, Token,
     admin::{self, LONGEST_WAIT},
     capacity::Impact,
     command::{Action, Caller},
     planner::{AskPage, Asks},
     queue::QueueView,
+    queue_rules::SetQueueWithRules,
     upgrade::{ExtendedAction, Level},
     view::NodeView,
 };
@@ -56,8 +57,25 @@ impl Handlers {
     pub(super) async fn set_queue(&self, caller: &Caller, set: admin::SetQueue) -> Result<QueueView, Refusal> {
         let admin::SetQueue { request, queue, change } = set;
         self.command(caller, request, Action::SetQueue { queue: queue.clone(), change: Some(change) }).await?;
+        self.queue(&queue).await
+    }
+
+    pub(super) async fn set_queue_with_rules(
+        &self,
+        caller: &Caller,
+        set: SetQueueWithRules,
+    ) -> Result<QueueView, Refusal> {
+        // The scheduler checks this too. But at too low a level it may be too old to know the verb, and so to say why.
+        self.read(|views| views.ledger().must_be_upgraded()).await?;
+        let SetQueueWithRules { request, queue, rules, change, .. } = set;
+        let action = ExtendedAction::SetQueue { queue: queue.clone(), change: change.into(), rules: rules.into() };
+        self.extended_command(caller, request, action).await?;
+        self.queue(&queue).await
+    }
+
+    async fn queue(&self, queue: &QueueName) -> Result<QueueView, Refusal> {
         let removed = || Code::Conflict.because(format!("{queue} has been removed since"));
-        self.read(|views| views.queue_views().remove(&queue).ok_or_else(removed)).await
+        self.read(|views| views.queue_views().remove(queue).ok_or_else(removed)).await
     }
 
     pub(super) async fn asks(&self, Asks { queue, from, after, wait }: Asks) -> Result<AskPage, Refusal> {

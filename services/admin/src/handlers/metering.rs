@@ -42,7 +42,7 @@ pub fn kind_of(verb: &str) -> Kind {
         "upload" | "ship" => Kind::Upload,
         "attach" | "order" => Kind::Order,
         "ping" | "overview" | "jobs" | "status" | "wait" | "logs" | "nodes" | "node" | "queues" | "profiles"
-        | "events" | "upgrade_status" | "sizes" | "find_jobs" | "read_logs" | "stream" => Kind::Query,
+        | "events" | "upgrade_status" | "sizes" | "find_jobs" | "read_logs" | "stream" | "usage" => Kind::Query,
         _ => Kind::Command,
     }
 }

@@ -133,6 +133,8 @@ impl Handlers {
             AdminInbox::FindJobs(find) => {
                 return answer!(self.read(|views| Ok(views.find_jobs(caller, &find)?.fitted())));
             }
+            AdminInbox::Usage(ask) => return answer!(self.read(|views| views.usage(caller, &ask))),
+            AdminInbox::SetQueue(set) => return answer!(self.set_queue_with_rules(caller, set)),
             AdminInbox::Control(control) => return answer!(self.control(caller, control)),
             AdminInbox::Retry(retry) => return answer!(self.retry_with_size(caller, retry)),
             AdminInbox::Signal(signal) => return answer!(self.signal(caller, signal)),

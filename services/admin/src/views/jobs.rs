@@ -112,6 +112,7 @@ impl Views {
             suspended: job.count_suspended(),
             size: job.spec.work.size.with(&job.resized.sum),
             peak: job.peak.clone(),
+            cpu_time: job.cpu_time,
             enough: enough(job),
             command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
             submitted: job.submitted,

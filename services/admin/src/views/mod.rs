@@ -5,9 +5,11 @@ mod jobs;
 mod kinds;
 mod nodes;
 mod queues;
+mod shares;
 mod sizes;
 mod tasks;
 mod upgrade;
+mod usage;
 
 use neap_ledger::{Ledger, Loads, Replica, Snapshot, StoreError};
 use neap_messages::{

@@ -88,6 +88,9 @@ impl Views {
             self.ledger().victim_candidates(node, |id| self.container_use.get(&id).map(|usage| usage.used.mem));
         let view = self.node_view(node);
         let mut impact = victims::impact(&node.supply, view.foreign.as_ref(), &terms.lending, change.grace, tenants);
+        for victim in &mut impact.victims {
+            victim.priority = self.ledger().priorities_of(&self.ledger().containers()[&victim.id]).own;
+        }
 
         let used = view.used.unwrap_or_default().mem;
         let line = terms.lending.thresholds().reclaim.of(&impact.capacity).mem;

@@ -10,12 +10,15 @@ use neap_messages::{
     limits,
     node::NodeState,
     planner::{AskPage, WaitingTask},
-    queue::{Queue, QueueView},
+    queue::{QueueView, Weight},
     resize::SizeRange,
 };
-use neap_policy::shares::division::{self, Claimant};
+use neap_policy::shares::turns::{self, Recent};
 
-use super::{Views, page};
+use super::{
+    Views, page,
+    shares::{shares, waiting_demand},
+};
 
 /// A planner is shown this many tasks of each job, and this many jobs on a page.
 const TASKS_SHOWN: usize = 20;
@@ -31,18 +34,25 @@ impl Views {
 
     pub fn queue_views(&self) -> BTreeMap<QueueName, QueueView> {
         let ledger = self.ledger();
+        let ready = ledger.nodes().values().filter(|node| node.state == NodeState::Ready);
+        let whole: Resources = ready.map(|node| node.capacity()).sum();
+        let mut shares = shares(ledger, &whole);
+        let mut recent_use = recent_use(ledger);
         let mut views = BTreeMap::new();
         for name in ledger.queue_names() {
             let allocated = ledger.charged(&name, Class::Guaranteed);
+            let recent = recent_use.remove(&name).unwrap_or_default();
             let view = QueueView {
                 name: name.clone(),
                 settings: ledger.queue(&name).clone(),
-                share: Resources::default(),
+                share: shares.remove(&name).unwrap_or_default(),
                 demand: allocated.clone(),
                 allocated,
                 opportunistic: ledger.charged(&name, Class::Opportunistic),
                 used: Resources::default(),
                 jobs: 0,
+                recent: turns::weighted_share(&Resources::default(), &recent, &whole, Weight::default()).into(),
+                rules: ledger.own_rules(&name),
             };
             views.insert(name, view);
         }
@@ -58,8 +68,6 @@ impl Views {
                 }
             }
         }
-        let ready = ledger.nodes().values().filter(|node| node.state == NodeState::Ready);
-        share_out(&mut views, None, &ready.map(|node| node.capacity()).sum());
         views
     }
 
@@ -94,34 +102,13 @@ fn waiting_tasks(ledger: &Ledger, job: &Job) -> impl Iterator<Item = WaitingTask
     })
 }
 
-/// The guaranteed room that a job's waiting tasks would take, if all that may run at once were placed.
-fn waiting_demand(job: &Job) -> Resources {
-    let mut demand = Resources::default();
-    for progress in job.asks.values() {
-        let range = progress.ask.size.with(&job.resized.sum);
-        if range.class.allows(Class::Guaranteed) {
-            demand = demand.plus(&range.least.times(progress.placeable()));
+/// What the guaranteed tasks of each queue, and of those below it, have lately had.
+fn recent_use(ledger: &Ledger) -> BTreeMap<QueueName, Recent> {
+    let mut sums: BTreeMap<QueueName, Recent> = BTreeMap::new();
+    for ((queue, _), member) in ledger.members_with_recent_use::<()>(Class::Guaranteed) {
+        for name in queue.lineage() {
+            sums.entry(name).or_default().add(&member.recent);
         }
     }
-    demand
-}
-
-/// Divides `whole` among the queues right below `parent`, beside that queue's own jobs, and so on down the tree.
-fn share_out(views: &mut BTreeMap<QueueName, QueueView>, parent: Option<&QueueName>, whole: &Resources) {
-    let names: Vec<QueueName> = views.keys().filter(|name| name.parent().as_ref() == parent).cloned().collect();
-    let mut claimants: Vec<Claimant> =
-        names.iter().map(|name| Claimant { queue: &views[name].settings, demand: &views[name].demand }).collect();
-    // The parent's own jobs share like one more queue, with the default settings.
-    let default_settings = Queue::default();
-    let below = claimants.iter().map(|claimant| claimant.demand).sum();
-    let own_demand = parent.map(|parent| views[parent].demand.minus(&below));
-    if let Some(demand) = &own_demand {
-        claimants.push(Claimant { queue: &default_settings, demand });
-    }
-    for (name, share) in names.iter().zip(division::divide(whole, &claimants)) {
-        share_out(views, Some(name), &share);
-        if let Some(view) = views.get_mut(name) {
-            view.share = share;
-        }
-    }
+    sums
 }

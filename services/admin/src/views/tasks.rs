@@ -55,6 +55,7 @@ impl Views {
             holdup: None,
             used: None,
             peak: None,
+            cpu_time: None,
             started: None,
             ended: None,
             preempt_at: None,
@@ -88,6 +89,7 @@ impl Views {
             view.started = container.start.map(|start| start.time);
             view.used = usage.map(|usage| usage.used.clone());
             view.peak = usage.map(|usage| usage.peak.clone());
+            view.cpu_time = self.ledger().cpu_time_of(container.id);
             view.class = container.sizes.applied().class;
             view.preempt_at = container.preempt_at;
         } else if state != State::Pending
@@ -104,6 +106,7 @@ impl Views {
                 view.wanted.mem = view.size.mem;
             }
             view.peak = last.exit.peak.clone();
+            view.cpu_time = Some(last.exit.cpu_time);
             view.ended = Some(last.exit.time);
         }
         let described = if view.node.is_some() { view.attempt } else { view.attempt + 1 };

@@ -2,6 +2,7 @@
 
 mod profiles;
 mod queues;
+mod rules;
 
 pub use self::{
     profiles::{ProfileCommand, profile, profiles},

@@ -3,11 +3,12 @@
 use clap::{Args, Subcommand};
 use neap_messages::{
     Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Token,
-    admin::{RemoveQueue, SetQueue},
-    queue::{Bounds, QueueChange, QueueView, Weight},
+    admin::RemoveQueue,
+    queue::{Bounds, Fraction, QueueChange, QueueView, Weight},
 };
 use serde_json::json;
 
+use super::rules::{RulesArgs, maximum};
 use crate::{
     failure::{Outcome, exit},
     flags::pair::{self, OrNone, Pair},
@@ -58,6 +59,8 @@ pub struct SetArgs {
     /// The only planner that places its tasks, or builtin
     #[arg(long, value_name = "NAME")]
     planner: Option<PeerName>,
+    #[command(flatten)]
+    rules: RulesArgs,
 }
 
 impl SetArgs {
@@ -67,21 +70,16 @@ impl SetArgs {
             mem: self.min_mem.map(|mem| mem.0.unwrap_or_default()),
             counted: pair::table(&self.min_resource, |count| count.0.map_or(0, u64::from)),
         };
-        let max = Bounds {
-            cpu: self.max_cpu.map(|cpu| cpu.0.unwrap_or(Cpu::MAX)),
-            mem: self.max_mem.map(|mem| mem.0.unwrap_or(Memory::MAX)),
-            counted: pair::table(&self.max_resource, |count| count.0.map_or(Bounds::OPEN_COUNT, u64::from)),
-        };
+        let max = maximum(self.max_cpu, self.max_mem, &self.max_resource);
         QueueChange { weight: self.weight, min, max, grace: self.grace, planner: self.planner.clone() }
     }
 }
 
 pub async fn queue(global: &Global, command: &QueueCommand) -> Outcome {
     let client = &global.connect().await?;
-    let request = Some(Token::random());
     match command {
         QueueCommand::Set(args) => {
-            let queue = client.ask(SetQueue { request, queue: args.queue.clone(), change: args.change() }).await?;
+            let queue = client.set_queue(args.queue.clone(), args.change(), args.rules.change()).await?;
             if global.json {
                 print::json(&queue);
             } else {
@@ -89,7 +87,7 @@ pub async fn queue(global: &Global, command: &QueueCommand) -> Outcome {
             }
         }
         QueueCommand::Remove { queue } => {
-            client.ask(RemoveQueue { request, queue: queue.clone() }).await?;
+            client.ask(RemoveQueue { request: Some(Token::random()), queue: queue.clone() }).await?;
             print::removed(global.json, queue.as_str());
         }
     }
@@ -108,22 +106,45 @@ pub async fn queues(global: &Global) -> Outcome {
 }
 
 fn print_queues(queues: &[QueueView]) {
-    let row = |QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs }: &QueueView| {
-        [
-            name.to_string(),
-            settings.weight.to_string(),
-            settings.min.to_string(),
-            settings.max.to_string(),
-            share.to_string(),
-            allocated.to_string(),
-            unless_zero(opportunistic),
-            used.to_string(),
-            demand.to_string(),
-            jobs.to_string(),
-            cell(settings.planner.as_ref()),
-        ]
-    };
-    let header =
-        ["QUEUE", "WEIGHT", "MIN", "MAX", "SHARE", "ALLOCATED", "OPPORTUNISTIC", "IN USE", "DEMAND", "JOBS", "PLANNER"];
+    let row =
+        |QueueView { name, settings, share, allocated, opportunistic, used, demand, jobs, recent, .. }: &QueueView| {
+            [
+                name.to_string(),
+                settings.weight.to_string(),
+                settings.min.to_string(),
+                settings.max.to_string(),
+                share.to_string(),
+                if *recent == Fraction::default() {
+                    String::new()
+                } else {
+                    format!("{:.1}%", f64::from(*recent) * 100.0)
+                },
+                allocated.to_string(),
+                unless_zero(opportunistic),
+                used.to_string(),
+                demand.to_string(),
+                jobs.to_string(),
+                cell(settings.planner.as_ref()),
+            ]
+        };
+    let header = [
+        "QUEUE",
+        "WEIGHT",
+        "MIN",
+        "MAX",
+        "SHARE",
+        "RECENT",
+        "ALLOCATED",
+        "OPPORTUNISTIC",
+        "IN USE",
+        "DEMAND",
+        "JOBS",
+        "PLANNER",
+    ];
     print::table(header, queues.iter().map(row));
+    for queue in queues {
+        if !queue.rules.is_empty() {
+            print::line(&format!("rules of {}: {}", queue.name, queue.rules));
+        }
+    }
 }

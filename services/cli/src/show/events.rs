@@ -166,6 +166,7 @@ fn describe(Event { seq, time, what }: &Event) -> String {
         What::QueueChanged { queue, by, settings: Some(Queue { weight, min, max, .. }) } => {
             format!("{queue} by {by}: weight {weight}, minimum [{min}], maximum [{max}]")
         }
+        What::QueueRulesChanged { queue, by, rules } => format!("{queue} by {by}: {rules}"),
         What::JobEnded { job, state, counts, note } => {
             format!("{job} {state} ({counts}){}", because(note.as_ref()))
         }

@@ -3,7 +3,7 @@
 use clap::Args;
 use neap_client::JobWithTasks;
 use neap_messages::{
-    Class, ClassChoice, JobRef, State,
+    Class, ClassChoice, JobRef, Millis, State,
     admin::TaskFilter,
     control::JobChange,
     shorten,
@@ -20,7 +20,7 @@ use crate::{
     },
     global::Global,
     print::{json, line, plain, table},
-    words::{self, capabilities, cell, date, hindrance, hindsight, span},
+    words::{self, capabilities, cell, date, hindrance, hindsight, rounded, span},
 };
 
 pub const TASKS_SHOWN: usize = 100;
@@ -144,6 +144,9 @@ fn print_job(job: &JobView) {
         date(job.submitted),
         cell(job.ended.map(|ended| format!("; ended: {}", date(ended))))
     ));
+    if job.cpu_time > Millis(0) {
+        line(&format!("CPU time: {}", rounded(job.cpu_time)));
+    }
     let mut settings = JobChange::default();
     settings.priority = Some(job.priority).filter(|priority| *priority != 0);
     settings.time_limit = job.time_limit;
@@ -171,7 +174,7 @@ fn print_job(job: &JobView) {
 fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     let header = [
         "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "STARTED", "TIME",
-        "LAST END", "LINE",
+        "CPU TIME", "LAST END", "LINE",
     ];
     table(header, tasks.iter().map(task_row));
     for task in tasks {
@@ -186,11 +189,11 @@ fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     let earlier: Vec<_> = earlier.collect();
     if !earlier.is_empty() {
         line("\nearlier attempts:");
-        table(["INDEX", "ATTEMPT", "NODE", "SIZE", "PEAK", "STARTED", "TIME", "END", "NOTE"], earlier);
+        table(["INDEX", "ATTEMPT", "NODE", "SIZE", "PEAK", "STARTED", "TIME", "CPU TIME", "END", "NOTE"], earlier);
     }
 }
 
-fn attempt_row(task: &TaskView, attempt: &AttemptView) -> [String; 9] {
+fn attempt_row(task: &TaskView, attempt: &AttemptView) -> [String; 10] {
     [
         task.index.to_string(),
         attempt.attempt.to_string(),
@@ -199,12 +202,13 @@ fn attempt_row(task: &TaskView, attempt: &AttemptView) -> [String; 9] {
         cell(attempt.peak.as_ref()),
         cell(attempt.started.map(date)),
         cell(attempt.started.map(|started| span(started, Some(attempt.ended)))),
+        rounded(attempt.cpu_time),
         attempt.end_in_words(),
         cell(attempt.note.as_ref()),
     ]
 }
 
-fn task_row(task: &TaskView) -> [String; 14] {
+fn task_row(task: &TaskView) -> [String; 15] {
     let is_always_guaranteed = task.range.class == ClassChoice::Guaranteed && task.class == Class::Guaranteed;
     [
         task.index.to_string(),
@@ -219,6 +223,7 @@ fn task_row(task: &TaskView) -> [String; 14] {
         cell(task.peak.as_ref()),
         cell(task.started.map(date)),
         cell(task.started.map(|started| span(started, task.ended))),
+        cell(task.cpu_time.map(rounded)),
         cell(task.last_end()),
         cell(task.line.as_ref().map(|line| shorten(line, TaskView::LINE_BYTES_SHOWN))),
     ]

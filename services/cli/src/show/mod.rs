@@ -5,6 +5,7 @@ mod jobs;
 mod node;
 mod nodes;
 mod top;
+mod usage;
 mod why;
 
 pub use self::{
@@ -13,5 +14,6 @@ pub use self::{
     node::node,
     nodes::nodes,
     top::{TopArgs, top},
+    usage::{UsageArgs, usage},
     why::{WhyArgs, why},
 };

@@ -10,7 +10,7 @@ use neap_messages::{
 use serde::{Deserialize, Serialize};
 
 use super::warning::Warning;
-use crate::{CpuShare, Priority, protocol::StartOrder, sizing::Sizer};
+use crate::{CpuShare, Priority, consumption::Consumption, protocol::StartOrder, sizing::Sizer};
 
 /// Most very short tasks have ended after this long, and so cost no sample.
 const FIRST_SAMPLE_AFTER: Duration = Duration::from_millis(20);
@@ -85,6 +85,8 @@ pub(super) struct Container {
 
     /// As of the last sample.
     pub usage: Option<Usage>,
+    #[serde(default)]
+    pub consumption: Consumption,
     pub sample_at: Moment,
     pub sample_interval: Duration,
 }
@@ -159,6 +161,7 @@ impl Container {
             is_announcing: false,
             next_announcement: None,
             usage: None,
+            consumption: Consumption::default(),
             sample_at: now + FIRST_SAMPLE_AFTER,
             sample_interval: FIRST_SAMPLE_AFTER,
         }

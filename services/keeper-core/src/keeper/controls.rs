@@ -14,6 +14,7 @@ impl Keeper {
     pub(super) fn control(&mut self, id: ContainerId, controls: Controls) {
         let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
         kept.priority = controls.priority;
+        kept.own_priority = controls.own_priority;
         if container.is_suspended != controls.is_suspended {
             container.is_suspended = controls.is_suspended;
             // The sizer's next step freezes or thaws it.

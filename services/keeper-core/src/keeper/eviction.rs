@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{Class, ContainerId, Memory, Reason, Resources, capacity::Tenant};
+use neap_policy::victims;
 
 use super::{Keeper, container::Container};
 use crate::{
@@ -65,14 +66,22 @@ impl Keeper {
     }
 
     pub(super) fn choose_victims(&mut self, memory: &BTreeMap<ContainerId, Memory>, reading: &Reading) {
-        let mut candidates = Vec::new();
+        let mut leaving = Vec::new();
+        let mut staying = Vec::new();
         for (&id, &mem) in memory {
             let Some(container) = self.live.get(id).filter(|container| container.can_be_evicted()) else { continue };
             let Kept { attempt, priority, .. } = self.kept[&id];
             let used = Resources::new(container.cpu_used(), mem);
             let tenant = Tenant { id, attempt, priority, size: used.clone(), least: used };
-            candidates.push(Evictable { tenant, is_leaving: container.stop.is_some() });
+            if container.stop.is_some() {
+                leaving.push(Evictable { tenant, is_leaving: true });
+            } else {
+                staying.push(tenant);
+            }
         }
+        victims::give_places(&mut staying, |id| self.kept[&id].priorities());
+        let mut candidates = leaving;
+        candidates.extend(staying.into_iter().map(|tenant| Evictable { tenant, is_leaving: false }));
         for eviction in self.guard.choose(candidates, reading, &self.node.limits) {
             self.evict(&eviction);
         }

@@ -35,7 +35,7 @@ impl Keeper {
         }
         let is_late = [order.lease, order.expires].into_iter().flatten().any(|deadline| deadline <= self.now.mono);
         if self.is_closing || is_late {
-            self.tell_agent(FromKeeper::Changed { id, status: Status::Declined });
+            self.tell_agent(FromKeeper::Changed { id, status: Status::Declined, consumed: None });
             return;
         }
         let sizer = Sizer::new(&order, &mut self.node, self.now.mono);
@@ -77,6 +77,7 @@ impl Keeper {
         let (Some(container), Some(kept)) = (self.live.get_mut(id), self.kept.get_mut(&id)) else { return };
         container.phase = Phase::Running { start };
         container.start_ends = None;
+        container.consumption.begin(self.now.mono);
         container.pause_time_limit(false, self.now.mono);
         // The shell cannot tell a process that was killed before its exec from one that has become its program.
         if container.has_hung() {
@@ -90,7 +91,7 @@ impl Keeper {
         if first_priority != Some(priority) {
             self.effects.push(Effect::SetPriority { id, priority });
         }
-        self.tell_agent(FromKeeper::Changed { id, status: Status::Running { start } });
+        self.tell_agent(FromKeeper::Changed { id, status: Status::Running { start }, consumed: None });
     }
 
     pub(super) fn not_started(&mut self, id: ContainerId, failure: StartFailure) {
@@ -282,6 +283,11 @@ impl Keeper {
         if totals.out_of_memory == Some(Reason::Evicted) {
             container.sizer.note_peak(totals.peak.mem, &mut self.node);
         }
+        let size = container.sizer.applied().size.clone();
+        container.consumption.advance(&size, None, totals.cpu_time, self.now);
+        if let Some(kept) = self.kept.get_mut(&id) {
+            kept.consumed = Some(container.consumption.total());
+        }
         let own_reason = if emptying.signal.is_some() { Reason::Signalled } else { Reason::Exited };
         let mut exit = Exit {
             code: emptying.code,
@@ -328,10 +334,12 @@ impl Keeper {
             panic!("container {id} was finished without being told to");
         };
         note_log_bytes(&mut status, log_bytes);
+        let mut consumed = None;
         if let Some(kept) = self.kept.get_mut(&id) {
             kept.status = Some(status.clone());
+            consumed = kept.consumed;
         }
-        self.tell_agent(FromKeeper::Changed { id, status });
+        self.tell_agent(FromKeeper::Changed { id, status, consumed });
         self.update_yielding();
     }
 }

@@ -248,13 +248,14 @@ impl Keeper {
 
     fn report_use(&mut self, machine: Option<Reading>) {
         let containers = self.live.values().filter_map(|container| container.usage.clone()).collect();
+        let consumed = self.live.iter().map(|(id, container)| (id, container.consumption.total())).collect();
         let giving_way = GivingWay {
             cpu_control: self.yielder.control,
             back_offs: self.protection.feedback.back_offs(),
             is_held_back: self.is_held_back(),
             are_writes_slowed: self.protection.feedback.slows_writes(&self.node.limits, self.now.mono),
         };
-        self.tell_agent(FromKeeper::Measured { containers, machine, yielding: self.yielding(), giving_way });
+        self.tell_agent(FromKeeper::Measured { containers, consumed, machine, yielding: self.yielding(), giving_way });
     }
 
     fn close(&mut self) {

@@ -73,8 +73,9 @@ impl Keeper {
 
     fn evict_one(&mut self, back_off: &BackOff) {
         let candidates = self.live.iter().filter(|(_, container)| is_staying_opportunistic(container));
-        let first = candidates.map(|(id, _)| id).min_by_key(|id| victims::leaving_order(self.kept[id].priority, *id));
-        if let Some(id) = first {
+        let priorities: Vec<_> = candidates.map(|(id, _)| self.kept[&id].priorities()).collect();
+        if let Some(first) = victims::leaving_places(&priorities).iter().position(|place| *place == 0) {
+            let id = priorities[first].id;
             self.stop(id, Reason::Evicted, Some(&back_off.to_string()));
             if back_off.resource == Contended::Memory {
                 self.hurry(id);
@@ -184,10 +185,11 @@ impl Keeper {
             let tenant = Tenant { id, attempt, priority, size: size.clone(), least: size };
             turns.entry(turn(container, promise.top, mem)).or_default().push(tenant);
         }
-        for (turn, tenants) in turns {
+        for (turn, mut tenants) in turns {
             if lacking == Memory(0) {
                 break;
             }
+            victims::give_places(&mut tenants, |id| self.kept[&id].priorities());
             // All that are leaving lose the rest of their stop timeout.
             let chosen = if turn == Turn::Leaving {
                 tenants

@@ -119,6 +119,8 @@ impl Keeper {
 
     pub(super) fn sampled(&mut self, id: ContainerId, sample: Sample) {
         let Some(container) = self.live.get_mut(id).filter(|container| container.is_running()) else { return };
+        let size = container.sizer.applied().size.clone();
+        container.consumption.advance(&size, Some(sample.used.mem), sample.cpu_time, self.now);
         container.usage = Some(Usage { id, used: sample.used, peak: sample.peak });
         container.sample_interval = sample.interval;
         container.sample_at = self.now.mono + sample.interval;

@@ -180,6 +180,11 @@ pub(crate) trait Group: Send + Sync {
         Duration::from_millis(500)
     }
 
+    /// The kernel's count of all CPU time that was ever used in the group, if it is a cgroup.
+    fn cpu_counter(&self) -> Option<Duration> {
+        None
+    }
+
     /// The CPU time so far of an empty group that is fit for another container: it holds next to no memory.
     fn reusable(&self) -> Option<Duration> {
         None

@@ -270,6 +270,10 @@ impl Group for Groups {
         self.raise_limit(Memory(before)).map_or(Lowering::Refused, |()| lowering)
     }
 
+    fn cpu_counter(&self) -> Option<Duration> {
+        Some(self.cpu_time())
+    }
+
     fn reusable(&self) -> Option<Duration> {
         (files::number(self.memory(), "memory.usage_in_bytes")? < MAX_REUSABLE_BYTES).then(|| self.cpu_time())
     }

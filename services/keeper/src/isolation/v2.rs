@@ -236,6 +236,10 @@ impl Group for Cgroup {
         _ = files::write(&self.0, "cgroup.freeze", u8::from(paused));
     }
 
+    fn cpu_counter(&self) -> Option<Duration> {
+        Some(cpu_time(&self.0))
+    }
+
     fn reusable(&self) -> Option<Duration> {
         (files::number(&self.0, "memory.current")? < MAX_REUSABLE_BYTES).then(|| cpu_time(&self.0))
     }

@@ -134,6 +134,7 @@ impl Container {
         Sample {
             used: self.meter.used.clone(),
             peak: self.meter.peak.clone(),
+            cpu_time: self.meter.cpu_time(),
             out_of_memory: self.group.out_of_memory(),
             interval: self.group.sample_interval(),
         }
@@ -143,7 +144,7 @@ impl Container {
         let wait_status = self.wait_status.as_ref().expect("the core asks only after the init process has exited");
         Totals {
             peak: self.meter.final_peak(wait_status, self.group.high_water(), now().mono),
-            cpu_time: self.meter.cpu_time().max(wait_status.cpu_time),
+            cpu_time: self.meter.final_cpu_time(&*self.group, wait_status),
             out_of_memory: self.group.out_of_memory(),
         }
     }

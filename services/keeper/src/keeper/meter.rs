@@ -22,6 +22,9 @@ pub struct Meter {
     /// When the current window for the CPU rate began, and the group's CPU time then.
     window_began: Moment,
     cpu_time_before_window: Duration,
+    /// The container's own CPU time at the last sample.
+    #[serde(default)]
+    cpu_time: Duration,
     /// After a handover its first window reaches back to the container's start.
     #[serde(skip)]
     demand: CpuDemand,
@@ -37,6 +40,7 @@ impl Meter {
             earlier_cpu_time,
             window_began: now,
             cpu_time_before_window: earlier_cpu_time,
+            cpu_time: Duration::ZERO,
             demand: CpuDemand::default(),
             used: Resources::default(),
             peak: Resources::default(),
@@ -55,6 +59,7 @@ impl Meter {
         self.peak = self.peak.join(&self.used);
 
         let cpu_time = sample.cpu_time.saturating_sub(self.earlier_cpu_time);
+        self.cpu_time = self.cpu_time.max(cpu_time);
         let read_threads = || proc_file::cpu_times(&group.members(), THREADS_READ);
         if let Some(demand) = self.demand.add(self.began, cpu_time, now, read_threads)
             && demand > self.peak.cpu
@@ -65,9 +70,16 @@ impl Meter {
         }
     }
 
-    /// The container's CPU time, up to the current window.
     pub fn cpu_time(&self) -> Duration {
-        self.cpu_time_before_window.saturating_sub(self.earlier_cpu_time)
+        self.cpu_time
+    }
+
+    /// The CPU time of a container that has ended. A cgroup counts the processes that init did not wait for as well.
+    pub fn final_cpu_time(&self, group: &dyn Group, wait_status: &WaitStatus) -> Duration {
+        match group.cpu_counter() {
+            Some(counter) => counter.saturating_sub(self.earlier_cpu_time).max(self.cpu_time),
+            None => self.cpu_time.max(wait_status.cpu_time),
+        }
     }
 
     /// Samples miss a short spike. The kernel's two figures do not, but each counts too much: `ru_maxrss` includes shared

@@ -27,7 +27,7 @@ impl Fold<'_> {
         let job = &self.ledger.jobs[&job];
         let mut range = job.range(&job.asks[&ask].ask, index);
         range.least.mem = least.unwrap_or(range.least.mem);
-        Sizes::new(range, size, class)
+        Sizes::new(self.ledger.close_tops(&job.spec.queue, range, &size), size, class)
     }
 
     pub(super) fn place(
@@ -56,6 +56,7 @@ impl Fold<'_> {
 
     /// Every change to a container's size lies between `take` and `put`, so that sums and indexes follow.
     pub(super) fn take(&mut self, id: ContainerId) -> Box<Container> {
+        self.update_recent_use(self.ledger.containers[&id].attempt.job);
         let container = self.ledger.unbook(id);
         self.node(&container.node);
         container
@@ -69,7 +70,13 @@ impl Fold<'_> {
             container.outlook.expected = None;
         }
         self.node(&container.node);
+        self.update_recent_use(container.attempt.job);
         self.ledger.book(container);
+    }
+
+    fn update_recent_use(&mut self, job: JobId) {
+        let job = &self.ledger.jobs[&job];
+        self.ledger.update_recent_use((job.spec.queue.clone(), job.owner.clone()), self.changes.time);
     }
 
     /// Changes a container in a way that its node must hear of.
@@ -121,8 +128,10 @@ impl Fold<'_> {
     }
 
     pub(super) fn end(&mut self, id: ContainerId, mut exit: Exit, interrupted: bool) {
+        let container = self.remove(id);
+        self.close_meter(&container, &mut exit, interrupted);
         let Container { attempt: Attempt { job, index, number }, ask, node, sizes, start, stop, stop_note, .. } =
-            *self.remove(id);
+            *container;
         if exit.note.is_none() && stop == Some(exit.reason) {
             exit.note = stop_note;
         }
@@ -183,6 +192,7 @@ impl Fold<'_> {
 
     pub(super) fn decline(&mut self, id: ContainerId) {
         let Container { attempt: Attempt { job, index, .. }, stop, .. } = *self.remove(id);
+        self.ledger.meters.running.remove(&id);
         if stop == Some(Reason::Cancelled) {
             self.finish_task(job, index, State::Cancelled);
         } else {

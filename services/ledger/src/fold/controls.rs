@@ -4,6 +4,7 @@ use neap_messages::{
     Indices, JobId, NodeName, Reason, UserName,
     control::{Control, JobChange},
     event::What,
+    resize::SizeChange,
 };
 
 use super::Fold;
@@ -62,10 +63,15 @@ impl Fold<'_> {
         let containers: Vec<_> = ids.into_iter().map(|container| self.take(container)).collect();
         self.ledger.index.accounts.remove_job(&self.ledger.jobs[&id]);
         self.update(id, |job| job.change(change));
-        self.ledger.index.accounts.update_job(&self.ledger.jobs[&id]);
+        self.ledger.index.accounts.add_job(&self.ledger.jobs[&id]);
         for mut container in containers {
             container.generation = self.node(&container.node).next_generation();
+            let container_id = container.id;
             self.put(container);
+            if change.queue.is_some() {
+                // A request that changes nothing closes an open top at the new queue's largest task.
+                self.request(container_id, &SizeChange::default());
+            }
         }
     }
 }

@@ -44,6 +44,7 @@ impl Fold<'_> {
             }
             self.ledger.finished.push_back(id);
             self.ledger.index.finished_tasks += counts.total();
+            self.count_job(id, state);
             self.emit(What::JobEnded { job: id, state, counts, note });
             self.release_dependents(id, state);
         }
@@ -73,6 +74,7 @@ impl Fold<'_> {
             tasks: job.indices().len(),
         });
         self.ledger.jobs.insert(id, job);
+        self.count_job(id, State::Pending);
         // Nothing is changed, but the job gets into the indexes.
         self.update(id, |_| ());
         self.catch_up_with_dependencies(id);

@@ -9,20 +9,20 @@ mod jobs;
 mod kinds;
 mod nodes;
 mod protection;
+mod queues;
 mod reservations;
 mod rollback;
 mod sizes;
+mod usage;
 
 use std::collections::BTreeSet;
 
 use neap_journal::history::Archive;
 use neap_messages::{
-    JobId, Millis, NodeName, ProfileName, QueueName, State, Token, UserName,
+    JobId, Millis, NodeName, State, Token,
     command::Receipt,
     event::{Event, What},
     node::NodeState,
-    queue::Queue,
-    resize::SizeRange,
 };
 
 use crate::{Changes, ForcedEnd, Ledger, Node, Record};
@@ -35,6 +35,9 @@ impl Ledger {
     /// If the record was not checked against this very state.
     pub(crate) fn apply(&mut self, record: Record, changes: &mut Changes, archive: Option<&mut Archive>) {
         self.index.largest = Default::default();
+        if let Some(recent) = &mut self.recent {
+            recent.time = changes.time;
+        }
         let mut fold = Fold { ledger: self, changes, archive, ends_to_force: Vec::new(), followed: BTreeSet::new() };
         fold.apply(record);
         fold.settle();
@@ -54,10 +57,7 @@ struct Fold<'a> {
 impl Fold<'_> {
     fn apply(&mut self, record: Record) {
         match record {
-            Record::LevelRaised { level, by } => {
-                self.ledger.level = level;
-                self.emit(What::LevelRaised { level, by });
-            }
+            Record::LevelRaised { level, by } => self.raise_level(level, by),
             Record::TookOver { leader, first } => self.take_over(leader, first),
             Record::RolledBack { node, leader } => self.roll_back(node, leader),
             Record::Unanswered => self.skip_containers(),
@@ -93,6 +93,7 @@ impl Fold<'_> {
             Record::Finished { job, succeeded } => self.finish(job, succeeded),
             Record::Abandoned { job } => self.abandon(job),
             Record::QueueSet { queue, settings, by } => self.set_queue(queue, settings.map(|boxed| *boxed), by),
+            Record::QueueRulesSet { queue, rules, by } => self.set_rules(queue, rules, by),
             Record::ProfileSet { profile, size } => self.set_profile(profile, size),
             Record::ForgotOldest => self.forget_oldest(),
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
@@ -122,6 +123,7 @@ impl Fold<'_> {
             }
             Record::Unreserved { node } => self.unreserve(&node),
             Record::Started { container, start } => self.start(container, start),
+            Record::Metered { container, consumed, is_final } => self.meter(container, consumed, is_final),
             Record::Warned { container, deadline } => self.warn(container, deadline),
             Record::StopOrdered { container, reason, note } => self.order_stop(container, reason, note),
             Record::Ended { container, exit, interrupted } => self.end(container, exit, interrupted),
@@ -168,29 +170,5 @@ impl Fold<'_> {
         for (oldest, _) in receipts.drain(..receipts.len().saturating_sub(RECEIPTS_KEPT)) {
             index.receipts.remove(&oldest);
         }
-    }
-
-    fn set_queue(&mut self, name: QueueName, settings: Option<Queue>, by: UserName) {
-        match &settings {
-            Some(settings) => {
-                for above in name.lineage() {
-                    self.ledger.queues.entry(above).or_default();
-                }
-                self.ledger.queues.insert(name.clone(), settings.clone());
-            }
-            None => {
-                self.ledger.queues.remove(&name);
-            }
-        }
-        self.changes.reservations_to_review.extend(self.ledger.reserved_nodes(None).map(|node| node.name.clone()));
-        self.changes.queues = true;
-        self.emit(What::QueueChanged { queue: name, by, settings });
-    }
-
-    fn set_profile(&mut self, profile: ProfileName, size: Option<SizeRange>) {
-        match size {
-            Some(size) => self.ledger.profiles.insert(profile, size),
-            None => self.ledger.profiles.remove(&profile),
-        };
     }
 }

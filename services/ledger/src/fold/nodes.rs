@@ -77,6 +77,7 @@ impl Fold<'_> {
         let containers: Vec<ContainerId> = node.containers.values().copied().collect();
         self.emit(What::NodeLost { node: name.clone() });
         for id in containers {
+            self.keep_lost_meter(id);
             self.end(id, Exit::new(Reason::NodeLost, self.changes.time), true);
         }
     }

@@ -41,6 +41,9 @@ impl Fold<'_> {
             return self.amend(id, |container| container.sizes = sizes);
         }
         self.prepare_for_adoption(job, &origin);
+        if let Some(lost) = self.ledger.meters.lost.remove(&id) {
+            self.ledger.meters.running.entry(id).or_default().counted = lost.counted;
+        }
         if let Some(earlier) = self.ledger.jobs[&job].container_of(index) {
             self.end(
                 earlier,

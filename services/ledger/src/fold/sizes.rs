@@ -48,11 +48,11 @@ impl Fold<'_> {
         }
     }
 
-    fn request(&mut self, id: ContainerId, size: &SizeChange) {
-        self.amend(id, |container| {
-            let range = container.sizes.range().with(size);
-            container.sizes_mut().request(range)
-        });
+    pub(super) fn request(&mut self, id: ContainerId, size: &SizeChange) {
+        let Container { sizes, attempt, .. } = &self.ledger.containers[&id];
+        let queue = &self.ledger.jobs[&attempt.job].spec.queue;
+        let range = self.ledger.close_tops(queue, sizes.range().with(size), sizes.charge());
+        self.amend(id, |container| container.sizes_mut().request(range));
     }
 
     pub(super) fn confirm(&mut self, id: ContainerId, applied: Applied, report: u64) {

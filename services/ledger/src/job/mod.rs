@@ -65,6 +65,8 @@ pub struct Job {
     pub exceptions: BTreeMap<TaskIndex, Exception>,
     /// The most that any finished attempt used.
     pub peak: Option<Resources>,
+    /// The CPU time of all its attempts so far. It is not counted at level 1.
+    pub cpu_time: Millis,
     /// Whether any task was stopped before its end. It might have come to use more than `peak`.
     pub cut_short: bool,
     /// Most jobs have none.
@@ -192,6 +194,7 @@ impl Job {
             resized: Resizes::default(),
             exceptions: BTreeMap::new(),
             peak: None,
+            cpu_time: Millis(0),
             cut_short: false,
             incidents: None,
             running: Indices::default(),

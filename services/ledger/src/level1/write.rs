@@ -38,9 +38,11 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         | Record::ProtectionReported { .. }
         | Record::NodeForgotten { .. }
         | Record::Reopened { size: Some(_), .. }
+        | Record::QueueRulesSet { .. }
         | Record::Controlled { .. }
         | Record::TimeCame { .. }
         | Record::Reached { .. }
+        | Record::Metered { .. }
         | Record::KindForgotten { .. }
         | Record::LaunchFailed { .. }
         | Record::LaunchTriedAgain { .. }

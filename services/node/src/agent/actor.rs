@@ -153,6 +153,7 @@ impl AgentActor {
                 }
                 Effect::Announce(announce) => self.bus.send(None, &SchedulerInbox::from(announce)),
                 Effect::ReportProtection(report) => self.bus.send(None, &SchedulerInbox::from(report)),
+                Effect::ReportMeters(readings) => self.bus.send(None, &SchedulerInbox::from(readings)),
                 Effect::ReportUnfit(unfit) => self.bus.send(None, &SchedulerInbox::from(unfit)),
                 Effect::ToKeeper(mut message) => {
                     if let ToKeeper::Start(order) = &mut message {

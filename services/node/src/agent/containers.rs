@@ -10,7 +10,10 @@ use neap_messages::{
     node::{Grant, Origin, Status, Usage},
     resize::Applied,
 };
-use neap_policy::sizes;
+use neap_policy::{
+    sizes,
+    victims::{self, Priorities},
+};
 
 /// The indices of more GPUs than this would not fit in an environment variable.
 const MAX_GPUS: u64 = 10_000;
@@ -33,6 +36,7 @@ pub struct Local {
     /// The scheduler has mentioned the container in this session.
     pub wanted: bool,
     pub priority: i32,
+    pub own_priority: Option<i32>,
     /// The keeper has been told to stop the container.
     pub stopping: bool,
     pub preempt_at: Option<Timestamp>,
@@ -57,7 +61,9 @@ impl Local {
     }
 
     fn new(kept: Kept, phase: Phase) -> Self {
-        let Kept { attempt, priority, owner, submitted, mark, leased, grant, applied, gpus, promise, .. } = kept;
+        let Kept {
+            attempt, priority, own_priority, owner, submitted, mark, leased, grant, applied, gpus, promise, ..
+        } = kept;
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
         Self {
@@ -74,6 +80,7 @@ impl Local {
             phase,
             wanted: false,
             priority,
+            own_priority,
             stopping: false,
             preempt_at: None,
         }
@@ -200,7 +207,13 @@ impl Containers {
         self.unbooked.mem = Memory(unbooked);
     }
 
-    /// The guaranteed containers that have not been told to stop.
+    pub fn priorities(&self, id: ContainerId) -> Priorities<'_> {
+        let Local { owner, priority, own_priority, .. } = &self.all[&id];
+        Priorities { id, owner, shared: *priority, own: own_priority.unwrap_or(*priority) }
+    }
+
+    /// The guaranteed containers that have not been told to stop. In place of a priority, each has its place in the order of
+    /// leaving.
     pub fn victim_candidates(&self) -> Vec<Tenant> {
         let candidate = |(&id, local): (&ContainerId, &Local)| {
             let tightest = sizes::tightest(&local.grant.range, &local.charge, self.used.get(&id).copied());
@@ -212,7 +225,9 @@ impl Containers {
                 least: tightest.plus(&local.overshoot()),
             }
         };
-        self.staying(Class::Guaranteed).map(candidate).collect()
+        let mut candidates: Vec<Tenant> = self.staying(Class::Guaranteed).map(candidate).collect();
+        victims::give_places(&mut candidates, |id| self.priorities(id));
+        candidates
     }
 
     /// The lowest device indices that no container has, as many as `size` needs. `None` on a node without GPUs.

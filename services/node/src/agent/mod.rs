@@ -11,6 +11,7 @@ mod inputs;
 mod lender;
 mod link;
 mod load;
+mod meters;
 mod pauses;
 mod promises;
 mod quota;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use neap_keeper_core::protocol::{StartOrder, ToKeeper};
 use neap_messages::{
     ContainerId, Refusal, inbox::ToScheduler, node::Unfit, protection::ProtectionReport, upgrade::Announce,
+    usage::MeterReadings,
 };
 
 pub use self::{
@@ -48,6 +50,7 @@ pub enum Effect {
     /// For every scheduler. One of 0.1.0 does not know the verb, and ignores it.
     Announce(Announce),
     ReportProtection(ProtectionReport),
+    ReportMeters(MeterReadings),
     ReportUnfit(Unfit),
     ToKeeper(ToKeeper),
     /// Terminate the keeper, which is empty, ignore what else it says, and connect to the next one.

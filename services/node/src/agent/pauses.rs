@@ -68,6 +68,10 @@ impl Pauses {
                 });
             }
         }
+        let priorities: Vec<_> = paused.iter().map(|task| containers.priorities(task.id)).collect();
+        for (task, place) in paused.iter_mut().zip(victims::leaving_places(&priorities)) {
+            task.priority = place;
+        }
         victims::among_paused(&paused, neighbours(containers, class, capacity, has_given_up_promises))
     }
 }

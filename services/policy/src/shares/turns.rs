@@ -1,9 +1,9 @@
 //! Whose turn it is, among sibling queues or among the users of one queue.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use neap_messages::{
-    JobId, Resources,
+    JobId, ResourceName, Resources,
     queue::{Bounds, Weight},
 };
 
@@ -35,9 +35,35 @@ pub fn next(contenders: impl Iterator<Item = Contender>) -> Option<usize> {
     Some(position)
 }
 
-/// The largest part that `used` is of any resource of the `cluster`, divided by the weight.
-pub fn weighted_share(used: &Resources, cluster: &Resources, weight: Weight) -> f64 {
-    used.dominant_share(cluster) / f64::from(weight)
+/// What a queue or a user has had lately, on average. The units are those of [`Resources`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recent {
+    pub cpu: f64,
+    pub mem: f64,
+    pub counted: BTreeMap<ResourceName, f64>,
+}
+
+impl Recent {
+    pub fn add(&mut self, other: &Self) {
+        self.cpu += other.cpu;
+        self.mem += other.mem;
+        for (name, count) in &other.counted {
+            *self.counted.entry(name.clone()).or_default() += count;
+        }
+    }
+}
+
+/// The largest part that `used` and `recent` together are of any resource of the `cluster`, divided by the weight.
+///
+/// Present use alone would forget whose turn it has been: one GPU is unused at every moment at which it can be given
+/// out. Recent use alone would give all free room to one contender, since it takes a while to rise.
+pub fn weighted_share(used: &Resources, recent: &Recent, cluster: &Resources, weight: Weight) -> f64 {
+    let part = |used: u64, recent: f64, whole: u64| if whole > 0 { (used as f64 + recent) / whole as f64 } else { 0.0 };
+    let mut share = part(used.cpu.0, recent.cpu, cluster.cpu.0).max(part(used.mem.0, recent.mem, cluster.mem.0));
+    for (name, whole) in cluster.counted.iter() {
+        share = share.max(part(used.count(name), recent.counted.get(name).copied().unwrap_or_default(), *whole));
+    }
+    share / f64::from(weight)
 }
 
 /// How much of its minimum a queue has, from 0 to [`MINIMUM_MET`].

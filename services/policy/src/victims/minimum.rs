@@ -2,7 +2,7 @@
 
 use neap_messages::{ContainerId, QueueName, Resources};
 
-use super::leaving_order;
+use super::{Priorities, leaving_order};
 
 /// A guaranteed task on the node in question that has not been told to stop.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +21,8 @@ pub struct Harm {
 }
 
 impl Harm {
-    pub fn of(victims: &[Candidate]) -> Self {
-        Self { highest_priority: victims.iter().map(|victim| victim.priority).max(), victims: victims.len() }
+    pub fn of(victims: &[Priorities]) -> Self {
+        Self { highest_priority: victims.iter().map(|victim| victim.shared).max(), victims: victims.len() }
     }
 }
 

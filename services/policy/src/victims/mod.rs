@@ -1,7 +1,9 @@
 //! Which tasks must leave when there is not room for all.
 //!
 //! There are four occasions. On each, the task with the lowest priority leaves first, and among equals the newest: see
-//! [`leaving_order`]. The occasions differ in who may be chosen, and in when enough have been:
+//! [`leaving_order`]. The priority that they are given is each task's place from [`leaving_places`].
+//!
+//! The occasions differ in who may be chosen, and in when enough have been:
 //!
 //! | occasion | rule | candidates | a task counts with | enough when |
 //! |---|---|---|---|---|
@@ -18,9 +20,9 @@ mod capacity;
 mod minimum;
 mod paused;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use neap_messages::ContainerId;
+use neap_messages::{ContainerId, UserName, capacity::Tenant};
 
 pub use self::{
     capacity::{impact, to_evict, to_fit},
@@ -31,4 +33,48 @@ pub use self::{
 /// A sort key that puts the first to leave first. Container ids rise with time, so a higher id is a newer task.
 pub fn leaving_order(priority: i32, id: ContainerId) -> impl Ord {
     (priority, Reverse(id))
+}
+
+/// A task's two priorities.
+#[derive(Clone, Copy, Debug)]
+pub struct Priorities<'a> {
+    pub id: ContainerId,
+    pub owner: &'a UserName,
+    /// Against other users' tasks, where the queue sets a limit.
+    pub shared: i32,
+    /// Among its owner's tasks.
+    pub own: i32,
+}
+
+/// For each of `tasks`, its place in the order of leaving. The task at 0 leaves first.
+///
+/// Shared priorities and age alone decide whose task leaves next. Only then does the owner's own priority say which of
+/// their tasks that is. So it gains them nothing against other users.
+pub fn leaving_places(tasks: &[Priorities]) -> Vec<i32> {
+    let mut order: Vec<usize> = (0..tasks.len()).collect();
+    order.sort_by_key(|position| leaving_order(tasks[*position].shared, tasks[*position].id));
+
+    // Each line ends with the task that its owner would give up first.
+    let mut lines: BTreeMap<(&UserName, i32), Vec<usize>> = BTreeMap::new();
+    for (position, task) in tasks.iter().enumerate() {
+        lines.entry((task.owner, task.shared)).or_default().push(position);
+    }
+    for line in lines.values_mut() {
+        line.sort_by_key(|position| Reverse(leaving_order(tasks[*position].own, tasks[*position].id)));
+    }
+
+    let mut places = vec![0; tasks.len()];
+    for (place, position) in (0..).zip(order) {
+        let line = lines.get_mut(&(tasks[position].owner, tasks[position].shared));
+        places[line.and_then(Vec::pop).expect("each task is in its owner's line")] = place;
+    }
+    places
+}
+
+/// Replaces each tenant's priority with its place among them.
+pub fn give_places<'a>(tenants: &mut [Tenant], priorities_of: impl Fn(ContainerId) -> Priorities<'a>) {
+    let priorities: Vec<Priorities> = tenants.iter().map(|tenant| priorities_of(tenant.id)).collect();
+    for (tenant, place) in tenants.iter_mut().zip(leaving_places(&priorities)) {
+        tenant.priority = place;
+    }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod learning;
+mod priorities;
 mod promises;
 mod shares;
 mod sizes;

@@ -44,6 +44,9 @@ impl Leader {
             }
             ExtendedAction::Control { job, control } => self.control(caller, job, control)?,
             ExtendedAction::Retry { job, size } => self.retry(caller, job, Some(size))?,
+            ExtendedAction::SetQueue { queue, change, rules } => {
+                self.set_queue_with_rules(caller, queue, *change, &rules)?
+            }
             _ => return Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
         };
         self.write(Record::Answered { request, receipt });
@@ -89,7 +92,7 @@ impl Leader {
     }
 
     /// Writes the record that `decide` gives, if the caller is an operator.
-    fn operate(
+    pub(super) fn operate(
         &mut self,
         caller: Caller,
         decide: impl FnOnce(&Self, UserName) -> Result<Record, Refusal>,
@@ -101,11 +104,12 @@ impl Leader {
         Ok(Receipt::default())
     }
 
-    fn submit(&mut self, caller: Caller, spec: JobSpec, mut options: JobOptions) -> Result<Receipt, Refusal> {
+    fn submit(&mut self, caller: Caller, mut spec: JobSpec, mut options: JobOptions) -> Result<Receipt, Refusal> {
         spec.validate()?;
         options.validate(self.ledger().level())?;
-        options.validate_for(&spec)?;
         self.ledger().must_have_queue(&spec.queue)?;
+        self.admit_job(&caller.name, &mut spec)?;
+        options.validate_for(&spec)?;
         self.check_backlog(&caller.name)?;
         self.check_dependencies(&spec, &options)?;
         options.not_before.take_if(|time| *time <= self.now.wall);

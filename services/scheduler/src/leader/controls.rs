@@ -88,6 +88,7 @@ impl Leader {
                 )));
             }
         }
+        self.check_rules_for_change(job, change)?;
         Ok(job.unfinished().len())
     }
 
@@ -123,6 +124,7 @@ impl Leader {
             self.ledger().must_be_upgraded()?;
             check_size_for_retry(job, size)?;
         }
+        self.check_rules_for_retry(job, size)?;
         self.write(Record::Reopened { job: id, by: caller.name, size });
         Ok(Receipt { job: Some(id), tasks })
     }

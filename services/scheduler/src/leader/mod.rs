@@ -10,9 +10,11 @@ mod controls;
 mod kinds;
 mod launches;
 mod masters;
+mod meters;
 mod nodes;
 mod own_masters;
 mod proposals;
+mod queue_rules;
 mod queues;
 mod reports;
 mod roll_call;
@@ -188,6 +190,7 @@ impl Leader {
                 return self.update_capabilities(&from.name.into());
             }
             SchedulerInbox::Protection(report) => return self.note_protection(&from.name.into(), report),
+            SchedulerInbox::Meter(readings) => return self.note_readings(&from.name.into(), readings),
             SchedulerInbox::Unfit(unfit) => return self.note_unfit(&from.name.into(), &unfit),
             // The rest concern only the roster.
             _ => return,

@@ -235,12 +235,20 @@ impl Leader {
         let page = page(self.replica.ledger(), node, link.sent, mark);
         link.sent = page.generation;
         let assignments = with_options(self.replica.ledger(), page);
-        let AssignmentsWithOptions { options, reruns, promised, lasting, suspended, with_new_time_limit, .. } =
-            &assignments;
+        let AssignmentsWithOptions {
+            options,
+            reruns,
+            promised,
+            lasting,
+            suspended,
+            with_new_time_limit,
+            own_priorities,
+            ..
+        } = &assignments;
         let has_more = !options.is_empty() || !reruns.is_empty();
         // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
         let has_promises = !(promised.is_empty() && lasting.is_empty()) && node.keeps_promises();
-        let has_controls = !(suspended.is_empty() && with_new_time_limit.is_empty())
+        let has_controls = !(suspended.is_empty() && with_new_time_limit.is_empty() && own_priorities.is_empty())
             && node.capabilities.contains(&Capability::JOB_CONTROL);
         if has_promises || has_controls || (has_more && node.capabilities.contains(&Capability::PRIVATE_FOLDERS)) {
             return Some(Effect::AssignWithOptions(name.clone(), assignments));
@@ -270,6 +278,10 @@ fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
             }
             if job.is_suspended(container.attempt.index) {
                 assignments.suspended.push(container.id);
+            }
+            let priorities = ledger.priorities_of(container);
+            if priorities.own != priorities.shared {
+                assignments.own_priorities.push((container.id, priorities.own));
             }
         }
         // A service's file is a log, and not a result.
@@ -312,7 +324,7 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
             bytes += codec::encode(&launch).len();
             Group { owner: job.owner.clone(), submitted: job.submitted, launch, containers: Vec::new() }
         });
-        group.containers.push(assignment(container, ledger.priority_of(container)));
+        group.containers.push(assignment(ledger, container));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());
     }
     let complete = generation == node.generation;
@@ -328,13 +340,13 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
     }
 }
 
-fn assignment(container: &Container, priority: i32) -> Assignment {
+fn assignment(ledger: &Ledger, container: &Container) -> Assignment {
     let Container { id, attempt, generation, stop, .. } = *container;
     Assignment {
         id,
         attempt,
         generation,
-        priority,
+        priority: ledger.priorities_of(container).shared,
         grant: container.sizes.grant(),
         started: container.start.is_some(),
         stop,

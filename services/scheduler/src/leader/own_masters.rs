@@ -47,8 +47,12 @@ impl Leader {
         }
         let job = self.job_for_own_master(caller, id)?;
         match order {
-            Order::Ask { id: ask_id, ask } => {
+            Order::Ask { id: ask_id, mut ask } => {
+                // A repeat must get the same defaults, and is not refused by rules that have changed since.
+                let rules = self.ledger().rules_of(&job.spec.queue);
+                let admitted = rules.check_user(&job.owner).and(rules.admit(&mut ask));
                 if let Some(record) = further_ask(job, ask_id, ask)? {
+                    admitted?;
                     self.check_weight(&job.owner)?;
                     self.write(record);
                 }

@@ -1,7 +1,14 @@
 //! Operators' changes to queues and profiles.
 
 use neap_ledger::Record;
-use neap_messages::{Code, ProfileName, QueueName, Refusal, UserName, limits, queue::QueueChange, resize::SizeRange};
+use neap_messages::{
+    Code, ProfileName, QueueName, Refusal, UserName,
+    command::{Caller, Receipt},
+    limits,
+    queue::QueueChange,
+    queue_rules::RulesChange,
+    resize::SizeRange,
+};
 
 use super::Leader;
 
@@ -25,6 +32,22 @@ impl Leader {
             return Err(Code::TooLarge.because(format!("a cluster is limited to {} queues", limits::QUEUES)));
         }
         Ok(Record::QueueSet { queue, settings: settings.map(Box::new), by })
+    }
+
+    /// Nothing is written unless both the settings and the rules are sound.
+    pub(super) fn set_queue_with_rules(
+        &mut self,
+        caller: Caller,
+        queue: QueueName,
+        change: QueueChange,
+        rules: &RulesChange,
+    ) -> Result<Receipt, Refusal> {
+        self.ledger().must_be_upgraded()?;
+        let rules = self.ledger().own_rules(&queue).changed(rules)?;
+        let by = caller.name.clone();
+        let receipt = self.operate(caller, |this, by| this.set_queue(queue.clone(), Some(change), by))?;
+        self.write(Record::QueueRulesSet { queue, rules: rules.into(), by });
+        Ok(receipt)
     }
 
     pub(super) fn set_profile(&self, profile: ProfileName, size: Option<SizeRange>) -> Result<Record, Refusal> {

@@ -53,7 +53,7 @@ impl Leader {
             self.write(Record::Adopted { container: id, node: node.clone(), origin });
         }
         let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
-            return;
+            return self.note_stale_container(node, id, &status);
         };
         match status {
             Status::Running { start } => {

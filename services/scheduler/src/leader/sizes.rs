@@ -6,7 +6,7 @@ use neap_messages::{
     UserName,
     master::Resized,
     node::NodeState,
-    resize::{Applied, Resizing, SizeChange, SizeRange},
+    resize::{Applied, Axis, Resizing, SizeChange, SizeRange},
     upgrade::Level,
 };
 use neap_policy::sizes::{self, AfterOutgrowing, Outgrown};
@@ -41,6 +41,7 @@ impl Leader {
             }
             return Ok(tasks);
         }
+        ledger.rules_of(&job.spec.queue).check_size_change(&size)?;
         let asks = job.asks.values().map(|open| &open.ask).chain([&job.spec.work]);
         for ask in asks {
             if index.is_none_or(|index| ask.tasks.contains(index)) {
@@ -69,7 +70,7 @@ impl Leader {
         Ok(tasks)
     }
 
-    /// Refuses a resize whose increases together would take a queue past its maximum.
+    /// Refuses a resize whose increases together would take a queue past its maximum, or the owner past their limit.
     fn check_queue(&self, job: &Job, index: Option<TaskIndex>, size: &SizeChange) -> Result<(), Refusal> {
         let ledger = self.ledger();
         let increase = |id| {
@@ -84,9 +85,11 @@ impl Leader {
             .containers(index)
             .filter_map(increase)
             .reduce(|sum, need| Need { size: sum.size.plus(&need.size), ..sum });
-        let Some(queue) = together.and_then(|need| ledger.limiting(&need, |_| Resources::default())) else {
-            return Ok(());
-        };
+        let Some(need) = together else { return Ok(()) };
+        if let Some((_, limit)) = ledger.user_limit_now(&need) {
+            return Err(Code::OverLimit.because(format!("the increase {limit}")));
+        }
+        let Some(queue) = ledger.limiting(&need, |_| Resources::default()) else { return Ok(()) };
         let has = ledger.committed(&queue, None);
         let max = &ledger.queue(&queue).max;
         Err(Code::OverLimit
@@ -126,8 +129,8 @@ impl Leader {
 
     /// For a task that outgrew its node, works out whether it runs again and with how much, and puts that in its exit.
     pub(super) fn resolve_growth(&self, id: ContainerId, exit: Exit) -> Exit {
-        let Some(used) = exit.needs else { return exit };
         let container = &self.ledger().containers()[&id];
+        let Some(used) = exit.needs else { return self.blame_largest_task(container, exit) };
         let applied = container.sizes.applied();
         let attempt = Outgrown {
             used,
@@ -145,7 +148,7 @@ impl Leader {
                 let note = format!("it outgrew the room on {}, and needs at least {needs}", container.node);
                 Exit { reason: Reason::Preempted, needs: Some(needs), ..exit }.noting(&note)
             }
-            AfterOutgrowing::ReachedTopOfRange => out_of_memory,
+            AfterOutgrowing::ReachedTopOfRange => self.blame_largest_task(container, out_of_memory),
             AfterOutgrowing::ReachedQueueMax => {
                 out_of_memory.noting(&format!("its queue has a maximum of {}", attempt.queue_max))
             }
@@ -153,6 +156,18 @@ impl Leader {
                 out_of_memory.noting(&format!("no node offers more than {}", attempt.largest_node))
             }
         }
+    }
+
+    /// Says so if a task has run out of memory at its queue's limit for one task. Its job may not name that top.
+    fn blame_largest_task(&self, container: &Container, exit: Exit) -> Exit {
+        if exit.reason != Reason::Oom || exit.note.is_some() {
+            return exit;
+        }
+        let largest = self.ledger().largest_task_in(&self.ledger().jobs()[&container.attempt.job].spec.queue).mem;
+        if largest == Memory::OPEN || container.sizes.range().max_mem != Some(largest) {
+            return exit;
+        }
+        exit.noting(&format!("its queue allows each task at most {largest}"))
     }
 
     /// The most memory that any node could give the container's task.

@@ -18,15 +18,19 @@ mod masters;
 mod memory;
 mod nodes;
 mod pipelines;
+mod priorities;
 mod promises;
 mod proposals;
+mod queue_rules;
 mod queues;
 mod refills;
 mod reservations;
 mod resize;
 mod rollback;
+mod shares;
 mod storm;
 mod upgrade;
+mod usage;
 mod workflows;
 
 use std::time::Duration;
@@ -72,6 +76,11 @@ fn cluster(nodes: &[u64]) -> Sim {
 
 fn node(number: u32) -> NodeName {
     format!("node-{number}").parse().unwrap()
+}
+
+/// The following commands come from this user.
+fn act_as(sim: &mut Sim, user: &str) {
+    sim.caller.name = user.parse().unwrap();
 }
 
 /// How many events of this kind there have been.

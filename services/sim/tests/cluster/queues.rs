@@ -10,7 +10,7 @@ use neap_sim::{Faults, hungry_task};
 
 use super::*;
 
-fn set(sim: &mut Sim, queue: &str, change: QueueChange) {
+pub fn set(sim: &mut Sim, queue: &str, change: QueueChange) {
     sim.caller.operator = true;
     sim.command(Action::SetQueue { queue: queue.parse().unwrap(), change: Some(change) }).unwrap();
 }
@@ -22,11 +22,11 @@ pub fn submit_to(sim: &mut Sim, queue: &str, job: JobSpec) -> JobId {
     sim.submit(JobSpec { queue: queue.parse().unwrap(), ..job })
 }
 
-fn gib(gib: u64) -> Bounds {
+pub fn gib(gib: u64) -> Bounds {
     Bounds { mem: Some(Memory::gib(gib)), ..Bounds::default() }
 }
 
-fn min(least: u64) -> QueueChange {
+pub fn min(least: u64) -> QueueChange {
     QueueChange { min: gib(least), ..QueueChange::default() }
 }
 
@@ -34,7 +34,7 @@ fn max(most: u64) -> QueueChange {
     QueueChange { max: gib(most), ..QueueChange::default() }
 }
 
-fn grow(sim: &mut Sim, job: JobId, index: u32, gib: u64) -> Result<(), Code> {
+pub fn grow(sim: &mut Sim, job: JobId, index: u32, gib: u64) -> Result<(), Code> {
     let size = SizeChange::new(None, Some(Span { least: Memory::gib(gib), max: None }));
     let resize =
         Action::Resize { job, index: Some(TaskIndex(index)), resizing: Resizing { size, ..Resizing::default() } };

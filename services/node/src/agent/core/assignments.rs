@@ -23,8 +23,17 @@ const STARTS_PER_USER: usize = 128;
 
 impl Agent {
     pub(super) fn assign(&mut self, assignments: AssignmentsWithOptions) {
-        let AssignmentsWithOptions { page, options, reruns, promised, lasting, suspended, with_new_time_limit, .. } =
-            assignments;
+        let AssignmentsWithOptions {
+            page,
+            options,
+            reruns,
+            promised,
+            lasting,
+            suspended,
+            with_new_time_limit,
+            own_priorities,
+            ..
+        } = assignments;
         let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
         let leaves_a_gap = page.base > reached;
         let is_repeat = page.generation <= reached;
@@ -53,6 +62,7 @@ impl Agent {
             let controls = Controls {
                 is_suspended: suspended.contains(&assignment.id),
                 priority: assignment.priority,
+                own_priority: own_priorities.iter().find(|(id, _)| *id == assignment.id).map(|(_, priority)| *priority),
                 new_time_limit: has_new_time_limit.then(|| group.launch.time_limit.unwrap_or_default()),
             };
             if self.containers.all().contains_key(&assignment.id) {
@@ -68,6 +78,7 @@ impl Agent {
                 }
                 order.promise = promise;
                 order.is_suspended = controls.is_suspended;
+                order.own_priority = controls.own_priority;
                 order.is_rerun = reruns.contains(&assignment.id);
                 self.add_container(assignment, order);
             }
@@ -224,6 +235,7 @@ impl Agent {
     pub(super) fn forget_confirmed(&mut self, generation: Generation) {
         for id in self.reports.take_forgettable(generation) {
             self.containers.remove(id);
+            self.meters.forget(id);
             self.tell_keeper(ToKeeper::Forget { id });
             self.effects.push(Effect::Discard(id));
         }
@@ -238,6 +250,7 @@ fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder
         id: assignment.id,
         attempt: assignment.attempt,
         priority: assignment.priority,
+        own_priority: None,
         grant: assignment.grant.clone(),
         owner: group.owner.clone(),
         submitted: group.submitted,

@@ -26,6 +26,7 @@ impl Agent {
     pub(super) fn control(&mut self, id: ContainerId, controls: Controls) {
         let is_with_keeper = self.containers.edit(id, |local| {
             local.priority = controls.priority;
+            local.own_priority = controls.own_priority;
             let Phase::Waiting(order) = &mut local.phase else { return !local.is_over() };
             order.apply(controls);
             false

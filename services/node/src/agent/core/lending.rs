@@ -44,7 +44,13 @@ impl Agent {
     pub fn request(&mut self, request: &Request, peer: &Peer, now: Now) -> (Result<Answer, Refusal>, Vec<Effect>) {
         let answer = match request {
             Request::Set(change) => {
-                self.lender.set(change, peer, self.containers.victim_candidates(), now).map(Answer::Changed)
+                let impact = self.lender.set(change, peer, self.containers.victim_candidates(), now);
+                impact.map(|mut impact| {
+                    for victim in &mut impact.victims {
+                        victim.priority = self.containers.priorities(victim.id).own;
+                    }
+                    Answer::Changed(impact)
+                })
             }
             Request::Protect(change) => {
                 let (answer, effects) = self.protect(change, Via::Socket, peer.user.clone(), now);

@@ -33,6 +33,7 @@ use super::{
     heartbeats::HeartbeatPacer,
     lender::{Facts, Lender, Saved},
     load::UsageTracker,
+    meters::Meters,
     pauses::Pauses,
     promises::Standstill,
     reports::Reports,
@@ -63,6 +64,7 @@ pub struct Agent {
     reports: Reports,
     pacer: HeartbeatPacer,
     usage: UsageTracker,
+    meters: Meters,
     silence: KeeperSilence,
     /// The GPUs that the node may lend, if they are not simply those from 0 up.
     gpu_devices: Option<Vec<String>>,
@@ -98,6 +100,7 @@ impl Agent {
             reports: Reports::default(),
             pacer: HeartbeatPacer::default(),
             usage: UsageTracker::default(),
+            meters: Meters::default(),
             silence: KeeperSilence::default(),
             gpu_devices: None,
             closing: false,
@@ -187,9 +190,18 @@ impl Agent {
                 self.profile.isolation = isolation;
                 self.adopt(containers);
             }
-            FromKeeper::Changed { id, status } => self.set_status(id, status),
+            FromKeeper::Changed { id, status, consumed } => {
+                if let Some(consumed) = consumed {
+                    self.meters.note(id, &consumed);
+                }
+                self.set_status(id, status);
+            }
             FromKeeper::Sized { id, applied } => self.sized(id, applied),
-            FromKeeper::Measured { containers, machine, yielding, giving_way } => {
+            FromKeeper::Measured { containers, consumed, machine, yielding, giving_way } => {
+                for (id, consumed) in consumed {
+                    self.meters.note(id, &consumed);
+                }
+                self.send_due_readings();
                 self.containers_measured(containers);
                 self.machine_measured(machine, yielding, giving_way);
             }
@@ -282,8 +294,12 @@ impl Agent {
         for kept in containers {
             self.recall(Some(kept.mark));
             self.pauses.note(kept.id, &kept.applied, self.now);
+            if let Some(consumed) = &kept.consumed {
+                self.meters.note(kept.id, consumed);
+            }
             self.containers.insert(kept.id, Local::adopted(kept));
         }
+        self.meters.retain(|id| self.containers.all().contains_key(&id));
         self.join();
     }
 

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
-    ContainerId, Generation, Moment, Resources,
+    ContainerId, Generation, Moment, Resources, limits,
     node::{Confirm, Heartbeat, Register, Report, Session, Welcome},
+    usage::MeterReadings,
 };
 
 use super::{Agent, lease::NodeLease};
@@ -116,7 +117,19 @@ impl Agent {
     pub(super) fn send_report_if_due(&mut self, session: Session, generation: Generation) {
         let blank = Report { closing: self.closing, ..self.blank_report(session, generation) };
         if let Some(report) = self.reports.due(blank, &self.containers, self.lender.published(), self.now.mono) {
+            // A report can gain no field, so the readings go right before it, and before each repeat.
+            let last_readings = self.meters.last_readings(&report);
+            if !last_readings.is_empty() {
+                self.effects.push(Effect::ReportMeters(MeterReadings::new(session, true, last_readings)));
+            }
             self.tell_scheduler(report);
+        }
+    }
+
+    pub(super) fn send_due_readings(&mut self) {
+        let Membership::Member { session, .. } = self.membership else { return };
+        for page in self.meters.take_due().chunks(limits::PAGE_ITEMS) {
+            self.effects.push(Effect::ReportMeters(MeterReadings::new(session, false, page.to_vec())));
         }
     }
 
