@@ -12,11 +12,14 @@ use neap_harness::Running;
 use crate::site::Site;
 
 /// Each attempt writes its own start and end, and the inputs that it got. The lock shows whether another attempt of its task
-/// still runs. `$1` is the folder of the record, since a task with shipped files runs in another.
+/// still runs. `$1` is the folder of the record, since a task with shipped files runs in another. It uses a little CPU all
+/// the while.
 const TASK: &str = r#"me="$NEAP_JOB $NEAP_INDEX $NEAP_ATTEMPT"; echo "start $me" >> "$1/record"
     exec 9> "$1/lock-$NEAP_JOB-$NEAP_INDEX"; flock --nonblock 9 || echo "overlap $me" >> "$1/record"
     echo "inputs $me ${NEAP_LINE:--} $([ -e "$2" ] && cksum < "$2" || echo -)" >> "$1/record"
-    sleep "$0" && echo "end $me" >> "$1/record""#;
+    sleep "$0" &
+    while kill -0 $! 2>/dev/null; do i=0; while [ $i -lt 1000 ]; do i=$((i + 1)); done; sleep 0.25; done
+    wait $! && echo "end $me" >> "$1/record""#;
 /// This takes a few pieces.
 const MAX_SHIPPED_BYTES: usize = 400_000;
 

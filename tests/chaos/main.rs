@@ -6,6 +6,7 @@ mod check;
 mod faults;
 mod load;
 mod site;
+mod usage;
 
 use std::{
     env,
@@ -33,12 +34,14 @@ fn main() {
     let site = &Site::build();
     let calm = &AtomicBool::new(false);
     faults::time_takeovers(site, takeovers);
-    let (commands, keepers_killed) = thread::scope(|scope| {
+    let (commands, keepers_killed, kernel) = thread::scope(|scope| {
+        let kernel = scope.spawn(|| usage::follow_kernel(site, calm));
         let users: Vec<_> = (0..3).map(|user| scope.spawn(move || load::work(site, user, seed, calm))).collect();
         let keepers_killed = scope.spawn(|| faults::inflict(site, faults, seed)).join();
         calm.store(true, Ordering::Relaxed);
         let commands: Vec<_> = users.into_iter().flat_map(|user| user.join().expect("a user does not panic")).collect();
-        (commands, keepers_killed.expect("the faults were inflicted"))
+        (commands, keepers_killed.expect("the faults were inflicted"), kernel.join().expect("reading does not panic"))
     });
     check::everything(site, &commands, keepers_killed);
+    usage::check(site, kernel);
 }

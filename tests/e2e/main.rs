@@ -14,6 +14,7 @@ mod faults;
 mod finding;
 mod gpus;
 mod harvest;
+mod health_check;
 mod inheritance;
 mod isolation;
 mod job_files;
@@ -37,6 +38,7 @@ mod streams;
 mod team;
 mod terminal;
 mod upgrade_commands;
+mod usage;
 mod watch;
 mod wire;
 

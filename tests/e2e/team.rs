@@ -102,3 +102,53 @@ fn a_service_is_started_again_until_it_is_cancelled() {
     cluster.neap("cancel 1").ok();
     cluster.neap("wait 1").exits(1, "cancelled");
 }
+
+#[test]
+fn a_queues_rules_refuse_what_they_forbid_and_fill_in_what_a_job_leaves_out() {
+    let cluster = up("");
+    cluster.neap("queue set lab --users ada,grace --max-time-limit 1h --default-mem 100M --max-task-cpu 2").ok();
+    cluster.neap("queue set lab.a --max-priority 5 --max-user-tasks 1 --max-user-jobs 1").ok();
+    cluster.neap("submit --queue lab.a -- true").exits(1, "may not use the queue lab");
+    cluster.neap("queue set lab --any-user").ok();
+    cluster.neap("submit --queue lab.a --time-limit 2h -- true").exits(1, "at most 1h");
+    cluster.neap("submit --queue lab.a --cpu 3 -- true").exits(1, "at most [2 CPU]");
+    cluster.neap("submit --queue lab.a --priority 6 -- true").exits(1, "priority of at most 5");
+
+    let job = cluster.submit("--queue lab.a --array 1-2", UNTIL_GO);
+    cluster.started(&format!("{job}/1"));
+    assert_eq!(cluster.task(&job)["size"]["mem_bytes"], 100 << 20);
+    assert_eq!(cluster.json(&format!("status {job}"))["job"]["time_limit_ms"], 3_600_000);
+    assert!(cluster.neap(&format!("why {job}")).ok().contains("the queue lab.a"));
+    cluster.neap("submit --queue lab.a -- true").exits(1, "at the limit of 1");
+
+    cluster.neap(&format!("resize {job}/1 --cpu 1.5..")).ok();
+    assert_fields(&cluster.task(&job)["range"], json!({ "cpu_millis": 1500, "max_cpu_millis": 2000 }));
+
+    cluster.kill("control");
+    assert!(cluster.neap("queues").ok().contains("rules of lab: time limit at most 1h"));
+    cluster.neap("queue set lab.a --max-user-tasks none").ok();
+    cluster.started(&format!("{job}/2"));
+}
+
+#[test]
+fn queues_with_weights_of_1_and_9_share_one_gpu_in_that_ratio() {
+    let cluster = up("");
+    cluster.neap("queue set light").ok();
+    cluster.neap("queue set heavy --weight 9").ok();
+    for queue in ["light", "heavy"] {
+        cluster.submit(&format!("--queue {queue} --array 1-1000 --resource gpu=1"), "sleep 0.05");
+    }
+    cluster.neap("node set node-1 --resource gpu=1").ok();
+    let attempts = || {
+        let usage = cluster.json("usage --by queue");
+        usage["rows"].as_array().unwrap().iter().map(|row| row["attempts"].as_u64().unwrap()).sum::<u64>()
+    };
+    wait_until("200 tasks have run", || attempts() >= 200);
+    cluster.neap("cancel 1 2").ok();
+
+    let usage = cluster.json("usage --by queue");
+    let [heavy, light] = [0, 1].map(|row| usage["rows"][row]["gpu_seconds"].as_f64().unwrap());
+    let percent = 100.0 * heavy / (heavy + light);
+    println!("the queue of weight 9 has had {percent:.1}% of the GPU's time");
+    assert!((85.0..95.0).contains(&percent), "{usage}");
+}

@@ -30,8 +30,13 @@ impl Consumption {
         let stretch = Millis::from(now.mono.since(began).saturating_sub(self.total.run_time.duration()));
         let used = used.unwrap_or(self.used);
         self.total.add_stretch(stretch, size, Memory(self.used.0.midpoint(used.0)));
-        self.total.cpu_time = self.total.cpu_time.max(cpu_time.into());
+        self.total.cpu_time = self.total.cpu_time.max(nearest_millis(cpu_time));
         self.total.time = now.wall;
         self.used = used;
     }
+}
+
+/// Rounding down would lose a good part of the CPU time of many short tasks.
+pub(crate) fn nearest_millis(time: Duration) -> Millis {
+    time.saturating_add(Duration::from_micros(500)).into()
 }

@@ -229,7 +229,10 @@ impl Ledger {
         index: Option<TaskIndex>,
         size: &'a SizeChange,
     ) -> impl Iterator<Item = &'a Container> {
-        let waits = |container: &&Container| container.stop.is_none() && container.sizes.awaits(size);
+        let waits = |container: &&Container| {
+            let size = self.with_tops_of(&job.spec.queue, size, container.sizes.range());
+            container.stop.is_none() && container.sizes.awaits(&size)
+        };
         job.containers(index).map(|id| &self.containers[&id]).filter(waits)
     }
 }

@@ -7,7 +7,7 @@ use neap_messages::{
     planner::{Reclaim, Rejection, Reservation, Waiter},
     queue::Queue,
     queue_rules::QueueRules,
-    resize::{Axis, SizeRange},
+    resize::{Axis, SizeChange, SizeRange, Span},
 };
 use neap_policy::queue_rules::Rules;
 
@@ -65,6 +65,20 @@ impl Ledger {
             range.max_mem = Some(top.mem);
         }
         range
+    }
+
+    /// `asked`, as it stands in the `range` of one of the queue's containers, where [`Self::close_tops`] has closed it.
+    pub fn with_tops_of(&self, queue: &QueueName, asked: &SizeChange, range: &SizeRange) -> SizeChange {
+        fn closed<T: Axis>(mut asked: Span<T>, top: Option<T>, largest: T) -> Span<T> {
+            if asked.max == Some(T::OPEN) && top >= Some(largest) {
+                asked.max = top;
+            }
+            asked
+        }
+        let largest = self.largest_task_in(queue);
+        let cpu = asked.cpu().map(|cpu| closed(cpu, range.max_cpu, largest.cpu));
+        let mem = asked.mem().map(|mem| closed(mem, range.max_mem, largest.mem));
+        SizeChange::new(cpu, mem).in_class(asked.class)
     }
 
     pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {

@@ -36,6 +36,7 @@ pub struct Settings {
     pub allow_groups: Vec<String>,
     pub run_as: RunAs,
     pub heartbeat: Millis,
+    pub health_check: Option<agent::HealthCheck>,
     /// Whether to use cgroups where that is possible.
     pub cgroups: bool,
     /// The most that is kept of each output stream of each attempt.

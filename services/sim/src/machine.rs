@@ -119,6 +119,10 @@ impl Machine {
         self.drive(network, |agent, now| agent.signal(request, now).1);
     }
 
+    pub fn check_health(&mut self, result: Result<(), String>, network: &mut Network) {
+        self.drive(network, |agent, now| agent.health_checked(result, now));
+    }
+
     pub fn capacity(&self) -> Option<Resources> {
         self.agent.as_ref().map(Agent::capacity)
     }

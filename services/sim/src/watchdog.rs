@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use neap_keeper_core::protocol::Kept;
 use neap_ledger::{Container, Ledger, Node};
 use neap_messages::{
-    Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State,
+    Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State, UserName,
     event::{Event, What},
 };
 
@@ -81,6 +81,8 @@ pub(crate) struct Watchdog {
     /// What each node had allocated, and its capacity, at the last check.
     allocated: BTreeMap<NodeName, (Resources, Resources)>,
     committed: BTreeMap<QueueName, [Resources; 2]>,
+    /// How many tasks each user had in each queue, at the last check.
+    running: BTreeMap<(QueueName, UserName), u32>,
     /// For each job that has been changed, the newest container in the cluster at that time.
     last_container_at_update: BTreeMap<JobId, ContainerId>,
     /// The store has been rolled back, which voids the promises.
@@ -140,7 +142,24 @@ impl Watchdog {
         }
     }
 
+    /// A user runs more tasks than a queue allows only because that limit was lowered.
+    fn check_user_limits(&mut self, ledger: &Ledger, events: &[Event]) {
+        let mut running = BTreeMap::<(QueueName, UserName), u32>::new();
+        for container in ledger.containers().values() {
+            let job = &ledger.jobs()[&container.attempt.job];
+            *running.entry((job.spec.queue.clone(), job.owner.clone())).or_default() += 1;
+        }
+        let has_changed = events.iter().any(|event| matches!(event.what, What::QueueRulesChanged { .. }));
+        for (account @ (queue, user), tasks) in &running {
+            let limit = ledger.rules_of(queue).0.iter().filter_map(|(_, rules)| rules.max_user_tasks).min();
+            let allowed = limit.unwrap_or(u32::MAX).max(self.running.get(account).copied().unwrap_or(0));
+            assert!(has_changed || *tasks <= allowed, "a commit gave {user} {tasks} tasks in {queue}");
+        }
+        self.running = running;
+    }
+
     pub fn check(&mut self, ledger: &Ledger, events: &[Event]) {
+        self.check_user_limits(ledger, events);
         self.check_queues(ledger, events);
         self.check_openings(ledger, events);
         for node in ledger.nodes().values() {

@@ -4,6 +4,7 @@ pub mod released;
 
 mod enclosure;
 mod installation;
+mod kernel_counter;
 mod process;
 mod slow_link;
 mod terminal;
@@ -23,6 +24,7 @@ use tempfile::TempDir;
 pub use crate::{
     enclosure::Enclosure,
     installation::{Installation, free_port},
+    kernel_counter::KernelCounter,
     process::{Ran, Running, Signal, is_alive, signal},
     slow_link::SlowLink,
     terminal::Terminal,

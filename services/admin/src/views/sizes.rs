@@ -24,7 +24,8 @@ impl Views {
             .or_else(|| job.indices().iter().next());
         let task = self.task_view(job, shown.unwrap_or_default());
         let name = format!("task {}/{}", job.id, task.index);
-        if !withdraw && task.range.with(size) != task.range {
+        let size = self.ledger().with_tops_of(&job.spec.queue, size, &task.range);
+        if !withdraw && task.range.with(&size) != task.range {
             return Err(Code::Conflict.because(format!("a newer request for {name} has replaced this one")));
         }
         let is_in_range = task.range.clamp(&task.size) == task.size && task.range.class.allows(task.class);

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Effect, Signal, Spawn, StartFailure, Totals,
+    consumption::nearest_millis,
     protocol::{FromKeeper, Kept, StartOrder, note_log_bytes},
     sizing::Sizer,
 };
@@ -293,7 +294,7 @@ impl Keeper {
             code: emptying.code,
             signal: emptying.signal,
             peak: Some(totals.peak),
-            cpu_time: totals.cpu_time.into(),
+            cpu_time: nearest_millis(totals.cpu_time),
             ..Exit::new(totals.out_of_memory.unwrap_or(own_reason), self.now.wall)
         };
         if emptying.was_stopped

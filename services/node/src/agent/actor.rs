@@ -27,7 +27,7 @@ use neap_messages::{
 };
 use rustix::process::{WaitOptions, getpid, wait};
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     task::spawn_blocking,
 };
 use tracing::{info, warn};
@@ -36,6 +36,7 @@ use super::{
     Agent, Effect, KeeperCommand, Peer, Saved, TICK,
     config_watcher::ConfigWatcher,
     disk::Disk,
+    health_check::{self, Checked, HealthCheck},
     inputs::{self, Fetcher},
     link,
     relay::{self, Logins, OwnerOf},
@@ -84,6 +85,10 @@ pub async fn run(
     let mut core = Agent::new(profile, saved, config_watcher.facts(), Token::random(), now())
         .with_gpu_devices(settings.gpu_devices.clone());
     core.recall(state::load_mark(&settings.dir));
+    if settings.health_check.is_some() {
+        core.await_health_check();
+    }
+    let (health_check, configured_check) = watch::channel(settings.health_check.clone());
     let inbox = bus.listen::<NodeInbox>(Some(&bus.me().name)).await;
     let replacement = Replacement::new(keeper_command.as_ref());
     let (done, stopped) = oneshot::channel();
@@ -96,6 +101,7 @@ pub async fn run(
             logins: logins.clone(),
             settings: settings.clone(),
             config_watcher,
+            health_check,
             disk,
             unsaved: Unsaved::default(),
             streams: StreamServer::new(bus.clone(), settings.name.clone(), settings.dir.clone()),
@@ -111,6 +117,7 @@ pub async fn run(
     tokio::select! {
         _ = stopped => {}
         () = socket::serve(listener, settings, actor.clone().recipient()) => {}
+        () = health_check::keep_checking(configured_check, actor.clone().recipient()) => {}
         () = relay::serve(relay_listener, logins, bus, actor.recipient()) => {}
     }
     Ok(())
@@ -123,6 +130,7 @@ struct AgentActor {
     /// The settings as they were when the agent started.
     settings: Settings,
     config_watcher: ConfigWatcher,
+    health_check: watch::Sender<Option<HealthCheck>>,
     disk: Disk,
     unsaved: Unsaved,
     streams: StreamServer,
@@ -209,6 +217,10 @@ impl AgentActor {
             ctx.spawn(this.disk.clone().read_config().into_actor(this).map(|read, this, ctx| {
                 let effects = this.core.observe(this.config_watcher.update(read), now());
                 this.perform(effects, ctx);
+                let configured_check = &this.config_watcher.settings().health_check;
+                if *this.health_check.borrow() != *configured_check {
+                    this.health_check.send_replace(configured_check.clone());
+                }
                 Self::keep_reading_config(ctx);
             }));
         });
@@ -356,6 +368,15 @@ impl StreamHandler<FromKeeper> for AgentActor {
             info!("the connection to the keeper has ended");
             self.connect(ctx);
         }
+    }
+}
+
+impl Handler<Checked> for AgentActor {
+    type Result = ();
+
+    fn handle(&mut self, Checked(result): Checked, ctx: &mut Context<Self>) {
+        let effects = self.core.health_checked(result, now());
+        self.perform(effects, ctx);
     }
 }
 

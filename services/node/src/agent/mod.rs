@@ -6,6 +6,7 @@ mod containers;
 mod core;
 mod disk;
 mod forecast;
+mod health_check;
 mod heartbeats;
 mod inputs;
 mod lender;
@@ -34,6 +35,7 @@ use neap_messages::{
 pub use self::{
     actor::{Reload, run},
     core::Agent,
+    health_check::HealthCheck,
     lender::{Facts, Holder, Peer, Saved, Switches},
     link::KeeperCommand,
 };

@@ -19,7 +19,7 @@ use neap_messages::{
     protection::{CacheReserve, NeighbourName, Protection},
     text::Typed,
 };
-use neap_node::agent::Switches;
+use neap_node::agent::{HealthCheck, Switches};
 use serde::{Deserialize, Serialize};
 
 pub use self::gpus::GpuId;
@@ -32,6 +32,9 @@ use crate::{
 
 const SHORTEST_HEARTBEAT: Millis = Millis(100);
 const DEFAULT_HEARTBEAT: Millis = Millis::secs(1);
+const DEFAULT_HEALTH_CHECK_EVERY: Millis = Millis::secs(30);
+const DEFAULT_HEALTH_CHECK_TIMEOUT: Millis = Millis::secs(10);
+const SHORTEST_HEALTH_CHECK_TIME: Millis = Millis::secs(1);
 const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
 const DEFAULT_LOG_CAP: Memory = Memory::mib(16);
 const DEFAULT_LOG_TOTAL: Memory = Memory::gib(2);
@@ -137,6 +140,9 @@ pub struct NodeConfig {
     pub run_as: Option<Whom>,
     pub allow_root: Option<bool>,
     pub heartbeat: Option<Typed<Millis>>,
+    pub health_check: Option<String>,
+    pub health_check_every: Option<Typed<Millis>>,
+    pub health_check_timeout: Option<Typed<Millis>>,
     pub cgroups: Option<bool>,
     pub start_keeper: Option<bool>,
     pub log_cap: Option<Typed<Exact>>,
@@ -264,6 +270,7 @@ impl NodeConfig {
             allow_users: self.allow_users.clone().unwrap_or_default(),
             allow_groups: self.allow_groups.clone().unwrap_or_default(),
             heartbeat: heartbeat(&interval.to_string()).map_err(|bad| Code::Invalid.because(bad.to_string()))?,
+            health_check: self.health_check()?,
             cgroups: self.cgroups.unwrap_or(true),
             log_cap,
             log_total: memory(self.log_total).unwrap_or(DEFAULT_LOG_TOTAL),
@@ -314,6 +321,21 @@ impl NodeConfig {
         protection.private_shm = self.private_shm.map(|switch| switch.0);
         protection.scratch = self.scratch.map(|switch| switch.0);
         protection
+    }
+
+    fn health_check(&self) -> Result<Option<HealthCheck>, Refusal> {
+        let every = self.health_check_every.map_or(DEFAULT_HEALTH_CHECK_EVERY, |time| time.0);
+        let timeout = self.health_check_timeout.map_or(DEFAULT_HEALTH_CHECK_TIMEOUT, |time| time.0);
+        for (key, time) in [("health-check-every", every), ("health-check-timeout", timeout)] {
+            if time < SHORTEST_HEALTH_CHECK_TIME {
+                return Err(
+                    Code::Invalid.because(format!("{key} is {time}: give at least {SHORTEST_HEALTH_CHECK_TIME}"))
+                );
+            }
+        }
+        // In a file that was saved on Windows, the shell would take each carriage return for a part of a word.
+        let command = self.health_check.as_ref().map(|command| command.replace("\r\n", "\n"));
+        Ok(command.map(|command| HealthCheck { command, every, timeout }))
     }
 
     fn account_for_tasks(&self) -> Result<RunAs, Refusal> {

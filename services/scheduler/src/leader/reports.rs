@@ -156,8 +156,9 @@ impl Leader {
         let health = self.health(node);
         health.back_at = now + rest;
         health.failing_since.get_or_insert(now);
-        if self.ledger().nodes()[node].set_aside.is_none() {
-            self.write(Record::SetAside { node: node.clone(), why: Some(shorten(why, limits::NOTE_BYTES)) });
+        let why = Some(shorten(why, limits::NOTE_BYTES));
+        if self.ledger().nodes()[node].set_aside != why {
+            self.write(Record::SetAside { node: node.clone(), why });
         }
     }
 

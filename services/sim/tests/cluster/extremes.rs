@@ -17,8 +17,10 @@ use neap_messages::{
     node::{ContainerReport, Heartbeat, Lease, MachineUse, Report, Status, Usage},
     planner::{Grow, Proposal, Reclaim, Reservation, Waiter},
     queue::{Bounds, QueueChange},
+    queue_rules::RulesChange,
     resize::{Applied, Resizing, SizeChange, SizeRange, Span},
     subject::{Role, Sender},
+    usage::{Consumed, MeterReadings, UsageBy},
 };
 use neap_node::local::{Claim, Request};
 
@@ -201,11 +203,8 @@ impl Extremes {
             5 => Action::Retry { job },
             6 | 7 => Action::Order(self.orders(JobId(1), self.sim.ledger().jobs()[&JobId(1)].own_tenure)),
             8 => {
-                let [min, max] = [(); 2].map(|()| Bounds {
-                    cpu: self.maybe(|this| Cpu(this.number())),
-                    mem: self.maybe(|this| Memory(this.number())),
-                    ..Bounds::default()
-                });
+                let min = self.bounds();
+                let max = self.bounds();
                 let change = QueueChange { min, max, grace: self.maybe(Self::time), ..QueueChange::default() };
                 Action::SetQueue { queue: self.pick(&["default", "team"]).parse().unwrap(), change: Some(change) }
             }
@@ -304,10 +303,54 @@ impl Extremes {
         }
     }
 
+    fn bounds(&mut self) -> Bounds {
+        Bounds {
+            cpu: self.maybe(|this| Cpu(this.number())),
+            mem: self.maybe(|this| Memory(this.number())),
+            ..Bounds::default()
+        }
+    }
+
+    fn set_rules(&mut self) {
+        let mut rules = RulesChange::default();
+        rules.max_time_limit = self.maybe(Self::time);
+        rules.default_size = self.maybe(Self::resizing).map(|resizing| resizing.size).unwrap_or_default();
+        rules.max_task = self.bounds();
+        rules.max_priority = self.maybe(|this| this.pick(&[i32::MIN, 0, i32::MAX]));
+        rules.max_user = self.bounds();
+        rules.max_user_tasks = self.maybe(Self::small_number);
+        rules.half_life = self.maybe(Self::time);
+        if let Ok(rules) = Format::MessagePack.decode(&Format::MessagePack.encode(&rules)) {
+            _ = self.sim.set_rules(Default::default(), rules);
+        }
+    }
+
+    fn send_faulty_readings(&mut self) {
+        let name: NodeName = "faulty".parse().unwrap();
+        let mut consumed = Consumed::default();
+        consumed.time = self.timestamp();
+        consumed.run_time = self.time();
+        consumed.cpu_time = self.time();
+        consumed.cpu_booked = self.time();
+        consumed.mem_booked_mib_ms = self.number();
+        consumed.mem_used_mib_ms = self.number();
+        let containers = self.sim.ledger().containers().values().map(|container| (container.id, consumed)).collect();
+        let readings = MeterReadings::new(self.sim.ledger().nodes()[&name].session, self.random.bool(), containers);
+        self.sim.inject_extended(&Sender { role: Role::Node, name: name.into() }, readings);
+    }
+
     /// Sends one message, unless the decoder refuses it. Returns its size.
     fn send_one(&mut self) -> usize {
         let name = self.node();
-        let (role, from, message): (Role, &str, ToScheduler) = match self.random.u32(..10) {
+        let (role, from, message): (Role, &str, ToScheduler) = match self.random.u32(..12) {
+            10 => {
+                self.set_rules();
+                return 0;
+            }
+            11 => {
+                self.send_faulty_readings();
+                return 0;
+            }
             0..=4 => (
                 Role::Admin,
                 "admin",
@@ -372,6 +415,9 @@ fn bombard(seed: u64) {
     sim.views().overview();
     sim.views().nodes(&Default::default());
     sim.views().queues(None);
+    if sim.ledger().level() == neap_messages::upgrade::Level::HIGHEST {
+        usage::rows(&sim, UsageBy::Node);
+    }
     sim.views().jobs(&sim.caller, &neap_messages::admin::Jobs { all: true, from: JobId(0) });
     sim.command(Action::Ping).unwrap();
 }

@@ -1,6 +1,6 @@
 //! A user's own priority gains them nothing against other users, unless the queue allows it.
 
-use neap_messages::{ClassChoice, Code, Millis, capacity::Grace, upgrade::JobOptions};
+use neap_messages::{ClassChoice, Code, Millis, upgrade::JobOptions};
 use neap_sim::steady_task;
 
 use super::{
@@ -22,7 +22,7 @@ fn ben_then_ada(sim: &mut Sim, job: &JobSpec) -> [JobId; 3] {
 }
 
 fn shrink(sim: &mut Sim, gib: u64) {
-    set(sim, to(gib, Some(Grace::For(Millis(0)))));
+    set(sim, to(gib, Some(0)));
     sim.run_for(secs(3));
 }
 

@@ -8,10 +8,7 @@ use neap_messages::{
     protection::Private,
 };
 
-use super::{
-    Agent, Membership,
-    silence::{KEEPER_IS_SILENT, ORDER_LASTS},
-};
+use super::{Agent, Membership, silence::ORDER_LASTS};
 use crate::agent::{
     Effect,
     containers::{Local, Phase},
@@ -155,8 +152,8 @@ impl Agent {
     /// Starts each waiting container that can start, and declines those for which the node has become too small.
     pub(super) fn start_waiting(&mut self) {
         for id in self.containers.waiting().clone() {
-            if self.is_keeper_silent() {
-                self.set_status(id, Status::Faulted { note: KEEPER_IS_SILENT.into() });
+            if let Some(note) = self.why_unfit() {
+                self.set_status(id, Status::Faulted { note });
                 continue;
             }
             let Local { charge, leased, phase: Phase::Waiting(order), .. } = &self.containers.all()[&id] else {
@@ -175,7 +172,7 @@ impl Agent {
                 }
             }
             let awaits_lease = *leased && !self.lease.is_fresh(self.now.mono);
-            if order.inputs.is_none() || awaits_lease {
+            if order.inputs.is_none() || awaits_lease || self.fitness.awaits_first_check {
                 continue;
             }
             if self.containers.starting_for(&order.owner) >= STARTS_PER_USER {

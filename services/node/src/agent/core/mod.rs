@@ -3,6 +3,7 @@
 mod announce;
 mod assignments;
 mod controls;
+mod fitness;
 mod lease;
 mod lending;
 mod opportunistic;
@@ -26,7 +27,10 @@ use neap_messages::{
     upgrade::Build,
 };
 
-use self::{announce::Announced, lease::NodeLease, protection::Reported, session::Membership, silence::KeeperSilence};
+use self::{
+    announce::Announced, fitness::Fitness, lease::NodeLease, protection::Reported, session::Membership,
+    silence::KeeperSilence,
+};
 use super::{
     Effect,
     containers::{Containers, Local, Phase},
@@ -66,6 +70,7 @@ pub struct Agent {
     usage: UsageTracker,
     meters: Meters,
     silence: KeeperSilence,
+    fitness: Fitness,
     /// The GPUs that the node may lend, if they are not simply those from 0 up.
     gpu_devices: Option<Vec<String>>,
     /// The keeper is shutting down.
@@ -102,6 +107,7 @@ impl Agent {
             usage: UsageTracker::default(),
             meters: Meters::default(),
             silence: KeeperSilence::default(),
+            fitness: Fitness::default(),
             gpu_devices: None,
             closing: false,
             replaces_keeper: false,
@@ -249,6 +255,7 @@ impl Agent {
             Membership::Detached => {}
             Membership::Joining { next_try, wait } => self.register_if_due(next_try, wait),
             Membership::Member { session, generation, complete_at } => {
+                self.report_unfit_if_due(session);
                 self.announce_if_due();
                 self.report_protection_if_due(session);
                 self.stop_stale(complete_at);

@@ -6,10 +6,9 @@
 
 use std::time::Duration;
 
-use neap_messages::{Moment, node::Unfit};
+use neap_messages::Moment;
 
 use super::{Agent, Membership};
-use crate::agent::Effect;
 
 const SET_ASIDE_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
@@ -18,15 +17,12 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
 pub(super) const ORDER_LASTS: Duration = GIVE_UP_AFTER.saturating_sub(SET_ASIDE_AFTER);
 /// A longer gap between two of the agent's own steps means that it has stood still itself, as in a suspend.
 const LONGEST_STEP: Duration = Duration::from_secs(1);
-const TELL_EVERY: Duration = Duration::from_secs(1);
-pub(super) const KEEPER_IS_SILENT: &str = "its keeper does not answer";
 
 /// A working keeper is never silent for long, since the agent asks it to measure several times a second.
 #[derive(Default)]
 pub(super) struct KeeperSilence {
     length: Duration,
     last_step: Option<Moment>,
-    told: Option<Moment>,
     /// The agent has detached itself, though the keeper is still connected.
     has_given_up: bool,
 }
@@ -59,13 +55,6 @@ impl Agent {
         if self.silence.length >= GIVE_UP_AFTER && !self.keeper_has_leased_task() {
             self.silence.has_given_up = true;
             self.membership = Membership::Detached;
-        }
-        if let Membership::Member { session, .. } = self.membership
-            && self.is_keeper_silent()
-            && self.silence.told.is_none_or(|told| now.since(told) >= TELL_EVERY)
-        {
-            self.silence.told = Some(now);
-            self.effects.push(Effect::ReportUnfit(Unfit::new(session, KEEPER_IS_SILENT.into())));
         }
     }
 }

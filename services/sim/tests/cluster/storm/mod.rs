@@ -1,21 +1,20 @@
 //! Every kind of fault, under every kind of work. The watchdog checks the invariants at each step.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+mod outcome;
+
+use std::sync::Arc;
 
 use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    Attempt, ClassChoice, Indices, MasterKind, Millis, Reason, Timestamp, Token,
+    Attempt, ClassChoice, Indices, MasterKind, Millis, Timestamp, Token,
     capacity::{Change, Grace},
     command::Action,
     control::Control,
-    event::What,
     journal::Entry,
     master::{Attach, Order, Orders, Tenure},
     queue::{Bounds, QueueChange},
+    queue_rules::{Rule, RulesChange},
     resize::{Resizing, SizeChange, SizeRange, Span},
     subject::{Role, Sender},
     upgrade::{Capability, JobOptions, Level},
@@ -71,11 +70,12 @@ impl Storm {
     pub fn rage(&mut self, steps: usize) {
         for _ in 0..steps {
             self.sim.caller.name = USERS[self.random.usize(..2)].parse().unwrap();
-            match self.random.u32(..11) {
+            match self.random.u32(..12) {
                 0 | 1 => self.submit(),
                 8 => self.steer(),
                 9 | 10 => self.control(),
                 2 | 3 => self.change(),
+                11 => self.change_rules(),
                 4..=6 => self.fail(),
                 _ => self.heal(),
             }
@@ -313,6 +313,21 @@ impl Storm {
         _ = self.sim.command(action);
     }
 
+    /// Sets rules that make tasks wait or change their order, and refuse none of the storm's jobs.
+    fn change_rules(&mut self) {
+        let mut rules = RulesChange::default();
+        match self.random.u32(..5) {
+            0 => rules.max_user_tasks = Some(self.random.u32(1..5)),
+            1 => rules.max_user = queues::gib(self.random.u64(3..7)),
+            2 => rules.max_priority = Some(3),
+            3 => rules.half_life = Some(Millis::secs(self.random.u64(..20))),
+            _ => rules.remove = [Rule::MaxUserTasks, Rule::MaxPriority, Rule::HalfLife].into(),
+        }
+        let queue = ["default", "team"][self.random.usize(..2)].parse().unwrap();
+        // They are refused at level 1.
+        _ = self.sim.set_rules(queue, rules);
+    }
+
     /// Causes one fault. A fault that would keep the next command from ever being answered is mended before this returns.
     fn fail(&mut self) {
         let node = self.node();
@@ -320,7 +335,7 @@ impl Storm {
         let skew = self.random.i64(-86_400..86_400);
         let scheduler = format!("scheduler-{number}");
         let sim = &mut self.sim;
-        match self.random.u32(..18) {
+        match self.random.u32(..19) {
             0 => sim.start_scheduler(number),
             1 => sim.start_planner(number),
             2 => sim.kill_agent(&node),
@@ -353,6 +368,7 @@ impl Storm {
             14 => sim.set_lacks_mount(&FORGETFUL.parse().unwrap(), true),
             15 => sim.freeze_keeper(&node),
             16 => _ = sim.forget_node(&node),
+            17 => sim.check_health(&node, Err("its health check failed".into())),
             _ => self.wait(25_000),
         }
     }
@@ -363,6 +379,7 @@ impl Storm {
         self.sim.thaw_keepers();
         let node = self.node();
         self.sim.set_broken(&node, false);
+        self.sim.check_health(&node, Ok(()));
         self.sim.set_lacks_mount(&node, false);
     }
 
@@ -374,6 +391,7 @@ impl Storm {
         self.sim.thaw_keepers();
         for node in &self.nodes {
             self.sim.set_broken(node, false);
+            self.sim.check_health(node, Ok(()));
             self.sim.set_lacks_mount(node, false);
             if self.sim.capacity_on(node).is_none() {
                 self.sim.start_agent(node);
@@ -405,99 +423,4 @@ impl Storm {
         restored.absorb(&Entry::Reset(Some(self.sim.views().replica().snapshot().encode()))).unwrap();
         assert_eq!(&restored, self.sim.views().replica());
     }
-}
-
-fn weather(seed: u64) {
-    let mut storm = Storm::new(seed);
-    storm.rage(40);
-    storm.calm();
-    let unlaunched = jobs_that_no_node_could_launch(&storm.sim);
-    for job in storm.jobs.iter().filter(|job| job.is_flaky || job.is_promised || unlaunched.contains(&job.id)) {
-        if job.is_promised && state(&storm.sim, job.id) == State::Failed {
-            // At level 1 no top is promised, so the tasks may fail on every try.
-            storm.sim.raise_level(Level::HIGHEST).unwrap();
-        }
-        for _ in 0..2 {
-            _ = storm.sim.command(Action::Retry { job: job.id });
-            // A job that was skipped while it was suspended comes back suspended.
-            for other in &storm.jobs {
-                _ = storm.sim.control(other.id, Control::Continue { tasks: None });
-            }
-            storm.sim.run_until(Sim::is_at_rest);
-        }
-    }
-    let Storm { sim, jobs, .. } = &storm;
-    assert_eq!(sim.ledger().jobs().len(), jobs.len());
-    assert_eq!(sim.alarms(), &[] as &[String]);
-    for Submitted { id: job, was_cancelled, .. } in jobs {
-        let has_succeeded = state(sim, *job) == State::Succeeded;
-        let ended_well =
-            has_succeeded || *was_cancelled || outgrew_every_node(sim, *job) || lost_its_dependency(sim, *job);
-        assert!(ended_well, "{:?}", sim.ledger().jobs()[job]);
-    }
-}
-
-fn lost_its_dependency(sim: &Sim, job: JobId) -> bool {
-    let known = &sim.ledger().jobs()[&job];
-    if known.skipped().is_some() {
-        // Otherwise a retry has left it behind.
-        let has_gone_wrong = |other: &JobId| matches!(state(sim, *other), State::Failed | State::Cancelled);
-        return known.spec.after.iter().chain(&known.options.after_each).any(has_gone_wrong)
-            || known.options.after_failure.iter().any(|other| state(sim, *other) == State::Succeeded);
-    }
-    let after = &sim.ledger().jobs()[&job].spec.after;
-    let has_not_succeeded = |what: &What| matches!(what, What::JobEnded { job, state, .. } if after.contains(job) && *state != State::Succeeded);
-    state(sim, job) == State::Cancelled && sim.events().iter().any(|event| has_not_succeeded(&event.what))
-}
-
-/// Checks that a launch has counted against a task only while no node that has the shared folder was fit to take it.
-fn jobs_that_no_node_could_launch(sim: &Sim) -> BTreeSet<JobId> {
-    let [mut absent, mut drained, mut shrunk, mut failing]: [BTreeSet<&str>; 4] = Default::default();
-    let mut jobs = BTreeSet::new();
-    for event in sim.events() {
-        match &event.what {
-            What::NodeLost { node } => _ = absent.insert(node.as_str()),
-            What::NodeJoined { node, .. } => _ = absent.remove(node.as_str()),
-            What::NodeDraining { node, .. } => _ = drained.insert(node.as_str()),
-            What::NodeResumed { node, .. } => _ = drained.remove(node.as_str()),
-            What::NodeChanged { node, offered, .. } if offered.mem < Memory::gib(4) => _ = shrunk.insert(node.as_str()),
-            What::NodeChanged { node, .. } => _ = shrunk.remove(node.as_str()),
-            What::NodeSetAside { node, .. } => _ = failing.insert(node.as_str()),
-            What::TaskStarted { node, .. } => _ = failing.remove(node.as_str()),
-            // It comes back with the settings that it had, of which no event tells.
-            What::NodeForgotten { node, .. } => _ = shrunk.insert(node.as_str()),
-            What::TaskEnded { job, reason: Reason::LaunchFailed, .. } => {
-                let is_unfit = |node| [&absent, &drained, &shrunk, &failing].iter().any(|nodes| nodes.contains(node));
-                assert!(is_unfit("a") && is_unfit("b"), "an innocent task has failed: {event:?}");
-                jobs.insert(*job);
-            }
-            _ => {}
-        }
-    }
-    jobs
-}
-
-/// Rarely the storm shrinks all its nodes at once below what a growing task needs, and then `oom` is the right end.
-fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
-    let mut offers = BTreeMap::new();
-    let mut outgrown = BTreeSet::new();
-    for event in sim.events() {
-        match &event.what {
-            What::NodeChanged { node, offered, .. } => _ = offers.insert(node, offered.mem),
-            What::TaskEnded { job: of, index, attempt, reason: Reason::Oom, .. } if *of == job && offers.len() == 3 => {
-                let task = view(sim, job, index.0);
-                let largest = *offers.values().max().unwrap();
-                if task.attempt == *attempt && (task.size.mem..Memory::gib(2)).contains(&largest) {
-                    outgrown.insert(*index);
-                }
-            }
-            _ => {}
-        }
-    }
-    state(sim, job) == State::Failed && sim.ledger().jobs()[&job].counts().failed == outgrown.len() as u64
-}
-
-#[test]
-fn after_any_faults_every_job_ends_well_and_all_replicas_agree() {
-    for_each_seed(40, weather);
 }
