@@ -32,6 +32,7 @@ fn starting() -> Keeper {
         id: ID,
         attempt: Attempt { job: JobId(1), index: TaskIndex(0), number: 1 },
         priority: 0,
+        own_priority: None,
         grant: Grant { version: Version(0), size: size.clone(), class: Class::Guaranteed, range: size.into() },
         owner: "ada".parse().unwrap(),
         submitted: Timestamp::default(),

@@ -1,6 +1,6 @@
 //! A user's own priority gains them nothing against other users, unless the queue allows it.
 
-use neap_messages::{ClassChoice, Code, Millis, upgrade::JobOptions};
+use neap_messages::{ClassChoice, Code, upgrade::JobOptions};
 use neap_sim::steady_task;
 
 use super::{
