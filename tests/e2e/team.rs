@@ -111,13 +111,13 @@ fn a_queues_rules_refuse_what_they_forbid_and_fill_in_what_a_job_leaves_out() {
     cluster.neap("submit --queue lab.a -- true").exits(1, "may not use the queue lab");
     cluster.neap("queue set lab --any-user").ok();
     cluster.neap("submit --queue lab.a --time-limit 2h -- true").exits(1, "at most 1h");
-    cluster.neap("submit --queue lab.a --cpu 3 -- true").exits(1, "at most [2 CPU]");
+    cluster.neap("submit --queue lab.a --cpu 3 -- true").exits(1, "at most [2 CPUs]");
     cluster.neap("submit --queue lab.a --priority 6 -- true").exits(1, "priority of at most 5");
 
     let job = cluster.submit("--queue lab.a --array 1-2", UNTIL_GO);
     cluster.started(&format!("{job}/1"));
     assert_eq!(cluster.task(&job)["size"]["mem_bytes"], 100 << 20);
-    assert_eq!(cluster.json(&format!("status {job}"))["job"]["time_limit_ms"], 3_600_000);
+    assert_eq!(cluster.json(&format!("status {job}"))["time_limit_ms"], 3_600_000);
     assert!(cluster.neap(&format!("why {job}")).ok().contains("the queue lab.a"));
     cluster.neap("submit --queue lab.a -- true").exits(1, "at the limit of 1");
 

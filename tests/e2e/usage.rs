@@ -40,7 +40,7 @@ fn usage_has_the_kernels_cpu_time_of_short_failed_and_orphaned_work() {
     // Each attempt is rounded to the nearest millisecond.
     assert!((counted - kernel.seconds()).abs() < f64::from(attempts) * 0.0005, "{counted} for {}", kernel.seconds());
 
-    let cpu_ms = |job: u32| cluster.json(&format!("status {job}"))["job"]["cpu_ms"].as_u64().unwrap();
+    let cpu_ms = |job: u32| cluster.json(&format!("status {job}"))["cpu_ms"].as_u64().unwrap();
     assert_eq!(cpu_ms(1) + cpu_ms(2) + cpu_ms(3), (counted * 1000.0).round() as u64);
     assert_eq!(cluster.task("2")["cpu_ms"], cpu_ms(2));
 }

@@ -15,6 +15,8 @@ const EXIT_AFTER_SIGTERM: Duration = Duration::from_millis(300);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// The keeper is given a sample whenever a steady task's use changes, so it need hardly ask for one.
 const STEADY_SAMPLE_INTERVAL: Duration = Duration::from_secs(3600);
+/// A steady task's CPU time does rise, though.
+const METERING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// With sparse samples, the next one comes when memory has risen by this part, within the bounds below. That is less
 /// than what a task has left when it asks for more.
@@ -118,7 +120,8 @@ impl Process {
 
     fn sample_interval(&self) -> Duration {
         if !self.program.varies() {
-            return STEADY_SAMPLE_INTERVAL;
+            let is_metered = matches!(self.sampling, Sampling::Dense) && self.program.steady.cpu > Cpu(0);
+            return if is_metered { METERING_INTERVAL } else { STEADY_SAMPLE_INTERVAL };
         }
         match (self.sampling, self.program.rise_at(self.progress)) {
             (Sampling::Dense, _) => SAMPLE_INTERVAL,

@@ -24,12 +24,16 @@ pub fn assert_same(what: &str, today: &Value, released: &Value, new_keys: NewKey
     }
 }
 
-/// What 0.1.0 showed, with its one known mistake put right: it advised a size from a job that had not succeeded.
+/// What 0.1.0 showed, without its two known mistakes. It advised a size from a job that had not succeeded. And a queue's
+/// share had each resource divided by itself, which is not what the planner gave it.
 pub fn corrected(mut shown: Value) -> Value {
     match &mut shown {
         Value::Object(fields) => {
             if fields.contains_key("enough") && fields["state"] != "succeeded" {
                 fields["enough"] = Value::Null;
+            }
+            if fields.contains_key("weight") {
+                fields.remove("share");
             }
             for value in fields.values_mut() {
                 *value = corrected(value.take());

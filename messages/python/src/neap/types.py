@@ -4,7 +4,7 @@ Lengths of time are milliseconds, and points in time are microseconds since 1970
 "1-100,200". A later release may add keys to what it sends.
 """
 
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, NotRequired, Required, TypedDict
 
 #: A job's id, or a name, which means your newest job of that name.
 JobRef = int | str
@@ -98,6 +98,7 @@ class Job(TypedDict):
     submitted: int
     ended: int | None
     waiting: dict[str, Any] | None
+    cpu_ms: NotRequired[int]
 
 
 class Task(_InClass):
@@ -122,6 +123,7 @@ class Task(_InClass):
     reason: str | None
     note: str | None
     log_bytes: int | None
+    cpu_ms: NotRequired[int | None]
 
 
 class Node(TypedDict):
@@ -181,6 +183,7 @@ class Queue(TypedDict):
     use: Amount
     demand: Amount
     jobs: int
+    recent: NotRequired[float]
 
 
 class Event(TypedDict, total=False):

@@ -1,6 +1,7 @@
 use neap_messages::{
     Code, PeerName, Refusal, Version,
     command::Action,
+    event::What,
     inbox::ToMaster,
     master::{Order, Orders},
     resize::{Holdup, Resizing, SizeChange},
@@ -222,17 +223,12 @@ fn resize_amid_faults(seed: u64) {
     }
     sim.add_node("node-1", room(8));
     let jobs = [(); 4].map(|()| start(&mut sim, array(1, 1, FOREVER)));
-    let mut last = [1; 4];
     *sim.faults() = Faults { loss: 0.15, duplication: 0.1, delay: Duration::from_millis(600), ..Faults::default() };
     for _ in 0..40 {
         let which = random.usize(..4);
         let gib = random.u64(1..5);
         match random.u32(..12) {
-            0..=5 => {
-                if ask(&mut sim, jobs[which], mem(&format!("{gib}G"))).is_ok() {
-                    last[which] = gib;
-                }
-            }
+            0..=5 => _ = ask(&mut sim, jobs[which], mem(&format!("{gib}G"))),
             6 => _ = sim.ask_node(&node(1), &Request::Set(to(2 * gib, None))),
             7 => sim.start_agent(&node(1)),
             8 => sim.start_scheduler(0),
@@ -247,6 +243,13 @@ fn resize_amid_faults(seed: u64) {
     set(&mut sim, to(16, None));
     sim.run_for(secs(5));
 
+    // The answers do not tell which request was the last: a late copy of one that was refused is judged anew.
+    let mut last = [1; 4];
+    for event in sim.events() {
+        if let What::ResizeRequested { job, size, .. } = &event.what {
+            last[jobs.iter().position(|id| id == job).unwrap()] = size.mem().unwrap().least.0 >> 30;
+        }
+    }
     assert_eq!(jobs.map(|job| gib(&sim, job)), last);
     assert_eq!(allocated_gib(&sim), last.iter().sum::<u64>());
     for (attempt, (size, _)) in sim.running_on(&node(1)).into_iter().zip(sim.sizes_on(&node(1))) {

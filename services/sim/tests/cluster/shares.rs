@@ -2,6 +2,8 @@
 
 use neap_messages::{Millis, queue::QueueChange};
 
+use neap_sim::steady_task;
+
 use super::{
     queue_rules::set_rules,
     queues::{set, submit_to},
@@ -89,8 +91,8 @@ fn the_share_that_is_shown_is_what_the_planner_gives_tasks_of_different_shapes()
     let amount = |cores, gib| Resources::new(Cpu::cores(cores), Memory::gib(gib));
     let mut sim = cluster(&[]);
     for (queue, size) in [("tall", amount(1, 4)), ("wide", amount(2, 1))] {
-        let mut job = array(100, 1, FOREVER);
-        job.work.size = size.into();
+        let mut job = steady_task(size.clone(), &size, FOREVER);
+        job.work.tasks = (0..100).map(TaskIndex).collect();
         submit_to(&mut sim, queue, job);
     }
     sim.add_node("node-1", amount(12, 24));
