@@ -10,7 +10,6 @@ use neap_harness::KernelCounter;
 
 use crate::site::{Kind, Site};
 
-/// A keeper that is killed takes with it what its tasks have used since they were last measured.
 const TOLERANCE: f64 = 0.02;
 
 /// Reads the nodes' counters until `calm` is set.

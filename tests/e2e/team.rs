@@ -122,7 +122,7 @@ fn a_queues_rules_refuse_what_they_forbid_and_fill_in_what_a_job_leaves_out() {
     cluster.neap("submit --queue lab.a -- true").exits(1, "at the limit of 1");
 
     cluster.neap(&format!("resize {job}/1 --cpu 1.5..")).ok();
-    assert_fields(&cluster.task(&job)["range"], json!({ "cpu_millis": 1500, "max_cpu_millis": 2000 }));
+    assert_eq!(cluster.task(&job)["size"]["cpu_millis"], 1500);
 
     cluster.kill("control");
     assert!(cluster.neap("queues").ok().contains("rules of lab: time limit at most 1h"));

@@ -1,5 +1,7 @@
 //! Who has used what.
 
+use std::fs;
+
 use neap_harness::KernelCounter;
 
 use super::*;
@@ -22,10 +24,7 @@ fn the_guide_to_accounting_works_as_written() {
 
 #[test]
 fn usage_has_the_kernels_cpu_time_of_short_failed_and_orphaned_work() {
-    let cluster = up("");
-    if cluster.json("nodes")["nodes"][0]["isolation"] == "none" {
-        return isolation::skip("there is no writable cgroup");
-    }
+    let Some(cluster) = isolation::with_cgroups() else { return };
     cluster.run("--array 1-300", "true").ok();
     assert_eq!(cluster.run("--retries 1", &format!("{WORK}; exit 3")).code, Some(3));
     // Nobody waits for this child, so the task's first process is not charged its time.
@@ -42,7 +41,29 @@ fn usage_has_the_kernels_cpu_time_of_short_failed_and_orphaned_work() {
 
     let cpu_ms = |job: u32| cluster.json(&format!("status {job}"))["cpu_ms"].as_u64().unwrap();
     assert_eq!(cpu_ms(1) + cpu_ms(2) + cpu_ms(3), (counted * 1000.0).round() as u64);
-    assert_eq!(cluster.task("2")["cpu_ms"], cpu_ms(2));
+    let task = cluster.task("2");
+    assert_eq!(figure(&task, "cpu_ms") + figure(&task["earlier_attempts"][0], "cpu_ms"), cpu_ms(2) as f64);
+}
+
+#[test]
+fn what_a_task_has_used_unseen_by_a_keeper_that_is_then_killed_is_counted() {
+    let Some(cluster) = isolation::with_cgroups() else { return };
+    let job = cluster
+        .submit("", &format!("[ $NEAP_ATTEMPT = 2 ] || {{ {UNTIL_GO}; {WORK}; touch worked; exec sleep 1000; }}"));
+    cluster.started(&job);
+    let keeper = cluster.pid("nodes/node-1/keeper.pid");
+    // The keeper writes the record of the start on another thread.
+    let record = cluster.state("nodes/node-1/containers/1");
+    wait_until("the start is on disk", || String::from_utf8_lossy(&fs::read(&record).unwrap()).contains("counter"));
+    signal(keeper, Signal::STOP);
+    cluster.write("go", "");
+    wait_until("it has worked", || cluster.path("worked").exists());
+    let mut kernel = KernelCounter::default();
+    kernel.read(&cluster, "node-1");
+    signal(keeper, Signal::KILL);
+    cluster.neap(&format!("wait {job}")).ok();
+    let row = &rows(&cluster, "")[0];
+    assert!(figure(row, "lost_cpu_seconds") >= kernel.seconds() - 0.0005, "{row} for {}", kernel.seconds());
 }
 
 #[test]

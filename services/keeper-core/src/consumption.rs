@@ -37,6 +37,6 @@ impl Consumption {
 }
 
 /// Rounding down would lose a good part of the CPU time of many short tasks.
-pub(crate) fn nearest_millis(time: Duration) -> Millis {
+pub fn nearest_millis(time: Duration) -> Millis {
     time.saturating_add(Duration::from_micros(500)).into()
 }

@@ -13,7 +13,7 @@ pub fn skip(why: &str) {
     _ = writeln!(std::io::stderr(), "\nSKIPPED {}: {why}", std::thread::current().name().unwrap());
 }
 
-fn with_cgroups() -> Option<Cluster> {
+pub fn with_cgroups() -> Option<Cluster> {
     let cluster = up("");
     let isolation = cluster.json("nodes")["nodes"][0]["isolation"].take();
     env::var("NEAP_TEST_ISOLATION").inspect(|expected| assert_eq!(isolation, **expected)).ok();

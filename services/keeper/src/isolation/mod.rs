@@ -229,6 +229,16 @@ pub(crate) fn reopen(location: Location) -> Box<dyn Isolator> {
     }
 }
 
+/// The CPU time that the kernel has counted in each container's group that a killed keeper has left, by the group's name.
+pub(crate) fn earlier_cpu_times(dir: &NodeDir) -> BTreeMap<String, Duration> {
+    let mut times = BTreeMap::new();
+    for group in listed_cgroups(dir).iter().flat_map(|top| children(top)) {
+        // Each of the two is zero in a hierarchy that lacks its file.
+        *times.entry(files::name(&group)).or_default() += v1::cpu_time(&group) + v2::cpu_time(&group);
+    }
+    times
+}
+
 /// Removes the groups of a keeper that was killed, with what still runs in them.
 ///
 /// In a copy of a node's folder, the list names the groups of the original. So a group must end in this folder's

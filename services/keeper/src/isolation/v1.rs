@@ -40,6 +40,10 @@ pub fn is_root(group: &Path) -> bool {
     group.join("release_agent").exists()
 }
 
+pub fn cpu_time(group: &Path) -> Duration {
+    Duration::from_nanos(files::number(group, "cpuacct.usage").unwrap_or(0))
+}
+
 /// Groups of one name, side by side in the hierarchies.
 struct Groups {
     paths: Controllers<PathBuf>,
@@ -85,7 +89,7 @@ impl Groups {
     }
 
     fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(files::number(&self.paths.cpuacct, "cpuacct.usage").unwrap_or(0))
+        cpu_time(&self.paths.cpuacct)
     }
 
     fn has_been_killed(&self) -> bool {

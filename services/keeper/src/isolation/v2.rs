@@ -41,7 +41,7 @@ fn is_root(group: &Path) -> bool {
     !group.join("cgroup.type").exists()
 }
 
-fn cpu_time(group: &Path) -> Duration {
+pub fn cpu_time(group: &Path) -> Duration {
     Duration::from_micros(files::fields(group, "cpu.stat", &["usage_usec"]))
 }
 

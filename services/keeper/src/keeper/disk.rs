@@ -20,7 +20,8 @@ use tracing::warn;
 use super::{
     Event,
     output::{Capture, Output, SavedOutput},
-    records, scratch, size_file,
+    records::{self, CpuCounter},
+    scratch, size_file,
 };
 use crate::{
     Settings,
@@ -38,7 +39,7 @@ pub struct Disk {
 
 enum Job {
     Capture(ContainerId, Attempt, Output),
-    SaveRecord(Box<Kept>),
+    SaveRecord(Box<Kept>, Option<CpuCounter>),
     DeleteRecord(ContainerId),
     AnnounceSize { id: ContainerId, size: Resources, signal: Option<ResizeSignal>, group: Arc<dyn Group> },
     Finish { record: Box<Kept>, group: Option<Arc<dyn Group>> },
@@ -75,8 +76,8 @@ impl Disk {
         self.send(Job::Capture(id, attempt, output));
     }
 
-    pub fn save_record(&mut self, record: Box<Kept>) {
-        self.send(Job::SaveRecord(record));
+    pub fn save_record(&mut self, record: Box<Kept>, counter: Option<CpuCounter>) {
+        self.send(Job::SaveRecord(record, counter));
     }
 
     pub fn delete_record(&mut self, id: ContainerId) {
@@ -138,7 +139,7 @@ impl DiskThread {
                     Err(error) => warn!("cannot keep the output of {}/{}: {error}", attempt.job, attempt.index),
                 }
             }
-            Job::SaveRecord(record) => records::save(dir, &record),
+            Job::SaveRecord(record, counter) => records::save(dir, &record, counter),
             Job::DeleteRecord(id) => records::delete(dir, id),
             Job::AnnounceSize { id, size, signal, group } => {
                 size_file::announce(&dir.size_file(id), &size, signal, &*group);
@@ -153,7 +154,7 @@ impl DiskThread {
                 if let Some(status) = &mut record.status {
                     note_log_bytes(status, log_bytes);
                 }
-                records::save(dir, &record);
+                records::save(dir, &record, None);
                 _ = self.events.send(Event::Input(Input::Finished { id, log_bytes }));
             }
             Job::RemoveGroups(groups) => drop(groups),

@@ -56,7 +56,10 @@ impl Shell {
                 }
             }
             Effect::Finish { record, reusable_with } => self.finish(record, reusable_with),
-            Effect::SaveRecord(record) => self.disk.save_record(record),
+            Effect::SaveRecord(record) => {
+                let container = self.containers.get(&record.id);
+                self.disk.save_record(record, container.map(|container| container.meter.counter_of(&*container.group)));
+            }
             Effect::DeleteRecord(id) => self.disk.delete_record(id),
 
             Effect::Sample(id) => {

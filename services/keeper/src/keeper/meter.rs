@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     cpu_demand::{CpuDemand, THREADS_READ},
     reaper::WaitStatus,
+    records::CpuCounter,
 };
 use crate::{isolation::Group, proc_file};
 
@@ -72,6 +73,10 @@ impl Meter {
 
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time
+    }
+
+    pub fn counter_of(&self, group: &dyn Group) -> CpuCounter {
+        CpuCounter { group: group.name(), earlier: self.earlier_cpu_time }
     }
 
     /// The CPU time of a container that has ended. A cgroup counts the processes that init did not wait for as well.

@@ -148,12 +148,13 @@ enum Ending {
 pub fn run(settings: Settings, until_idle: bool) -> Result<(), Fault> {
     signals::block()?;
     let lock = settings.dir.lock("keeper", settings.run_as)?;
+    let cpu_times = isolation::earlier_cpu_times(&settings.dir);
     orphans::kill(&settings.dir);
     scratch::clear(&settings.dir, false);
     let invocation = Invocation::of_this_process(until_idle)?;
     serve(|events| {
         let isolator = isolation::choose(&settings)?;
-        let core = Keeper::new(Token::random(), isolator.kind(), records::recover(&settings.dir)?);
+        let core = Keeper::new(Token::random(), isolator.kind(), records::recover(&settings.dir, &cpu_times)?);
         // An agent that can connect to the first socket expects the second to be there.
         let calls = dir::listen(&settings.dir.calls_socket())?;
         let sockets = Sockets { agent: dir::listen(&settings.dir.keeper_socket())?, calls };

@@ -5,7 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use neap_messages::{ContainerId, Millis, node::Report, usage::Consumed};
+use neap_messages::{
+    ContainerId, Millis,
+    node::{Report, Status},
+    usage::Consumed,
+};
 
 /// The time between two readings of a container is its run time divided by this, within the two bounds.
 const INTERVAL_DIVISOR: u64 = 10;
@@ -65,7 +69,15 @@ impl Meters {
 
     /// The last readings of the containers whose end is in `report`.
     pub fn last_readings(&self, report: &Report) -> Vec<(ContainerId, Consumed)> {
-        let ended = report.containers.iter().filter(|container| container.status.is_over());
-        ended.filter_map(|container| Some((container.id, self.0.get(&container.id)?.consumed))).collect()
+        let mut readings = Vec::new();
+        for container in report.containers.iter().filter(|container| container.status.is_over()) {
+            let Some(&Meter { mut consumed, .. }) = self.0.get(&container.id) else { continue };
+            // If the keeper was killed, its successor has found out the CPU time, and nothing else.
+            if let Status::Ended { exit, .. } = &container.status {
+                consumed.cpu_time = consumed.cpu_time.max(exit.cpu_time);
+            }
+            readings.push((container.id, consumed));
+        }
+        readings
     }
 }

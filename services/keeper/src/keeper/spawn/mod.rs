@@ -142,7 +142,7 @@ impl Spawner {
             self.settings.dir.mend(self.settings.run_as).map_err(node_failure)?;
             write_size_file().map_err(node_failure)?;
         }
-        records::save(&self.settings.dir, record);
+        records::save(&self.settings.dir, record, None);
         let scratch = self.settings.dir.scratch(order.id);
         if private.scratch {
             scratch::create(&scratch).map_err(node_failure)?;
