@@ -291,6 +291,11 @@ pub enum Waiting {
         allocated: Resources,
         size: Resources,
     },
+    /// Its owner's `job`, which has a higher priority, waits for room within what the queue gives each user.
+    UserLimitAhead {
+        queue: QueueName,
+        job: JobId,
+    },
     /// Its owner runs as many tasks in the queue as each user may.
     UserTaskLimit {
         queue: QueueName,
@@ -344,6 +349,7 @@ impl Waiting {
                 !max.admit(&Resources::default(), size)
             }
             Self::UserTaskLimit { limit, .. } => *limit == 0,
+            Self::UserLimitAhead { .. } => false,
             Self::NoNodes | Self::NoSuchNode { .. } | Self::NoSuchLabels { .. } => true,
             Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
         }
@@ -374,6 +380,9 @@ impl fmt::Display for Waiting {
                     f,
                     "needs {size}: its owner has [{allocated}] of the [{max}] that the queue {queue} gives each user"
                 )
+            }
+            Self::UserLimitAhead { queue, job } => {
+                write!(f, "job {job} has a higher priority, and waits for its owner's limit in the queue {queue}")
             }
             Self::UserTaskLimit { queue, limit } => {
                 write!(f, "its owner is at the limit of {limit} running that the queue {queue} sets for each user")

@@ -54,7 +54,7 @@ impl Snapshot {
 
     /// Nearly how many bytes it will take.
     pub fn size(&self) -> usize {
-        let spans: usize = self.usage.values().flat_map(BTreeMap::values).map(|spans| spans.len()).sum();
+        let spans: usize = self.usage.values().flat_map(BTreeMap::values).map(|series| series.spans().count()).sum();
         self.state.len() + self.archive.values().map(HistoryPages::bytes).sum::<usize>() + spans * SPAN_BYTES
     }
 

@@ -3,13 +3,28 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use neap_messages::{
-    ContainerId, JobId, KindName, NodeName, QueueName, Timestamp, UserName,
+    ContainerId, JobId, KindName, Millis, NodeName, QueueName, Timestamp, UserName,
     usage::{Consumed, UsageBy},
 };
 use serde::{Deserialize, Serialize};
 
 /// A snapshot shares each key's spans with the replica, until they change.
-pub type UsageTables = BTreeMap<UsageBy, BTreeMap<Key, Arc<Vec<Span>>>>;
+pub type UsageTables = BTreeMap<UsageBy, BTreeMap<Key, Arc<Series>>>;
+
+/// One key's usage over time. It is stored as a row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    /// Sums by minute, hour, day or month.
+    pub periods: Vec<Span>,
+    /// These are still as they were counted.
+    pub latest: Vec<Span>,
+}
+
+impl Series {
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.periods.iter().chain(&self.latest)
+    }
+}
 
 /// The default key stands for all that has none of its own. It is stored as a row.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +83,8 @@ pub struct Meter {
     pub counted: Consumed,
     /// The node has given its last reading.
     pub is_final: bool,
+    /// The part of the counted CPU time that it has used while it was opportunistic.
+    pub opportunistic_cpu: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ impl Ledger {
             waiter: Waiter::Task { job: job.id, ask: id, index },
             rank: self.rank(job),
             own: job.own_priority(),
+            passes_own: self.own_priority_passes_reservations(job),
             class,
             node: ask.node.as_ref(),
             labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },

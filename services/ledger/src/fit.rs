@@ -19,6 +19,8 @@ pub struct Need<'a> {
     pub waiter: Waiter,
     pub rank: Rank,
     pub own: OwnPriority,
+    /// See [`Ledger::own_priority_passes_reservations`].
+    pub passes_own: bool,
     pub class: Class,
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
@@ -52,9 +54,8 @@ impl Need<'_> {
     pub fn is_as_hard_as(&self, other: &Self) -> bool {
         let top = |need: &Self| need.promise.map(|promise| promise.top);
         let is_untried = |need: &Self| need.promise.is_some_and(|promise| promise.is_untried);
-        // A priority beyond the rank's lets it pass its owner's reservations.
-        let passes_no_more = self.own.priority <= self.rank.priority
-            || (self.own.owner == other.own.owner && self.own.priority <= other.own.priority);
+        let passes_no_more =
+            !self.passes_own || (self.own.owner == other.own.owner && self.own.priority <= other.own.priority);
         self.class == other.class
             && self.rank <= other.rank
             && passes_no_more
@@ -124,7 +125,8 @@ impl Need<'_> {
     /// The node's reservation, if that is for another waiter which this one does not outrank.
     pub(crate) fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
         let reserved = node.reserved.as_ref()?;
-        if reserved.waiter == self.waiter || self.rank.is_above(&self.own, reserved.rank, reserved.own.as_ref()) {
+        let their_own = if self.passes_own { reserved.own.as_ref() } else { None };
+        if reserved.waiter == self.waiter || self.rank.is_above(&self.own, reserved.rank, their_own) {
             return None;
         }
         Some(reserved)
@@ -278,6 +280,7 @@ impl Ledger {
             waiter: Waiter::Increase { container: *id },
             rank: self.rank_of_increase(container),
             own: self.jobs[&attempt.job].own_priority(),
+            passes_own: self.own_priority_passes_reservations(&self.jobs[&attempt.job]),
             class,
             node: Some(node),
             labels: None,

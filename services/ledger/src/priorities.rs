@@ -44,6 +44,18 @@ impl Ledger {
         Rank { paused: false, entitled: false, priority }
     }
 
+    /// Whether a job's own priority lets it take room that is reserved for its owner's other jobs. While other users wait
+    /// it does not: a reservation keeps them out, and would become its owner's private room.
+    pub fn own_priority_passes_reservations(&self, job: &Job) -> bool {
+        if self.index.reservations.is_empty() || job.spec.priority <= self.rank(job).priority {
+            return false;
+        }
+        let mut others = self.accounts().iter().filter(|((_, user), _)| *user != job.owner);
+        let mut growing = self.index.growing.iter().map(|id| &self.jobs[&self.containers[id].attempt.job]);
+        !others.any(|(_, account)| account.waiting(self, Class::Guaranteed).next().is_some())
+            && growing.all(|other| other.owner == job.owner)
+    }
+
     /// The rank of a container's increase.
     pub fn rank_of_increase(&self, container: &Container) -> Rank {
         let paused = container.sizes.applied().pause.is_some() && container.sizes.class() == Class::Guaranteed;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use neap_messages::{
-    Class, Code, ContainerId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources,
+    Class, Code, ContainerId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources, TaskIndex,
     planner::{Reclaim, Rejection, Reservation, Waiter},
     queue::Queue,
     queue_rules::QueueRules,
@@ -79,6 +79,25 @@ impl Ledger {
         let cpu = asked.cpu().map(|cpu| closed(cpu, range.max_cpu, largest.cpu));
         let mem = asked.mem().map(|mem| closed(mem, range.max_mem, largest.mem));
         SizeChange::new(cpu, mem).in_class(asked.class)
+    }
+
+    /// The sizes that a job's tasks may go back to if the request for `size` is withdrawn, on the axes that it names.
+    pub fn restored_by_withdrawal(&self, job: &Job, index: Option<TaskIndex>, size: &SizeChange) -> Vec<SizeChange> {
+        let mut restored = Vec::new();
+        for id in job.containers(index) {
+            restored.push(self.containers[&id].sizes.standstill(size));
+        }
+        if index.is_none() {
+            let mut before = vec![job.resized.before];
+            before.extend(job.exceptions.values().map(|exception| exception.resized.before));
+            for open in job.asks.values() {
+                for range in before.iter().map(|change| open.ask.size.with(change)) {
+                    restored
+                        .push(SizeChange::new(size.cpu().and(Some(range.cpu())), size.mem().and(Some(range.mem()))));
+                }
+            }
+        }
+        restored
     }
 
     pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {

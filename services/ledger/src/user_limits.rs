@@ -1,6 +1,8 @@
 //! The limits that a queue sets for each user.
 
-use neap_messages::{Class, Code, QueueName, Refusal, Resources, UserName, planner::Waiter, view::Waiting};
+use neap_messages::{
+    Class, Code, JobId, QueueName, Refusal, Resources, UserName, planner::Waiter, queue::Bounds, view::Waiting,
+};
 
 use crate::{Account, Job, Ledger, Need};
 
@@ -65,8 +67,27 @@ impl Ledger {
                 let max = rules.max_user.clone();
                 return Some((queue.clone(), Waiting::UserLimit { queue: queue.clone(), max, allocated, size }));
             }
+            if need.class == Class::Guaranteed
+                && !need.is_increase()
+                && let Some(ahead) = self.held_back_ahead_of(job, &rules.max_user, &has.size)
+            {
+                return Some((queue.clone(), Waiting::UserLimitAhead { queue: queue.clone(), job: ahead }));
+            }
         }
         None
+    }
+
+    /// The owner's first job in line, if it has a higher priority than `job`, and waits until they have less than `has`.
+    /// Smaller tasks would otherwise take each bit of the limit as it comes free.
+    fn held_back_ahead_of(&self, job: &Job, max: &Bounds, has: &Resources) -> Option<JobId> {
+        let account = self.accounts().get(&(job.spec.queue.clone(), job.owner.clone()))?;
+        let first = account.waiting(self, Class::Guaranteed).next()?;
+        if first.spec.priority <= job.spec.priority {
+            return None;
+        }
+        let (id, open) = first.asks.iter().find(|(_, open)| open.is_placeable())?;
+        let size = self.task_need(first, *id, &open.ask, open.waiting.iter().next()?, Class::Guaranteed)?.for_queue();
+        if max.admit(&Resources::default(), &size) && !max.admit(has, &size) { Some(first.id) } else { None }
     }
 
     /// As [`Self::user_limit`], with nothing claimed.

@@ -36,7 +36,7 @@ fn fixture() -> (TempDir, NodeDir) {
 #[test]
 fn a_nodes_state_in_the_first_format_opens_whole() {
     let (_root, dir) = fixture();
-    let exits = records::recover(&dir).unwrap().into_values().map(|kept| match kept.status {
+    let exits = records::recover(&dir, &Default::default()).unwrap().into_values().map(|kept| match kept.status {
         Some(Status::Ended { start: Some(_), exit }) => (kept.attempt.job.0, exit.reason, exit.code),
         other => panic!("{other:?}"),
     });
@@ -62,7 +62,7 @@ fn a_newer_format_is_refused_and_left_alone() {
     for file in [dir.lending_file(), dir.record(ContainerId(1))] {
         fs::write(&file, &newer).unwrap();
     }
-    for fault in [state::load(&dir).unwrap_err(), records::recover(&dir).unwrap_err()] {
+    for fault in [state::load(&dir).unwrap_err(), records::recover(&dir, &Default::default()).unwrap_err()] {
         assert!(fault.to_string().contains("format 2"), "{fault}");
     }
     assert!(dir.record(ContainerId(1)).exists());
@@ -80,7 +80,7 @@ proptest! {
             fs::write(&file, bytes).unwrap();
         }
         prop_assert!(state::load(&dir).is_err());
-        prop_assert!(!records::recover(&dir).unwrap().contains_key(&ContainerId(2)));
+        prop_assert!(!records::recover(&dir, &Default::default()).unwrap().contains_key(&ContainerId(2)));
     }
 
     #[test]

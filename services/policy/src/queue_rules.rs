@@ -11,6 +11,9 @@ use neap_messages::{
     resize::{Axis, SizeChange, SizeRange, Span},
 };
 
+/// A task may ignore SIGTERM, so the rest of its stop timeout counts against its queue's longest time limit.
+const FREE_STOP_TIMEOUT: Millis = Millis::secs(60);
+
 /// The queues that have rules, from the job's own queue upwards.
 #[derive(Default)]
 pub struct Rules<'a>(pub Vec<(&'a QueueName, &'a QueueRules)>);
@@ -46,17 +49,21 @@ impl Rules<'_> {
         priority.min(highest.unwrap_or(0))
     }
 
-    pub fn check_time_limit(&self, limit: Option<Millis>) -> Result<(), Refusal> {
+    pub fn check_time_limit(&self, limit: Option<Millis>, stop_timeout: Millis) -> Result<(), Refusal> {
         for (queue, rules) in &self.0 {
-            if let Some(longest) = rules.max_time_limit
-                && limit.is_none_or(|limit| limit > longest)
-            {
-                let has =
-                    limit.map_or("none: give it one with `neap update --time-limit`".into(), |limit| limit.to_string());
-                return Err(Code::OverLimit.because(format!(
-                    "the queue {queue} allows a time limit of at most {longest}, and the job has {has}"
-                )));
-            }
+            let Some(longest) = rules.max_time_limit else { continue };
+            let has = match limit {
+                None => "none: give it one with `neap update --time-limit`".into(),
+                Some(limit) if limit > longest => limit.to_string(),
+                Some(limit) if stop_timeout.0.saturating_sub(FREE_STOP_TIMEOUT.0) > longest.0 - limit.0 => format!(
+                    "{limit}, and a stop timeout of {stop_timeout}. All of that but {FREE_STOP_TIMEOUT} counts too, so \
+                     shorten one of the two"
+                ),
+                Some(_) => continue,
+            };
+            return Err(Code::OverLimit.because(format!(
+                "the queue {queue} allows a time limit of at most {longest}, and the job has {has}"
+            )));
         }
         Ok(())
     }
@@ -86,14 +93,13 @@ impl Rules<'_> {
     /// Gives a new ask the size and the time limit that it does not name, and checks it.
     pub fn admit(&self, ask: &mut Ask) -> Result<(), Refusal> {
         let default = SizeRange::default();
-        let is_stated = |variable: &str| ask.launch.env.contains_key(variable);
         let mut cpu = None;
-        if ask.size.cpu() == default.cpu() && !is_stated(inherited::CPU_IS_STATED) {
+        if !names_cpu(ask) {
             let named = self.0.iter().find_map(|(_, rules)| rules.default_size.cpu());
             cpu = Some(lowered(named.unwrap_or(default.cpu()), self.largest(|max| max.cpu)));
         }
         let mut mem = None;
-        if ask.size.mem() == default.mem() && !is_stated(inherited::MEM_IS_STATED) {
+        if !names_mem(ask) {
             let named = self.0.iter().find_map(|(_, rules)| rules.default_size.mem());
             mem = Some(lowered(named.unwrap_or(default.mem()), self.largest(|max| max.mem)));
         }
@@ -104,12 +110,30 @@ impl Rules<'_> {
             Arc::make_mut(&mut ask.launch).time_limit = Some(longest);
         }
         self.check_size(&ask.size)?;
-        self.check_time_limit(ask.launch.time_limit)
+        self.check_time_limit(ask.launch.time_limit, ask.launch.stop_timeout)
     }
 
     /// The lowest figure that any of the queues gives for one task, or else an open top.
     fn largest<T: Axis>(&self, figure: impl Fn(&Bounds) -> Option<T>) -> T {
         self.0.iter().filter_map(|(_, rules)| figure(&rules.max_task)).min().unwrap_or(T::OPEN)
+    }
+}
+
+fn names_cpu(ask: &Ask) -> bool {
+    ask.size.cpu() != SizeRange::default().cpu() || ask.launch.env.contains_key(inherited::CPU_IS_STATED)
+}
+
+fn names_mem(ask: &Ask) -> bool {
+    ask.size.mem() != SizeRange::default().mem() || ask.launch.env.contains_key(inherited::MEM_IS_STATED)
+}
+
+/// Gives the repeat of an ask the defaults that it got the first time, whatever the rules are now.
+pub fn fill_in_as_before(repeat: &mut Ask, admitted: &Ask) {
+    let cpu = if names_cpu(repeat) { None } else { Some(admitted.size.cpu()) };
+    let mem = if names_mem(repeat) { None } else { Some(admitted.size.mem()) };
+    repeat.size = repeat.size.with(&SizeChange::new(cpu, mem));
+    if repeat.launch.time_limit.is_none() {
+        Arc::make_mut(&mut repeat.launch).time_limit = admitted.launch.time_limit;
     }
 }
 

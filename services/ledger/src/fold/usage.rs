@@ -24,6 +24,9 @@ impl Fold<'_> {
             let before = meter.counted;
             meter.counted = before.join(&consumed);
             meter.is_final |= is_final;
+            if container.sizes.applied().class == Class::Opportunistic {
+                meter.opportunistic_cpu.0 += meter.counted.cpu_time.0 - before.cpu_time.0;
+            }
             self.charge(payer, consumed.time, increase(&before, &consumed, gpus));
             return;
         }
@@ -76,8 +79,9 @@ impl Fold<'_> {
         amounts[Measure::Attempts as usize] = 1;
         if interrupted {
             amounts[Measure::LostCpuMs as usize] = exit.cpu_time.0;
-        } else if applied.class == Class::Opportunistic && exit.reason != Reason::Cancelled {
-            amounts[Measure::HarvestedCpuMs as usize] = exit.cpu_time.0;
+        } else if exit.reason != Reason::Cancelled {
+            let rest = if applied.class == Class::Opportunistic { amounts[Measure::CpuMs as usize] } else { 0 };
+            amounts[Measure::HarvestedCpuMs as usize] = meter.opportunistic_cpu.0 + rest;
         }
         self.charge(self.payer(container.attempt.job, Some(container.node.clone())), exit.time, amounts);
     }

@@ -6,14 +6,12 @@ mod spans;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use neap_journal::usage::{Amounts, Key, Measure, Payer, Span, UsageTables};
+use neap_journal::usage::{Amounts, Key, Measure, Payer, Series, Span, UsageTables};
 use neap_messages::{
     Memory, Timestamp, UserName, limits,
     usage::{UsageBy, UsageRow},
 };
 
-/// A key's spans are coarsened whenever their number reaches a multiple of this.
-const COARSEN_EVERY: usize = 64;
 /// When a table is past its limit, this many of its keys are summed up.
 const KEYS_MERGED: usize = limits::USAGE_KEYS / 10;
 
@@ -45,11 +43,7 @@ impl UsageBook {
         if table.len() >= limits::USAGE_KEYS && !table.contains_key(&key) {
             merge_smallest(table, now);
         }
-        let spans = Arc::make_mut(table.entry(key).or_default());
-        spans.push(span);
-        if spans.len().is_multiple_of(COARSEN_EVERY) {
-            spans::coarsen(spans, now);
-        }
+        spans::push(Arc::make_mut(table.entry(key).or_default()), span, now);
     }
 
     /// The rows that have anything in the period, in the order of their keys. A kind whose owner is not one that
@@ -64,10 +58,10 @@ impl UsageBook {
         let start = since.map_or(i64::MIN, |since| since.0.as_microsecond());
         let end = until.map_or(i64::MAX, |until| until.0.as_microsecond());
         let mut sums: BTreeMap<&str, Amounts> = BTreeMap::new();
-        for (key, spans) in self.0.get(&by).into_iter().flatten() {
+        for (key, series) in self.0.get(&by).into_iter().flatten() {
             let has_own_row = *key != Key::default() && key.owner.as_ref().is_none_or(&may_see_kinds_of);
             let sum = sums.entry(if has_own_row { &key.name } else { UsageRow::OTHER }).or_default();
-            for span in spans.iter() {
+            for span in series.spans() {
                 spans::add_to(sum, &spans::part(span, start, end));
             }
         }
@@ -78,17 +72,17 @@ impl UsageBook {
 
 /// Moves the keys that have booked the least memory to the default key. So a flood of small jobs, each with a name of its
 /// own, pushes out only its like.
-fn merge_smallest(table: &mut BTreeMap<Key, Arc<Vec<Span>>>, now: i64) {
-    let booked = |spans: &[Span]| -> u128 {
-        spans.iter().map(|span| u128::from(span.amounts[Measure::MemBookedMibMs as usize])).sum()
+fn merge_smallest(table: &mut BTreeMap<Key, Arc<Series>>, now: i64) {
+    let booked = |series: &Series| -> u128 {
+        series.spans().map(|span| u128::from(span.amounts[Measure::MemBookedMibMs as usize])).sum()
     };
     let mut merged = table.remove(&Key::default()).map(Arc::unwrap_or_clone).unwrap_or_default();
-    let mut keys: Vec<(u128, Key)> = table.iter().map(|(key, spans)| (booked(spans), key.clone())).collect();
+    let mut keys: Vec<(u128, Key)> = table.iter().map(|(key, series)| (booked(series), key.clone())).collect();
     keys.sort();
     for (_, key) in keys.iter().take(KEYS_MERGED) {
-        merged.extend(table.remove(key).iter().flat_map(|spans| spans.iter()));
+        merged.periods.extend(table.remove(key).iter().flat_map(|series| series.spans()));
     }
-    spans::coarsen(&mut merged, now);
+    spans::coarsen(&mut merged.periods, now);
     table.insert(Key::default(), merged.into());
 }
 

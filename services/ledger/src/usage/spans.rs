@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::tz::Offset;
-use neap_journal::usage::{Amounts, Span};
+use neap_journal::usage::{Amounts, Series, Span};
 
 const MINUTE: i64 = 60 * 1_000_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -12,6 +12,8 @@ const DAY: i64 = 24 * HOUR;
 const DAYS_KEPT: i64 = 62;
 /// This many of the latest spans stay as they were counted.
 const SPANS_KEPT_EXACT: usize = 32;
+/// Once there are this many more, those are summed up.
+const COARSEN_EVERY: usize = 64;
 
 pub fn add_to(sum: &mut Amounts, more: &Amounts) {
     for (sum, more) in sum.iter_mut().zip(more) {
@@ -32,10 +34,17 @@ pub fn part(span: &Span, start: i64, end: i64) -> Amounts {
     span.amounts.map(|amount| up_to(amount, end).saturating_sub(up_to(amount, start)))
 }
 
-/// Sums up all but the latest spans by minute, hour, day or month, according to their age at `now`.
+pub fn push(series: &mut Series, span: Span, now: i64) {
+    series.latest.push(span);
+    if series.latest.len() >= SPANS_KEPT_EXACT + COARSEN_EVERY {
+        series.periods.extend(series.latest.drain(..COARSEN_EVERY));
+        coarsen(&mut series.periods, now);
+    }
+}
+
+/// Sums up spans by minute, hour, day or month, according to their age at `now`.
 pub fn coarsen(spans: &mut Vec<Span>, now: i64) {
     let calendar = Calendar::at(now);
-    let latest = spans.split_off(spans.len().saturating_sub(SPANS_KEPT_EXACT));
     let mut periods: BTreeMap<i64, Span> = BTreeMap::new();
     for span in spans.drain(..) {
         let mut start = span.start;
@@ -51,7 +60,6 @@ pub fn coarsen(spans: &mut Vec<Span>, now: i64) {
         }
     }
     spans.extend(periods.into_values());
-    spans.extend(latest);
 }
 
 /// From when on each length of period is used. All periods are in UTC, and each lies within one of the next length.
@@ -112,13 +120,11 @@ mod tests {
     fn ten_years_of_steady_use_stay_small_and_keep_each_month_and_each_recent_day_exact() {
         let first = micros("2030-01-01T00:00:00Z");
         let now = micros("2040-01-01T00:00:00Z");
-        let mut spans = Vec::new();
+        let mut series = Series::default();
         for start in (first..now).step_by(6 * HOUR as usize) {
-            spans.push(Span { start, end: start + 6 * HOUR, amounts: [6; 13] });
-            if spans.len() % 64 == 0 {
-                coarsen(&mut spans, start + 6 * HOUR);
-            }
+            push(&mut series, Span { start, end: start + 6 * HOUR, amounts: [6; 13] }, start + 6 * HOUR);
         }
+        let spans: Vec<Span> = series.spans().copied().collect();
         assert!(spans.len() < 400, "{} spans", spans.len());
         assert_eq!(total(&spans, micros("2032-02-01T00:00:00Z"), micros("2032-03-01T00:00:00Z")), 29 * 24);
         assert_eq!(total(&spans, micros("2039-11-05T00:00:00Z"), micros("2039-11-06T00:00:00Z")), 24);

@@ -8,6 +8,7 @@ use neap_messages::{
     limits,
     master::{Attach, Order, Orders, Tenure},
 };
+use neap_policy::queue_rules;
 
 use super::Leader;
 
@@ -48,9 +49,13 @@ impl Leader {
         let job = self.job_for_own_master(caller, id)?;
         match order {
             Order::Ask { id: ask_id, mut ask } => {
-                // A repeat must get the same defaults, and is not refused by rules that have changed since.
+                // A repeat is not refused by rules that have changed since.
                 let rules = self.ledger().rules_of(&job.spec.queue);
-                let admitted = rules.check_user(&job.owner).and(rules.admit(&mut ask));
+                let mut admitted = Ok(());
+                match job.asks.get(&ask_id) {
+                    Some(earlier) => queue_rules::fill_in_as_before(&mut ask, &earlier.ask),
+                    None => admitted = rules.check_user(&job.owner).and(rules.admit(&mut ask)),
+                }
                 if let Some(record) = further_ask(job, ask_id, ask)? {
                     admitted?;
                     self.check_weight(&job.owner)?;

@@ -3,7 +3,7 @@
 //! A change of the rules does not touch the jobs that are there. They meet the new rules if they are retried or moved.
 
 use neap_ledger::Job;
-use neap_messages::{JobSpec, QueueName, Refusal, UserName, control::JobChange, resize::SizeChange};
+use neap_messages::{Ask, Code, JobSpec, QueueName, Refusal, UserName, control::JobChange, resize::SizeChange};
 
 use super::Leader;
 
@@ -24,6 +24,8 @@ impl Leader {
             self.check_whole_job(job, queue, change, &SizeChange::default())?;
             if job.ended.is_none() {
                 self.ledger().check_job_limit(&job.owner, queue, Some(&job.spec.queue))?;
+            } else if job.skipped().is_some() {
+                self.check_move_of_skipped_job(job, queue)?;
             }
             return self.ledger().check_user_limits_for_move(job, queue);
         }
@@ -32,7 +34,22 @@ impl Leader {
             rules.check_priority(priority)?;
         }
         if change.time_limit.is_some() {
-            rules.check_time_limit(change.time_limit_after(None))?;
+            for ask in asks_of(job) {
+                rules.check_time_limit(change.time_limit_after(None), ask.launch.stop_timeout)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A retry of another job brings a skipped one back without any check, so it must not wait for that behind a limit.
+    fn check_move_of_skipped_job(&self, job: &Job, queue: &QueueName) -> Result<(), Refusal> {
+        for (name, rules) in self.ledger().rules_of(queue).0 {
+            if rules.max_user_jobs.is_some() && !name.covers(&job.spec.queue) {
+                return Err(Code::OverLimit.because(format!(
+                    "the queue {name} limits each user's unfinished jobs: move job {} there once a retry has brought it back",
+                    job.id
+                )));
+            }
         }
         Ok(())
     }
@@ -56,8 +73,8 @@ impl Leader {
         let rules = self.ledger().rules_of(queue);
         rules.check_user(&job.owner)?;
         rules.check_priority(change.priority.unwrap_or(job.spec.priority))?;
-        for ask in job.asks.values().map(|open| &open.ask).chain([&job.spec.work]) {
-            rules.check_time_limit(change.time_limit_after(ask.launch.time_limit))?;
+        for ask in asks_of(job) {
+            rules.check_time_limit(change.time_limit_after(ask.launch.time_limit), ask.launch.stop_timeout)?;
             rules.check_size(&ask.size.with(&job.resized.sum).with(size))?;
         }
         for exception in job.exceptions.values() {
@@ -71,4 +88,8 @@ impl Leader {
         }
         Ok(())
     }
+}
+
+fn asks_of(job: &Job) -> impl Iterator<Item = &Ask> {
+    job.asks.values().map(|open| &open.ask).chain([&job.spec.work])
 }

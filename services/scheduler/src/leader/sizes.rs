@@ -37,6 +37,11 @@ impl Leader {
         }
         if withdraw {
             if ledger.awaiting(job, index, &size).next().is_some() {
+                // The job may have moved to a stricter queue since the request.
+                let rules = ledger.rules_of(&job.spec.queue);
+                for restored in ledger.restored_by_withdrawal(job, index, &size) {
+                    rules.check_size_change(&restored)?;
+                }
                 self.write(Record::ResizeWithdrawn { job: id, index, size, by });
             }
             return Ok(tasks);

@@ -110,3 +110,22 @@ fn a_high_priority_does_not_put_an_increase_before_another_users() {
     sim.run_for(secs(3));
     assert_eq!(jobs.map(|job| gib(&sim, job)), [2, 1, 2]);
 }
+
+#[test]
+fn a_job_passes_its_owners_reservation_only_while_no_other_user_waits() {
+    let mut sim = cluster(&[8]);
+    let growing = start_as(&mut sim, "ada", 0, array(1, 1, FOREVER));
+    start_as(&mut sim, "ada", 0, array(1, 2, FOREVER));
+    resize(&mut sim, growing, "7G");
+    act_as(&mut sim, "ben");
+    let rival = sim.submit(array(1, 1, FOREVER));
+    act_as(&mut sim, "ada");
+    let urgent = sim.submit(JobSpec { priority: 1, ..array(1, 1, FOREVER) });
+    sim.run_for(secs(5));
+    assert_eq!([rival, urgent].map(|job| running(&sim, job)), [0, 0]);
+
+    act_as(&mut sim, "ben");
+    sim.cancel(rival, None).unwrap();
+    sim.run_for(secs(2));
+    assert_eq!(running(&sim, urgent), 1);
+}

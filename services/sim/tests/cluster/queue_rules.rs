@@ -8,7 +8,7 @@ use neap_messages::{
     control::{Control, JobChange},
     master::{Attach, Order, Orders, Tenure},
     queue_rules::{Rule, RulesChange},
-    resize::{SizeChange, SizeRange},
+    resize::{Resizing, SizeChange, SizeRange},
     upgrade::JobOptions,
     view::Waiting,
 };
@@ -247,4 +247,53 @@ fn rules_wait_for_the_upgrade_and_unsound_ones_create_no_queue() {
     rules.default_size = memory("2G");
     assert_eq!(code(sim.set_rules("lab".parse().unwrap(), rules)), Some(Code::Invalid));
     assert_eq!(sim.ledger().queue_names().len(), 1);
+}
+
+#[test]
+fn a_long_stop_timeout_counts_against_the_longest_time_limit() {
+    let mut sim = cluster(&[8]);
+    set_rules(&mut sim, "lab", |rules| rules.max_time_limit = Some(Millis::secs(3600)));
+    let mut job = array(1, 1, FOREVER);
+    Arc::make_mut(&mut job.work.launch).stop_timeout = Millis::secs(660);
+    assert_eq!(code(try_submit(&mut sim, "lab", job.clone())), Some(Code::OverLimit));
+    Arc::make_mut(&mut job.work.launch).time_limit = Some(Millis::secs(3000));
+    let job = try_submit(&mut sim, "lab", job).unwrap();
+    assert_eq!(update(&mut sim, job, |change| change.time_limit = Some(Millis::secs(3001))), Some(Code::OverLimit));
+}
+
+#[test]
+fn small_tasks_leave_their_owners_limit_to_a_large_one_of_higher_priority() {
+    let mut sim = cluster(&[16]);
+    set_rules(&mut sim, "default", |rules| rules.max_user = gib(2));
+    sim.submit(array(1, 1, secs(5)));
+    let small = sim.submit(array(100, 1, secs(10)));
+    sim.run_for(secs(1));
+    let large = sim.submit(JobSpec { priority: 1, ..array(1, 2, secs(1)) });
+    sim.run_for(secs(6));
+    assert!(matches!(why(&sim, small), Some(Waiting::UserLimitAhead { job, .. }) if job == large));
+    sim.run_for(secs(6));
+    assert_eq!(state(&sim, large), State::Succeeded);
+    assert_eq!(running(&sim, small), 2);
+}
+
+#[test]
+fn a_withdrawn_resize_brings_back_no_size_that_the_queue_now_forbids() {
+    let mut sim = cluster(&[4]);
+    let job = sim.submit(array(2, 4, FOREVER));
+    sim.run_for(secs(1));
+    sim.kill_agent(&node(1));
+    let shrink = resize::mem("1G");
+    resize::ask(&mut sim, job, shrink.clone()).unwrap();
+    set_rules(&mut sim, "default", |rules| rules.max_task = gib(1));
+    assert_eq!(code(resize::ask(&mut sim, job, Resizing { withdraw: true, ..shrink })), Some(Code::OverLimit));
+}
+
+#[test]
+fn a_skipped_job_cannot_be_moved_past_a_limit_on_jobs() {
+    let mut sim = cluster(&[4]);
+    set_rules(&mut sim, "lab", |rules| rules.max_user_jobs = Some(1));
+    let parent = sim.submit(task(size(1), secs(1), &[1]));
+    let skipped = sim.submit(JobSpec { after: vec![parent], ..array(1, 1, secs(1)) });
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!(move_to(&mut sim, skipped, "lab"), Some(Code::OverLimit));
 }

@@ -4,6 +4,7 @@ use neap_messages::{
     command::Caller,
     journal::Entry,
     resize::SizeRange,
+    resize::{Resizing, SizeChange},
     subject::Role,
     upgrade::Level,
     usage::{AskUsage, UsageBy, UsageRow},
@@ -201,4 +202,18 @@ fn usage_is_refused_until_the_upgrade_is_finished_and_then_has_the_tasks_that_we
     sim.raise_level(Level::HIGHEST).unwrap();
     sim.run_until(Sim::is_at_rest);
     assert_near(only_row(&sim).cpu_seconds, 100.0);
+}
+
+#[test]
+fn only_what_a_task_used_while_it_was_opportunistic_counts_as_harvested() {
+    let mut sim = cluster(&[8]);
+    let job = start(&mut sim, half_used(secs(100)));
+    sim.run_for(secs(70));
+    let size = SizeChange::default().in_class(Some(ClassChoice::Opportunistic));
+    resize::ask(&mut sim, job, Resizing { size, ..Resizing::default() }).unwrap();
+    sim.run_until(Sim::is_at_rest);
+    let row = only_row(&sim);
+    assert_near(row.cpu_seconds, 100.0);
+    // The change falls between two readings.
+    assert!((29.0..=38.0).contains(&row.harvested_cpu_seconds), "{row:?}");
 }
