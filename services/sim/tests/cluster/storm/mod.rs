@@ -148,7 +148,11 @@ impl Storm {
         };
         match submitted {
             Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky, is_promised }),
-            Err(refusal) => assert!(refusal.message.contains("so nothing can start after it"), "{refusal}"),
+            Err(refusal) => {
+                assert!(refusal.message.contains("so nothing can start after it"), "{refusal}");
+                // A late copy of a refused command is judged anew, so none may be under way when that job is retried.
+                self.sim.run_for(secs(1));
+            }
         }
     }
 
