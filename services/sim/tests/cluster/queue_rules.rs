@@ -283,7 +283,7 @@ fn a_withdrawn_resize_brings_back_no_size_that_the_queue_now_forbids() {
     sim.run_for(secs(1));
     sim.kill_agent(&node(1));
     let shrink = resize::mem("1G");
-    resize::ask(&mut sim, job, shrink.clone()).unwrap();
+    resize::ask(&mut sim, job, shrink).unwrap();
     set_rules(&mut sim, "default", |rules| rules.max_task = gib(1));
     assert_eq!(code(resize::ask(&mut sim, job, Resizing { withdraw: true, ..shrink })), Some(Code::OverLimit));
 }
