@@ -80,6 +80,8 @@ impl Permissions {
         };
         let follow = [api("STREAM.MSG.GET", &[&journal, &snapshot_stream]), read_objects(&snapshot_stream)].concat();
         all.publish.extend([own, follow, api("STREAM.INFO", &streams)].concat());
+        // The account's limits decide how large the streams are made, and the doctor checks them.
+        all.publish.push("$JS.API.INFO".into());
         all.subscribe.push(subjects.store("committed"));
         if me.role != Role::Scheduler {
             all.subscribe.push(subjects.pattern(Role::Scheduler, "heartbeat", None));

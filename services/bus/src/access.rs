@@ -13,7 +13,9 @@ use neap_messages::{
     task_login::TaskLogin,
 };
 use nix::unistd::{Uid, User};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::nats_creds;
 
 /// The address of a cluster, and the login to use there.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -25,7 +27,9 @@ pub struct Access {
     /// The role and name that the server lets this login publish under.
     pub role: Option<Role>,
     pub name: Option<PeerName>,
+    /// For servers in operator mode, this is the user's JWT.
     pub user: Option<String>,
+    /// With a JWT, this is the seed of the user's NKey, which signs the server's challenge and is never sent.
     pub password: Option<String>,
     /// The certificate, in PEM, of the authority that signed the servers' certificates. If it is set, TLS is required.
     pub ca: Option<String>,
@@ -121,14 +125,48 @@ impl Access {
         Sender { role: self.role.unwrap_or(Role::User), name: self.name.clone().unwrap_or_else(account_name) }
     }
 
-    /// Reads a credentials file.
+    /// Reads a credentials file, in neap's format or in that of NATS.
     pub fn load(path: &Path) -> Result<Self, AccessError> {
         let text = fs::read_to_string(path).map_err(|cause| AccessError::Read { path: path.into(), cause })?;
-        // The error's own display quotes the line, which may hold the password.
-        toml::from_str(&text).map_err(|error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
-            AccessError::Parse { path: path.into(), problem: format!("line {line}: {}", error.message()) }
+        Self::parse(&text).map_err(|problem| AccessError::Parse { path: path.into(), problem })
+    }
+
+    /// Reads the text of a credentials file. An error never quotes a secret.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        if !nats_creds::is_nats_format(text) {
+            return from_toml(text, 0);
+        }
+        let (blocks, settings) = text.split_at(text.find(nats_creds::SETTINGS_MARK).unwrap_or(text.len()));
+        let login = nats_creds::parse(blocks)?;
+        let settings: Settings = from_toml(settings, blocks.matches('\n').count())?;
+        Ok(Self {
+            url: settings.url,
+            cluster: settings.cluster.unwrap_or(login.cluster),
+            role: settings.role.or(login.role),
+            name: settings.name.or(login.name),
+            ca: settings.ca,
+            ..login
         })
     }
+}
+
+/// The keys that may follow the blocks in a file of NATS's.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    url: Option<String>,
+    cluster: Option<ClusterName>,
+    role: Option<Role>,
+    name: Option<PeerName>,
+    ca: Option<String>,
+}
+
+fn from_toml<T: DeserializeOwned>(text: &str, lines_before: usize) -> Result<T, String> {
+    // The error's own display quotes the line, which may hold the password.
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = lines_before + 1 + before.filter(|byte| *byte == b'\n').count();
+        format!("line {line}: {}", error.message())
+    })
 }

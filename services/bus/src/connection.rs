@@ -7,11 +7,12 @@ use std::{
 };
 
 use async_nats::{
-    Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, ServerError, Subscriber, connection::State,
+    AuthError, Client, ConnectOptions, Event, Message, RequestErrorKind, ServerAddr, ServerError, Subscriber,
+    connection::State,
 };
 use futures_util::{FutureExt, Stream, StreamExt, future::select_all};
 use neap_messages::{
-    ClusterName, Code, Memory, PeerName, Refusal, Reply,
+    ClusterName, Code, Memory, PeerName, Refusal, Reply, Timestamp,
     codec::{self, Format},
     inbox::{Envelope, Inbox, ReplyTo, Request, check_size},
     subject::{Sender, Subjects},
@@ -36,6 +37,8 @@ const OUTAGE_PAUSE: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The same for the second try of [`Bus::connect_patiently`]. A connection that needed it also reconnects with it.
 pub const SLOW_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a login is tried before its denial is reported.
+const LOGIN_TRIES: u32 = 3;
 /// The client leaves a silent server after three pings, which must be well within the node timeout.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// Each failed try to reconnect makes the next pause longer by one step, up to the longest.
@@ -70,7 +73,10 @@ pub enum ConnectError {
     BadUrl(std::io::Error),
     #[error("the `ca` of the credentials is not a certificate: {0}")]
     BadAuthority(String),
-    #[error("access to NATS at {servers} was denied: it does not know the user and password of these credentials")]
+    #[error(
+        "access to NATS at {servers} was denied: it does not know the user and password of these credentials, or their \
+         JWT has expired or been revoked"
+    )]
     Denied { servers: String },
     #[error("cannot connect to NATS at {servers}: {cause}")]
     Failed { servers: String, cause: async_nats::ConnectError },
@@ -87,7 +93,12 @@ impl ConnectError {
 impl Bus {
     /// Tries to connect once. If the connection breaks later, the client reconnects for as long as it takes.
     pub async fn connect(access: &Access, me: Sender) -> Result<Self, ConnectError> {
-        Self::connect_with(ConnectOptions::new().connection_timeout(CONNECT_TIMEOUT), access, me).await
+        Self::connect_within(CONNECT_TIMEOUT, access, me).await
+    }
+
+    async fn connect_within(timeout: Duration, access: &Access, me: Sender) -> Result<Self, ConnectError> {
+        despite_reloads(|| Self::connect_with(ConnectOptions::new().connection_timeout(timeout), access, me.clone()))
+            .await
     }
 
     /// Like [`Self::connect`], but a try that fails is followed by a longer one. On a busy machine, every handshake can
@@ -95,9 +106,7 @@ impl Bus {
     pub async fn connect_patiently(access: &Access, me: Sender) -> Result<Self, ConnectError> {
         match Self::connect(access, me.clone()).await {
             // The error is only the last server's. Another may have been slow, though that one refused.
-            Err(error) if error.is_transient() => {
-                Self::connect_with(ConnectOptions::new().connection_timeout(SLOW_CONNECT_TIMEOUT), access, me).await
-            }
+            Err(error) if error.is_transient() => Self::connect_within(SLOW_CONNECT_TIMEOUT, access, me).await,
             connected => connected,
         }
     }
@@ -152,9 +161,15 @@ impl Bus {
         self.client.server_info().version
     }
 
+    /// When the login's JWT expires, if it has one that does.
+    pub fn login_expires(&self) -> Option<Timestamp> {
+        self.access.expires()
+    }
+
     /// The size of the largest message that the server takes, headers included.
     pub fn max_payload(&self) -> usize {
-        self.client.max_payload()
+        // The limit of an account or a user reaches the client only after the login, in a second `INFO`.
+        self.client.max_payload().min(self.client.server_info().max_payload)
     }
 
     /// Finds out whether the server lets this login publish on `subject`, by sending an empty message there.
@@ -367,6 +382,21 @@ impl Bus {
     }
 }
 
+/// A server that reloads its configuration checks every connection's login again, and so denies those that are still in
+/// their handshake. A denial is therefore believed only when it is repeated.
+pub(crate) async fn despite_reloads<T, F>(connect: impl Fn() -> F) -> Result<T, ConnectError>
+where
+    F: Future<Output = Result<T, ConnectError>>,
+{
+    for _ in 1..LOGIN_TRIES {
+        match connect().await {
+            Err(ConnectError::Denied { .. }) => debug!("NATS has denied the login; trying again"),
+            outcome => return outcome,
+        }
+    }
+    connect().await
+}
+
 pub(crate) fn servers(access: &Access) -> Result<Vec<ServerAddr>, ConnectError> {
     let urls = access.url.as_deref().ok_or(ConnectError::NoUrl)?;
     urls.split(',').map(|url| url.trim().parse().map_err(ConnectError::BadUrl)).collect()
@@ -382,7 +412,9 @@ pub(crate) fn secured(
         let config = trust.client_config().map_err(ConnectError::BadAuthority)?;
         options = options.require_tls(true).tls_client_config(config);
     }
-    if let (Some(user), Some(password)) = (&access.user, &access.password) {
+    if let Some((jwt, key)) = access.jwt_and_key() {
+        options = options.jwt(jwt.into(), move |challenge| ready(key.sign(&challenge).map_err(AuthError::new)));
+    } else if let (Some(user), Some(password)) = (&access.user, &access.password) {
         options = options.user_and_password(user.clone(), password.clone());
     }
     Ok(options)

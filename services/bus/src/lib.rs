@@ -1,12 +1,16 @@
 //! NATS for neap's actors: typed messages, and the stores on JetStream. It moves bytes, and decides nothing.
 
 pub mod backup;
+pub mod limits;
+pub mod server;
 pub mod tls;
 
 mod access;
 mod clock;
 mod connection;
+mod create;
 mod journal;
+mod nats_creds;
 mod object_store;
 mod snapshots;
 mod store;
@@ -16,6 +20,7 @@ pub use access::{Access, AccessError, local_dir};
 pub use clock::{now, wall};
 pub use connection::{ANSWER_WITHIN, Bus, ConnectError, SLOW_CONNECT_TIMEOUT};
 pub use journal::{Appended, Journal};
+pub use nats_creds::SETTINGS_MARK;
 pub use object_store::ObjectStore;
 pub use snapshots::Snapshots;
 pub use store::{Fault, Log, Store};

@@ -4,21 +4,20 @@ use std::{ops::Range, time::Duration};
 
 use async_nats::jetstream::{
     self, Context,
-    context::PublishErrorKind,
+    context::{PublishError, PublishErrorKind},
     message::{PublishMessage, StreamMessage},
     stream::{self, LastRawMessageErrorKind, RawMessageErrorKind},
 };
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::try_join_all};
 use neap_messages::{permissions::stream_name, subject::Role};
 use tracing::warn;
 
-use crate::{Bus, Journal, ObjectStore, Snapshots};
+use crate::{Bus, Journal, ObjectStore, Snapshots, create, limits::Part};
 
-/// The events stream drops its oldest messages past either limit.
-const EVENTS_BYTES: i64 = 128 << 20;
-const EVENTS_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// What JetStream says of a message beyond a stream's `max_msg_size`.
+const TOO_LARGE_FOR_STREAM: &str = "message size exceeds maximum allowed";
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// JetStream did not do what was asked, or did not confirm it. Trying again is safe.
@@ -61,20 +60,16 @@ impl Store {
     async fn try_open(bus: &Bus, replicas: usize) -> Result<Self, Fault> {
         let mut context = jetstream::new(bus.client.clone());
         context.set_timeout(REQUEST_TIMEOUT);
-        let creates = bus.me().role == Role::Scheduler;
-        let name = |part: &str| stream_name(&bus.cluster, part);
-        let config = |part: &str| stream::Config {
-            name: name(part),
-            subjects: vec![bus.subjects().store(part)],
-            num_replicas: replicas,
-            ..stream::Config::default()
-        };
-        let events = stream::Config { max_bytes: EVENTS_BYTES, max_age: EVENTS_AGE, ..config("events") };
+        if bus.me().role == Role::Scheduler {
+            try_join_all(Part::ALL.map(|part| create::unless_present(bus, &context, part, replicas))).await?;
+        }
+        let name = |part: Part| stream_name(&bus.cluster, part.as_str());
+        let log = |part: Part| Log::open(&context, name(part), bus.subjects().store(part.as_str()));
         let (batches, events, snapshots, uploads) = tokio::try_join!(
-            Log::open(&context, config("journal"), creates),
-            Log::open(&context, events, creates),
-            ObjectStore::open(&context, name("snapshots"), creates.then_some(replicas)),
-            ObjectStore::open(&context, name("uploads"), creates.then_some(replicas)),
+            log(Part::Journal),
+            log(Part::Events),
+            ObjectStore::open(&context, name(Part::Snapshots)),
+            ObjectStore::open(&context, name(Part::Uploads)),
         )?;
         let snapshots = Snapshots::new(snapshots, batches.clone());
         Ok(Self { journal: Journal::new(bus.clone(), batches, snapshots.clone()), snapshots, events, uploads })
@@ -96,14 +91,8 @@ pub struct Log {
 }
 
 impl Log {
-    async fn open(context: &Context, config: stream::Config, creates: bool) -> Result<Self, Fault> {
-        let name = config.name.clone();
-        let subject = config.subjects.concat();
-        if creates {
-            context.get_or_create_stream(config).await.map_err(|error| Fault::new("create", &name, error))?;
-        } else {
-            context.get_stream(&name).await.map_err(|error| Fault::new("open", &name, error))?;
-        }
+    async fn open(context: &Context, name: String, subject: String) -> Result<Self, Fault> {
+        context.get_stream(&name).await.map_err(|error| Fault::new("open", &name, error))?;
         Self::existing(context, name, subject).await
     }
 
@@ -114,6 +103,16 @@ impl Log {
 
     pub fn fault(&self, action: &'static str, cause: impl ToString) -> Fault {
         Fault::new(action, &self.name, cause)
+    }
+
+    /// Trying again cannot help a write that NATS refuses for its size, so the fault says what can.
+    fn write_fault(&self, error: &PublishError) -> Fault {
+        let cause = error.to_string();
+        if error.kind() == PublishErrorKind::MaxPayloadExceeded || cause.contains(TOO_LARGE_FOR_STREAM) {
+            let advice = "raise max_payload, the account's payload limit and the stream's max_msg_size to 1MB or more";
+            return self.fault("write to", format!("{cause}; {advice}"));
+        }
+        self.fault("write to", cause)
     }
 
     async fn info(&self) -> Result<stream::Info, Fault> {
@@ -181,7 +180,7 @@ impl Log {
         match acknowledged.await {
             Ok(ack) if ack.sequence == 0 => Err(self.fault("write to", "it did not store the message")),
             Ok(ack) => Ok(ack.sequence),
-            Err(error) => Err(self.fault("write to", error)),
+            Err(error) => Err(self.write_fault(&error)),
         }
     }
 
@@ -203,7 +202,7 @@ impl Log {
             // Some servers acknowledge, with the sequence 0, a write that they did not store.
             Ok(ack) => Ok(ack.sequence == number),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
-            Err(error) => Err(self.fault("write to", error)),
+            Err(error) => Err(self.write_fault(&error)),
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Global {
     /// The NATS servers of a cluster other than the local one in NEAP_DIR
     #[arg(long, global = true, env = "NEAP_URL", hide_env_values = true)]
     pub url: Option<String>,
-    /// A credentials file for that cluster
+    /// A credentials file for that cluster, from `neap deploy` or from nsc
     #[arg(long, global = true, env = "NEAP_CREDS", value_name = "FILE")]
     pub creds: Option<PathBuf>,
     /// The cluster's name, if the credentials do not give it

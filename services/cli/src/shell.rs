@@ -10,7 +10,7 @@ use neap_ops::{
 };
 
 use crate::{
-    failure::{Outcome, exit},
+    failure::{Failure, Outcome, exit},
     global::Global,
     print,
 };
@@ -23,7 +23,7 @@ pub fn completions(shell: Shell, mut command: clap::Command) -> Outcome {
 }
 
 pub fn nats_env(global: &Global) -> Outcome {
-    let access = global.target().access()?;
+    let mut access = global.target().access()?;
     let subjects = Subjects::new(&access.cluster);
     let me = access.sender();
     // The `nats` command takes a certificate only as a file.
@@ -35,7 +35,17 @@ pub fn nats_env(global: &Global) -> Outcome {
         write_private(&file, certificate)?;
         authority_file = Some(file.display().to_string());
     }
+    // The same goes for a JWT.
+    let mut credentials_file = None;
+    if access.has_jwt()
+        && let Some(path) = &global.creds
+    {
+        credentials_file = Some(std::path::absolute(path).map_err(Failure::broken)?.display().to_string());
+        access.user = None;
+        access.password = None;
+    }
     let variables = [
+        ("NATS_CREDS", credentials_file),
         ("NATS_URL", access.url),
         ("NATS_USER", access.user),
         ("NATS_PASSWORD", access.password),

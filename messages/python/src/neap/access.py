@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from . import nats_creds
+
 
 @dataclass(frozen=True)
 class Access:
-    """The keys of a credentials file."""
+    """The keys of a credentials file. For servers in operator mode, `user` is the JWT and `password` is the seed."""
 
     url: str | None = None
     cluster: str = "default"
@@ -23,7 +25,14 @@ class Access:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        """Reads a credentials file, in neap's format or in that of NATS."""
+        text = path.read_text(encoding="utf-8-sig")
+        if not nats_creds.is_nats_format(text):
+            return cls(**tomllib.loads(text))
+        try:
+            return cls(**nats_creds.parse(text))
+        except ValueError as problem:
+            raise ValueError(f"{path} is not a credentials file: {problem}") from None
 
     @classmethod
     def from_env(cls) -> Self:

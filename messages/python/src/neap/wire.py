@@ -12,6 +12,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 
 from .access import Access
+from .nats_creds import login_options
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -86,20 +87,20 @@ class Connection:
 
         connecting = self.nats.connect(
             [url.strip() for url in access.url.split(",")],
-            user=access.user,
-            password=access.password,
             inbox_prefix=f"{self.prefix}.inbox.{self.sender}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
             ping_interval=_PING_EVERY,
             error_cb=note,
             tls=ssl.create_default_context(cadata=access.ca) if access.ca else None,
+            **login_options(access.user, access.password),
         )
         try:
             await asyncio.wait_for(connecting, CONNECT_WITHIN)
         except TimeoutError:
             if "authorization violation" in self.complaint:
-                raise Refused("denied", "access to NATS was denied: it does not know this user and password") from None
+                problem = "it does not know this user and password, or their JWT has expired or been revoked"
+                raise Refused("denied", f"access to NATS was denied: {problem}") from None
             raise ConnectionError(f"cannot connect to NATS: {self.complaint or 'it does not answer'}") from None
         return self
 

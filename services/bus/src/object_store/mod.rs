@@ -13,7 +13,7 @@ mod sweep;
 
 use std::collections::BTreeMap;
 
-use async_nats::jetstream::{Context, message::StreamMessage, object_store};
+use async_nats::jetstream::{Context, message::StreamMessage};
 use bytes::Bytes;
 use neap_messages::Timestamp;
 
@@ -37,13 +37,8 @@ struct Described {
 }
 
 impl ObjectStore {
-    /// Opens a bucket. If `replicas` is given, a missing bucket is created with that many copies.
-    pub(crate) async fn open(context: &Context, bucket: String, replicas: Option<usize>) -> Result<Self, Fault> {
-        if let Err(error) = context.get_object_store(&bucket).await {
-            let num_replicas = replicas.ok_or_else(|| Fault::new("open", &bucket, error))?;
-            let config = object_store::Config { bucket: bucket.clone(), num_replicas, ..Default::default() };
-            context.create_object_store(config).await.map_err(|error| Fault::new("create", &bucket, error))?;
-        }
+    pub(crate) async fn open(context: &Context, bucket: String) -> Result<Self, Fault> {
+        context.get_object_store(&bucket).await.map_err(|error| Fault::new("open", &bucket, error))?;
         let log = Log::existing(context, format!("OBJ_{bucket}"), String::new()).await?;
         Ok(Self { layout: Layout { bucket }, log })
     }

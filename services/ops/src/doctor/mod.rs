@@ -1,11 +1,13 @@
 //! Checks that find what is wrong with this machine's place in the cluster, and how to mend it.
 
+mod expiry;
 mod host;
 mod neighbours;
+mod storage;
 
 use std::{fs, path::Path, time::Duration};
 
-use neap_bus::{Bus, wall};
+use neap_bus::wall;
 use neap_client::Client;
 use neap_keeper::isolation::Home;
 use neap_messages::{
@@ -65,7 +67,9 @@ pub async fn examine(target: &Target, nats_config: Option<&Path>) -> Vec<Check> 
     let mut checks = match target.connect().await {
         Ok(client) => examine_cluster(&client, target.is_local(), nats_config).await,
         Err(error) => {
-            let fix = if !target.is_local() {
+            let fix = if error.to_string().contains("certificate expired") {
+                expiry::FIX_FOR_EXPIRED
+            } else if !target.is_local() {
                 "check that NATS runs and its port is open, and that --url and --creds, or NEAP_URL and NEAP_CREDS, are right"
             } else if Path::new(DEPLOYED_SETTINGS).is_dir() {
                 "give --creds with your file from the deployment's `people` folder, or as root with /etc/neap/node.creds \
@@ -87,16 +91,24 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
     let asked = wall();
     let pong = client.ask_once(Ping {}).await;
     let round_trip = wall().since(asked);
+    // Nothing listens on this subject of the store's.
+    let is_unrestricted = is_local || bus.may_publish(bus.subjects().store("doctor")).await;
     checks.push(match &pong {
         Err(refusal) if refusal.code == Code::Denied => Check::new("permissions", format!("denied, since {refusal}"))
             .but(
                 Verdict::Failed,
                 "use a person's or a node's credentials as `neap deploy` wrote them, and reload NATS after adding one",
             ),
-        _ => permissions(bus, is_local).await,
+        _ => permissions(is_unrestricted, is_local),
     });
     checks.push(server(&bus.server_version(), is_local));
     checks.push(message_size(Memory(bus.max_payload() as u64)));
+    checks.extend(expiry::examine(bus).await);
+    if is_unrestricted || matches!(bus.me().role, Role::Scheduler | Role::Planner | Role::Admin) {
+        checks.push(storage::examine(bus).await);
+    } else if bus.me().role == Role::Operator {
+        checks.push(storage::out_of_reach());
+    }
     let config = match LocalDir::find() {
         Ok(dir) if is_local => dir.run_file("nats.conf"),
         _ => "/etc/neap/nats.conf".into(),
@@ -126,11 +138,10 @@ async fn examine_cluster(client: &Client, is_local: bool, nats_config: Option<&P
     checks
 }
 
-/// Tries to publish among the store's subjects, on one to which nothing listens.
-async fn permissions(bus: &Bus, is_local: bool) -> Check {
+fn permissions(is_unrestricted: bool, is_local: bool) -> Check {
     if is_local {
         Check::new("permissions", "one login, which only this account can read")
-    } else if bus.may_publish(bus.subjects().store("doctor")).await {
+    } else if is_unrestricted {
         Check::new("permissions", "this login can speak for anyone, and write the journal")
             .but(Verdict::Warning, "give each person and service a login of its own, with `neap deploy init`")
     } else {
@@ -159,7 +170,7 @@ fn message_size(max_payload: Memory) -> Check {
     }
     check.but(
         Verdict::Failed,
-        "set `max_payload` to 1MB or more on every NATS server, or a large batch stops the scheduler",
+        "set `max_payload` to 1MB or more on every NATS server, and any payload limit of the account or user too, or a large batch stops the scheduler",
     )
 }
 
