@@ -17,17 +17,31 @@ put() {
   group=$1
   shift
   for file; do
-    case $file in node.toml | nats.conf) [ ! -e "/etc/neap/$file" ] || continue ;; esac
-    replace -m 640 -g "$group" "$file" /etc/neap/
+    case $file in
+      node.toml | nats.conf) [ -e "/etc/neap/$file" ] || install -m 640 -g "$group" "$file" /etc/neap/ ;;
+      # No copy is kept of a secret that has been replaced.
+      *.creds | *.key | routes.conf) install --compare -m 640 -g "$group" "$file" /etc/neap/ ;;
+      *) replace -m 640 -g "$group" "$file" /etc/neap/ ;;
+    esac
   done
 }
+# Prints the revision of a folder, or 0. The accounts have their own, since they can be installed without the folder.
+revision() {
+  { echo 0; cat "$1/revision" || true; sed -n '1s/^# Revision //p' "$1/accounts.conf"; } 2>/dev/null | grep -x '[0-9][0-9]*' | sort -n | tail -n 1
+}
+refuse() { echo "$1" >&2; exit 1; }
 
 for login in *.creds; do
   if [ -e "/etc/neap/$login" ] && [ "$(grep '^cluster' "$login")" != "$(grep '^cluster' "/etc/neap/$login")" ]; then
-    echo "/etc/neap belongs to another cluster. A host can serve only one." >&2
-    exit 1
+    refuse "/etc/neap belongs to another cluster. A host can serve only one."
   fi
 done
+if [ "$(revision .)" -lt "$(revision /etc/neap)" ]; then
+  refuse "This folder is out of date: it has revision $(revision .), and the host has $(revision /etc/neap). It could bring back old secrets and removed logins. Copy the host's folder from the deployment again."
+fi
+if { [ -e node.toml ] && [ ! -e node.creds ]; } || { [ -e control.toml ] && [ ! -e scheduler.creds ]; }; then
+  refuse "This folder lacks credentials. If the deployment has an nsc.sh, run that, and copy the folder again."
+fi
 if [ -e nats.conf ]; then
   server=$(need nats-server)
   release=$("$server" --version | sed 's/^[^0-9]*//')
@@ -37,8 +51,7 @@ if [ -e nats.conf ]; then
     *) flaw= ;;
   esac
   if [ -n "$flaw" ]; then
-    echo "$server is release $release, which $flaw. Put nats-server 2.10.23 or later in /usr/local/bin first." >&2
-    exit 1
+    refuse "$server is release $release, which $flaw. Put nats-server 2.10.23 or later in /usr/local/bin first."
   fi
 fi
 if [ -e control.toml ] || [ -e node.toml ]; then
@@ -48,10 +61,26 @@ if [ -e control.toml ] || [ -e node.toml ]; then
   fi
 fi
 (umask 022 && mkdir -p /etc/neap "$data")
+[ ! -e revision ] || install -m 644 revision /etc/neap/
 units=
 if [ -e nats.conf ]; then
   account neap-nats
   put neap-nats nats.conf accounts.conf ca.pem server.pem server.key
+  if [ -e routes.conf ]; then
+    put neap-nats routes.conf
+    # An earlier release wrote the routes into nats.conf.
+    if ! grep -q 'include "routes.conf"' /etc/neap/nats.conf; then
+      draft=$(mktemp)
+      { sed '/^cluster {/,/^}/d' /etc/neap/nats.conf && echo 'include "routes.conf"'; } >"$draft"
+      replace -m 640 -g neap-nats "$draft" /etc/neap/nats.conf
+      rm "$draft"
+      echo "routes.conf has taken the place of the cluster block in /etc/neap/nats.conf." >&2
+    fi
+  fi
+  # An earlier release wrote passwords in clear, which have the form of a UUID.
+  for backup in /etc/neap/accounts.conf.~*~ /etc/neap/nats.conf.~*~; do
+    [ ! -e "$backup" ] || sed -E -i 's/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/removed/g' "$backup"
+  done
   install -d -m 700 -o neap-nats "$(sed -n 's/^ *store_dir: "\(.*\)"$/\1/p' /etc/neap/nats.conf)"
   units="$units neap-nats"
 fi

@@ -1,6 +1,12 @@
 //! What `neap deploy init` writes, started as its units say: TLS, a login for each role, and each service in its own process.
 
+mod certificates;
+mod load;
+mod machines;
+mod operator_mode;
 mod refresh;
+mod rotate;
+mod servers;
 mod site;
 
 use std::{fs, time::Duration};

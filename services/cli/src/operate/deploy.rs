@@ -2,13 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 use neap_messages::{PeerName, subject::Role};
-use neap_ops::deploy::{self, DATA_DIR, Host, Instructions, Options};
+use neap_ops::deploy::{
+    self, AUTHORITY_DAYS, DATA_DIR, Host, Instructions, Options, SERVER_DAYS,
+    rotate::{self, Renewal},
+};
 use serde_json::json;
 
+use super::deploy_rotate::RotateArgs;
 use crate::{
-    failure::{Outcome, exit},
+    failure::{Failure, Outcome, exit},
     global::Global,
     print,
 };
@@ -17,10 +21,16 @@ use crate::{
 pub enum DeployCommand {
     /// Write a folder for each host and each person
     Init(Box<InitArgs>),
-    /// Give more nodes or people a login
+    /// Give more nodes or people a login, or add servers
     Add(Change),
-    /// Take logins away
+    /// Take logins or a server away
     Remove(Change),
+    /// Put another host in the place of a server, while tasks run on
+    Replace(ReplaceArgs),
+    /// Change passwords or certificates in stages, while tasks run on
+    Rotate(RotateArgs),
+    /// Put the credentials that nsc has issued into the files of hosts and people; nsc.sh runs this
+    Import(Folder),
     /// Write this version's units, installers and NATS permissions; passwords, certificates and settings are kept
     Refresh(Folder),
 }
@@ -36,6 +46,9 @@ pub struct InitArgs {
     /// The certificate of the authority that signed theirs, if it is not a public one
     #[arg(long, value_name = "FILE", requires = "existing", conflicts_with = "servers")]
     ca: Option<PathBuf>,
+    /// They are in operator mode: write a script that has nsc issue each login in this account
+    #[arg(long, value_name = "ACCOUNT", requires = "existing", conflicts_with = "servers", value_parser = NonEmptyStringValueParser::new())]
+    nsc: Option<String>,
     /// Hosts for scheduler, planner, master and admin [default: the first two servers]
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     control: Vec<Host>,
@@ -55,6 +68,8 @@ pub struct InitArgs {
     #[arg(long, value_name = "PATH", default_value = DATA_DIR)]
     data_dir: String,
     #[command(flatten)]
+    validity: Validity,
+    #[command(flatten)]
     folder: Folder,
 }
 
@@ -68,13 +83,34 @@ pub struct Change {
 }
 
 #[derive(Args)]
+pub struct ReplaceArgs {
+    #[arg(value_parser = ["server"])]
+    kind: String,
+    /// The server that leaves. It may be down
+    old: Host,
+    /// The host that takes its place, also for the control services
+    new: Host,
+    #[command(flatten)]
+    validity: Validity,
+    #[command(flatten)]
+    folder: Folder,
+}
+
+#[derive(Args)]
+pub struct Validity {
+    /// How many days new certificates of servers last
+    #[arg(long, default_value_t = SERVER_DAYS, value_parser = clap::value_parser!(u16).range(1..i64::from(AUTHORITY_DAYS)))]
+    pub days: u16,
+}
+
+#[derive(Args)]
 pub struct Folder {
     /// The folder that holds it all. Keep it: it has every password
     #[arg(long, default_value = "neap-deploy")]
     dir: PathBuf,
 }
 
-/// The kinds of login that can be added and removed.
+/// What can be added and removed.
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     Node,
@@ -84,17 +120,44 @@ enum Kind {
     Monitor,
     /// A planner of your own
     Planner,
+    /// A host that runs NATS, beside three others
+    Server,
 }
 
 impl Kind {
-    fn role(self) -> Role {
+    /// A server has no login.
+    fn role(self) -> Option<Role> {
         match self {
-            Self::Node => Role::Node,
-            Self::User => Role::User,
-            Self::Operator => Role::Operator,
-            Self::Monitor => Role::Monitor,
-            Self::Planner => Role::Planner,
+            Self::Node => Some(Role::Node),
+            Self::User => Some(Role::User),
+            Self::Operator => Some(Role::Operator),
+            Self::Monitor => Some(Role::Monitor),
+            Self::Planner => Some(Role::Planner),
+            Self::Server => None,
         }
+    }
+}
+
+pub fn hosts(names: &[PeerName]) -> Result<Vec<Host>, Failure> {
+    names.iter().map(|name| name.as_str().parse().map_err(Failure::usage)).collect()
+}
+
+impl Change {
+    fn add(&self, dir: &Path) -> Result<Instructions, Failure> {
+        Ok(match self.kind.role() {
+            Some(role) => deploy::add(dir, role, &self.names)?,
+            None => rotate::begin(dir, &Renewal::AddServers(hosts(&self.names)?), SERVER_DAYS)?,
+        })
+    }
+
+    fn remove(&self, dir: &Path) -> Result<Instructions, Failure> {
+        if let Some(role) = self.kind.role() {
+            return Ok(deploy::remove(dir, role, &self.names)?);
+        }
+        let [host] = &hosts(&self.names)?[..] else {
+            return Err(Failure::usage("remove one server at a time, so that each stream keeps two copies"));
+        };
+        Ok(rotate::begin(dir, &Renewal::RemoveServer(host.clone()), SERVER_DAYS)?)
     }
 }
 
@@ -105,12 +168,14 @@ impl InitArgs {
             servers: self.servers.clone(),
             existing: self.existing.clone(),
             ca: self.ca.clone(),
+            nsc_account: self.nsc.clone(),
             control: self.control.clone(),
             nodes: self.nodes.clone(),
             users: self.users.clone(),
             operators: self.operators.clone(),
             port: self.port,
             data_dir: self.data_dir.clone(),
+            days: self.validity.days,
         }
     }
 }
@@ -120,7 +185,9 @@ impl DeployCommand {
         match self {
             Self::Init(args) => &args.folder,
             Self::Add(change) | Self::Remove(change) => &change.folder,
-            Self::Refresh(folder) => folder,
+            Self::Replace(args) => &args.folder,
+            Self::Rotate(args) => &args.folder,
+            Self::Refresh(folder) | Self::Import(folder) => folder,
         }
     }
 
@@ -128,27 +195,36 @@ impl DeployCommand {
     fn new_users(&self) -> Vec<&PeerName> {
         match self {
             Self::Init(args) => args.users.iter().chain(&args.operators).collect(),
-            Self::Add(change) if matches!(change.kind.role(), Role::User | Role::Operator) => {
-                change.names.iter().collect()
-            }
-            Self::Add(_) | Self::Remove(_) | Self::Refresh(_) => Vec::new(),
+            Self::Add(change) if matches!(change.kind, Kind::User | Kind::Operator) => change.names.iter().collect(),
+            _ => Vec::new(),
         }
     }
 }
 
 pub fn deploy(global: &Global, command: &DeployCommand) -> Outcome {
+    crate::block_on(run(global, command))
+}
+
+async fn run(global: &Global, command: &DeployCommand) -> Outcome {
     let dir = &command.folder().dir;
     let instructions = match command {
         DeployCommand::Init(args) => deploy::init(dir, &args.options(global))?,
-        DeployCommand::Add(change) => deploy::add(dir, change.kind.role(), &change.names)?,
-        DeployCommand::Remove(change) => deploy::remove(dir, change.kind.role(), &change.names)?,
+        DeployCommand::Add(change) => change.add(dir)?,
+        DeployCommand::Remove(change) => change.remove(dir)?,
+        DeployCommand::Replace(ReplaceArgs { old, new, validity, .. }) => {
+            rotate::begin(dir, &Renewal::ReplaceServer { old: old.clone(), new: new.clone() }, validity.days)?
+        }
+        DeployCommand::Rotate(args) => args.run(dir).await?,
+        DeployCommand::Import(_) => deploy::import(dir)?,
         DeployCommand::Refresh(_) => return refresh(global, dir),
     };
     for warning in command.new_users().into_iter().filter_map(deploy::warning_for_user) {
         print::warning(&warning);
     }
     if global.json {
-        print::json(&json!({ "dir": dir, "steps": instructions.steps }));
+        print::json(
+            &json!({ "dir": dir, "steps": instructions.steps, "stage": instructions.stage, "hosts": instructions.hosts }),
+        );
     } else {
         print_instructions(&instructions);
     }

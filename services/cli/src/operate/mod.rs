@@ -3,6 +3,7 @@
 mod backup;
 mod bench;
 mod deploy;
+mod deploy_rotate;
 mod doctor;
 mod local;
 mod man_pages;

@@ -17,6 +17,16 @@ impl Host {
         self.0.as_str().parse().ok()
     }
 
+    /// The address of NATS on this host.
+    pub fn url(&self, port: u16) -> String {
+        format!("tls://{self}:{port}")
+    }
+
+    /// The host's name within a NATS cluster, which may have no dot.
+    pub fn server_name(&self) -> String {
+        self.to_string().replace('.', "-")
+    }
+
     /// Returns the login of one of the host's services. The masters of all hosts share one login.
     pub fn login(&self, role: Role) -> Sender {
         Sender { role, name: if role == Role::Master { PeerName::builtin() } else { self.0.clone() } }

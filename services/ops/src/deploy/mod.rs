@@ -1,12 +1,24 @@
-//! The files for a cluster of several machines. This module only writes them, and the operator copies and starts them.
+//! The files for a cluster of several machines. This module writes them, and the operator copies and starts them.
+
+pub mod rotate;
 
 mod accounts;
 mod authority;
+mod copies;
 mod folders;
 mod host;
+mod login;
+mod membership;
 mod nats;
+mod nsc;
 mod plan;
+mod progress;
 mod refresh;
+mod renewal;
+mod revision;
+mod setup;
+mod stage;
+mod steps;
 
 use std::{
     fs::{self, File},
@@ -18,34 +30,30 @@ use neap_messages::{
     subject::{Role, Sender},
 };
 
-use self::plan::Plan;
 pub use self::{
     accounts::warning_for_user,
+    authority::{AUTHORITY_DAYS, SERVER_DAYS},
     host::Host,
     plan::{DATA_DIR, Options, SOCKET},
     refresh::Changes,
+    stage::Stage,
+    steps::Instructions,
 };
+use self::{plan::Plan, steps::install_accounts};
 use crate::error::Error;
-
-/// What the operator has to do once the files are written.
-pub struct Instructions {
-    pub steps: Vec<String>,
-    /// The NATS account that a step refers to, if the servers are not part of the deployment.
-    pub account: Option<String>,
-}
 
 /// Writes a new deployment into `dir`, which must be empty or missing.
 pub fn init(dir: &Path, options: &Options) -> Result<Instructions, Error> {
     if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
-        let advice = "change it with `neap deploy add` and `remove`, or give another --dir";
+        let advice = "change it with `neap deploy add`, `remove` and `rotate`, or give another --dir";
         return Err(Code::Conflict.because(format!("{} is not empty: {advice}", dir.display())).into());
     }
     let plan = Plan::new(options)?;
     folders::write(dir, &plan)?;
 
     let mut steps = Vec::new();
-    if plan.servers.is_empty() {
-        steps.push(install_account_step(dir, &plan));
+    if !plan.has_own_servers() {
+        steps.push(install_accounts(dir, &plan));
     }
     let dir = dir.display();
     steps.push(format!(
@@ -54,17 +62,17 @@ pub fn init(dir: &Path, options: &Options) -> Result<Instructions, Error> {
     steps.push(format!(
         "Give each person their file in {dir}/people. With NEAP_CREDS set to it, `neap doctor` checks the result."
     ));
-    if plan.servers.is_empty() && plan.replicas() == 1 {
+    if !plan.has_own_servers() && plan.replicas() == 1 {
         steps.push("With fewer than three addresses, the journal has one copy. For three, set `replicas = 3` in each control.toml first.".into());
     }
-    Ok(Instructions::new(&plan, steps))
+    Ok(Instructions::with_account(&plan, steps))
 }
 
 /// Gives each of `names` a login with this role.
 pub fn add(dir: &Path, role: Role, names: &[PeerName]) -> Result<Instructions, Error> {
     let _lock = lock(dir);
     let mut plan = Plan::load(dir)?;
-    let mut steps = vec![install_account_step(dir, &plan)];
+    let mut steps = vec![install_accounts(dir, &plan)];
     for name in names {
         let login = Sender { role, name: name.clone() };
         if role == Role::Node {
@@ -77,7 +85,7 @@ pub fn add(dir: &Path, role: Role, names: &[PeerName]) -> Result<Instructions, E
         plan.add(login)?;
     }
     folders::write(dir, &plan)?;
-    Ok(Instructions::new(&plan, steps))
+    Ok(Instructions::with_account(&plan, steps))
 }
 
 /// Takes away the login that each of `names` has with this role.
@@ -100,8 +108,26 @@ pub fn remove(dir: &Path, role: Role, names: &[PeerName]) -> Result<Instructions
             format!("Jobs of {name} run on until they end or are cancelled.")
         });
     }
-    steps.push(install_account_step(dir, &plan));
-    Ok(Instructions::new(&plan, steps))
+    steps.push(install_accounts(dir, &plan));
+    Ok(Instructions::with_account(&plan, steps))
+}
+
+/// Puts the credentials that `nsc` has issued into the files of hosts and people.
+pub fn import(dir: &Path) -> Result<Instructions, Error> {
+    let _lock = lock(dir);
+    let plan = Plan::load(dir)?;
+    if plan.nsc_account.is_none() {
+        return Err(Error::usage("this deployment has passwords, and no logins of nsc's: it was made without --nsc"));
+    }
+    for (login, _) in plan.accepted_logins() {
+        if nsc::credentials(dir, &plan, login)?.is_none() {
+            let script = dir.join(nsc::SCRIPT);
+            let problem = format!("nsc has issued nothing for the {}: run {}", login.sender, script.display());
+            return Err(Code::NotFound.because(problem).into());
+        }
+    }
+    folders::write(dir, &plan)?;
+    Ok(Instructions::of(vec!["The files of hosts and people have their credentials.".into()]))
 }
 
 /// Writes this version's units, installers and NATS permissions into an existing deployment. It changes no password,
@@ -111,9 +137,13 @@ pub fn refresh(dir: &Path) -> Result<(Changes, Instructions), Error> {
     let plan = Plan::load(dir)?;
     let changes = refresh::rewrite(dir, &plan)?;
 
-    let mut instructions = Instructions { steps: Vec::new(), account: None };
-    if changes.include_accounts() {
-        instructions = Instructions::new(&plan, vec![install_account_step(dir, &plan)]);
+    let mut instructions = Instructions::default();
+    if changes.include_accounts() && plan.nsc_account.is_some() {
+        let step =
+            "Permissions are part of each JWT. To issue JWTs with this version's, run `neap deploy rotate passwords`.";
+        instructions.steps.push(step.into());
+    } else if changes.include_accounts() {
+        instructions = Instructions::with_account(&plan, vec![install_accounts(dir, &plan)]);
     }
     instructions.steps.push(
         "On one host at a time, replace neap with `install`, and restart its neap-control@ services and neap-node, but \
@@ -138,26 +168,4 @@ fn lock(dir: &Path) -> Option<File> {
     let folder = File::open(dir).ok()?;
     folder.lock().ok()?;
     Some(folder)
-}
-
-/// Says how to make the NATS servers take the deployment's logins and permissions.
-fn install_account_step(dir: &Path, plan: &Plan) -> String {
-    let file = dir.join(nats::ACCOUNTS);
-    let file = file.display();
-    if plan.servers.is_empty() {
-        return format!(
-            "Put this account, which is also in {file}, into `accounts {{ … }}` on each NATS server, and reload it."
-        );
-    }
-    let servers = plan.servers.iter().map(Host::to_string).collect::<Vec<_>>().join(", ");
-    format!(
-        "Copy {file} to {servers}. There: `install -m 640 -g neap-nats accounts.conf /etc/neap/ && systemctl reload neap-nats`."
-    )
-}
-
-impl Instructions {
-    fn new(plan: &Plan, steps: Vec<String>) -> Self {
-        let account = if plan.servers.is_empty() { Some(nats::account(plan)) } else { None };
-        Self { steps, account }
-    }
 }

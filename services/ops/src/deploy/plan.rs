@@ -1,32 +1,36 @@
 //! A deployment: its hosts and its logins. Every other file is made from this one.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 use neap_bus::Access;
 use neap_messages::{
-    ClusterName, Code, PeerName, Refusal, Token,
+    ClusterName, Code, PeerName, Refusal,
     subject::{Role, Sender},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
-    authority::{self, Identity},
     host::Host,
+    login::{Login, Secret, is_zero},
+    setup::Setup,
+    stage::{Rotation, Stage},
 };
-use crate::{error::Error, text_file};
+use crate::{error::Error, private::write_private, text_file};
 
 pub const FILE: &str = "deployment.json";
 pub const DATA_DIR: &str = "/var/lib/neap";
 /// The name of the agent's socket in the data folder.
 pub const SOCKET: &str = "agent.sock";
-const FORMAT: u32 = 1;
+/// A deployment of format 1 keeps that format until its first rotation, so its own release can still change it.
+const FORMAT: u32 = 2;
 /// A leader and one standby.
 const DEFAULT_CONTROL_HOSTS: usize = 2;
 const FILE_BYTES: usize = 64 << 20;
-pub const CONTROL: [Role; 4] = [Role::Scheduler, Role::Planner, Role::Master, Role::Admin];
+/// With this many servers or more, each stream has this many copies.
+pub const COPIES: usize = 3;
 
 /// What a new deployment is to have.
 pub struct Options {
@@ -37,6 +41,8 @@ pub struct Options {
     pub existing: Vec<String>,
     /// The certificate of the authority that signed those of the existing servers.
     pub ca: Option<PathBuf>,
+    /// If the existing servers are in operator mode, the account in which `nsc` is to issue the logins.
+    pub nsc_account: Option<String>,
     /// The hosts for the control services. If none is named, they are the first two servers.
     pub control: Vec<Host>,
     pub nodes: Vec<Host>,
@@ -47,75 +53,80 @@ pub struct Options {
     pub port: u16,
     /// Where hosts keep their state.
     pub data_dir: String,
+    /// How long the servers' certificates last.
+    pub days: u16,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     format: u32,
     pub cluster: ClusterName,
-    pub urls: Vec<String>,
-    /// The hosts that run NATS. There are none if the deployment uses existing servers.
-    pub servers: Vec<Host>,
-    pub control: Vec<Host>,
     pub port: u16,
     pub data_dir: String,
-    pub ca: Option<String>,
-    pub identities: BTreeMap<Host, Identity>,
-    pub route_password: Token,
-    pub logins: Vec<Login>,
     /// Whether its nodes give each task a private `/dev/shm` and a scratch folder. Those of 0.1.0 do not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub private_folders: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nsc_account: Option<String>,
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// The last generation that a secret was given.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    generation: u32,
+    /// The login to the system account of the deployment's own servers. Only this file has its password.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Login {
-    #[serde(flatten)]
-    pub sender: Sender,
-    pub password: Token,
+/// What is read of a file before the rest, which a newer release may have changed.
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
 }
 
 impl Plan {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let Options { cluster, servers, port, data_dir, .. } = options;
-        let (authority, identities) = authority::issue(cluster, servers).map_err(Error::broken)?;
-        if ![0, 1, 3].contains(&servers.len()) || identities.len() != servers.len() {
+        if ![0, 1, COPIES].contains(&servers.len()) || has_repeats(servers) {
             return Err(Error::usage("give one server, or three different ones: two would fail more often than one"));
         }
+        if has_repeats(&options.control) {
+            return Err(Error::usage("--control names a host twice"));
+        }
         check_data_dir(data_dir)?;
-        let own_urls = servers.iter().map(|host| format!("tls://{host}:{port}"));
-        let existing_authority = options.ca.as_deref().map(read_certificate).transpose()?;
         let mut plan = Self {
             format: FORMAT,
             cluster: cluster.clone(),
-            urls: own_urls.chain(options.existing.iter().map(|url| url.trim().into())).collect(),
-            servers: servers.clone(),
-            control: if options.control.is_empty() {
-                servers.iter().take(DEFAULT_CONTROL_HOSTS).cloned().collect()
-            } else {
-                options.control.clone()
-            },
             port: *port,
             data_dir: data_dir.clone(),
-            ca: if servers.is_empty() { existing_authority } else { Some(authority) },
-            identities,
-            route_password: Token::random(),
-            logins: Vec::new(),
             private_folders: true,
+            nsc_account: options.nsc_account.clone(),
+            setup: Setup::default(),
+            generation: 0,
+            system: None,
+            rotation: None,
         };
+        if servers.is_empty() {
+            plan.setup.urls = options.existing.iter().map(|url| url.trim().into()).collect();
+            plan.setup.ca = options.ca.as_deref().map(read_certificate).transpose()?;
+        } else {
+            plan.setup.set_servers(servers.clone(), *port);
+            plan.setup.renew_authority(cluster)?;
+            plan.setup.certify_servers(options.days)?;
+            plan.system = Some(Secret::new(0));
+        }
         plan.add_first_logins(options)?;
         Ok(plan)
     }
 
     fn add_first_logins(&mut self, options: &Options) -> Result<(), Refusal> {
-        for (position, host) in self.control.clone().iter().enumerate() {
-            for role in CONTROL {
-                // The masters share the login that is made for the first host.
-                if role != Role::Master || position == 0 {
-                    self.add(host.login(role))?;
-                }
-            }
+        let mut control = options.control.clone();
+        if control.is_empty() {
+            control.extend(options.servers.iter().take(DEFAULT_CONTROL_HOSTS).cloned());
         }
+        self.setup.set_control(control, 0)?;
         for host in &options.nodes {
             self.add(host.login(Role::Node))?;
         }
@@ -136,52 +147,95 @@ impl Plan {
         let text = text_file::read(&path, FILE_BYTES).map_err(|refusal| {
             refusal.code.because(format!("{refusal}; is --dir the folder that `neap deploy init` wrote?"))
         })?;
-        match serde_json::from_str::<Self>(&text) {
-            Ok(plan) if plan.format <= FORMAT => Ok(plan),
-            Ok(_) => Err(Code::Invalid.because(format!("{} is from a newer release of neap", path.display()))),
-            Err(error) => Err(Code::Invalid.because(format!("cannot read {}: {error}", path.display()))),
+        let unreadable = |error| Code::Invalid.because(format!("cannot read {}: {error}", path.display()));
+        if serde_json::from_str::<Header>(&text).map_err(unreadable)?.format > FORMAT {
+            return Err(Code::Invalid.because(format!("{} is from a newer release of neap", path.display())));
         }
+        serde_json::from_str(&text).map_err(unreadable)
     }
 
+    pub fn save(&self, dir: &Path) -> Result<(), Error> {
+        write_private(&dir.join(FILE), &format!("{:#}\n", serde_json::json!(self)))
+    }
+
+    /// In format 1, each server's routes are in its `nats.conf`, and have a password.
+    pub fn is_format_1(&self) -> bool {
+        self.format < FORMAT
+    }
+
+    /// Returns a generation that no secret has had. The plan is of today's format from then on.
+    pub fn next_generation(&mut self) -> u32 {
+        self.format = FORMAT;
+        self.generation += 1;
+        self.generation
+    }
+
+    /// A login that is added during a rotation works at once.
     pub fn add(&mut self, sender: Sender) -> Result<(), Refusal> {
-        if self.login(&sender).is_some() {
-            return Err(Code::Conflict.because(format!("there is a login for the {sender} already")));
+        // nsc keeps a user until its script is run, so a login that comes back must do so under another name.
+        let generation = if self.nsc_account.is_some() { self.generation } else { 0 };
+        let mut login = Login { sender, secret: Secret::new(generation) };
+        if let Some(rotation) = &mut self.rotation {
+            rotation.before.add(login.clone())?;
+            // In the first stage its file gets the old authority and addresses, so it has to switch with the others.
+            if rotation.stage == Stage::Accept && self.setup.needs_new_login(&login.sender, &rotation.before) {
+                login.secret = Secret::new(self.next_generation());
+            }
         }
-        self.logins.push(Login { sender, password: Token::random() });
-        Ok(())
+        self.setup.add(login)
     }
 
     pub fn remove(&mut self, sender: &Sender) -> Result<(), Refusal> {
-        if self.login(sender).is_none() || self.is_control(sender) {
+        if self.setup.login(sender).is_none() || self.setup.is_control(sender) {
             return Err(Code::NotFound.because(format!("there is no {sender} to remove")));
         }
-        self.logins.retain(|login| login.sender != *sender);
+        self.setup.logins.retain(|login| login.sender != *sender);
+        if let Some(rotation) = &mut self.rotation {
+            rotation.before.logins.retain(|login| login.sender != *sender);
+        }
+        if self.nsc_account.is_some() {
+            self.next_generation();
+        }
         Ok(())
     }
 
-    pub fn login(&self, sender: &Sender) -> Option<&Login> {
-        self.logins.iter().find(|login| login.sender == *sender)
+    /// Whether the servers are part of the deployment.
+    pub fn has_own_servers(&self) -> bool {
+        !self.setup.servers.is_empty()
     }
 
     pub fn replicas(&self) -> usize {
-        if self.urls.len() >= 3 { 3 } else { 1 }
+        if self.setup.urls.len() >= COPIES { COPIES } else { 1 }
     }
 
-    pub fn is_control(&self, sender: &Sender) -> bool {
-        CONTROL.contains(&sender.role) && self.control.iter().any(|host| host.login(sender.role) == *sender)
-    }
-
-    pub fn access(&self, Login { sender, password }: &Login) -> Access {
+    /// The credentials of a login, as services and people are to have them now.
+    pub fn access(&self, login: &Login) -> Access {
         Access {
-            url: Some(self.urls.join(",")),
+            url: Some(self.of_clients().urls.join(",")),
             cluster: self.cluster.clone(),
-            role: Some(sender.role),
-            name: Some(sender.name.clone()),
-            user: Some(format!("neap.{}.{}.{}", self.cluster, sender.role, sender.name)),
-            password: Some(password.to_string()),
-            ca: self.ca.clone(),
+            role: Some(login.sender.role),
+            name: Some(login.sender.name.clone()),
+            user: Some(login.user(&self.cluster)),
+            password: Some(login.secret.password.to_string()),
+            ca: self.trusted_by_clients(),
         }
     }
+
+    /// The login to the system account, for any address.
+    pub fn system_access(&self) -> Option<Access> {
+        let secret = self.system.as_ref()?;
+        Some(Access {
+            user: Some(secret.user(format!("neap.{}.system", self.cluster))),
+            password: Some(secret.password.to_string()),
+            ca: self.trusted(),
+            ..Access::default()
+        })
+    }
+}
+
+pub fn has_repeats(hosts: &[Host]) -> bool {
+    // Two hosts whose names differ only by a dot or a dash would be one server to NATS.
+    BTreeSet::from_iter(hosts.iter().map(Host::server_name)).len() < hosts.len()
 }
 
 /// The path goes into a shell script and into settings files without escaping.
@@ -202,7 +256,7 @@ fn check_data_dir(data_dir: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn read_certificate(file: &Path) -> Result<String, Error> {
+pub fn read_certificate(file: &Path) -> Result<String, Error> {
     let certificate = text_file::read(file, FILE_BYTES)?;
     if let Err(problem) = neap_bus::trusting(&certificate) {
         return Err(Error::usage(format!("--ca is not a certificate in PEM: {problem}")));

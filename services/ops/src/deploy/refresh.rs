@@ -8,8 +8,9 @@ use std::{
 
 use super::{
     folders::{self, DeployedFile, Kind},
-    nats,
+    nats, nsc,
     plan::Plan,
+    revision::{Revision, accounts_have_changed, is_current},
 };
 use crate::{error::Error, private::make_private};
 
@@ -24,7 +25,7 @@ pub struct Changes {
 
 impl Changes {
     pub(super) fn include_accounts(&self) -> bool {
-        self.changed.iter().any(|path| path.ends_with(nats::ACCOUNTS))
+        self.changed.iter().any(|path| path.ends_with(nats::ACCOUNTS) || path.ends_with(nsc::SCRIPT))
     }
 
     pub(super) fn hosts_with_new_units(&self) -> BTreeSet<&str> {
@@ -37,22 +38,34 @@ impl Changes {
 pub fn rewrite(dir: &Path, plan: &Plan) -> Result<Changes, Error> {
     let copies = unused_folder_for_copies(dir);
     let mut changes = Changes::default();
-    let mut files = folders::for_machines(plan)?;
+    let mut files = folders::for_machines(dir, plan)?;
+    if !accounts_have_changed(dir, &files) {
+        files.retain(|file| file.kind != Kind::Accounts);
+    }
+    let mut revision = Revision::next(dir);
     // The accounts come last, so that after an interrupted refresh the next one still says to reload NATS.
     files.sort_by_key(|file| file.kind == Kind::Accounts);
     for file in files {
-        if let Err(error) = rewrite_file(dir, file, &copies, &mut changes) {
+        if let Err(error) = rewrite_file(dir, file, &copies, &mut revision, &mut changes) {
             return Err(with_progress(error, &changes));
         }
     }
     Ok(changes)
 }
 
-fn rewrite_file(dir: &Path, file: DeployedFile, copies: &Path, changes: &mut Changes) -> Result<(), Error> {
+fn rewrite_file(
+    dir: &Path,
+    file: DeployedFile,
+    copies: &Path,
+    revision: &mut Revision,
+    changes: &mut Changes,
+) -> Result<(), Error> {
     let path = dir.join(&file.path);
     match fs::read(&path) {
-        Ok(_) if matches!(file.kind, Kind::Setting | Kind::Credentials) => return Ok(()),
-        Ok(present) if present == file.text.as_bytes() => return Ok(()),
+        Ok(_) if matches!(file.kind, Kind::Setting | Kind::Certificate | Kind::Credentials) => return Ok(()),
+        Ok(_) if is_current(dir, &file) && file.kind == Kind::Template => return Ok(()),
+        // This copy of the accounts only gets the revision of the others.
+        Ok(_) if is_current(dir, &file) => {}
         Ok(_) => {
             keep_copy(&path, &copies.join(&file.path))?;
             changes.replaced_in = Some(copies.into());
@@ -60,7 +73,7 @@ fn rewrite_file(dir: &Path, file: DeployedFile, copies: &Path, changes: &mut Cha
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(Error::io("read", &path)(error)),
     }
-    file.write(dir)?;
+    revision.write(&file)?;
     changes.changed.push(file.path);
     Ok(())
 }

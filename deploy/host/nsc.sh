@@ -1,0 +1,34 @@
+#!/bin/sh
+# Has nsc issue the logins of this deployment that are missing, and revoke those that it no longer has.
+# Run it where nsc has the account's signing key. It can be run again. It connects to no server.
+# shellcheck disable=SC2016,SC2317 # Subjects begin with $JS, and the lines that call `issue` are filled in.
+set -eu
+cd "$(dirname "$0")"
+umask 077
+mkdir -p nsc/revoked
+wanted=
+
+exists() { nsc describe user --account "$account" --name "$1" >/dev/null 2>&1; }
+# issue NAME PERMISSION…
+issue() {
+  name=$1
+  shift
+  wanted="$wanted $name "
+  [ ! -e "nsc/$name.creds" ] || return 0
+  exists "$name" || nsc add user --account "$account" --name "$name" "$@"
+  nsc generate creds --account "$account" --name "$name" >nsc/draft
+  mv nsc/draft "nsc/$name.creds"
+}
+
+account=ACCOUNT
+
+for file in nsc/*.creds; do
+  name=$(basename "$file" .creds)
+  case $wanted in *" $name "*) continue ;; esac
+  if exists "$name"; then
+    nsc delete user --account "$account" --name "$name" --revoke --rm-creds --rm-nkey
+  fi
+  mv "$file" nsc/revoked/
+  echo "$name is revoked once the servers have the account's new JWT, as by \`nsc push\`." >&2
+done
+neap deploy import --dir .
