@@ -9,7 +9,7 @@ NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
 WEB_TOOLS = tests/dashboard/node_modules/.package-lock.json
 
-.PHONY: build dev-build demo install test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-upgrade storm chaos mutants lint audit bench bench-neighbour
+.PHONY: build dev-build demo install deb test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-upgrade storm chaos mutants lint audit bench bench-neighbour
 
 build:
 	cargo build --release --locked
@@ -26,11 +26,15 @@ install: build
 	@command -v nats-server >/dev/null || [ -x "$(PREFIX)/bin/nats-server" ] || \
 		{ server=$$(deploy/get-nats.sh) && install -v "$$server" "$(PREFIX)/bin/nats-server"; }
 
+deb: build
+	@deploy/build-deb.sh $(NEAP) $(TARGET)/deb
+
 test: test-rust test-python test-dashboard
 
 # The tests spend most of their time waiting for processes, so run more of them than there are cores.
 test-rust: dev-build
 	deploy/get-nats.sh cli >/dev/null || true
+	tests/get-prometheus.sh >/dev/null || true
 	$(NATS) && RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked $(ARGS)
 
 test-python: dev-build $(PYTHON_TOOLS)
@@ -69,7 +73,7 @@ mutants:
 lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test chaos --test upgrade --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/upgrade/*.sh
+	shellcheck .ci/run deploy/*.sh deploy/deb/* deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/upgrade/*.sh
 	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check --config pyproject.toml . ../../tests && ruff format --config pyproject.toml --check . ../../tests && mypy
 	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
 	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard

@@ -4,9 +4,9 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools/forms
 [ -d "$tools" ] || micromamba create -y -p "$tools" -c conda-forge docker-compose >/dev/null
-[ -d .tools/prometheus ] || deploy/unpack-debs.sh .tools/prometheus prometheus
+prometheus=$(tests/get-prometheus.sh)
 
-.tools/prometheus/usr/bin/promtool check rules deploy/alerts.yml
+"$prometheus/promtool" check rules deploy/alerts.yml
 npx --yes dockerfile-utils@0.16.3 lint deploy/Dockerfile
 "$(find "$tools" -type f -name docker-compose | head -1)" -f deploy/compose.yml config --quiet
 

@@ -29,9 +29,9 @@ fn job_names(cluster: &Cluster) -> Vec<Value> {
 }
 
 #[test]
-fn a_restored_cluster_has_the_history_queues_sizes_events_and_inputs_and_goes_on_with_its_jobs() {
+fn a_restored_cluster_has_the_history_queues_usage_sizes_events_and_inputs_and_goes_on_with_its_jobs() {
     let old = up("");
-    old.neap("queue set research --weight 3").ok();
+    old.neap("queue set research --weight 3 --max-task-cpu 2").ok();
     old.run("--kind greeting --queue research", "sleep 0.2").ok();
     old.run("", "exit 3").exits(3, "");
     old.write("lines", "one\ntwo\n");
@@ -52,6 +52,10 @@ fn a_restored_cluster_has_the_history_queues_sizes_events_and_inputs_and_goes_on
     assert_eq!(new.json("sizes"), old.json("sizes"));
     assert!(new.neap("sizes").ok().contains("greeting"));
     assert!(new.neap("queues").ok().contains("research"));
+    new.run("--queue research --cpu 3", "true").exits(125, "research");
+    let usage = new.json("usage --by user")["rows"].take();
+    assert_eq!(usage[0]["attempts"], 2);
+    assert_eq!(usage, old.json("usage --by user")["rows"]);
     assert_eq!(new.task("2")["exit_code"], 3);
     wait_until("the node has joined again", || new.events("--kind node_joined").len() == 2);
     assert_eq!(new.events("--kind node_lost"), [] as [Value; 0]);
@@ -61,6 +65,44 @@ fn a_restored_cluster_has_the_history_queues_sizes_events_and_inputs_and_goes_on
     let all_events = new.events("");
     assert_eq!(all_events[..events.len()], events);
     assert_no_gap(&all_events);
+}
+
+#[test]
+fn what_the_first_release_has_stored_is_backed_up_and_restored() {
+    let old = released::released_local_cluster();
+    old.neap("backup copy").ok();
+
+    let new = Cluster::new(NEAP);
+    hand_over("copy", &old, &new);
+    new.neap("restore copy").ok();
+    new.neap("up --nodes 0").ok();
+    assert_eq!(new.json("status lines"), old.json("status lines"));
+    assert_eq!(new.json("profiles"), old.json("profiles"));
+    assert_no_gap(&new.events(""));
+}
+
+#[test]
+fn a_cluster_whose_early_events_have_expired_is_restored_with_the_later_ones() {
+    let old = up("--nodes 0");
+    old.submit("--name early", "true");
+    old.neap("cancel early").ok();
+    old.neap("wait early").exits(1, "");
+    old.submit("--name late", "true");
+    let last_event = old.events("").pop().unwrap();
+    let wire = wire::Wire::open(&old);
+    let purge = wire.client.request("$JS.API.STREAM.PURGE.neap-default-events", r#"{"keep": 1}"#.into());
+    wire.runtime.block_on(purge).unwrap();
+    old.neap("backup copy").ok();
+
+    let new = Cluster::new(NEAP);
+    hand_over("copy", &old, &new);
+    new.neap("restore copy").ok();
+    new.neap("up --nodes 0").ok();
+    assert_eq!(job_names(&new).len(), 2);
+    let events = new.events("");
+    assert!(events.contains(&last_event), "{events:?}");
+    assert_eq!(events[0], old.events("")[0]);
+    assert_ne!(events[0]["seq"], 1);
 }
 
 #[test]
@@ -79,6 +121,14 @@ fn a_restore_refuses_a_cluster_that_has_jobs_or_queues_whether_it_runs_or_not() 
     cluster.neap("restore copy").exits(1, "not empty");
     cluster.neap("up").ok();
     assert_eq!(job_names(&cluster), ["mine"]);
+}
+
+#[test]
+fn a_restore_refuses_a_cluster_whose_default_queue_has_rules() {
+    let cluster = up("--nodes 0");
+    cluster.neap("backup copy").ok();
+    cluster.neap("queue set default --max-user-jobs 5").ok();
+    cluster.neap("restore copy").exits(1, "not empty: it has rules");
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod nested;
 mod node_faults;
 mod overload;
 mod pipelines;
+mod prometheus;
 mod protection;
 mod recovery;
 mod released;

@@ -13,7 +13,7 @@ fn unpack(cluster: &Cluster, archive: &str, into: &std::path::Path) {
     Running::start(&mut tar).finish().ok();
 }
 
-fn released_local_cluster() -> Cluster {
+pub fn released_local_cluster() -> Cluster {
     let cluster = Cluster::new(NEAP);
     unpack(&cluster, "0.1.0/local-cluster.tar.gz", cluster.root());
     cluster.neap("up --nodes 2 --cpu 4 --mem 2G --yield off").ok();

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import qemu
 from machine import Machine, counter
+from package import build_packages
 from programs.shell import Result
 from waiting import PATIENCE_SECONDS
 
@@ -18,8 +19,9 @@ HERE = Path(__file__).resolve().parent
 USER = "ada"
 DEPLOYMENT = "/root/neap-deploy"
 INSTALL = f"{DEPLOYMENT}/hosts/db1/install.sh"
+PACKAGES = "/usr/local/packages"
 ENVIRONMENT = {
-    "PATH": "/usr/lib/postgresql/15/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+    "PATH": "/usr/lib/postgresql/15/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "HOME": "/root",
     "LANG": "C.UTF-8",
     "PGDATABASE": "postgres",
@@ -89,7 +91,7 @@ def start_second_cpu(guest: Guest) -> None:
 
 
 @contextmanager
-def open_guest() -> Iterator[Guest]:
+def open_guest(with_packages: bool = False) -> Iterator[Guest]:
     """Boots a guest in which the database runs, and neap's files are written but not yet installed."""
     image = Path(subprocess.check_output([HERE / "build-guest.sh"], text=True).strip())
     with tempfile.TemporaryDirectory(prefix="neighbour-", dir="/var/tmp") as folder:
@@ -101,6 +103,9 @@ def open_guest() -> Iterator[Guest]:
             programs.add(work / "neap", "bin/neap")
             programs.add(os.environ["NEAP_NATS_SERVER"], "bin/nats-server")
             programs.add(HERE / "programs", "lib/neighbour")
+            if with_packages:
+                build_packages(work / "neap", work / "packages")
+                programs.add(work / "packages", "packages")
         with qemu.boot(image, archive, work) as (server, monitor):
             guest = Guest(server, monitor)
             guest.run("systemctl start multi-user.target", qemu.BOOT_SECONDS)

@@ -4,11 +4,12 @@ import json
 import time
 import unittest
 from collections import Counter
+from functools import partial
 
 from cases import hot_cache, slow_disk, sudden_query
 from cluster import Cluster
 from database import Database
-from guest import INSTALL, USER, Guest, open_guest
+from guest import INSTALL, PACKAGES, USER, Guest, open_guest
 from programs.shell import Result
 from waiting import wait_for
 
@@ -32,7 +33,7 @@ first_starts: Counter[str]
 
 def setUpModule() -> None:
     global guest, cluster, database, first_answer, first_starts
-    guest = unittest.enterModuleContext(open_guest())
+    guest = unittest.enterModuleContext(open_guest(with_packages=True))
     cluster = Cluster(guest)
     database = Database(guest)
     # There is only one first install, so what it did is kept for the tests of it.
@@ -254,6 +255,67 @@ class OrdinaryUser(unittest.TestCase):
 
         node = json.loads(self.log_in("neap run --mem 32M -- true && neap --json node show node-1"))
         self.assertEqual(node["isolation"], "cgroup2")
+
+
+class Store(unittest.TestCase):
+    def test_admin_finds_the_stores_disk_by_itself(self) -> None:
+        request = r"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n"
+        scrape = f"exec 3<>/dev/tcp/127.0.0.1/7327; printf '{request}' >&3; cat <&3"
+        size = guest.run("df --block-size 1 --output=size /var/lib/neap").split()[-1]
+        wait_for("the disk's size", lambda: f"neap_store_disk_size_bytes{{}} {size}" in guest.run(scrape).splitlines())
+
+    def test_a_backup_is_taken_with_the_installed_admins_login(self) -> None:
+        guest.run("neap --creds /etc/neap/admin.creds backup /root/neap.backup", INSTALL_SECONDS)
+        self.assertIn("checked", guest.run("neap restore --check /root/neap.backup"))
+
+
+class Package(unittest.TestCase):
+    def setUp(self) -> None:
+        """Takes away the program that was installed by hand, and afterwards brings it back."""
+        self.addCleanup(cluster.ask, f"cancel --user {USER}")
+        self.addCleanup(cluster.wait_until_ready)
+        self.addCleanup(guest.run, f"dpkg --purge neap; mv /root/neap /usr/local/bin/; {INSTALL}", 2 * INSTALL_SECONDS)
+        guest.run("systemctl stop neap-keeper neap-node 'neap-control@*'; mv /usr/local/bin/neap /root/")
+
+    def install(self, revision: int) -> None:
+        guest.run(f"dpkg --install {PACKAGES}/neap_*-{revision}_*.deb", INSTALL_SECONDS)
+
+    def runs_packaged_program(self, unit: str) -> bool:
+        return guest.succeeds(f"test /proc/{main_pid(unit)}/exe -ef /usr/bin/neap")
+
+    def assert_has_man_pages_and_completions(self) -> None:
+        self.assertIn("Submit a job", guest.run("zcat /usr/share/man/man1/neap-submit.1.gz"))
+        complete = "COMP_WORDS=(neap bac) COMP_CWORD=1; _neap neap bac neap; echo $COMPREPLY"
+        self.assertEqual(guest.run(f"source /usr/share/bash-completion/completions/neap; {complete}"), "backup")
+
+    def test_it_installs_upgrades_under_a_running_task_and_uninstalls(self) -> None:
+        self.install(revision=1)
+        self.assert_has_man_pages_and_completions()
+        self.assertEqual(main_pid("neap-node"), 0, "the package has started a service by itself")
+        guest.run(INSTALL, 2 * INSTALL_SECONDS)
+        # Without the copies that install.sh has made, the package's own units count.
+        guest.run("rm -f /etc/systemd/system/neap*.service /etc/systemd/system/neap.slice; systemctl daemon-reload")
+        self.assertRegex(guest.run("systemctl show --value --property FragmentPath neap-node"), "/lib/systemd/system/")
+        cluster.wait_until_ready()
+        job = cluster.submit("--mem 32M --cpu 0.1", "sleep infinity")
+        task = cluster.wait_until_running(job)["pid"]
+        keeper = main_pid("neap-keeper")
+
+        self.install(revision=2)
+        for unit in ["neap-control@scheduler", "neap-control@admin", "neap-node", "neap-keeper"]:
+            wait_for(f"{unit} to run the new program", partial(self.runs_packaged_program, unit))
+        guest.run(guest.as_submitter("neap run --mem 32M --cpu 0.1 -- true"))
+        self.assertEqual(main_pid("neap-keeper"), keeper)
+        self.assertEqual([running["pid"] for running in cluster.running_tasks(job)], [task])
+        self.assertTrue(is_alive(task))
+
+        files = guest.run("dpkg --listfiles neap | grep neap").split()
+        guest.run("dpkg --purge neap", INSTALL_SECONDS)
+        self.assertFalse(is_alive(task))
+        self.assertEqual(guest.attempt("pgrep --list-full --exact 'neap|nats-server'").output, "")
+        self.assertEqual(guest.attempt(f"ls -d {' '.join(files)}").output, "")
+        self.assertEqual(guest.run("find /etc/systemd/system/multi-user.target.wants -name 'neap*'"), "")
+        self.assertTrue(guest.succeeds("test -e /etc/neap/node.creds -a -d /var/lib/neap/nats-db1/jetstream"))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 mod backup;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use futures_util::{Stream, StreamExt, stream};
@@ -43,7 +43,14 @@ struct AdmittedEntry {
 }
 
 impl AdminActor {
-    pub async fn launch(bus: Bus, store: Store, settings: Settings, dashboard: Option<TcpListener>) -> Addr<Self> {
+    /// `store_dir` is where NATS keeps its store, if it does so on this host. The metrics tell how full that disk is.
+    pub async fn launch(
+        bus: Bus,
+        store: Store,
+        settings: Settings,
+        dashboard: Option<TcpListener>,
+        store_dir: Option<PathBuf>,
+    ) -> Addr<Self> {
         let requests = bus.share::<Unread>().await;
         let heartbeats = bus.overhear::<ToScheduler>("heartbeat").await;
         let (to_writer, writer_queue) = mpsc::channel(MAX_WRITER_LAG);
@@ -69,7 +76,7 @@ impl AdminActor {
             stored_events,
             dashboard: dashboard.as_ref().and_then(|listener| listener.local_addr().ok()),
         });
-        let dashboard = dashboard.map(|listener| Dashboard::start(handlers.clone(), listener));
+        let dashboard = dashboard.map(|listener| Dashboard::start(handlers.clone(), listener, store_dir));
         Self::create(|ctx| {
             ctx.add_stream(entries);
             ctx.add_stream(requests);
@@ -141,7 +148,7 @@ impl StreamHandler<AdmittedEntry> for AdminActor {
         let to_store = views.follow(&entry).unwrap_or_else(|error| fatal(error));
         self.handlers.revision.send_replace(views.replica().revision());
         if let Some(dashboard) = &self.dashboard {
-            dashboard.observe(&entry, &to_store.events, views.is_caught_up());
+            dashboard.observe(&entry, &to_store.events, &views);
         }
         if !to_store.is_empty() {
             writer_slot.send(to_store);

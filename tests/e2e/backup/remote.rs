@@ -67,6 +67,39 @@ fn a_backup_of_a_busy_cluster_that_trims_its_journal_meanwhile_has_every_acknowl
 }
 
 #[test]
+fn usage_and_rules_survive_when_only_a_snapshot_still_has_them() {
+    let json = |deployment: &Deployment, words: &str| -> Value {
+        serde_json::from_str(&deployment.neap(&format!("--json {words}"))).unwrap()
+    };
+    let usage = |deployment: &Deployment| {
+        ["user", "queue", "kind", "node"].map(|by| json(deployment, &format!("usage --by {by}"))["rows"].take())
+    };
+    let mut old = Deployment::new();
+    old.serve("control", "[control]\nsnapshot-every = 4\nhistory-jobs = 1\ndashboard = 'off'");
+    old.serve("node", NODE);
+    old.cluster.write("operator.creds", "role = 'operator'");
+    old.neap("--creds operator.creds queue set closed --users ada --max-time-limit 1h");
+    old.neap("run --kind napping -- sleep 0.2");
+    old.neap("run -- true");
+    let last_batch = old.with_journal(async |_, journal| journal.cached_info().state.last_sequence);
+    let first_batch = || old.with_journal(async |_, journal| journal.cached_info().state.first_sequence);
+    wait_until("all that has been trimmed from the journal", || first_batch() > last_batch);
+    assert_eq!(json(&old, "backup copy")["jobs"], 1);
+
+    let mut restored = Deployment::new();
+    hand_over("copy", &old.cluster, &restored.cluster);
+    restored.neap("restore copy");
+    restored.serve("control", "[control]\ndashboard = 'off'");
+    assert_eq!(usage(&restored), usage(&old));
+    let by_user = json(&restored, "usage --by user")["rows"][0].take();
+    assert_eq!(by_user["jobs_succeeded"], 2);
+    assert!(by_user["run_seconds"].as_f64().unwrap() > 0.0, "{by_user}");
+    let queues = json(&restored, "queues")["queues"].take();
+    let closed = queues.as_array().unwrap().iter().find(|queue| queue["name"] == "closed").unwrap();
+    assert_fields(&closed["rules"], json!({ "users": ["ada"], "max_time_limit_ms": 3_600_000 }));
+}
+
+#[test]
 fn a_restore_waits_for_the_services_to_stop_and_then_replaces_a_store_without_jobs() {
     let old = with_backup();
     let mut deployment = Deployment::new();

@@ -8,6 +8,8 @@ use neap_messages::{
     journal::Entry,
 };
 
+use super::delays::Delays;
+
 /// The cluster is unhealthy after this long without a batch. An idle leader writes twice a second, and a takeover is
 /// quicker than this.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -19,6 +21,7 @@ pub struct Activity {
     pub events_by_kind: BTreeMap<&'static str, u64>,
     /// How many attempts have ended for each reason since this process started.
     pub ends_by_reason: BTreeMap<Reason, u64>,
+    pub delays: Delays,
 }
 
 impl Activity {

@@ -1,18 +1,20 @@
-//! `/metrics`, in Prometheus's text format. Every label's value is a validated name, and needs no escaping.
+//! `/metrics`, in Prometheus's text format.
 
 use std::{
     fmt::{Display, Write},
     sync::LazyLock,
 };
 
+use neap_bus::CertificateExpiry;
 use neap_messages::{
     Moment, Reason, Resources, State,
     event::What,
     node::NodeState,
+    protection::{Contended, Stage},
     view::{ClusterView, Levels},
 };
 
-use super::activity::Activity;
+use super::{activity::Activity, histogram::Histogram, storage::Storage};
 use crate::Views;
 
 const MILLIS_PER_CPU: f64 = 1000.0;
@@ -48,6 +50,20 @@ impl Page {
         self.family(name, help, [(String::new(), value)]);
     }
 
+    /// Writes one family of histograms. Each comes with its labels, already formatted, which may be none.
+    fn histograms(&mut self, name: &str, help: &str, histograms: impl IntoIterator<Item = (String, Histogram)>) {
+        _ = writeln!(self.0, "# HELP neap_{name} {help}\n# TYPE neap_{name} histogram");
+        for (labels, histogram) in histograms {
+            let before_bound = if labels.is_empty() { String::new() } else { format!("{labels},") };
+            for (bound, count) in histogram.buckets() {
+                _ = writeln!(self.0, "neap_{name}_bucket{{{before_bound}{}}} {count}", label("le", bound));
+            }
+            _ = writeln!(self.0, "neap_{name}_bucket{{{before_bound}{}}} {}", label("le", "+Inf"), histogram.count);
+            _ = writeln!(self.0, "neap_{name}_sum{{{labels}}} {}", histogram.sum.as_secs_f64());
+            _ = writeln!(self.0, "neap_{name}_count{{{labels}}} {}", histogram.count);
+        }
+    }
+
     /// Writes two families, one for the CPUs of each sample and one for its memory.
     fn amounts(&mut self, prefix: &str, help: &str, samples: &[(String, Resources)]) {
         let cpus = samples.iter().map(|(labels, amount)| (labels.clone(), amount.cpu.0 as f64 / MILLIS_PER_CPU));
@@ -58,10 +74,18 @@ impl Page {
 }
 
 fn label(key: &str, value: impl Display) -> String {
+    // neap's own names need no escaping, but a certificate's may.
+    let value = value.to_string().replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     format!("{key}=\"{value}\"")
 }
 
-pub fn render(views: &Views, activity: &Activity, now: Moment) -> String {
+pub fn render(
+    views: &Views,
+    activity: &Activity,
+    storage: &Storage,
+    certificates: &[CertificateExpiry],
+    now: Moment,
+) -> String {
     let totals = views.totals();
     let mut page = Page::default();
     let is_healthy = activity.trouble(now).is_none();
@@ -70,6 +94,10 @@ pub fn render(views: &Views, activity: &Activity, now: Moment) -> String {
     write_work(&mut page, &totals, activity);
     write_nodes(&mut page, &totals, views);
     write_queues(&mut page, views);
+    write_delays(&mut page, views, activity);
+    write_back_offs(&mut page, views);
+    write_storage(&mut page, storage);
+    write_certificates(&mut page, certificates);
     page.0
 }
 
@@ -127,4 +155,61 @@ fn write_queues(page: &mut Page, views: &Views) {
         }
     }
     page.amounts("queue", "What each queue is due, has and wants.", &levels);
+}
+
+fn write_delays(page: &mut Page, views: &Views, activity: &Activity) {
+    let queues = views.ledger().queue_names();
+    let waits = queues.iter().map(|queue| (label("queue", queue), activity.delays.waits_in(queue)));
+    page.histograms("task_wait_seconds", "From a job's submission to the first start of each task.", waits);
+    let starts = [(String::new(), activity.delays.starts.clone())];
+    page.histograms("task_start_seconds", "From an attempt's placement until it is known to run.", starts);
+}
+
+/// The level is 0, 1 while the node slows its tasks for a neighbour that stalls, or 2 while it also evicts them.
+fn write_back_offs(page: &mut Page, views: &Views) {
+    let mut levels = Vec::new();
+    for node in views.ledger().nodes().values() {
+        // The last report of a node that has gone no longer holds.
+        if !node.state.is_present() {
+            continue;
+        }
+        for (name, resource) in [("cpu", Contended::Cpu), ("memory", Contended::Memory), ("disk", Contended::Disk)] {
+            let mut level = 0;
+            for back_off in node.protection.iter().flat_map(|protection| &protection.back_offs) {
+                if back_off.resource == resource {
+                    level = level.max(if back_off.stage == Stage::Evicting { 2 } else { 1 });
+                }
+            }
+            levels.push((format!("{},{}", label("node", &node.name), label("resource", name)), level));
+        }
+    }
+    page.family("node_back_off", "1 while tasks are slowed for a stalled neighbour, 2 while they are evicted.", levels);
+}
+
+fn write_storage(page: &mut Page, storage: &Storage) {
+    let mut sizes = Vec::new();
+    let mut limits = Vec::new();
+    for (part, stream) in &storage.streams {
+        let name = label("stream", part.as_str());
+        sizes.push((name.clone(), stream.used_bytes));
+        if let Some(limit) = stream.max_bytes {
+            limits.push((name, limit));
+        }
+    }
+    page.family("store_bytes", "The size of one copy of each stream.", sizes);
+    page.family("store_limit_bytes", "The largest size of each stream that has one.", limits);
+
+    // On a host that has no store, these two families have no sample.
+    let disk_size = storage.disk.iter().map(|disk| (String::new(), disk.size_bytes));
+    page.family("store_disk_size_bytes", "The size of the disk that has this host's store.", disk_size);
+    let disk_free = storage.disk.iter().map(|disk| (String::new(), disk.free_bytes));
+    page.family("store_disk_free_bytes", "The room that is left on that disk.", disk_free);
+}
+
+fn write_certificates(page: &mut Page, certificates: &[CertificateExpiry]) {
+    let expiries = certificates.iter().map(|certificate| {
+        let labels = format!("{},{}", label("kind", certificate.kind.as_str()), label("name", &certificate.name));
+        (labels, certificate.expires.0.as_second())
+    });
+    page.family("certificate_expiry_timestamp_seconds", "When each TLS certificate expires.", expiries);
 }

@@ -4,11 +4,14 @@ mod activity;
 mod api;
 mod assets;
 mod changes;
+mod delays;
 mod feed;
+mod histogram;
 mod history;
 mod metrics;
+mod storage;
 
-use std::{cell::RefCell, convert::Infallible, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, convert::Infallible, net::IpAddr, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -28,8 +31,8 @@ use tokio::{
     time::sleep,
 };
 
-use self::{activity::Activity, feed::Feed, history::History};
-use crate::handlers::Handlers;
+use self::{activity::Activity, feed::Feed, history::History, storage::Storage};
+use crate::{Views, handlers::Handlers};
 
 const MAX_CONNECTIONS: usize = 256;
 /// The pause after a connection was turned away, or `accept` failed.
@@ -42,23 +45,29 @@ pub struct Dashboard {
     history: RefCell<History>,
     activity: RefCell<Activity>,
     feed: RefCell<Feed>,
+    storage: RefCell<Storage>,
 }
 
 impl Dashboard {
-    pub fn start(handlers: Rc<Handlers>, listener: TcpListener) -> Rc<Self> {
+    /// `store_dir` is where NATS keeps its store, if it does so on this host.
+    pub fn start(handlers: Rc<Handlers>, listener: TcpListener, store_dir: Option<PathBuf>) -> Rc<Self> {
         let dashboard = Rc::new(Self {
             handlers,
             history: RefCell::default(),
             activity: RefCell::default(),
             feed: RefCell::default(),
+            storage: RefCell::default(),
         });
         actix::spawn(dashboard.clone().accept(listener));
         actix::spawn(dashboard.clone().record_history());
+        actix::spawn(dashboard.clone().measure_storage(store_dir));
         dashboard
     }
 
-    pub fn observe(&self, entry: &Entry, events: &[Event], is_live: bool) {
+    pub fn observe(&self, entry: &Entry, events: &[Event], views: &Views) {
+        let is_live = views.is_caught_up();
         self.activity.borrow_mut().observe(entry, events, is_live, now().mono);
+        self.activity.borrow_mut().delays.observe(views.ledger(), events, is_live, now().mono);
         self.feed.borrow_mut().observe(entry, events);
         if is_live {
             self.history.borrow_mut().observe(events);
@@ -69,6 +78,13 @@ impl Dashboard {
         loop {
             let pause = self.history.borrow_mut().sample(&self.handlers.views.borrow(), wall());
             sleep(pause).await;
+        }
+    }
+
+    async fn measure_storage(self: Rc<Self>, store_dir: Option<PathBuf>) {
+        loop {
+            self.storage.replace(Storage::measure(&self.handlers.bus, store_dir.clone()).await);
+            sleep(storage::MEASURE_EVERY).await;
         }
     }
 
@@ -121,7 +137,9 @@ impl Dashboard {
                 Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{trouble}\n").into()),
             },
             "/metrics" => {
-                (StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&views, &activity, now().mono).into())
+                let certificates = self.handlers.bus.certificate_expiries();
+                let page = metrics::render(&views, &activity, &self.storage.borrow(), &certificates, now().mono);
+                (StatusCode::OK, "text/plain; version=0.0.4", page.into())
             }
             // Views that lack a part of the journal would say that a job does not exist.
             path if path.starts_with("/ui/") && !views.is_caught_up() => {

@@ -179,6 +179,28 @@ mod tests {
         }
     }
 
+    /// The checksums here are right, so the bytes reach the decoder of records.
+    #[test]
+    fn a_whole_frame_that_holds_a_garbled_record_is_read_or_refused_as_unreadable() {
+        let mut refused = 0;
+        for seed in 0..100 * SEEDS {
+            let mut rng = Rng::with_seed(seed);
+            let mut body = codec::encode(&(0u64, &some_records(&mut rng)[0]));
+            for _ in 0..rng.usize(1..4) {
+                let position = rng.usize(..body.len());
+                body[position] = rng.u8(..);
+            }
+            let (frame, _) = FORMAT.frame(|bytes| bytes.extend(&body));
+            let file = [FIRST_LINE, &(frame.len() as u64).to_be_bytes(), &frame].concat();
+            match Reader::new(&file[..], file.len() as u64).unwrap().read() {
+                Ok(_) => {}
+                Err(Flaw::Unreadable(_) | Flaw::Disordered) => refused += 1,
+                Err(other) => panic!("seed {seed}: {other}"),
+            }
+        }
+        assert!(refused > 0);
+    }
+
     #[test]
     fn a_file_that_lacks_a_whole_record_is_refused() {
         for seed in 0..SEEDS {

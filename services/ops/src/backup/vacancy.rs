@@ -2,7 +2,7 @@
 
 use neap_bus::{Store, backup::is_blank};
 use neap_ledger::Ledger;
-use neap_messages::{Code, QueueName, journal::Entry, queue::Queue};
+use neap_messages::{Code, QueueName, journal::Entry, queue::Queue, queue_rules::QueueRules};
 
 use super::following::Following;
 use crate::error::Error;
@@ -10,7 +10,7 @@ use crate::error::Error;
 /// While a restore is under way, the bucket of uploads has an object of this name.
 pub const UNFINISHED_RESTORE: &str = "unfinished-restore";
 
-/// A cluster is empty if it has never had a job, and has no queue or profile. What an interrupted restore has left counts
+/// A cluster is empty if it has never had a job, and has no queue, rule or profile. What an interrupted restore has left counts
 /// as empty too. `if_unreadable` says what the user can do about a store that cannot be read.
 pub async fn must_be_empty(store: &Store, if_unreadable: &str) -> Result<(), Error> {
     if is_blank(store).await? || is_unfinished_restore(store).await? {
@@ -44,8 +44,12 @@ fn contents(ledger: &Ledger) -> Option<&'static str> {
     if !ledger.jobs().is_empty() {
         return Some("jobs");
     }
-    if ledger.queue_names().len() > 1 || *ledger.queue(&QueueName::default()) != Queue::default() {
+    let default_queue = QueueName::default();
+    if ledger.queue_names().len() > 1 || *ledger.queue(&default_queue) != Queue::default() {
         return Some("queues");
+    }
+    if ledger.own_rules(&default_queue) != QueueRules::default() {
+        return Some("rules for its default queue");
     }
     if !ledger.profiles().is_empty() {
         return Some("profiles");

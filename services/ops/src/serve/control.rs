@@ -1,6 +1,6 @@
 //! Hosting scheduler, planner, master and admin.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{fs, io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use neap_admin::AdminActor;
 use neap_bus::{Access, Bus, Store};
@@ -30,9 +30,12 @@ use crate::{
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 /// How long the process waits at its end for the scheduler to hand over to a standby.
 const RESIGN_WITHIN: Duration = Duration::from_secs(1);
+/// Unless it is told otherwise, a deployed NATS server keeps its store in a folder `nats-HOST` in here.
+const DEPLOYED_DATA: &str = "/var/lib/neap";
 
 pub async fn run(access: &Access, roles: &[Role], config: &ControlConfig, name: PeerName) -> Result<(), Error> {
     let replicas = config.replicas.map_or(1, usize::from);
+    let store_dir = if roles.contains(&Role::Admin) { store_dir(config)? } else { None };
     let mut scheduler = None;
     let start = async {
         if roles.contains(&Role::Master) {
@@ -50,7 +53,7 @@ pub async fn run(access: &Access, roles: &[Role], config: &ControlConfig, name: 
         if roles.contains(&Role::Admin) {
             let config = config.clone();
             let launch = async move |bus, store| {
-                Ok(AdminActor::launch(bus, store, config.admin(), dashboard(&config).await?).await)
+                Ok(AdminActor::launch(bus, store, config.admin(), dashboard(&config).await?, store_dir).await)
             };
             on_own_thread(access, Role::Admin, &name, replicas, launch).await?;
         }
@@ -78,6 +81,21 @@ async fn connect(access: &Access, role: Role, name: &PeerName) -> Result<Bus, Er
         }
         sleep(RECONNECT_AFTER).await;
     }
+}
+
+/// Where NATS keeps its store, if it does so on this host.
+fn store_dir(config: &ControlConfig) -> Result<Option<PathBuf>, Error> {
+    if let Some(folder) = &config.store_dir {
+        folder.metadata().map_err(Error::io("find the store-dir", folder))?;
+        return Ok(Some(folder.clone()));
+    }
+    let Ok(entries) = fs::read_dir(DEPLOYED_DATA) else { return Ok(None) };
+    for entry in entries.flatten() {
+        if entry.file_name().to_string_lossy().starts_with("nats-") {
+            return Ok(Some(entry.path()));
+        }
+    }
+    Ok(None)
 }
 
 /// Opens the dashboard's port. An address that the operator chose must be available. The default one may belong to
