@@ -3,7 +3,7 @@
 use super::*;
 
 const THREE_CARDS: &str = r#"for n in 0 1 2; do echo "GPU $n: Tesla T4 (UUID: GPU-${n}abc)"; done"#;
-const SHOW_DEVICES: &str = "echo $CUDA_VISIBLE_DEVICES";
+const SHOW_DEVICES: &str = "echo ${CUDA_VISIBLE_DEVICES-unset}";
 
 fn install_nvidia_smi(cluster: &Cluster, script: &str) {
     cluster.write("script", format!("#!/bin/sh\n{script}\n"));
@@ -30,6 +30,7 @@ fn a_node_lends_the_gpus_that_it_finds_unless_its_file_says_otherwise() {
     up_with(&cluster, "", "");
     assert_eq!(offered(&cluster, "node-1"), 3);
     assert_eq!(cluster.run("--resource gpu=3", SHOW_DEVICES).ok(), "0,1,2\n");
+    assert_eq!(cluster.run("", SHOW_DEVICES).ok(), "\n");
 
     // The agent reads its file again when that changes.
     let edit = |line: &str| {
@@ -47,6 +48,7 @@ fn a_node_lends_the_gpus_that_it_finds_unless_its_file_says_otherwise() {
     up_with(&cluster, "", "");
     assert_eq!(offered(&cluster, "node-1"), 0);
     assert!(!cluster.path("asked").exists());
+    assert_eq!(cluster.run("", SHOW_DEVICES).ok(), "unset\n");
 }
 
 #[test]
