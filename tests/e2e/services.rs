@@ -127,7 +127,7 @@ fn without_a_whole_snapshot_users_are_told_what_to_do_and_services_go_on_once_th
     deployment.serve("control", "");
     wait_until("doctor names the damage", || {
         let report = deployment.cluster.neap(&format!("doctor --url {}", deployment.url)).stdout;
-        report.contains("the store is damaged") && report.contains("put a backup")
+        report.contains("the store is damaged") && report.contains("neap restore")
     });
     put_snapshot(&deployment, &snapshots[0].0, &snapshots[0].1);
     assert_eq!(deployment.neap("submit -- true"), "21\n");

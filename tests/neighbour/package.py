@@ -12,4 +12,5 @@ def build_packages(program: Path, folder: Path) -> None:
     # An emulated CPU would be slow to decompress them.
     environment = {**os.environ, "DPKG_DEB_COMPRESSOR_TYPE": "none"}
     for revision in REVISIONS:
-        subprocess.run([BUILD_DEB, program, folder, str(revision)], env=environment, check=True, stdout=subprocess.DEVNULL)
+        command = [BUILD_DEB, program, folder, str(revision)]
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)

@@ -229,7 +229,7 @@ impl Follower {
             return;
         }
         let damage = format!(
-            "the store is damaged: {problem}. Stop NATS, put a backup of its store in place, and start it again; for the \
+            "the store is damaged: {problem}. Clear it, and bring a backup back with `neap restore`; for the \
              local cluster, run `neap down` and `neap up`"
         );
         if self.journal.damage().as_ref() != Some(&damage) {

@@ -142,9 +142,25 @@ fn with_both_snapshots_damaged_up_says_what_to_do() {
     let cluster = stopped_with_snapshots();
     damage(&cluster, "OBJ_neap-default-snapshots", "kept-job");
 
-    cluster.neap("up").exits(125, "Put a backup in place");
+    cluster.neap("up").exits(125, "neap restore");
     cluster.neap("up --salvage --yield off").exits(0, "a part of the journal is lost");
     assert_eq!(job_names(&cluster), [""; 0]);
+}
+
+#[test]
+fn a_damaged_store_is_replaced_by_a_backup_only_once_it_has_been_moved_away() {
+    let cluster = stopped_with_snapshots();
+    cluster.neap("up --yield off").ok();
+    cluster.neap("backup copy").ok();
+    cluster.neap("down").ok();
+    damage(&cluster, "OBJ_neap-default-snapshots", "kept-job");
+
+    cluster.neap("restore copy").exits(1, "may not be empty");
+    cluster.shell(r#"mv "$NEAP_DIR/store" damaged"#).ok();
+    cluster.neap("restore copy").ok();
+    cluster.neap("up --yield off").ok();
+    assert_eq!(job_names(&cluster), ["kept-job"]);
+    assert_works(&cluster);
 }
 
 #[test]

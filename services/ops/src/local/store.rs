@@ -60,8 +60,8 @@ pub async fn check_and_repair(dir: &LocalDir, access: &Access, on_damage: OnDama
     if on_damage == OnDamage::Refuse && store.journal.has_batch_after(reached).await.map_err(Error::broken)? {
         repairs.push(format!("of the journal's {end} batches, only the first {reached} can be recovered"));
         return Err(Error::broken(format!(
-            "the store is damaged: {}. Put a backup in place of {dir}/store, or start from what is whole with \
-             `neap up --salvage`, which drops the rest for good",
+            "the store is damaged: {}. Move {dir}/store away and run `neap restore FILE`, or start from what is whole \
+             with `neap up --salvage`, which drops the rest for good",
             repairs.join("; ")
         )));
     }
