@@ -165,6 +165,24 @@ fn logins_from_nsc_are_rotated_and_revoked_while_a_task_runs() {
 }
 
 #[test]
+fn a_backup_is_taken_and_restored_with_logins_from_nsc_in_an_account_that_requires_stream_limits() {
+    let limits = "--js-disk-storage 200M --js-max-bytes-required --js-streams 4";
+    let as_admin = |provider: &Provider| format!("--creds site/hosts/{}/admin.creds", provider.host);
+    let Some(old_provider) = Provider::start(limits) else { return };
+    let old = old_provider.deploy();
+    old.as_ann("run --name first -- true").ok();
+    old.cluster.neap(&format!("{} backup copy", as_admin(&old_provider))).ok();
+
+    let Some(provider) = Provider::start(limits) else { return };
+    let cluster = provider.deployment();
+    provider.issue(&cluster);
+    fs::copy(old.cluster.path("copy"), cluster.path("copy")).unwrap();
+    cluster.neap(&format!("{} restore copy", as_admin(&provider))).ok();
+    let restored = Machines::start(cluster);
+    assert!(restored.as_ann("ps --all").ok().contains("first"));
+}
+
+#[test]
 fn the_doctor_finds_an_account_whose_limits_are_too_low_and_a_jwt_that_expires() {
     let Some(provider) = Provider::start("--js-disk-storage 1G --js-streams 3 --payload 64K") else { return };
     let cluster = provider.deployment();
