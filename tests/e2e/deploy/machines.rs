@@ -190,7 +190,7 @@ impl Machines {
             if is_new || self.is_up(host) {
                 self.install(host);
                 // The script itself waits for this.
-                wait_until("the cluster answers", || self.as_ann("ps").code == Some(0));
+                wait_until("the doctor finds no fault", || self.as_ann("doctor").code == Some(0));
             }
         }
         for host in hosts_told(instructions, "disable --now neap-control@") {
