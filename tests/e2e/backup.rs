@@ -218,3 +218,15 @@ fn a_backup_names_the_inputs_that_the_cluster_has_lost() {
     cluster.neap("backup copy").exits(0, "had lost 1 piece");
     cluster.neap("restore --check copy").exits(0, "had lost 1 piece");
 }
+
+#[test]
+fn a_backup_is_not_replaced_by_one_of_a_cluster_that_has_lost_its_store() {
+    let cluster = up("");
+    cluster.run("", "true").ok();
+    cluster.shell("neap backup real && ln -s real nightly && neap run -- true && neap backup nightly").ok();
+    assert_eq!(cluster.json("restore --check real")["jobs"], 2);
+
+    cluster.shell(r#"neap down && rm -r "$NEAP_DIR/store" && neap up"#).ok();
+    cluster.neap("backup nightly").exits(1, "has more history than this cluster");
+    assert_eq!(cluster.json("restore --check real")["jobs"], 2);
+}

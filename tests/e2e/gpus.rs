@@ -57,6 +57,7 @@ fn local_nodes_divide_the_visible_gpus_between_them() {
     install_nvidia_smi(&cluster, THREE_CARDS);
     up_with(&cluster, "CUDA_VISIBLE_DEVICES=2,GPU-1a", "--nodes 3");
     assert_eq!(["node-1", "node-2", "node-3"].map(|node| offered(&cluster, node)), [1, 1, 0]);
+    assert_eq!(cluster.run("--node node-3", "echo [${CUDA_VISIBLE_DEVICES-all}]").ok(), "[]\n");
 
     let job = cluster.submit("--array 1-2 --resource gpu=1", &format!("touch has-$CUDA_VISIBLE_DEVICES; {UNTIL_GO}"));
     wait_until("each has its own", || cluster.path("has-1").exists() && cluster.path("has-2").exists());
@@ -78,6 +79,12 @@ fn a_task_keeps_its_gpu_when_nvidia_smi_fails_at_a_restart_of_the_agent() {
     assert!(log(&cluster).contains("version mismatch"), "{}", log(&cluster));
     assert_eq!(cluster.run("--resource gpu=2", SHOW_DEVICES).ok(), "1,2\n");
     assert_eq!(cluster.started(&job), pid);
+
+    // After a reboot no task is left, and the cards may have been taken out.
+    cluster.neap("down").ok();
+    cluster.shell(r#"sed -i '1s/.*/boot 1/' "$NEAP_DIR/nodes/node-1/nvidia-smi.txt""#).ok();
+    up_with(&cluster, "", "");
+    assert_eq!(offered(&cluster, "node-1"), 0);
 }
 
 #[test]

@@ -67,6 +67,12 @@ pub async fn restore(global: &Global, args: &RestoreArgs) -> Outcome {
         format!("the store is on {}; now start the control services", count(replicas as u64, "NATS server"))
     };
     report(global, "restored", &args.file, &backup.summary);
+    if backup.summary.unfinished_jobs > 0 {
+        print::warning(
+            "the unfinished jobs run again, even if they have finished since the backup. If the cluster that it was taken \
+             from still runs on other nodes, they run on both",
+        );
+    }
     if !global.json {
         print::line(&next_step);
     }
@@ -76,7 +82,12 @@ pub async fn restore(global: &Global, args: &RestoreArgs) -> Outcome {
 /// Returns what the user is to know next.
 async fn restore_locally(backup: &Backup) -> Result<String, Failure> {
     let dir = LocalDir::find()?;
-    let Some(shape) = local::restore(&dir, backup).await? else { return Ok("`neap up` starts the cluster".into()) };
+    let was_running = dir.running_credentials().is_ok();
+    let restored = local::restore(&dir, backup).await;
+    if restored.is_err() && was_running && dir.running_credentials().is_err() {
+        print::note("the cluster was stopped for the restore: `neap up` starts it as it was");
+    }
+    let Some(shape) = restored? else { return Ok("`neap up` starts the cluster".into()) };
     start_again(&dir, &shape).map_err(|failure| {
         Failure::broken(format!("the backup is restored, but the cluster did not start again: {}", failure.message))
     })?;

@@ -45,15 +45,16 @@ pub async fn restore(target: &Target, backup: &Backup, replicas: Option<NonZeroU
     if !is_blank(&store).await? || replicas != found_replicas {
         if !delete_store(&logins.scheduler).await? {
             let problem = format!(
-                "the cluster has no jobs, but its store has been used, and NATS does not let neap delete it. {HOW_TO_CLEAR}"
+                "the cluster has no jobs, but services or an interrupted restore have written to its store, and NATS does not \
+                 let neap delete it. {HOW_TO_CLEAR}"
             );
             return Err(Code::Conflict.because(problem).into());
         }
         store = logins.create_store(replicas).await?;
     }
-    fill(&logins, &store, backup, Server::RunsOn)
-        .await
-        .map_err(|error| Error::broken(format!("{error}. The restore is not complete, and must be repeated")))?;
+    fill(&logins, &store, backup, Server::RunsOn).await.map_err(|error| {
+        Error::broken(format!("{error}. The restore is not complete: clear the store, and repeat it"))
+    })?;
     Ok(replicas)
 }
 

@@ -28,7 +28,7 @@ use tokio::{
 };
 
 use super::{
-    Summary,
+    Backup, Summary,
     file::{FIRST_LINE, Record, Writer},
     following::Following,
     logins::{connect_reader, open_store},
@@ -51,7 +51,8 @@ const READS_IN_FLIGHT: usize = 16;
 pub async fn take(target: &Target, path: &Path) -> Result<Summary, Error> {
     must_be_replaceable(path)?;
     let mut signals = Signals::new()?;
-    let absolute = std::path::absolute(path).map_err(Error::io("find", path))?;
+    // A link is followed, and not replaced.
+    let absolute = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(Error::io("find", path))?;
     let folder = absolute.parent().unwrap_or(&absolute);
     let draft = tempfile::Builder::new().prefix(".neap-backup-").tempfile_in(folder);
     let draft = draft.map_err(Error::io("write", path))?;
@@ -59,8 +60,9 @@ pub async fn take(target: &Target, path: &Path) -> Result<Summary, Error> {
         copied = copy_cluster(target, draft.as_file(), path) => copied?,
         _ = signals.next() => return Err(Error::broken("the backup was interrupted, and no file was written")),
     };
+    must_not_go_back(path, &summary)?;
     draft.as_file().sync_all().map_err(Error::io("write", path))?;
-    draft.persist(path).map_err(|failed| Error::io("write", path)(failed.error))?;
+    draft.persist(&absolute).map_err(|failed| Error::io("write", path)(failed.error))?;
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::io("write", path))?;
     Ok(summary)
 }
@@ -77,6 +79,19 @@ fn must_be_replaceable(path: &Path) -> Result<(), Error> {
         }
     }
     Err(Code::Conflict.because(format!("{} exists, and is not a backup: choose another name", path.display())).into())
+}
+
+/// A cluster that has lost its store comes back empty. A nightly backup of that must not destroy the one that is needed.
+fn must_not_go_back(path: &Path, new: &Summary) -> Result<(), Error> {
+    let Ok(Backup { summary: old, .. }) = Backup::check(path) else { return Ok(()) };
+    if new.revision < old.revision || (new.jobs == 0 && old.jobs > 0) {
+        let problem = format!(
+            "{} has more history than this cluster, so it is kept: restore it if the store was lost, or choose another name",
+            path.display()
+        );
+        return Err(Code::Conflict.because(problem).into());
+    }
+    Ok(())
 }
 
 async fn copy_cluster(target: &Target, draft: &File, path: &Path) -> Result<Summary, Error> {

@@ -239,7 +239,11 @@ fn for_services(dir: &Path, plan: &Plan, host: &Host) -> Result<Vec<DeployedFile
                 clients.login(&sender).ok_or_else(|| Error::broken(format!("{} lacks the {sender}", plan::FILE)))?;
             files.extend(login_file(dir, plan, format!("{role}.creds"), login)?);
         }
-        let config = format!("name = \"{host}\"\n\n[control]\nreplicas = {}\n", plan.replicas());
+        let mut config = format!("name = \"{host}\"\n\n[control]\nreplicas = {}\n", plan.replicas());
+        // Admin finds the store's disk by itself only in the usual place.
+        if data != DATA_DIR && plan.setup.servers.contains(host) {
+            config += &format!("store-dir = \"{data}\"\n");
+        }
         files.extend([DeployedFile::new("control.toml", Kind::Setting, config), template!("neap-control@.service")]);
     }
     if let Some(login) = clients.login(&host.login(Role::Node)) {

@@ -18,7 +18,7 @@ use super::{
     setup::Setup,
     stage::{Rotation, Stage},
 };
-use crate::{error::Error, private::write_private, text_file};
+use crate::{error::Error, private::write_durably, text_file};
 
 pub const FILE: &str = "deployment.json";
 pub const DATA_DIR: &str = "/var/lib/neap";
@@ -155,7 +155,7 @@ impl Plan {
     }
 
     pub fn save(&self, dir: &Path) -> Result<(), Error> {
-        write_private(&dir.join(FILE), &format!("{:#}\n", serde_json::json!(self)))
+        write_durably(&dir.join(FILE), &format!("{:#}\n", serde_json::json!(self)))
     }
 
     /// In format 1, each server's routes are in its `nats.conf`, and have a password.

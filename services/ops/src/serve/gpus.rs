@@ -2,6 +2,7 @@
 
 use std::{env, fmt, fs, io, process::Stdio, time::Duration};
 
+use neap_keeper::machine;
 use neap_messages::text::Typed;
 use neap_node::Settings;
 use tokio::{process::Command, time::timeout};
@@ -65,47 +66,53 @@ fn has_setting(config: &NodeConfig) -> bool {
 }
 
 /// Lists the GPUs that were found, unless the node's file says something of GPUs itself.
-pub fn with_found(mut config: NodeConfig, found: &[GpuId]) -> NodeConfig {
-    if !has_setting(&config) && !found.is_empty() {
+pub fn with_found(mut config: NodeConfig, found: Option<&[GpuId]>) -> NodeConfig {
+    if let Some(found) = found
+        && !has_setting(&config)
+    {
         config.gpus = Some(found.iter().cloned().map(Typed).collect());
     }
     config
 }
 
-/// Returns the GPUs that this node is to lend. Any trouble is only logged.
-pub async fn discover(config: &NodeConfig, settings: &Settings) -> Vec<GpuId> {
+/// Returns the GPUs that this node is to lend, or `None` if none were found. With an empty list, its tasks see no device,
+/// since all belong to other nodes. Any trouble is only logged.
+pub async fn discover(config: &NodeConfig, settings: &Settings) -> Option<Vec<GpuId>> {
     if has_setting(config) {
-        return Vec::new();
+        return None;
     }
     let cards = list_cards(settings).await;
     if cards.is_empty() {
-        return Vec::new();
+        return None;
     }
     let GpuShare { position, nodes } = GpuShare::inherited().unwrap_or(GpuShare::ALL);
     let mine: Vec<String> = usable(&cards, visible_gpus()).into_iter().skip(position).step_by(nodes).collect();
     info!("the machine has {} GPUs, and this node lends [{}]", cards.len(), mine.join(", "));
-    mine.iter().filter_map(|device| device.parse().ok()).collect()
+    Some(mine.iter().filter_map(|device| device.parse().ok()).collect())
 }
 
-/// If `nvidia-smi` fails, its last good answer stands. Otherwise a restart of the agent would take GPUs from running tasks.
+/// If `nvidia-smi` fails, its last good answer since the machine started stands. Otherwise a restart of the agent would take GPUs from running tasks.
 async fn list_cards(settings: &Settings) -> Vec<Card> {
     let last_listing = settings.dir.0.join(LAST_LISTING);
+    let this_boot = format!("boot {}\n", machine::boot_id());
+    let saved = fs::read_to_string(&last_listing).unwrap_or_default();
+    let earlier = saved.strip_prefix(&this_boot);
     match run_nvidia_smi().await {
-        Ok(None) if !last_listing.exists() => {
+        Ok(None) if earlier.is_none() => {
             info!("nvidia-smi is not on PATH, so no GPUs are looked for");
             Vec::new()
         }
         Ok(Some(listing)) => {
             // At the agent's first start, the folder is not there yet.
             let created = settings.dir.create(settings.run_as).map_err(Into::into);
-            if let Err(error) = created.and_then(|()| write_private(&last_listing, &listing)) {
+            if let Err(error) = created.and_then(|()| write_private(&last_listing, &(this_boot + &listing))) {
                 warn!("{error}");
             }
             parse(&listing)
         }
         failed => {
             let problem = failed.err().unwrap_or("is no longer on PATH".into());
-            let cards = parse(&fs::read_to_string(&last_listing).unwrap_or_default());
+            let cards = parse(earlier.unwrap_or_default());
             warn!(
                 "nvidia-smi {problem}; going on with the {} GPUs that it found before. `gpus` in the node's file overrides that",
                 cards.len()

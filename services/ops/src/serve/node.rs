@@ -30,7 +30,7 @@ pub fn run_keeper(config: &NodeConfig, name: PeerName, until_idle: bool) -> Resu
 /// `file` is where `config` came from. The agent reads that file again when it changes.
 pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig, name: PeerName) -> Result<(), Error> {
     let found_gpus = gpus::discover(config, &config.settings(name.clone().into())?).await;
-    let settings = gpus::with_found(config.clone(), &found_gpus).settings(name.clone().into())?;
+    let settings = gpus::with_found(config.clone(), found_gpus.as_deref()).settings(name.clone().into())?;
     let mut keeper = None;
     if config.start_keeper != Some(false) {
         keeper = Some(keeper_command(&name, file)?);
@@ -43,7 +43,9 @@ pub async fn run_agent(access: &Access, file: Option<&Path>, config: &NodeConfig
     let first_settings = settings.clone();
     let had_node_section = *config != NodeConfig::default();
     let reload = Box::new(move || match &file {
-        Some(file) => reload(file, &first_settings, had_node_section, &found_gpus).map_err(|error| error.to_string()),
+        Some(file) => {
+            reload(file, &first_settings, had_node_section, found_gpus.as_deref()).map_err(|error| error.to_string())
+        }
         None => Ok(first_settings.clone()),
     });
     let keeper_pid_file = settings.dir.pid_file("keeper");
@@ -79,7 +81,7 @@ fn reload(
     file: &Path,
     first_settings: &Settings,
     had_node_section: bool,
-    found_gpus: &[GpuId],
+    found_gpus: Option<&[GpuId]>,
 ) -> Result<Settings, Error> {
     match Config::load(file)?.node {
         // A file that was emptied by accident must not lend the whole machine.
