@@ -39,8 +39,14 @@ done
 if [ "$(revision .)" -lt "$(revision /etc/neap)" ]; then
   refuse "This folder is out of date: it has revision $(revision .), and the host has $(revision /etc/neap). It could bring back old secrets and removed logins. Copy the host's folder from the deployment again."
 fi
-if { [ -e node.toml ] && [ ! -e node.creds ]; } || { [ -e control.toml ] && [ ! -e scheduler.creds ]; }; then
-  refuse "This folder lacks credentials. If the deployment has an nsc.sh, run that, and copy the folder again."
+advice="If the deployment has an nsc.sh, run that, and copy the folder again."
+if [ -e control.toml ] && [ ! -e scheduler.creds ]; then
+  refuse "This folder lacks credentials. $advice"
+fi
+if [ -e node.toml ] && [ ! -e node.creds ]; then
+  # A host whose node was removed keeps its node.toml, and may still have other services.
+  [ -e control.toml ] || [ -e nats.conf ] || refuse "This folder lacks credentials. $advice"
+  echo "This folder has no node.creds, so no node is installed. $advice" >&2
 fi
 if [ -e nats.conf ]; then
   server=$(need nats-server)

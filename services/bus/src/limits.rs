@@ -59,6 +59,8 @@ impl Part {
 #[derive(Debug, PartialEq, Eq)]
 pub struct AccountLimits {
     pub used_bytes: u64,
+    /// The largest sizes of its streams together.
+    pub reserved_bytes: u64,
     pub max_bytes: Option<u64>,
     pub max_stream_bytes: Option<u64>,
     pub max_streams: Option<u64>,
@@ -72,6 +74,7 @@ pub struct AccountLimits {
 #[serde(default)]
 struct Tier {
     storage: u64,
+    reserved_storage: u64,
     streams: u64,
     limits: TierLimits,
     tiers: std::collections::BTreeMap<String, Tier>,
@@ -103,6 +106,7 @@ impl AccountLimits {
         };
         Self {
             used_bytes: tier.storage / copies,
+            reserved_bytes: tier.reserved_storage / copies_in_limit,
             max_bytes: u64::try_from(tier.limits.max_storage).ok().map(|bytes| bytes / copies_in_limit),
             max_stream_bytes: limit(tier.limits.storage_max_stream_bytes),
             max_streams: limit(tier.limits.max_streams),
@@ -112,7 +116,7 @@ impl AccountLimits {
     }
 
     /// The largest size for a stream that is about to be created.
-    pub(crate) fn size_for(&self, part: Part) -> u64 {
+    pub fn size_for(&self, part: Part) -> u64 {
         let share = self.max_bytes.map(|bytes| bytes / 100 * part.percent_of_account());
         // To NATS, a size of 0 would be no limit.
         part.wanted_bytes().min(share.unwrap_or(u64::MAX)).min(self.max_stream_bytes.unwrap_or(u64::MAX)).max(1)

@@ -1,5 +1,7 @@
 //! One NATS server, asked about itself through the system account.
 
+use std::sync::Arc;
+
 use async_nats::{Client, ConnectErrorKind, ConnectOptions};
 use serde::Deserialize;
 use serde_json::json;
@@ -21,7 +23,10 @@ const NOT_A_MEMBER: u64 = 10044;
 const CONNECTIONS_PER_PAGE: usize = 500;
 
 /// A connection to one server, which never moves to another.
-pub struct Server(Client);
+pub struct Server {
+    client: Client,
+    trust: Option<Arc<Trust>>,
+}
 
 /// A Raft group: the servers that keep a stream, or those that decide where streams go.
 #[derive(Default, Deserialize)]
@@ -98,7 +103,7 @@ impl Server {
         let options = ConnectOptions::new().connection_timeout(SLOW_CONNECT_TIMEOUT).ignore_discovered_servers();
         let servers = access.url.clone().unwrap_or_default();
         match secured(options, access, trust.as_ref())?.connect(addresses).await {
-            Ok(client) => Ok(Self(client)),
+            Ok(client) => Ok(Self { client, trust }),
             Err(cause) if cause.kind() == ConnectErrorKind::AuthorizationViolation => {
                 Err(ConnectError::Denied { servers })
             }
@@ -107,11 +112,16 @@ impl Server {
     }
 
     pub fn name(&self) -> String {
-        self.0.server_info().server_name
+        self.client.server_info().server_name
+    }
+
+    /// Whether the server has presented `certificate`, which is in PEM.
+    pub fn presents(&self, certificate: &str) -> bool {
+        self.trust.as_ref().is_some_and(|trust| trust.has_just_accepted(certificate))
     }
 
     fn subject(&self, report: &str) -> String {
-        format!("$SYS.REQ.SERVER.{}.{report}", self.0.server_info().server_id)
+        format!("$SYS.REQ.SERVER.{}.{report}", self.client.server_info().server_id)
     }
 
     /// The clients that are connected to this server.
@@ -119,7 +129,7 @@ impl Server {
         let mut all = Vec::new();
         loop {
             let request = json!({ "auth": true, "offset": all.len(), "limit": CONNECTIONS_PER_PAGE });
-            let page: Report<Connections> = ask_nats(&self.0, self.subject("CONNZ"), &request).await?;
+            let page: Report<Connections> = ask_nats(&self.client, self.subject("CONNZ"), &request).await?;
             let is_last = page.data.connections.len() < CONNECTIONS_PER_PAGE;
             all.extend(page.data.connections);
             if is_last {
@@ -130,13 +140,13 @@ impl Server {
 
     pub async fn storage(&self) -> Result<Storage, ApiError> {
         let request = json!({ "accounts": true, "streams": true, "config": true });
-        let report: Report<Storage> = ask_nats(&self.0, self.subject("JSZ"), &request).await?;
+        let report: Report<Storage> = ask_nats(&self.client, self.subject("JSZ"), &request).await?;
         Ok(report.data)
     }
 
     /// Takes another server out of JetStream's cluster, which then copies its streams elsewhere. It is safe to repeat.
     pub async fn expel(&self, name: &str) -> Result<(), ApiError> {
-        match ask_nats::<serde_json::Value>(&self.0, REMOVE_SERVER.into(), &json!({ "peer": name })).await {
+        match ask_nats::<serde_json::Value>(&self.client, REMOVE_SERVER.into(), &json!({ "peer": name })).await {
             Err(error) if error.err_code != NOT_A_MEMBER => Err(error),
             _ => Ok(()),
         }

@@ -241,3 +241,34 @@ fn passwords_and_authority_are_rotated_on_servers_that_somebody_else_runs() {
     assert_eq!(machines.cluster.read("site/people/ca.pem"), machines.cluster.read("new.pem"));
     machines.as_ann("run -- true").ok();
 }
+
+#[test]
+fn the_script_neither_reuses_a_strangers_key_nor_claims_a_revocation_that_it_has_not_made() {
+    let Some(provider) = Provider::start("--js-disk-storage 1G") else { return };
+    let script = |cluster: &Cluster| format!("'{}'", cluster.path("site/nsc.sh").display());
+    let cluster = provider.deployment();
+    provider.issue(&cluster);
+    let namesake = provider.deployment();
+    provider.shell(&script(&namesake)).exits(1, "from another deployment");
+
+    cluster.neap("deploy remove user ann --dir site").ok();
+    // This folder's nsc does not have the account.
+    assert_eq!(shell(&namesake, &provider.nsc, &script(&cluster)).code, Some(1));
+    provider.shell(&script(&cluster)).exits(0, "user.ann is revoked");
+}
+
+#[test]
+fn the_doctor_finds_that_another_cluster_has_reserved_the_accounts_storage() {
+    let Some(provider) = Provider::start("--js-disk-storage 200M --js-max-bytes-required") else { return };
+    let _first = provider.deploy();
+    let Provider { host, port, .. } = &provider;
+    let second = Cluster::new(NEAP);
+    second.write("ca.pem", provider.folder.read("site/people/ca.pem"));
+    let servers = format!("--existing tls://{host}:{port} --ca ca.pem --nsc batch");
+    second.neap(&format!("deploy init --cluster other --dir site {servers} --control {host}")).ok();
+    provider.issue(&second);
+    let storage = provider.planners_doctor(&second, "storage");
+    // NATS 2.9 does not say what is reserved.
+    let is_told = !provider.folder.read("nats.log").contains("Version:  2.9.");
+    assert_eq!(storage["verdict"] == "failed", is_told, "{storage}");
+}

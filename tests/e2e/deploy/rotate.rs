@@ -237,3 +237,32 @@ fn a_cancelled_rotation_leaves_the_secrets_as_they_were() {
     assert_eq!(files(), before);
     assert!(!cluster.read("site/accounts.conf").contains("user.ann+"));
 }
+
+#[test]
+fn a_rotation_does_not_go_on_while_a_server_presents_its_old_certificate() {
+    let [host] = addresses();
+    let mut machines = Machines::start(deployment(&format!("--servers {host} --nodes {host}")));
+    let old_identity = format!("site/hosts/{host}/server.pem site/hosts/{host}/server.key");
+    machines.cluster.shell(&format!("mkdir old && cp {old_identity} old/")).ok();
+    let accept = parsed(machines.deploy("rotate certificates"));
+    machines.follow(&accept);
+    let retire = machines.next_stage();
+
+    // As if only the accounts had been copied.
+    machines.cluster.shell(&format!("cp old/* site/hosts/{host}/")).ok();
+    machines.follow(&retire);
+    wait_until("the check names the certificate", || {
+        let ran = machines.cluster.neap("deploy rotate --next --dir site");
+        assert_eq!(ran.code, Some(1));
+        ran.stderr.contains("still presents its old certificate")
+    });
+    assert_eq!(machines.finish(retire), ["retire"]);
+}
+
+#[test]
+fn a_server_whose_node_was_removed_can_still_be_installed() {
+    let [host] = addresses();
+    let machines = Machines::start(deployment(&format!("--servers {host} --nodes {host}")));
+    machines.deploy(&format!("remove node {host}")).ok();
+    machines.run_installer(&host, &format!("site/hosts/{host}")).exits(0, "no node is installed");
+}

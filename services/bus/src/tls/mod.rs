@@ -42,6 +42,8 @@ pub(crate) struct Trust {
     authorities: Vec<CertificateExpiry>,
     /// What each server last presented, by the server's name.
     servers: Mutex<BTreeMap<String, CertificateExpiry>>,
+    /// The certificate that was last accepted, in DER.
+    accepted: Mutex<Vec<u8>>,
     /// When a visit to all servers last began.
     visited_at: Mutex<Option<Instant>>,
 }
@@ -78,7 +80,19 @@ impl Trust {
     fn new(roots: RootCertStore, authorities: Vec<CertificateExpiry>) -> Result<Arc<Self>, String> {
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), ciphers());
         let verifier = verifier.build().map_err(|error| error.to_string())?;
-        Ok(Arc::new(Self { verifier, authorities, servers: Mutex::default(), visited_at: Mutex::default() }))
+        Ok(Arc::new(Self {
+            verifier,
+            authorities,
+            servers: Mutex::default(),
+            accepted: Mutex::default(),
+            visited_at: Mutex::default(),
+        }))
+    }
+
+    /// Whether `certificate`, in PEM, is the one that was last accepted.
+    pub fn has_just_accepted(&self, certificate: &str) -> bool {
+        let accepted = self.accepted.lock().expect("a panic ends the process");
+        CertificateDer::from_pem_slice(certificate.as_bytes()).is_ok_and(|certificate| *certificate == **accepted)
     }
 
     pub fn client_config(self: &Arc<Self>) -> Result<ClientConfig, String> {
@@ -109,6 +123,9 @@ impl ServerCertVerifier for Trust {
             && let Some(expiry) = CertificateExpiry::of_server(&server.to_str(), certificate)
         {
             self.servers.lock().expect("a panic ends the process").insert(expiry.name.clone(), expiry);
+        }
+        if verdict.is_ok() {
+            *self.accepted.lock().expect("a panic ends the process") = certificate.to_vec();
         }
         verdict
     }

@@ -33,10 +33,17 @@ pub async fn check(dir: &Path, plan: &Plan) -> Result<(), Error> {
     }
     let mut servers = Vec::new();
     for host in &plan.setup.servers {
-        servers.push(connect(plan, host).await.map_err(|error| match error {
+        let server = connect(plan, host).await.map_err(|error| match error {
             ConnectError::Denied { .. } => not_yet(format!("{host} has not been installed from its new folder")),
             error => not_yet(error),
-        })?);
+        })?;
+        if rotation.stage >= Stage::Retire
+            && let Some(identity) = plan.identity(host)
+            && !server.presents(&identity.certificate)
+        {
+            return Err(not_yet(format!("{host} still presents its old certificate: install its whole folder")));
+        }
+        servers.push(server);
     }
     let staying = BTreeSet::from_iter(servers.iter().map(Server::name));
     if rotation.stage == Stage::Accept {

@@ -57,7 +57,7 @@ pub fn install_accounts(dir: &Path, plan: &Plan) -> String {
             "Put this account, which is also in {file}, into `accounts {{ … }}` on each NATS server, and reload it."
         );
     }
-    // A rotation takes a server's accounts as the sign that it has the rest of its folder.
+    // The accounts have the system login of the rotation's stage. `--next` takes a server that accepts it as fully installed.
     if plan.rotation.is_some() {
         return install_folders(dir, &plan.running_servers());
     }
@@ -84,7 +84,7 @@ pub fn of_stage(dir: &Path, plan: &Plan) -> Instructions {
         Stage::Accept => "the servers take what is new beside what is old",
         Stage::Switch => "services and people go over to their new credentials",
         Stage::Retire => "the servers give up what is old",
-        Stage::Forget => "the old certificates are no longer trusted",
+        Stage::Forget => "the old authority and the old pins of the routes are dropped",
     };
     let mut steps = vec![format!("Stage {number} of {}: {purpose}.", stages.len())];
     let has_new_authority = before.ca != plan.setup.ca;

@@ -28,14 +28,16 @@ pub fn out_of_reach() -> Check {
 
 async fn read_and_judge(bus: &Bus) -> Result<Check, Fault> {
     let mut streams = Vec::new();
+    let mut missing = Vec::new();
     for part in Part::ALL {
-        if let Some(stream) = bus.stream_limits(part).await? {
-            streams.push((part, stream));
+        match bus.stream_limits(part).await? {
+            Some(stream) => streams.push((part, stream)),
+            None => missing.push(part),
         }
     }
     let replicas = streams.first().map_or(1, |(_, stream)| stream.replicas);
     let account = bus.account_limits(replicas).await?;
-    let mut worst = of_account(&account, streams.len());
+    let mut worst = of_account(&account, &missing);
     for (part, stream) in &streams {
         if let Some(problem) = of_stream(*part, stream)
             && problem.verdict > worst.verdict
@@ -70,8 +72,8 @@ fn of_stream(part: Part, stream: &StreamLimits) -> Option<Check> {
     Some(Check::new("storage", found).but(Verdict::Warning, fix))
 }
 
-fn of_account(account: &AccountLimits, streams_present: usize) -> Check {
-    let missing = (Part::ALL.len() - streams_present) as u64;
+fn of_account(account: &AccountLimits, missing_parts: &[Part]) -> Check {
+    let missing = missing_parts.len() as u64;
     if let Some(most) = account.max_streams
         && account.streams + missing > most
     {
@@ -82,6 +84,13 @@ fn of_account(account: &AccountLimits, streams_present: usize) -> Check {
     let Some(limit) = account.max_bytes else {
         return Check::new("storage", format!("the account holds {used}, and has no limit"));
     };
+    let needed: u64 = missing_parts.iter().map(|part| account.size_for(*part)).sum();
+    let unreserved = limit.saturating_sub(account.reserved_bytes);
+    if account.requires_size && needed > unreserved {
+        let found =
+            format!("the missing streams need {}, and other streams leave {}", Memory(needed), Memory(unreserved));
+        return Check::new("storage", found).but(Verdict::Failed, "give the cluster an account of its own");
+    }
     let check = Check::new("storage", format!("the account holds {used} of {}", Memory(limit)));
     if !is_nearly_full(account.used_bytes, limit) {
         return check;
@@ -119,13 +128,14 @@ mod tests {
     fn an_account_that_fills_up_gets_a_warning() {
         let account = |used_bytes| AccountLimits {
             used_bytes,
+            reserved_bytes: 0,
             max_bytes: Some(1000),
             max_stream_bytes: None,
             max_streams: Some(4),
             streams: 4,
             requires_size: false,
         };
-        assert_eq!(json!(of_account(&account(799), 4).verdict), "ok");
-        assert_eq!(json!(of_account(&account(800), 4).verdict), "warning");
+        assert_eq!(json!(of_account(&account(799), &[]).verdict), "ok");
+        assert_eq!(json!(of_account(&account(800), &[]).verdict), "warning");
     }
 }
