@@ -30,13 +30,24 @@ impl Consumption {
         let stretch = Millis::from(now.mono.since(began).saturating_sub(self.total.run_time.duration()));
         let used = used.unwrap_or(self.used);
         self.total.add_stretch(stretch, size, Memory(self.used.0.midpoint(used.0)));
-        self.total.cpu_time = self.total.cpu_time.max(nearest_millis(cpu_time));
+        self.total.cpu_time = self.total.cpu_time.max(cpu_time.into());
         self.total.time = now.wall;
         self.used = used;
     }
 }
 
-/// Rounding down would lose a good part of the CPU time of many short tasks.
-pub fn nearest_millis(time: Duration) -> Millis {
-    time.saturating_add(Duration::from_micros(500)).into()
+/// The part of a millisecond of CPU time that has not been charged to any container yet.
+///
+/// Tasks of one kind all round the same way, and with thousands of very short ones that would add up to several percent.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct CpuRemainder(Duration);
+
+impl CpuRemainder {
+    /// The whole milliseconds to charge a container that has ended. The rest is carried over to the next.
+    pub fn settle(&mut self, cpu_time: Duration) -> Millis {
+        let due = cpu_time.saturating_add(self.0);
+        let charged = Millis::from(due);
+        self.0 = due - charged.duration();
+        charged
+    }
 }

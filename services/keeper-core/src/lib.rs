@@ -15,7 +15,6 @@ mod input;
 mod keeper;
 
 pub use crate::{
-    consumption::nearest_millis,
     effect::{CpuClass, CpuShare, DiskLimit, Effect, Priority, Signal, Spawn},
     input::{Input, Purpose, Sample, StartFailure, Totals},
     keeper::Keeper,

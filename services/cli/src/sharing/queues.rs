@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use neap_messages::{
     Cpu, Memory, Millis, PeerName, QueueName, ResourceName, Token,
     admin::RemoveQueue,
-    queue::{Bounds, Fraction, QueueChange, QueueView, Weight},
+    queue::{Bounds, QueueChange, QueueView, Weight},
 };
 use serde_json::json;
 
@@ -16,6 +16,9 @@ use crate::{
     print,
     words::{cell, unless_zero},
 };
+
+/// Less than this would be shown as 0.0%.
+const LEAST_RECENT_SHOWN: f64 = 0.0005;
 
 #[derive(Subcommand)]
 pub enum QueueCommand {
@@ -114,7 +117,7 @@ fn print_queues(queues: &[QueueView]) {
                 settings.min.to_string(),
                 settings.max.to_string(),
                 share.to_string(),
-                if *recent == Fraction::default() {
+                if f64::from(*recent) < LEAST_RECENT_SHOWN {
                     String::new()
                 } else {
                     format!("{:.1}%", f64::from(*recent) * 100.0)

@@ -11,7 +11,6 @@ use super::{
 };
 use crate::{
     Effect, Signal, Spawn, StartFailure, Totals,
-    consumption::nearest_millis,
     protocol::{FromKeeper, Kept, StartOrder, note_log_bytes},
     sizing::Sizer,
 };
@@ -294,7 +293,7 @@ impl Keeper {
             code: emptying.code,
             signal: emptying.signal,
             peak: Some(totals.peak),
-            cpu_time: nearest_millis(totals.cpu_time),
+            cpu_time: self.cpu_remainder.settle(totals.cpu_time),
             ..Exit::new(totals.out_of_memory.unwrap_or(own_reason), self.now.wall)
         };
         if emptying.was_stopped

@@ -21,6 +21,7 @@ use self::{
 };
 use crate::{
     Effect, Input, Purpose,
+    consumption::CpuRemainder,
     guard::Guard,
     protocol::{FromKeeper, GivingWay, Kept, NodeLimits, Reading, ToKeeper},
     sizing::NodeMemory,
@@ -52,6 +53,8 @@ pub struct Keeper {
     /// Whether a container is sampled only as often as its samples themselves say.
     #[serde(default)]
     follows_sample_intervals: bool,
+    #[serde(default)]
+    cpu_remainder: CpuRemainder,
     is_closing: bool,
     #[serde(skip)]
     now: Now,
@@ -75,6 +78,7 @@ impl Keeper {
             guard_due: None,
             shortest_guard_interval: Duration::ZERO,
             follows_sample_intervals: false,
+            cpu_remainder: CpuRemainder::default(),
             is_closing: false,
             now: Now::default(),
             effects: Vec::new(),

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fs, io, time::Duration};
 
-use neap_keeper_core::nearest_millis;
 use neap_messages::{
     ContainerId,
     node::Status,
@@ -80,7 +79,7 @@ fn as_recovered(Record { machine, mut kept, counter }: Record<Kept>, cpu_times: 
         && let Some(counted) = cpu_times.get(&group)
         && let Some(Status::Ended { exit, .. }) = &mut kept.status
     {
-        exit.cpu_time = nearest_millis(counted.saturating_sub(earlier));
+        exit.cpu_time = counted.saturating_sub(earlier).into();
     }
     kept
 }
