@@ -39,9 +39,33 @@ fn deleting_the_folder_ends_the_keeper_and_its_tasks_and_removes_their_cgroups()
 fn a_supervisor_that_has_lost_only_its_pid_file_writes_it_again() {
     let cluster = up("");
     let pids = all_pids(&cluster);
+    let supervisor = cluster.pid("run/up.pid");
     fs::remove_file(cluster.state("run/up.pid")).unwrap();
-    wait_until("the cluster is found again", || cluster.neap("ps").code == Some(0));
+    assert_eq!(cluster.pid("run/up.pid"), supervisor);
     assert!(pids.iter().all(|pid| is_alive(*pid)));
+}
+
+#[test]
+fn down_stops_a_cluster_whose_supervisor_has_just_lost_its_pid_file() {
+    for files in ["up.pid", "*.pid"] {
+        let cluster = up("");
+        let pids = all_pids(&cluster);
+        cluster.shell(&format!(r#"rm "$NEAP_DIR"/run/{files}"#)).ok();
+        assert_eq!(cluster.json("down")["stopped"], true, "without {files}");
+        assert_eq!(pids.iter().find(|pid| is_alive(**pid)), None, "without {files}");
+    }
+}
+
+#[test]
+fn down_stops_a_cluster_that_has_lost_both_its_supervisor_and_the_supervisors_pid_file() {
+    let cluster = up("");
+    let pids = all_pids(&cluster);
+    let supervisor = cluster.pid("run/up.pid");
+    signal(supervisor, Signal::KILL);
+    wait_until("the supervisor has ended", || !is_alive(supervisor));
+    fs::remove_file(cluster.state("run/up.pid")).unwrap();
+    assert_eq!(cluster.json("down")["stopped"], true);
+    assert_eq!(pids.iter().find(|pid| is_alive(**pid)), None);
 }
 
 #[test]

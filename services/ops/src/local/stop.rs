@@ -18,10 +18,15 @@ use crate::{local_dir::LocalDir, pid_file::holder};
 const KILL_AFTER: Duration = Duration::from_secs(10);
 /// How long an agent may take to report the last ends after its keeper has gone.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(3);
+/// How long a supervisor may take to write its pid file again after someone has deleted it.
+const PID_FILE_BACK_WITHIN: Duration = Duration::from_secs(10);
 const POLL_EVERY: Duration = Duration::from_millis(3);
 
 /// Stops the local cluster and its tasks, and returns whether there was anything to stop.
 pub async fn stop(dir: &LocalDir) -> bool {
+    if !dir.pid_file("up").exists() && has_processes(dir) {
+        wait_for_pid_file(dir).await;
+    }
     let mut stopped = terminate(holder(&dir.pid_file("up")), Duration::MAX).await;
     // Whatever is left has no supervisor, unless an `up` has been waiting for its turn and has the lock by now.
     if let Ok(lock) = File::open(dir.pid_file("up"))
@@ -30,6 +35,24 @@ pub async fn stop(dir: &LocalDir) -> bool {
         stopped |= everything(dir).await;
     }
     stopped
+}
+
+/// Whether NATS or a node runs from this folder. In a copy of a running cluster's folder, neither does.
+fn has_processes(dir: &LocalDir) -> bool {
+    dir.supervised("nats").is_some() || !dir.running_nodes().is_empty()
+}
+
+/// Waits for the supervisor to write its deleted pid file again. If none does, this leaves an empty file to lock.
+async fn wait_for_pid_file(dir: &LocalDir) {
+    let path = dir.pid_file("up");
+    let began = Instant::now();
+    while holder(&path).is_none() && has_processes(dir) {
+        if began.elapsed() >= PID_FILE_BACK_WITHIN {
+            _ = File::create_new(&path);
+            return;
+        }
+        sleep(POLL_EVERY).await;
+    }
 }
 
 /// Stops the keepers, with their tasks, and the services. It returns whether there was anything to stop.
