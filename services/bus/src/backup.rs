@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use neap_messages::{Revision, permissions::stream_name};
 use tokio::time::timeout;
 
-use crate::{Bus, Fault, Log, Store};
+use crate::{Bus, Fault, Log, Store, limits::Part};
 
 /// A restore does not repeat a write, so it waits longer for an answer than a service does.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -52,9 +52,7 @@ pub async fn is_blank(store: &Store) -> Result<bool, Fault> {
 
 /// Deletes all the cluster's streams. Returns `false`, and deletes nothing, if NATS does not let this login do that.
 pub async fn delete_store(bus: &Bus) -> Result<bool, Fault> {
-    let name = |part| stream_name(&bus.cluster, part);
-    let bucket = |part| format!("OBJ_{}", name(part));
-    let streams = [name("events"), name("journal"), bucket("snapshots"), bucket("uploads")];
+    let streams = [Part::Events, Part::Journal, Part::Snapshots, Part::Uploads].map(|part| part.stream(&bus.cluster));
     // A denied request would only time out. If this message is allowed, it may delete its stream already.
     if !bus.may_publish(format!("$JS.API.STREAM.DELETE.{}", streams[0])).await {
         return Ok(false);

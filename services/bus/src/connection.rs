@@ -83,6 +83,13 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
+    pub(crate) fn new(servers: String, cause: async_nats::ConnectError) -> Self {
+        match cause.kind() {
+            async_nats::ConnectErrorKind::AuthorizationViolation => Self::Denied { servers },
+            _ => Self::Failed { servers, cause },
+        }
+    }
+
     /// Whether a later try to connect could succeed.
     pub fn is_transient(&self) -> bool {
         use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
@@ -140,10 +147,7 @@ impl Bus {
         let trust = Trust::of(access, &servers).map_err(ConnectError::BadAuthority)?;
         let options = secured(options, access, trust.as_ref())?;
         let url = servers.iter().map(without_login).collect::<Vec<_>>().join(",");
-        let client = options.connect(&servers).await.map_err(|cause| match cause.kind() {
-            async_nats::ConnectErrorKind::AuthorizationViolation => ConnectError::Denied { servers: url.clone() },
-            _ => ConnectError::Failed { servers: url.clone(), cause },
-        })?;
+        let client = options.connect(&servers).await.map_err(|cause| ConnectError::new(url.clone(), cause))?;
         Ok(Self {
             client,
             cluster: access.cluster.clone(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_nats::Client;
-use neap_messages::{limits::UPLOADS_BYTES, permissions::stream_name};
+use neap_messages::{ClusterName, limits::UPLOADS_BYTES, permissions::stream_name};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -32,6 +32,15 @@ impl Part {
             Self::Events => "events",
             Self::Snapshots => "snapshots",
             Self::Uploads => "uploads",
+        }
+    }
+
+    /// The stream's name. That of an object store's stream has a prefix.
+    pub(crate) fn stream(self, cluster: &ClusterName) -> String {
+        let name = stream_name(cluster, self.as_str());
+        match self {
+            Self::Journal | Self::Events => name,
+            Self::Snapshots | Self::Uploads => format!("OBJ_{name}"),
         }
     }
 
@@ -169,10 +178,7 @@ impl Bus {
 
     /// Returns `None` if the stream has not been created.
     pub async fn stream_limits(&self, part: Part) -> Result<Option<StreamLimits>, Fault> {
-        let mut name = stream_name(&self.cluster, part.as_str());
-        if matches!(part, Part::Snapshots | Part::Uploads) {
-            name.insert_str(0, "OBJ_");
-        }
+        let name = part.stream(&self.cluster);
         let info: Value = match ask_nats(&self.client, format!("$JS.API.STREAM.INFO.{name}"), &Value::Null).await {
             Ok(info) => info,
             Err(error) if error.err_code == NO_SUCH_STREAM => return Ok(None),

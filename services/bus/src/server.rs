@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions};
+use async_nats::{Client, ConnectOptions};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -104,10 +104,7 @@ impl Server {
         let servers = access.url.clone().unwrap_or_default();
         match secured(options, access, trust.as_ref())?.connect(addresses).await {
             Ok(client) => Ok(Self { client, trust }),
-            Err(cause) if cause.kind() == ConnectErrorKind::AuthorizationViolation => {
-                Err(ConnectError::Denied { servers })
-            }
-            Err(cause) => Err(ConnectError::Failed { servers, cause }),
+            Err(cause) => Err(ConnectError::new(servers, cause)),
         }
     }
 

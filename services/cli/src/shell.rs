@@ -7,6 +7,7 @@ use neap_messages::subject::{Role, Subjects};
 use neap_ops::{
     LocalDir,
     private::{make_private, write_private},
+    shell::quoted,
 };
 
 use crate::{
@@ -60,7 +61,7 @@ pub fn nats_env(global: &Global) -> Outcome {
         print::json(&variables);
     } else {
         for (name, value) in variables {
-            print::line(&format!("export {name}='{}'", value.replace('\'', "'\\''")));
+            print::line(&format!("export {name}={}", quoted(&value)));
         }
     }
     Ok(exit::DONE)

@@ -12,6 +12,7 @@ pub mod doctor;
 pub mod local;
 pub mod private;
 pub mod serve;
+pub mod shell;
 pub mod simulate;
 pub mod text_file;
 

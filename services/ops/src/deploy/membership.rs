@@ -10,24 +10,23 @@ use super::{
 use crate::error::Error;
 
 pub async fn expel(plan: &Plan, hosts: &[Host]) -> Result<(), Error> {
-    if hosts.is_empty() {
-        return Ok(());
+    if !try_to_expel(plan, hosts).await? {
+        return Err(not_yet("no server takes the login with which a server is removed"));
     }
-    match any_server(plan, hosts).await {
-        Some(server) => expel_through(&server, hosts).await,
-        None => Err(not_yet("no server takes the login with which a server is removed")),
-    }
+    Ok(())
 }
 
-/// If no server has been installed for the rotation, none has let a new one join.
-pub async fn expel_if_joined(plan: &Plan, hosts: &[Host]) -> Result<(), Error> {
+/// Returns `false`, and does nothing, if no other server takes the rotation's system login.
+pub async fn try_to_expel(plan: &Plan, hosts: &[Host]) -> Result<bool, Error> {
     if hosts.is_empty() {
-        return Ok(());
+        return Ok(true);
     }
-    match any_server(plan, hosts).await {
-        Some(server) => expel_through(&server, hosts).await,
-        None => Ok(()),
+    let Some(server) = any_server(plan, hosts).await else { return Ok(false) };
+    for host in hosts {
+        let expelled = server.expel(&host.server_name()).await;
+        expelled.map_err(|error| not_yet(format!("cannot take {host} out of the cluster: {error}; try again")))?;
     }
+    Ok(true)
 }
 
 async fn any_server(plan: &Plan, except: &[Host]) -> Option<Server> {
@@ -39,12 +38,4 @@ async fn any_server(plan: &Plan, except: &[Host]) -> Option<Server> {
         }
     }
     None
-}
-
-async fn expel_through(server: &Server, hosts: &[Host]) -> Result<(), Error> {
-    for host in hosts {
-        let expelled = server.expel(&host.server_name()).await;
-        expelled.map_err(|error| not_yet(format!("cannot take {host} out of the cluster: {error}; try again")))?;
-    }
-    Ok(())
 }

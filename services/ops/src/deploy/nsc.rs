@@ -6,18 +6,13 @@ use neap_bus::{Access, SETTINGS_MARK};
 use neap_messages::Code;
 
 use super::{login::Login, nats, plan::Plan};
-use crate::error::Error;
+use crate::{error::Error, shell::quoted};
 
 pub const SCRIPT: &str = "nsc.sh";
 /// The folders in which the script leaves what `nsc` has issued, and what it has revoked.
 const ISSUED: [&str; 2] = ["nsc", "nsc/revoked"];
 /// The line of the template that the account and the logins replace.
 const PLACEHOLDER: &str = "account=ACCOUNT\n";
-
-/// Quotes a word for the shell.
-pub fn quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
 
 pub fn script(plan: &Plan, account: &str) -> String {
     let mut lines = format!("account={}\n", quoted(account));

@@ -63,7 +63,7 @@ fn rewrite_file(
     let path = dir.join(&file.path);
     match fs::read(&path) {
         Ok(_) if matches!(file.kind, Kind::Setting | Kind::Certificate | Kind::Credentials) => return Ok(()),
-        Ok(_) if is_current(dir, &file) && file.kind == Kind::Template => return Ok(()),
+        Ok(present) if file.kind == Kind::Template && present == file.text.as_bytes() => return Ok(()),
         // This copy of the accounts only gets the revision of the others.
         Ok(_) if is_current(dir, &file) => {}
         Ok(_) => {

@@ -72,7 +72,8 @@ pub async fn cancel(dir: &Path) -> Result<Instructions, Error> {
         return Err(Code::Conflict.because("the new secrets may be in use by now: finish the rotation").into());
     }
     let joining = plan.joining_servers();
-    membership::expel_if_joined(&plan, &joining).await?;
+    // If no server has been installed for the rotation, none has let a new one join.
+    membership::try_to_expel(&plan, &joining).await?;
     if let Some(rotation) = plan.rotation.take() {
         plan.setup = rotation.before;
     }

@@ -9,6 +9,7 @@ use super::{
     plan::Plan,
     stage::{Rotation, Stage},
 };
+use crate::shell::quoted;
 
 /// What the operator has to do once the files are written.
 #[derive(Default)]
@@ -47,7 +48,7 @@ pub fn install_accounts(dir: &Path, plan: &Plan) -> String {
         return format!(
             "Where nsc has the keys of the account, run {}. If that revokes a login, run `nsc push --account {}`.",
             dir.join(nsc::SCRIPT).display(),
-            nsc::quoted(account)
+            quoted(account)
         );
     }
     let file = dir.join(nats::ACCOUNTS);

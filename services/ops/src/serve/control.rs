@@ -22,6 +22,7 @@ use tracing::warn;
 
 use crate::{
     config::{ControlConfig, Listen},
+    deploy::DATA_DIR,
     error::Error,
     local::PortFile,
     signals::Signals,
@@ -30,8 +31,6 @@ use crate::{
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 /// How long the process waits at its end for the scheduler to hand over to a standby.
 const RESIGN_WITHIN: Duration = Duration::from_secs(1);
-/// Unless it is told otherwise, a deployed NATS server keeps its store in a folder `nats-HOST` in here.
-const DEPLOYED_DATA: &str = "/var/lib/neap";
 
 pub async fn run(access: &Access, roles: &[Role], config: &ControlConfig, name: PeerName) -> Result<(), Error> {
     let replicas = config.replicas.map_or(1, usize::from);
@@ -89,7 +88,8 @@ fn store_dir(config: &ControlConfig) -> Result<Option<PathBuf>, Error> {
         folder.metadata().map_err(Error::io("find the store-dir", folder))?;
         return Ok(Some(folder.clone()));
     }
-    let Ok(entries) = fs::read_dir(DEPLOYED_DATA) else { return Ok(None) };
+    // Unless it is told otherwise, a deployed NATS server keeps its store in a folder `nats-HOST` in here.
+    let Ok(entries) = fs::read_dir(DATA_DIR) else { return Ok(None) };
     for entry in entries.flatten() {
         if entry.file_name().to_string_lossy().starts_with("nats-") {
             return Ok(Some(entry.path()));
