@@ -101,8 +101,9 @@ fn page_cache_is_not_use(cluster: &Cluster) {
     if !has_page_cache(cluster) {
         return;
     }
+    // Below the keeper's own size, cache cannot be told from a short spike. A debug keeper takes over 40M.
     let job =
-        cluster.submit("--mem 48M", "dd if=/dev/zero of=big bs=1M count=96 conv=fsync; cat big >/dev/null; sleep 1");
+        cluster.submit("--mem 96M", "dd if=/dev/zero of=big bs=1M count=192 conv=fsync; cat big >/dev/null; sleep 1");
     cluster.neap(&format!("wait {job}")).ok();
     // Also less than the keeper's size, which the kernel counts for each process that it starts.
     let task = cluster.task(&job);
