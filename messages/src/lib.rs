@@ -11,6 +11,7 @@ pub mod command;
 pub mod control;
 pub mod event;
 pub mod harvest;
+pub mod image;
 pub mod inbox;
 pub mod incidents;
 pub mod inherited;
