@@ -1,11 +1,18 @@
 //! The OCI image in which a job's tasks run, and what a node says about the images that it has.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    path::{Component, Path},
+    str::FromStr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BadValue, ContainerId, Memory, Refusal, Token, UserName, node::Session};
+use crate::{
+    BadValue, Code, ContainerId, Memory, Refusal, Token, UserName, node::Session, refusal::QUOTED_BYTES, shorten,
+};
 
 /// The SHA-256 of an image's manifest or index, written as `sha256:` and 64 hex digits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -57,18 +64,77 @@ pub struct Image {
     /// An upload that holds the owner's login for the registry. The journal never has the login itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub login: Option<Token>,
+    /// The node's files and folders that a task sees in the image, beside its working folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
+    /// The folder in the image in which a task starts. The default is its working folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
 }
 
 impl Image {
+    pub const MAX_MOUNTS: usize = 32;
+    /// The reference and all the paths together.
+    pub const MAX_TEXT_BYTES: usize = 8 * 1024;
+
     pub fn new(reference: String, digest: Digest) -> Self {
-        Self { reference, digest, login: None }
+        Self { reference, digest, login: None, mounts: Vec::new(), workdir: None }
     }
 
     pub fn validate(&self) -> Result<(), Refusal> {
         if self.reference.is_empty() {
-            return Err(crate::Code::Invalid.because("the image has no name"));
+            return Err(Code::Invalid.because("the image has no name"));
+        }
+        if self.mounts.len() > Self::MAX_MOUNTS {
+            return Err(Code::TooLarge.because(format!("a job can have at most {} mounts", Self::MAX_MOUNTS)));
+        }
+        let mut text_bytes = self.reference.len();
+        for path in self.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]).chain(&self.workdir) {
+            if !path.starts_with('/') || path.contains('\0') {
+                return Err(Code::Invalid.because(format!("{:?} is not an absolute path", shorten(path, QUOTED_BYTES))));
+            }
+            text_bytes += path.len();
+        }
+        if text_bytes > Self::MAX_TEXT_BYTES {
+            let limit = Memory(Self::MAX_TEXT_BYTES as u64);
+            return Err(Code::TooLarge.because(format!("an image's name and mounts are limited to {limit} together")));
+        }
+        let mut targets = BTreeSet::new();
+        for Mount { target, .. } in &self.mounts {
+            let refuse = |why: &str| {
+                Err(Code::Invalid.because(format!("cannot mount at {:?}: {why}", shorten(target, QUOTED_BYTES))))
+            };
+            let path = Path::new(target);
+            if path.components().any(|part| part == Component::ParentDir) {
+                return refuse("write the path without ..");
+            }
+            if path.parent().is_none() {
+                return refuse("that would hide the whole image");
+            }
+            if !targets.insert(path) {
+                return refuse("another mount is there");
+            }
         }
         Ok(())
+    }
+}
+
+/// A file or folder of the node that a task sees in its image. The task's account must be able to reach it on the node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Mount {
+    /// The absolute path on the node.
+    pub source: String,
+    /// The absolute path in the image.
+    pub target: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+}
+
+impl Mount {
+    pub fn new(source: String, target: String, read_only: bool) -> Self {
+        Self { source, target, read_only }
     }
 }
 
