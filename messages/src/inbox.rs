@@ -9,8 +9,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Code, LinePage, Memory, Piece, Refusal, Reply, admin, capacity,
     codec::Format,
-    command, control, kinds, limits, logs, master, node, planner, protection, queue, queue_rules, search, shorten,
-    streams,
+    command, control, gang, image, kinds, limits, logs, master, node, planner, protection, queue, queue_rules, search,
+    shorten, streams,
     subject::{
         Role::{self, Admin, Master, Monitor, Node, Operator, Planner, Scheduler, User},
         Sender,
@@ -206,6 +206,7 @@ inbox!(#[non_exhaustive] AdminInbox extends ToAdmin: Admin {
     "protect_node" from Operator => ProtectNode(protection::ProtectNode) -> protection::Protection,
     "set_queue_v2" from Operator => SetQueue(queue_rules::SetQueueWithRules) -> queue::QueueView,
     "usage" from User | Operator | Monitor => Usage(usage::AskUsage) -> usage::UsagePage,
+    "registry_login" from Node => RegistryLogin(image::FetchRegistryLogin) -> Piece,
 });
 
 inbox!(ToScheduler: Scheduler {
@@ -225,6 +226,8 @@ inbox!(#[non_exhaustive] SchedulerInbox extends ToScheduler: Scheduler {
     "meter" from Node => Meter(usage::MeterReadings),
     "unfit" from Node => Unfit(node::Unfit),
     "protection" from Node => Protection(protection::ProtectionReport),
+    "accept" from Node => Accept(gang::Accept),
+    "images" from Node => Images(image::ImageReport),
 });
 
 inbox!(ToPlanner: Planner {

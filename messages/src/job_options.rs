@@ -1,11 +1,15 @@
 //! A job's options that neap 0.1.0 does not know, and their checks.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, JobId, JobSpec, KindName, MasterKind, Millis, Refusal, Timestamp,
+    Code, JobId, JobSpec, KindName, MasterKind, Millis, PortName, Refusal, Timestamp,
     control::Warn,
+    gang::Gang,
+    image::Image,
     limits,
     protection::Private,
     streams::LiveInput,
@@ -52,6 +56,15 @@ pub struct JobOptions {
     /// A client sends the standard input of the job's one task while that runs. The job must require [`Capability::STREAMS`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_input: Option<LiveInput>,
+    /// Its tasks run all together or not at all. The job must require [`Capability::GANGS`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Gang>,
+    /// Each task gets a free port for each of these names. The job must require [`Capability::GANGS`].
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ports: BTreeSet<PortName>,
+    /// Its tasks run in this image. The job must require [`Capability::IMAGES`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Box<Image>>,
 }
 
 impl JobOptions {
@@ -59,14 +72,23 @@ impl JobOptions {
 
     /// Whether a node must be told of these options.
     pub fn concern_node(&self) -> bool {
-        !self.private.is_empty() || self.stdin || self.warn.is_some() || self.live_input.is_some()
+        !self.private.is_empty()
+            || self.stdin
+            || self.warn.is_some()
+            || self.live_input.is_some()
+            || self.image.is_some()
     }
 
     /// Only the options that concern a node.
     #[must_use]
     pub fn for_node(&self) -> Self {
         let Self { private, stdin, warn, live_input, .. } = *self;
-        Self { private, stdin, warn, live_input, ..Self::default() }
+        Self { private, stdin, warn, live_input, image: self.image.clone(), ..Self::default() }
+    }
+
+    /// Whether its tasks are held back until their nodes have accepted them.
+    pub fn need_acceptance(&self) -> bool {
+        self.gang.is_some() || !self.ports.is_empty()
     }
 
     /// The jobs that these options wait for, in any way.
@@ -86,6 +108,9 @@ impl JobOptions {
             (self.stdin, "stdin", Capability::STANDARD_INPUT),
             (self.warn.is_some(), "warn", Capability::JOB_CONTROL),
             (self.live_input.is_some(), "live_input", Capability::STREAMS),
+            (self.gang.is_some(), "gang", Capability::GANGS),
+            (!self.ports.is_empty(), "ports", Capability::GANGS),
+            (self.image.is_some(), "image", Capability::IMAGES),
         ] {
             if is_set && !self.requires.contains(&capability) {
                 return Err(Code::Invalid.because(format!("a job that sets `{option}` must require {capability}")));
@@ -138,6 +163,49 @@ impl JobOptions {
                 return invalid("a warning needs a signal that a program can catch, and a time that is more than 0");
             }
             warn.must_come_within(job.work.launch.time_limit)?;
+        }
+        if let Some(image) = &self.image {
+            image.validate()?;
+        }
+        if self.gang.is_some() {
+            self.validate_gang(job)?;
+        }
+        self.validate_ports()
+    }
+
+    fn validate_gang(&self, job: &JobSpec) -> Result<(), Refusal> {
+        let members = job.work.tasks.len();
+        if members > limits::GANG_MEMBERS as u64 {
+            let limit = limits::GANG_MEMBERS;
+            return Err(Code::TooLarge.because(format!("a gang has at most {limit} members, and this has {members}")));
+        }
+        let is_spread = self.gang.is_some_and(|gang| gang.spread);
+        let problem = if job.master != MasterKind::Builtin {
+            "a job with a master of its own cannot be a gang"
+        } else if job.work.max_parallel.is_some() {
+            "a gang's members all run at once, so leave out --max-parallel"
+        } else if !self.after_each.is_empty() {
+            "a gang's members start together, so they cannot wait task by task: use --after"
+        } else if is_spread && members > 1 && job.work.node.is_some() {
+            "--spread puts each member on a node of its own, so leave out --node"
+        } else {
+            return Ok(());
+        };
+        Err(Code::Invalid.because(problem))
+    }
+
+    fn validate_ports(&self) -> Result<(), Refusal> {
+        if self.ports.len() > limits::PORTS {
+            return Err(Code::TooLarge.because(format!("a task can have at most {} ports", limits::PORTS)));
+        }
+        if self.ports.contains(&PortName::of_gang()) {
+            return Err(Code::Invalid.because("the port named gang is a gang's own: choose another name"));
+        }
+        let mut variables = BTreeSet::new();
+        for variable in self.ports.iter().map(PortName::variable) {
+            if !variables.insert(variable.clone()) {
+                return Err(Code::Invalid.because(format!("two ports would both be {variable}: rename one")));
+            }
         }
         Ok(())
     }

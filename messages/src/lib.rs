@@ -10,6 +10,7 @@ pub mod codec;
 pub mod command;
 pub mod control;
 pub mod event;
+pub mod gang;
 pub mod harvest;
 pub mod image;
 pub mod inbox;

@@ -10,6 +10,10 @@ pub const TASKS_PER_JOB: u64 = 2_000_000;
 /// each further block of 65,536 numbers in which it has an index.
 pub const STEPPED_INDICES: u64 = 5_000_000;
 pub const ASKS_PER_JOB: usize = 1_000;
+/// The tasks of a job that is a gang.
+pub const GANG_MEMBERS: usize = 500;
+/// The ports that a job names for each of its tasks.
+pub const PORTS: usize = 16;
 /// Entries in one list: a page of a reply, a batch of proposals, a node's report.
 pub const PAGE_ITEMS: usize = 500;
 /// The text in one page of lines or of logs.

@@ -1,6 +1,6 @@
 //! Validated names. Holding one proves that it is safe as a subject token or a file name.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use crate::BadValue;
 
 const NAME_BYTES: usize = 64;
 const JOB_NAME_BYTES: usize = 200;
+const HOST_NAME_BYTES: usize = 253;
 
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:ident) => {
@@ -88,6 +89,42 @@ name!(
     /// Names the jobs of one user that need about the same memory. It is free text.
     KindName, "a kind", check_kind
 );
+
+name!(
+    /// A host name or an IP address, at which a node's tasks are reached.
+    Address, "an address", check_address
+);
+name!(PortName, "a name for a port", check_port_name);
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_string().into())
+    }
+}
+
+impl Address {
+    /// Whether only its own machine can reach it.
+    pub fn is_loopback(&self) -> bool {
+        self.0 == "localhost" || self.0.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
+    /// The form that a URL has, such as `10.0.0.7:8888` or `[fd00::7]:8888`.
+    pub fn with_port(&self, port: u16) -> String {
+        if self.0.contains(':') { format!("[{self}]:{port}") } else { format!("{self}:{port}") }
+    }
+}
+
+impl PortName {
+    /// The port that the first member of every gang gets.
+    pub fn of_gang() -> Self {
+        Self("gang".into())
+    }
+
+    /// The variable in which a task finds the port's number.
+    pub fn variable(&self) -> String {
+        format!("NEAP_PORT_{}", self.0.to_ascii_uppercase().replace('-', "_"))
+    }
+}
 
 impl Default for ClusterName {
     fn default() -> Self {
@@ -169,6 +206,23 @@ fn check_account(text: &str) -> Result<(), &'static str> {
         return Err("use 1 to 64 ASCII letters, digits, '_', '-', '.' or '@', and do not start with '-' or '.'");
     }
     Ok(())
+}
+
+fn check_address(text: &str) -> Result<(), &'static str> {
+    let is_label = |label: &str| is_token(label, "_-");
+    let is_host_name = text.len() <= HOST_NAME_BYTES && text.split('.').all(is_label);
+    match text.parse::<IpAddr>() {
+        Ok(address) if address.is_unspecified() => Err("give one at which other machines can reach this one"),
+        Err(_) if !is_host_name => Err("give a host name or an IP address, without a port"),
+        Ok(_) | Err(_) => Ok(()),
+    }
+}
+
+fn check_port_name(text: &str) -> Result<(), &'static str> {
+    if !text.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        return Err("neap chooses the number, so give a name that starts with a letter, like web");
+    }
+    check_word(text)
 }
 
 fn is_token(text: &str, punctuation: &str) -> bool {

@@ -10,9 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Memory, Millis, Moment, Reason, Reply, Resources,
-    Start, Timestamp, Token, UserName, Version,
+    Attempt, Class, ContainerId, Exit, Generation, JobId, Launch, Memory, Millis, Moment, PortName, Reason, Reply,
+    Resources, Start, Timestamp, Token, UserName, Version,
     capacity::{Bandwidth, Drain, Supply, Terms},
+    gang::{Endpoint, Peers},
     harvest::Load,
     journal::Mark,
     resize::{Applied, SizeRange},
@@ -195,6 +196,15 @@ pub struct AssignmentsWithOptions {
     /// against other users', and that priority.
     #[serde(default)]
     pub own_priorities: Vec<(ContainerId, i32)>,
+    /// The containers on the page that must not start yet, and the ports that each needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<(ContainerId, Vec<PortName>)>,
+    /// The containers on the page that the node has accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<(ContainerId, Endpoint)>,
+    /// The gangs on the page whose members have all been accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<(JobId, Arc<Peers>)>,
 }
 
 impl AssignmentsWithOptions {
@@ -209,6 +219,9 @@ impl AssignmentsWithOptions {
             suspended: Vec::new(),
             with_new_time_limit: Vec::new(),
             own_priorities: Vec::new(),
+            held: Vec::new(),
+            endpoints: Vec::new(),
+            peers: Vec::new(),
         }
     }
 }

@@ -80,6 +80,8 @@ pub enum Reason {
     Cancelled,
     /// A user asked for the task to be run again.
     Requeued,
+    /// The task is a member of a gang, and was stopped because another member had ended.
+    GangStopped,
     #[serde(other)]
     Unknown,
 }
@@ -90,7 +92,7 @@ impl Reason {
     /// This is for masters and other clients. Whether an attempt spends a retry is decided by the rule in `neap-policy`.
     pub fn is_interruption(self) -> bool {
         match self {
-            Self::Evicted | Self::Preempted | Self::NodeLost | Self::Requeued => true,
+            Self::Evicted | Self::Preempted | Self::NodeLost | Self::Requeued | Self::GangStopped => true,
             Self::Exited
             | Self::Signalled
             | Self::Oom

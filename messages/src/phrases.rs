@@ -119,6 +119,7 @@ fn long_end(reason: Reason, exit_code: Option<i32>, signal: Option<i32>) -> Stri
         Reason::NodeLost => "was lost with its node".into(),
         Reason::Cancelled => "was cancelled".into(),
         Reason::Requeued => "was requeued".into(),
+        Reason::GangStopped => "was stopped with its gang".into(),
         Reason::Unknown => "ended for a reason that this release of neap does not know".into(),
     }
 }

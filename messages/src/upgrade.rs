@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 
 pub use crate::job_options::JobOptions;
 use crate::{
-    BadValue, JobId, JobSpec, KindName, NodeName, PeerName, QueueName, Token, UserName,
+    Address, BadValue, JobId, JobSpec, KindName, NodeName, PeerName, QueueName, Token, UserName,
     command::Caller,
     control::Control,
     node::{Lives, NodeState},
@@ -75,10 +75,16 @@ impl Capability {
     pub const STREAMS: Self = Self(SmolStr::new_static("streams"));
     /// The node gives a task a login of its own, so the job need not carry its owner's password.
     pub const TASK_LOGIN: Self = Self(SmolStr::new_static("task-login"));
+    /// The node has an address, finds ports for tasks, and starts a gang's members only when all have been accepted.
+    pub const GANGS: Self = Self(SmolStr::new_static("gangs"));
+    /// The node can run a task in an OCI image.
+    pub const IMAGES: Self = Self(SmolStr::new_static("images"));
 
     /// All that this version knows. Its agent and its keeper have each of them.
     pub fn known() -> Capabilities {
         Capabilities::from([
+            Self::GANGS,
+            Self::IMAGES,
             Self::JOB_CONTROL,
             Self::KEEPER_HANDOVER,
             Self::PRIVATE_FOLDERS,
@@ -165,6 +171,9 @@ pub struct NodeAnnouncement {
     /// older agent that takes their place.
     pub lives: Lives,
     pub keeper: Build,
+    /// Where its tasks are reached. `None` until the agent has found that out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
 }
 
 impl Announce {
@@ -179,7 +188,7 @@ impl Announce {
     }
 
     pub fn of_node(agent: Build, keeper: Build, lives: Lives) -> Self {
-        Self { build: agent, node: Some(NodeAnnouncement { lives, keeper }) }
+        Self { build: agent, node: Some(NodeAnnouncement { lives, keeper, address: None }) }
     }
 
     /// A node has a capability only if its agent and its keeper both have it.

@@ -15,6 +15,7 @@ mod finding;
 mod gpus;
 mod harvest;
 mod health_check;
+mod images;
 mod inheritance;
 mod isolation;
 mod job_files;

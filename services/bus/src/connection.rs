@@ -203,6 +203,12 @@ impl Bus {
         &self.url
     }
 
+    /// The host and the port of each server that was named.
+    pub fn servers(&self) -> Vec<(String, u16)> {
+        let servers = self.url.split(',').filter_map(|url| url.parse::<ServerAddr>().ok());
+        servers.map(|server| (server.host().to_owned(), server.port())).collect()
+    }
+
     pub fn me(&self) -> &Sender {
         &self.me
     }

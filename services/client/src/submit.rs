@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_messages::{
-    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, ProfileName, Refusal, ResourceName, Shipment, Timestamp,
-    Token,
+    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, PortName, ProfileName, Refusal, ResourceName, Shipment,
+    Timestamp, Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     codec,
     control::Warn,
+    gang::Gang,
     inbox::Request,
     limits,
     protection::Private,
@@ -136,6 +137,20 @@ impl Submission {
     pub fn live_input(mut self, input: LiveInput) -> Self {
         self.options.live_input = Some(input);
         self.require(Capability::STREAMS)
+    }
+
+    /// Has the job's tasks run all together or not at all.
+    #[must_use]
+    pub fn gang(mut self, gang: Gang) -> Self {
+        self.options.gang = Some(gang);
+        self.require(Capability::GANGS)
+    }
+
+    /// Gives each task a free port, whose number it finds in the name's [variable](PortName::variable).
+    #[must_use]
+    pub fn port(mut self, name: PortName) -> Self {
+        self.options.ports.insert(name);
+        self.require(Capability::GANGS)
     }
 
     /// Checks all that can be checked without the cluster.

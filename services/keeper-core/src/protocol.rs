@@ -7,7 +7,9 @@ use neap_messages::{
     Token, UserName,
     capacity::{Bandwidth, Yielding},
     control::{SignalContainers, Warn},
+    gang::{Endpoint, Peers},
     harvest::Thresholds,
+    image::Image,
     journal::Mark,
     logs::Streams,
     node::{Grant, Isolation, Status, Usage},
@@ -17,7 +19,7 @@ use neap_messages::{
     upgrade::Build,
     usage::Consumed,
 };
-use neap_policy::victims::Priorities;
+use neap_policy::victims::{GangCost, Priorities};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +120,13 @@ pub struct StartOrder {
     /// It is to be frozen as soon as it has started.
     #[serde(default)]
     pub is_suspended: bool,
+    /// Only a gang's member, and a task with ports, has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Arc<Peers>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Box<Image>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,6 +140,11 @@ pub struct Controls {
 }
 
 impl StartOrder {
+    /// How many members its gang has, if it is in one.
+    pub fn gang_size(&self) -> Option<u32> {
+        self.peers.as_ref().map(|peers| peers.members.len() as u32)
+    }
+
     pub fn apply(&mut self, controls: Controls) {
         self.is_suspended = controls.is_suspended;
         self.priority = controls.priority;
@@ -239,6 +253,8 @@ pub struct Kept {
     /// What it has consumed in all, once it has ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consumed: Option<Consumed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang_size: Option<u32>,
 }
 
 impl Kept {
@@ -259,12 +275,14 @@ impl Kept {
             status: None,
             promise: order.promise,
             consumed: None,
+            gang_size: order.gang_size(),
         }
     }
 
     pub fn priorities(&self) -> Priorities<'_> {
         let own = self.own_priority.unwrap_or(self.priority);
-        Priorities { id: self.id, owner: &self.owner, shared: self.priority, own }
+        let gang = self.gang_size.and_then(|members| GangCost::of(self.attempt.job, members));
+        Priorities { id: self.id, owner: &self.owner, shared: self.priority, own, gang }
     }
 
     /// For a record that an earlier keeper left. A container that was running went down with that keeper.

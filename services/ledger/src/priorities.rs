@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use neap_journal::OwnPriority;
 use neap_messages::{Class, upgrade::Level};
-use neap_policy::victims::{self, Priorities};
+use neap_policy::victims::{self, GangCost, Priorities};
 
 use crate::{Container, Job, Ledger};
 
@@ -72,7 +72,8 @@ impl Ledger {
         let job = &self.jobs[&container.attempt.job];
         let own = if job.is_master(container.attempt.index) { i32::MAX } else { job.spec.priority };
         let shared = if self.level >= Level::TWO { self.rank(job).priority } else { own };
-        Priorities { id: container.id, owner: &job.owner, shared, own }
+        let gang = job.options.gang.and_then(|_| GangCost::of(job.id, job.indices().len() as u32));
+        Priorities { id: container.id, owner: &job.owner, shared, own, gang }
     }
 
     /// The containers that wait for an increase, in the order in which they get it. The paused come first. Otherwise it
@@ -99,6 +100,7 @@ impl Ledger {
                 owner: &job.owner,
                 shared: rank.priority,
                 own: job.spec.priority,
+                gang: None,
             });
         }
         if priorities.iter().all(|task| task.own == task.shared) {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use neap_keeper::{NodeDir, RunAs};
 use neap_messages::{
-    Memory, Millis, NodeName,
+    Address, Memory, Millis, NodeName,
     capacity::{Bandwidth, Lending},
     protection::Protection,
 };
@@ -23,6 +23,8 @@ use neap_messages::{
 pub struct Settings {
     pub name: NodeName,
     pub dir: NodeDir,
+    /// Where its tasks are reached. `None` means the address from which it reaches NATS.
+    pub address: Option<Address>,
     pub lending: Lending,
     pub protection: Protection,
     /// The GPUs that the node may lend, by index or UUID. `None` means those from 0 up.

@@ -33,7 +33,7 @@ pub enum Decision {
 
 /// Whether an attempt was stopped through no fault of its own, and so spends none of the task's retries.
 pub fn is_interruption(reason: Reason) -> bool {
-    matches!(reason, Reason::Evicted | Reason::Preempted | Reason::NodeLost | Reason::Requeued)
+    matches!(reason, Reason::Evicted | Reason::Preempted | Reason::NodeLost | Reason::Requeued | Reason::GangStopped)
 }
 
 pub fn decide(attempt: &Setback, recovery: Recovery) -> Decision {

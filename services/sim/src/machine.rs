@@ -1,6 +1,6 @@
 //! A simulated node: the real agent and the real keeper's core.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use neap_keeper_core::protocol::{FromKeeper, ToKeeper};
 use neap_messages::{
@@ -21,6 +21,8 @@ use crate::{
     process::Sampling,
     watchdog::{Booking, can_reach_every_top},
 };
+
+const FIRST_PORT: u16 = 20_000;
 
 pub(crate) struct Machine {
     pub name: NodeName,
@@ -62,6 +64,8 @@ impl Machine {
         let token = network.token();
         let now = network.now_at(self.name.clone());
         self.agent = Some(Agent::new(self.profile.clone(), self.saved.clone(), self.facts.clone(), token, now));
+        let address = self.name.as_str().parse().expect("a simulated node's name is a host name");
+        self.drive(network, |agent, now| agent.set_address(address, now));
         self.keeper.greet(network);
     }
 
@@ -134,8 +138,9 @@ impl Machine {
     }
 
     fn drive(&mut self, network: &mut Network, act: impl FnOnce(&mut Agent, Now) -> Vec<Effect>) {
-        for effect in self.agent.as_mut().map(|agent| act(agent, network.now_at(self.name.clone()))).unwrap_or_default()
-        {
+        let now = network.now_at(self.name.clone());
+        let mut effects = VecDeque::from(self.agent.as_mut().map(|agent| act(agent, now)).unwrap_or_default());
+        while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Save(saved) => self.saved = Some(*saved),
                 Effect::ToScheduler(message) => network.send(&self.address(), None, &message, None),
@@ -149,6 +154,16 @@ impl Machine {
                     network.send(&self.address(), None, &SchedulerInbox::from(readings), None);
                 }
                 Effect::ReportUnfit(unfit) => network.send(&self.address(), None, &SchedulerInbox::from(unfit), None),
+                Effect::ReportImages(report) => {
+                    network.send(&self.address(), None, &SchedulerInbox::from(report), None);
+                }
+                Effect::Accept(accept) => network.send(&self.address(), None, &SchedulerInbox::from(accept), None),
+                Effect::FindPorts { id, names } => {
+                    let agent = self.agent.as_mut().expect("only an agent has effects");
+                    let in_use = agent.ports_in_use();
+                    let free = (FIRST_PORT..).filter(|port| !in_use.contains(port));
+                    effects.extend(agent.ports_found(id, Ok(names.into_iter().zip(free).collect()), now));
+                }
                 Effect::ToKeeper(message) => {
                     self.check_start(&message);
                     self.check_stop(&message);

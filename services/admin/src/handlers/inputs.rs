@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use neap_messages::{
-    Code, ContainerId, Launch, LinePage, NodeName, Refusal, TaskIndex,
+    Code, ContainerId, Launch, LinePage, NodeName, Refusal, Shipment, TaskIndex, Token,
+    image::FetchRegistryLogin,
     node::{FetchLines, FetchPiece},
 };
 
@@ -19,6 +20,7 @@ struct Task {
     reader: Reader,
     launch: Arc<Launch>,
     index: TaskIndex,
+    registry_login: Option<Token>,
 }
 
 impl Handlers {
@@ -32,6 +34,16 @@ impl Handlers {
         let task = self.task_on(&node, fetch.container).await?;
         let shipment = task.launch.ship.ok_or_else(|| denied(&node, fetch.container))?;
         self.uploads.piece(&task.reader, shipment, fetch.number).await
+    }
+
+    pub(super) async fn registry_login(
+        &self,
+        node: NodeName,
+        fetch: FetchRegistryLogin,
+    ) -> Result<SharedPiece<Bytes>, Refusal> {
+        let task = self.task_on(&node, fetch.container).await?;
+        let upload = task.registry_login.ok_or_else(|| denied(&node, fetch.container))?;
+        self.uploads.piece(&task.reader, Shipment { upload, pieces: 1 }, 0).await
     }
 
     /// A node asks for thousands of pieces, so the views are brought up to date only if they lack the container.
@@ -53,7 +65,8 @@ fn find_task(views: &Views, node: &NodeName, id: ContainerId) -> Result<Task, Re
     let container = container.ok_or_else(|| denied(node, id))?;
     let job = &ledger.jobs()[&container.attempt.job];
     let launch = job.asks[&container.ask].ask.launch.clone();
-    Ok(Task { reader: Reader::of(job), launch, index: container.attempt.index })
+    let registry_login = job.options.image.as_ref().and_then(|image| image.login);
+    Ok(Task { reader: Reader::of(job), launch, index: container.attempt.index, registry_login })
 }
 
 fn denied(node: &NodeName, id: ContainerId) -> Refusal {

@@ -140,6 +140,7 @@ impl Handlers {
             AdminInbox::Signal(signal) => return answer!(self.signal(caller, signal)),
             AdminInbox::ReadLogs(read) => return answer!(self.read_logs(caller, read, format)),
             AdminInbox::Stream(request) => return answer!(self.stream(caller, request, format)),
+            AdminInbox::RegistryLogin(fetch) => return answer!(self.registry_login(from.name.into(), fetch)),
             AdminInbox::ForgetKind(forget) => return answer!(self.forget_kind(caller, forget)),
             _ => unreachable!("every verb of this version has a handler"),
         };

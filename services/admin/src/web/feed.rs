@@ -53,9 +53,10 @@ impl Feed {
 pub fn is_failure(what: &What) -> bool {
     match what {
         What::TaskEnded { reason: Reason::Exited, exit_code, .. } => *exit_code != Some(0),
-        What::TaskEnded { reason, .. } => {
-            !matches!(reason, Reason::Cancelled | Reason::Requeued | Reason::Evicted | Reason::Preempted)
-        }
+        What::TaskEnded { reason, .. } => !matches!(
+            reason,
+            Reason::Cancelled | Reason::Requeued | Reason::GangStopped | Reason::Evicted | Reason::Preempted
+        ),
         What::JobEnded { state, .. } => *state == State::Failed,
         What::NodeLost { .. }
         | What::NodeSetAside { .. }

@@ -20,7 +20,7 @@ use crate::Views;
 const MILLIS_PER_CPU: f64 = 1000.0;
 
 static EVENT_KINDS: LazyLock<Vec<String>> = LazyLock::new(What::kinds);
-const REASONS: [Reason; 10] = [
+const REASONS: [Reason; 11] = [
     Reason::Exited,
     Reason::Signalled,
     Reason::Oom,
@@ -31,6 +31,7 @@ const REASONS: [Reason; 10] = [
     Reason::NodeLost,
     Reason::Cancelled,
     Reason::Requeued,
+    Reason::GangStopped,
 ];
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use neap_messages::{
     control::Warn, resize::ResizeSignal, upgrade::Capability,
 };
 
+use super::gang::GangArgs;
 use crate::flags::{SizeArgs, pair::Pair, time};
 
 #[derive(Args)]
@@ -51,6 +52,8 @@ pub struct JobOptions {
     /// Run at most this many tasks at once
     #[arg(long, value_name = "N")]
     pub max_parallel: Option<NonZeroU32>,
+    #[command(flatten)]
+    pub gang: GangArgs,
 
     /// A name to use instead of the job's id
     #[arg(long)]
@@ -165,6 +168,7 @@ impl JobOptions {
             array: self.array.or(file.array),
             each_line: self.each_line.or(file.each_line),
             max_parallel: self.max_parallel.or(file.max_parallel),
+            gang: self.gang.over(file.gang),
             name: self.name.or(file.name),
             queue: self.queue.or(file.queue),
             priority: self.priority.or(file.priority),

@@ -96,6 +96,7 @@ pub fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Resul
         submission = submission.kind(kind.clone());
     }
     submission = options.add_conditions(submission);
+    submission = options.gang.apply(submission)?;
     for capability in &options.require {
         submission = submission.require(capability.clone());
     }

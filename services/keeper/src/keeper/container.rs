@@ -17,7 +17,7 @@ use super::{
     output::{Output, Reader},
     priority,
     reaper::{self, WaitStatus},
-    spawn::{Request, Role, Setup},
+    spawn::{Request, Role, Setup, gang},
     stdio::Stdio,
 };
 use crate::{
@@ -170,8 +170,9 @@ fn watch_for_oom(id: ContainerId, group: &dyn Group, events: mpsc::UnboundedSend
 
 impl Shell {
     pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
-        let Spawn { order, record, limit, share, priority, yields, private, max_processes } = spawn;
+        let Spawn { mut order, record, limit, share, priority, yields, private, max_processes } = spawn;
         let id = order.id;
+        gang::add_variables(&mut order, &self.settings.dir);
         let Stdio { keeper: ends, process: stdio } = Stdio::open(order.live_input)?;
         let (group, earlier_cpu_time) = match self.spares.take(limit) {
             Some(spare) => (spare.group, spare.cpu_time),

@@ -1,7 +1,7 @@
 //! The agent on the bus, and at the keeper's socket.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     rc::Rc,
     time::{Duration, SystemTime},
 };
@@ -38,7 +38,7 @@ use super::{
     disk::Disk,
     health_check::{self, Checked, HealthCheck},
     inputs::{self, Fetcher},
-    link,
+    link, network,
     relay::{self, Logins, OwnerOf},
     replacement::Replacement,
     socket::{self, Asked},
@@ -147,7 +147,8 @@ struct AgentActor {
 
 impl AgentActor {
     fn perform(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
-        for effect in effects {
+        let mut effects = VecDeque::from(effects);
+        while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Save(saved) => {
                     if let Some(saved) = self.unsaved.add(saved) {
@@ -163,6 +164,12 @@ impl AgentActor {
                 Effect::ReportProtection(report) => self.bus.send(None, &SchedulerInbox::from(report)),
                 Effect::ReportMeters(readings) => self.bus.send(None, &SchedulerInbox::from(readings)),
                 Effect::ReportUnfit(unfit) => self.bus.send(None, &SchedulerInbox::from(unfit)),
+                Effect::ReportImages(report) => self.bus.send(None, &SchedulerInbox::from(report)),
+                Effect::Accept(accept) => self.bus.send(None, &SchedulerInbox::from(accept)),
+                Effect::FindPorts { id, names } => {
+                    let found = network::find_ports(names, &self.core.ports_in_use());
+                    effects.extend(self.core.ports_found(id, found, now()));
+                }
                 Effect::ToKeeper(mut message) => {
                     if let ToKeeper::Start(order) = &mut message {
                         self.logins.add_variables(order);
@@ -254,6 +261,21 @@ impl AgentActor {
         }));
     }
 
+    fn find_address(&mut self, ctx: &mut Context<Self>) {
+        let configured = self.settings.address.clone();
+        let servers = self.bus.servers();
+        let found = async move {
+            match configured {
+                Some(address) => address,
+                None => network::own_address(servers).await,
+            }
+        };
+        ctx.spawn(found.into_actor(self).map(|address, this, ctx| {
+            let effects = this.core.set_address(address, now());
+            this.perform(effects, ctx);
+        }));
+    }
+
     /// A name that is mistyped would otherwise protect nothing, without a word.
     fn check_neighbours(&self, change: &ProtectionChange) -> Result<(), Refusal> {
         for name in change.set.neighbours() {
@@ -298,6 +320,7 @@ impl Actor for AgentActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        self.find_address(ctx);
         self.connect(ctx);
         ctx.run_interval(SWEEP_EVERY, |this, _| this.sweep());
         Self::keep_reading_config(ctx);

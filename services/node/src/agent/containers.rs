@@ -12,7 +12,7 @@ use neap_messages::{
 };
 use neap_policy::{
     sizes,
-    victims::{self, Priorities},
+    victims::{self, GangCost, Priorities},
 };
 
 /// The indices of more GPUs than this would not fit in an environment variable.
@@ -37,6 +37,7 @@ pub struct Local {
     pub wanted: bool,
     pub priority: i32,
     pub own_priority: Option<i32>,
+    pub gang_size: Option<u32>,
     /// The keeper has been told to stop the container.
     pub stopping: bool,
     pub preempt_at: Option<Timestamp>,
@@ -62,7 +63,19 @@ impl Local {
 
     fn new(kept: Kept, phase: Phase) -> Self {
         let Kept {
-            attempt, priority, own_priority, owner, submitted, mark, leased, grant, applied, gpus, promise, ..
+            attempt,
+            priority,
+            own_priority,
+            gang_size,
+            owner,
+            submitted,
+            mark,
+            leased,
+            grant,
+            applied,
+            gpus,
+            promise,
+            ..
         } = kept;
         let charge =
             if applied.version == grant.version { applied.size.clone() } else { applied.size.join(&grant.size) };
@@ -81,6 +94,7 @@ impl Local {
             wanted: false,
             priority,
             own_priority,
+            gang_size,
             stopping: false,
             preempt_at: None,
         }
@@ -208,8 +222,9 @@ impl Containers {
     }
 
     pub fn priorities(&self, id: ContainerId) -> Priorities<'_> {
-        let Local { owner, priority, own_priority, .. } = &self.all[&id];
-        Priorities { id, owner, shared: *priority, own: own_priority.unwrap_or(*priority) }
+        let Local { attempt, owner, priority, own_priority, gang_size, .. } = &self.all[&id];
+        let gang = gang_size.and_then(|members| GangCost::of(attempt.job, members));
+        Priorities { id, owner, shared: *priority, own: own_priority.unwrap_or(*priority), gang }
     }
 
     /// The guaranteed containers that have not been told to stop. In place of a priority, each has its place in the order of

@@ -13,6 +13,7 @@ mod lender;
 mod link;
 mod load;
 mod meters;
+mod network;
 mod pauses;
 mod promises;
 mod quota;
@@ -28,8 +29,8 @@ use std::time::Duration;
 
 use neap_keeper_core::protocol::{StartOrder, ToKeeper};
 use neap_messages::{
-    ContainerId, Refusal, inbox::ToScheduler, node::Unfit, protection::ProtectionReport, upgrade::Announce,
-    usage::MeterReadings,
+    ContainerId, PortName, Refusal, gang::Accept, image::ImageReport, inbox::ToScheduler, node::Unfit,
+    protection::ProtectionReport, upgrade::Announce, usage::MeterReadings,
 };
 
 pub use self::{
@@ -54,6 +55,13 @@ pub enum Effect {
     ReportProtection(ProtectionReport),
     ReportMeters(MeterReadings),
     ReportUnfit(Unfit),
+    ReportImages(ImageReport),
+    Accept(Accept),
+    /// Find a free port for each name, other than [`Agent::ports_in_use`], then call [`Agent::ports_found`].
+    FindPorts {
+        id: ContainerId,
+        names: Vec<PortName>,
+    },
     ToKeeper(ToKeeper),
     /// Terminate the keeper, which is empty, ignore what else it says, and connect to the next one.
     TerminateKeeper,

@@ -13,7 +13,7 @@ use std::{
 
 use neap_keeper::{NodeDir, RunAs};
 use neap_messages::{
-    BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, Refusal, ResourceName,
+    Address, BadValue, ClusterName, Code, Cpu, Label, Memory, Millis, NodeName, PeerName, Refusal, ResourceName,
     capacity::{Bandwidth, Grace, Lending},
     harvest::{Oversubscription, Ratio},
     protection::{CacheReserve, NeighbourName, Protection},
@@ -103,6 +103,7 @@ pub enum Whom {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct NodeConfig {
     pub dir: Option<PathBuf>,
+    pub address: Option<Address>,
     pub cpu: Option<Typed<Cpu>>,
     pub mem: Option<Typed<Exact>>,
     pub resource: Option<BTreeMap<ResourceName, u32>>,
@@ -258,6 +259,7 @@ impl NodeConfig {
             socket: self.socket.clone().unwrap_or(dir.agent_socket()),
             dir,
             name,
+            address: self.address.clone(),
             lending,
             protection,
             gpu_devices,

@@ -1,5 +1,7 @@
 //! Victims on one node that has less room than its tasks take.
 
+use std::mem;
+
 use neap_messages::{
     Cpu, Resources,
     capacity::{Grace, Impact, Lending, Supply, Tenant},
@@ -10,26 +12,35 @@ use super::leaving_order;
 
 /// Removes just enough of `tenants` for the others to fit in `room`, and returns them in the order of leaving.
 ///
-/// A tenant counts with its `least` size, since shrinking a task is better than stopping one.
+/// A tenant counts with its `least` size, since shrinking a task is better than stopping one. Tenants of one job that have
+/// the same place are members of a gang, and stay or leave together.
 pub fn to_fit(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> {
     tenants.sort_by_key(|tenant| leaving_order(tenant.priority, tenant.id));
-    let mut staying: Resources = tenants.iter().map(|tenant| &tenant.least).sum();
-    let mut count = 0;
-    while count < tenants.len() && !staying.fits_in(room) {
-        staying -= &tenants[count].least;
-        count += 1;
-    }
-    let mut victims: Vec<Tenant> = tenants.drain(..count).collect();
-
-    // A large victim may have made those before it needless. The most important are spared first.
-    for position in (0..victims.len()).rev() {
-        let with_victim = staying.plus(&victims[position].least);
-        if with_victim.fits_in(room) {
-            staying = with_victim;
-            tenants.push(victims.remove(position));
+    let all = mem::take(tenants);
+    let mut staying = least_of(&all);
+    let mut leaving = Vec::new();
+    for together in all.chunk_by(|one, other| one.priority == other.priority && one.attempt.job == other.attempt.job) {
+        if staying.fits_in(room) {
+            tenants.extend_from_slice(together);
+        } else {
+            staying -= &least_of(together);
+            leaving.push(together);
         }
     }
-    victims
+
+    // A large victim may have made those before it needless. The most important are spared first.
+    for position in (0..leaving.len()).rev() {
+        let with_victim = staying.plus(&least_of(leaving[position]));
+        if with_victim.fits_in(room) {
+            staying = with_victim;
+            tenants.extend_from_slice(leaving.remove(position));
+        }
+    }
+    leaving.concat()
+}
+
+fn least_of(tenants: &[Tenant]) -> Resources {
+    tenants.iter().map(|tenant| &tenant.least).sum()
 }
 
 /// The opportunistic tasks to evict so that a node's use falls by `excess`.
@@ -37,7 +48,7 @@ pub fn to_fit(tenants: &mut Vec<Tenant>, room: &Resources) -> Vec<Tenant> {
 /// The `least` size of each of `staying` is its measured use. `leaving` is the use of the tasks that have already been
 /// told to stop, which counts as freed.
 pub fn to_evict(mut staying: Vec<Tenant>, leaving: &Resources, excess: &Resources) -> Vec<Tenant> {
-    let used: Resources = staying.iter().map(|tenant| &tenant.least).sum();
+    let used = least_of(&staying);
     to_fit(&mut staying, &used.plus(leaving).minus(excess))
 }
 

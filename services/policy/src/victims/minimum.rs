@@ -1,8 +1,10 @@
 //! Victims that make room for a task of a queue that is below its minimum.
 
+use std::collections::BTreeSet;
+
 use neap_messages::{ContainerId, QueueName, Resources};
 
-use super::{Priorities, leaving_order};
+use super::{GangCost, Priorities, leaving_order};
 
 /// A guaranteed task on the node in question that has not been told to stop.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +24,10 @@ pub struct Harm {
 
 impl Harm {
     pub fn of(victims: &[Priorities]) -> Self {
-        Self { highest_priority: victims.iter().map(|victim| victim.shared).max(), victims: victims.len() }
+        let gangs: BTreeSet<GangCost> = victims.iter().filter_map(|victim| victim.gang).collect();
+        let members: usize = gangs.iter().map(|gang| gang.members as usize).sum();
+        let single = victims.iter().filter(|victim| victim.gang.is_none()).count();
+        Self { highest_priority: victims.iter().map(|victim| victim.shared).max(), victims: single + members }
     }
 }
 

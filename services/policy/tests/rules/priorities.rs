@@ -18,7 +18,7 @@ proptest! {
         let users: [UserName; 3] = ["ada", "ben", "cy"].map(|name| name.parse().unwrap());
         let mut tasks = Vec::new();
         for (id, (user, shared, more)) in (1..).zip(drawn) {
-            tasks.push(Priorities { id: ContainerId(id), owner: &users[user], shared, own: shared + more });
+            tasks.push(Priorities { id: ContainerId(id), owner: &users[user], shared, own: shared + more, gang: None });
         }
         let mut modest = tasks.clone();
         modest.sort_by_key(|task| leaving_order(task.shared, task.id));

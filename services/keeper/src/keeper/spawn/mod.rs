@@ -7,6 +7,7 @@
 mod account;
 mod child;
 mod files;
+pub(super) mod gang;
 mod parent;
 mod private_shm;
 mod program;
@@ -137,12 +138,14 @@ impl Spawner {
         let size_file = self.settings.dir.size_file(order.id);
         let write_size_file = || size_file::write(&size_file, &order.grant.size);
         // Somebody may have deleted one of the node's folders. Most tasks need only the one that has the size files.
-        let needs_more_folders = private.scratch || order.launch.ship.is_some() || order.launch.login.is_some();
+        let needs_more_folders =
+            private.scratch || order.peers.is_some() || order.launch.ship.is_some() || order.launch.login.is_some();
         if needs_more_folders || write_size_file().is_err() {
             self.settings.dir.mend(self.settings.run_as).map_err(node_failure)?;
             write_size_file().map_err(node_failure)?;
         }
         records::save(&self.settings.dir, record, None);
+        gang::write_files(order, &self.settings.dir).map_err(node_failure)?;
         let scratch = self.settings.dir.scratch(order.id);
         if private.scratch {
             scratch::create(&scratch).map_err(node_failure)?;

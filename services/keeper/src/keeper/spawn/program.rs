@@ -26,7 +26,13 @@ use crate::{
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
-const NOT_PASSED_ON: [&str; 7] = [
+const NOT_PASSED_ON: [&str; 13] = [
+    "NEAP_ADDRESS",
+    "NEAP_GANG_ADDRESS",
+    "NEAP_GANG_HOSTS",
+    "NEAP_GANG_PORT",
+    "NEAP_GANG_SIZE",
+    "NEAP_RANK",
     "NEAP_LINE",
     "NEAP_MEM_LIMIT_MIB",
     "NEAP_SCRATCH",

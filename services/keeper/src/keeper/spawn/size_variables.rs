@@ -12,9 +12,8 @@ use neap_messages::{
 /// `job_env` has the variables that the job sets itself. No thread count among those is replaced.
 pub fn size_variables(grant: &Grant, job_env: &BTreeMap<String, String>) -> Vec<(&'static str, u64)> {
     let Grant { size, range, .. } = grant;
-    // A task could never grow to the top of a range of CPU if it started fewer threads than that.
     let has_open_top = range.cpu().top() == Cpu::OPEN;
-    let cpus = if has_open_top { size.cpu } else { range.cpu().top() }.0.div_ceil(Cpu::cores(1).0);
+    let cpus = cpus(grant);
     let mib = |memory: Memory| memory.0 / Memory::mib(1).0;
 
     let mut variables = vec![("NEAP_CPUS", cpus), ("NEAP_MEM_MIB", mib(size.mem))];
@@ -31,4 +30,10 @@ pub fn size_variables(grant: &Grant, job_env: &BTreeMap<String, String>) -> Vec<
         }
     }
     variables
+}
+
+/// The whole CPUs that a task should keep busy. It could never grow to the top of a range of CPU with fewer threads.
+pub fn cpus(Grant { size, range, .. }: &Grant) -> u64 {
+    let most = if range.cpu().top() == Cpu::OPEN { size.cpu } else { range.cpu().top() };
+    most.0.div_ceil(Cpu::cores(1).0)
 }

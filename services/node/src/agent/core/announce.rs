@@ -1,7 +1,7 @@
-//! Telling the schedulers which builds the agent and its keeper run.
+//! Telling the schedulers which builds the agent and its keeper run, and the node's address.
 
 use neap_messages::{
-    Moment, Token,
+    Address, Moment, Now, Token,
     upgrade::{Announce, Build},
 };
 
@@ -17,10 +17,21 @@ pub(super) struct Announced {
 }
 
 impl Agent {
+    /// Takes the address at which the node's tasks are reached.
+    pub fn set_address(&mut self, address: Address, now: Now) -> Vec<Effect> {
+        self.step(now, |agent| {
+            agent.address = Some(address);
+            agent.announced = None;
+        })
+    }
+
     /// A keeper's build changes only with a new `Hello`. That leads to a registration, and so to an announcement.
     pub(super) fn announce(&mut self) {
         self.announced = Some(Announced { time: self.now.mono, leader: self.leader() });
-        let announce = Announce::of_node(Build::current(), self.keeper_build.clone(), self.profile.lives);
+        let mut announce = Announce::of_node(Build::current(), self.keeper_build.clone(), self.profile.lives);
+        if let Some(node) = &mut announce.node {
+            node.address = self.address.clone();
+        }
         self.effects.push(Effect::Announce(announce));
     }
 

@@ -30,7 +30,7 @@ impl Agent {
             with_new_time_limit,
             own_priorities,
             ..
-        } = assignments;
+        } = &assignments;
         let Membership::Member { session, generation: reached, complete_at } = self.membership else { return };
         let leaves_a_gap = page.base > reached;
         let is_repeat = page.generation <= reached;
@@ -40,7 +40,7 @@ impl Agent {
             self.tell_scheduler(self.blank_report(session, reached));
             return;
         }
-        if let Some(directions) = page.directions {
+        if let Some(directions) = page.directions.clone() {
             self.lender.direct(directions, self.now);
         }
         self.recall(Some(page.mark));
@@ -72,6 +72,10 @@ impl Agent {
                     order.has_stdin = options.stdin;
                     order.warn = options.warn;
                     order.live_input = options.live_input;
+                    order.image = options.image.clone();
+                    if order.image.is_some() {
+                        order.inputs = None;
+                    }
                 }
                 order.promise = promise;
                 order.is_suspended = controls.is_suspended;
@@ -79,6 +83,7 @@ impl Agent {
                 order.is_rerun = reruns.contains(&assignment.id);
                 self.add_container(assignment, order);
             }
+            self.note_acceptance(assignment, &assignments);
         }
 
         let complete_at = if page.complete { page.generation } else { complete_at };
@@ -178,6 +183,9 @@ impl Agent {
             if self.containers.starting_for(&order.owner) >= STARTS_PER_USER {
                 continue;
             }
+            if self.acceptance.accept_if_held(id, &mut self.effects) {
+                continue;
+            }
             let gpus = self.containers.free_gpus(charge, &self.lender.capacity());
             if let Some(devices) = &self.gpu_devices
                 && gpus.iter().flatten().any(|position| *position as usize >= devices.len())
@@ -223,6 +231,7 @@ impl Agent {
     pub(super) fn set_status(&mut self, id: ContainerId, status: Status) {
         if status.is_over() {
             self.vacated(id, &status);
+            self.acceptance.forget(id);
         }
         self.containers.edit(id, |local| local.phase = Phase::Known(status));
         self.reports.changed(id);
@@ -265,5 +274,8 @@ fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder
         warn: None,
         live_input: None,
         is_suspended: false,
+        endpoint: None,
+        peers: None,
+        image: None,
     }
 }

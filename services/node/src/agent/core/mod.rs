@@ -1,9 +1,11 @@
 //! The agent's core. Each public method takes one input and the time, and returns the effects that follow from it.
 
+mod acceptance;
 mod announce;
 mod assignments;
 mod controls;
 mod fitness;
+mod images;
 mod lease;
 mod lending;
 mod opportunistic;
@@ -19,7 +21,7 @@ use std::{
 
 use neap_keeper_core::protocol::{FromKeeper, Inputs, Kept, NodeLimits, ToKeeper};
 use neap_messages::{
-    Attempt, Code, ContainerId, Now, Refusal, Token, UserName,
+    Address, Attempt, Code, ContainerId, Now, Refusal, Token, UserName,
     inbox::{NodeInbox, ToNode, ToScheduler},
     journal::Mark,
     logs::{Read, Streams},
@@ -28,8 +30,8 @@ use neap_messages::{
 };
 
 use self::{
-    announce::Announced, fitness::Fitness, lease::NodeLease, protection::Reported, session::Membership,
-    silence::KeeperSilence,
+    acceptance::Acceptance, announce::Announced, fitness::Fitness, images::ImageReports, lease::NodeLease,
+    protection::Reported, session::Membership, silence::KeeperSilence,
 };
 use super::{
     Effect,
@@ -47,6 +49,9 @@ pub struct Agent {
     profile: Profile,
     keeper_build: Build,
     announced: Option<Announced>,
+    address: Option<Address>,
+    acceptance: Acceptance,
+    image_reports: ImageReports,
     reported: Option<Reported>,
     lender: Lender,
     /// The node's limits, as they were last sent to the keeper.
@@ -89,6 +94,9 @@ impl Agent {
             profile,
             keeper_build: Build::unstated(),
             announced: None,
+            address: None,
+            acceptance: Acceptance::default(),
+            image_reports: ImageReports::default(),
             reported: None,
             lender: Lender::new(saved, facts, now),
             sent_limits: None,
@@ -262,6 +270,8 @@ impl Agent {
                 self.ask_for_lease(session);
                 self.pass_grants_on();
                 self.start_waiting();
+                self.send_acceptances_if_due(session);
+                self.report_images_if_due(session);
                 self.forget_confirmed(generation);
                 // The heartbeat goes first, so that whoever learns of an end or a refusal has the load that goes with it.
                 self.send_heartbeat_if_due(session, generation);
@@ -291,6 +301,7 @@ impl Agent {
     /// Starts afresh from the containers that a newly connected keeper has.
     fn adopt(&mut self, containers: Vec<Kept>) {
         self.containers = Containers::default();
+        self.acceptance = Acceptance::default();
         self.pacer = HeartbeatPacer::default();
         self.usage = UsageTracker::default();
         self.pauses = Pauses::default();

@@ -1,0 +1,156 @@
+//! Telling a task its address and ports, and a gang's member about the others: in neap's own variables, and in those
+//! that torchrun, Open MPI and MPICH read.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    net::IpAddr,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+    sync::Arc,
+};
+
+use neap_messages::{Address, PortName, gang::Peers};
+use nix::ifaddrs::getifaddrs;
+
+use super::size_variables::cpus;
+use crate::{
+    NodeDir,
+    fault::{Doing, Fault},
+    program,
+    protocol::StartOrder,
+};
+
+/// A launcher calls this script in place of ssh.
+const REMOTE_SHELL: &str = "remote-shell";
+const OPEN_MPI_HOSTS: &str = "hosts-openmpi";
+const MPICH_HOSTS: &str = "hosts-mpich";
+
+/// What a member runs while only the first runs the job's command. A signal that is meant for that command does not end it.
+const KEEP_ROOM: &str = "trap '' HUP INT QUIT USR1 USR2 ALRM; exec sleep 2000000000";
+
+/// Adds the variables to the order of a task that has an endpoint.
+pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
+    let Some(endpoint) = &order.endpoint else { return };
+    let mut variables = BTreeMap::from([("NEAP_ADDRESS".to_owned(), endpoint.address.to_string())]);
+    for (name, port) in &endpoint.ports {
+        if *name != PortName::of_gang() {
+            variables.insert(name.variable(), port.to_string());
+        }
+    }
+    if let Some(peers) = order.peers.clone()
+        && let Some(rank) = peers.rank_of(order.attempt.index)
+    {
+        for (name, value) in own_variables(&peers, rank) {
+            variables.insert(name.into(), value);
+        }
+        // A job that was submitted from inside a member, with its whole environment, has another gang's variables.
+        let are_jobs_own = !order.launch.env.contains_key("NEAP_GANG_SIZE");
+        for (name, value) in
+            torch_variables(order, &peers, rank).into_iter().chain(mpi_variables(&dir.inputs(order.id)))
+        {
+            if !(are_jobs_own && order.launch.env.contains_key(name)) {
+                variables.insert(name.into(), value);
+            }
+        }
+        if peers.gang.launcher && rank > 0 {
+            Arc::make_mut(&mut order.launch).command = ["/bin/sh", "-c", KEEP_ROOM].map(String::from).to_vec();
+        }
+    }
+    order.inputs.get_or_insert_default().env.extend(variables);
+}
+
+fn own_variables(peers: &Peers, rank: usize) -> [(&'static str, String); 5] {
+    let hosts: Vec<&str> = peers.members.iter().map(|(_, address)| address.as_str()).collect();
+    [
+        ("NEAP_RANK", rank.to_string()),
+        ("NEAP_GANG_SIZE", hosts.len().to_string()),
+        ("NEAP_GANG_HOSTS", hosts.join(",")),
+        ("NEAP_GANG_ADDRESS", hosts[0].into()),
+        ("NEAP_GANG_PORT", peers.port.to_string()),
+    ]
+}
+
+/// torchrun takes each of its options from a variable that begins with `PET_`.
+fn torch_variables(order: &StartOrder, peers: &Peers, rank: usize) -> Vec<(&'static str, String)> {
+    let mut variables = vec![
+        ("PET_NNODES", peers.members.len().to_string()),
+        ("PET_NODE_RANK", rank.to_string()),
+        ("PET_MASTER_ADDR", peers.members[0].1.to_string()),
+        ("PET_MASTER_PORT", peers.port.to_string()),
+        ("PET_NPROC_PER_NODE", gpus(order).max(1).to_string()),
+    ];
+    // Gloo would listen at the address of the host's name, which on Debian is one that only this machine can reach.
+    if let Some(interface) = interface_with(&peers.members[rank].1) {
+        variables.push(("GLOO_SOCKET_IFNAME", interface));
+    }
+    variables
+}
+
+/// Open MPI 4 reads `OMPI_MCA_` variables, Open MPI 5 `PRTE_MCA_`, and MPICH `HYDRA_`.
+fn mpi_variables(folder: &Path) -> Vec<(&'static str, String)> {
+    let file = |name: &str| folder.join(name).display().to_string();
+    vec![
+        ("OMPI_MCA_plm_rsh_agent", file(REMOTE_SHELL)),
+        ("PRTE_MCA_plm_ssh_agent", file(REMOTE_SHELL)),
+        ("HYDRA_LAUNCHER", "rsh".into()),
+        ("HYDRA_LAUNCHER_EXEC", file(REMOTE_SHELL)),
+        ("OMPI_MCA_orte_default_hostfile", file(OPEN_MPI_HOSTS)),
+        ("PRTE_MCA_prte_default_hostfile", file(OPEN_MPI_HOSTS)),
+        ("HYDRA_HOST_FILE", file(MPICH_HOSTS)),
+        ("OMPI_MCA_plm_rsh_no_tree_spawn", "1".into()),
+        ("PRTE_MCA_plm_ssh_no_tree_spawn", "1".into()),
+        // A task has a share of its machine's CPUs, and none of them to itself. Every job would bind to the first few.
+        ("OMPI_MCA_hwloc_base_binding_policy", "none".into()),
+        ("PRTE_MCA_hwloc_default_binding_policy", "none".into()),
+    ]
+}
+
+fn gpus(order: &StartOrder) -> usize {
+    order.gpus.as_ref().map_or(0, Vec::len)
+}
+
+/// The network interface that has this address.
+fn interface_with(address: &Address) -> Option<String> {
+    let wanted: IpAddr = address.as_str().parse().ok()?;
+    for interface in getifaddrs().ok()? {
+        let Some(found) = interface.address else { continue };
+        let v4 = found.as_sockaddr_in().map(|found| IpAddr::V4(found.ip()));
+        let v6 = found.as_sockaddr_in6().map(|found| IpAddr::V6(found.ip()));
+        if v4.or(v6) == Some(wanted) {
+            return Some(interface.interface_name);
+        }
+    }
+    None
+}
+
+/// Writes the files that a member's variables name. The folder has not been handed to the task's account yet.
+pub fn write_files(order: &StartOrder, dir: &NodeDir) -> Result<(), Fault> {
+    let Some(peers) = &order.peers else { return Ok(()) };
+    let folder = dir.inputs(order.id);
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder).at("create", &folder)?;
+
+    let slots = cpus(&order.grant);
+    let mut open_mpi = String::new();
+    let mut mpich = String::new();
+    for rank in 0..peers.members.len() {
+        let host = peers.host_for_launcher(rank);
+        open_mpi += &format!("{host} slots={slots}\n");
+        mpich += &format!("{host}:{slots}\n");
+    }
+    let neap = program::path().doing("find neap's program")?.display().to_string().replace('\'', r"'\''");
+    let script = format!("#!/bin/sh\nexec '{neap}' remote-shell -- \"$@\"\n");
+    for (name, text) in [(OPEN_MPI_HOSTS, open_mpi), (MPICH_HOSTS, mpich), (REMOTE_SHELL, script)] {
+        let path = folder.join(name);
+        write_for_all(&path, &text).at("write", &path)?;
+    }
+    Ok(())
+}
+
+/// Only the task's account can get into the folder.
+fn write_for_all(path: &Path, text: &str) -> io::Result<()> {
+    _ = fs::remove_file(path);
+    io::Write::write_all(&mut fs::File::create_new(path)?, text.as_bytes())?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
