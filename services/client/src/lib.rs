@@ -17,6 +17,7 @@
 //! | to | use |
 //! |---|---|
 //! | submit a job, with a profile, dependencies, lines or shipped files | [`Submission`] |
+//! | run a job in an OCI image | [`ResolvedImage`], [`Submission::image`] |
 //! | list jobs, tasks, nodes or queues | [`Client::jobs`], [`Client::tasks`], [`Client::nodes`], [`Client::queues`] |
 //! | read or follow output | [`OutputReader`] |
 //! | suspend, requeue, change, retry or signal a job | [`Client::control`], [`Client::retry`], [`Client::signal`] |
@@ -36,6 +37,7 @@ mod client;
 mod control;
 mod error;
 mod events;
+mod image;
 mod jobs;
 mod kinds;
 mod lines;
@@ -54,12 +56,14 @@ mod usage;
 mod window;
 
 pub use neap_bus::{Access, AccessError, ConnectError};
+pub use neap_images::{ImageName, RegistryLogin};
 pub use neap_messages as messages;
 
 pub use crate::{
     client::{Client, Patience},
     error::Error,
     events::EventReader,
+    image::{ImageOptions, ResolvedImage},
     lines::LineTasks,
     listing::JobWithTasks,
     output::{OutputError, OutputReader, Pass, ReadMode},

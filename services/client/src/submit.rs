@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use neap_images::RegistryLogin;
 use neap_messages::{
     Code, JobRef, JobSpec, KindName, Lines, Login, Piece, PortName, ProfileName, Refusal, ResourceName, Shipment,
     Timestamp, Token,
@@ -19,7 +20,13 @@ use neap_messages::{
     upgrade::{Capability, JobOptions, SubmitWithOptions},
 };
 
-use crate::{client::Client, lines::LineTasks, ship, window::Window};
+use crate::{
+    client::Client,
+    image::{ImageOptions, ResolvedImage},
+    lines::LineTasks,
+    ship,
+    window::Window,
+};
 
 const RENUMBERED: &str = "the input has too many scattered blank lines to number the tasks by their lines: \
                           they are numbered from 1, without the blank lines";
@@ -70,6 +77,7 @@ pub struct Submission {
     lines: Option<LineTasks>,
     warnings: Vec<String>,
     archive: Vec<Piece>,
+    registry_login: Option<RegistryLogin>,
 }
 
 impl Submission {
@@ -83,6 +91,7 @@ impl Submission {
             lines: None,
             warnings: Vec::new(),
             archive: Vec::new(),
+            registry_login: None,
         }
     }
 
@@ -151,6 +160,16 @@ impl Submission {
     pub fn port(mut self, name: PortName) -> Self {
         self.options.ports.insert(name);
         self.require(Capability::GANGS)
+    }
+
+    /// Runs the tasks in an image. The job's command follows the image's entry point, and may be empty, for the image's own.
+    /// Call it once, and after [`Self::ship`].
+    pub fn image(mut self, image: &ResolvedImage, options: ImageOptions) -> Result<Self, Refusal> {
+        let launch = Arc::make_mut(&mut self.spec.work.launch);
+        self.options.image = Some(Box::new(image.apply(launch, options)?));
+        self.registry_login = image.login.clone();
+        self.fit_task_list();
+        Ok(self.require(Capability::IMAGES))
     }
 
     /// Checks all that can be checked without the cluster.
@@ -250,7 +269,7 @@ impl Client {
             submission.spec.work.size = overrides.applied_to(&self.profile_size(name).await?);
             submission.fit_task_list();
         }
-        let Submission { mut spec, mut options, after, lines, archive, warnings, .. } = submission;
+        let Submission { mut spec, mut options, after, lines, archive, registry_login, warnings, .. } = submission;
         for (dependency, job) in after {
             let list = match dependency {
                 Dependency::Success => &mut spec.after,
@@ -265,6 +284,10 @@ impl Client {
         }
         if let Some(Shipment { upload, .. }) = spec.work.launch.ship {
             self.upload_all((0..).zip(archive).map(|(number, piece)| Ship { upload, number, piece })).await?;
+        }
+        if let (Some(image), Some(login)) = (&mut options.image, registry_login) {
+            let upload = *image.login.insert(Token::random());
+            self.ask(Ship { upload, number: 0, piece: Piece { bytes: codec::encode(&login) } }).await?;
         }
         let mut submitted = self.send_job(spec, options).await.map_err(admit_doubt)?;
         submitted.warnings.extend(warnings);

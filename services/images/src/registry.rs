@@ -157,6 +157,7 @@ impl Registry {
     }
 }
 
+#[allow(deprecated, reason = "the other provider of ciphers needs CMake to build")]
 fn client(name: &RegistryName, protocol: ClientProtocol) -> Result<Client, Refusal> {
     // It fails only if the program has chosen its ciphers already.
     _ = rustls::crypto::ring::default_provider().install_default();

@@ -4,6 +4,7 @@
 //! kernel, and the simulator with simulated processes.
 
 pub mod guard;
+pub mod image;
 pub mod peak;
 pub mod protection;
 pub mod protocol;

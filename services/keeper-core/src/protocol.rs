@@ -22,6 +22,8 @@ use neap_messages::{
 use neap_policy::victims::{GangCost, Priorities};
 use serde::{Deserialize, Serialize};
 
+use crate::image::UnpackedImage;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ToKeeper {
@@ -176,6 +178,8 @@ impl Promise {
 pub struct Inputs {
     pub env: BTreeMap<String, String>,
     pub folder: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Box<UnpackedImage>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

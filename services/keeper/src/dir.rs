@@ -1,11 +1,14 @@
 //! The folder in which a node keeps its state.
 
 use std::{
+    collections::BTreeSet,
+    ffi::{CStr, OsStr},
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
     os::{
         fd::AsRawFd,
         unix::{
+            ffi::OsStrExt,
             fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
             net,
         },
@@ -26,10 +29,15 @@ use crate::{
     fault::{Doing, Fault},
 };
 
+const OVERLAY_EXTENSION: &str = "overlay";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeDir(pub PathBuf);
 
 impl NodeDir {
+    /// The link in an [overlay's folder](Self::overlay) that leads to the image.
+    pub const IMAGE_LINK: &CStr = c"image";
+
     /// Creates the folder, and holds it for one process of a kind. The lock file holds that process's id.
     pub fn lock(&self, kind: &str, run_as: RunAs) -> Result<File, Fault> {
         self.create(run_as)?;
@@ -161,6 +169,28 @@ impl NodeDir {
 
     pub fn scratch(&self, id: ContainerId) -> PathBuf {
         self.all_scratch().join(id.to_string())
+    }
+
+    /// Has what a task writes to its image's root. It is among the scratch folders, and goes when they do.
+    pub fn overlay(&self, id: ContainerId) -> PathBuf {
+        self.scratch(id).with_extension(OVERLAY_EXTENSION)
+    }
+
+    /// The roots of the images that the keeper's tasks have, whichever agent fetched them.
+    pub fn images_in_use(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut roots = BTreeSet::new();
+        for entry in fs::read_dir(self.all_scratch())? {
+            let folder = entry?.path();
+            // The other folders here are tasks' own, and could hold any link.
+            if folder.extension() == Some(OVERLAY_EXTENSION.as_ref()) {
+                roots.extend(fs::read_link(folder.join(OsStr::from_bytes(Self::IMAGE_LINK.to_bytes()))));
+            }
+        }
+        Ok(roots)
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.0.join("images")
     }
 
     pub fn all_logs(&self) -> PathBuf {

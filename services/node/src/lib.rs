@@ -45,6 +45,17 @@ pub struct Settings {
     pub log_cap: Memory,
     /// The most that the logs of finished attempts take together.
     pub log_total: Memory,
+    pub images: ImageSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageSettings {
+    /// The most that cached images take together, unless those in use take more.
+    pub cache: Memory,
+    /// The most that one image may take.
+    pub limit: Memory,
+    /// Where the CDI files are. A later folder counts before an earlier one.
+    pub cdi_folders: Vec<PathBuf>,
 }
 
 impl From<Settings> for neap_keeper::Settings {

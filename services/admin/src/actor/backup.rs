@@ -30,7 +30,8 @@ impl AdminActor {
         })
     }
 
-    /// The names of the uploaded objects that the ledger's jobs may still need. No sweep removes these.
+    /// The names of the uploaded objects that the ledger's jobs may still need. No sweep removes these. Logins for
+    /// registries are left out, so that no backup holds a password.
     pub fn needed_inputs(ledger: &Ledger) -> BTreeSet<String> {
         let mut numbers_of_upload: BTreeMap<Token, BTreeSet<u32>> = BTreeMap::new();
         for job in ledger.jobs().values() {
@@ -45,7 +46,7 @@ impl AdminActor {
         }
         // An object is named `OWNER/UPLOAD/NUMBER`, and its folder is the first two of those.
         let mut names = BTreeSet::new();
-        for folder in Uploads::claimed(ledger) {
+        for folder in Uploads::claimed_inputs(ledger) {
             let upload = folder.rsplit('/').next().and_then(|upload| upload.parse().ok()).map(Token);
             let numbers = &numbers_of_upload[&upload.expect("a claimed folder is named after its upload")];
             names.extend(numbers.iter().map(|number| format!("{folder}/{number}")));

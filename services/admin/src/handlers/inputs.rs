@@ -1,4 +1,5 @@
-//! Nodes' requests for the inputs of their tasks: lines and shipped files. A node gets only the inputs of its own containers.
+//! Nodes' requests for the inputs of their tasks: lines, shipped files and logins for registries. A node gets
+//! only the inputs of its own containers.
 
 use std::sync::Arc;
 

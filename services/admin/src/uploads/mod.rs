@@ -1,4 +1,5 @@
-//! The lines of `--each-line` jobs, and the files of `--ship`. They are kept in the object store a page at a time, outside the journal.
+//! The lines of `--each-line` jobs, the files of `--ship`, and logins for registries. They are kept in the object store a
+//! page at a time, outside the journal.
 
 mod cache;
 mod quota;
@@ -81,6 +82,10 @@ fn object_name(owner: &UserName, upload: Token, number: u32) -> String {
     format!("{}/{number}", folder(owner, upload))
 }
 
+fn may_be_retried(job: &Job) -> bool {
+    job.ended.is_some() && (job.counts().failed > 0 || job.skipped().is_some())
+}
+
 fn lost(what: &str) -> Refusal {
     Code::NotFound
         .because(format!("{what} is not in the store: it was never uploaded, has expired, or NATS has lost it"))
@@ -156,11 +161,24 @@ impl Uploads {
 
     /// The folders that jobs in the ledger refer to.
     pub fn claimed(ledger: &Ledger) -> BTreeSet<String> {
+        let mut claimed = Self::claimed_inputs(ledger);
+        for job in ledger.jobs().values() {
+            if let Some(login) = job.options.image.as_ref().and_then(|image| image.login)
+                && (job.ended.is_none() || may_be_retried(job))
+            {
+                claimed.insert(folder(&job.owner, login));
+            }
+        }
+        claimed
+    }
+
+    /// Those of the claimed folders that have lines or shipped files, and no password.
+    pub fn claimed_inputs(ledger: &Ledger) -> BTreeSet<String> {
         let mut claimed = BTreeSet::new();
         let mut kept_for_retries = 0;
         for job in ledger.jobs().values().rev() {
             // Shipped files are large, so they are kept only while a task may still need them.
-            let may_be_retried = job.ended.is_some() && (job.counts().failed > 0 || job.skipped().is_some());
+            let may_be_retried = may_be_retried(job);
             if may_be_retried && let Some(ship) = job.spec.work.launch.ship {
                 kept_for_retries += u64::from(ship.pieces) * limits::PAGE_BYTES as u64;
             }

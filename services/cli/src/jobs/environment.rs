@@ -10,12 +10,14 @@ use crate::print;
 /// These are always passed on, as are the locale's `LC_` variables. They change what ordinary programs print.
 const ALWAYS_PASSED_ON: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 
-/// `settings` are those of `--env`, and `all` is `--env-all`.
-pub fn environment(settings: &[String], all: bool) -> Result<BTreeMap<String, String>, Refusal> {
+/// `settings` are those of `--env`, and `all` is `--env-all`. An image has its own programs and locales, so a job that has
+/// one takes none of the usual variables along.
+pub fn environment(settings: &[String], all: bool, has_image: bool) -> Result<BTreeMap<String, String>, Refusal> {
     let mut environment: BTreeMap<String, String> = BTreeMap::new();
     for (key, value) in env::vars_os() {
         let is_usual = key.to_str().is_some_and(|key| ALWAYS_PASSED_ON.contains(&key) || key.starts_with("LC_"));
-        if !(all || is_usual) || key == inherited::TASK_LOGIN {
+        let is_wanted = if has_image { all && key != "PATH" } else { all || is_usual };
+        if !is_wanted || key == inherited::TASK_LOGIN {
             continue;
         }
         if let (Some(key), Some(value)) = (key.to_str(), value.to_str()) {

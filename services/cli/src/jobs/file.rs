@@ -43,7 +43,8 @@ pub fn read(path: &Path) -> Result<(JobOptions, Vec<String>), Refusal> {
             Keys::try_parse_from(&flags).map_err(|error| at_key(format!("{key}: {}", cause(&error))))?;
         }
     }
-    let Keys { options } = Keys::try_parse_from(&flags).map_err(|error| Code::Invalid.because(cause(&error)))?;
+    let Keys { mut options } = Keys::try_parse_from(&flags).map_err(|error| Code::Invalid.because(cause(&error)))?;
+    options.image.make_relative_to(&path.with_file_name(""));
     Ok((options, command))
 }
 

@@ -8,13 +8,13 @@ use neap_messages::{
     control::Warn, resize::ResizeSignal, upgrade::Capability,
 };
 
-use super::gang::GangArgs;
+use super::{gang::GangArgs, image::ImageArgs};
 use crate::flags::{SizeArgs, pair::Pair, time};
 
 #[derive(Args)]
 pub struct JobArgs {
     /// A TOML job file, whose keys are these options; flags override them
-    #[arg(value_name = "FILE.toml", required_unless_present = "command")]
+    #[arg(value_name = "FILE.toml", required_unless_present_any = ["command", "image"])]
     pub file: Vec<String>,
     /// The program and its arguments; no shell is involved
     #[arg(last = true, value_name = "CMD")]
@@ -123,6 +123,8 @@ pub struct JobOptions {
     /// The folder to run in [default: this one]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "ship")]
     pub cwd: Option<PathBuf>,
+    #[command(flatten)]
+    pub image: ImageArgs,
     /// Send a file or folder along; each task runs in a private folder that holds a copy
     #[arg(long, value_name = "PATH")]
     pub ship: Vec<PathBuf>,
@@ -191,6 +193,7 @@ impl JobOptions {
             env: [file.env, self.env].concat(),
             env_all: self.env_all || file.env_all,
             cwd: self.cwd.or(file.cwd),
+            image: self.image.over(file.image),
             ship: [file.ship, self.ship].concat(),
             private_shm: self.private_shm || file.private_shm,
             scratch: self.scratch || file.scratch,

@@ -26,7 +26,7 @@ use crate::{
 };
 
 pub async fn submit(global: &Global, args: &JobArgs) -> Outcome {
-    let prepared = prepare(global, args, Attachment::None)?;
+    let prepared = prepare(global, args, Attachment::None).await?;
     let id = send(global, &global.connect().await?, prepared.submission).await?;
     if global.json {
         print::json(&json!({ "id": id }));
@@ -55,7 +55,7 @@ pub enum Attachment {
     Terminal,
 }
 
-pub fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Result<Prepared, Failure> {
+pub async fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Result<Prepared, Failure> {
     let (mut options, command) = combine(args)?;
     let attached = attachment != Attachment::None;
     let wanted = Wanted { input: args.stdin, terminal: attachment == Attachment::Terminal };
@@ -105,8 +105,11 @@ pub fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) -> Resul
     if global.target().is_local() {
         check_folders(&submission.spec().work.launch)?;
     }
+    // An image's own command is no mistake of the user's.
+    let warnings = likely_mistakes(&submission.spec().work.launch);
+    submission = options.image.apply(submission, options.cwd.is_some(), global.target().is_local()).await?;
     submission.validate()?;
-    for warning in likely_mistakes(&submission.spec().work.launch) {
+    for warning in warnings {
         print::warning(&print::plain(&warning));
     }
     // `submit` is often called in a `while read` loop, or by a program that has input of its own.
@@ -155,12 +158,16 @@ fn combine_with_file(args: &JobArgs, path: &str) -> Result<(JobOptions, Vec<Stri
         return Ok((options, args.command.clone()));
     }
     let Some(program) = command.first_mut() else {
+        if options.image.is_given() {
+            return Ok((options, command));
+        }
         let advice = r#"add command = ["program", "argument"] above any [table]"#;
         return Err(Code::Invalid.because(format!("{path} names no program to run: {advice}")));
     };
     // A program's path is relative to the job file, unless the job has a working folder of its own.
     let has_own_folder = file_names_cwd || !options.ship.is_empty();
-    if program.contains('/') && !has_own_folder {
+    // With an image, the word may be an argument for its entry point, and the job file's folder may not be there.
+    if program.contains('/') && !has_own_folder && !options.image.is_given() {
         *program = absolute(&Path::new(path).with_file_name("").join(&program))?;
     }
     Ok((options, command))
@@ -199,7 +206,7 @@ impl JobOptions {
     }
 
     fn launch(&self, command: Vec<String>) -> Result<Launch, Refusal> {
-        let mut env = environment(&self.env, self.env_all)?;
+        let mut env = environment(&self.env, self.env_all, self.image.is_given())?;
         for variable in self.size.stated_defaults() {
             env.insert(variable.into(), "1".into());
         }
@@ -244,7 +251,7 @@ impl JobOptions {
     }
 }
 
-fn absolute(path: &Path) -> Result<String, Refusal> {
+pub fn absolute(path: &Path) -> Result<String, Refusal> {
     let absolute =
         path::absolute(path).map_err(|error| Code::Invalid.because(format!("cannot find {path:?}: {error}")))?;
     absolute

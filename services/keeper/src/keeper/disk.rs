@@ -151,6 +151,7 @@ impl DiskThread {
                 drop(group);
                 _ = fs::remove_file(dir.size_file(id));
                 scratch::discard(&dir.scratch(id));
+                scratch::discard(&dir.overlay(id));
                 if let Some(status) = &mut record.status {
                     note_log_bytes(status, log_bytes);
                 }

@@ -302,6 +302,18 @@ impl AgentActor {
         answer
     }
 
+    fn tend_images(&mut self) -> Vec<Effect> {
+        let images = &self.fetcher.images;
+        // Without its keeper, the core does not know which containers there are.
+        if self.core.containers().is_some() {
+            images.tend(&self.config_watcher.settings().images, |id| self.core.owner_of(id).is_ok());
+        }
+        match images.news() {
+            Some(images) => self.core.images_changed(images, now()),
+            None => Vec::new(),
+        }
+    }
+
     fn sweep(&self) {
         let dir = self.settings.dir.clone();
         let total = self.settings.log_total;
@@ -334,6 +346,7 @@ impl Actor for AgentActor {
                     effects.extend(this.core.holder_gone(holder, now()));
                 }
             }
+            effects.extend(this.tend_images());
             effects.extend(this.core.tick(now()));
             this.perform(effects, ctx);
         });

@@ -19,7 +19,10 @@ use neap_messages::{
     protection::{CacheReserve, NeighbourName, Protection},
     text::Typed,
 };
-use neap_node::agent::{HealthCheck, Switches};
+use neap_node::{
+    ImageSettings,
+    agent::{HealthCheck, Switches},
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::gpus::GpuId;
@@ -38,6 +41,8 @@ const SHORTEST_HEALTH_CHECK_TIME: Millis = Millis::secs(1);
 const SMALLEST_LOG_CAP: Memory = Memory::mib(1);
 const DEFAULT_LOG_CAP: Memory = Memory::mib(16);
 const DEFAULT_LOG_TOTAL: Memory = Memory::gib(2);
+const DEFAULT_IMAGE_CACHE: Memory = Memory::gib(50);
+const DEFAULT_CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -148,6 +153,9 @@ pub struct NodeConfig {
     pub start_keeper: Option<bool>,
     pub log_cap: Option<Typed<Exact>>,
     pub log_total: Option<Typed<Exact>>,
+    pub image_cache: Option<Typed<Exact>>,
+    pub image_limit: Option<Typed<Exact>>,
+    pub cdi_folders: Option<Vec<PathBuf>>,
 }
 
 /// One neighbour, or a list of them.
@@ -209,6 +217,7 @@ impl Config {
         if let Some(node) = &mut config.node {
             node.dir = node.dir.take().map(resolve);
             node.socket = node.socket.take().map(resolve);
+            node.cdi_folders = node.cdi_folders.take().map(|folders| folders.into_iter().map(resolve).collect());
         }
         Ok(config)
     }
@@ -276,7 +285,17 @@ impl NodeConfig {
             cgroups: self.cgroups.unwrap_or(true),
             log_cap,
             log_total: memory(self.log_total).unwrap_or(DEFAULT_LOG_TOTAL),
+            images: self.images(),
         })
+    }
+
+    fn images(&self) -> ImageSettings {
+        let cache = memory(self.image_cache).unwrap_or(DEFAULT_IMAGE_CACHE);
+        ImageSettings {
+            cache,
+            limit: memory(self.image_limit).unwrap_or(cache),
+            cdi_folders: self.cdi_folders.clone().unwrap_or(DEFAULT_CDI_FOLDERS.map(PathBuf::from).to_vec()),
+        }
     }
 
     fn lending(&self) -> Lending {

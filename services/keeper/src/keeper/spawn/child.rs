@@ -17,13 +17,16 @@ use rustix::{
     fs::{Mode, OFlags, mkdir, open},
     io::Errno,
     process::{Pid, Resource, Rlimit, chdir, getpid, ioctl_tiocsctty, set_child_subreaper, setrlimit, setsid, umask},
+    thread::set_no_new_privs,
 };
 
 use super::{
     account::Account,
-    files, node_failure,
+    files,
+    image::ImageStep,
+    namespace::{self, NewNamespace, TasksNamespace},
+    node_failure,
     parent::{self, last_error},
-    private_shm::{PrivateShm, SharedShm},
     program::Program,
     task_failure,
 };
@@ -51,8 +54,14 @@ pub enum Step {
     SetPolicy(Policy),
     BecomeSubreaper,
     EnterGroup(CString),
-    MountShm(PrivateShm),
-    ShareShm(SharedShm),
+    Unshare(NewNamespace),
+    MountShm {
+        is_jobs_wish: bool,
+    },
+    Join(TasksNamespace),
+    Image(ImageStep),
+    /// Sets `no_new_privs`. An image could otherwise fool a setuid program of the node, with an `/etc` of its own.
+    DenyNewPrivileges,
     /// Makes the standard input the controlling terminal of the new session.
     TakeTerminal,
     LimitProcesses(Rlimit),
@@ -136,8 +145,11 @@ impl Step {
             Self::SetPolicy(policy) => set_policy(0, *policy),
             Self::BecomeSubreaper => set_child_subreaper(Some(getpid()))?,
             Self::EnterGroup(file) => write(file, "0")?,
-            Self::MountShm(shm) => shm.mount()?,
-            Self::ShareShm(shm) => shm.enter()?,
+            Self::Unshare(namespace) => namespace.enter()?,
+            Self::MountShm { .. } => namespace::mount_shm()?,
+            Self::Join(namespace) => namespace.enter()?,
+            Self::Image(step) => step.take()?,
+            Self::DenyNewPrivileges => set_no_new_privs(true)?,
             Self::TakeTerminal => ioctl_tiocsctty(rustix::stdio::stdin())?,
             Self::LimitProcesses(limit) => setrlimit(Resource::Nproc, *limit)?,
             Self::LimitOpenFiles(limit) => setrlimit(Resource::Nofile, *limit)?,
@@ -180,11 +192,16 @@ impl Step {
             Self::LowerIoPriority | Self::SetOomScore(_) | Self::SetPolicy(_) => node_failure(fault("set a priority")),
             Self::BecomeSubreaper => node_failure(fault("become a subreaper")),
             Self::EnterGroup(file) => node_failure(at("enter a cgroup through", file)),
-            Self::MountShm(shm) => {
-                let fault = fault("mount a private /dev/shm, which needs root or user namespaces");
-                if shm.is_jobs_wish { task_failure(fault) } else { node_failure(fault) }
+            Self::Unshare(namespace) => {
+                let fault = fault("mount an image or a private /dev/shm, which needs root or user namespaces");
+                if namespace.is_jobs_wish { task_failure(fault) } else { node_failure(fault) }
             }
-            Self::ShareShm(_) => node_failure(fault("share the task's /dev/shm")),
+            Self::MountShm { is_jobs_wish: true } => task_failure(fault("mount a private /dev/shm")),
+            Self::MountShm { is_jobs_wish: false } => node_failure(fault("mount a private /dev/shm")),
+            Self::Join(_) => node_failure(fault("share the task's mounts")),
+            // The node may be of use to every task that has no image, so this does not set it aside.
+            Self::Image(step) => task_failure(fault(&step.action())),
+            Self::DenyNewPrivileges => node_failure(fault("set no_new_privs")),
             Self::TakeTerminal => node_failure(fault("give the process its terminal")),
             Self::LimitProcesses(_) => node_failure(fault("limit the number of processes")),
             Self::LimitOpenFiles(_) => node_failure(fault("restore the limit on open files")),

@@ -8,8 +8,9 @@ mod account;
 mod child;
 mod files;
 pub(super) mod gang;
+mod image;
+mod namespace;
 mod parent;
-mod private_shm;
 mod program;
 mod size_variables;
 mod stack;
@@ -34,7 +35,8 @@ use serde::{Deserialize, Serialize};
 use self::{
     account::Account,
     child::Step,
-    private_shm::{PrivateShm, SharedShm},
+    image::TaskImage,
+    namespace::{NewNamespace, TasksNamespace},
     program::Program,
 };
 use super::{priority, records, scratch, size_file, stdio::Ends};
@@ -64,6 +66,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    fn has_namespace(&self) -> bool {
+        self.private.shm || self.order.image.is_some()
+    }
+
     pub fn for_command(&self, command: &[String], term: Option<&str>) -> Self {
         let mut setup = self.clone();
         let launch = Arc::make_mut(&mut setup.order.launch);
@@ -113,17 +119,28 @@ impl Spawner {
             self.prepare_files(&request.setup, record, &request.process)?;
         }
         let account = self.account(&request.setup.order, &request.role)?;
-        let shared_shm = shared_shm(&request.setup, &request.role).map_err(node_failure)?;
-        let as_keeper = self.steps_as_keeper(&request).map_err(node_failure)?;
+        let namespace = tasks_namespace(&request.setup, &request.role).map_err(node_failure)?;
+        let mut as_keeper = self.steps_as_keeper(&request).map_err(node_failure)?;
         let Request { setup, role, stdio, process, .. } = request;
+        let image = TaskImage::of(&setup.order, &self.settings.dir, account.as_ref()).map_err(task_failure)?;
+        if let (Some(image), Role::Init { .. }) = (&image, &role) {
+            image.create_overlay_folder(account.as_ref()).map_err(node_failure)?;
+            if process.is_cancelled() {
+                // The container may have been finished already, and then nothing else would remove the folder.
+                scratch::discard(&self.settings.dir.overlay(setup.order.id));
+                return Err(StartFailure::GivenUp);
+            }
+            as_keeper.extend(image.steps_as_keeper());
+        }
         let mut steps = vec![Step::StartSession];
         steps.extend(stdio_steps(stdio, account.as_ref()).map_err(task_failure)?);
         // A group may be frozen, so the child lets go of the keeper's files before it enters one.
-        steps.push(Step::CloseKeepersFiles { except: shared_shm.iter().flat_map(SharedShm::descriptors).collect() });
+        steps
+            .push(Step::CloseKeepersFiles { except: namespace.iter().flat_map(TasksNamespace::descriptors).collect() });
         steps.extend(as_keeper);
         // No path is opened with the keeper's rights once the child is among the task's mounts.
-        steps.extend(shared_shm.map(Step::ShareShm));
-        steps.extend(self.steps_as_task(&setup, &role, account).map_err(task_failure)?);
+        steps.extend(namespace.map(Step::Join));
+        steps.extend(self.steps_as_task(&setup, &role, account, image.as_ref()).map_err(task_failure)?);
         child::run(&steps, &process)
     }
 
@@ -138,8 +155,11 @@ impl Spawner {
         let size_file = self.settings.dir.size_file(order.id);
         let write_size_file = || size_file::write(&size_file, &order.grant.size);
         // Somebody may have deleted one of the node's folders. Most tasks need only the one that has the size files.
-        let needs_more_folders =
-            private.scratch || order.peers.is_some() || order.launch.ship.is_some() || order.launch.login.is_some();
+        let needs_more_folders = private.scratch
+            || order.image.is_some()
+            || order.peers.is_some()
+            || order.launch.ship.is_some()
+            || order.launch.login.is_some();
         if needs_more_folders || write_size_file().is_err() {
             self.settings.dir.mend(self.settings.run_as).map_err(node_failure)?;
             write_size_file().map_err(node_failure)?;
@@ -199,8 +219,12 @@ impl Spawner {
         if let Some(limit) = request.setup.limit_for_account {
             steps.push(Step::LimitProcesses(Rlimit { current: Some(limit), maximum: Some(limit) }));
         }
-        if request.setup.private.shm && matches!(request.role, Role::Init { .. }) {
-            steps.push(Step::MountShm(PrivateShm::new(request.setup.order.private.shm)));
+        if request.setup.has_namespace() && matches!(request.role, Role::Init { .. }) {
+            let Setup { order, private, .. } = &*request.setup;
+            steps.push(Step::Unshare(NewNamespace::new(order.private.shm || order.image.is_some())));
+            if private.shm {
+                steps.push(Step::MountShm { is_jobs_wish: order.private.shm });
+            }
         }
         Ok(steps)
     }
@@ -211,6 +235,7 @@ impl Spawner {
         Setup { order, private, .. }: &Setup,
         role: &Role,
         account: Option<Account>,
+        image: Option<&TaskImage>,
     ) -> Result<Vec<Step>, Fault> {
         let StartOrder { launch, inputs, has_stdin, .. } = order;
         let user = match &account {
@@ -222,17 +247,31 @@ impl Spawner {
         let named_folder = launch.cwd.as_ref().map(Path::new);
         let chosen_folder = if *has_stdin { named_folder.or(shipped_folder) } else { shipped_folder.or(named_folder) };
         let folder = chosen_folder.unwrap_or(home);
-        let enter_folder = Step::EnterFolder { path: c_path(folder)?, may_be_missing: chosen_folder.is_none() };
+        let workdir = order.image.as_ref().and_then(|image| image.workdir.as_deref()).map(Path::new);
+        let start_folder = workdir.unwrap_or(folder);
+        let may_be_missing = workdir.or(chosen_folder).is_none();
+        let enter_folder = Step::EnterFolder { path: c_path(start_folder)?, may_be_missing };
         let is_init = matches!(role, Role::Init { .. });
         let open_output = if is_init { files::output_steps(order, folder)? } else { Vec::new() };
-        let program = Program::new(order, &self.settings, user, folder, private.scratch)?;
+        let program = Program::new(order, &self.settings, user, start_folder, private.scratch, image)?;
+        let image_to_enter = image.filter(|_| is_init);
+        let enter_image = image_to_enter.map(|image| image.steps_to_enter(chosen_folder, start_folder)).transpose()?;
 
         let mut steps = Vec::new();
         if let Some(account) = account {
             steps.push(Step::Become(account));
         }
+        steps.extend(image_to_enter.and_then(TaskImage::set_capabilities_aside));
         // A change of account would clear the signal of `DieWith`, so that comes afterwards.
-        steps.extend([Step::DieWith(getpid()), Step::LimitOpenFiles(self.open_files), enter_folder]);
+        steps.extend([Step::DieWith(getpid()), Step::LimitOpenFiles(self.open_files)]);
+        let mut last_steps = Vec::new();
+        if image.is_some() {
+            // The files for input and output are the node's, so they are opened before the image is entered.
+            last_steps.extend(enter_image.into_iter().flatten());
+            last_steps.extend([Step::DenyNewPrivileges, enter_folder]);
+        } else {
+            steps.push(enter_folder);
+        }
         if let Some(mask) = launch.env.get(inherited::UMASK) {
             steps.push(Step::SetUmask(parse_umask(mask)?));
         }
@@ -244,16 +283,17 @@ impl Spawner {
             steps.push(Step::Open { path, flags: OFlags::RDONLY, stream: libc::STDIN_FILENO });
         }
         steps.extend(open_output);
+        steps.extend(last_steps);
         steps.push(Step::Run(program));
         Ok(steps)
     }
 }
 
-/// `None` unless the process is a further command in a task that has a `/dev/shm` of its own.
-fn shared_shm(setup: &Setup, role: &Role) -> Result<Option<SharedShm>, Fault> {
+/// `None` unless the process is a further command in a task that has mounts of its own.
+fn tasks_namespace(setup: &Setup, role: &Role) -> Result<Option<TasksNamespace>, Fault> {
     match role {
-        Role::Command { init } if setup.private.shm => {
-            SharedShm::of(*init).map(Some).doing("share the task's /dev/shm")
+        Role::Command { init } if setup.has_namespace() => {
+            TasksNamespace::of(*init).map(Some).doing("share the task's mounts")
         }
         _ => Ok(None),
     }

@@ -17,7 +17,7 @@ use neap_messages::inherited;
 use nix::unistd::{Uid, User};
 use rustix::io::Errno;
 
-use super::{c_path, parent::last_error, size_variables::size_variables};
+use super::{c_path, image::TaskImage, parent::last_error, size_variables::size_variables};
 use crate::{
     Settings,
     fault::{Doing, Fault},
@@ -25,6 +25,8 @@ use crate::{
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// What Docker gives an image that sets none.
+const DEFAULT_PATH_IN_IMAGE: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
 const NOT_PASSED_ON: [&str; 13] = [
     "NEAP_ADDRESS",
@@ -45,6 +47,7 @@ const NOT_PASSED_ON: [&str; 13] = [
 pub struct Program {
     name: String,
     folder: PathBuf,
+    is_in_image: bool,
     /// The paths at which the program may be, in the order of the task's own PATH. Each has a slash, so exec searches no further.
     places: Vec<CString>,
     arguments: Strings,
@@ -74,10 +77,12 @@ impl Program {
         user: Option<&User>,
         folder: &Path,
         has_scratch: bool,
+        image: Option<&TaskImage>,
     ) -> Result<Self, Fault> {
         let name = &order.launch.command[0];
-        let mut environment = environment(order, settings, user, folder);
-        let submitters_tmpdir = order.launch.env.get(inherited::TMPDIR);
+        let mut environment = environment(order, settings, user, folder, image);
+        // That is a folder of the node, which an image does not have.
+        let submitters_tmpdir = order.launch.env.get(inherited::TMPDIR).filter(|_| image.is_none());
         if let Some(tmpdir) = submitters_tmpdir.filter(|folder| is_usable(folder, user)) {
             environment.entry("TMPDIR").or_insert(tmpdir.into());
         }
@@ -103,6 +108,7 @@ impl Program {
         Ok(Self {
             name: name.clone(),
             folder: folder.into(),
+            is_in_image: image.is_some(),
             places,
             arguments: Strings::new(order.launch.command.iter().map(String::as_str))?,
             environment: Strings::new(variables)?,
@@ -133,9 +139,11 @@ impl Program {
     }
 
     pub fn failure(&self, error: Errno) -> StartFailure {
-        let Self { name, folder, .. } = self;
+        let Self { name, folder, is_in_image, .. } = self;
         let missing = error == Errno::NOENT;
-        let cause = if missing && !name.contains('/') {
+        let cause = if missing && *is_in_image {
+            "the image has no such program, or lacks the interpreter or the C library for it".into()
+        } else if missing && !name.contains('/') {
             "no such program is on PATH".into()
         } else if missing && folder.join(name).exists() {
             "the interpreter in its #! line is not found; does the file have Windows line endings?".into()
@@ -164,17 +172,23 @@ fn is_usable(folder: &str, user: Option<&User>) -> bool {
 
 /// The task's environment. A later variable replaces an earlier one of the same name.
 fn environment<'a>(
-    StartOrder { id, attempt, grant, launch, inputs, gpus, gpu_devices, .. }: &'a StartOrder,
+    order: &'a StartOrder,
     settings: &Settings,
     user: Option<&User>,
     folder: &Path,
+    image: Option<&'a TaskImage>,
 ) -> BTreeMap<&'a str, OsString> {
+    let StartOrder { id, attempt, grant, launch, inputs, gpus, gpu_devices, .. } = order;
     let borrow = |(key, value): (&'a String, &String)| (key.as_str(), value.into());
-    let mut all = BTreeMap::from([("PATH", DEFAULT_PATH.into()), ("HOME", "/".into())]);
+    let mut all = BTreeMap::from([("PATH", OsString::from(DEFAULT_PATH)), ("HOME", "/".into())]);
     if let Some(user) = user {
         all.insert("HOME", (&user.dir).into());
         all.insert("USER", (&user.name).into());
         all.insert("LOGNAME", (&user.name).into());
+    }
+    if let Some(image) = image {
+        all.insert("PATH", DEFAULT_PATH_IN_IMAGE.into());
+        all.extend(image.unpacked.env.iter().chain(&image.edits.env).map(borrow));
     }
     if let Some(devices) = gpu_devices {
         all.insert("CUDA_VISIBLE_DEVICES", devices.join(",").into());
@@ -195,12 +209,23 @@ fn environment<'a>(
     if let Some(inputs) = inputs {
         all.extend(inputs.env.iter().map(borrow));
     }
-    if let Some(gpus) = gpus {
-        let listed = |number: &u32| gpu_devices.as_ref()?.get(*number as usize).cloned();
-        let ids: Vec<String> = gpus.iter().map(|number| listed(number).unwrap_or(number.to_string())).collect();
-        all.insert("CUDA_VISIBLE_DEVICES", ids.join(",").into());
+    if let Some(library_folder) = image.and_then(|image| image.edits.library_folder.as_ref()) {
+        let folders = all.entry("LD_LIBRARY_PATH").or_default();
+        if !folders.is_empty() {
+            folders.push(":");
+        }
+        folders.push(library_folder);
+    }
+    if gpus.is_some() {
+        all.insert("CUDA_VISIBLE_DEVICES", gpu_ids(order).join(",").into());
         // CUDA's own order puts the fastest card first. All tasks must count alike, and as nvidia-smi does.
         all.insert("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
     }
     all
+}
+
+/// The task's GPUs, each by its index or its UUID.
+pub fn gpu_ids(StartOrder { gpus, gpu_devices, .. }: &StartOrder) -> Vec<String> {
+    let listed = |number: &u32| gpu_devices.as_ref()?.get(*number as usize).cloned();
+    gpus.iter().flatten().map(|number| listed(number).unwrap_or(number.to_string())).collect()
 }

@@ -1,6 +1,6 @@
 //! Doing work with the rights of a job's owner, and none of root's.
 
-use std::{ffi::CString, io};
+use std::{ffi::CString, io, path::PathBuf};
 
 use neap_messages::UserName;
 use nix::unistd::{User, getgrouplist};
@@ -14,7 +14,8 @@ use rustix::{
 pub struct Account {
     pub uid: Uid,
     pub gid: Gid,
-    groups: Vec<Gid>,
+    pub groups: Vec<Gid>,
+    pub home: PathBuf,
 }
 
 impl Account {
@@ -29,6 +30,7 @@ impl Account {
             uid: Uid::from_raw(user.uid.as_raw()),
             gid: Gid::from_raw(user.gid.as_raw()),
             groups: groups.into_iter().map(|group| Gid::from_raw(group.as_raw())).collect(),
+            home: user.dir,
         }))
     }
 

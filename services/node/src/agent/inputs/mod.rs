@@ -1,8 +1,9 @@
-//! Getting a task what its launch only refers to: its line, its shipped files, and its login.
+//! Getting a task what its launch only refers to: its line, its shipped files, its login, and its image.
 
 mod account;
 mod archives;
 mod bounds;
+mod images;
 mod lines;
 mod unpack;
 
@@ -12,6 +13,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    rc::Rc,
     time::{Duration, SystemTime},
 };
 
@@ -24,6 +26,7 @@ use rustix::process::geteuid;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
+pub use self::images::Images;
 use self::{archives::Archives, lines::LinePages, unpack::Unpacking};
 use crate::Settings;
 
@@ -37,6 +40,7 @@ pub struct Fetcher {
     run_as: RunAs,
     pages: LinePages,
     archives: Archives,
+    pub images: Rc<Images>,
 }
 
 impl Fetcher {
@@ -47,6 +51,7 @@ impl Fetcher {
             dir: settings.dir.clone(),
             run_as: settings.run_as,
             pages: LinePages::new(admin.clone()),
+            images: Images::new(admin.clone(), settings),
             archives: Archives::new(admin, settings.dir.clone()),
         }
     }
@@ -55,6 +60,9 @@ impl Fetcher {
     pub async fn fetch(&self, order: &StartOrder) -> Result<Inputs, Refusal> {
         let StartOrder { id, launch, .. } = order;
         let mut inputs = Inputs::default();
+        if let Some(image) = &order.image {
+            inputs.image = Some(Box::new(self.images.fetch(order, image).await?));
+        }
         if launch.ship.is_some() || launch.login.is_some() {
             let folder = self.dir.inputs(*id);
             on_disk(move || make_private(&folder).at("create", &folder)).await?;

@@ -1,4 +1,5 @@
-//! Giving a task a `/dev/shm` of its own, in a mount namespace. The kernel frees it when the task's last process ends.
+//! The mount namespace of a task that has an image, or a `/dev/shm` of its own. The kernel frees it when the task's last
+//! process ends.
 
 use std::{
     ffi::c_int,
@@ -19,14 +20,14 @@ use rustix::{
 
 use super::{child::write, parent::last_error};
 
-pub struct PrivateShm {
+pub struct NewNamespace {
     /// An ordinary user may mount only in a user namespace. These lines map its own ids to themselves there.
     id_maps: Option<(String, String)>,
     /// Whether the job asked for this, and not only the node's settings.
     pub is_jobs_wish: bool,
 }
 
-impl PrivateShm {
+impl NewNamespace {
     pub fn new(is_jobs_wish: bool) -> Self {
         let to_itself = |id: u32| format!("{id} {id} 1");
         let id_maps = (!geteuid().is_root()).then(|| (to_itself(geteuid().as_raw()), to_itself(getegid().as_raw())));
@@ -34,7 +35,7 @@ impl PrivateShm {
     }
 
     /// Runs in the child.
-    pub fn mount(&self) -> Result<(), Errno> {
+    pub fn enter(&self) -> Result<(), Errno> {
         let user_namespace = if self.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
         // SAFETY: it takes only a number, and leaves the keeper's own namespaces as they are.
         check(unsafe { libc::unshare(libc::CLONE_NEWNS | user_namespace) })?;
@@ -46,22 +47,26 @@ impl PrivateShm {
         // As a slave, the task still sees what is mounted later, by autofs say, and its own mount stays its own.
         let slave = libc::MS_SLAVE | libc::MS_REC;
         // SAFETY: each pointer is null, where that is allowed, or to a C string.
-        check(unsafe { libc::mount(ptr::null(), c"/".as_ptr(), ptr::null(), slave, ptr::null()) })?;
-        let tmpfs = c"tmpfs".as_ptr();
-        let flags = libc::MS_NOSUID | libc::MS_NODEV;
-        // SAFETY: each pointer is to a C string.
-        check(unsafe { libc::mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, flags, c"mode=1777".as_ptr().cast()) })
+        check(unsafe { libc::mount(ptr::null(), c"/".as_ptr(), ptr::null(), slave, ptr::null()) })
     }
 }
 
-/// The namespaces in which a running task has its `/dev/shm`, for a further command to enter.
-pub struct SharedShm {
+/// Runs in the child, in its new namespace.
+pub fn mount_shm() -> Result<(), Errno> {
+    let tmpfs = c"tmpfs".as_ptr();
+    let flags = libc::MS_NOSUID | libc::MS_NODEV;
+    // SAFETY: each pointer is to a C string.
+    check(unsafe { libc::mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, flags, c"mode=1777".as_ptr().cast()) })
+}
+
+/// The namespaces in which a running task has its mounts, for a further command to enter.
+pub struct TasksNamespace {
     /// The user namespace that owns the mounts, unless that is the keeper's own.
     users: Option<File>,
     mounts: File,
 }
 
-impl SharedShm {
+impl TasksNamespace {
     pub fn of(init: Pid) -> io::Result<Self> {
         let mounts = File::open(format!("/proc/{init}/ns/mnt"))?;
         // SAFETY: this request takes no argument.
