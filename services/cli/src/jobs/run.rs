@@ -44,7 +44,7 @@ pub struct RunArgs {
 
 pub async fn run(global: &Global, args: &RunArgs) -> Outcome {
     let attachment = if args.tty { Attachment::Terminal } else { Attachment::Output };
-    let Prepared { submission, is_array, live } = submit::prepare(global, &args.job, attachment)?;
+    let Prepared { submission, is_array, live } = submit::prepare(global, &args.job, attachment).await?;
     let tasks = submission.spec().work.tasks.len();
     let in_whole_lines = tasks > 1 || submission.spec().master != MasterKind::Builtin || args.tag;
     let client = &global.connect().await?;

@@ -56,6 +56,9 @@ enum Service {
     Node,
     /// The parent of a node's tasks
     Keeper,
+    /// Fetches one image for a node's agent
+    #[value(hide = true)]
+    Puller,
 }
 
 pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
@@ -67,6 +70,10 @@ pub fn serve(global: &Global, args: &ServeArgs) -> Outcome {
         Service::Admin => serve::Service::Control(&[Role::Admin]),
         Service::Node => serve::Service::Node,
         Service::Keeper => serve::Service::Keeper { until_idle: args.until_idle },
+        Service::Puller => {
+            neap_images::puller::run().map_err(Failure::broken)?;
+            return Ok(exit::DONE);
+        }
     };
     start_logging(global.json)?;
     if args.service == Service::Keeper && args.check_handover {
