@@ -3,6 +3,7 @@
 mod balloon;
 mod harvest;
 mod harvest_groups;
+mod images;
 mod packing;
 mod peers;
 mod scale;
@@ -32,10 +33,11 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 20] = [
+const PARTS: [(&str, fn()); 21] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),
+    ("images", images::images),
     ("streams", streams::streams),
     ("allocations", scale::allocations),
     ("yarn", peers::yarn),

@@ -14,26 +14,29 @@ built=$(cargo test --workspace --locked --profile optimised --test e2e --no-run 
 tests=$(grep -o '"executable":"[^"]*/deps/e2e-[^"]*' <<<"$built" | cut -d'"' -f4)
 neap=${tests%/deps/*}/neap
 
+registry=$(tests/get-registry.sh)
+
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
 mkdir -p "$root"/{bin,modules}
 
 # The tests know the path at which neap was built, so everything keeps its path.
-for program in "$tests" "$neap" "$NEAP_NATS_SERVER"; do
+for program in "$tests" "$neap" "$NEAP_NATS_SERVER" "$registry"/{docker-registry,busybox}; do
   install -D --strip "$program" "$root$program"
   for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
     install -D "$library" "$root$library"
   done
 done
 cp "$(find "$guest" -type f -name busybox -path '*bin/*')" "$root/bin/"
+install -D /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/ca-certificates.crt"
 install tests/cgroup2/init "$root/init"
 order=0
-for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk; do
+for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk overlay; do
   find "$guest" -name "$module.ko*" -exec cp {} "$root/modules/$((order++))-$module.ko" \;
 done
-printf 'CI=1 PATH=/bin NEAP_TEST_EMULATED=1 NEAP_TEST_ISOLATION=cgroup2 NEAP_NATS_SERVER=%q exec %q --test-threads 2 %s\n' \
-  "$NEAP_NATS_SERVER" "$tests" "${*:-isolation:: --skip in_process_trees}" >"$root/run-tests"
+printf 'CI=1 PATH=/bin NEAP_TEST_EMULATED=1 NEAP_TEST_ISOLATION=cgroup2 NEAP_NATS_SERVER=%q NEAP_TEST_REGISTRY=%q exec %q --test-threads 2 %s\n' \
+  "$NEAP_NATS_SERVER" "$registry" "$tests" "${*:-isolation:: --skip in_process_trees}" >"$root/run-tests"
 (cd "$root" && find . | cpio --quiet -o -H newc) >"$work/initramfs"
 truncate -s 3G "$work/disk"
 

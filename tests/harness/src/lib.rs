@@ -3,9 +3,11 @@
 pub mod released;
 
 mod enclosure;
+mod image;
 mod installation;
 mod kernel_counter;
 mod process;
+mod registry;
 mod slow_link;
 mod terminal;
 
@@ -23,9 +25,11 @@ use tempfile::TempDir;
 
 pub use crate::{
     enclosure::Enclosure,
+    image::{Layer, TestImage},
     installation::{Installation, free_port},
     kernel_counter::KernelCounter,
     process::{Ran, Running, Signal, is_alive, signal},
+    registry::Registry,
     slow_link::SlowLink,
     terminal::Terminal,
 };
