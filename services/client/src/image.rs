@@ -102,7 +102,9 @@ impl ResolvedImage {
         let mut image = Image::new(self.reference.clone(), self.digest.clone());
         image.mounts = options.mounts;
         image.workdir = options.workdir;
-        if image.workdir.is_none() && needs_working_dir && !working_dir.is_empty() && launch.ship.is_none() {
+        // A job that ships only its standard input also names a folder.
+        let runs_among_shipped_files = launch.ship.is_some() && launch.cwd.is_none();
+        if image.workdir.is_none() && needs_working_dir && !working_dir.is_empty() && !runs_among_shipped_files {
             image.workdir = Some(format!("/{}", working_dir.trim_start_matches('/')));
         }
         Ok(image)

@@ -8,6 +8,7 @@ use crate::{
     ImageName, RegistryLogin,
     archive::Archive,
     digest::{self, Hashing},
+    layer,
     registry::Registry,
 };
 
@@ -36,7 +37,7 @@ impl From<CopyError> for Refusal {
     fn from(error: CopyError) -> Self {
         match error {
             CopyError::Interrupted(refusal) | CopyError::Refused(refusal) => refusal,
-            CopyError::Write(error) => Code::Unavailable.because(format!("cannot store a layer: {error}")),
+            CopyError::Write(error) => layer::blame(&error).because(format!("cannot store a layer: {error}")),
         }
     }
 }

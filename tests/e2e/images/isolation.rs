@@ -56,3 +56,16 @@ fn a_task_in_an_image_grows_shrinks_is_suspended_is_entered_and_is_evicted() {
         assert!(row[counted].as_f64() > Some(0.0), "{row}");
     }
 }
+
+#[test]
+fn a_hold_takes_the_room_of_a_task_in_an_image_which_then_runs_again_on_a_fresh_root() {
+    let Some((cluster, registry)) = with_registry() else { return };
+    let image = registry.push("tool:1", &TestImage::busybox("1"));
+    let script = "cat /version >> seen; echo changed > /version; touch ready; [ $NEAP_ATTEMPT = 2 ] || exec sleep 1000";
+    let pid = cluster.started(&cluster.submit(&format!("--image {image} --mem 1500M"), script));
+    wait_until("it has changed its root", || cluster.path("ready").exists());
+    cluster.neap("hold --mem 1G --grace 0 -- true").ok();
+    assert!(!is_alive(pid));
+    cluster.neap("wait 1").ok();
+    assert_eq!(cluster.read("seen"), "1\n1\n");
+}

@@ -31,11 +31,15 @@ fn the_entry_point_and_the_default_command_apply_as_with_docker() {
     let image = TestImage::busybox("1")
         .layer(Layer::default().file("app/greet", "#!/bin/sh\necho \"$PWD $*\"\n"))
         .config(json!({"Entrypoint": ["./greet", "hello"], "Cmd": ["world"], "WorkingDir": "/app"}));
-    let run = format!("run --image {}", registry.push("greet:1", &image));
+    let image = format!("--image {}", registry.push("greet:1", &image));
+    let run = format!("run {image}");
     assert_eq!(cluster.neap(&run).ok(), "/app hello world\n");
     assert_eq!(cluster.neap(&format!("{run} -- you")).ok(), "/app hello you\n");
+    assert_eq!(cluster.shell(&format!("echo | neap {run} -i --array 1")).ok(), "/app hello world\n");
     assert!(cluster.neap(&format!("{run} --entrypoint /app/greet")).ok().ends_with("/work \n"));
     assert_eq!(cluster.neap(&format!("{run} --entrypoint= --workdir /new/place -- pwd")).ok(), "/new/place\n");
+    let named = cluster.run(&format!("{image} --entrypoint= --workdir /"), "echo $NEAP_CWD").ok();
+    assert_eq!(named, cluster.run("", "pwd").ok());
     cluster.neap(&format!("{run} --entrypoint=")).exits(125, "has no command to run");
     cluster.neap(&format!("{run} --cwd /")).exits(125, "would hide the image's own");
     cluster.neap("submit --mount /tmp -- true").exits(2, "add --image");

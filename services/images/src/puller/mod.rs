@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use neap_messages::{Code, Memory, Refusal, image::Digest};
+use neap_messages::{Code, Memory, Refusal, image::Digest, limits, shorten};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -78,7 +78,9 @@ pub fn run() -> io::Result<()> {
     io::stdin().read_line(&mut line)?;
     // The parser's own message could quote the password.
     let order = serde_json::from_str(&line).map_err(|_| io::Error::other("only a node's agent runs this"))?;
-    report(&Report::Ended(pull(&order)));
+    // A registry chooses some of the words, and the agent keeps the whole line in memory.
+    let cut_short = |refusal: Refusal| refusal.code.because(shorten(&refusal.message, limits::NOTE_BYTES));
+    report(&Report::Ended(pull(&order).map_err(cut_short)));
     Ok(())
 }
 

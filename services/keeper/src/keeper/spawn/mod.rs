@@ -244,8 +244,7 @@ impl Spawner {
         };
         let home = user.map_or(Path::new("/"), |user| &user.dir);
         let shipped_folder = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
-        let named_folder = launch.cwd.as_ref().map(Path::new);
-        let chosen_folder = if *has_stdin { named_folder.or(shipped_folder) } else { shipped_folder.or(named_folder) };
+        let chosen_folder = working_folder(order);
         let folder = chosen_folder.unwrap_or(home);
         let workdir = order.image.as_ref().and_then(|image| image.workdir.as_deref()).map(Path::new);
         let start_folder = workdir.unwrap_or(folder);
@@ -287,6 +286,13 @@ impl Spawner {
         steps.push(Step::Run(program));
         Ok(steps)
     }
+}
+
+/// `None` if the job has chosen none.
+fn working_folder(StartOrder { launch, inputs, has_stdin, .. }: &StartOrder) -> Option<&Path> {
+    let shipped = inputs.as_ref().and_then(|inputs| inputs.folder.as_deref());
+    let named = launch.cwd.as_ref().map(Path::new);
+    if *has_stdin { named.or(shipped) } else { shipped.or(named) }
 }
 
 /// `None` unless the process is a further command in a task that has mounts of its own.

@@ -17,7 +17,7 @@ use neap_messages::inherited;
 use nix::unistd::{Uid, User};
 use rustix::io::Errno;
 
-use super::{c_path, image::TaskImage, parent::last_error, size_variables::size_variables};
+use super::{c_path, image::TaskImage, parent::last_error, size_variables::size_variables, working_folder};
 use crate::{
     Settings,
     fault::{Doing, Fault},
@@ -28,8 +28,9 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// What Docker gives an image that sets none.
 const DEFAULT_PATH_IN_IMAGE: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
-const NOT_PASSED_ON: [&str; 13] = [
+const NOT_PASSED_ON: [&str; 14] = [
     "NEAP_ADDRESS",
+    "NEAP_CWD",
     "NEAP_GANG_ADDRESS",
     "NEAP_GANG_HOSTS",
     "NEAP_GANG_PORT",
@@ -189,6 +190,7 @@ fn environment<'a>(
     if let Some(image) = image {
         all.insert("PATH", DEFAULT_PATH_IN_IMAGE.into());
         all.extend(image.unpacked.env.iter().chain(&image.edits.env).map(borrow));
+        all.extend(working_folder(order).map(|folder| ("NEAP_CWD", folder.into())));
     }
     if let Some(devices) = gpu_devices {
         all.insert("CUDA_VISIBLE_DEVICES", devices.join(",").into());
