@@ -12,6 +12,8 @@ pub const STEPPED_INDICES: u64 = 5_000_000;
 pub const ASKS_PER_JOB: usize = 1_000;
 /// The tasks of a job that is a gang.
 pub const GANG_MEMBERS: usize = 500;
+/// The tasks that are preempted for one gang.
+pub const GANG_VICTIMS: usize = 5_000;
 /// The ports that a job names for each of its tasks.
 pub const PORTS: usize = 16;
 /// Entries in one list: a page of a reply, a batch of proposals, a node's report.

@@ -103,11 +103,6 @@ impl From<IpAddr> for Address {
 }
 
 impl Address {
-    /// Whether only its own machine can reach it.
-    pub fn is_loopback(&self) -> bool {
-        self.0 == "localhost" || self.0.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-    }
-
     /// The form that a URL has, such as `10.0.0.7:8888` or `[fd00::7]:8888`.
     pub fn with_port(&self, port: u16) -> String {
         if self.0.contains(':') { format!("[{self}]:{port}") } else { format!("{self}:{port}") }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Counts, JobId, Reason, Signal, State,
+    Counts, Exit, JobId, Memory, Reason, Signal, State,
     incidents::Restart,
     resize::Holdup,
     shorten,
@@ -46,6 +46,8 @@ impl TaskView {
             format!("{} until {:.0}", self.state, time.0)
         } else if self.suspended {
             format!("{}, suspended", self.state)
+        } else if let Some(pull) = &self.pull {
+            format!("{}, pulling its image: {}", self.state, progress(pull.done, pull.total))
         } else if pause.is_some() {
             format!("{}, paused", self.state)
         } else {
@@ -96,6 +98,13 @@ impl Restart {
     }
 }
 
+impl Exit {
+    /// The end of a sentence about its task, such as "exited with code 3".
+    pub fn in_words(&self) -> String {
+        long_end(self.reason, self.code, self.signal)
+    }
+}
+
 impl Reason {
     /// A word or two on how an attempt ended.
     pub fn in_words(self, exit_code: Option<i32>, signal: Option<i32>) -> String {
@@ -126,4 +135,9 @@ fn long_end(reason: Reason, exit_code: Option<i32>, signal: Option<i32>) -> Stri
 
 fn after_colon(note: Option<&str>) -> String {
     note.map_or(String::new(), |note| format!(": {note}"))
+}
+
+/// How far a pull has got. Its total is 0 until the node has read the manifest.
+pub(crate) fn progress(done: Memory, total: Memory) -> String {
+    if total == Memory(0) { "nothing so far".into() } else { format!("{done} of {total}") }
 }

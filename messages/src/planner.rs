@@ -28,6 +28,8 @@ pub enum Proposal {
     Reserve(Reservation),
     Unreserve(Reservation),
     Reclaim(Reclaim),
+    PlaceGang(PlaceGang),
+    ReserveGang(ReserveGang),
     #[serde(other)]
     Unknown,
 }
@@ -49,6 +51,43 @@ pub struct Place {
     /// leader changes, or until a later placement for the job is rejected or is not reusable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refill: bool,
+}
+
+/// Places all members of a gang, or none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PlaceGang {
+    pub job: JobId,
+    /// How often its first member has been placed before.
+    pub turn: u32,
+    #[serde(default)]
+    pub class: Class,
+    /// The node of each member, in the order of their ranks.
+    pub nodes: Vec<NodeName>,
+}
+
+impl PlaceGang {
+    pub fn new(job: JobId, turn: u32, class: Class, nodes: Vec<NodeName>) -> Self {
+        Self { job, turn, class, nodes }
+    }
+}
+
+/// Keeps room for all members of a gang. These reservations end together, also by [`Proposal::Unreserve`] for one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ReserveGang {
+    pub job: JobId,
+    /// The node of each member, in the order of their ranks.
+    pub nodes: Vec<NodeName>,
+    /// Set if the gang lies within its queue's minimum: the containers on those nodes that are preempted for it.
+    #[serde(default)]
+    pub victims: Option<Vec<ContainerId>>,
+}
+
+impl ReserveGang {
+    pub fn new(job: JobId, nodes: Vec<NodeName>, victims: Option<Vec<ContainerId>>) -> Self {
+        Self { job, nodes, victims }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +160,8 @@ pub enum Rejection {
     /// The waiter is not due that much, or a victim's queue cannot spare it.
     NotEntitled,
     UnknownNode,
+    /// The proposal is for only some members of a gang, or puts two on one node when they are to be spread.
+    NotWholeGang,
     Misfit {
         misfit: Misfit,
     },

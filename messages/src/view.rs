@@ -6,11 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Counts, Exit, JobId, JobName, KindName, Label, MasterKind, Millis, NodeName, PeerName, QueueName, Reason,
-    Resources, Start, State, TaskIndex, Timestamp, UserName, Version,
+    Address, Class, Counts, Exit, JobId, JobName, KindName, Label, MasterKind, Memory, Millis, NodeName, PeerName,
+    QueueName, Reason, Resources, Start, State, TaskIndex, Timestamp, UserName, Version,
     capacity::{Bandwidth, Grace, Hold, Yielding},
+    gang::{Endpoint, Gang, GangShortage},
     harvest::{Harvest, Headroom, Thresholds},
+    image::{Digest, Pull},
     node::{Isolation, MachineUse, NodeState},
+    phrases::progress,
     planner::Misfit,
     protection::{HeldBack, ProtectionState},
     queue::Bounds,
@@ -61,6 +64,16 @@ pub struct JobView {
     /// The CPU time of all its attempts so far.
     #[serde(default, rename = "cpu_ms")]
     pub cpu_time: Millis,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Gang>,
+    /// The member for whose end a gang has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_member: Option<TaskIndex>,
+    /// Its image as it was named, and what that stood for at the submission. Both are for the job's owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +117,12 @@ pub struct TaskView {
     /// The finished attempts before the one that `node`, `pid` and `started` describe, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_attempts: Vec<AttemptView>,
+    /// Where a gang's member, or a task with ports, is reached while it is on a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
+    /// The pull of its image, while its start waits for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull: Option<Pull>,
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
@@ -185,6 +204,12 @@ pub struct NodeView {
     /// What it does for the machine's other programs. `None` for a node of 0.1.0, and while the cluster is at level 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protection: Option<ProtectionState>,
+    /// Where its tasks are reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+    /// How many images it has in its cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub images: usize,
 }
 
 /// The whole cluster at a glance.
@@ -253,6 +278,21 @@ pub enum Waiting {
     },
     /// Its tasks are placed, and their nodes have yet to start them.
     Starting,
+    /// Its tasks are placed, and this node is pulling their image.
+    Pulling {
+        node: NodeName,
+        #[serde(rename = "done_bytes")]
+        done: Memory,
+        #[serde(rename = "total_bytes")]
+        total: Memory,
+    },
+    /// It is a gang, and there is no room for all its members.
+    Gang(Box<GangShortage>),
+    /// It is a gang with more members than the queue lets each user run.
+    GangPastUserLimit {
+        queue: QueueName,
+        limit: u32,
+    },
     ParallelLimit {
         limit: u32,
     },
@@ -349,7 +389,9 @@ impl Waiting {
                 !max.admit(&Resources::default(), size)
             }
             Self::UserTaskLimit { limit, .. } => *limit == 0,
-            Self::UserLimitAhead { .. } => false,
+            Self::UserLimitAhead { .. } | Self::Pulling { .. } => false,
+            Self::Gang(shortage) => shortage.is_stuck(),
+            Self::GangPastUserLimit { .. } => true,
             Self::NoNodes | Self::NoSuchNode { .. } | Self::NoSuchLabels { .. } => true,
             Self::NoRoom { nodes, .. } => !nodes.iter().any(|nodes| nodes.misfit.is_passing()),
         }
@@ -364,6 +406,13 @@ impl fmt::Display for Waiting {
             Self::Planner => f.write_str("about to be placed"),
             Self::OwnPlanner { planner } => write!(f, "for the planner {planner}, which serves its queue"),
             Self::Starting => f.write_str("starting"),
+            Self::Pulling { node, done, total } => {
+                write!(f, "for {node} to pull its image: {}", progress(*done, *total))
+            }
+            Self::Gang(shortage) => shortage.fmt(f),
+            Self::GangPastUserLimit { queue, limit } => {
+                write!(f, "it has more members than the {limit} running that the queue {queue} allows each user")
+            }
             Self::ParallelLimit { limit } => write!(f, "at its limit of {limit} in parallel"),
             Self::BackOff => f.write_str("backing off before its next attempt"),
             Self::After { job } => write!(f, "for job {job} to succeed"),

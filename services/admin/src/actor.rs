@@ -82,7 +82,7 @@ impl AdminActor {
             ctx.add_stream(requests);
             ctx.add_stream(heartbeats);
             ctx.run_interval(TICK, |this, _| {
-                this.handlers.views.borrow_mut().tick(now().mono);
+                this.handlers.views.borrow_mut().tick(now());
                 this.handlers.throttle.borrow_mut().forget_idle(now().mono);
             });
             ctx.run_interval(SWEEP_EVERY, |this, _| {

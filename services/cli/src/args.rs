@@ -36,6 +36,9 @@ pub enum Command {
     Logs(jobs::LogsArgs),
     /// Run a command, or a shell, inside a running task
     Exec(jobs::ExecArgs),
+    /// Run a shell command in a member of this task's gang; MPI launchers call this in place of ssh
+    #[command(hide = true)]
+    RemoteShell(jobs::RemoteShellArgs),
     /// Cancel jobs or single tasks
     Cancel(jobs::CancelArgs),
     /// Run a job's failed tasks again, and bring back what was cancelled because of them
@@ -128,13 +131,13 @@ impl Command {
         let shows_jobs = matches!(self, Ps(_) | Status(_) | Logs(_) | Why(_) | Events(_) | Top(_) | Sizes(_));
         let shows_cluster =
             matches!(self, Nodes | Node(capacity::NodeCommand::Show { .. }) | Queues | Usage(_) | Profiles | NatsEnv);
-        is_about_jobs || steers_jobs || shows_jobs || shows_cluster
+        matches!(self, RemoteShell(_)) || is_about_jobs || steers_jobs || shows_jobs || shows_cluster
     }
 
     /// Whether neap exits as the user's command did. Its own failures then all have one code, to tell them apart.
     pub fn passes_exit_code_on(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Exec(_) => true,
+            Self::Run(_) | Self::Exec(_) | Self::RemoteShell(_) => true,
             Self::Hold(args) => !args.command.is_empty(),
             _ => false,
         }

@@ -85,6 +85,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Logs(args) => block_on(jobs::logs(global, &args)),
         Command::Cancel(args) => block_on(jobs::cancel(global, &args)),
         Command::Exec(args) => block_on(jobs::exec(global, &args)),
+        Command::RemoteShell(args) => block_on(jobs::remote_shell(global, &args)),
         Command::Retry(args) => block_on(jobs::retry(global, &args)),
         Command::Signal(args) => block_on(jobs::signal(global, &args)),
         Command::Suspend(args) => block_on(jobs::suspend(global, &args)),

@@ -58,6 +58,10 @@ pub fn date(time: Timestamp) -> String {
 pub fn waiting(why: &Waiting) -> String {
     match why {
         Waiting::NotBefore { time } => format!("until {}", date(*time)),
+        Waiting::Gang(shortage) => match shortage.starts_by {
+            Some(time) => format!("{shortage}, and time limits free enough by {}", date(time)),
+            None => shortage.to_string(),
+        },
         _ => format!("{why:#}"),
     }
 }

@@ -24,7 +24,9 @@ use neap_messages::{stored::Format, upgrade::Level};
 
 pub use crate::{
     batch::{Batch, BatchWriter, Records},
-    record::{Capacity, LaunchFailure, Outlook, OwnPriority, Rank, Record, Reserved, SupplyOutcome},
+    record::{
+        Capacity, GangPart, LaunchFailure, Outlook, OwnPriority, PlacedMember, Rank, Record, Reserved, SupplyOutcome,
+    },
     rows::Rows,
 };
 

@@ -3,12 +3,16 @@
 //! A record states a decision that has been checked, together with every result of a rule that could change: a size,
 //! a capacity, whose fault an end was. So applying one cannot fail, and gives the same ledger in every later version.
 
+use std::sync::Arc;
+
 use neap_messages::{
-    Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, KindName, Memory, Millis, NodeName, PeerName,
-    ProfileName, QueueName, Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
+    Address, Ask, AskId, Class, ContainerId, Exit, Indices, JobId, JobSpec, KindName, Memory, Millis, NodeName,
+    PeerName, ProfileName, QueueName, Reason, Resources, Start, TaskIndex, Timestamp, Token, UserName,
     capacity::{Grace, Supply, Terms},
     command::Receipt,
     control::Control,
+    gang::{Endpoint, Peers},
+    image::NodeImages,
     journal::Mark,
     master::Tenure,
     node::{Origin, Profile},
@@ -56,6 +60,10 @@ pub enum Record {
     },
     /// A node's capabilities have changed within a session, as when its keeper is replaced.
     CapabilitiesSet { node: NodeName, capabilities: Capabilities },
+    /// The node has announced where its tasks are reached.
+    AddressSet { node: NodeName, address: Address },
+    /// The node's images, or its pulls, have changed.
+    ImagesReported { node: NodeName, images: NodeImages },
     /// What the node does for its neighbours has changed.
     ProtectionReported { node: NodeName, state: Box<ProtectionState> },
     /// The node's side of its capacity has changed.
@@ -141,6 +149,22 @@ pub enum Record {
     /// The node's reservation ends.
     Unreserved { node: NodeName },
 
+    // Gangs, and other tasks that their nodes must accept before they start.
+    /// The members get the next container ids. Any reservations of the gang end.
+    GangPlaced { job: JobId, class: Class, members: Vec<PlacedMember> },
+    /// Room is kept for all members. `victims` are preempted, because `queue` is below its minimum.
+    GangReserved { reservations: Vec<(NodeName, Reserved)>, victims: Vec<ContainerId>, queue: Option<QueueName> },
+    /// The node could start the container at once. Unless it is a gang's member, it may now.
+    Accepted { container: ContainerId, endpoint: Endpoint },
+    /// Every member has been accepted, so all may start.
+    GangReleased { job: JobId, peers: Arc<Peers> },
+    /// The members that have not been told to stop are told so.
+    GangStopped { job: JobId, reason: Reason, note: String },
+    /// All members run again, after a rest of this length, because of how the member `cause` ended.
+    GangRetried { job: JobId, cause: TaskIndex, after: Millis, has_failed: bool },
+    /// All members have failed for good, because of how the member `cause` ended. With `None`, all have succeeded.
+    GangEnded { job: JobId, cause: Option<TaskIndex> },
+
     // Sizes.
     /// Another size is wanted for one task, or for all. `by` is `None` for the job's master.
     Resized { job: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName> },
@@ -182,6 +206,16 @@ pub enum Record {
     Ended { container: ContainerId, exit: Exit, interrupted: bool },
     /// The node would not start the container. The task waits again, as if it had not been placed.
     Declined { container: ContainerId },
+}
+
+/// One member in [`Record::GangPlaced`]. The fields mean what those of [`Record::Placed`] do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlacedMember {
+    pub index: TaskIndex,
+    pub node: NodeName,
+    pub size: Resources,
+    pub least: Option<Memory>,
+    pub outlook: Outlook,
 }
 
 /// The memory that a container may come to need beyond its size.
@@ -241,6 +275,17 @@ pub struct Reserved {
     /// `None` at level 1, where a priority counts alike against everybody.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own: Option<OwnPriority>,
+    /// Set if the waiter is the first of a gang's members on this node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GangPart>,
+}
+
+/// The part of a gang for which one node is reserved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GangPart {
+    pub members: Indices,
+    /// When the time limits of the node's tasks will have freed the room. `None` if they will not.
+    pub free_by: Option<Timestamp>,
 }
 
 /// A job's priority among its owner's jobs.

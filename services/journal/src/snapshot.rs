@@ -3,16 +3,21 @@
 //! The fields mean what those of the ledger do, where they are explained. A field that is marked as level 2 is left
 //! out at level 1, so that the snapshot is exactly what neap 0.1.0 would have written.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use neap_messages::{
-    Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, KindName, Memory, Millis,
-    NodeName, ProfileName, QueueName, Reason, ResourceName, Resources, Revision, Start, TaskIndex, Timestamp, Token,
-    UserName, Version,
+    Address, Ask, AskId, Attempt, Class, ContainerId, EventSeq, Generation, Indices, JobId, JobSpec, KindName, Memory,
+    Millis, NodeName, ProfileName, QueueName, Reason, ResourceName, Resources, Revision, Start, TaskIndex, Timestamp,
+    Token, UserName, Version,
     capacity::{Drain, Supply, Terms},
     codec,
     command::Receipt,
+    gang::{Endpoint, Peers},
     harvest::Harvest,
+    image::NodeImages,
     incidents::Restart,
     journal::Mark,
     master::Tenure,
@@ -139,6 +144,9 @@ pub struct Ledger {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recent: Option<RecentUse>,
+    /// Level 2. It has only the containers that have one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<ContainerId, Endpoint>,
 }
 
 /// What each user has lately had in each queue.
@@ -198,6 +206,12 @@ pub struct Node {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protection: Option<Box<ProtectionState>>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "NodeImages::is_empty")]
+    pub images: NodeImages,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -241,6 +255,16 @@ pub struct Job {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_time: Option<Millis>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Gang>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Gang {
+    pub peers: Option<Arc<Peers>>,
+    pub failures: u32,
+    pub cause: Option<TaskIndex>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

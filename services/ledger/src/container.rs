@@ -4,6 +4,7 @@ use std::{ops::Index, sync::Arc};
 
 use neap_messages::{
     AskId, Attempt, Class, ClassChoice, ContainerId, Generation, Memory, NodeName, Reason, Resources, Start, Timestamp,
+    gang::Endpoint,
 };
 use rustc_hash::FxHashMap;
 
@@ -54,6 +55,10 @@ pub struct Container {
     pub outlook: Outlook,
     /// Whether it will not end by itself. This follows from its job, and is set when the container is booked.
     pub is_lasting: bool,
+    /// Whether it is a member of a gang. This too is set when it is booked.
+    pub is_in_gang: bool,
+    /// Set once its node has accepted it, if its job needs that.
+    pub endpoint: Option<Box<Endpoint>>,
     /// The session and number of the report that `sizes` last took in. An older report may still arrive, and is ignored.
     pub reported: (Generation, u64),
     pub start: Option<Start>,
@@ -83,12 +88,19 @@ impl Container {
             sizes,
             outlook: Outlook::default(),
             is_lasting: false,
+            is_in_gang: false,
+            endpoint: None,
             reported: (Generation(0), 0),
             start: None,
             stop: None,
             stop_note: None,
             preempt_at: None,
         })
+    }
+
+    /// Whether no promise may count on its end. A gang's member ends only if the others can reach their tops too.
+    pub fn keeps_its_memory(&self) -> bool {
+        self.is_lasting || self.is_in_gang
     }
 
     pub(crate) fn sizes_mut(&mut self) -> &mut Sizes {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    Ask, AskId, Class, Memory, Resources, TaskIndex,
+    Ask, AskId, Class, Memory, Resources, TaskIndex, limits,
     planner::Misfit,
     resize::{Holdup, SizeChange},
     view::{MisfitCount, Unused, Waiting},
@@ -49,7 +49,11 @@ impl Ledger {
         if let Some(why) = why_unopened(job) {
             return Some(why);
         }
-        for (id, open) in &job.asks {
+        if job.is_waiting_gang() {
+            findings.node_checks += self.nodes.len();
+            return Some(self.gang_obstacle(job, loads).unwrap_or(Waiting::Planner));
+        }
+        for (id, open) in job.asks.iter().filter(|_| !job.is_gang()) {
             let Some(index) = open.waiting.iter().next() else { continue };
             if let Some(limit) = open.ask.max_parallel
                 && open.placeable() == 0
@@ -76,10 +80,34 @@ impl Ledger {
         } else if !job.resting.is_empty() {
             Waiting::BackOff
         } else if job.asks.values().any(|open| open.placed > 0) {
-            Waiting::Starting
+            self.why_not_started(job)
         } else {
             Waiting::Master
         }
+    }
+
+    /// Of a large job, only the first containers are looked at.
+    fn why_not_started(&self, job: &Job) -> Waiting {
+        if job.options.image.is_none() {
+            return Waiting::Starting;
+        }
+        for container in job.containers(None).take(limits::PAGE_ITEMS).map(|id| &self.containers[&id]) {
+            if let Some(pull) = self.pull_for(container) {
+                return Waiting::Pulling { node: container.node.clone(), done: pull.done, total: pull.total };
+            }
+        }
+        Waiting::Starting
+    }
+
+    /// The limit of a queue, for all users or for each, that `need` would pass.
+    pub(crate) fn limit_in_the_way(&self, need: &Need) -> Option<Waiting> {
+        if let Some((_, limit)) = self.user_limit_now(need) {
+            return Some(limit);
+        }
+        let queue = self.limiting(need, |_| Resources::default())?;
+        let max = self.queue(&queue).max.clone();
+        let allocated = self.committed(&queue, Some(need.waiter));
+        Some(Waiting::QueueLimit { queue, max, allocated, size: need.for_queue() })
     }
 
     /// What keeps the task from being placed in any class that it will take, if anything does.
@@ -96,14 +124,9 @@ impl Ledger {
         let mut queue_limit = None;
         for class in Class::ALL {
             let Some(need) = self.task_need(job, id, ask, index, class) else { continue };
-            if let Some((_, limit)) = self.user_limit_now(&need) {
-                queue_limit = Some(limit);
-            } else if let Some(queue) = self.limiting(&need, |_| Resources::default()) {
-                let max = self.queue(&queue).max.clone();
-                let allocated = self.committed(&queue, Some(need.waiter));
-                queue_limit = Some(Waiting::QueueLimit { queue, max, allocated, size: need.for_queue() });
-            } else {
-                within_limits.push(need);
+            match self.limit_in_the_way(&need) {
+                Some(limit) => queue_limit = Some(limit),
+                None => within_limits.push(need),
             }
         }
         if within_limits.is_empty() { queue_limit } else { self.find_obstacle_on_nodes(within_limits, loads, findings) }
@@ -175,7 +198,7 @@ impl Ledger {
         })
     }
 
-    fn why_no_node_is_allowed(&self, need: &Need) -> Waiting {
+    pub(crate) fn why_no_node_is_allowed(&self, need: &Need) -> Waiting {
         if let Some(node) = need.node
             && self.nodes.get(node).is_none()
         {

@@ -9,7 +9,7 @@ use neap_messages::{
 };
 use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory, promises::promised_top};
 
-use crate::{Job, Kind, Ledger, Need, Node, largest::Measure};
+use crate::{Job, Kind, Ledger, Need, Node, gang::reservations::longest_run, largest::Measure};
 
 impl Ledger {
     /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
@@ -39,7 +39,10 @@ impl Ledger {
             has: Resources::default(),
             first: FirstMemory::default(),
             promise: None,
-            is_lasting: job.is_lasting(index),
+            is_lasting: job.is_lasting(index) || job.is_gang(),
+            tasks: 1,
+            longest_run: if self.index.reservations.is_empty() { None } else { longest_run(&ask.launch) },
+            passes_reservation: false,
         };
         if range.max_mem.is_some() {
             need.first = self.first_memory(job, ask, index, &range, &need);
@@ -99,7 +102,7 @@ impl Ledger {
         let Place { job, ask, index, class, .. } = *place;
         let node: &Node = &self.nodes[&place.node];
         let asked = &self.jobs[&job];
-        let least = if asked.memory_is_a_guess(&asked.asks[&ask].ask, index) { Some(LEAST_GUESS) } else { None };
+        let least = asked.guessed_least(&asked.asks[&ask].ask, index);
         let mut outlook = Outlook { expected: None, promised: need.top_on(node) };
         // A lasting task that stayed below the expectation would keep others from that room for good.
         if class == Class::Guaranteed && !need.is_lasting && need.first.expected > size.mem {

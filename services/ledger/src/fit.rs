@@ -1,7 +1,7 @@
 //! The one rule for what may go where. The planner plans by it, the scheduler commits by it, and `neap why` explains by
 //! it, so the three cannot disagree.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
     Class, Label, Memory, NodeName, Resource, Resources,
@@ -36,8 +36,14 @@ pub struct Need<'a> {
     /// For a task with a range of memory, what it starts with and is expected to grow to.
     pub first: FirstMemory,
     pub promise: Option<Promise>,
-    /// It will not end by itself, so its memory will not come back.
+    /// It will not end by itself, or not before the rest of its gang. So no promise may count on its memory coming back.
     pub is_lasting: bool,
+    /// How many tasks it stands for. That is more than one only for members of a gang.
+    pub tasks: u32,
+    /// The longest that it can keep its room. It is known only while some node is reserved, since nothing else depends on it.
+    pub longest_run: Option<Duration>,
+    /// It will have ended before the gang for which the node is reserved can start.
+    pub passes_reservation: bool,
 }
 
 impl Need<'_> {
@@ -65,6 +71,7 @@ impl Need<'_> {
             && (top(self) == top(other) || self.promise.is_none_or(|promise| promise.least_offer == promise.top))
             && is_untried(self) >= is_untried(other)
             && self.is_lasting >= other.is_lasting
+            && self.longest_run.unwrap_or(Duration::MAX) >= other.longest_run.unwrap_or(Duration::MAX)
             && self.heeds_expected_growth() >= other.heeds_expected_growth()
     }
 
@@ -126,7 +133,8 @@ impl Need<'_> {
     pub(crate) fn reservation_ahead<'n>(&self, node: &'n Node) -> Option<&'n Reserved> {
         let reserved = node.reserved.as_ref()?;
         let their_own = if self.passes_own { reserved.own.as_ref() } else { None };
-        if reserved.waiter == self.waiter || self.rank.is_above(&self.own, reserved.rank, their_own) {
+        let is_above = self.rank.is_above(&self.own, reserved.rank, their_own);
+        if reserved.is_for(self.waiter) || is_above || self.passes_reservation {
             return None;
         }
         Some(reserved)
@@ -147,7 +155,7 @@ impl Need<'_> {
 
     /// Whether `node` is being cleared for it, for the sake of its queue's minimum.
     pub(crate) fn is_entitled_to(&self, node: &Node) -> bool {
-        node.reserved.as_ref().is_some_and(|kept| kept.waiter == self.waiter && kept.rank.entitled)
+        node.reserved.as_ref().is_some_and(|kept| kept.is_for(self.waiter) && kept.rank.entitled)
     }
 
     fn lacks_for_expected_growth(&self, node: &Node, claimed: &Resources) -> Memory {
@@ -208,6 +216,9 @@ impl Need<'_> {
 
     /// Whether it fits on `node`, beside `claimed`: what the caller means to put there first.
     pub fn fit(&self, ledger: &Ledger, loads: &Loads, node: &Node, claimed: &Resources) -> Result<(), Misfit> {
+        if self.ends_in_time(ledger, loads, node) {
+            return Self { passes_reservation: true, ..self.clone() }.fit(ledger, loads, node, claimed);
+        }
         self.suits(node)?;
         let room = self.room(ledger, loads, node).ok_or(Misfit::Unmeasured)?;
         let Some(resource) = self.size.exceeds(&room.minus(claimed)) else {
@@ -249,11 +260,12 @@ impl Need<'_> {
 }
 
 impl Ledger {
-    /// The guaranteed room that `waiter` waits for. `None` if it waits for none that a planner could give it now.
+    /// The guaranteed room that `waiter` waits for. `None` if it waits for none that a planner could give it now,
+    /// as a gang's member does not by itself.
     pub fn need(&self, waiter: Waiter) -> Option<Need<'_>> {
         match waiter {
             Waiter::Task { job, ask, index } => {
-                let job = self.jobs.get(&job)?;
+                let job = self.jobs.get(&job).filter(|job| !job.is_gang())?;
                 let open = job.asks.get(&ask)?;
                 if !open.waiting.contains(index) || !open.is_placeable() {
                     return None;
@@ -295,13 +307,19 @@ impl Ledger {
                 is_untried: false,
                 overshoot: sizes.overshoot(),
             }),
-            is_lasting: container.is_lasting,
+            is_lasting: container.keeps_its_memory(),
+            tasks: 1,
+            longest_run: None,
+            passes_reservation: false,
         }
     }
 
     /// Whether a proposal holds against the state of this moment. Returns the record of the placement.
     pub fn check_place(&self, place: &Place, loads: &Loads) -> Result<Record, Rejection> {
         let job = self.jobs.get(&place.job).filter(|job| job.ended.is_none()).ok_or(Rejection::JobGone)?;
+        if job.is_gang() {
+            return Err(Rejection::NotWholeGang);
+        }
         if job.master_generation() != place.master {
             return Err(Rejection::MasterReplaced);
         }

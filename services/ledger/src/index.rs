@@ -7,12 +7,13 @@ use std::{
 
 use neap_messages::{Class, ContainerId, JobId, NodeName, Timestamp, Token, UserName, command::Receipt};
 
-use crate::{Container, Job, Ledger, Sizes, accounts::Accounts, largest::LargestNodes};
+use crate::{Container, Job, Ledger, Sizes, accounts::Accounts, images::ImageIndex, largest::LargestNodes};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Index {
     pub accounts: Accounts,
     pub largest: LargestNodes,
+    pub images: ImageIndex,
     /// Jobs that wait for no other, and whose submitted tasks are not an ask yet.
     pub unopened: BTreeSet<JobId>,
     /// Jobs that wait for a decision from the built-in master.
@@ -173,6 +174,7 @@ impl Ledger {
             }
         }
         for node in self.nodes.values() {
+            self.index.images.add(&node.name, &node.images);
             if let Some(reserved) = &node.reserved {
                 self.index.reservations.insert((reserved.job, Some(node.name.clone())));
             }
@@ -183,6 +185,7 @@ impl Ledger {
     pub(crate) fn book(&mut self, mut container: Box<Container>) {
         let job = self.jobs.get_mut(&container.attempt.job).expect("a container's job is in the ledger");
         container.is_lasting = job.is_lasting(container.attempt.index);
+        container.is_in_gang = job.is_gang();
         let sizes = &container.sizes;
         self.nodes.get_mut(&container.node).add_container(&container);
         self.index.accounts.edit(job, |account| {

@@ -9,7 +9,9 @@ mod explain;
 mod first_size;
 mod fit;
 mod fold;
+mod gang;
 mod history;
+mod images;
 mod index;
 mod job;
 mod kinds;
@@ -58,6 +60,7 @@ pub use crate::{
     accounts::Account,
     container::{Container, Containers},
     fit::Need,
+    gang::{GANG_ASK, GangNeed, GangState, Part},
     history::{History, Outcome},
     index::Backlog,
     job::{ForcedEnd, Incidents, Job, LaunchFailures, OpenAsk, Stage, Task},
@@ -122,6 +125,8 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// Nodes whose reservation may be out of date. The leader takes them after each record, and reviews each.
     pub reservations_to_review: Vec<NodeName>,
+    /// Gangs whose containers have changed. The leader takes them too.
+    pub gangs_to_review: BTreeSet<JobId>,
     /// What the replica has yet to enter in its usage.
     charges: Vec<Charge>,
     time: Timestamp,
@@ -231,7 +236,7 @@ impl Ledger {
 
     /// The node that is reserved for `waiter`.
     pub fn reservation_of(&self, waiter: Waiter) -> Option<&Node> {
-        let is_for_waiter = |node: &&Node| node.reserved.as_ref().is_some_and(|reserved| reserved.waiter == waiter);
+        let is_for_waiter = |node: &&Node| node.reserved.as_ref().is_some_and(|reserved| reserved.is_for(waiter));
         match waiter {
             Waiter::Task { job, .. } => self.reserved_nodes(Some(job)).find(is_for_waiter),
             Waiter::Increase { container } => {

@@ -1,11 +1,12 @@
 //! Nodes' measured loads, and the room that they leave for opportunistic containers.
 //!
-//! This is soft state. It is never journaled, so each service that needs it keeps one beside its ledger.
+//! This is soft state. It is never journaled, so each service that needs it keeps one beside its ledger. It also has
+//! the time of day, which the rule of what fits needs and a ledger lacks.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use neap_messages::{
-    Moment, NodeName,
+    Moment, NodeName, Now, Timestamp,
     harvest::{Headroom, Load},
     node::{Heartbeat, Session},
 };
@@ -25,6 +26,7 @@ pub struct Loads {
     /// The nodes on each machine. Several agents on one machine share its unused room.
     machines: FxHashMap<u64, BTreeSet<NodeName>>,
     swept: Moment,
+    time: Option<Timestamp>,
 }
 
 struct Heard {
@@ -59,8 +61,14 @@ impl Loads {
         changed
     }
 
-    /// Forgets what is no longer fresh. Returns the nodes whose room may have changed.
-    pub fn expire(&mut self, now: Moment) -> Vec<NodeName> {
+    /// The time of the last [`Self::expire`].
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        self.time
+    }
+
+    /// Notes the time, and forgets what is no longer fresh. Returns the nodes whose room may have changed.
+    pub fn expire(&mut self, Now { mono: now, wall }: Now) -> Vec<NodeName> {
+        self.time = Some(wall);
         if now.since(self.swept) < SWEEP_EVERY {
             return Vec::new();
         }

@@ -5,11 +5,12 @@ use std::{
     ops::{Bound, Index},
 };
 
-use neap_journal::Capacity;
+use neap_journal::{Capacity, GangPart};
 use neap_messages::{
-    Class, ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
+    Address, Class, ContainerId, Cpu, Generation, JobId, Memory, NodeName, Resources, TaskIndex, Token,
     capacity::{Drain, Supply, Terms},
     harvest::Harvest,
+    image::NodeImages,
     node::{NodeState, Profile, Session},
     planner::Waiter,
     protection::ProtectionState,
@@ -90,6 +91,10 @@ pub struct Node {
     pub capabilities: Capabilities,
     /// What it last reported of its neighbours' protection. No decision rests on this.
     pub protection: Option<Box<ProtectionState>>,
+    /// Where its tasks are reached.
+    pub address: Option<Address>,
+    /// What it has reported in this session.
+    pub images: NodeImages,
     /// The id of the registration that began the session.
     pub request: Token,
     pub session: Session,
@@ -123,7 +128,7 @@ pub struct Node {
     pub(crate) ordinary: usize,
     /// How many of its containers have a promised top.
     pub(crate) promised: usize,
-    /// Its guaranteed containers that are promised a top, or will not end by themselves.
+    /// Its guaranteed containers that are promised a top, or will not end by themselves, or not before others do.
     pub(crate) promised_or_lasting: BTreeSet<ContainerId>,
     /// Its containers, by the generation at which each last changed.
     pub containers: BTreeMap<Generation, ContainerId>,
@@ -138,6 +143,15 @@ pub struct Reserved {
     pub rank: Rank,
     pub wants: Resources,
     pub own: Option<OwnPriority>,
+    pub gang: Option<GangPart>,
+}
+
+impl Reserved {
+    /// Whether the room is kept for `waiter`. A gang's reservations are for any of its members.
+    pub fn is_for(&self, waiter: Waiter) -> bool {
+        let is_of_gang = self.gang.is_some() && matches!(waiter, Waiter::Task { job, .. } if job == self.job);
+        self.waiter == waiter || is_of_gang
+    }
 }
 
 impl Node {
@@ -200,7 +214,7 @@ impl Node {
                     self.promised += 1;
                     self.promised_overshoot.0 += container.sizes.overshoot().0;
                 }
-                if container.is_lasting || container.outlook.promised.is_some() {
+                if container.keeps_its_memory() || container.outlook.promised.is_some() {
                     self.promised_or_lasting.insert(container.id);
                 } else {
                     self.ordinary += 1;

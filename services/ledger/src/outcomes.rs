@@ -50,7 +50,7 @@ impl Ledger {
             }
         };
         let own = if self.level >= Level::TWO { Some(need.own) } else { None };
-        Reserved { waiter: need.waiter, job, index, rank: need.rank, wants: need.size, own }
+        Reserved { waiter: need.waiter, job, index, rank: need.rank, wants: need.size, own, gang: None }
     }
 
     /// The record that brings the node's reservation up to date, if it is out of date. A reservation ends as soon as
@@ -65,18 +65,24 @@ impl Ledger {
     }
 
     fn renewed_reservation(&self, node: &NodeName, before: &Reserved) -> Option<Reserved> {
+        let node = &self.nodes[node];
+        if before.gang.is_some() {
+            return self.renewed_gang_reservation(node, before);
+        }
         let mut need = self.need(before.waiter)?;
         need.rank.entitled = before.rank.entitled;
-        // A waiter for which others were preempted may count on the room that they will leave in its queue.
-        let is_over_maximum = if need.rank.entitled {
-            self.limiting_after(&need, &[]).is_some() || self.user_limit_now(&need).is_some()
-        } else {
-            self.check_limit(&need).is_err()
-        };
-        let node = &self.nodes[node];
-        if is_over_maximum || need.may_reserve(node).is_err() || need.awaits_its_turn(self, node) {
+        if self.is_over_maximum(&need) || need.may_reserve(node).is_err() || need.awaits_its_turn(self, node) {
             return None;
         }
         Some(self.reservation_for(need))
+    }
+
+    /// A waiter for which others were preempted may count on the room that they will leave in its queue.
+    pub(crate) fn is_over_maximum(&self, need: &Need) -> bool {
+        if need.rank.entitled {
+            self.limiting_after(need, &[]).is_some() || self.user_limit_now(need).is_some()
+        } else {
+            self.check_limit(need).is_err()
+        }
     }
 }

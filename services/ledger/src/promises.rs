@@ -42,7 +42,7 @@ impl Ledger {
         let mut bank = Bank::default();
         for id in node.promised_or_lasting.iter().filter(|id| !except.contains(id)) {
             let container = &self.containers[id];
-            bank.add(*id, held(container), container.outlook.promised, container.is_lasting);
+            bank.add(*id, held(container), container.outlook.promised, container.keeps_its_memory());
         }
         bank
     }
@@ -184,7 +184,7 @@ impl Need<'_> {
         let mut tops = vec![top];
         for container in node.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
             let Attempt { job, index, .. } = container.attempt;
-            if !container.is_lasting && !ledger.kinds.has_succeeded(&ledger.jobs[&job], index) {
+            if !container.keeps_its_memory() && !ledger.kinds.has_succeeded(&ledger.jobs[&job], index) {
                 tops.extend(container.outlook.promised);
             }
         }

@@ -1,9 +1,12 @@
 //! The tree of queues: what each has, and the rules for its maximum and its minimum.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use neap_messages::{
-    Class, Code, ContainerId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources, TaskIndex,
+    Class, Code, ContainerId, JobId, Memory, PeerName, ProfileName, QueueName, Refusal, Resources, TaskIndex,
     planner::{Reclaim, Rejection, Reservation, Waiter},
     queue::Queue,
     queue_rules::QueueRules,
@@ -166,7 +169,7 @@ impl Ledger {
     pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
         let mut committed = self.charged_or_promised(queue);
         for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
-            if Some(kept.waiter) != except && queue.covers(&self.jobs[&kept.job].spec.queue) {
+            if !except.is_some_and(|waiter| kept.is_for(waiter)) && queue.covers(&self.jobs[&kept.job].spec.queue) {
                 committed += &self.reserved_beyond_promise(kept);
             }
         }
@@ -267,7 +270,7 @@ impl Ledger {
     /// What each queue that has a minimum would be left with, once the containers that have been told to stop are gone.
     pub fn minima(&self) -> Minima<'_> {
         let has = self.queues_with_min().map(|(name, _)| (name, self.charged(name, Class::Guaranteed)));
-        let mut minima = Minima { ledger: self, has: has.collect() };
+        let mut minima = Minima { ledger: self, has: has.collect(), gangs_taken: BTreeSet::new() };
         for id in &self.index.stopping {
             minima.take(&self.containers[id]);
         }
@@ -286,20 +289,31 @@ impl Ledger {
         if self.reservation_of(*waiter).is_some_and(|node| node.reserved.iter().any(|kept| kept.rank.entitled)) {
             return Err(Rejection::ReservationChanged);
         }
-        let starved = self.entitled(&need).ok_or(Rejection::NotEntitled)?;
+        let starved = self.check_victims(&need, victims, |victim| victim.node == node.name)?;
+        Ok((self.reservation_for(need.as_entitled()), starved))
+    }
+
+    /// Whether `victims` may be preempted for `need`. Returns the queue for whose minimum that is.
+    pub(crate) fn check_victims(
+        &self,
+        need: &Need,
+        victims: &[ContainerId],
+        is_in_the_way: impl Fn(&Container) -> bool,
+    ) -> Result<QueueName, Rejection> {
+        let starved = self.entitled(need).ok_or(Rejection::NotEntitled)?;
         let mut minima = self.minima();
         for (position, id) in victims.iter().enumerate() {
             let victim = self.containers.get(id).ok_or(Rejection::NotEntitled)?;
             let is_repeated = victims[..position].contains(id);
-            if is_repeated || victim.node != node.name || !minima.can_spare(victim, &starved) {
+            if is_repeated || !is_in_the_way(victim) || !minima.can_spare(victim, &starved) {
                 return Err(Rejection::NotEntitled);
             }
             minima.take(victim);
         }
-        if let Some(queue) = self.limiting_after(&need, victims) {
-            return Err(Rejection::QueueLimit { queue });
+        match self.limiting_after(need, victims) {
+            Some(queue) => Err(Rejection::QueueLimit { queue }),
+            None => Ok(starved),
         }
-        Ok((self.reservation_for(need.as_entitled()), starved))
     }
 }
 
@@ -308,6 +322,7 @@ impl Ledger {
 pub struct Minima<'a> {
     ledger: &'a Ledger,
     has: BTreeMap<&'a QueueName, Resources>,
+    gangs_taken: BTreeSet<JobId>,
 }
 
 impl Minima<'_> {
@@ -318,7 +333,7 @@ impl Minima<'_> {
         if victim.stop.is_some() || victim.sizes.booked() != Class::Guaranteed || starved.covers(queue) {
             return false;
         }
-        let size = victim.sizes.charge();
+        let size = &self.cost_of(victim);
         for (name, has) in &self.has {
             // A queue above both of them loses nothing.
             let loses = name.covers(queue) && !name.covers(starved);
@@ -336,10 +351,27 @@ impl Minima<'_> {
             return;
         }
         let queue = &self.ledger.jobs[&victim.attempt.job].spec.queue;
+        let cost = self.cost_of(victim);
         for (name, has) in &mut self.has {
             if name.covers(queue) {
-                *has -= victim.sizes.charge();
+                *has -= &cost;
             }
         }
+        if victim.is_in_gang {
+            self.gangs_taken.insert(victim.attempt.job);
+        }
+    }
+
+    /// What the victim's queue loses. The first member of a gang to be taken costs all of them, and the others nothing.
+    fn cost_of(&self, victim: &Container) -> Resources {
+        if !victim.is_in_gang {
+            return victim.sizes.charge().clone();
+        }
+        if self.gangs_taken.contains(&victim.attempt.job) {
+            return Resources::default();
+        }
+        let members =
+            self.ledger.jobs[&victim.attempt.job].containers(None).map(|id| &self.ledger.containers[&id].sizes);
+        members.filter(|sizes| sizes.booked() == Class::Guaranteed).map(|sizes| sizes.charge()).sum()
     }
 }

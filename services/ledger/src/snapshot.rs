@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_journal::{Rows, history as stored_history, snapshot as stored};
-use neap_messages::{Millis, codec::DecodeError, upgrade::Level};
+use neap_messages::{Millis, codec::DecodeError, gang::Endpoint, upgrade::Level};
 
 use crate::{
-    Container, ForcedEnd, History, Job, Kinds, Ledger, Node, OpenAsk, Outcome, Outlook, Rank, Reserved, Sizes, Stage,
-    Task,
+    Container, ForcedEnd, GangState, History, Job, Kinds, Ledger, Node, OpenAsk, Outcome, Outlook, Rank, Reserved,
+    Sizes, Stage, Task,
     index::{Index, IndexFlags},
     job::{Controls, Exception, Incidents, Resizes},
     level1,
@@ -17,7 +17,9 @@ impl Ledger {
     pub(crate) fn to_stored(&self) -> stored::Ledger {
         let containers = self.containers.0.iter().map(|(id, container)| (*id, Box::new(store_container(container))));
         let with_outlook = self.containers.values().filter(|container| container.outlook != Outlook::default());
+        let endpoint_of = |container: &Container| Some((container.id, *container.endpoint.clone()?));
         stored::Ledger {
+            endpoints: self.containers.values().filter_map(endpoint_of).collect(),
             outlooks: with_outlook.map(|container| (container.id, container.outlook)).collect(),
             kinds: self.kinds.to_stored(),
             meters: self.meters.clone(),
@@ -69,7 +71,9 @@ impl Ledger {
         };
         let outlook_of = |id| stored.outlooks.get(&id).copied().unwrap_or_default();
         let containers = stored.containers.decode()?.into_iter();
-        ledger.reindex(containers.map(|(id, container)| restore_container(*container, outlook_of(id))));
+        ledger.reindex(
+            containers.map(|(id, container)| restore_container(*container, outlook_of(id), stored.endpoints.get(&id))),
+        );
         Ok(ledger)
     }
 }
@@ -92,6 +96,8 @@ fn store_node(node: &Node, level: Level) -> stored::Node {
         capacity: if level >= Level::TWO { Some(node.capacity.clone()) } else { None },
         capabilities: node.capabilities.clone(),
         protection: node.protection.clone(),
+        address: node.address.clone(),
+        images: node.images.clone(),
     }
 }
 
@@ -104,6 +110,8 @@ fn restore_node(node: stored::Node) -> Node {
         profile: node.profile,
         capabilities: node.capabilities,
         protection: node.protection,
+        address: node.address,
+        images: node.images,
         request: node.request,
         session: node.session,
         generation: node.generation,
@@ -165,6 +173,11 @@ fn store_job(job: &Job) -> stored::Job {
         cancelled: job.cancelled.clone(),
         failures: job.failures.clone(),
         options: job.options.clone(),
+        gang: job.gang.clone().map(|gang| stored::Gang {
+            peers: gang.peers,
+            failures: gang.failures,
+            cause: gang.cause,
+        }),
         controls: job.controls.clone().map(|controls| Box::new((*controls).into())),
         incidents: job.incidents.clone().map(|incidents| Box::new((*incidents).into())),
     }
@@ -187,6 +200,7 @@ fn restore_job(job: stored::Job) -> Result<Job, DecodeError> {
         controls: job.controls.map(|controls| Box::new((*controls).into())),
         spec: job.spec,
         options: job.options,
+        gang: job.gang.map(|stored::Gang { peers, failures, cause }| GangState { peers, failures, cause }.into()),
         submitted: job.submitted,
         ended: job.ended,
         awaited: job.awaited,
@@ -258,7 +272,7 @@ fn store_container(container: &Container) -> stored::Container {
     }
 }
 
-fn restore_container(container: stored::Container, outlook: Outlook) -> Box<Container> {
+fn restore_container(container: stored::Container, outlook: Outlook, endpoint: Option<&Endpoint>) -> Box<Container> {
     let stored::Sizes { range, settled, version, granted, applied, charge, class, booked } = container.sizes;
     Box::new(Container {
         id: container.id,
@@ -270,6 +284,8 @@ fn restore_container(container: stored::Container, outlook: Outlook) -> Box<Cont
         sizes: Sizes { range, settled, version, granted, applied, charge, class, booked }.into(),
         outlook,
         is_lasting: false,
+        is_in_gang: false,
+        endpoint: endpoint.cloned().map(Box::new),
         reported: container.reported,
         start: container.start,
         stop: container.stop,
@@ -352,15 +368,15 @@ impl From<stored::Resizes> for Resizes {
 }
 
 impl From<Reserved> for neap_journal::Reserved {
-    fn from(Reserved { waiter, job, index, rank, wants, own }: Reserved) -> Self {
+    fn from(Reserved { waiter, job, index, rank, wants, own, gang }: Reserved) -> Self {
         let Rank { paused, entitled, priority } = rank;
-        Self { waiter, job, index, rank: neap_journal::Rank { paused, entitled, priority }, wants, own }
+        Self { waiter, job, index, rank: neap_journal::Rank { paused, entitled, priority }, wants, own, gang }
     }
 }
 
 impl From<neap_journal::Reserved> for Reserved {
-    fn from(neap_journal::Reserved { waiter, job, index, rank, wants, own }: neap_journal::Reserved) -> Self {
+    fn from(neap_journal::Reserved { waiter, job, index, rank, wants, own, gang }: neap_journal::Reserved) -> Self {
         let neap_journal::Rank { paused, entitled, priority } = rank;
-        Self { waiter, job, index, rank: Rank { paused, entitled, priority }, wants, own }
+        Self { waiter, job, index, rank: Rank { paused, entitled, priority }, wants, own, gang }
     }
 }

@@ -30,9 +30,13 @@ impl Ledger {
         }
         for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
             let job = &self.jobs[&kept.job];
-            if Some(kept.waiter) != except && job.owner == *user && queue.covers(&job.spec.queue) {
+            if !except.is_some_and(|waiter| kept.is_for(waiter)) && job.owner == *user && queue.covers(&job.spec.queue)
+            {
                 holding.size += &self.reserved_beyond_promise(kept);
-                holding.tasks += u64::from(matches!(kept.waiter, Waiter::Task { .. }));
+                holding.tasks += match &kept.gang {
+                    Some(part) => part.members.len(),
+                    None => u64::from(matches!(kept.waiter, Waiter::Task { .. })),
+                };
             }
         }
         holding
@@ -57,8 +61,11 @@ impl Ledger {
             let claimed = claimed(&job.owner, queue);
             if let Some(limit) = rules.max_user_tasks
                 && !need.is_increase()
-                && has.tasks + claimed.tasks >= u64::from(limit)
+                && has.tasks + claimed.tasks + u64::from(need.tasks) > u64::from(limit)
             {
+                if job.is_gang() && need.tasks > limit {
+                    return Some((queue.clone(), Waiting::GangPastUserLimit { queue: queue.clone(), limit }));
+                }
                 return Some((queue.clone(), Waiting::UserTaskLimit { queue: queue.clone(), limit }));
             }
             let allocated = has.size.plus(&claimed.size);
@@ -86,7 +93,10 @@ impl Ledger {
             return None;
         }
         let (id, open) = first.asks.iter().find(|(_, open)| open.is_placeable())?;
-        let size = self.task_need(first, *id, &open.ask, open.waiting.iter().next()?, Class::Guaranteed)?.for_queue();
+        let size = match self.gang_need(first, Class::Guaranteed) {
+            Some(gang) => gang.whole().for_queue(),
+            None => self.task_need(first, *id, &open.ask, open.waiting.iter().next()?, Class::Guaranteed)?.for_queue(),
+        };
         if max.admit(&Resources::default(), &size) && !max.admit(has, &size) { Some(first.id) } else { None }
     }
 

@@ -113,6 +113,7 @@ fn a_reservation_that_the_fit_rule_would_refuse_is_kept_until_a_record_ends_it()
         index: TASK,
         rank: Rank { paused: false, entitled: false, priority: 0 },
         own: None,
+        gang: None,
         wants: gib(100),
     };
     let drained = Record::Drained { node: node(), grace: Default::default(), by: "ada".parse().unwrap(), why: None };

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{Holding, Ledger};
+use neap_ledger::{GANG_ASK, Holding, Ledger, Part};
 use neap_messages::{
     AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, QueueName, Resources, Revision, TaskIndex, Token,
     UserName, limits,
@@ -33,6 +33,9 @@ pub struct Claims {
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
     reserving: BTreeSet<NodeName>,
+    /// The gangs that are being placed, with the number of their members, and those for which nodes are being reserved.
+    placing_gangs: BTreeMap<JobId, u64>,
+    reserving_gangs: BTreeSet<JobId>,
 }
 
 /// A batch that has been sent.
@@ -51,6 +54,33 @@ pub struct Claim {
     pub node: NodeName,
     pub class: Class,
     pub size: Resources,
+    /// What a gang would take on its other nodes.
+    pub further: Vec<(NodeName, Resources)>,
+}
+
+impl Claim {
+    pub fn on_parts(proposal: Proposal, job: JobId, class: Class, parts: &[Part]) -> Self {
+        let mut further: Vec<_> = parts.iter().map(|part| (part.node.name.clone(), part.need.size.clone())).collect();
+        let (node, size) = further.pop().expect("a gang has a member");
+        Self { proposal, job, node, class, size, further }
+    }
+
+    fn on_each_node(&self) -> impl Iterator<Item = (&NodeName, &Resources)> {
+        self.further.iter().map(|(node, size)| (node, size)).chain([(&self.node, &self.size)])
+    }
+
+    pub fn total(&self) -> Resources {
+        self.on_each_node().map(|(_, size)| size).sum()
+    }
+
+    /// How many nodes and victims its proposal names. A batch must fit in a message.
+    fn items(&self) -> usize {
+        match &self.proposal {
+            Proposal::PlaceGang(place) => place.nodes.len(),
+            Proposal::ReserveGang(reserve) => reserve.nodes.len() + reserve.victims.as_ref().map_or(0, Vec::len),
+            _ => 1,
+        }
+    }
 }
 
 impl Claims {
@@ -72,9 +102,11 @@ impl Claims {
     pub fn of_user(&self, ledger: &Ledger, user: &UserName, queue: &QueueName) -> Holding {
         let is_theirs =
             |job| ledger.jobs().get(job).is_some_and(|job| job.owner == *user && queue.covers(&job.spec.queue));
+        let members: u64 = self.placing_gangs.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, count)| count).sum();
+        let tasks: u64 = self.tasks.iter().filter(|((job, _), _)| is_theirs(job)).map(|(_, tasks)| tasks.len()).sum();
         Holding {
             size: self.by_job.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, size)| size).sum(),
-            tasks: self.tasks.iter().filter(|((job, _), _)| is_theirs(job)).map(|(_, tasks)| tasks.len()).sum(),
+            tasks: tasks + members,
         }
     }
 
@@ -90,6 +122,14 @@ impl Claims {
         self.tasks.get(&(job, ask)).is_some_and(|tasks| tasks.contains(index))
     }
 
+    pub fn is_placing_gang(&self, job: JobId) -> bool {
+        self.placing_gangs.contains_key(&job)
+    }
+
+    pub fn is_reserving_for_gang(&self, job: JobId) -> bool {
+        self.reserving_gangs.contains(&job)
+    }
+
     pub fn is_growing(&self, container: ContainerId) -> bool {
         self.growing.contains(&container)
     }
@@ -99,8 +139,17 @@ impl Claims {
     }
 
     pub fn add(&mut self, claim: Claim, room: &mut Room) {
-        room.claim(&claim.node, claim.class, &claim.size);
+        for (node, size) in claim.on_each_node() {
+            room.claim(node, claim.class, size);
+        }
         match &claim.proposal {
+            Proposal::PlaceGang(place) => {
+                self.placing_gangs.insert(place.job, place.nodes.len() as u64);
+            }
+            Proposal::ReserveGang(reserve) => {
+                self.reserving_gangs.insert(reserve.job);
+                self.reserving.extend(reserve.nodes.iter().cloned());
+            }
             Proposal::Place(place) => {
                 self.tasks.entry((place.job, place.ask)).or_default().insert(place.index);
             }
@@ -112,7 +161,7 @@ impl Claims {
             }
         }
         if claim.class == Class::Guaranteed {
-            *self.by_job.entry(claim.job).or_default() += &claim.size;
+            *self.by_job.entry(claim.job).or_default() += &claim.total();
         }
         self.unsent.push(claim);
         self.count += 1;
@@ -122,7 +171,13 @@ impl Claims {
     pub fn send(&mut self, token: &mut Token, now: Moment) -> Vec<Proposals> {
         let mut batches = Vec::new();
         while !self.unsent.is_empty() {
-            let claims: Vec<Claim> = self.unsent.drain(..self.unsent.len().min(limits::PAGE_ITEMS)).collect();
+            let mut count = 0;
+            let mut items = 0;
+            while count < self.unsent.len() && items < limits::PAGE_ITEMS {
+                items += self.unsent[count].items();
+                count += 1;
+            }
+            let claims: Vec<Claim> = self.unsent.drain(..count).collect();
             let batch = token.advance();
             let proposals = claims.iter().map(|claim| claim.proposal.clone()).collect();
             batches.push(Proposals { batch, proposals });
@@ -162,8 +217,19 @@ impl Claims {
 
     /// Undoes [`Self::add`].
     fn release(&mut self, claim: &Claim, room: &mut Room) {
-        room.release(&claim.node, claim.class, &claim.size);
+        for (node, size) in claim.on_each_node() {
+            room.release(node, claim.class, size);
+        }
         match &claim.proposal {
+            Proposal::PlaceGang(place) => {
+                self.placing_gangs.remove(&place.job);
+            }
+            Proposal::ReserveGang(reserve) => {
+                self.reserving_gangs.remove(&reserve.job);
+                for node in &reserve.nodes {
+                    self.reserving.remove(node);
+                }
+            }
             Proposal::Place(place) => {
                 if let Some(tasks) = self.tasks.get_mut(&(place.job, place.ask)) {
                     tasks.remove(place.index);
@@ -179,7 +245,7 @@ impl Claims {
         if claim.class == Class::Guaranteed
             && let Some(sum) = self.by_job.get_mut(&claim.job)
         {
-            *sum -= &claim.size;
+            *sum -= &claim.total();
         }
         self.count -= 1;
     }
@@ -190,6 +256,13 @@ fn is_open(ledger: &Ledger, proposal: &Proposal) -> bool {
     match proposal {
         Proposal::Place(place) => {
             ledger.jobs().get(&place.job).is_some_and(|job| job.awaits(place.ask, place.index, place.turn))
+        }
+        Proposal::PlaceGang(place) => ledger
+            .jobs()
+            .get(&place.job)
+            .is_some_and(|job| job.first_member().is_some_and(|first| job.awaits(GANG_ASK, first, place.turn))),
+        Proposal::ReserveGang(reserve) => {
+            reserve.victims.is_some() || ledger.reserved_nodes(Some(reserve.job)).next().is_none()
         }
         Proposal::Grow(grow) => {
             ledger.containers().get(&grow.container).is_some_and(|container| container.sizes.version() == grow.version)

@@ -5,6 +5,7 @@
 
 mod actor;
 mod claims;
+mod gangs;
 mod growth;
 mod index;
 mod plan;

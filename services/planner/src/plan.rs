@@ -11,7 +11,7 @@ use neap_messages::{
     planner::{Misfit, Proposals, Rejection},
 };
 
-use crate::{claims::Claims, reclaim::Reclaimer, reserve::Reserver, room::Room, round::Round};
+use crate::{claims::Claims, gangs::GangWaits, reclaim::Reclaimer, reserve::Reserver, room::Room, round::Round};
 
 /// How long to hold opportunistic proposals back when the scheduler's measurements differ from the planner's.
 const OPPORTUNISTIC_BACKOFF: Duration = Duration::from_millis(200);
@@ -28,6 +28,7 @@ pub struct Planner {
     room: Room,
     claims: Claims,
     reserver: Reserver,
+    gang_waits: GangWaits,
     reclaimer: Reclaimer,
     /// The token of the last batch of proposals.
     batch: Token,
@@ -44,6 +45,7 @@ impl Planner {
             room: Room::default(),
             claims: Claims::default(),
             reserver: Reserver::default(),
+            gang_waits: GangWaits::default(),
             reclaimer: Reclaimer::default(),
             batch: seed,
         }
@@ -88,7 +90,7 @@ impl Planner {
     }
 
     pub fn tick(&mut self, now: Now) -> Vec<Proposals> {
-        let changed = self.room.loads.expire(now.mono);
+        let changed = self.room.loads.expire(now);
         self.remeasured(&changed);
         if self.claims.settle(self.replica.ledger(), self.replica.revision(), now.mono, &mut self.room) {
             self.planned = ByClass::default();
@@ -107,7 +109,14 @@ impl Planner {
         if !self.caught_up || self.replica.ledger().leader().is_none() {
             return Vec::new();
         }
-        let mut round = Round::new(&self.name, self.replica.ledger(), &mut self.claims, &mut self.room);
+        let mut round = Round::new(
+            &self.name,
+            self.replica.ledger(),
+            &mut self.claims,
+            &mut self.room,
+            &mut self.gang_waits,
+            now.mono,
+        );
         for class in Class::ALL {
             let is_backing_off = class == Class::Opportunistic && now.mono < self.backoff_until;
             if !self.planned[class] && !is_backing_off {

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{Job, Ledger, Minima, Need, Node};
+use neap_ledger::{GangNeed, Job, Ledger, Minima, Need, Node, Part};
 use neap_messages::{
-    Class, ContainerId, JobId, Moment, PeerName, QueueName, Resources,
-    planner::{Reclaim, Reservation},
+    Class, ContainerId, JobId, Moment, PeerName, QueueName, Resources, limits,
+    planner::{Proposal, Reclaim, Reservation, ReserveGang},
 };
 use neap_policy::victims::{self, Candidate, Harm};
 
-use crate::round::Round;
+use crate::{claims::Claim, round::Round};
 
 /// A search for victims looks at every container, so after one that found none, the next waits this long.
 const SEARCH_BACKOFF: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub struct Reclaimer {
 
 impl Reclaimer {
     /// Proposes at most one preemption, since each changes what is due and what can be spared.
-    pub fn review(&mut self, round: &mut Round, now: Moment) {
+    pub fn review<'a>(&mut self, round: &mut Round<'a>, now: Moment) {
         let overdue = self.overdue_queues(round, now);
         if overdue.is_empty() || now < self.next_search || !round.is_settled() {
             return;
@@ -67,13 +67,17 @@ impl Reclaimer {
 /// The jobs in or below `queue` that wait for guaranteed room, and that `planner` may place.
 fn waiting_jobs<'a>(ledger: &'a Ledger, queue: &QueueName, planner: &PeerName) -> impl Iterator<Item = &'a Job> {
     let waiting = ledger.waiting(Class::Guaranteed);
-    waiting.filter(move |job| queue.covers(&job.spec.queue) && ledger.is_planned_by(&job.spec.queue, planner))
+    waiting.filter(move |job| {
+        queue.covers(&job.spec.queue) && (job.is_gang() || ledger.is_planned_by(&job.spec.queue, planner))
+    })
 }
 
-/// A waiting task that lies within a queue's minimum, so that others may be preempted for it.
+/// A waiting task, or a gang, that lies within a queue's minimum, so that others may be preempted for it.
 struct Entitled<'a> {
     job: JobId,
     need: Need<'a>,
+    /// Set if the task is a whole gang.
+    gang: Option<GangNeed<'a>>,
     /// The queue that has the minimum: the job's own, or one above it.
     starved: QueueName,
 }
@@ -83,21 +87,30 @@ impl<'a> Entitled<'a> {
     fn first_of(job: &'a Job, ledger: &Ledger) -> Option<Self> {
         let reservations = ledger.reserved_nodes(Some(job.id)).flat_map(|node| &node.reserved);
         let served: BTreeSet<_> = reservations.filter(|kept| kept.rank.entitled).map(|kept| kept.index).collect();
+        if job.is_gang() {
+            let is_unserved = job.is_waiting_gang() && served.is_empty();
+            let gang = ledger.gang_need(job, Class::Guaranteed).filter(|_| is_unserved)?.as_entitled();
+            let need = gang.whole();
+            return Some(Self { job: job.id, starved: ledger.entitled(&need)?, need, gang: Some(gang) });
+        }
         for (ask, progress) in &job.asks {
             if progress.placeable() > served.len() as u64
                 && let Some(index) = progress.waiting.iter().find(|index| !served.contains(index))
                 && let Some(need) = ledger.task_need(job, *ask, &progress.ask, index, Class::Guaranteed)
                 && let Some(starved) = ledger.entitled(&need)
             {
-                return Some(Self { job: job.id, need: need.as_entitled(), starved });
+                return Some(Self { job: job.id, need: need.as_entitled(), gang: None, starved });
             }
         }
         None
     }
 
     /// Proposes to clear the node where that does the least harm. Says whether anything was proposed.
-    fn reclaim(&self, round: &mut Round) -> bool {
-        let Self { job, need, starved } = self;
+    fn reclaim(&self, round: &mut Round<'a>) -> bool {
+        let Self { job, need, gang, starved } = self;
+        if let Some(gang) = gang {
+            return reclaim_for_gang(round, gang, starved);
+        }
         let ledger = round.ledger;
         let minima = ledger.minima();
         let nodes = ledger.nodes().values().filter(|node| need.may_reserve(node).is_ok());
@@ -109,6 +122,49 @@ impl<'a> Entitled<'a> {
         };
         round.reclaim(reclaim, *job, node, need.size.clone())
     }
+}
+
+/// Clears the nodes on which one member costs the least first. Nobody is preempted unless all members then have room.
+fn reclaim_for_gang<'a>(round: &mut Round<'a>, gang: &GangNeed<'a>, starved: &QueueName) -> bool {
+    let ledger = round.ledger;
+    let mut minima = ledger.minima();
+    let clear = |minima: &Minima, need: &Need, node: &Node| {
+        need.may_reserve(node).ok()?;
+        victims_on(ledger, minima.clone(), node, need, starved)
+    };
+    let harm_on = |node: &'a Node| {
+        let victims = clear(&minima, &gang.members[0].1, node)?;
+        let priorities: Vec<_> =
+            victims.iter().map(|victim| ledger.priorities_of(&ledger.containers()[&victim.id])).collect();
+        Some((Harm::of(&priorities), node))
+    };
+    let mut nodes: Vec<(Harm, &Node)> = ledger.nodes().values().filter_map(harm_on).collect();
+    nodes.sort_by_key(|(harm, _)| *harm);
+
+    // Packing goes node by node, and the last members that it found room for on a node are the ones that go there.
+    let mut victims: Vec<ContainerId> = Vec::new();
+    let mut on_last_node: Option<(&Node, Vec<Candidate>)> = None;
+    let parts: Vec<Part> = gang.pack(nodes.into_iter().map(|(_, node)| node), |need, node| {
+        if let Some((_, chosen)) = on_last_node.take_if(|(last, _)| last.name != node.name) {
+            for victim in chosen {
+                minima.take(&ledger.containers()[&victim.id]);
+                victims.push(victim.id);
+            }
+        }
+        let Some(chosen) = clear(&minima, need, node) else { return false };
+        on_last_node = Some((node, chosen));
+        true
+    });
+    victims.extend(on_last_node.into_iter().flat_map(|(_, chosen)| chosen).map(|victim| victim.id));
+
+    let Some(nodes) = gang.nodes_of(&parts).filter(|_| victims.len() <= limits::GANG_VICTIMS) else { return false };
+    let reserve = ReserveGang::new(gang.job.id, nodes, Some(victims));
+    if ledger.check_reserve_gang(&reserve).is_err() {
+        return false;
+    }
+    let claim = Claim::on_parts(Proposal::ReserveGang(reserve), gang.job.id, Class::Guaranteed, &parts);
+    round.claims.add(claim, round.room);
+    true
 }
 
 /// Of the ways to clear a node, the one with the least harm. Users' own priorities choose only among the ways that
@@ -196,7 +252,8 @@ fn victims_for_promises<'a>(
     while !is_safe_without(&victims) {
         let position = candidates.iter().position(|candidate| {
             let container = &ledger.containers()[&candidate.id];
-            (container.is_lasting || container.outlook.promised.is_some()) && minima.can_spare(container, starved)
+            (container.keeps_its_memory() || container.outlook.promised.is_some())
+                && minima.can_spare(container, starved)
         })?;
         minima.take(&ledger.containers()[&candidates[position].id]);
         victims.push(candidates.remove(position));

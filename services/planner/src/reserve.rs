@@ -33,7 +33,7 @@ pub struct Reserver {
 
 type Waits = BTreeMap<Waiter, Wait>;
 
-struct Wait {
+pub struct Wait {
     since: Moment,
     /// The newest container when the wait began. Containers with a higher id have started during the wait.
     last_container: ContainerId,
@@ -60,13 +60,14 @@ impl Reserver {
         // Each step carries over the waits that still go on. The others are forgotten.
         let mut earlier = mem::take(&mut self.waits);
         self.give_up_pointless(round, &mut earlier, now);
+        round.review_gang_reservations();
         self.reserve_for_overtaken(round, &mut earlier, now);
     }
 
     fn give_up_pointless(&mut self, round: &mut Round, earlier: &mut Waits, now: Moment) {
         let ledger = round.ledger;
         for node in ledger.reserved_nodes(None) {
-            let Some(reserved) = &node.reserved else { continue };
+            let Some(reserved) = node.reserved.as_ref().filter(|reserved| reserved.gang.is_none()) else { continue };
             let is_pointless = match reserved.waiter {
                 Waiter::Task { .. } => {
                     let wait = earlier.remove(&reserved.waiter).unwrap_or_else(|| Wait::new(ledger, now));
@@ -94,11 +95,12 @@ impl Reserver {
         let mut nodes: Vec<&Node> = changed.filter_map(|name| ledger.nodes().get(&name)).collect();
 
         let reserved_for = asks_with_reservation(ledger);
-        let asks = ledger.waiting(Class::Guaranteed).flat_map(|job| job.asks.keys().map(move |ask| (job, *ask)));
+        let jobs = ledger.waiting(Class::Guaranteed).filter(|job| !job.is_gang());
+        let asks = jobs.flat_map(|job| job.asks.keys().map(move |ask| (job, *ask)));
         for (job, ask) in asks.filter(|(job, ask)| !reserved_for.contains(&(job.id, *ask))).take(WAITERS_REVIEWED) {
             let Some(need) = first_waiting(ledger, job, ask) else { continue };
             let mut wait = earlier.remove(&need.waiter).unwrap_or_else(|| Wait::new(ledger, now));
-            wait.progress = None;
+            wait.forget_progress();
             // The search for a free node is skipped for a task with labels or required capabilities, since
             // it could have to try every node.
             let may_be_stuck =
@@ -115,12 +117,16 @@ impl Reserver {
 }
 
 impl Wait {
-    fn new(ledger: &Ledger, now: Moment) -> Self {
+    pub fn new(ledger: &Ledger, now: Moment) -> Self {
         Self { since: now, last_container: ledger.last_container(), progress: None }
     }
 
+    pub fn forget_progress(&mut self) {
+        self.progress = None;
+    }
+
     /// Notes what the reservation holds now, and says whether that has not grown for too long.
-    fn is_stalled(&mut self, kept: &Resources, now: Moment) -> bool {
+    pub fn is_stalled(&mut self, kept: &Resources, now: Moment) -> bool {
         let progress = self.progress.get_or_insert(Progress { most: Resources::default(), reached: now });
         if !kept.fits_in(&progress.most) {
             progress.most = progress.most.join(kept);

@@ -1,6 +1,6 @@
 //! The room that each node has for each class, and the choice of a node for a task.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use neap_ledger::{Ledger, Loads, Need, Node};
 use neap_messages::{ByClass, Class, Cpu, Memory, NodeName, Resources, node::NodeState};
@@ -10,6 +10,8 @@ use crate::index::{Key, NodeIndex};
 
 /// How many of the nodes with room are compared at a time.
 const NODES_COMPARED: usize = 8;
+/// How many of the nodes that have a task's image are tried. If there are more, any node is likely to have it.
+const NODES_WITH_IMAGE_TRIED: usize = 256;
 
 #[derive(Default)]
 pub struct Room {
@@ -74,20 +76,46 @@ impl Room {
         !self.index[class].is_empty()
     }
 
-    /// The best node for `need`. The node to `avoid` is chosen only if no other fits.
+    /// The best node for `need`. The node to `avoid` is chosen only if no other fits, and one `with_image` if any does.
     ///
     /// A guaranteed task gets the node with the least to spare, which keeps large gaps open. An opportunistic task gets
     /// the emptiest node, where it is least likely to be evicted.
-    pub fn find(&mut self, ledger: &Ledger, need: &Need, avoid: Option<&NodeName>) -> Option<NodeName> {
+    pub fn find(
+        &mut self,
+        ledger: &Ledger,
+        need: &Need,
+        avoid: Option<&NodeName>,
+        with_image: Option<&BTreeSet<NodeName>>,
+    ) -> Option<NodeName> {
         self.catch_up(ledger, need.class);
         let fits = |name: &NodeName| ledger.nodes().get(name).is_some_and(|node| self.fits(ledger, need, node));
         let suits = |name: &NodeName| Some(name) != avoid && fits(name);
+        if let Some(name) = with_image.into_iter().flatten().take(NODES_WITH_IMAGE_TRIED).find(|name| suits(name)) {
+            return Some(name.clone());
+        }
         let found = match (need.node, need.class) {
             (Some(wanted), _) => Some(wanted).filter(|name| fits(name)),
             (None, Class::Guaranteed) => self.tightest_fit(&need.size, suits),
             (None, Class::Opportunistic) => self.index[need.class].emptiest_first(&need.size).find(|name| suits(name)),
         };
         found.or_else(|| avoid.filter(|name| fits(name))).cloned()
+    }
+
+    /// The nodes that may have room for `size`: from the fullest if a `tight_fit` is wanted, and otherwise from the emptiest.
+    pub fn nodes_with_room<'l>(
+        &mut self,
+        ledger: &'l Ledger,
+        class: Class,
+        size: &Resources,
+        tight_fit: bool,
+    ) -> Vec<&'l Node> {
+        self.catch_up(ledger, class);
+        let index = &self.index[class];
+        if tight_fit {
+            index.fullest_first(size).map(|(_, name)| &ledger.nodes()[name]).collect()
+        } else {
+            index.emptiest_first(size).map(|name| &ledger.nodes()[name]).collect()
+        }
     }
 
     /// The index sorts by CPU before memory, so the nodes that it yields are compared again, a few at a time.

@@ -3,14 +3,15 @@
 //! A task that does not fit holds up no other, unless it has a reservation. An increase comes before the new tasks of
 //! any job that does not outrank it.
 
-use neap_ledger::{Container, Job, Ledger, Need, Node, Rank};
+use neap_ledger::{Container, GangNeed, Job, Ledger, Need, Node, Rank};
 use neap_messages::{
-    Class, JobId, NodeName, PeerName, Resources,
+    Class, JobId, Moment, NodeName, PeerName, Resources,
     planner::{Place, Proposal, Reclaim, Reservation, Waiter},
 };
 
 use crate::{
     claims::{Claim, Claims},
+    gangs::GangWaits,
     growth::CpuGrant,
     room::Room,
     turns,
@@ -22,13 +23,36 @@ pub struct Round<'a> {
     pub ledger: &'a Ledger,
     pub claims: &'a mut Claims,
     pub room: &'a mut Room,
+    pub gang_waits: &'a mut GangWaits,
+    pub now: Moment,
+    /// The gangs that have had their turn in this round without fitting, and have yet to look for nodes to reserve.
+    pub passed_gangs: Vec<GangNeed<'a>>,
+    /// Whether any task or gang has had its turn in this round without fitting.
+    pub has_passed_any: bool,
     /// Needs that fit on no node. Room only shrinks during a round, so no larger need will fit either.
     hopeless: Vec<Need<'a>>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(planner: &'a PeerName, ledger: &'a Ledger, claims: &'a mut Claims, room: &'a mut Room) -> Self {
-        Self { planner, ledger, claims, room, hopeless: Vec::new() }
+    pub fn new(
+        planner: &'a PeerName,
+        ledger: &'a Ledger,
+        claims: &'a mut Claims,
+        room: &'a mut Room,
+        gang_waits: &'a mut GangWaits,
+        now: Moment,
+    ) -> Self {
+        Self {
+            planner,
+            ledger,
+            claims,
+            room,
+            gang_waits,
+            now,
+            passed_gangs: Vec::new(),
+            has_passed_any: false,
+            hopeless: Vec::new(),
+        }
     }
 
     pub fn serve_all(&mut self, class: Class) {
@@ -55,6 +79,7 @@ impl<'a> Round<'a> {
                 }
             }
         }
+        self.passed_gangs.clear();
         for (_, container) in unserved {
             self.grow(container, class, CpuGrant::Needed);
         }
@@ -84,6 +109,10 @@ impl<'a> Round<'a> {
                 }
             }
         }
+        // A queue's own planner is not shown gangs, since one that was written for 0.1.0 could not place them.
+        if waiters.job.is_gang() {
+            return self.serve_gang(waiters.job, class);
+        }
         if !self.ledger.is_planned_by(&waiters.job.spec.queue, self.planner) {
             return None;
         }
@@ -98,7 +127,7 @@ impl<'a> Round<'a> {
 
     /// Makes a proposal, and counts `size` as taken until its outcome is known.
     pub fn claim(&mut self, proposal: Proposal, job: JobId, node: &NodeName, class: Class, size: Resources) {
-        self.claims.add(Claim { proposal, job, node: node.clone(), class, size }, self.room);
+        self.claims.add(Claim { proposal, job, node: node.clone(), class, size, further: Vec::new() }, self.room);
     }
 
     /// Proposes to keep room on `node` for `need`, if the ledger allows that. Says whether it was proposed.
@@ -111,7 +140,7 @@ impl<'a> Round<'a> {
 
     /// Whether some node has room for `need` now.
     pub fn could_place(&mut self, need: &Need) -> bool {
-        self.room.find(self.ledger, need, None).is_some()
+        self.room.find(self.ledger, need, None, None).is_some()
     }
 
     /// Proposes a preemption, if the ledger allows it. Says whether it was proposed.
@@ -154,7 +183,14 @@ impl<'a> Round<'a> {
         if is_hopeless || self.claims.is_full() || !self.is_within_limits(&need) {
             return None;
         }
-        let Some(node) = self.room.find(self.ledger, &need, job.node_to_avoid(index).as_ref()) else {
+        let avoid = job.node_to_avoid(index);
+        let with_image = self.ledger.nodes_with_image(job);
+        let mut found = self.room.find(self.ledger, &need, avoid.as_ref(), with_image);
+        if found.is_some() && self.reserve_for_passed_gangs() {
+            found = self.room.find(self.ledger, &need, avoid.as_ref(), with_image);
+        }
+        let Some(node) = found else {
+            self.has_passed_any = true;
             // A task that is tied to certain nodes says nothing about the room on the others.
             if !need.is_constrained() {
                 self.hopeless.push(need);

@@ -44,7 +44,7 @@ pub fn everyone<'a>(ledger: &'a Ledger, claims: &Claims, class: Class) -> Tree<'
     }
     for claim in claims.all().filter(|claim| claim.class == class) {
         if let Some(job) = ledger.jobs().get(&claim.job) {
-            members.entry((&job.spec.queue, &job.owner)).or_default().used += &claim.size;
+            members.entry((&job.spec.queue, &job.owner)).or_default().used += &claim.total();
         }
     }
     Tree::new(members, |queue| ledger.queue(queue))

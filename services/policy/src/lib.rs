@@ -5,6 +5,7 @@
 //! of the contract between them, and is in `neap-messages`.
 
 pub mod admission;
+pub mod gangs;
 pub mod queue_rules;
 pub mod retries;
 pub mod shares;

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use neap_messages::{
-    Moment, NodeName, PeerName, limits,
+    Address, Moment, NodeName, PeerName, limits,
     node::Lives,
     subject::{Role, Sender},
     upgrade::{Announce, Build, Capabilities, ServiceVersion},
@@ -65,6 +65,11 @@ impl Roster {
     pub fn capabilities(&self, node: &NodeName, lives: Lives) -> Option<Capabilities> {
         let announce = &self.nodes.get(node)?.what;
         if announce.node.as_ref()?.lives == lives { Some(announce.node_capabilities()) } else { None }
+    }
+
+    /// The same for the node's address.
+    pub fn address(&self, node: &NodeName, lives: Lives) -> Option<&Address> {
+        self.nodes.get(node)?.what.node.as_ref().filter(|node| node.lives == lives)?.address.as_ref()
     }
 
     /// The answer of the scheduler called `me`, with the announcements of these nodes.

@@ -189,7 +189,7 @@ impl Control {
     }
 
     pub fn tick(&mut self, network: &mut Network) {
-        self.views.tick(network.now().mono);
+        self.views.tick(network.now());
         self.read_journal(network);
         for number in 0..self.schedulers.len() {
             if self.schedulers[number].mailbox.is_none() {

@@ -7,6 +7,8 @@ use neap_messages::{Cpu, JobSpec, Launch, Memory, Resources, resize::SizeRange};
 
 const COURSE: &str = "COURSE";
 const STEADY: &str = "STEADY";
+/// A member that only keeps room for a launcher outlasts any run.
+const KEEPING_ROOM: Duration = Duration::from_secs(2_000_000_000);
 
 /// A job whose tasks each run for `time`, and exit with the code for their attempt. The last code repeats.
 pub fn task(size: impl Into<SizeRange>, time: Duration, codes: &[i32]) -> JobSpec {
@@ -40,7 +42,10 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn of(StartOrder { launch, attempt, .. }: &StartOrder) -> Self {
+    pub fn of(StartOrder { launch, attempt, peers, .. }: &StartOrder) -> Self {
+        if peers.as_ref().is_some_and(|peers| peers.gang.launcher && peers.rank_of(attempt.index) > Some(0)) {
+            return Self { steady: Resources::default(), time: KEEPING_ROOM, code: Some(1), course: Vec::new() };
+        }
         let number = |word: &str| word.parse::<u64>().expect("the job is from `task`");
         let code = launch.command[1..].iter().take(attempt.number as usize).next_back();
         let numbers = |key| launch.env.get(key).into_iter().flat_map(|text| text.split(' ')).map(number).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_keeper_core::protocol::Kept;
-use neap_ledger::{Container, Ledger, Node};
+use neap_ledger::{Container, Job, Ledger, Node};
 use neap_messages::{
     Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State, UserName,
     event::{Event, What},
@@ -32,6 +32,25 @@ fn check_dependencies(ledger: &Ledger, Attempt { job, index, .. }: Attempt) {
             other.id
         );
     }
+}
+
+/// A gang is on the nodes whole, or is on its way off them. Its reservations are for all members, or for none.
+fn check_gang(ledger: &Ledger, job: &Job) {
+    let reserved = ledger.reserved_nodes(Some(job.id)).filter_map(|node| node.reserved.as_ref()?.gang.as_ref());
+    let reserved: u64 = reserved.map(|part| part.members.len()).sum();
+    assert!(reserved == 0 || reserved == job.indices().len(), "gang {} has room kept for {reserved} members", job.id);
+
+    let containers: Vec<&Container> = job.containers(None).map(|id| &ledger.containers()[&id]).collect();
+    let is_waiting = job.asks.values().any(|open| !open.waiting.is_empty());
+    if job.options.gang.is_some_and(|gang| gang.spread) {
+        let nodes: BTreeSet<&NodeName> = containers.iter().map(|container| &container.node).collect();
+        assert_eq!(nodes.len(), containers.len(), "two members of gang {} share a node", job.id);
+    }
+    if containers.iter().any(|container| container.start.is_some()) {
+        assert!(job.peers().is_some(), "a member of gang {} started before all were accepted", job.id);
+    }
+    let any_stays = containers.iter().any(|container| container.stop.is_none());
+    assert!(!(is_waiting && any_stays), "gang {} runs in part", job.id);
 }
 
 /// One guaranteed container, as far as promises go.
@@ -67,7 +86,7 @@ fn bookings(ledger: &Ledger, node: &Node) -> Vec<Booking> {
     let booking = |container: &Container| Booking {
         held: container.sizes.charge().mem,
         top: container.outlook.promised,
-        is_lasting: container.is_lasting,
+        is_lasting: container.is_lasting || ledger.jobs()[&container.attempt.job].is_gang(),
     };
     all.filter(|container| container.sizes.booked() == Class::Guaranteed).map(booking).collect()
 }
@@ -162,6 +181,9 @@ impl Watchdog {
         self.check_user_limits(ledger, events);
         self.check_queues(ledger, events);
         self.check_openings(ledger, events);
+        for job in ledger.jobs().values().filter(|job| job.is_gang() && !self.is_restored) {
+            check_gang(ledger, job);
+        }
         for node in ledger.nodes().values() {
             let now = (node.allocated.clone(), node.capacity().clone());
             let (allocated, capacity) = self.allocated.insert(node.name.clone(), now).unwrap_or_default();

@@ -96,7 +96,12 @@ impl Views {
     }
 
     fn describe(&self, caller: &Caller, job: &Job, waiting: Option<Waiting>) -> JobView {
+        let image = job.options.image.as_ref().filter(|_| caller.owns(&job.owner));
         JobView {
+            gang: job.options.gang,
+            failed_member: job.gang.as_ref().and_then(|gang| gang.cause),
+            image: image.map(|image| shorten(&image.reference, MAX_TEXT_LENGTH)),
+            image_digest: image.map(|image| image.digest.clone()),
             requires: job.options.requires.clone(),
             id: job.id,
             name: job.spec.name.clone(),

@@ -13,7 +13,7 @@ mod usage;
 
 use neap_ledger::{Ledger, Loads, Replica, Snapshot, StoreError};
 use neap_messages::{
-    ContainerId, EventSeq, Moment, NodeName, Revision,
+    ContainerId, EventSeq, Moment, NodeName, Now, Revision,
     event::Event,
     journal::Entry,
     node::{Heartbeat, Usage},
@@ -135,7 +135,7 @@ impl Views {
         self.heartbeats.insert(name, heartbeat);
     }
 
-    pub fn tick(&mut self, now: Moment) {
+    pub fn tick(&mut self, now: Now) {
         self.loads.expire(now);
     }
 

@@ -43,6 +43,8 @@ impl Views {
         NodeView {
             capabilities: node.capabilities.clone(),
             protection: protection_of(node).cloned(),
+            address: node.address.clone(),
+            images: node.images.cached.len(),
             name: node.name.clone(),
             state: shown_state(node),
             version: node.profile.version.clone(),

@@ -81,7 +81,8 @@ impl Views {
 }
 
 fn waiting_tasks(ledger: &Ledger, job: &Job) -> impl Iterator<Item = WaitingTask> {
-    job.asks.iter().flat_map(move |(id, progress)| {
+    // The built-in planner places the gangs of every queue.
+    job.asks.iter().filter(|_| !job.is_gang()).flat_map(move |(id, progress)| {
         progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
             requires: job.options.requires.clone(),
             not_on: job.passed_over(*id).take(Incidents::NODES_LISTED).cloned().collect(),

@@ -67,6 +67,8 @@ impl Views {
             failures: history.failures,
             suspended: !state.is_final() && job.is_suspended(index),
             earlier_attempts: Vec::new(),
+            endpoint: None,
+            pull: None,
         };
         if state == State::Cancelled
             && let Some(cause) = self.ledger().cause_of_skipping(job, &Indices::single(index))
@@ -79,6 +81,8 @@ impl Views {
             view.wanted = container.sizes.wanted();
             view.version = Some(container.sizes.version());
             view.holdup = self.ledger().holdup(container, used, &self.loads);
+            view.endpoint = container.endpoint.as_deref().cloned();
+            view.pull = self.ledger().pull_for(container).cloned();
         }
         // The rest describes the attempt that runs, or else the last one. A task that waits to run again shows neither.
         if let Some(container) = self.started(job, index) {

@@ -40,12 +40,22 @@ pub async fn exec(global: &Global, args: &ExecArgs) -> Outcome {
     if !args.stdin {
         stdin::warn_if_ignored("the command");
     }
+    run_in(global, client, attempt, args.command.clone(), Wanted { input: args.stdin, terminal: args.tty }).await
+}
+
+/// Runs a command inside an attempt, passes its output on, and returns its exit code.
+pub async fn run_in(
+    global: &Global,
+    client: &Client,
+    attempt: Attempt,
+    command: Vec<String>,
+    wanted: Wanted,
+) -> Outcome {
     // From here on a signal is held until there is a command to hang up on.
     let mut signals = Signals::new()?;
     keyboard::watch()?;
-    let wanted = Wanted { input: args.stdin, terminal: args.tty };
     let mut console = Console::open(wanted, false)?;
-    let process = client.exec(attempt, args.command.clone(), wanted.live_input(), wanted.term()).await?;
+    let process = client.exec(attempt, command, wanted.live_input(), wanted.term()).await?;
     let terminal = Terminal { all_to_stderr: global.json, ..Terminal::plain() };
     let outcome = select! {
         exit = copy_output(&process, attempt, terminal) => exit.map(Ok),

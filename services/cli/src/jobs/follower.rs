@@ -58,6 +58,10 @@ impl Follower<'_> {
                 if job.master != MasterKind::Builtin && task.index != TaskIndex(0) {
                     continue;
                 }
+                // A gang's members all fail together, and one of them is the cause.
+                if job.failed_member.is_some_and(|cause| cause != task.index) {
+                    continue;
+                }
                 code = exit_code(task);
                 // If a lone task simply exited, its exit code says enough.
                 let needs_note =
@@ -108,6 +112,7 @@ fn conclude(job: &JobView, is_array: bool, last_code: u8) -> u8 {
     }
     match job.state {
         State::Succeeded => exit::DONE,
+        _ if job.failed_member.is_some() && last_code != exit::DONE => last_code,
         _ if is_array || job.note.is_some() || last_code == exit::DONE => exit::FAILED,
         _ => last_code,
     }

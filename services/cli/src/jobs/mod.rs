@@ -13,6 +13,7 @@ mod logs;
 mod mistakes;
 mod news;
 mod options;
+mod remote_shell;
 mod resize;
 mod retry;
 mod run;
@@ -29,6 +30,7 @@ pub use self::{
     exec::{ExecArgs, exec},
     logs::{LogsArgs, logs},
     options::JobArgs,
+    remote_shell::{RemoteShellArgs, remote_shell},
     resize::{ResizeArgs, resize},
     retry::{RetryArgs, retry},
     run::{RunArgs, run},

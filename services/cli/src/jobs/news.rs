@@ -20,11 +20,15 @@ impl News {
         let mut sentences = Vec::new();
         let new = incidents.restarts.saturating_sub(self.restarts);
         let listed = incidents.latest_restarts.len().min(new as usize);
-        if new > listed as u64 {
+        if new > listed as u64 && job.gang.is_none() {
             sentences.push(format!("job {} has had {}", job.id, words::count(new - listed as u64, "more restart")));
         }
-        for restart in &incidents.latest_restarts[incidents.latest_restarts.len() - listed..] {
-            sentences.push(plain(&format!("{}; it runs again", restart.ending(job.id))));
+        let restarts = &incidents.latest_restarts[incidents.latest_restarts.len() - listed..];
+        if job.gang.is_none() {
+            sentences
+                .extend(restarts.iter().map(|restart| plain(&format!("{}; it runs again", restart.ending(job.id)))));
+        } else if let Some(cause) = restarts.last() {
+            sentences.push(plain(&format!("{}; the gang runs again", cause.ending(job.id))));
         }
         self.restarts += new;
 

@@ -6,6 +6,7 @@ use neap_messages::{
     Class, ClassChoice, JobRef, Millis, State,
     admin::TaskFilter,
     control::JobChange,
+    gang::Endpoint,
     shorten,
     view::{AttemptView, JobView, TaskView},
 };
@@ -138,6 +139,17 @@ fn print_job(job: &JobView) {
     if let Some(command) = &job.command {
         line(&format!("command: {}", plain(command)));
     }
+    if let (Some(image), Some(digest)) = (&job.image, &job.image_digest) {
+        line(&format!("image: {} ({digest})", plain(image)));
+    }
+    if let Some(gang) = job.gang {
+        let spread = if gang.spread { ", each on a node of its own" } else { "" };
+        let launcher = if gang.launcher { "; only the first runs the command" } else { "" };
+        line(&format!("gang: {}{spread}{launcher}", words::count(job.counts.total(), "member")));
+    }
+    if let Some(index) = job.failed_member {
+        line(&format!("it failed because of how task {}/{index} ended", job.id));
+    }
     line(&format!("size: {}{}", job.size, cell(hindsight(job).map(|advice| format!("; {advice}")))));
     line(&format!(
         "submitted: {}{}",
@@ -173,8 +185,8 @@ fn print_job(job: &JobView) {
 
 fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
     let header = [
-        "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "STARTED", "TIME",
-        "CPU TIME", "LAST END", "LINE",
+        "INDEX", "STATE", "ATTEMPT", "NODE", "ADDRESS", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "STARTED",
+        "TIME", "CPU TIME", "LAST END", "LINE",
     ];
     table(header, tasks.iter().map(task_row));
     for task in tasks {
@@ -208,13 +220,14 @@ fn attempt_row(task: &TaskView, attempt: &AttemptView) -> [String; 10] {
     ]
 }
 
-fn task_row(task: &TaskView) -> [String; 15] {
+fn task_row(task: &TaskView) -> [String; 16] {
     let is_always_guaranteed = task.range.class == ClassChoice::Guaranteed && task.class == Class::Guaranteed;
     [
         task.index.to_string(),
         task.state_in_words(),
         if task.attempt == 0 { String::new() } else { task.attempt.to_string() },
         cell(task.node.as_ref()),
+        cell(task.endpoint.as_ref().map(Endpoint::to_string)),
         cell(task.pid),
         if is_always_guaranteed { String::new() } else { task.class.to_string() },
         task.size.to_string(),

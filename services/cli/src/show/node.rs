@@ -13,7 +13,7 @@ use crate::{
     failure::{Outcome, exit},
     global::Global,
     print::{json, line, plain, table},
-    words::{capabilities, count, counted_share, labels, share},
+    words::{capabilities, cell, count, counted_share, labels, share},
 };
 
 pub async fn node(global: &Global, name: &NodeName) -> Outcome {
@@ -33,8 +33,10 @@ pub async fn node(global: &Global, name: &NodeName) -> Outcome {
         line(&format!("its file is broken, so the last good values hold: {}", plain(why)));
     }
     let lists = [
+        ("address", cell(node.address.as_ref())),
         ("labels", labels(&node.labels)),
         ("capabilities", plain(&capabilities(&node.capabilities))),
+        ("cached images", cell(Some(node.images).filter(|images| *images > 0))),
         ("allocated", counted_share(&node.allocated, &node.capacity)),
     ];
     for (title, list) in lists {

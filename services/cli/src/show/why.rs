@@ -3,7 +3,7 @@
 use clap::Args;
 use neap_client::Client;
 use neap_messages::{
-    JobId, Memory, State,
+    Indices, JobId, Memory, State,
     admin::{Logs, Status, TaskFilter},
     incidents::Incidents,
     logs::Cursor,
@@ -48,7 +48,9 @@ pub async fn why(global: &Global, args: &WhyArgs) -> Outcome {
     // Of several tasks, only those that failed are explained.
     let is_single = args.job.is_single() || job.counts.total() == 1;
     let state = if is_single { None } else { Some(State::Failed) };
-    let listed = client.tasks(job.id, TaskFilter { state, ..filter.clone() }).await?;
+    // A gang's other members have only failed with the one that is the cause.
+    let tasks = args.job.tasks.clone().or(job.failed_member.map(Indices::single));
+    let listed = client.tasks(job.id, TaskFilter { state, tasks, ..filter.clone() }).await?;
     let job = listed.job;
     let mut tasks = Vec::new();
     for task in listed.tasks {

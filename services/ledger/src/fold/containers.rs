@@ -58,6 +58,9 @@ impl Fold<'_> {
     pub(super) fn take(&mut self, id: ContainerId) -> Box<Container> {
         self.update_recent_use(self.ledger.containers[&id].attempt.job);
         let container = self.ledger.unbook(id);
+        if container.is_in_gang {
+            self.changes.gangs_to_review.insert(container.attempt.job);
+        }
         self.node(&container.node);
         container
     }
@@ -94,6 +97,10 @@ impl Fold<'_> {
         let node = container.node.clone();
         let class = container.sizes.applied().class;
         let ask = container.ask;
+        if self.ledger.nodes[&node].reserved.as_ref().is_some_and(|reserved| reserved.gang.is_some()) {
+            // The reservation says when the node's tasks will have ended.
+            self.changes.reservations_to_review.push(node.clone());
+        }
         self.emit(What::TaskStarted { job, index, attempt: number, node: node.clone(), pid: start.pid, class });
         self.update(job, |job| {
             job.start(index);
@@ -164,7 +171,8 @@ impl Fold<'_> {
         }
         self.archive_earlier_attempt(job, index);
         self.update(job, |job| job.record(index, &node, outcome, interrupted));
-        if succeeded {
+        let awaits_gang = self.ledger.jobs[&job].is_gang() && stop != Some(Reason::Cancelled);
+        if succeeded && !awaits_gang {
             self.finish_task(job, index, State::Succeeded);
         } else if stop == Some(Reason::Cancelled) {
             self.finish_task(job, index, State::Cancelled);

@@ -5,6 +5,8 @@
 mod containers;
 mod controls;
 mod dependencies;
+mod gangs;
+mod images;
 mod jobs;
 mod kinds;
 mod nodes;
@@ -68,6 +70,8 @@ impl Fold<'_> {
                 self.join(node, request, profile, capabilities, *supply, *outcome);
             }
             Record::CapabilitiesSet { node, capabilities } => self.node(&node).capabilities = capabilities,
+            Record::AddressSet { node, address } => self.node(&node).address = Some(address),
+            Record::ImagesReported { node, images } => self.set_images(&node, images),
             Record::ProtectionReported { node, state } => self.report_protection(&node, state),
             Record::Supplied { node, supply, outcome } => self.supply(&node, *supply, *outcome),
             Record::TermsSet { node, terms, capacity } => self.set_terms(&node, *terms, capacity),
@@ -108,6 +112,15 @@ impl Fold<'_> {
                 let sizes = self.first_sizes(job, ask, index, size, class, least);
                 self.place(job, ask, index, &node, sizes, outlook);
             }
+            Record::GangPlaced { job, class, members } => self.place_gang(job, class, members),
+            Record::GangReserved { reservations, victims, queue } => {
+                self.reserve_for_gang(reservations, victims, queue)
+            }
+            Record::Accepted { container, endpoint } => self.accept(container, endpoint),
+            Record::GangReleased { job, peers } => self.release_gang(job, peers),
+            Record::GangStopped { job, reason, note } => self.stop_gang(job, reason, &note),
+            Record::GangRetried { job, cause, after, has_failed } => self.retry_gang(job, cause, after, has_failed),
+            Record::GangEnded { job, cause } => self.end_gang(job, cause),
             Record::Reached { container, peak } => self.reach(container, peak),
             Record::KindForgotten { owner, kind } => self.forget_kind(&owner, &kind),
             Record::Resized { job, index, size, by } => self.resize(job, index, size, by),

@@ -31,6 +31,8 @@ impl Fold<'_> {
             profile: profile.clone(),
             capabilities: Capabilities::new(),
             protection: None,
+            address: None,
+            images: Default::default(),
             request,
             session: Session(Generation(0)),
             generation: Generation(0),
@@ -56,6 +58,7 @@ impl Fold<'_> {
         // Another machine under the same name does not inherit what was set for its predecessor.
         if node.profile.identity != profile.identity {
             node.terms = supply.terms.clone();
+            node.address = None;
         }
         node.directed = node.next_generation();
         node.state = NodeState::Ready;
@@ -64,6 +67,7 @@ impl Fold<'_> {
         node.profile = profile;
         node.request = request;
         node.capabilities = capabilities;
+        self.set_images(&name, Default::default());
         self.supply(&name, supply, outcome);
         let node = self.node(&name);
         let capacity = node.capacity().clone();
@@ -83,7 +87,7 @@ impl Fold<'_> {
     }
 
     pub(super) fn forget_node(&mut self, name: NodeName, by: Option<UserName>) {
-        self.changes.nodes.insert(name.clone());
+        self.set_images(&name, Default::default());
         self.ledger.nodes.remove(&name);
         self.emit(What::NodeForgotten { node: name, by });
     }

@@ -56,6 +56,7 @@ impl Fold<'_> {
         self.emit(What::TaskAdopted { job, index, attempt: number, node: node.clone() });
         let generation = self.node(&node).next_generation();
         self.put(Container::new(id, origin.attempt, ask, node, generation, sizes));
+        self.changes.gangs_to_review.insert(job);
     }
 
     /// Makes sure that the job is there, and neither waits for another nor has ended.

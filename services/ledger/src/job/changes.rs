@@ -8,7 +8,7 @@ use neap_messages::{
 };
 
 use super::{Job, OpenAsk, Resizes, Stage, Task};
-use crate::{History, Outcome};
+use crate::{GANG_ASK, History, Outcome};
 
 /// The ask of an adopted task whose own ask was lost with the store.
 const STAND_IN_ASK: AskId = AskId(u32::MAX);
@@ -139,6 +139,16 @@ impl Job {
         self.line_up(ask, Indices::single(index));
     }
 
+    /// For a gang's member that is about to finish with the others, though it may be waiting again.
+    pub(crate) fn take_out_of_line(&mut self, index: TaskIndex) {
+        for open in self.asks.values_mut() {
+            open.waiting.remove(index);
+            open.kept_back.remove(index);
+        }
+        let history = self.failure_history(index);
+        self.tasks.entry(index).or_insert(Task { ask: GANG_ASK, stage: Stage::Waiting, history });
+    }
+
     /// Finishes a task that has been placed before, and has no container now. Returns its history if that is for the
     /// archive. The job itself keeps those of failed tasks.
     #[must_use]
@@ -185,6 +195,7 @@ impl Job {
 
     /// Has the failed tasks wait for room again, each with all its retries.
     pub(crate) fn reopen(&mut self) {
+        self.gang = None;
         self.sealed = true;
         self.cut_short = !self.cancelled.is_empty();
         let failed = mem::take(&mut self.failed);

@@ -52,6 +52,10 @@ impl Job {
 
     /// The node has launched a task of the ask, so its earlier failure no longer counts.
     pub(crate) fn note_launch(&mut self, ask: AskId, node: &NodeName) {
+        // A member that only keeps room for a launcher can start where that cannot.
+        if self.is_gang() {
+            return;
+        }
         let Some(incidents) = &mut self.incidents else { return };
         let Some(failures) = incidents.launch_failures.get_mut(&ask) else { return };
         failures.remove(node);

@@ -20,12 +20,13 @@ use neap_messages::{
     resize::{SizeChange, SizeRange},
     upgrade::JobOptions,
 };
+use neap_policy::sizes::LEAST_GUESS;
 
 pub use self::{
     controls::Controls,
     incidents::{Incidents, LaunchFailures},
 };
-use crate::{History, index::IndexFlags};
+use crate::{GangState, History, index::IndexFlags};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -71,6 +72,8 @@ pub struct Job {
     pub cut_short: bool,
     /// Most jobs have none.
     pub incidents: Option<Box<Incidents>>,
+    /// Only a gang that has been placed has one.
+    pub gang: Option<Box<GangState>>,
     /// Most jobs have none.
     pub(crate) controls: Option<Box<Controls>>,
     /// Roughly how many bytes its commands, environments and sets of tasks take.
@@ -197,6 +200,7 @@ impl Job {
             cpu_time: Millis(0),
             cut_short: false,
             incidents: None,
+            gang: None,
             running: Indices::default(),
             succeeded: Indices::default(),
             failed: Indices::default(),
@@ -259,13 +263,16 @@ impl Job {
 
     /// Whether the built-in master has yet to say if some of its tasks run again.
     pub fn needs_master(&self) -> bool {
-        self.ended.is_none() && !self.undecided.is_empty()
+        self.ended.is_none() && !self.undecided.is_empty() && !self.is_placed_gang()
     }
 
     /// Whether a planner might have something of `class` to give it, if there were room.
     pub(crate) fn could_use(&self, class: Class) -> bool {
         if class == Class::Guaranteed && !self.promotable.is_empty() {
             return true;
+        }
+        if self.is_gang() && !self.is_waiting_gang() {
+            return false;
         }
         // A task that has been resized by itself may have another class than its ask.
         let allows =
@@ -393,6 +400,11 @@ impl Job {
             && ask.size.mem() == SizeRange::default().mem()
             && self.resized.sum.then(&own_resizes).mem().is_none()
             && !ask.launch.env.contains_key(inherited::MEM_IS_STATED)
+    }
+
+    /// What takes the place of the low end of the task's range of memory, if that is only a guess.
+    pub(crate) fn guessed_least(&self, ask: &Ask, index: TaskIndex) -> Option<Memory> {
+        if self.memory_is_a_guess(ask, index) { Some(LEAST_GUESS) } else { None }
     }
 
     /// Whether the task will not end by itself. A job's own master waits for the other tasks.

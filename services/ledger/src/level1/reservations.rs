@@ -64,7 +64,15 @@ fn task_need(job: &Job, ask: AskId, index: TaskIndex, node: &Node) -> Option<Nee
     let rank = Rank { paused: false, entitled: false, priority: job.spec.priority };
     let is_its_node = open.ask.node.as_ref().is_none_or(|wanted| *wanted == node.name);
     Some(Need {
-        reserved: Reserved { waiter, job: job.id, index, rank, wants: first_size(job, &range, index), own: None },
+        reserved: Reserved {
+            waiter,
+            job: job.id,
+            index,
+            rank,
+            wants: first_size(job, &range, index),
+            own: None,
+            gang: None,
+        },
         has: Resources::default(),
         is_allowed: is_its_node && node.terms.lending.has_labels(&open.ask.node_labels),
     })
@@ -90,7 +98,7 @@ fn increase_need(ledger: &Ledger, id: ContainerId, node: &Node) -> Option<Need> 
     let rank = Rank { paused, entitled: false, priority: ledger.jobs[&job].spec.priority };
     let waiter = Waiter::Increase { container: id };
     Some(Need {
-        reserved: Reserved { waiter, job, index: container.attempt.index, rank, wants, own: None },
+        reserved: Reserved { waiter, job, index: container.attempt.index, rank, wants, own: None, gang: None },
         has,
         is_allowed: container.node == node.name,
     })

@@ -35,6 +35,15 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
         Record::Ended { container, exit, interrupted: _ } => Old::Ended { container, exit },
         Record::LevelRaised { .. }
         | Record::CapabilitiesSet { .. }
+        | Record::AddressSet { .. }
+        | Record::ImagesReported { .. }
+        | Record::GangPlaced { .. }
+        | Record::GangReserved { .. }
+        | Record::Accepted { .. }
+        | Record::GangReleased { .. }
+        | Record::GangStopped { .. }
+        | Record::GangRetried { .. }
+        | Record::GangEnded { .. }
         | Record::ProtectionReported { .. }
         | Record::NodeForgotten { .. }
         | Record::Reopened { size: Some(_), .. }

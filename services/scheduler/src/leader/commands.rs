@@ -11,7 +11,7 @@ use neap_messages::{
 };
 use neap_policy::sizes::kinds::default_kind;
 
-use super::Leader;
+use super::{Leader, gangs::must_name_all_members};
 use crate::Effect;
 
 /// In a cluster that has its limit of jobs, a user may still have that limit divided by this.
@@ -184,6 +184,7 @@ impl Leader {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
         job.must_have_tasks(tasks.as_ref())?;
+        must_name_all_members(job, tasks.as_ref(), "cancel")?;
         let named = tasks.as_ref().unwrap_or(job.indices());
         let unfinished = job.unfinished_among(named).len();
         let could_come_back = job.skipped().is_some_and(|skipped| !skipped.common(named).is_empty());

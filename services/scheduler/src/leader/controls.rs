@@ -10,7 +10,7 @@ use neap_messages::{
     upgrade::Capability,
 };
 
-use super::Leader;
+use super::{Leader, gangs::must_name_all_members};
 
 /// While other tasks of a job are unfinished, each failed task must be given its new size by itself.
 const TASKS_RESIZED_ONE_BY_ONE: u64 = 1_000;
@@ -22,10 +22,14 @@ impl Leader {
         caller.must_own(id, &job.owner)?;
         let tasks = match &control {
             Control::Suspend { tasks } => {
+                must_name_all_members(job, tasks.as_ref(), "suspend")?;
                 self.check_nodes_obey(job.containers_among(tasks.as_ref()))?;
                 unfinished_among(job, tasks.as_ref())?
             }
-            Control::Continue { tasks } => unfinished_among(job, tasks.as_ref())?,
+            Control::Continue { tasks } => {
+                must_name_all_members(job, tasks.as_ref(), "continue")?;
+                unfinished_among(job, tasks.as_ref())?
+            }
             Control::Requeue { tasks } => self.check_requeue(job, tasks.as_ref())?,
             Control::Update { change } => self.check_change(job, change)?,
             _ => return Err(Code::Invalid.because("this scheduler does not know that command: upgrade it")),
@@ -72,6 +76,9 @@ impl Leader {
         }
         if job.spec.master != MasterKind::Builtin && (change.time_limit.is_some() || change.max_parallel.is_some()) {
             return Err(Code::Conflict.because(format!("job {id} has a master of its own, which sets those limits")));
+        }
+        if job.is_gang() && change.max_parallel_after(None).is_some() {
+            return Err(Code::Conflict.because(format!("job {id} is a gang, whose members all run at once")));
         }
         if change.time_limit.is_some() {
             self.check_nodes_obey(job.containers(None))?;

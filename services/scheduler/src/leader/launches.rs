@@ -7,7 +7,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use neap_ledger::{Container, Job, LaunchFailure, Ledger, Record};
+use neap_ledger::{Container, Job, LaunchFailure, Ledger, Need, Node, Record};
 use neap_messages::{
     AskId, ContainerId, Exit, JobId, Moment, NodeName, State, TaskIndex, limits, node::NodeState, upgrade::Level,
 };
@@ -56,12 +56,14 @@ impl Leader {
         let earlier = job.launch_failures(container.ask).and_then(|failures| failures.get(&container.node));
         // A queue's own planner may never choose another node. It has had its chance if it chooses this one again.
         let was_chosen_again = earlier.is_some_and(|failure| !failure.is_passed_over && failure.holds_for(index))
+            && !job.is_gang()
             && self.ledger().planner_of(&job.spec.queue).is_some();
         let is_passed_over = !was_chosen_again && self.has_untried_node(job, container);
 
         let was_passed_over = earlier.is_some_and(|failure| failure.is_passed_over);
         if is_passed_over != was_passed_over || !earlier.is_some_and(|failure| failure.holds_for(index)) {
-            let only_for = failed_tasks(earlier, index, job.asks[&container.ask].ask.tasks.len());
+            let tasks_of_ask = job.asks[&container.ask].ask.tasks.len();
+            let only_for = if job.is_gang() { None } else { failed_tasks(earlier, index, tasks_of_ask) };
             let (job, ask, node) = (job.id, container.ask, container.node.clone());
             if is_passed_over && !was_passed_over {
                 let rest = self.launch_rests.entry((job, ask, node.clone())).or_default();
@@ -73,7 +75,8 @@ impl Leader {
         is_passed_over
     }
 
-    /// Whether some other node could run the container's task, and has not failed to launch it.
+    /// Whether some other node could run the container's task, and has not failed to launch it. For a gang there must be enough
+    /// of those for all its members.
     fn has_untried_node(&self, job: &Job, container: &Container) -> bool {
         let failures = job.launch_failures(container.ask);
         let has_run = has_run(job, container);
@@ -84,8 +87,7 @@ impl Leader {
         let ask = &job.asks[&container.ask].ask;
         let index = container.attempt.index;
         let class = job.range(ask, index).class.best();
-        let Some(need) = self.ledger().task_need(job, container.ask, ask, index, class) else { return false };
-        self.ledger().nodes().values().any(|node| {
+        let is_worth_trying = |need: &Need, node: &Node| {
             let failure = failures.and_then(|failures| failures.get(&node.name));
             let was_tried = node.name == container.node || failure.is_some_and(|failure| failure.holds_for(index));
             // After a power cut, the node that lacks a mount may well be the first that is back.
@@ -96,7 +98,13 @@ impl Leader {
                 && self.time_failing(node) < patience
                 && node.drain.is_none()
                 && need.could_ever_use(node)
-        })
+        };
+        let mut nodes = self.ledger().nodes().values();
+        if let Some(gang) = self.ledger().gang_need(job, class) {
+            return gang.nodes_of(&gang.pack(nodes, is_worth_trying)).is_some();
+        }
+        let Some(need) = self.ledger().task_need(job, container.ask, ask, index, class) else { return false };
+        nodes.any(|node| is_worth_trying(&need, node))
     }
 
     /// Gives the nodes whose rest is over another chance.
@@ -135,6 +143,10 @@ fn failed_tasks(earlier: Option<&LaunchFailure>, index: TaskIndex, tasks_of_ask:
 fn has_run(job: &Job, container: &Container) -> bool {
     let tasks = &job.asks[&container.ask].ask.tasks;
     let has_run_itself = job.history(container.attempt.index).last.as_ref().is_some_and(|last| last.start.is_some());
+    // A member that only keeps room for a launcher runs anywhere, and says nothing about the job's command.
+    if job.options.gang.is_some_and(|gang| gang.launcher) {
+        return has_run_itself;
+    }
     let any_is_in = |state| !job.in_state(state).common(tasks).is_empty();
     has_run_itself || any_is_in(State::Running) || any_is_in(State::Succeeded)
 }

@@ -9,8 +9,9 @@ use neap_messages::{
     limits,
     master::{Brief, Order, Orders, Refused, Setback, Tenure},
 };
+use neap_policy::retries::Decision;
 
-use super::Leader;
+use super::{Leader, gangs};
 use crate::Effect;
 
 impl Leader {
@@ -39,13 +40,12 @@ impl Leader {
 
     pub(super) fn brief(&self, id: JobId) -> Option<Effect> {
         let job = self.ledger().jobs().get(&id).filter(|job| job.needs_master())?;
-        let brief = Brief {
-            job: id,
-            tenure: job.tenure,
-            recovery: job.spec.recovery,
-            unasked: None,
-            setbacks: job.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect(),
+        let setbacks = if job.is_gang() {
+            Vec::from_iter(gangs::setback(job))
+        } else {
+            job.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect()
         };
+        let brief = Brief { job: id, tenure: job.tenure, recovery: job.spec.recovery, unasked: None, setbacks };
         Some(Effect::ToMaster(PeerName::builtin(), brief.into()))
     }
 
@@ -113,6 +113,12 @@ impl Leader {
                 if !job.sealed {
                     self.write(Record::Sealed { job: id });
                 }
+            }
+            Order::Retry { index, attempt, after } if job.is_gang() => {
+                self.decide_for_gang(id, index, attempt, Decision::Retry { after });
+            }
+            Order::GiveUp { index, attempt } if job.is_gang() => {
+                self.decide_for_gang(id, index, attempt, Decision::GiveUp);
             }
             Order::Retry { index, attempt, after } => {
                 if is_undecided(index, attempt) {

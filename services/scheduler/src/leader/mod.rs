@@ -7,6 +7,7 @@
 mod absent_nodes;
 mod commands;
 mod controls;
+mod gangs;
 mod kinds;
 mod launches;
 mod masters;
@@ -83,6 +84,7 @@ pub struct Leader {
     /// When each task that rests before a retry is woken.
     wake_ups: BTreeSet<(Moment, JobId, TaskIndex)>,
     launch_rests: LaunchRests,
+    gangs_to_review: BTreeSet<JobId>,
     /// The nodes, and the jobs, whose state is sent with the next batch, whether or not it changes.
     due_nodes: FxHashSet<NodeName>,
     due_jobs: BTreeSet<JobId>,
@@ -107,6 +109,7 @@ impl Leader {
             refills: BTreeMap::new(),
             wake_ups: masters::wake_ups(replica.ledger(), now.mono),
             launch_rests: launches::rests(replica.ledger(), now.mono),
+            gangs_to_review: replica.ledger().jobs().values().filter(|job| job.is_gang()).map(|job| job.id).collect(),
             replica,
             roster,
             now,
@@ -131,7 +134,7 @@ impl Leader {
     /// Runs one handler, then moves the journal on.
     pub fn step(&mut self, now: Now, act: impl FnOnce(&mut Self)) -> Vec<Effect> {
         self.now = now;
-        self.loads.expire(now.mono);
+        self.loads.expire(now);
         act(self);
         self.resume_deferred();
         self.wake_rested();
@@ -139,6 +142,7 @@ impl Leader {
         if self.sealed.is_empty() && !self.resigned && now.mono.since(self.last_housekeeping) >= HOUSEKEEPING_INTERVAL {
             self.keep_house();
         }
+        self.review_gangs();
         if self.sealed.is_empty() {
             if !self.resigned {
                 self.open_released_jobs();
@@ -192,6 +196,8 @@ impl Leader {
             SchedulerInbox::Protection(report) => return self.note_protection(&from.name.into(), report),
             SchedulerInbox::Meter(readings) => return self.note_readings(&from.name.into(), readings),
             SchedulerInbox::Unfit(unfit) => return self.note_unfit(&from.name.into(), &unfit),
+            SchedulerInbox::Accept(accept) => return self.note_acceptances(&from.name.into(), accept),
+            SchedulerInbox::Images(report) => return self.note_images(&from.name.into(), report),
             // The rest concern only the roster.
             _ => return,
         };
@@ -242,6 +248,7 @@ impl Leader {
                 self.replica.write(draft, record);
             }
         }
+        self.gangs_to_review.extend(mem::take(&mut draft.changes.gangs_to_review));
     }
 
     /// Sends something, but only once the draft is stored.

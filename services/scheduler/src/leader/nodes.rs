@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use neap_ledger::{Container, Ledger, Node, Record, capacity_of};
 use neap_messages::{
     Code, Generation, Moment, NodeName, Refusal, codec,
+    image::ImageReport,
     journal::Mark,
     limits,
     node::{
@@ -18,13 +19,15 @@ use neap_messages::{
 use neap_policy::retries;
 use rustc_hash::FxHashSet;
 
-use super::{Leader, reports::Health};
+use super::{Leader, gangs, reports::Health};
 use crate::Effect;
 
 /// Assignments are sent again when a node has made no progress for this long.
 const RESEND_AFTER: Duration = Duration::from_millis(400);
 /// An upper bound on the size of one encoded assignment, and on what each counted resource adds to it.
 const ASSIGNMENT_BYTES: usize = 400;
+/// The same for each port, whose name may stand twice.
+const PORT_BYTES: usize = 150;
 /// A node is lost only when it has also missed this many heartbeats, however short the node timeout is.
 const MISSED_HEARTBEATS: u32 = 3;
 const VERSION_BYTES: usize = 64;
@@ -42,6 +45,7 @@ pub(super) struct Link {
     asking: bool,
     last_report: u64,
     last_protection_report: u64,
+    last_image_report: u64,
     pub(super) health: Health,
 }
 
@@ -56,6 +60,7 @@ impl Link {
             asking: true,
             last_report: 0,
             last_protection_report: 0,
+            last_image_report: 0,
             health: Health::default(),
         }
     }
@@ -96,6 +101,7 @@ impl Leader {
         let supply = supply.into();
         self.write(Record::NodeJoined { node: name.clone(), request, profile, capabilities, supply, outcome });
         self.recall_unservable(name);
+        self.update_address(name);
         self.links.insert(name.clone(), Link::fresh(self.now.mono));
         Ok(self.ledger().nodes()[name].session)
     }
@@ -128,6 +134,15 @@ impl Leader {
         let is_new = self.ledger().nodes()[name].protection.as_deref() != Some(&report.state);
         if is_new && self.ledger().level() >= Level::TWO && report.state.is_within_limits() {
             self.write(Record::ProtectionReported { node: name.clone(), state: report.state.into() });
+        }
+    }
+
+    pub(super) fn note_images(&mut self, name: &NodeName, ImageReport { session, serial, images, .. }: ImageReport) {
+        let Some(link) = self.hear(name, session).filter(|link| serial > link.last_image_report) else { return };
+        link.last_image_report = serial;
+        let is_new = self.ledger().nodes()[name].images != images;
+        if is_new && self.ledger().level() >= Level::TWO && images.is_within_limits() {
+            self.write(Record::ImagesReported { node: name.clone(), images });
         }
     }
 
@@ -243,9 +258,11 @@ impl Leader {
             suspended,
             with_new_time_limit,
             own_priorities,
+            held,
+            endpoints,
             ..
         } = &assignments;
-        let has_more = !options.is_empty() || !reruns.is_empty();
+        let has_more = !(options.is_empty() && reruns.is_empty() && held.is_empty() && endpoints.is_empty());
         // A node without the capability does not know the other verb. It has been told not to start tasks that need it.
         let has_promises = !(promised.is_empty() && lasting.is_empty()) && node.keeps_promises();
         let has_controls = !(suspended.is_empty() && with_new_time_limit.is_empty() && own_priorities.is_empty())
@@ -269,11 +286,20 @@ fn with_options(ledger: &Ledger, page: Assignments) -> AssignmentsWithOptions {
         if job.has_new_time_limit() {
             assignments.with_new_time_limit.push(job.id);
         }
+        if let Some(peers) = job.peers() {
+            assignments.peers.push((job.id, peers.clone()));
+        }
         for container in group.containers.iter().map(|assignment| &ledger.containers()[&assignment.id]) {
+            if gangs::is_held(job, container) {
+                assignments.held.push((container.id, gangs::port_names(job, container.attempt.index)));
+            }
+            if let Some(endpoint) = &container.endpoint {
+                assignments.endpoints.push((container.id, *endpoint.clone()));
+            }
             if let Some(top) = container.outlook.promised {
                 assignments.promised.push((container.id, top));
             }
-            if container.is_lasting {
+            if container.keeps_its_memory() {
                 assignments.lasting.push(container.id);
             }
             if job.is_suspended(container.attempt.index) {
@@ -322,10 +348,14 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
             let job = &ledger.jobs()[&container.attempt.job];
             let launch = job.asks[&container.ask].ask.launch.clone();
             bytes += codec::encode(&launch).len();
+            if job.is_gang() || job.options.image.is_some() {
+                bytes += codec::encode(&(job.peers(), &job.options.image)).len();
+            }
             Group { owner: job.owner.clone(), submitted: job.submitted, launch, containers: Vec::new() }
         });
         group.containers.push(assignment(ledger, container));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());
+        bytes += PORT_BYTES * ledger.jobs()[&container.attempt.job].options.ports.len();
     }
     let complete = generation == node.generation;
     let directions = (node.directed > base).then(|| Directions { terms: node.terms.clone(), drain: node.drain });

@@ -84,6 +84,10 @@ impl Leader {
                 }
                 ledger.check_place(&place, &self.loads)
             }
+            Proposal::PlaceGang(place) => ledger.check_place_gang(&place, &self.loads),
+            Proposal::ReserveGang(reserve) if reserve.victims.iter().flatten().count() <= limits::GANG_VICTIMS => {
+                ledger.check_reserve_gang(&reserve)
+            }
             Proposal::Grow(grow) => {
                 ledger.check_grow(&grow, &self.loads)?;
                 let Grow { container, size, class, .. } = grow;
@@ -94,12 +98,13 @@ impl Leader {
                 Ok(Record::Reserved { node: reservation.node, reserved: reserved.into() })
             }
             Proposal::Unreserve(Reservation { node, waiter }) => {
-                if ledger.reservation_of(waiter).is_none_or(|found| found.name != node) {
+                let reserved = ledger.nodes().get(&node).and_then(|node| node.reserved.as_ref());
+                if reserved.is_none_or(|reserved| reserved.waiter != waiter) {
                     return Err(Rejection::ReservationChanged);
                 }
                 Ok(Record::Unreserved { node })
             }
-            Proposal::Reclaim(_) | Proposal::Unknown => Err(Rejection::Unsupported),
+            Proposal::Reclaim(_) | Proposal::ReserveGang(_) | Proposal::Unknown => Err(Rejection::Unsupported),
         }
     }
 }

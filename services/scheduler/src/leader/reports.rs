@@ -79,7 +79,7 @@ impl Leader {
                 let container = &self.ledger().containers()[&id];
                 let job = container.attempt.job;
                 let is_refilled = container.sizes.applied().class == Class::Guaranteed && exit.succeeded();
-                self.end(id, self.resolve_growth(id, exit));
+                self.end(id, self.excuse_idle_member(id, self.resolve_growth(id, exit)));
                 if is_refilled {
                     self.refill(job, node);
                 }

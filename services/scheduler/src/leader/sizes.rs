@@ -29,6 +29,11 @@ impl Leader {
         if let Some(unknown) = index.filter(|index| !job.indices().contains(*index)) {
             return Err(Code::NotFound.because(format!("job {id} has no task {unknown}")));
         }
+        if job.is_gang() && index.is_some() && size.class.is_some() {
+            return Err(
+                Code::Conflict.because(format!("job {id} is a gang, whose members are all placed in one class"))
+            );
+        }
         let unfinished = job.unfinished();
         let tasks = index.map_or(unfinished.len(), |index| unfinished.contains(index).into());
         if tasks == 0 {

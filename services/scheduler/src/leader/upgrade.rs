@@ -1,4 +1,4 @@
-//! Raising the cluster's level, and keeping the nodes' capabilities in the ledger.
+//! Raising the cluster's level, and keeping the nodes' capabilities and addresses in the ledger.
 
 use neap_ledger::Record;
 use neap_messages::{
@@ -56,6 +56,15 @@ impl Leader {
         if capabilities != node.capabilities {
             self.write(Record::CapabilitiesSet { node: name.clone(), capabilities });
             self.recall_unservable(name);
+        }
+        self.update_address(name);
+    }
+
+    pub(super) fn update_address(&mut self, name: &NodeName) {
+        let node = &self.ledger().nodes()[name];
+        let Some(address) = self.roster.address(name, node.profile.lives) else { return };
+        if self.ledger().level() >= Level::TWO && node.address.as_ref() != Some(address) {
+            self.write(Record::AddressSet { node: name.clone(), address: address.clone() });
         }
     }
 

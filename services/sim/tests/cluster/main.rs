@@ -9,6 +9,7 @@ mod extremes;
 mod faults;
 mod follow;
 mod formats;
+mod gangs;
 mod harvest;
 mod jobs;
 mod launches;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    Attempt, ClassChoice, Indices, MasterKind, Millis, Timestamp, Token,
+    Attempt, ClassChoice, Indices, MasterKind, Millis, QueueName, Refusal, Timestamp, Token,
     capacity::{Change, Grace},
     command::Action,
     control::Control,
@@ -131,7 +131,11 @@ impl Storm {
             job.after.push(self.jobs[self.random.usize(..self.jobs.len())].id);
         }
         let mut job = if self.random.bool() { faults::leased(job) } else { job };
-        let submitted = if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
+        let mut is_gang = false;
+        let submitted = if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..4) == 0 {
+            is_gang = true;
+            self.submit_gang(job)
+        } else if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
             let mut options = JobOptions::default();
             options.requires.insert(Capability::KEEPER_HANDOVER);
             self.sim.submit_with(job, options)
@@ -147,13 +151,31 @@ impl Storm {
             self.sim.command(Action::Submit { job }).map(|receipt| receipt.job.unwrap())
         };
         match submitted {
-            Ok(id) => self.jobs.push(Submitted { id, was_cancelled: false, is_flaky, is_promised }),
+            // The members of a gang count their attempts apart, so each can bring its first failure to another run.
+            Ok(id) => {
+                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: is_flaky || is_gang, is_promised })
+            }
             Err(refusal) => {
                 assert!(refusal.message.contains("so nothing can start after it"), "{refusal}");
                 // A late copy of a refused command is judged anew, so none may be under way when that job is retried.
                 self.sim.run_for(secs(1));
             }
         }
+    }
+
+    /// A gang that fits on the three nodes once the storm is over, however its members have been resized.
+    fn submit_gang(&mut self, mut job: JobSpec) -> Result<JobId, Refusal> {
+        job.work.tasks = (0..self.random.u32(2..4)).map(TaskIndex).collect();
+        job.work.max_parallel = None;
+        job.queue = ["default", "team"][self.random.usize(..2)].parse().unwrap();
+        if self.random.u32(..4) == 0 {
+            job = launches::in_shared_folder(job);
+        }
+        let mut options = gangs::as_gang(self.random.bool(), self.random.u32(..3) == 0);
+        if self.random.bool() {
+            options.ports.insert("web".parse().unwrap());
+        }
+        self.sim.submit_with(job, options)
     }
 
     /// Random things to wait for, and perhaps a warning.
@@ -220,6 +242,21 @@ impl Storm {
         for Submitted { id, .. } in &self.jobs {
             _ = self.sim.control(*id, Control::Continue { tasks: None });
             _ = self.sim.control(*id, controls::change(|change| change.time_limit = Some(Millis(0))));
+        }
+    }
+
+    /// A single task is within all of the storm's limits, but a gang may not be.
+    fn make_way_for_gangs(&mut self) {
+        if !self.sim.ledger().jobs().values().any(|job| job.is_gang()) {
+            return;
+        }
+        for queue in ["default", "team"].map(|name| name.parse::<QueueName>().unwrap()) {
+            let mut rules = RulesChange::default();
+            rules.max_user_tasks = Some(3);
+            rules.max_user = queues::gib(12);
+            self.sim.set_rules(queue.clone(), rules).unwrap();
+            let change = Some(QueueChange { max: queues::gib(12), ..QueueChange::default() });
+            self.sim.command(Action::SetQueue { queue, change }).unwrap();
         }
     }
 
@@ -410,6 +447,7 @@ impl Storm {
             self.sim.command(Action::SetNode { node, change: capacity::to(4, None) }).unwrap();
         }
         self.lift_controls();
+        self.make_way_for_gangs();
         for job in self.mastered_jobs() {
             self.sim.run_until(|sim| sim.ledger().jobs()[&job].unfinished().is_empty());
             self.sim.command(Action::Attach(Attach { job, instance: Token::default() })).ok();

@@ -78,7 +78,9 @@ fn jobs_that_no_node_could_launch(sim: &Sim) -> BTreeSet<JobId> {
             What::NodeForgotten { node, .. } => _ = shrunk.insert(node.as_str()),
             What::TaskEnded { job, reason: Reason::LaunchFailed, .. } => {
                 let is_unfit = |node| [&absent, &drained, &shrunk, &failing].iter().any(|nodes| nodes.contains(node));
-                assert!(is_unfit("a") && is_unfit("b"), "an innocent task has failed: {event:?}");
+                // A gang may need every node.
+                let is_gang = sim.ledger().jobs()[job].is_gang();
+                assert!(is_gang || (is_unfit("a") && is_unfit("b")), "an innocent task has failed: {event:?}");
                 jobs.insert(*job);
             }
             _ => {}
@@ -104,7 +106,9 @@ fn outgrew_every_node(sim: &Sim, job: JobId) -> bool {
             _ => {}
         }
     }
-    state(sim, job) == State::Failed && sim.ledger().jobs()[&job].counts().failed == outgrown.len() as u64
+    let known = &sim.ledger().jobs()[&job];
+    let are_all_outgrown = known.counts().failed == outgrown.len() as u64 || (known.is_gang() && !outgrown.is_empty());
+    known.state() == State::Failed && are_all_outgrown
 }
 
 #[test]
