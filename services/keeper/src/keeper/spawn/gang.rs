@@ -45,6 +45,7 @@ pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
         for (name, value) in own_variables(&peers, rank) {
             variables.insert(name.into(), value);
         }
+        variables.insert("NEAP_REMOTE_SHELL".into(), dir.inputs(order.id).join(REMOTE_SHELL).display().to_string());
         // A job that was submitted from inside a member, with its whole environment, has another gang's variables.
         let are_jobs_own = !order.launch.env.contains_key("NEAP_GANG_SIZE");
         for (name, value) in
@@ -140,7 +141,7 @@ pub fn write_files(order: &StartOrder, dir: &NodeDir) -> Result<(), Fault> {
         mpich += &format!("{host}:{slots}\n");
     }
     let neap = program::path().doing("find neap's program")?.display().to_string().replace('\'', r"'\''");
-    let script = format!("#!/bin/sh\nexec '{neap}' remote-shell -- \"$@\"\n");
+    let script = format!("#!/bin/sh\nexec '{neap}' remote-shell \"$@\"\n");
     for (name, text) in [(OPEN_MPI_HOSTS, open_mpi), (MPICH_HOSTS, mpich), (REMOTE_SHELL, script)] {
         let path = folder.join(name);
         write_for_all(&path, &text).at("write", &path)?;
