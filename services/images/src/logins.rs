@@ -110,13 +110,13 @@ mod tests {
 
     #[test]
     fn a_login_is_found_only_for_its_own_registry() {
-        let ann = Ok(Some(RegistryLogin::new("ann", "a:b")));
+        let ann = RegistryLogin::new("ann", "a:b");
         for key in ["https://index.docker.io/v1/", "docker.io"] {
             let json = format!(r#"{{"auths": {{"{key}": {{"auth": "YW5uOmE6Yg=="}}}}}}"#);
-            assert_eq!(found(&json, "docker.io"), ann);
+            assert_eq!(found(&json, "docker.io"), Ok(Some(ann.clone())));
             assert_eq!(found(&json, "example.org"), Ok(None));
         }
-        assert_eq!(format!("{:?}", ann.unwrap().unwrap()), r#"RegistryLogin { user: "ann", .. }"#);
+        assert_eq!(format!("{ann:?}"), r#"RegistryLogin { user: "ann", .. }"#);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use neap_messages::{Code, Memory, Refusal, image::Digest};
+use neap_messages::{Memory, Refusal, image::Digest};
 
 use crate::{
     ImageName, RegistryLogin,

@@ -26,6 +26,7 @@ use crate::image::UnpackedImage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "most messages are orders to start, and each is moved once")]
 pub enum ToKeeper {
     Start(StartOrder),
     Stop {

@@ -95,4 +95,6 @@ fn a_root_node_gives_each_submitter_a_copy_and_only_what_that_account_can_reach(
     assert_eq!(said, "daemon\n1\nNoNewPrivs:\t1\n");
     cluster.write("go", "");
     cluster.neap(&format!("--creds user.creds wait {job}")).ok();
+    // This node has no supervisor, and `neap down` would wait 10 s for one to write its file.
+    cluster.shell(r#"mkdir -p "$NEAP_DIR/run" && touch "$NEAP_DIR/run/up.pid""#).ok();
 }

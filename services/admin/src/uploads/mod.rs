@@ -211,3 +211,38 @@ async fn keep_expiring(cache: Rc<RefCell<Cache>>) {
         cache.borrow_mut().expire(now().mono);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use neap_ledger::{Draft, Record, Replica};
+    use neap_messages::{
+        JobSpec, Launch,
+        image::Image,
+        master::Tenure,
+        upgrade::{JobOptions, Level},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_registry_login_is_kept_until_its_job_has_ended_and_is_not_among_the_inputs_of_a_backup() {
+        let owner: UserName = "ada".parse().unwrap();
+        let login = Token::random();
+        let mut image = Image::new("tool".into(), format!("sha256:{}", "0".repeat(64)).parse().unwrap());
+        image.login = Some(login);
+        let mut options = JobOptions::default();
+        options.image = Some(image.into());
+        let spec = JobSpec::new(Launch::new(["true"])).into();
+
+        let mut replica = Replica::default();
+        let mut draft = Draft::new(Token::default(), Timestamp::default());
+        replica.write(&mut draft, Record::LevelRaised { level: Level::TWO, by: None });
+        replica.write(&mut draft, Record::Submitted { owner: owner.clone(), spec, options });
+        replica.write(&mut draft, Record::Opened { job: JobId(1), tenure: Tenure::claim(None, Token::default()) });
+        assert_eq!(Uploads::claimed(replica.ledger()), [folder(&owner, login)].into());
+        assert!(Uploads::claimed_inputs(replica.ledger()).is_empty());
+
+        replica.write(&mut draft, Record::Cancelled { job: JobId(1), tasks: None, by: owner });
+        assert!(Uploads::claimed(replica.ledger()).is_empty());
+    }
+}
