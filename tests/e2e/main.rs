@@ -12,6 +12,7 @@ mod deployment;
 mod event_store;
 mod faults;
 mod finding;
+mod gangs;
 mod gpus;
 mod harvest;
 mod health_check;

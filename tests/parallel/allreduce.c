@@ -1,4 +1,4 @@
-/* Each rank prints the sum of all ranks plus one, the member in which it runs, and its process id and cgroups. */
+/* Each rank prints the sum of all ranks plus one, and its cgroup. The last exits with the code that is given. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 //! that torchrun, Open MPI and MPICH read.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder, Permissions},
     io,
     net::IpAddr,
@@ -49,7 +49,7 @@ pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
         // A job that was submitted from inside a member, with its whole environment, has another gang's variables.
         let are_jobs_own = !order.launch.env.contains_key("NEAP_GANG_SIZE");
         for (name, value) in
-            torch_variables(order, &peers, rank).into_iter().chain(mpi_variables(&dir.inputs(order.id)))
+            torch_variables(order, &peers, rank).into_iter().chain(mpi_variables(&peers, &dir.inputs(order.id)))
         {
             if !(are_jobs_own && order.launch.env.contains_key(name)) {
                 variables.insert(name.into(), value);
@@ -90,9 +90,9 @@ fn torch_variables(order: &StartOrder, peers: &Peers, rank: usize) -> Vec<(&'sta
 }
 
 /// Open MPI 4 reads `OMPI_MCA_` variables, Open MPI 5 `PRTE_MCA_`, and MPICH `HYDRA_`.
-fn mpi_variables(folder: &Path) -> Vec<(&'static str, String)> {
+fn mpi_variables(peers: &Peers, folder: &Path) -> Vec<(&'static str, String)> {
     let file = |name: &str| folder.join(name).display().to_string();
-    vec![
+    let mut variables = vec![
         ("OMPI_MCA_plm_rsh_agent", file(REMOTE_SHELL)),
         ("PRTE_MCA_plm_ssh_agent", file(REMOTE_SHELL)),
         ("HYDRA_LAUNCHER", "rsh".into()),
@@ -105,7 +105,15 @@ fn mpi_variables(folder: &Path) -> Vec<(&'static str, String)> {
         // A task has a share of its machine's CPUs, and none of them to itself. Every job would bind to the first few.
         ("OMPI_MCA_hwloc_base_binding_policy", "none".into()),
         ("PRTE_MCA_hwloc_default_binding_policy", "none".into()),
-    ]
+    ];
+    // Open MPI 5 finds no route between two members that have the same address.
+    let addresses: BTreeSet<&Address> = peers.members.iter().map(|(_, address)| address).collect();
+    if addresses.len() == 1 {
+        variables.push(("OMPI_MCA_btl_tcp_if_include", "lo".into()));
+    } else if addresses.len() < peers.members.len() {
+        variables.push(("OMPI_MCA_reachable", "weighted".into()));
+    }
+    variables
 }
 
 fn gpus(order: &StartOrder) -> usize {

@@ -1,0 +1,117 @@
+//! Real MPI and PyTorch jobs, as gangs. `make test-parallel` fetches the programs.
+
+mod site;
+
+use std::{collections::BTreeSet, env, fs, path::Path};
+
+use neap_harness::{Cluster, Ran};
+use serde_json::Value;
+
+use crate::site::Site;
+
+/// Open MPI refuses to run as root without these.
+const RUN: &str =
+    "neap run --gang --time-limit 60s --env OMPI_ALLOW_RUN_AS_ROOT=1 --env OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1";
+
+/// How to compile for one MPI, and its launcher.
+struct Mpi {
+    compile: String,
+    mpirun: String,
+}
+
+fn programs() -> String {
+    env::var("NEAP_PARALLEL_PROGRAMS").expect("`make test-parallel` sets this")
+}
+
+fn from_conda(name: &str) -> Mpi {
+    let root = format!("{}/{name}", programs());
+    Mpi {
+        compile: format!("OMPI_CC=cc MPICH_CC=cc '{root}/bin/mpicc' -Wl,-rpath,'{root}/lib'"),
+        mpirun: format!("'{root}/bin/mpirun'"),
+    }
+}
+
+fn from_debian(name: &str) -> Mpi {
+    Mpi { compile: format!("mpicc.{name}"), mpirun: format!("mpirun.{name}") }
+}
+
+/// Checks that the lines of `ranks` ranks each have `result`, and that each rank was in the cgroup of its member.
+fn assert_ranks_in_members(output: &str, result: &str, ranks: usize, members: usize) {
+    let mut lines: Vec<&str> = output.lines().filter(|line| line.starts_with("rank ")).collect();
+    lines.sort();
+    assert_eq!(lines.len(), ranks, "{output}");
+    let mut groups = Vec::new();
+    for (rank, line) in lines.into_iter().enumerate() {
+        let group = line.strip_prefix(&format!("rank {rank} of {ranks}: {result} in ")).expect(output);
+        groups.push(Path::new(group).file_name().unwrap().to_str().unwrap());
+    }
+    // A new cluster numbers its containers from 1, in the order of the members' ranks.
+    let expected: Vec<String> = (0..ranks).map(|rank| format!("container-{}", 1 + rank * members / ranks)).collect();
+    assert_eq!(groups, expected, "{output}");
+}
+
+fn compile(cluster: &Cluster, mpi: &Mpi) {
+    cluster.write("allreduce.c", include_str!("allreduce.c"));
+    cluster.shell(&format!("{} allreduce.c -o allreduce", mpi.compile)).ok();
+}
+
+fn nodes_of(status: Ran) -> BTreeSet<String> {
+    let job: Value = serde_json::from_str(&status.ok()).unwrap();
+    job["tasks"].as_array().unwrap().iter().map(|task| task["node"].as_str().unwrap().to_owned()).collect()
+}
+
+fn allreduce_over_two_nodes(mpi: &Mpi) {
+    let site = Site::build();
+    compile(&site.cluster, mpi);
+    let run = format!("{RUN} --spread --array 0-1 --cpu 2 -- {} ./allreduce", mpi.mpirun);
+    assert_ranks_in_members(&site.shell(&run).ok(), "sum 10", 4, 2);
+    assert_eq!(nodes_of(site.shell("neap status 1 --json")), ["a".into(), "b".into()].into());
+
+    // The last rank, which is on the other node, exits with this code.
+    site.shell(&format!("{run} 7")).exits(7, "task 2/0 exited with code 7");
+}
+
+fn allreduce_in_members_that_share_a_machine(mpi: &Mpi) {
+    // The launchers listen on every interface, so this cluster has a network of its own too.
+    let site = Site::build();
+    compile(&site.cluster, mpi);
+    let run = format!("{RUN} --array 0-3 --cpu 2 -- {} ./allreduce", mpi.mpirun);
+    assert_ranks_in_members(&site.shell(&run).ok(), "sum 36", 8, 4);
+    let run = format!("{RUN} --array 0-1 --node a -- {} ./allreduce", mpi.mpirun);
+    assert_eq!(site.shell(&run).ok().matches("of 2: sum 3 in").count(), 2);
+}
+
+macro_rules! with_each_mpi {
+    ($($name:ident = $mpi:expr),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn mpirun_starts_each_rank_in_its_member_on_two_nodes() {
+                allreduce_over_two_nodes(&$mpi);
+            }
+
+            #[test]
+            fn mpirun_starts_each_rank_in_its_member_where_members_share_a_machine() {
+                allreduce_in_members_that_share_a_machine(&$mpi);
+            }
+        }
+    )*};
+}
+
+with_each_mpi!(
+    open_mpi_4 = from_debian("openmpi"),
+    open_mpi_5 = from_conda("openmpi"),
+    mpich_4 = from_debian("mpich"),
+    mpich_5 = from_conda("mpich")
+);
+
+#[test]
+fn a_bare_torchrun_trains_one_model_on_two_nodes() {
+    let site = Site::build();
+    fs::write(site.cluster.path("train.py"), include_str!("train.py")).unwrap();
+    let output =
+        site.shell(&format!("{RUN} --spread --array 0-1 -- '{}/torch/bin/torchrun' train.py", programs())).ok();
+    assert_ranks_in_members(&output, "slope 1.500", 2, 2);
+    assert_eq!(nodes_of(site.shell("neap status 1 --json")).len(), 2);
+}

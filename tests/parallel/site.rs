@@ -1,0 +1,68 @@
+//! Two hosts that are joined by a cable. Each has its own network, host name and /dev/shm, and no name resolves.
+
+use std::{fs, process::Command};
+
+use neap_harness::{Cluster, Ran, Running, nats_server, wait_until};
+
+const URL: &str = "nats://10.0.0.1:4222";
+const HOSTS: [&str; 2] = ["a", "b"];
+
+pub struct Site {
+    services: Vec<Running>,
+    /// Each holds the namespaces of one host.
+    hosts: Vec<Running>,
+    pub cluster: Cluster,
+}
+
+impl Site {
+    pub fn build() -> Self {
+        let mut site =
+            Self { services: Vec::new(), hosts: Vec::new(), cluster: Cluster::new(env!("CARGO_BIN_EXE_neap")) };
+        // Without this file, `neap down` sees no cluster whose keepers it must stop.
+        site.cluster.shell(r#"mkdir -p "$NEAP_DIR/run" && touch "$NEAP_DIR/run/up.pid""#).ok();
+        for name in HOSTS {
+            let setup =
+                format!("hostname {name} && mount -t tmpfs none /dev/shm && touch {name}.ready; exec sleep infinity");
+            let mut host = site.cluster.program("unshare");
+            site.hosts.push(Running::start(host.args(["--net", "--uts", "--mount", "sh", "-c", &setup])));
+            wait_until("the host has its namespaces", || site.cluster.path(&format!("{name}.ready")).exists());
+        }
+        site.shell_on(0, &format!("ip link add eth0 type veth peer name eth0 netns {}", site.hosts[1].pid())).ok();
+        for host in 0..2 {
+            let address = format!("ip address add 10.0.0.{}/24 dev eth0", host + 1);
+            site.shell_on(host, &format!("ip link set lo up && ip link set eth0 up && {address}")).ok();
+        }
+
+        site.cluster.write("nats.conf", "listen: 10.0.0.1:4222\njetstream { store_dir: store }");
+        site.cluster.write("node.toml", "[node]\nrun-as = 'agent'\ncpu = 4\nmem = '4G'\nfollow = false\nyield = false");
+        site.start(0, &format!("'{}' --config nats.conf", nats_server().display()));
+        site.start(0, "neap serve control");
+        for (host, name) in HOSTS.into_iter().enumerate() {
+            site.start(host, &format!("neap serve node --name {name} --config node.toml"));
+        }
+        wait_until("both nodes have joined", || site.shell("neap nodes").stdout.matches("ready").count() == 2);
+        site
+    }
+
+    fn command_on(&self, host: usize, line: &str) -> Command {
+        let mut command = self.cluster.program("nsenter");
+        command.args(["--target", &self.hosts[host].pid().to_string(), "--net", "--uts", "--mount", "--wd"]);
+        command.args(["sh", "-c", line]).env("NEAP_URL", URL);
+        command
+    }
+
+    fn start(&mut self, host: usize, line: &str) {
+        fs::create_dir_all(self.cluster.state("logs")).unwrap();
+        let logged = format!(r#"exec {line} > "$NEAP_DIR/logs/service-{}" 2>&1"#, self.services.len());
+        self.services.push(Running::start(&mut self.command_on(host, &logged)));
+    }
+
+    fn shell_on(&self, host: usize, line: &str) -> Ran {
+        Running::start(&mut self.command_on(host, line)).finish()
+    }
+
+    /// A command line for a shell on the first host.
+    pub fn shell(&self, line: &str) -> Ran {
+        self.shell_on(0, line)
+    }
+}
