@@ -104,6 +104,7 @@ fn describe(job: JobId, task: &TaskView) -> Value {
     let words = json!({
         "state": task.state_in_words(),
         "last_end": task.last_end(),
+        "address": task.endpoint.as_ref().map(ToString::to_string),
         "size": size,
         "wanted": unless_the_size(task.wanted.to_string()),
         "range": unless_the_size(task.range.to_string()),

@@ -22,7 +22,7 @@ function taskRow({ view: task, words }, now) {
     el("b", String(task.index)),
     withDetails(state(task.state, words.state), task.class === "opportunistic" && task.class),
     words.last_end,
-    task.node && withDetails(task.node, task.attempt > 1 && `attempt ${task.attempt}`),
+    task.node && withDetails(task.node, words.address, task.attempt > 1 && `attempt ${task.attempt}`),
     withDetails(words.size, words.wanted && `wants ${words.wanted}`, words.range && `range ${words.range}`),
     gauge(task, "cpu_millis", cpus),
     gauge(task, "mem_bytes", memory),
