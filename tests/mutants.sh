@@ -44,4 +44,8 @@ plant "a keeper does not enforce a lease" keeper-core/src/keeper/lifecycle.rs \
   'if lease_has_ended {' 'if false {'
 plant "a limit falls before its task is told" keeper-core/src/sizing/mod.rs \
   'if controls.is_announcing() {' 'if false {'
+plant "a gang runs on without one of its members" ledger/src/gang/progress.rs \
+  'containers.iter().all(|container| container.stop.is_some())' 'job.peers().is_some()'
+plant "a member starts before all are accepted" scheduler/src/leader/gangs.rs \
+  'job.peers().is_some()' 'container.endpoint.is_some()'
 exit "$missed"

@@ -4,6 +4,7 @@
 //! The network, the store, the kernel and the tasks are models. All chance comes from one seed, so a run can be replayed.
 
 mod control;
+mod images;
 mod keeper;
 mod machine;
 mod network;

@@ -16,6 +16,7 @@ use neap_node::{
 };
 
 use crate::{
+    images::Images,
     keeper::Keeper,
     network::{Address, HOP, Happening, Network},
     process::Sampling,
@@ -31,6 +32,7 @@ pub(crate) struct Machine {
     saved: Option<Saved>,
     agent: Option<Agent>,
     pub keeper: Keeper,
+    images: Images,
     /// The containers that the scheduler has ordered to stop.
     told_to_stop: BTreeSet<ContainerId>,
 }
@@ -44,6 +46,7 @@ impl Machine {
             facts,
             saved: None,
             agent: None,
+            images: Images::default(),
             told_to_stop: BTreeSet::new(),
         }
     }
@@ -101,6 +104,11 @@ impl Machine {
     }
 
     pub fn tick(&mut self, network: &mut Network) {
+        let (images, fetched) = self.images.advance(network.now_at(self.name.clone()).mono);
+        self.drive(network, |agent, now| agent.images_changed(images, now));
+        for id in fetched {
+            self.drive(network, |agent, now| agent.fetched(id, Ok(Default::default()), now));
+        }
         self.drive(network, Agent::tick);
     }
 
@@ -172,7 +180,10 @@ impl Machine {
                         Happening::ToKeeper { node: self.name.clone(), link: self.keeper.link, message },
                     );
                 }
-                Effect::Fetch(_) => unreachable!("a job from `task` has no inputs"),
+                Effect::Fetch(order) => {
+                    let image = order.image.expect("a job from `task` has no other input than an image");
+                    self.images.fetch(order.id, (order.owner, image.digest), now.mono);
+                }
                 Effect::TerminateKeeper => unreachable!("no simulated keeper is outdated"),
                 Effect::Discard(_) | Effect::Welcomed(_) | Effect::Done => {}
             }

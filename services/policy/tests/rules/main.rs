@@ -1,6 +1,7 @@
 //! Properties of the rules, tried on generated inputs with a fixed seed.
 
 mod admission;
+mod gangs;
 mod learning;
 mod priorities;
 mod promises;

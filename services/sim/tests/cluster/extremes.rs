@@ -15,7 +15,7 @@ use neap_messages::{
     inbox::{Inbox, ToScheduler},
     master::{Attach, Order, Orders, Tenure},
     node::{ContainerReport, Heartbeat, Lease, MachineUse, Report, Status, Usage},
-    planner::{Grow, Proposal, Reclaim, Reservation, Waiter},
+    planner::{Grow, PlaceGang, Proposal, Reclaim, Reservation, ReserveGang, Waiter},
     queue::{Bounds, QueueChange},
     queue_rules::RulesChange,
     resize::{Applied, Resizing, SizeChange, SizeRange, Span},
@@ -234,6 +234,32 @@ impl Extremes {
         }
     }
 
+    /// Submits a gang, or proposes something for a job that may be one.
+    fn send_about_gang(&mut self) {
+        let nodes = (0..self.pick(&[0, 1, 4, 4, 500])).map(|_| self.node()).collect();
+        let victims = self.maybe(|this| vec![this.container(); this.pick(&[0, 1, 5001])]);
+        match self.random.u32(..4) {
+            0 => {
+                let reserve = ReserveGang::new(self.job(), nodes, victims);
+                self.sim.propose_any(vec![Proposal::ReserveGang(reserve)]);
+            }
+            1 => {
+                let place = PlaceGang::new(self.job(), self.small_number(), Class::Guaranteed, nodes);
+                self.sim.propose_any(vec![Proposal::PlaceGang(place)]);
+            }
+            _ => {
+                let mut job = array(1, 1, FOREVER);
+                job.work.size = self.maybe(Self::ask).map_or(job.work.size, |ask| ask.size);
+                let launch = Arc::make_mut(&mut job.work.launch);
+                launch.time_limit = self.maybe(Self::time);
+                launch.stop_timeout = self.time();
+                job.work.tasks = self.pick(&["0-3", "4294967292-4294967295", "1-500", "0-1999999"]).parse().unwrap();
+                job.recovery.requeue = self.random.bool();
+                _ = self.sim.submit_with(job, gangs::as_gang(self.random.bool(), self.random.bool()));
+            }
+        }
+    }
+
     /// What a node whose agent has gone wrong might send.
     fn of_faulty_node(&mut self, name: &NodeName) -> ToScheduler {
         let session = self.sim.ledger().nodes()[name].session;
@@ -425,4 +451,22 @@ fn bombard(seed: u64) {
 #[test]
 fn no_extreme_message_stops_a_core_or_costs_much_memory() {
     for_each_seed(12, bombard);
+}
+
+#[test]
+fn no_extreme_gang_stops_a_core() {
+    for_each_seed(6, |seed| {
+        let mut sim = cluster(&[4, 4]);
+        sim.caller.operator = true;
+        sim.submit(array(5, 1, FOREVER));
+        let mut extremes = Extremes { sim, random: Rng::with_seed(seed) };
+        for _ in 0..30 {
+            extremes.send_about_gang();
+            extremes.sim.run_for(Duration::from_millis(250));
+        }
+        let Extremes { mut sim, .. } = extremes;
+        let jobs = sim.views().jobs(&sim.caller, &neap_messages::admin::Jobs { all: true, from: JobId(0) }).jobs;
+        assert!(jobs.iter().any(|job| job.gang.is_some()));
+        sim.command(Action::Ping).unwrap();
+    });
 }

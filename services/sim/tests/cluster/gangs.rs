@@ -459,3 +459,17 @@ fn a_task_keeps_its_port_when_its_agent_restarts_and_no_other_gets_it() {
     assert_eq!(view(&sim, first, 0).endpoint.unwrap(), endpoint);
     assert_ne!(view(&sim, second, 0).endpoint.unwrap().ports, endpoint.ports);
 }
+
+#[test]
+fn the_largest_gangs_fit_in_messages_even_with_the_longest_names() {
+    let mut sim = cluster(&[]);
+    for number in 0..5 {
+        sim.add_node(&format!("{number:x<64}"), room(1000));
+    }
+    let mut options = as_gang(false, false);
+    options.ports = (0..16).map(|number| format!("p{number:x<63}").parse().unwrap()).collect();
+    let gangs = [(); 2].map(|()| sim.submit_with(array(500, 2, secs(1)), options.clone()).unwrap());
+    for gang in gangs {
+        assert_eq!(ended(&mut sim, gang), State::Succeeded);
+    }
+}

@@ -11,6 +11,7 @@ mod follow;
 mod formats;
 mod gangs;
 mod harvest;
+mod images;
 mod jobs;
 mod launches;
 mod learning;

@@ -57,6 +57,27 @@ fn a_task_whose_end_was_lost_with_the_store_runs_again() {
     assert_eq!(view(&sim, job, 0).attempt, 2);
 }
 
+#[test]
+fn after_a_restore_a_gang_runs_on_if_it_is_whole_and_otherwise_starts_again() {
+    for loses_a_member in [false, true] {
+        let mut sim = cluster(&[2, 2]);
+        let blocker = capacity::start(&mut sim, array(1, 2, FOREVER));
+        let gang = sim.submit_with(array(2, 1, secs(100)), gangs::as_gang(true, false)).unwrap();
+        let copy = sim.store().clone();
+        sim.cancel(blocker, None).unwrap();
+        sim.run_until(|sim| running(sim, gang) == 2);
+        if loses_a_member {
+            sim.reboot(&node(2));
+        }
+        sim.restore(copy);
+        sim.run_for(secs(20));
+        sim.cancel(blocker, None).unwrap();
+        sim.run_until(|sim| state(sim, gang) == State::Succeeded);
+        let starts = sim.starts().iter().filter(|attempt| attempt.job == gang).count();
+        assert_eq!(starts, if loses_a_member { 4 } else { 2 });
+    }
+}
+
 fn restore_amid_faults(seed: u64) {
     let mut storm = Storm::new(seed);
     storm.rage(10);
