@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use neap_harness::{Cluster, Layer, Registry, TestImage};
+use neap_harness::{Layer, Registry, TestImage};
 
 use crate::{median, start_delay, tabulate, up};
 
@@ -12,7 +12,9 @@ const DATE: &str = "/bin/date";
 pub fn images() {
     let cluster = up("");
     let registry = Registry::start();
-    let with_image = format!("--image {}", registry.push("date:1", &image_with_date(&cluster)));
+    // Both sides run this machine's own `date`. That of busybox cannot print nanoseconds.
+    let date = Layer::default().libraries_of(DATE).file(DATE, fs::read(DATE).expect("the program can be read"));
+    let with_image = format!("--image {}", registry.push("date:1", &TestImage::busybox("1").layer(date)));
     cluster.neap(&format!("run {with_image} -- true")).ok();
     let submit = |options: &str| cluster.neap(&format!("submit {options} --stdout stamp -- {DATE} +%s%N")).ok();
 
@@ -36,14 +38,4 @@ fn compare(name: &str, with_image: &str, measure: impl Fn(&str) -> f64) {
     tabulate(&format!("{name} without an image, ms"), plain);
     tabulate("  with a cached image", in_image);
     tabulate("  the difference of the medians", vec![added]);
-}
-
-/// Both sides run this machine's own `date`. That of busybox cannot print nanoseconds.
-fn image_with_date(cluster: &Cluster) -> TestImage {
-    let libraries = cluster.shell(&format!("ldd {DATE}")).ok();
-    let mut layer = Layer::default();
-    for path in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([DATE]) {
-        layer = layer.file(path, fs::read(path).expect("the file can be read"));
-    }
-    TestImage::busybox("1").layer(layer)
 }

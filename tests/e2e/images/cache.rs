@@ -67,6 +67,9 @@ fn a_pull_takes_none_of_the_time_limit_and_stops_when_no_task_waits_for_it() {
         cluster.neap(&format!("continue {job}")).ok();
     }
     wait_until("both pulls have begun", || folders_in(&cluster, "images").len() == 2);
+    wait_until("the pull is shown", || cluster.neap("why 2").ok().contains("for node-1 to pull its image"));
+    let status = cluster.neap("status 2").ok();
+    assert!(status.contains(&format!("image: {}", names[0])) && status.contains("pull"), "{status}");
     cluster.neap("cancel 1 3").ok();
     wait_until("one pull has stopped", || folders_in(&cluster, "images").len() == 1);
 
@@ -77,10 +80,23 @@ fn a_pull_takes_none_of_the_time_limit_and_stops_when_no_task_waits_for_it() {
 }
 
 #[test]
+fn tasks_go_to_the_node_that_has_their_image() {
+    if !can_run_images() {
+        return;
+    }
+    let cluster = up("--nodes 3");
+    let registry = Registry::start();
+    let image = format!("--image {}", registry.push("tool:1", &TestImage::busybox("1")));
+    cluster.run(&format!("{image} --node node-2"), "true").ok();
+    wait_until("the node has told of it", || cluster.json("node show node-2")["images"] == 1);
+    assert_eq!(cluster.run(&format!("{image} --array 1-2"), "echo $NEAP_NODE").ok(), "node-2\nnode-2\n");
+}
+
+#[test]
 fn a_full_cache_drops_the_image_that_was_used_longest_ago_but_none_that_a_task_of_an_earlier_agent_has() {
     let Some((cluster, registry)) = with_registry() else { return };
     // Each image counts as about 3M.
-    configure(&cluster, "image-cache = '10M'");
+    configure(&cluster, "image-cache = '11M'");
     let image =
         |version: &str| format!("--image {}", registry.push(&format!("tool:{version}"), &TestImage::busybox(version)));
     let job = cluster.submit(&image("busy"), &format!("{UNTIL_GO}; cat /version"));

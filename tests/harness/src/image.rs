@@ -40,6 +40,15 @@ impl Layer {
         self
     }
 
+    /// Adds the shared libraries that a program of this machine needs, at their own paths.
+    pub fn libraries_of(mut self, program: &str) -> Self {
+        let listing = Running::start(Command::new("ldd").arg(program)).finish().ok();
+        for path in listing.split_whitespace().filter(|word| word.starts_with('/')) {
+            self = self.file(path, fs::read(path).expect("a library can be read"));
+        }
+        self
+    }
+
     fn packed(self) -> Vec<u8> {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         let pack = || -> io::Result<Vec<u8>> {
