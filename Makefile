@@ -35,6 +35,7 @@ test: test-rust test-python test-dashboard
 test-rust: dev-build
 	deploy/get-nats.sh cli >/dev/null || true
 	tests/get-prometheus.sh >/dev/null || true
+	tests/get-registry.sh >/dev/null || true
 	$(NATS) && RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked $(ARGS)
 
 test-python: dev-build $(PYTHON_TOOLS)

@@ -6,5 +6,6 @@ RUN cargo build --release --locked
 
 FROM debian:bookworm-slim
 COPY --from=build /source/target/release/neap /usr/local/bin/
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 USER nobody
 ENTRYPOINT ["neap"]

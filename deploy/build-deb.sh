@@ -56,6 +56,7 @@ Architecture: $architecture
 Maintainer: ${DEB_MAINTAINER:-neap}
 Installed-Size: $size
 Depends: libc6 (>= $glibc), libgcc-s1
+Recommends: ca-certificates
 Suggests: nats-server
 Section: admin
 Priority: optional

@@ -26,7 +26,7 @@ fn programs() -> String {
 fn from_conda(name: &str) -> Mpi {
     let root = format!("{}/{name}", programs());
     Mpi {
-        compile: format!("OMPI_CC=cc MPICH_CC=cc '{root}/bin/mpicc' -Wl,-rpath,'{root}/lib'"),
+        compile: format!("HOME=. OMPI_CC=cc MPICH_CC=cc '{root}/bin/mpicc' -Wl,-rpath,'{root}/lib'"),
         mpirun: format!("'{root}/bin/mpirun'"),
     }
 }

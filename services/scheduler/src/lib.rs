@@ -42,6 +42,7 @@ impl Default for Settings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "an effect is moved once, into its actor")]
 pub enum Effect {
     /// Store this batch, then call [`Scheduler::stored`] or [`Scheduler::fenced`].
     Append(Revision, Vec<u8>),

@@ -22,8 +22,8 @@ use crate::{
     protocol::StartOrder,
 };
 
-/// A launcher calls this script in place of ssh.
-const REMOTE_SHELL: &str = "remote-shell";
+/// A launcher calls this script in place of ssh. It finds it on `PATH`, since neither MPI takes a path that has a space.
+const REMOTE_SHELL: &str = "neap-remote-shell";
 const OPEN_MPI_HOSTS: &str = "hosts-openmpi";
 const MPICH_HOSTS: &str = "hosts-mpich";
 
@@ -93,10 +93,10 @@ fn torch_variables(order: &StartOrder, peers: &Peers, rank: usize) -> Vec<(&'sta
 fn mpi_variables(peers: &Peers, folder: &Path) -> Vec<(&'static str, String)> {
     let file = |name: &str| folder.join(name).display().to_string();
     let mut variables = vec![
-        ("OMPI_MCA_plm_rsh_agent", file(REMOTE_SHELL)),
-        ("PRTE_MCA_plm_ssh_agent", file(REMOTE_SHELL)),
+        ("OMPI_MCA_plm_rsh_agent", REMOTE_SHELL.into()),
+        ("PRTE_MCA_plm_ssh_agent", REMOTE_SHELL.into()),
         ("HYDRA_LAUNCHER", "rsh".into()),
-        ("HYDRA_LAUNCHER_EXEC", file(REMOTE_SHELL)),
+        ("HYDRA_LAUNCHER_EXEC", REMOTE_SHELL.into()),
         ("OMPI_MCA_orte_default_hostfile", file(OPEN_MPI_HOSTS)),
         ("PRTE_MCA_prte_default_hostfile", file(OPEN_MPI_HOSTS)),
         ("HYDRA_HOST_FILE", file(MPICH_HOSTS)),

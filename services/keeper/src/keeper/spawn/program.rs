@@ -28,7 +28,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// What Docker gives an image that sets none.
 const DEFAULT_PATH_IN_IMAGE: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
-const NOT_PASSED_ON: [&str; 14] = [
+const NOT_PASSED_ON: [&str; 15] = [
     "NEAP_ADDRESS",
     "NEAP_CWD",
     "NEAP_GANG_ADDRESS",
@@ -36,6 +36,7 @@ const NOT_PASSED_ON: [&str; 14] = [
     "NEAP_GANG_PORT",
     "NEAP_GANG_SIZE",
     "NEAP_RANK",
+    "NEAP_REMOTE_SHELL",
     "NEAP_LINE",
     "NEAP_MEM_LIMIT_MIB",
     "NEAP_SCRATCH",
@@ -212,11 +213,11 @@ fn environment<'a>(
         all.extend(inputs.env.iter().map(borrow));
     }
     if let Some(library_folder) = image.and_then(|image| image.edits.library_folder.as_ref()) {
-        let folders = all.entry("LD_LIBRARY_PATH").or_default();
-        if !folders.is_empty() {
-            folders.push(":");
-        }
-        folders.push(library_folder);
+        add_folder(all.entry("LD_LIBRARY_PATH").or_default(), library_folder);
+    }
+    if order.peers.is_some() {
+        // That folder has the gang's remote shell.
+        add_folder(all.entry("PATH").or_default(), settings.dir.inputs(*id));
     }
     if gpus.is_some() {
         all.insert("CUDA_VISIBLE_DEVICES", gpu_ids(order).join(",").into());
@@ -224,6 +225,14 @@ fn environment<'a>(
         all.insert("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
     }
     all
+}
+
+/// Adds a folder to the end of a list such as `PATH`.
+fn add_folder(folders: &mut OsString, folder: impl AsRef<OsStr>) {
+    if !folders.is_empty() {
+        folders.push(":");
+    }
+    folders.push(folder);
 }
 
 /// The task's GPUs, each by its index or its UUID.
