@@ -75,6 +75,17 @@ class FirstInstall(unittest.TestCase):
         self.assertEqual(repeated, {})
 
 
+class GangsAndImages(unittest.TestCase):
+    def test_a_launcher_in_an_image_reaches_another_member_under_the_submitters_account(self) -> None:
+        # The C library and libgcc, which apt needs too, let neap itself run in the image.
+        programs = "/bin/sh /bin/sleep /bin/id /bin/uname /usr/bin/apt"
+        guest.run(f"python3 {guest.programs}/make_image.py /var/tmp/image.tar {programs}")
+        gang = "--gang --launcher --array 0-1 --cpu 0.1 --mem 128M --image oci-archive:/var/tmp/image.tar"
+        in_member = "echo \\$NEAP_RANK \\$(id -un) \\$(uname -n); test ! -e /usr/bin/python3"
+        run = f"""neap run {gang} -- sh -c '"$NEAP_REMOTE_SHELL" neap-member-1 "{in_member}"'"""
+        self.assertEqual(guest.run(guest.as_submitter(run), INSTALL_SECONDS), f"1 {USER} neap-member-1")
+
+
 class Units(WithRunningTask):
     def test_a_second_install_leaves_tasks_running(self) -> None:
         guest.run(INSTALL, 2 * INSTALL_SECONDS)
