@@ -83,21 +83,24 @@ fn a_member_grows_in_place_while_the_gang_runs() {
 #[test]
 fn a_launcher_runs_once_and_what_it_starts_counts_in_the_member_that_it_names() {
     let cluster = up("");
-    let script = r#"echo launched; "$NEAP_REMOTE_SHELL" neap-member-1 'echo $NEAP_RANK $(uname -n); exit' 5 || echo "exit $?"
+    let script = r#"echo launched; "$NEAP_REMOTE_SHELL" neap-member-1 'echo $NEAP_RANK; exit' 5 || echo "exit $?"
                     "$NEAP_REMOTE_SHELL" elsewhere true"#;
-    if !may_unshare() {
-        return;
-    }
     let ran =
         cluster.run("--gang --launcher --array 0-2", script).exits(125, "\"elsewhere\" is no member of this gang");
-    assert_eq!(ran.stdout, "launched\n1 neap-member-1\nexit 5\n");
+    assert_eq!(ran.stdout, "launched\n1\nexit 5\n");
 
-    // The members that only keep room survive a signal that is meant for the launcher, and succeed with it.
-    let job = cluster.submit("--gang --launcher --array 0-1", "trap 'exit 0' USR1; touch ready; sleep 1000 & wait");
+    // The members that only keep room survive signals that are meant for the launcher, and succeed with it.
+    let launcher = "trap '' TERM XCPU; trap 'exit 0' USR1; : > ready; /bin/sleep 1000 & wait";
+    cluster.write("launcher.sh", launcher);
+    let job = cluster.neap("submit --gang --launcher --array 0-1 --env PATH=/nowhere -- /bin/sh launcher.sh").ok();
+    let job = job.trim();
     let idle = cluster.started(&format!("{job}/1"));
-    let runs_sleep = || std::fs::read_to_string(format!("/proc/{idle}/comm")).unwrap() == "sleep\n";
-    wait_until("both are ready", || cluster.path("ready").exists() && runs_sleep());
-    cluster.neap(&format!("signal {job} USR1")).ok();
+    let catches_term = |status: procfs::process::Status| status.sigcgt & (1 << (libc::SIGTERM - 1)) != 0;
+    let has_set_traps = || catches_term(procfs::process::Process::new(idle as i32).unwrap().status().unwrap());
+    wait_until("both are ready", || cluster.path("ready").exists() && has_set_traps());
+    for signal in ["TERM", "XCPU", "USR1"] {
+        cluster.neap(&format!("signal {job} {signal}")).ok();
+    }
     cluster.neap(&format!("wait {job}")).ok();
     assert_fields(&cluster.task(&format!("{job}/1")), json!({ "state": "succeeded", "exit_code": 0 }));
 }

@@ -81,7 +81,8 @@ class GangsAndImages(unittest.TestCase):
         programs = "/bin/sh /bin/sleep /bin/id /bin/uname /usr/bin/apt"
         guest.run(f"python3 {guest.programs}/make_image.py /var/tmp/image.tar {programs}")
         gang = "--gang --launcher --array 0-1 --cpu 0.1 --mem 128M --image oci-archive:/var/tmp/image.tar"
-        in_member = "echo \\$NEAP_RANK \\$(id -un) \\$(uname -n); test ! -e /usr/bin/python3"
+        # Open MPI's helper, `orted`, gets a host name of its own where members share a machine.
+        in_member = ": orted ; echo \\$NEAP_RANK \\$(id -un) \\$(uname -n); test ! -e /usr/bin/python3"
         run = f"""neap run {gang} -- sh -c '"$NEAP_REMOTE_SHELL" neap-member-1 "{in_member}"'"""
         self.assertEqual(guest.run(guest.as_submitter(run), INSTALL_SECONDS), f"1 {USER} neap-member-1")
 

@@ -17,6 +17,8 @@ const RUN: &str =
 struct Mpi {
     compile: String,
     mpirun: String,
+    /// What goes before `neap run`, to submit as another account than root.
+    as_submitter: &'static str,
 }
 
 fn programs() -> String {
@@ -28,11 +30,14 @@ fn from_conda(name: &str) -> Mpi {
     Mpi {
         compile: format!("HOME=. OMPI_CC=cc MPICH_CC=cc '{root}/bin/mpicc' -Wl,-rpath,'{root}/lib'"),
         mpirun: format!("'{root}/bin/mpirun'"),
+        // Other accounts may be unable to reach the repository.
+        as_submitter: "",
     }
 }
 
 fn from_debian(name: &str) -> Mpi {
-    Mpi { compile: format!("mpicc.{name}"), mpirun: format!("mpirun.{name}") }
+    let as_submitter = "setpriv --reuid nobody --regid nogroup --clear-groups";
+    Mpi { compile: format!("mpicc.{name}"), mpirun: format!("mpirun.{name}"), as_submitter }
 }
 
 /// Checks that the lines of `ranks` ranks each have `result`, and that each rank was in the cgroup of its member.
@@ -63,7 +68,7 @@ fn nodes_of(status: Ran) -> BTreeSet<String> {
 fn allreduce_over_two_nodes(mpi: &Mpi) {
     let site = Site::build();
     compile(&site.cluster, mpi);
-    let run = format!("{RUN} --spread --array 0-1 --cpu 2 -- {} ./allreduce", mpi.mpirun);
+    let run = format!("{} {RUN} --spread --array 0-1 --cpu 2 -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
     assert_ranks_in_members(&site.shell(&run).ok(), "sum 10", 4, 2);
     assert_eq!(nodes_of(site.shell("neap status 1 --json")), ["a".into(), "b".into()].into());
 
@@ -75,9 +80,9 @@ fn allreduce_in_members_that_share_a_machine(mpi: &Mpi) {
     // The launchers listen on every interface, so this cluster has a network of its own too.
     let site = Site::build();
     compile(&site.cluster, mpi);
-    let run = format!("{RUN} --array 0-3 --cpu 2 -- {} ./allreduce", mpi.mpirun);
+    let run = format!("{} {RUN} --array 0-3 --cpu 2 -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
     assert_ranks_in_members(&site.shell(&run).ok(), "sum 36", 8, 4);
-    let run = format!("{RUN} --array 0-1 --node a -- {} ./allreduce", mpi.mpirun);
+    let run = format!("{} {RUN} --array 0-1 --node a -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
     assert_eq!(site.shell(&run).ok().matches("of 2: sum 3 in").count(), 2);
 }
 
@@ -105,6 +110,21 @@ with_each_mpi!(
     mpich_4 = from_debian("mpich"),
     mpich_5 = from_conda("mpich")
 );
+
+#[test]
+fn mpich_starts_more_members_on_a_node_than_that_allows_commands_at_once() {
+    let site = Site::build();
+    let run = format!("{RUN} --array 1-140 --node a --cpu 0.01 --mem 16M.. -- mpirun.mpich printenv NEAP_JOB");
+    assert_eq!(site.shell(&run).ok(), "1\n".repeat(140));
+}
+
+#[test]
+fn mpich_fails_and_does_not_hang_if_a_member_lacks_its_helper() {
+    let site = Site::build();
+    site.hide_on_second_host("$(readlink -f /usr/bin/hydra_pmi_proxy)");
+    let ran = site.shell(&format!("{RUN} --array 0-1 --spread -- mpirun.mpich true"));
+    assert!(ran.code != Some(0) && !ran.stderr.contains("time limit"), "{ran:?}");
+}
 
 #[test]
 fn a_bare_torchrun_trains_one_model_on_two_nodes() {

@@ -18,6 +18,9 @@ impl Site {
     pub fn build() -> Self {
         let mut site =
             Self { services: Vec::new(), hosts: Vec::new(), cluster: Cluster::new(env!("CARGO_BIN_EXE_neap")) };
+        // Tasks of an ordinary account must reach the program and the working folder.
+        site.cluster.shell(r#"cp "$(command -v neap)" .. && chmod 755 .. && chmod 777 ."#).ok();
+        site.cluster.program = site.cluster.root().join("neap");
         // Without this file, `neap down` sees no cluster whose keepers it must stop.
         site.cluster.shell(r#"mkdir -p "$NEAP_DIR/run" && touch "$NEAP_DIR/run/up.pid""#).ok();
         for name in HOSTS {
@@ -34,7 +37,8 @@ impl Site {
         }
 
         site.cluster.write("nats.conf", "listen: 10.0.0.1:4222\njetstream { store_dir: store }");
-        site.cluster.write("node.toml", "[node]\nrun-as = 'agent'\ncpu = 4\nmem = '4G'\nfollow = false\nyield = false");
+        site.cluster
+            .write("node.toml", "[node]\nallow-root = true\ncpu = 4\nmem = '4G'\nfollow = false\nyield = false");
         site.start(0, &format!("'{}' --config nats.conf", nats_server().display()));
         site.start(0, "neap serve control");
         for (host, name) in HOSTS.into_iter().enumerate() {
@@ -64,5 +68,10 @@ impl Site {
     /// A command line for a shell on the first host.
     pub fn shell(&self, line: &str) -> Ran {
         self.shell_on(0, line)
+    }
+
+    /// Puts a file that cannot be run in the place of a program.
+    pub fn hide_on_second_host(&self, program: &str) {
+        self.shell_on(1, &format!("mount --bind /dev/null {program}")).ok();
     }
 }

@@ -47,6 +47,10 @@ impl Failure {
         Code::Unavailable.because(message.to_string()).into()
     }
 
+    pub fn is(&self, code: Code) -> bool {
+        self.code == json!(code)
+    }
+
     pub fn as_json(&self) -> Value {
         json!({ "error": { "code": self.code, "message": self.message } })
     }

@@ -284,6 +284,8 @@ pub struct Reserved {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GangPart {
     pub members: Indices,
+    /// The newest container when the reservation was made.
+    pub made_after: ContainerId,
     /// When the time limits of the node's tasks will have freed the room. `None` if they will not.
     pub free_by: Option<Timestamp>,
 }

@@ -76,8 +76,14 @@ impl Ledger {
             let unbooked_cpu = node.capacity().minus(&node.lasting).cpu;
             need.suits(node).is_ok() && (need.class == Class::Opportunistic || need.size.cpu <= unbooked_cpu)
         };
-        let on_node = self.most_on_one_node(need, Measure::BesideLasting, enough, is_usable).unwrap_or(enough);
-        if need.class == Class::Guaranteed { on_node.min(self.most_memory_in(&job.spec.queue)) } else { on_node }
+        let mut in_queue = self.most_memory_in(&job.spec.queue);
+        let on_node = if job.is_gang() {
+            in_queue.0 /= job.indices().len();
+            self.most_for_each_member(job, need, self.nodes.values().filter(|node| is_usable(node)), enough)
+        } else {
+            self.most_on_one_node(need, Measure::BesideLasting, enough, is_usable).unwrap_or(enough)
+        };
+        if need.class == Class::Guaranteed { on_node.min(in_queue) } else { on_node }
     }
 
     /// The size with which the task would start on a node that has plenty of room.

@@ -152,6 +152,25 @@ impl Reserved {
         let is_of_gang = self.gang.is_some() && matches!(waiter, Waiter::Task { job, .. } if job == self.job);
         self.waiter == waiter || is_of_gang
     }
+
+    /// How many tasks will start in the room.
+    pub(crate) fn tasks(&self) -> u64 {
+        match &self.gang {
+            Some(part) => part.members.len(),
+            None => u64::from(matches!(self.waiter, Waiter::Task { .. })),
+        }
+    }
+
+    /// Whether it counts against the limits of queues and users when `waiter` is held to those.
+    ///
+    /// A gang's may be past a limit. It does not keep the running tasks, for whose ends it waits, from growing.
+    pub(crate) fn counts_against(&self, waiter: Option<Waiter>) -> bool {
+        match waiter {
+            Some(Waiter::Increase { .. }) if self.gang.is_some() => false,
+            Some(waiter) => !self.is_for(waiter),
+            None => true,
+        }
+    }
 }
 
 impl Node {

@@ -169,7 +169,7 @@ impl Ledger {
     pub fn committed(&self, queue: &QueueName, except: Option<Waiter>) -> Resources {
         let mut committed = self.charged_or_promised(queue);
         for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
-            if !except.is_some_and(|waiter| kept.is_for(waiter)) && queue.covers(&self.jobs[&kept.job].spec.queue) {
+            if kept.counts_against(except) && queue.covers(&self.jobs[&kept.job].spec.queue) {
                 committed += &self.reserved_beyond_promise(kept);
             }
         }

@@ -30,13 +30,9 @@ impl Ledger {
         }
         for kept in self.reserved_nodes(None).flat_map(|node| &node.reserved) {
             let job = &self.jobs[&kept.job];
-            if !except.is_some_and(|waiter| kept.is_for(waiter)) && job.owner == *user && queue.covers(&job.spec.queue)
-            {
+            if kept.counts_against(except) && job.owner == *user && queue.covers(&job.spec.queue) {
                 holding.size += &self.reserved_beyond_promise(kept);
-                holding.tasks += match &kept.gang {
-                    Some(part) => part.members.len(),
-                    None => u64::from(matches!(kept.waiter, Waiter::Task { .. })),
-                };
+                holding.tasks += kept.tasks();
             }
         }
         holding

@@ -33,9 +33,9 @@ pub struct Claims {
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
     reserving: BTreeSet<NodeName>,
-    /// The gangs that are being placed, with the number of their members, and those for which nodes are being reserved.
+    /// The gangs that are being placed, and those for which nodes are being reserved, each with the number of its members.
     placing_gangs: BTreeMap<JobId, u64>,
-    reserving_gangs: BTreeSet<JobId>,
+    reserving_gangs: BTreeMap<JobId, u64>,
 }
 
 /// A batch that has been sent.
@@ -102,7 +102,13 @@ impl Claims {
     pub fn of_user(&self, ledger: &Ledger, user: &UserName, queue: &QueueName) -> Holding {
         let is_theirs =
             |job| ledger.jobs().get(job).is_some_and(|job| job.owner == *user && queue.covers(&job.spec.queue));
-        let members: u64 = self.placing_gangs.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, count)| count).sum();
+        let members: u64 = self
+            .placing_gangs
+            .iter()
+            .chain(&self.reserving_gangs)
+            .filter(|(job, _)| is_theirs(*job))
+            .map(|(_, count)| count)
+            .sum();
         let tasks: u64 = self.tasks.iter().filter(|((job, _), _)| is_theirs(job)).map(|(_, tasks)| tasks.len()).sum();
         Holding {
             size: self.by_job.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, size)| size).sum(),
@@ -127,7 +133,7 @@ impl Claims {
     }
 
     pub fn is_reserving_for_gang(&self, job: JobId) -> bool {
-        self.reserving_gangs.contains(&job)
+        self.reserving_gangs.contains_key(&job)
     }
 
     pub fn is_growing(&self, container: ContainerId) -> bool {
@@ -147,7 +153,7 @@ impl Claims {
                 self.placing_gangs.insert(place.job, place.nodes.len() as u64);
             }
             Proposal::ReserveGang(reserve) => {
-                self.reserving_gangs.insert(reserve.job);
+                self.reserving_gangs.insert(reserve.job, reserve.nodes.len() as u64);
                 self.reserving.extend(reserve.nodes.iter().cloned());
             }
             Proposal::Place(place) => {

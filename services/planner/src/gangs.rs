@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use neap_ledger::{GangNeed, Job, Ledger, Need, Node, Part};
+use neap_ledger::{Container, GangNeed, Job, Ledger, Need, Node, Part};
 use neap_messages::{
     Class, ContainerId, JobId, Moment, Resources,
     planner::{PlaceGang, Proposal, ReserveGang},
@@ -41,13 +41,11 @@ impl<'a> Round<'a> {
             return None;
         }
         let gang = self.ledger.gang_need(job, class)?;
-        if !self.is_within_limits(&gang.whole()) {
-            return None;
+        let mut found = self.find_room(&gang, class);
+        if found.is_some() && self.reserve_for_passed_gangs() {
+            found = self.find_room(&gang, class);
         }
-        if self.find_room(&gang, class).is_some() {
-            self.reserve_for_passed_gangs();
-        }
-        let Some(parts) = self.find_room(&gang, class) else {
+        let Some(parts) = found else {
             if class == Class::Guaranteed {
                 self.passed_gangs.push(gang);
                 if !self.has_passed_any {
@@ -69,6 +67,9 @@ impl<'a> Round<'a> {
     /// Members that may share nodes get as few as will do.
     fn find_room(&mut self, gang: &GangNeed<'a>, class: Class) -> Option<Vec<Part<'a>>> {
         let ledger = self.ledger;
+        if !self.is_within_limits(&gang.whole()) {
+            return None;
+        }
         let with_image = ledger.nodes_with_image(gang.job);
         if !gang.is_spread()
             && let Some(node) = self.room.find(ledger, &gang.whole(), None, with_image)
@@ -103,6 +104,14 @@ impl<'a> Round<'a> {
             return false;
         }
         let outlasted_by = state.outlasted_by;
+        let whole = gang.whole();
+        if !self.is_within_limits(&whole) {
+            let staying: Vec<_> = ledger.containers().values().filter(|other| stays(other, outlasted_by)).collect();
+            if !ledger.is_within_limits_beside(gang.job, &whole, &staying) {
+                self.gang_waits.of(job, ledger, self.now).next_search = self.now + SEARCH_BACKOFF;
+                return false;
+            }
+        }
         let smallest = gang.smallest();
         let mut nodes: Vec<&Node> = ledger.nodes().values().collect();
         nodes.retain(|node| !self.claims.is_reserving(&node.name));
@@ -150,12 +159,16 @@ impl<'a> Round<'a> {
     }
 }
 
-/// What is free on `node` once the tasks have ended that will end by themselves, but for those up to `outlasted_by`.
+/// Whether a gang does not count on the container's end.
+fn stays(container: &Container, outlasted_by: ContainerId) -> bool {
+    container.stop.is_none() && (container.is_lasting || container.id <= outlasted_by)
+}
+
+/// What is free on `node` once all tasks have ended but those that stay.
 fn room_in_the_end(ledger: &Ledger, node: &Node, outlasted_by: ContainerId) -> Resources {
     let mut room = node.capacity().clone();
     for container in node.containers.values().map(|id| &ledger.containers()[id]) {
-        let stays = container.is_lasting || container.id <= outlasted_by;
-        if stays && container.stop.is_none() && container.sizes.booked() == Class::Guaranteed {
+        if stays(container, outlasted_by) && container.sizes.booked() == Class::Guaranteed {
             room = room.minus(container.sizes.charge());
         }
     }

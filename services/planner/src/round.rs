@@ -181,12 +181,16 @@ impl<'a> Round<'a> {
         // A task with a reservation can use room that was closed to the hopeless ones.
         let is_hopeless = !has_reservation && self.is_hopeless(&need);
         if is_hopeless || self.claims.is_full() || !self.is_within_limits(&need) {
+            self.has_passed_any = true;
             return None;
         }
         let avoid = job.node_to_avoid(index);
         let with_image = self.ledger.nodes_with_image(job);
         let mut found = self.room.find(self.ledger, &need, avoid.as_ref(), with_image);
         if found.is_some() && self.reserve_for_passed_gangs() {
+            if !self.is_within_limits(&need) {
+                return None;
+            }
             found = self.room.find(self.ledger, &need, avoid.as_ref(), with_image);
         }
         let Some(node) = found else {

@@ -7,6 +7,7 @@ use neap_ledger::{Container, Job, Ledger, Node};
 use neap_messages::{
     Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State, UserName,
     event::{Event, What},
+    planner::Waiter,
 };
 
 /// Room is lent only once it is really free.
@@ -146,8 +147,9 @@ impl Watchdog {
         let has_changed = events.iter().any(|event| matches!(event.what, What::QueueChanged { .. }));
         for name in ledger.queue_names().into_iter().filter(|name| has_changed || !ledger.queue(name).max.is_empty()) {
             // A reservation may count on the room of those who were preempted for it.
-            let now =
-                [ledger.charged_or_promised(&name), ledger.committed(&name, None).minus(&ledger.leaving(&name, &[]))];
+            // A gang's may count on the ends of any tasks, and an increase is not held to those.
+            let but_for_gangs = ledger.committed(&name, Some(Waiter::Increase { container: ContainerId::default() }));
+            let now = [ledger.charged_or_promised(&name), but_for_gangs.minus(&ledger.leaving(&name, &[]))];
             let before = self.committed.insert(name.clone(), now.clone()).unwrap_or_default();
             if has_changed {
                 continue;

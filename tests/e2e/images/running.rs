@@ -114,8 +114,7 @@ fn a_gangs_launcher_in_an_image_starts_its_work_in_the_other_members_root() {
     }
     let Some((cluster, registry)) = with_registry() else { return };
     let image = registry.push("tool:1", &TestImage::busybox("1").layer(Layer::default().libraries_of(NEAP)));
-    let script =
-        r#"echo changed > /version; "$NEAP_REMOTE_SHELL" neap-member-1 'echo $NEAP_RANK $(uname -n); cat /version'"#;
+    let script = r#"echo changed > /version; "$NEAP_REMOTE_SHELL" neap-member-1 'echo $NEAP_RANK; cat /version'"#;
     let ran = cluster.run(&format!("--image {image} --gang --launcher --array 0-1"), script);
-    assert_eq!(ran.ok(), "1 neap-member-1\n1\n");
+    assert_eq!(ran.ok(), "1\n1\n");
 }

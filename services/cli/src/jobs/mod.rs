@@ -10,6 +10,7 @@ mod gang;
 mod grouped;
 mod image;
 mod logs;
+mod member_shell;
 mod mistakes;
 mod news;
 mod options;

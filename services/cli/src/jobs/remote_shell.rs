@@ -1,25 +1,26 @@
 //! `neap remote-shell`: what an MPI launcher calls in place of ssh, to run a command in a member of its own gang.
 
-use std::{env, fs, io, os::unix::process::CommandExt, process::Command, str::FromStr, time::Duration};
+use std::{env, str::FromStr, time::Duration};
 
 use clap::Args;
-use neap_client::Client;
+use neap_client::{Client, Patience};
 use neap_messages::{Attempt, Code, Indices, JobId, State, admin::TaskFilter, gang::MEMBER_HOST};
 use rustix::{
-    process::{getegid, geteuid},
-    system::{sethostname, uname},
+    process::{Signal, getppid, kill_process},
+    system::uname,
 };
 use tokio::time::sleep;
 
-use super::exec;
+use super::{exec, member_shell};
 use crate::{
-    failure::{Failure, Outcome},
+    failure::{Failure, Outcome, exit},
     global::Global,
     live::Wanted,
+    print,
 };
 
 /// The members are told to start together, so one that is not running yet mostly is a moment later.
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct RemoteShellArgs {
@@ -33,62 +34,68 @@ pub struct RemoteShellArgs {
     words: Vec<String>,
 }
 
+/// The program that a launcher starts on each host, and that starts the ranks there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Helper {
+    OpenMpi,
+    Mpich,
+}
+
+impl Helper {
+    pub fn started_by(line: &str) -> Option<Self> {
+        let mut words = line.split([' ', '/', '"']);
+        words.find_map(|word| match word {
+            "orted" | "prted" => Some(Self::OpenMpi),
+            "hydra_pmi_proxy" => Some(Self::Mpich),
+            _ => None,
+        })
+    }
+}
+
 pub async fn remote_shell(global: &Global, args: &RemoteShellArgs) -> Outcome {
     let line = args.words.join(" ");
     if args.here {
-        return run_here(&args.host, &line);
+        return member_shell::run(&args.host, &line);
     }
+    let outcome = run_in_member(global, &args.host, &line).await;
+    if Helper::started_by(&line) == Some(Helper::Mpich) && !matches!(outcome, Ok(exit::DONE)) {
+        print::note(&format!(
+            "MPICH's hydra_pmi_proxy cannot be started in {}, which needs it at the same path",
+            args.host
+        ));
+        // MPICH's launcher would wait for that helper for ever.
+        if let Some(launcher) = getppid() {
+            _ = kill_process(launcher, Signal::TERM);
+        }
+    }
+    outcome
+}
+
+async fn run_in_member(global: &Global, host: &str, line: &str) -> Outcome {
     let job = JobId(variable("NEAP_JOB")?);
-    let client = &global.connect().await?;
-    let attempt = running_member(client, job, member_named(&args.host)?).await?;
+    // A large gang makes hundreds of these calls at once, so they queue. None should say so.
+    let client = &global.target().connect().await?.with_patience(Patience::OUTAGE);
+    let attempt = running_member(client, job, member_named(host)?).await?;
     // neap may be at another path on the member's node, which the member's own variable knows.
     let call_there = r#"exec "$NEAP_REMOTE_SHELL" --here "$@""#;
-    let command = ["/bin/sh", "-c", call_there, "sh", &host_name(), &line].map(String::from).to_vec();
-    exec::run_in(global, client, attempt, command, Wanted { input: false, terminal: false }).await
+    let command = ["/bin/sh", "-c", call_there, "sh", &host_name(), line].map(String::from).to_vec();
+    loop {
+        let wanted = Wanted { input: false, terminal: false };
+        match exec::run_in(global, client, attempt, command.clone(), wanted).await {
+            // The node runs as many of the user's commands as it allows. A launcher's end within moments.
+            Err(failure) if failure.is(Code::OverLimit) && Helper::started_by(line).is_some() => {
+                sleep(ASK_AGAIN_AFTER).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
-/// Open MPI tells machines apart by their host names. Two of its daemons under one name share memory that they should not,
-/// and crash or compute wrong sums. So a member on the same machine as an earlier one runs the command under another name.
-fn run_here(callers_host_name: &str, line: &str) -> Outcome {
-    let rank: usize = variable("NEAP_RANK")?;
-    let hosts: String = variable("NEAP_GANG_HOSTS")?;
-    let own_address: String = variable("NEAP_ADDRESS")?;
-    let shares_address = hosts.split(',').take(rank).any(|address| address == own_address);
-    if shares_address || (rank > 0 && host_name() == callers_host_name) {
-        let name = format!("{MEMBER_HOST}{}", variable::<u32>("NEAP_INDEX")?);
-        take_host_name(&name).map_err(|error| {
-            Failure::broken(format!(
-                "members that share a machine need host names of their own, and so root or user namespaces ({error}): \
-                 give each a machine of its own, with --spread"
-            ))
-        })?;
-    }
-    let error = Command::new("/bin/sh").args(["-c", line]).exec();
-    Err(Failure::broken(format!("cannot run /bin/sh: {error}")))
-}
-
-/// Changes the host name for this process and its children alone. It must have only one thread.
-fn take_host_name(name: &str) -> io::Result<()> {
-    let uid = geteuid();
-    let gid = getegid();
-    let user_namespace = if uid.is_root() { 0 } else { libc::CLONE_NEWUSER };
-    // SAFETY: it takes only a number, and no open file or memory of this process depends on these namespaces.
-    if unsafe { libc::unshare(libc::CLONE_NEWUTS | user_namespace) } < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    if !uid.is_root() {
-        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
-    }
-    Ok(sethostname(name.as_bytes())?)
-}
-
-fn host_name() -> String {
+pub fn host_name() -> String {
     uname().nodename().to_string_lossy().into_owned()
 }
 
-fn variable<T: FromStr>(name: &str) -> Result<T, Failure> {
+pub fn variable<T: FromStr>(name: &str) -> Result<T, Failure> {
     let value = env::var(name).ok().and_then(|value| value.parse().ok());
     value.ok_or_else(|| Failure::usage(format!("{name} is not set: this command is for the members of a gang")))
 }

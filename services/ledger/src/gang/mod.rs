@@ -4,6 +4,7 @@
 //! then succeeds, fails or runs again.
 
 mod explain;
+mod limits;
 mod needs;
 mod progress;
 pub(crate) mod reservations;

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use neap_journal::{Outlook, PlacedMember};
 use neap_messages::{
-    Class, Memory, NodeName, Resources, TaskIndex,
+    Class, Indices, Memory, NodeName, Resources, TaskIndex,
     planner::{PlaceGang, Rejection, Waiter},
 };
 
@@ -30,12 +30,17 @@ pub struct Part<'a> {
 impl Ledger {
     /// What the job's members need in order to be placed in `class`. `None` if it is no gang, or will not take that class.
     pub fn gang_need<'a>(&self, job: &'a Job, class: Class) -> Option<GangNeed<'a>> {
+        self.need_of_members(job, job.indices(), class)
+    }
+
+    /// The same for some of them.
+    pub(super) fn need_of_members<'a>(&self, job: &'a Job, indices: &Indices, class: Class) -> Option<GangNeed<'a>> {
         job.options.gang?;
         let ask = &job.asks.get(&GANG_ASK)?.ask;
         let mut members = Vec::new();
         // Most members have no size of their own, so their need is worked out once.
         let mut usual: Option<Need> = None;
-        for index in job.indices().iter() {
+        for index in indices.iter() {
             let is_usual = !job.exceptions.contains_key(&index);
             let need = match &usual {
                 Some(usual) if is_usual => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use neap_journal::GangPart;
 use neap_messages::{
-    Class, ContainerId, Launch, QueueName, Timestamp,
+    Class, ContainerId, JobId, Launch, QueueName, Timestamp,
     planner::{Rejection, ReserveGang},
 };
 
@@ -28,39 +28,68 @@ impl Ledger {
             let is_in_the_way = |victim: &Container| reserve.nodes.contains(&victim.node);
             reclaimed = Some((victims.clone(), self.check_victims(&gang.whole(), victims, is_in_the_way)?));
             gang = gang.as_entitled();
-        } else {
-            self.check_limit(&gang.whole())?;
+        } else if !self.is_within_limits_beside(job, &gang.whole(), &[]) {
+            return Err(Rejection::QueueLimit { queue: job.spec.queue.clone() });
         }
         let mut reservations = Vec::new();
         for part in gang.parts_on(self, &reserve.nodes)? {
             part.need.may_reserve(part.node).map_err(|misfit| Rejection::Misfit { misfit })?;
-            reservations.push((part.node.name.clone(), self.reservation_for_part(&gang, part).into()));
+            reservations
+                .push((part.node.name.clone(), self.reservation_for_part(&gang, part, self.last_container).into()));
         }
         let (victims, queue): (Option<Vec<ContainerId>>, Option<QueueName>) = reclaimed.unzip();
         Ok(Record::GangReserved { reservations, victims: victims.unwrap_or_default(), queue })
     }
 
-    fn reservation_for_part(&self, gang: &GangNeed, Part { node, ranks, need }: Part) -> Reserved {
+    fn reservation_for_part(
+        &self,
+        gang: &GangNeed,
+        Part { node, ranks, need }: Part,
+        made_after: ContainerId,
+    ) -> Reserved {
         let members = ranks.iter().map(|rank| gang.members[*rank].0).collect();
-        let part = GangPart { members, free_by: self.free_by(node, &need) };
+        let part = GangPart { members, made_after, free_by: self.free_by(node, &need) };
         Reserved { gang: Some(part), ..self.reservation_for(need) }
     }
 
     /// What the reservation on one of a gang's nodes should be now. `None` ends those on all of them.
     pub(crate) fn renewed_gang_reservation(&self, node: &Node, before: &Reserved) -> Option<Reserved> {
         let job = self.jobs.get(&before.job).filter(|job| job.is_waiting_gang())?;
-        let mut gang = self.gang_need(job, Class::Guaranteed)?;
+        let GangPart { members, made_after, .. } = before.gang.as_ref()?;
+        let mut here = self.need_of_members(job, members, Class::Guaranteed)?;
         if before.rank.entitled {
-            gang = gang.as_entitled();
+            here = here.as_entitled();
         }
-        let members = &before.gang.as_ref()?.members;
-        let ranks: Vec<usize> =
-            (0..gang.members.len()).filter(|rank| members.contains(gang.members[*rank].0)).collect();
-        let need = gang.together(ranks.iter().copied());
-        if self.is_over_maximum(&gang.whole()) || need.may_reserve(node).is_err() {
+        let need = here.whole();
+        if need.may_reserve(node).is_err() || !self.may_keep_reservations(job, before.rank.entitled) {
             return None;
         }
-        Some(self.reservation_for_part(&gang, Part { node, ranks, need }))
+        let ranks = (0..here.members.len()).collect();
+        Some(self.reservation_for_part(&here, Part { node, ranks, need }, *made_after))
+    }
+
+    fn may_keep_reservations(&self, job: &Job, is_entitled: bool) -> bool {
+        if self.queues.is_empty() && self.rules.is_empty() {
+            return true;
+        }
+        let Some(gang) = self.gang_need(job, Class::Guaranteed) else { return false };
+        if is_entitled {
+            !self.is_over_maximum(&gang.whole().as_entitled())
+        } else {
+            self.is_within_limits_beside(job, &gang.whole(), &[])
+        }
+    }
+
+    /// The gang whose reserved room one of the job's tasks has been lent, because of its time limit.
+    pub fn lender_to(&self, job: &Job) -> Option<JobId> {
+        job.containers(None).map(|id| &self.containers[&id]).find_map(|container| {
+            let node = &self.nodes[&container.node];
+            let reserved = node.reserved.as_ref()?;
+            let came_later = container.id > reserved.gang.as_ref()?.made_after;
+            let is_in_the_way = container.sizes.booked() == Class::Guaranteed && !reserved.wants.fits_in(&node.free());
+            let outranks = self.outranks(job, &self.jobs[&reserved.job], reserved.rank);
+            if came_later && is_in_the_way && !outranks { Some(reserved.job) } else { None }
+        })
     }
 
     /// When the time limits of the node's tasks will have freed room for `need`. `None` if they will not.
@@ -105,10 +134,11 @@ impl Ledger {
         parts.filter_map(|part| part.free_by).max()
     }
 
-    /// Whether time limits will free the room on every node that is reserved for the gang.
+    /// Whether time limits will free the room on every node that is reserved for the gang, and it waits for nothing else.
     pub fn is_start_certain(&self, job: &Job) -> bool {
         let mut parts = self.reserved_nodes(Some(job.id)).filter_map(|node| node.reserved.as_ref()?.gang.as_ref());
         parts.all(|part| part.free_by.is_some())
+            && self.gang_need(job, Class::Guaranteed).is_some_and(|gang| !self.is_over_maximum(&gang.whole()))
     }
 }
 

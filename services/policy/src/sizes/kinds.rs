@@ -11,6 +11,8 @@ const INTERPRETERS: [&str; 15] = [
 /// The same holds for these programs.
 const WRAPPERS: [&str; 11] =
     ["apptainer", "conda", "env", "micromamba", "nice", "nohup", "singularity", "taskset", "time", "timeout", "uv"];
+/// So it does for these, which start a gang's processes. A suffix may follow the name, as in `mpirun.mpich`.
+const LAUNCHERS: [&str; 5] = ["mpiexec", "mpirun", "orterun", "prterun", "torchrun"];
 /// A wrapper's program may follow one of these, as in `conda run bwa`.
 const SUBCOMMANDS: [&str; 2] = ["exec", "run"];
 const MOST_WORDS: usize = 4;
@@ -51,7 +53,9 @@ fn program_of(command: &[String]) -> String {
         }
         let file_name = argument.rsplit('/').next().unwrap_or_default();
         words.push(shorten(&file_name.replace(char::is_control, " "), WORD_BYTES));
-        is_in_wrapper = WRAPPERS.contains(&file_name) || (is_in_wrapper && SUBCOMMANDS.contains(&argument.as_str()));
+        let is_launcher = file_name.split('.').next().is_some_and(|name| LAUNCHERS.contains(&name));
+        is_in_wrapper =
+            is_launcher || WRAPPERS.contains(&file_name) || (is_in_wrapper && SUBCOMMANDS.contains(&argument.as_str()));
         if !(is_in_wrapper || is_interpreter(file_name)) || words.len() == MOST_WORDS {
             break;
         }
@@ -62,7 +66,7 @@ fn program_of(command: &[String]) -> String {
 /// Whether the argument after this option is its value, and so neither the script nor the program.
 fn takes_a_value(program: &str, option: &str, is_in_wrapper: bool) -> bool {
     if is_in_wrapper {
-        return ["-f", "-n", "--name", "-o", "-s", "-u"].contains(&option);
+        return ["--bind-to", "-f", "--map-by", "-n", "--name", "-o", "-s", "-u", "-x"].contains(&option);
     }
     if program.starts_with("python") || program.starts_with("pypy") {
         return ["-W", "-X"].contains(&option);

@@ -21,6 +21,8 @@ fn a_kind_is_the_program_without_its_folder_or_arguments_and_an_interpreter_s_sc
     assert_eq!(kind_of(&["python3.12", "-u", "src/train.py", "--seed", "1"]), "python3.12 train.py");
     assert_eq!(kind_of(&["env", "A=1", "java", "-Xmx1g", "-jar", "/x/picard.jar"]), "env java picard.jar");
     assert_eq!(kind_of(&["nice", "-n", "10", "timeout", "30s", "bwa", "mem"]), "nice timeout bwa");
+    assert_eq!(kind_of(&["mpirun.mpich", "-np", "4", "--bind-to", "none", "./solve", "a"]), "mpirun.mpich solve");
+    assert_eq!(kind_of(&["torchrun", "train.py", "--lr", "1"]), "torchrun train.py");
     assert_eq!(kind_of(&["uv", "run", "train.py"]), "uv run train.py");
     assert_eq!(kind_of(&["bash", "-euo", "pipefail", "step.sh"]), "bash step.sh");
     assert_eq!(kind_of(&["java", "-cp", ".", "Main"]), "java Main");

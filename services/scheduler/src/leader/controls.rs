@@ -82,6 +82,7 @@ impl Leader {
         }
         if change.time_limit.is_some() {
             self.check_nodes_obey(job.containers(None))?;
+            self.check_lent_room(job, change)?;
             if let Some(warn) = job.options.warn {
                 warn.must_come_within(change.time_limit_after(None))?;
             }
@@ -97,6 +98,19 @@ impl Leader {
         }
         self.check_rules_for_change(job, change)?;
         Ok(job.unfinished().len())
+    }
+
+    /// A task was lent a gang's room because it would end in time, so it may not take longer.
+    fn check_lent_room(&self, job: &Job, change: &JobChange) -> Result<(), Refusal> {
+        let Some(before) = job.spec.work.launch.time_limit else { return Ok(()) };
+        let is_longer = change.time_limit_after(Some(before)).is_none_or(|after| after > before);
+        match self.ledger().lender_to(job) {
+            Some(gang) if is_longer => Err(Code::Conflict.because(format!(
+                "job {} runs in room that is reserved for job {gang}, and was let in for its time limit of {before}",
+                job.id
+            ))),
+            Some(_) | None => Ok(()),
+        }
     }
 
     pub(super) fn retry(&mut self, caller: Caller, id: JobId, size: Option<SizeChange>) -> Result<Receipt, Refusal> {

@@ -9,7 +9,8 @@ use neap_messages::{
     gang::{Gang, GangShortage},
     planner::{PlaceGang, Proposal, Rejection},
     queue::QueueChange,
-    resize::{Resizing, SizeChange, Span},
+    queue_rules::RulesChange,
+    resize::{Resizing, SizeChange, SizeRange, Span},
     subject::Role,
     upgrade::{Capability, JobOptions},
     view::Waiting,
@@ -295,6 +296,72 @@ fn a_stream_of_small_tasks_does_not_starve_a_gang() {
     let gang = spread(&mut sim, array(2, 4, secs(5)));
     let waited = sim.run_until(|sim| running(sim, gang) == 2);
     assert!(waited < secs(15), "it waited {waited:?}");
+}
+
+#[test]
+fn small_tasks_do_not_starve_a_gang_of_its_queues_maximum_or_its_owners_limit() {
+    for is_limit_on_tasks in [false, true] {
+        let mut sim = cluster(&[16, 16]);
+        sim.caller.operator = true;
+        if is_limit_on_tasks {
+            let mut rules = RulesChange::default();
+            rules.max_user_tasks = Some(4);
+            sim.set_rules(Default::default(), rules).unwrap();
+        } else {
+            let change = Some(QueueChange { max: queues::gib(4), ..QueueChange::default() });
+            sim.command(Action::SetQueue { queue: Default::default(), change }).unwrap();
+        }
+        for seconds in [7, 11, 13] {
+            start(&mut sim, array(1, 1, secs(seconds)));
+        }
+        let gangs = [(); 2].map(|()| packed(&mut sim, array(4, 1, secs(5))));
+        let later = sim.submit(array(10_000, 1, secs(3)));
+        let waited = sim.run_until(|sim| gangs.iter().all(|gang| state(sim, *gang) == State::Succeeded));
+        assert!(waited < secs(30), "they waited {waited:?}");
+        sim.run_until(|sim| running(sim, later) == 4);
+    }
+}
+
+#[test]
+fn a_gang_that_a_service_keeps_over_its_queues_maximum_blocks_nobody() {
+    let mut sim = cluster(&[16]);
+    sim.caller.operator = true;
+    let change = Some(QueueChange { max: queues::gib(4), ..QueueChange::default() });
+    sim.command(Action::SetQueue { queue: Default::default(), change }).unwrap();
+    let mut service = array(1, 1, FOREVER);
+    service.recovery.service = true;
+    start(&mut sim, service);
+    packed(&mut sim, array(4, 1, secs(5)));
+    let later = sim.submit(array(6, 1, secs(3)));
+    assert!(sim.run_until(|sim| state(sim, later) == State::Succeeded) < secs(10));
+}
+
+#[test]
+fn what_a_kind_has_needed_never_makes_a_gang_too_large_for_the_cluster() {
+    let mut sim = cluster(&[2, 2, 2]);
+    let mut job = hungry_task(SizeRange::default(), &[(secs(5), Memory::mib(1200))]);
+    job.name = "solve".parse().ok();
+    let alone = sim.submit(job.clone());
+    assert_eq!(ended(&mut sim, alone), State::Succeeded);
+
+    job.work = hungry_task(SizeRange::default(), &[(secs(5), Memory::mib(100))]).work;
+    job.work.tasks = "0-7".parse().unwrap();
+    let gang = packed(&mut sim, job);
+    assert_eq!(ended(&mut sim, gang), State::Succeeded);
+}
+
+#[test]
+fn a_task_in_reserved_room_cannot_be_given_more_time_and_one_that_was_there_before_can() {
+    let mut sim = cluster(&[4]);
+    let earlier = start(&mut sim, limited(array(1, 3, secs(290)), 300));
+    packed(&mut sim, array(2, 2, secs(5)));
+    let lent = start(&mut sim, limited(array(1, 1, secs(50)), 60));
+    let to = |seconds| controls::change(move |change| change.time_limit = Some(Millis::secs(seconds)));
+    for longer in [0, 61] {
+        assert!(sim.control(lent, to(longer)).unwrap_err().message.contains("reserved for job 2"));
+    }
+    sim.control(lent, to(59)).unwrap();
+    sim.control(earlier, to(400)).unwrap();
 }
 
 #[test]

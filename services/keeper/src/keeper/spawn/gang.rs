@@ -27,8 +27,10 @@ const REMOTE_SHELL: &str = "neap-remote-shell";
 const OPEN_MPI_HOSTS: &str = "hosts-openmpi";
 const MPICH_HOSTS: &str = "hosts-mpich";
 
-/// What a member runs while only the first runs the job's command. A signal that is meant for that command does not end it.
-const KEEP_ROOM: &str = "trap '' HUP INT QUIT USR1 USR2 ALRM; exec sleep 2000000000";
+/// What a member runs while only the first runs the job's command. Signals that are meant for that command do not end it.
+/// A stop does, since that sends SIGTERM to `sleep` too, and not only to the shell.
+const KEEP_ROOM: &str = "trap '' HUP INT QUIT ABRT USR1 USR2 PIPE ALRM XCPU XFSZ VTALRM PROF IO PWR SYS; trap : TERM; \
+    PATH=/usr/bin:/bin:$PATH sleep 2000000000 & while kill -0 $! 2>/dev/null; do wait $! 2>/dev/null; done; exit 143";
 
 /// Adds the variables to the order of a task that has an endpoint.
 pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
@@ -112,6 +114,10 @@ fn mpi_variables(peers: &Peers, folder: &Path) -> Vec<(&'static str, String)> {
         variables.push(("OMPI_MCA_btl_tcp_if_include", "lo".into()));
     } else if addresses.len() < peers.members.len() {
         variables.push(("OMPI_MCA_reachable", "weighted".into()));
+    }
+    if addresses.len() < peers.members.len() {
+        // Such members may be in different user namespaces, and UCX could not open each other's memory through /proc.
+        variables.push(("UCX_POSIX_USE_PROC_LINK", "n".into()));
     }
     variables
 }
