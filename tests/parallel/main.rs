@@ -19,6 +19,8 @@ struct Mpi {
     mpirun: String,
     /// What goes before `neap run`, to submit as another account than root.
     as_submitter: &'static str,
+    /// What UCX may use between the two nodes. Left to itself, it finds that they are one machine.
+    transports: &'static str,
 }
 
 fn programs() -> String {
@@ -32,12 +34,15 @@ fn from_conda(name: &str) -> Mpi {
         mpirun: format!("'{root}/bin/mpirun'"),
         // Other accounts may be unable to reach the repository.
         as_submitter: "",
+        transports: "tcp",
     }
 }
 
 fn from_debian(name: &str) -> Mpi {
     let as_submitter = "setpriv --reuid nobody --regid nogroup --clear-groups";
-    Mpi { compile: format!("mpicc.{name}"), mpirun: format!("mpirun.{name}"), as_submitter }
+    // Over TCP, MPICH 4.0 often hangs in MPI_Finalize: https://github.com/pmodels/mpich/pull/6596
+    let transports = if name == "mpich" { "sm" } else { "tcp" };
+    Mpi { compile: format!("mpicc.{name}"), mpirun: format!("mpirun.{name}"), as_submitter, transports }
 }
 
 /// Checks that the lines of `ranks` ranks each have `result`, and that each rank was in the cgroup of its member.
@@ -68,7 +73,10 @@ fn nodes_of(status: Ran) -> BTreeSet<String> {
 fn allreduce_over_two_nodes(mpi: &Mpi) {
     let site = Site::build();
     compile(&site.cluster, mpi);
-    let run = format!("{} {RUN} --spread --array 0-1 --cpu 2 -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
+    let Mpi { mpirun, as_submitter, transports, .. } = mpi;
+    let run = format!(
+        "{as_submitter} {RUN} --env UCX_TLS={transports},self --spread --array 0-1 --cpu 2 -- {mpirun} ./allreduce"
+    );
     assert_ranks_in_members(&site.shell(&run).ok(), "sum 10", 4, 2);
     assert_eq!(nodes_of(site.shell("neap status 1 --json")), ["a".into(), "b".into()].into());
 
@@ -82,8 +90,9 @@ fn allreduce_in_members_that_share_a_machine(mpi: &Mpi) {
     compile(&site.cluster, mpi);
     let run = format!("{} {RUN} --array 0-3 --cpu 2 -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
     assert_ranks_in_members(&site.shell(&run).ok(), "sum 36", 8, 4);
-    let run = format!("{} {RUN} --array 0-1 --node a -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
-    assert_eq!(site.shell(&run).ok().matches("of 2: sum 3 in").count(), 2);
+    let run =
+        format!("{} {RUN} --array 0-1 --cpu 2 --node a --private-shm -- {} ./allreduce", mpi.as_submitter, mpi.mpirun);
+    assert_eq!(site.shell(&run).ok().matches("of 4: sum 10 in").count(), 4);
 }
 
 macro_rules! with_each_mpi {
@@ -114,8 +123,9 @@ with_each_mpi!(
 #[test]
 fn mpich_starts_more_members_on_a_node_than_that_allows_commands_at_once() {
     let site = Site::build();
-    let run = format!("{RUN} --array 1-140 --node a --cpu 0.01 --mem 16M.. -- mpirun.mpich printenv NEAP_JOB");
-    assert_eq!(site.shell(&run).ok(), "1\n".repeat(140));
+    site.cluster.write("meet", "touch here.$PMI_RANK; until set -- here.*; [ $# = 140 ]; do sleep 1; done; echo met");
+    let run = format!("{RUN} --array 1-140 --node a --cpu 0.01 --mem 16M.. -- mpirun.mpich sh meet");
+    assert_eq!(site.shell(&run).ok(), "met\n".repeat(140));
 }
 
 #[test]

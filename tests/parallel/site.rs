@@ -18,9 +18,10 @@ impl Site {
     pub fn build() -> Self {
         let mut site =
             Self { services: Vec::new(), hosts: Vec::new(), cluster: Cluster::new(env!("CARGO_BIN_EXE_neap")) };
-        // Tasks of an ordinary account must reach the program and the working folder.
+        // Tasks of an ordinary account must reach the program, the working folder and their node's folder.
         site.cluster.shell(r#"cp "$(command -v neap)" .. && chmod 755 .. && chmod 777 ."#).ok();
         site.cluster.program = site.cluster.root().join("neap");
+        site.cluster.shell(r#"mkdir -p "$NEAP_DIR/nodes" && chmod 755 "$NEAP_DIR" "$NEAP_DIR/nodes""#).ok();
         // Without this file, `neap down` sees no cluster whose keepers it must stop.
         site.cluster.shell(r#"mkdir -p "$NEAP_DIR/run" && touch "$NEAP_DIR/run/up.pid""#).ok();
         for name in HOSTS {

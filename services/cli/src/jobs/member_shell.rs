@@ -1,7 +1,7 @@
 //! The far end of `neap remote-shell`: running a launcher's command inside the member that it has named.
 
 use std::{
-    fs, io,
+    env, fs, io,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
     thread,
@@ -25,7 +25,13 @@ pub fn run(callers_host_name: &str, line: &str) -> Outcome {
     shell.args(["-c", line]);
     match Helper::started_by(line) {
         Some(Helper::Mpich) => return detach(shell).map_err(|error| cannot_run(&error)),
-        Some(Helper::OpenMpi) if shares_machine(callers_host_name)? => take_own_host_name()?,
+        Some(Helper::OpenMpi) if shares_machine(callers_host_name)? => {
+            take_own_host_name()?;
+            // UCX may not read the memory of a process that is outside the new user namespace.
+            if !geteuid().is_root() && env::var_os("UCX_TLS").is_none() {
+                shell.env("UCX_TLS", "^posix,cma");
+            }
+        }
         Some(Helper::OpenMpi) | None => {}
     }
     Err(cannot_run(&shell.exec()))

@@ -172,7 +172,7 @@ impl Shell {
     pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
         let Spawn { mut order, record, limit, share, priority, yields, private, max_processes } = spawn;
         let id = order.id;
-        gang::add_variables(&mut order, &self.settings.dir);
+        gang::add_variables(&mut order, private, &self.settings.dir);
         let Stdio { keeper: ends, process: stdio } = Stdio::open(order.live_input)?;
         let (group, earlier_cpu_time) = match self.spares.take(limit) {
             Some(spare) => (spare.group, spare.cpu_time),

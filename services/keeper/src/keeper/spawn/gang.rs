@@ -11,8 +11,9 @@ use std::{
     sync::Arc,
 };
 
-use neap_messages::{Address, PortName, gang::Peers};
+use neap_messages::{Address, PortName, gang::Peers, protection::Private};
 use nix::ifaddrs::getifaddrs;
+use rustix::process::geteuid;
 
 use super::size_variables::cpus;
 use crate::{
@@ -33,7 +34,7 @@ const KEEP_ROOM: &str = "trap '' HUP INT QUIT ABRT USR1 USR2 PIPE ALRM XCPU XFSZ
     PATH=/usr/bin:/bin:$PATH sleep 2000000000 & while kill -0 $! 2>/dev/null; do wait $! 2>/dev/null; done; exit 143";
 
 /// Adds the variables to the order of a task that has an endpoint.
-pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
+pub fn add_variables(order: &mut StartOrder, private: Private, dir: &NodeDir) {
     let Some(endpoint) = &order.endpoint else { return };
     let mut variables = BTreeMap::from([("NEAP_ADDRESS".to_owned(), endpoint.address.to_string())]);
     for (name, port) in &endpoint.ports {
@@ -50,9 +51,9 @@ pub fn add_variables(order: &mut StartOrder, dir: &NodeDir) {
         variables.insert("NEAP_REMOTE_SHELL".into(), dir.inputs(order.id).join(REMOTE_SHELL).display().to_string());
         // A job that was submitted from inside a member, with its whole environment, has another gang's variables.
         let are_jobs_own = !order.launch.env.contains_key("NEAP_GANG_SIZE");
-        for (name, value) in
-            torch_variables(order, &peers, rank).into_iter().chain(mpi_variables(&peers, &dir.inputs(order.id)))
-        {
+        let has_user_namespace = !geteuid().is_root() && (private.shm || order.image.is_some());
+        let for_mpi = mpi_variables(&peers, &dir.inputs(order.id), has_user_namespace);
+        for (name, value) in torch_variables(order, &peers, rank).into_iter().chain(for_mpi) {
             if !(are_jobs_own && order.launch.env.contains_key(name)) {
                 variables.insert(name.into(), value);
             }
@@ -92,7 +93,7 @@ fn torch_variables(order: &StartOrder, peers: &Peers, rank: usize) -> Vec<(&'sta
 }
 
 /// Open MPI 4 reads `OMPI_MCA_` variables, Open MPI 5 `PRTE_MCA_`, and MPICH `HYDRA_`.
-fn mpi_variables(peers: &Peers, folder: &Path) -> Vec<(&'static str, String)> {
+fn mpi_variables(peers: &Peers, folder: &Path, has_user_namespace: bool) -> Vec<(&'static str, String)> {
     let file = |name: &str| folder.join(name).display().to_string();
     let mut variables = vec![
         ("OMPI_MCA_plm_rsh_agent", REMOTE_SHELL.into()),
@@ -115,9 +116,9 @@ fn mpi_variables(peers: &Peers, folder: &Path) -> Vec<(&'static str, String)> {
     } else if addresses.len() < peers.members.len() {
         variables.push(("OMPI_MCA_reachable", "weighted".into()));
     }
-    if addresses.len() < peers.members.len() {
-        // Such members may be in different user namespaces, and UCX could not open each other's memory through /proc.
-        variables.push(("UCX_POSIX_USE_PROC_LINK", "n".into()));
+    // UCX would try to read the memory of another member's process, which it may not in another user namespace.
+    if has_user_namespace && addresses.len() < peers.members.len() {
+        variables.push(("UCX_TLS", "^posix,cma".into()));
     }
     variables
 }
