@@ -166,6 +166,10 @@ impl JobOptions {
         }
         if let Some(image) = &self.image {
             image.validate()?;
+            // It is mounted at its own path.
+            if job.work.launch.cwd.as_ref().is_some_and(|folder| folder.split('/').any(|name| name == "..")) {
+                return Err(Code::Invalid.because("with an image, write the working folder without .."));
+            }
         }
         if self.gang.is_some() {
             self.validate_gang(job)?;

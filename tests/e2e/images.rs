@@ -1,6 +1,7 @@
 //! Tasks in OCI images, which the tests build and push to a real registry on loopback.
 
 mod accounts;
+mod busy_registry;
 mod cache;
 mod gpus;
 mod isolation;

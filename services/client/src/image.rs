@@ -74,7 +74,12 @@ impl ResolvedImage {
     }
 
     /// Completes the launch's command, and returns the job's option.
-    pub(crate) fn apply(&self, launch: &mut Launch, options: ImageOptions) -> Result<Image, Refusal> {
+    pub(crate) fn apply(
+        &self,
+        launch: &mut Launch,
+        options: ImageOptions,
+        warnings: &mut Vec<String>,
+    ) -> Result<Image, Refusal> {
         if let Some(folder) = &launch.cwd
             && SYSTEM_FOLDERS.iter().any(|system| Path::new(system) == Path::new(folder))
         {
@@ -83,12 +88,13 @@ impl ResolvedImage {
             )));
         }
         let Defaults { entrypoint, cmd, working_dir, .. } = &self.defaults;
+        let has_own_words = !launch.command.is_empty();
         let mut needs_working_dir = false;
         if let Some(own_entrypoint) = options.entrypoint {
             launch.command.splice(..0, own_entrypoint);
         } else {
-            needs_working_dir = launch.command.is_empty() || may_name_relative_path(entrypoint);
-            if launch.command.is_empty() {
+            needs_working_dir = !has_own_words || may_name_relative_path(entrypoint);
+            if !has_own_words {
                 launch.command = cmd.clone();
             }
             // An entry point of one empty word is how a Dockerfile takes back that of its base.
@@ -105,7 +111,14 @@ impl ResolvedImage {
         // A job that ships only its standard input also names a folder.
         let runs_among_shipped_files = launch.ship.is_some() && launch.cwd.is_none();
         if image.workdir.is_none() && needs_working_dir && !working_dir.is_empty() && !runs_among_shipped_files {
-            image.workdir = Some(format!("/{}", working_dir.trim_start_matches('/')));
+            let folder = format!("/{}", working_dir.trim_start_matches('/'));
+            if has_own_words {
+                warnings.push(format!(
+                    "the image's entry point starts in {folder:?}, and what it writes there is not kept: \
+                     name your files by absolute paths, or choose the folder with --workdir"
+                ));
+            }
+            image.workdir = Some(folder);
         }
         Ok(image)
     }
@@ -135,7 +148,7 @@ mod tests {
         let image = ResolvedImage { reference: "tool".into(), digest, defaults, login: None };
         let mut launch = Launch::new(words(command));
         let options = ImageOptions { entrypoint: own_entrypoint.map(words), ..ImageOptions::default() };
-        let workdir = image.apply(&mut launch, options).unwrap().workdir;
+        let workdir = image.apply(&mut launch, options, &mut Vec::new()).unwrap().workdir;
         (launch.command.join(" "), workdir)
     }
 

@@ -166,7 +166,7 @@ impl Submission {
     /// Call it once, and after [`Self::ship`].
     pub fn image(mut self, image: &ResolvedImage, options: ImageOptions) -> Result<Self, Refusal> {
         let launch = Arc::make_mut(&mut self.spec.work.launch);
-        self.options.image = Some(Box::new(image.apply(launch, options)?));
+        self.options.image = Some(Box::new(image.apply(launch, options, &mut self.warnings)?));
         self.registry_login = image.login.clone();
         self.fit_task_list();
         Ok(self.require(Capability::IMAGES))

@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 
 use crate::{
     digest,
-    store::{CopyError, MAX_DOCUMENT_BYTES},
+    store::{MAX_DOCUMENT_BYTES, cannot_store},
 };
 
 const MAX_MEMBERS: usize = 100_000;
@@ -68,12 +68,12 @@ impl Archive {
     }
 
     /// Copies at most `size` bytes. The caller checks them against the digest.
-    pub fn copy_blob(&self, digest: &Digest, size: u64, to: &mut impl Write) -> Result<(), CopyError> {
-        let member = self.member(&blob_path(digest)).map_err(CopyError::Refused)?;
+    pub fn copy_blob(&self, digest: &Digest, size: u64, to: &mut impl Write) -> Result<(), Refusal> {
+        let member = self.member(&blob_path(digest))?;
         let end = member.end.min(member.start.saturating_add(size));
         for start in (member.start..end).step_by(CHUNK_BYTES as usize) {
-            let chunk = self.read(start..end.min(start + CHUNK_BYTES)).map_err(CopyError::Refused)?;
-            to.write_all(&chunk).map_err(CopyError::Write)?;
+            let chunk = self.read(start..end.min(start + CHUNK_BYTES))?;
+            to.write_all(&chunk).map_err(cannot_store)?;
         }
         Ok(())
     }

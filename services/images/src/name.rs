@@ -100,7 +100,7 @@ impl RegistryName {
     }
 
     /// Whether the registry is on this machine. Only then may it be reached without TLS.
-    pub(crate) fn is_on_loopback(&self) -> bool {
+    pub fn is_on_loopback(&self) -> bool {
         let host = host_of(&self.registry).unwrap_or_default();
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }

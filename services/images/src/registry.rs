@@ -1,4 +1,4 @@
-//! Reading manifests and blobs from a registry.
+//! Reading manifests and blobs from a registry. An error has the code `Conflict` if another try may succeed.
 
 use std::{error::Error, io::Write, time::Duration};
 
@@ -15,7 +15,7 @@ use oci_client::{
 };
 use tokio::runtime::Runtime;
 
-use crate::{RegistryLogin, RegistryName, digest, store::CopyError};
+use crate::{RegistryLogin, RegistryName, digest, store::cannot_store};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(15);
 /// How long a registry may send nothing.
@@ -80,25 +80,20 @@ impl Registry {
     }
 
     /// Copies at most `size` bytes. The caller checks them against the digest.
-    pub fn copy_blob(&self, digest: &Digest, size: u64, to: &mut impl Write) -> Result<(), CopyError> {
+    pub fn copy_blob(&self, digest: &Digest, size: u64, to: &mut impl Write) -> Result<(), Refusal> {
         self.runtime.block_on(async {
             // A manifest can name other addresses for a layer. Only the digest is passed, so those are never asked.
             let answer = self.client.pull_blob_stream(&self.reference(None), digest.as_str()).await;
-            let mut chunks = answer.map_err(|error| match error {
-                OciDistributionError::RequestError(_) | OciDistributionError::ServerError { code: 500.., .. } => {
-                    CopyError::Interrupted(self.explain(&error))
-                }
-                _ => CopyError::Refused(self.explain(&error)),
-            })?;
+            let mut chunks = answer.map_err(|error| self.explain(&error))?;
             let mut left = size;
             while left > 0 {
                 let chunk = match chunks.try_next().await {
                     Ok(Some(chunk)) => chunk,
                     Ok(None) => break,
-                    Err(error) => return Err(CopyError::Interrupted(self.cannot_reach(&error))),
+                    Err(error) => return Err(self.cannot_reach(&error)),
                 };
                 let wanted = &chunk[..left.min(chunk.len() as u64) as usize];
-                to.write_all(wanted).map_err(CopyError::Write)?;
+                to.write_all(wanted).map_err(cannot_store)?;
                 left -= wanted.len() as u64;
             }
             Ok(())

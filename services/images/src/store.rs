@@ -26,20 +26,8 @@ pub struct Blob {
     pub size: u64,
 }
 
-pub enum CopyError {
-    /// Another try may succeed.
-    Interrupted(Refusal),
-    Refused(Refusal),
-    Write(io::Error),
-}
-
-impl From<CopyError> for Refusal {
-    fn from(error: CopyError) -> Self {
-        match error {
-            CopyError::Interrupted(refusal) | CopyError::Refused(refusal) => refusal,
-            CopyError::Write(error) => layer::blame(&error).because(format!("cannot store a layer: {error}")),
-        }
-    }
+pub fn cannot_store(error: io::Error) -> Refusal {
+    layer::blame(&error).because(format!("cannot store a layer: {error}"))
 }
 
 impl Store {
@@ -78,14 +66,14 @@ impl Store {
     }
 
     /// After an error, what was written must not be used.
-    pub fn copy_blob(&self, Blob { digest, size }: &Blob, to: impl Write) -> Result<(), CopyError> {
+    pub fn copy_blob(&self, Blob { digest, size }: &Blob, to: impl Write) -> Result<(), Refusal> {
         let mut hashing = Hashing::new(to);
         match self {
             Self::Registry(registry) => registry.copy_blob(digest, *size, &mut hashing)?,
             Self::Archive(archive) => archive.copy_blob(digest, *size, &mut hashing)?,
         }
         if hashing.finish() != *digest {
-            return Err(CopyError::Refused(digest::mismatch(digest)));
+            return Err(digest::mismatch(digest));
         }
         Ok(())
     }

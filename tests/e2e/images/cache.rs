@@ -48,7 +48,10 @@ fn an_image_that_is_missing_damaged_foreign_or_too_large_is_refused_and_leaves_n
     let escaping = TestImage::busybox("1").layer(Layer::default().file("../../../escaped", ""));
     refused(&registry.push("escaping:1", &escaping), "could leave the image's root");
     let large = TestImage::busybox("1").layer(Layer::default().file("zeroes", vec![0; 6 << 20]));
-    refused(&registry.push("large:1", &large), "more than 8M, which is this node's image-limit");
+    let name = registry.push("large:1", &large);
+    let in_turn = format!("--image {name} --array 1-3 --max-parallel 1");
+    cluster.run(&in_turn, "true").exits(1, "more than 8M, which is this node's image-limit");
+    assert_eq!(registry.downloads_of(&large.top_layer_digest()), 1);
 
     wait_until("nothing is left in the cache", || folders_in(&cluster, "images").is_empty());
     assert!(!cluster.state("nodes/node-1/escaped").exists());

@@ -34,7 +34,7 @@ fn the_entry_point_and_the_default_command_apply_as_with_docker() {
     let image = format!("--image {}", registry.push("greet:1", &image));
     let run = format!("run {image}");
     assert_eq!(cluster.neap(&run).ok(), "/app hello world\n");
-    assert_eq!(cluster.neap(&format!("{run} -- you")).ok(), "/app hello you\n");
+    assert_eq!(cluster.neap(&format!("{run} -- you")).exits(0, "is not kept").stdout, "/app hello you\n");
     assert_eq!(cluster.shell(&format!("echo | neap {run} -i --array 1")).ok(), "/app hello world\n");
     assert!(cluster.neap(&format!("{run} --entrypoint /app/greet")).ok().ends_with("/work \n"));
     assert_eq!(cluster.neap(&format!("{run} --entrypoint= --workdir /new/place -- pwd")).ok(), "/new/place\n");
@@ -42,6 +42,7 @@ fn the_entry_point_and_the_default_command_apply_as_with_docker() {
     assert_eq!(named, cluster.run("", "pwd").ok());
     cluster.neap(&format!("{run} --entrypoint=")).exits(125, "has no command to run");
     cluster.neap(&format!("{run} --cwd /")).exits(125, "would hide the image's own");
+    cluster.neap(&format!("{run} --cwd /usr/bin/..")).exits(125, "would hide the image's own");
     cluster.neap("submit --mount /tmp -- true").exits(2, "add --image");
 }
 
@@ -55,6 +56,7 @@ fn a_mount_brings_in_a_folder_or_a_file_whatever_its_name() {
     cluster.run(&format!("{image} {mounts}"), script).exits(1, "/data/in/new: Read-only file system");
     assert_eq!(cluster.read("../out/result"), "data\ndata\n");
     assert!(cluster.path("a:b,c/here").exists());
+    cluster.run(&format!("{image} --cwd .. --mount ../out:ro"), "touch out/new").exits(1, "Read-only file system");
 
     cluster.run(&format!("{image} --mount missing"), "true").exits(125, "missing\" to mount");
     cluster.run(&format!("{image} --mount ../out:/"), "true").exits(125, "would hide the whole image");

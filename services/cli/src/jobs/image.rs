@@ -1,7 +1,7 @@
 //! The flags that run a job in an OCI image.
 
 use std::{
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     str::FromStr,
 };
 
@@ -10,7 +10,7 @@ use neap_client::{ImageName, ImageOptions, ResolvedImage, Submission};
 use neap_messages::{BadValue, Code, Refusal, image::Mount};
 
 use super::submit::absolute;
-use crate::failure::Failure;
+use crate::{failure::Failure, print};
 
 #[derive(Args, Clone)]
 pub struct ImageArgs {
@@ -99,6 +99,14 @@ impl ImageArgs {
         }
     }
 
+    /// In an image the folder is mounted at its own path, which therefore cannot have a `..`.
+    pub fn working_folder(&self, named: &Path) -> Result<PathBuf, Refusal> {
+        if !self.is_given() || !named.components().any(|part| part == Component::ParentDir) {
+            return Ok(named.into());
+        }
+        named.canonicalize().map_err(|error| Code::Invalid.because(format!("cannot find {named:?}: {error}")))
+    }
+
     /// `has_cwd` is whether the user has named the working folder. `is_node_here` is whether the nodes are this machine.
     pub async fn apply(
         &self,
@@ -112,6 +120,12 @@ impl ImageArgs {
             }
             return Ok(submission);
         };
+        if let ImageName::Registry(name) = name
+            && name.is_on_loopback()
+            && !is_node_here
+        {
+            print::warning(&format!("each node will ask its own {} for the image, with your login", name.registry));
+        }
         let mut options = ImageOptions::default();
         options.entrypoint = match self.entrypoint.as_deref() {
             None => None,

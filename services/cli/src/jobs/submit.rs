@@ -210,8 +210,8 @@ impl JobOptions {
         for variable in self.size.stated_defaults() {
             env.insert(variable.into(), "1".into());
         }
-        let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
-        let cwd = if self.ship.is_empty() { Some(absolute(folder)?) } else { None };
+        let folder = self.image.working_folder(self.cwd.as_deref().unwrap_or(Path::new(".")))?;
+        let cwd = if self.ship.is_empty() { Some(absolute(&folder)?) } else { None };
         Ok(Launch {
             env,
             cwd,

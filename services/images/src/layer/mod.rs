@@ -113,6 +113,10 @@ impl Unpacker {
             return self.root.remove(&folder.join(OsStr::from_bytes(hidden)), own_paths);
         }
 
+        if is_sparse_in_pax_form(entry)? {
+            return Err(io::Error::other("it is a sparse file in PAX form: pack the layer without --sparse"));
+        }
+
         let place = self.root.place(&path, folders_made)?;
         // Root can use a file whatever its mode, so images have modes that would lock their new owner out.
         let mode = entry.header().mode()?;
@@ -134,7 +138,10 @@ impl Unpacker {
             EntryType::Symlink => place.make_symlink(&link_target(entry)?)?,
             EntryType::Link => {
                 let original = confine(&link_target(entry)?)?;
-                place.make_hard_link(&self.root.place(&original, folders_made)?)?;
+                // GNU tar writes a file that it is given twice as a link to itself.
+                if original != path {
+                    place.make_hard_link(&self.root.place(&original, folders_made)?)?;
+                }
             }
             EntryType::Char | EntryType::Block | EntryType::Fifo => place.clear()?,
             _ => return Err(io::Error::other("it is of an unknown type")),
@@ -157,6 +164,12 @@ pub fn blame(error: &io::Error) -> Code {
     let is_of_disk = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem)
         || Errno::from_io_error(error) == Some(Errno::IO);
     if is_of_disk { Code::Unavailable } else { Code::Invalid }
+}
+
+/// The tar crate would give such a file another name, and the map of its holes as its content.
+fn is_sparse_in_pax_form(entry: &mut Entry<impl Read>) -> io::Result<bool> {
+    let mut attributes = entry.pax_extensions()?.into_iter().flatten().flatten();
+    Ok(attributes.any(|attribute| attribute.key_bytes().starts_with(b"GNU.sparse.")))
 }
 
 fn link_target(entry: &Entry<impl Read>) -> io::Result<PathBuf> {

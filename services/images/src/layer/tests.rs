@@ -93,6 +93,22 @@ fn a_later_layer_replaces_a_file_and_leaves_its_hard_link_as_it_was() {
 }
 
 #[test]
+fn a_hard_link_to_itself_keeps_the_file() {
+    let mut site = Site::new();
+    site.apply(&[file("a", "kept"), (EntryType::Link, "a", "./a")]).unwrap();
+    assert_eq!(fs::read_to_string(site.path("a")).unwrap(), "kept");
+}
+
+#[test]
+fn a_sparse_file_in_pax_form_is_refused() {
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_pax_extensions([("GNU.sparse.name", &b"holes"[..])]).unwrap();
+    let mut bytes = builder.get_ref().clone();
+    bytes.extend(layer(&[file("GNUSparseFile.0/holes", "map")]));
+    assert!(Site::new().unpacker.apply(&bytes[..]).unwrap_err().message.contains("sparse file"));
+}
+
+#[test]
 fn setuid_bits_and_devices_are_left_out_and_the_owner_is_not_locked_out() {
     let mut site = Site::new();
     site.apply(&[file("su", "x"), (EntryType::Char, "null", ""), (EntryType::Directory, "folder", "")]).unwrap();

@@ -22,13 +22,13 @@ use crate::{
     ImageName, RegistryLogin,
     layer::{self, Root, Unpacker},
     manifest::{self, Architecture, Contents},
-    store::{Blob, CopyError, Store},
+    store::{Blob, Store, cannot_store},
 };
 
 /// The folder in [`Order::folder`] that gets the image's files.
 pub const ROOT_FOLDER: &str = "root";
 const REPORT_EVERY: Duration = Duration::from_millis(200);
-/// The pauses before a layer whose download was interrupted is tried again.
+/// The pauses before a download is tried again, from a registry that is busy or out of reach.
 const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(2), Duration::from_secs(10)];
 
 #[derive(Serialize, Deserialize)]
@@ -98,9 +98,11 @@ fn pull(order: &Order) -> Result<Pulled, Refusal> {
     rights::confine_to(&order.account).map_err(node_fault("give up root's rights"))?;
     thread::Builder::new().spawn(exit_when_input_ends).map_err(node_fault("start a thread"))?;
 
-    let mut store = Store::open(&name, order.login.as_ref())?;
-    let document = store.manifest(&order.digest)?;
-    let Contents { defaults, layers } = manifest::read(&mut store, document, Architecture::Own)?;
+    let (Contents { defaults, layers }, store) = with_retries(|| {
+        let mut store = Store::open(&name, order.login.as_ref())?;
+        let document = store.manifest(&order.digest)?;
+        Ok((manifest::read(&mut store, document, Architecture::Own)?, store))
+    })?;
     let total = Memory(layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add));
     if total > order.limit {
         return Err(layer::past_limit(order.limit));
@@ -109,7 +111,7 @@ fn pull(order: &Order) -> Result<Pulled, Refusal> {
     let mut done = 0;
     for layer in &layers {
         // Nothing of a layer is unpacked before all of it has matched its digest.
-        fetch(&store, layer, &mut download, done, total)?;
+        with_retries(|| fetch(&store, layer, &mut download, done, total))?;
         done += layer.size;
         report(&Report::Progress { done: Memory(done), total });
         unpacker.apply(&download)?;
@@ -142,18 +144,22 @@ fn exit_when_input_ends() {
     process::exit(1);
 }
 
-/// Replaces the content of `file` with the layer, and rewinds it. `done` counts the layers before this one.
-fn fetch(store: &Store, layer: &Blob, file: &mut File, done: u64, total: Memory) -> Result<(), CopyError> {
-    let mut pauses = RETRY_PAUSES.into_iter();
-    loop {
-        file.set_len(0).and_then(|()| file.rewind()).map_err(CopyError::Write)?;
-        report(&Report::Progress { done: Memory(done), total });
-        match (store.copy_blob(layer, Reporting { file, done, total, reported: Instant::now() }), pauses.next()) {
-            (Ok(()), _) => return file.rewind().map_err(CopyError::Write),
-            (Err(CopyError::Interrupted(_)), Some(pause)) => thread::sleep(pause),
-            (Err(error), _) => return Err(error),
+fn with_retries<T>(mut download: impl FnMut() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    for pause in RETRY_PAUSES {
+        match download() {
+            Err(refusal) if refusal.code == Code::Conflict => thread::sleep(pause),
+            result => return result,
         }
     }
+    download()
+}
+
+/// Replaces the content of `file` with the layer, and rewinds it. `done` counts the layers before this one.
+fn fetch(store: &Store, layer: &Blob, file: &mut File, done: u64, total: Memory) -> Result<(), Refusal> {
+    file.set_len(0).and_then(|()| file.rewind()).map_err(cannot_store)?;
+    report(&Report::Progress { done: Memory(done), total });
+    store.copy_blob(layer, Reporting { file, done, total, reported: Instant::now() })?;
+    file.rewind().map_err(cannot_store)
 }
 
 /// Writes to a file, and now and then tells the agent how far that has got.

@@ -23,7 +23,7 @@ use neap_images::{
 use neap_keeper::{NodeDir, RunAs, fault::Doing};
 use neap_keeper_core::{image::UnpackedImage, protocol::StartOrder};
 use neap_messages::{
-    Code, ContainerId, Refusal, UserName, codec,
+    Code, ContainerId, JobId, Refusal, UserName, codec,
     image::{FetchRegistryLogin, Image, NodeImages, Pull},
     shorten,
 };
@@ -44,6 +44,8 @@ use crate::{ImageSettings, Settings};
 const PULLS_PER_USER: usize = 2;
 /// How often a cache that is past its size looks for images that are no longer in use.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
+/// For this long, a job's further tasks fail without another download of an image that has proved unusable.
+const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(60);
 /// A task's note must have room for the cause.
 const QUOTED_REFERENCE_BYTES: usize = 120;
 
@@ -58,6 +60,8 @@ pub struct Images {
     is_loaded: OnceCell<()>,
     cached: RefCell<BTreeMap<Key, Cached>>,
     pulls: RefCell<BTreeMap<Key, Pulling>>,
+    /// By job, so that one that is submitted after the image was mended tries afresh.
+    failures: RefCell<BTreeMap<JobId, (Instant, Refusal)>>,
     permits: RefCell<BTreeMap<UserName, Rc<Semaphore>>>,
     /// The containers that wait for an image or run in one, except for those that an earlier agent started.
     users: RefCell<BTreeMap<ContainerId, ImageUser>>,
@@ -90,6 +94,7 @@ impl Images {
             is_loaded: OnceCell::new(),
             cached: RefCell::default(),
             pulls: RefCell::default(),
+            failures: RefCell::default(),
             permits: RefCell::default(),
             users: RefCell::default(),
             has_news: Cell::new(false),
@@ -149,7 +154,15 @@ impl Images {
             if let Some(cached) = self.take_up(&key).await {
                 break cached;
             }
-            self.wait_for_pull(order.id, image, &key, &account).await?;
+            if let Some((_, refusal)) = self.failures.borrow().get(&order.attempt.job) {
+                return Err(refusal.clone());
+            }
+            if let Err(refusal) = self.wait_for_pull(order.id, image, &key, &account).await {
+                if matches!(refusal.code, Code::Invalid | Code::TooLarge) {
+                    self.failures.borrow_mut().insert(order.attempt.job, (Instant::now(), refusal.clone()));
+                }
+                return Err(refusal);
+            }
         };
         Ok(UnpackedImage { root: cached.root(), env: variables(&cached.pulled.env), gpu_specs })
     }
@@ -262,7 +275,9 @@ impl Images {
     pub fn tend(self: &Rc<Self>, settings: &ImageSettings, is_live: impl Fn(ContainerId) -> bool) {
         if *self.settings.borrow() != *settings {
             self.settings.replace(settings.clone());
+            self.failures.borrow_mut().clear();
         }
+        self.failures.borrow_mut().retain(|_, (failed, _)| failed.elapsed() < REMEMBER_FAILURE_FOR);
         for (_, user) in self.users.borrow_mut().extract_if(.., |id, _| !is_live(*id)) {
             user.fetch.abort();
         }
