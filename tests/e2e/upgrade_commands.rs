@@ -101,7 +101,9 @@ fn a_new_cluster_has_nothing_left_to_upgrade_and_runs_a_job_that_requires_a_capa
 
     assert_eq!(cluster.run(REQUIRE, "echo ran").ok(), "ran\n");
     assert!(cluster.neap("status 1").ok().contains("requires: keeper-handover"));
-    assert!(cluster.neap("node show node-1").ok().contains("capabilities: job-control, keeper-handover"));
+    assert!(
+        cluster.neap("node show node-1").ok().contains("capabilities: gangs, images, job-control, keeper-handover")
+    );
     cluster.write("job.toml", "command = ['true']\nrequire = ['keeper-handover']\n");
     cluster.neap("run job.toml").ok();
     assert_eq!(cluster.json("status 2")["requires"], json!(["keeper-handover"]));
