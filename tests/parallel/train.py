@@ -1,5 +1,6 @@
 """Fits a line with DistributedDataParallel. Each rank sees only its own points, and prints what all have learnt."""
 
+import os
 from pathlib import Path
 
 import torch
@@ -22,5 +23,7 @@ for _ in range(50):
 
 groups = Path("/proc/self/cgroup").read_text().splitlines()
 group = next((line for line in groups if ":memory:" in line), groups[-1])
-print(f"rank {rank} of {size}: slope {model.module.weight.item():.3f} in {group}")
-distributed.destroy_process_group()
+print(f"rank {rank} of {size}: slope {model.module.weight.item():.3f} in {group}", flush=True)
+distributed.barrier()
+# On a busy machine, a thread of Gloo can outlast Python's shutdown, and then aborts the process.
+os._exit(0)

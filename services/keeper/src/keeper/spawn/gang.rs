@@ -118,7 +118,9 @@ fn mpi_variables(peers: &Peers, folder: &Path, has_user_namespace: bool) -> Vec<
     }
     // UCX would try to read the memory of another member's process, which it may not in another user namespace.
     if has_user_namespace && addresses.len() < peers.members.len() {
-        variables.push(("UCX_TLS", "^posix,cma".into()));
+        // On one machine, System V's shared memory is enough, but UCX would take TCP for large messages.
+        let transports = if addresses.len() == 1 { "^posix,cma,tcp" } else { "^posix,cma" };
+        variables.push(("UCX_TLS", transports.into()));
     }
     variables
 }
