@@ -108,7 +108,9 @@ fn a_new_cluster_has_nothing_left_to_upgrade_and_runs_a_job_that_requires_a_capa
     cluster.neap("run job.toml").ok();
     assert_eq!(cluster.json("status 2")["requires"], json!(["keeper-handover"]));
 
-    cluster.neap("submit --require teleport -- true").exits(2, "choose from job-control, keeper-handover");
+    cluster
+        .neap("submit --require teleport -- true")
+        .exits(2, "choose from gangs, images, job-control, keeper-handover");
     cluster.write("job.toml", "command = ['true']\nrequire = ['teleport']\n");
     cluster.neap("submit job.toml").exits(1, "line 2 of job.toml");
 }
