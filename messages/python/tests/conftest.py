@@ -4,10 +4,8 @@ import subprocess
 import pytest
 
 
-@pytest.fixture
-def neap(tmp_path, monkeypatch):
-    """Runs the binary in NEAP_PROGRAM, against a cluster of two nodes that only this test has."""
-    monkeypatch.setenv("NEAP_DIR", str(tmp_path / "state"))
+def run_cluster(folder, monkeypatch):
+    monkeypatch.setenv("NEAP_DIR", str(folder / "state"))
     for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER"]:
         monkeypatch.delenv(name, raising=False)
 
@@ -18,3 +16,16 @@ def neap(tmp_path, monkeypatch):
     run("up --nodes 2 --cpu 4 --mem 2G --yield off")
     yield run
     run("down")
+
+
+@pytest.fixture
+def neap(tmp_path, monkeypatch):
+    """Runs the binary in NEAP_PROGRAM, against a cluster of two nodes that only this test has."""
+    yield from run_cluster(tmp_path, monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Like `neap`, but the tests of one file share the cluster."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield from run_cluster(tmp_path_factory.mktemp("cluster"), monkeypatch)

@@ -1,14 +1,29 @@
 """A client for neap: jobs, admin commands, events, masters and planners.
 
-async with await neap.Client.connect() as client:
-    job = await client.submit({"command": ["echo", "hello"]})
-    print((await client.wait(job))["state"])
+with neap.SyncClient() as client:
+    job = client.submit(["echo", "hello"], cpu=0.5, mem="64M..")
+    print(client.wait(job)["state"], client.output(job))
 """
 
 from .access import Access
 from .client import Client
 from .master import Master
+from .options import JobOptions
 from .planner import Planner
-from .wire import GIB, MIB, OPEN_CPU, OPEN_MEM, Refused
+from .sync import SyncClient
+from .wire import GIB, MIB, OPEN_CPU, OPEN_MEM, JobWarning, Refused
 
-__all__ = ["GIB", "MIB", "OPEN_CPU", "OPEN_MEM", "Access", "Client", "Master", "Planner", "Refused"]
+__all__ = [
+    "GIB",
+    "MIB",
+    "OPEN_CPU",
+    "OPEN_MEM",
+    "Access",
+    "Client",
+    "JobOptions",
+    "JobWarning",
+    "Master",
+    "Planner",
+    "Refused",
+    "SyncClient",
+]

@@ -34,6 +34,12 @@ class Access:
         except ValueError as problem:
             raise ValueError(f"{path} is not a credentials file: {problem}") from None
 
+    @staticmethod
+    def is_env_local() -> bool:
+        """Whether `from_env` stands for a cluster of `neap up`, whose nodes are all on this machine."""
+        is_in_task = os.getenv("NEAP_TASK_LOGIN") and not os.getenv("NEAP_DIR")
+        return not (os.getenv("NEAP_URL") or os.getenv("NEAP_CREDS") or is_in_task)
+
     @classmethod
     def from_env(cls) -> Self:
         """The cluster that the `neap` command would use.

@@ -1,16 +1,35 @@
 """Jobs, admin commands and events."""
 
+import asyncio
 import uuid
+import warnings
 from collections.abc import AsyncIterator, Mapping
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, Unpack, cast, overload
 
 from .access import Access
 from .checks import checked, whole_size, with_whole_size
-from .types import Event, Job, JobRef, JobSpec, Node, NodeSettings, Queue, QueueSettings, Size, SizeChange, Task
-from .wire import Connection, Refused
+from .options import Command, JobOptions
+from .submission import Submission
+from .types import (
+    Event,
+    Job,
+    JobRef,
+    JobSpec,
+    JobStatus,
+    Node,
+    NodeSettings,
+    Queue,
+    QueueSettings,
+    Size,
+    SizeChange,
+    Task,
+)
+from .wire import Connection, JobWarning, Refused
 
 #: The longest that admin holds a request that waits.
 WAIT_MS = 1000
+#: More would fill a fast link better. On a slow one they would queue until each is late, and is sent again.
+_UPLOADS_IN_FLIGHT = 4
 
 
 def _request_id() -> dict[str, str]:
@@ -23,11 +42,14 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._is_local = False
 
     @classmethod
     async def connect(cls, access: Access | None = None, *, patience: float = 600) -> Self:
         """While the cluster is out of reach, a request is repeated for `patience` seconds."""
-        return cls(await Connection.open(access or Access.from_env(), patience))
+        client = cls(await Connection.open(access or Access.from_env(), patience))
+        client._is_local = access is None and Access.is_env_local()
+        return client
 
     async def close(self) -> None:
         await self._connection.nats.close()
@@ -42,10 +64,67 @@ class Client:
         """Sends any of admin's messages, and returns the reply."""
         return await self._connection.request(verb, body)
 
-    async def submit(self, job: JobSpec) -> int:
-        """Submits a job and returns its id. Unlike the command line, this passes on neither your folder nor PATH."""
+    @overload
+    async def submit(self, job: JobSpec) -> int: ...
+
+    @overload
+    async def submit(self, job: Command, **options: Unpack[JobOptions]) -> int: ...
+
+    async def submit(self, job: Any, **options: Any) -> int:
+        """Submits a job and returns its id.
+
+        A list is a command. It is submitted as `neap submit` does, with options that are named as the flags are.
+        A dict is the message itself. Unlike the command line, that passes on neither your folder nor PATH.
+        """
+        if not isinstance(job, Mapping):
+            return await self.send(await asyncio.to_thread(Submission, job, options))
+        if options:
+            raise TypeError("options go with a command that is a list, and not with a job that is a dict")
         with checked(job, JobSpec):
             return int((await self.request("submit", {**_request_id(), **with_whole_size(job)}))["id"])
+
+    async def send(self, submission: Submission) -> int:
+        """Looks up what a submission names, uploads its inputs, and submits it. Returns the job's id."""
+        if self._is_local:
+            submission.check_folders()
+        if submission.profile is not None:
+            profiles = await self.profiles()
+            if submission.profile not in profiles:
+                problem = f"there is no profile named {submission.profile}: `neap profiles` lists them"
+                raise Refused("not_found", problem)
+            submission.size_from(profiles[submission.profile])
+        options = dict(submission.options)
+        for dependency, jobs in submission.dependencies.items():
+            if jobs:
+                options[dependency] = [(await self.job(job))["id"] for job in jobs]
+        await self._upload(submission)
+
+        body = {**_request_id(), **submission.job, "after": options.pop("after", [])}
+        # The tasks of a job with an outside master come from that master's asks.
+        if submission.job.get("master") != "outside":
+            body |= submission.ask
+        # An admin of 0.1.0 would drop the options in silence, so they go under a verb that it refuses.
+        if options:
+            submitted = await self.request("submit_v2", {**body, "options": options})
+        else:
+            submitted = await self.request("submit", body)
+        for warning in submitted["warnings"]:
+            warnings.warn(f"job {submitted['id']}: {warning}", JobWarning, stacklevel=2)
+        return int(submitted["id"])
+
+    async def _upload(self, submission: Submission) -> None:
+        uploads = submission.uploads()
+
+        async def upload_some() -> None:
+            for verb, body in uploads:
+                await self.request(verb, body)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(_UPLOADS_IN_FLIGHT):
+                    group.create_task(upload_some())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
     async def job(self, job: JobRef) -> Job:
         return cast(Job, await self.request("wait", {"job": job}))
@@ -57,15 +136,46 @@ class Client:
             view = await self.request("wait", {"job": view["id"], "wait_ms": WAIT_MS})
         return view
 
-    async def jobs(self, *, finished: bool = False) -> list[Job]:
-        return await self._connection.pages("jobs", {"all": finished}, "jobs")
+    async def jobs(self, *, finished: bool = False, name: str | None = None) -> list[Job]:
+        """The unfinished jobs, or with `finished` all. `name` is a pattern, like that of `neap ps --name`."""
+        if name is None:
+            return await self._connection.pages("jobs", {"all": finished}, "jobs")
+        states = [] if finished else ["pending", "running"]
+        return await self._connection.pages("find_jobs", {"filter": {"name": name, "states": states}}, "jobs")
 
     async def tasks(self, job: JobRef) -> list[Task]:
         return await self._connection.pages("status", {"job": (await self.job(job))["id"]}, "tasks")
 
+    async def status(self, job: JobRef) -> JobStatus:
+        """The job, with all its tasks under "tasks"."""
+        view = await self.job(job)
+        return {**view, "tasks": await self.tasks(view["id"])}
+
+    async def output(
+        self, job: JobRef, index: int | None = None, stream: Literal["stdout", "stderr"] = "stdout"
+    ) -> str:
+        """What one task has printed so far, or all tasks in the order of their indices. It warns of dropped output."""
+        job = (await self.job(job))["id"]
+        indices = [task["index"] for task in await self.tasks(job) if task["attempt"]] if index is None else [index]
+        texts = []
+        for task in indices:
+            kept, written = await self._read_log(job, task, stream)
+            if written > len(kept):
+                problem = f"the node has dropped {written - len(kept)} bytes of the {stream} of task {job}/{task}"
+                warnings.warn(f"{problem}: the option {stream} writes a whole file", JobWarning, stacklevel=2)
+            texts.append(kept.decode(errors="replace"))
+        return "".join(texts)
+
     async def logs(self, job: JobRef, index: int = 0, stream: Literal["stdout", "stderr"] = "stdout") -> bytes:
         """What the task's node has kept of its latest attempt so far."""
-        output = b""
+        kept, _ = await self._read_log(job, index, stream)
+        return kept
+
+    async def _read_log(self, job: JobRef, index: int, stream: str) -> tuple[bytes, int]:
+        """Also returns how many bytes the task had written by the end of those."""
+        if stream not in ("stdout", "stderr"):
+            raise ValueError(f"{stream!r} is not a stream: choose stdout or stderr")
+        output = bytearray()
         offsets = {"stdout": 0, "stderr": 0}
         goal: int | None = None
         while goal is None or offsets[stream] < goal:
@@ -78,7 +188,7 @@ class Client:
             # Reading stops at the first end that was seen, or a task that keeps writing would be read for ever.
             if goal is None or chunk["end"] < goal:
                 goal = chunk["end"]
-        return output
+        return bytes(output), offsets[stream]
 
     async def cancel(self, job: JobRef, tasks: str | None = None) -> int:
         """Cancels a job, or some of its tasks, and returns how many tasks had not finished."""

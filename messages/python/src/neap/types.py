@@ -126,6 +126,10 @@ class Task(_InClass):
     cpu_ms: NotRequired[int | None]
 
 
+class JobStatus(Job):
+    tasks: list[Task]
+
+
 class Node(TypedDict):
     """A node's main keys. The dictionary has all the keys of `neap nodes --json`."""
 

@@ -21,6 +21,8 @@ OPEN_CPU = 1_000_000_000
 OPEN_MEM = 1 << 48
 
 MESSAGE_BYTES = 512 * 1024
+#: The bytes in one page of lines, or in one piece of shipped files.
+PAGE_BYTES = 128 * 1024
 #: Seconds to wait for an answer. This is longer than admin ever holds a request.
 ANSWER_WITHIN = 4.0
 CONNECT_WITHIN = 8.0
@@ -36,6 +38,13 @@ class Refused(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.code, str(self))
+
+
+class JobWarning(UserWarning):
+    """What the `neap` command would print as a warning, such as that no node can run a job."""
 
 
 def encode(value: object) -> bytes:
