@@ -2,6 +2,7 @@
 # The first process in the namespaces that with-slurm.sh makes. It starts Slurm's daemons, and then runs the command.
 #
 #   start-slurm.sh UNPACKED_PACKAGES COMMAND...
+# shellcheck disable=SC2317,SC2329 # shellcheck does not see that await calls its arguments.
 set -euo pipefail
 if (($$ != 1)); then
   echo "start-slurm.sh changes mounts and the host name, so run it only through with-slurm.sh" >&2
@@ -19,6 +20,8 @@ start_slurm() (
   state=/var/spool/slurm
   libraries=$(dirname "$(find "$tools" -name libmunge.so.2)")
   patience_seconds=120
+  # A requeued job waits until its credential has expired, by default for two minutes.
+  requeue_delay_seconds=20
   database_port=3306
   accounting_port=6819
   node_ports=17000
@@ -49,7 +52,7 @@ SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
 MailProg=/bin/true
 PluginDir=$libraries/slurm-wlm
-AuthInfo=socket=$state/munge.socket
+AuthInfo=socket=$state/munge.socket,cred_expire=$requeue_delay_seconds
 StateSaveLocation=$state/controller
 SlurmdSpoolDir=$state/%n
 SlurmctldPidFile=$state/slurmctld.pid
