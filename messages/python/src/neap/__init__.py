@@ -7,6 +7,7 @@ with neap.SyncClient() as client:
 
 from .access import Access
 from .client import Client
+from .executor import Executor, RemoteError, RemoteTraceback, WorkerDied
 from .master import Master
 from .options import JobOptions
 from .planner import Planner
@@ -20,10 +21,14 @@ __all__ = [
     "OPEN_MEM",
     "Access",
     "Client",
+    "Executor",
     "JobOptions",
     "JobWarning",
     "Master",
     "Planner",
     "Refused",
+    "RemoteError",
+    "RemoteTraceback",
     "SyncClient",
+    "WorkerDied",
 ]

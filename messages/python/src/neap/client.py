@@ -99,10 +99,10 @@ class Client:
                 options[dependency] = [(await self.job(job))["id"] for job in jobs]
         await self._upload(submission)
 
-        body = {**_request_id(), **submission.job, "after": options.pop("after", [])}
-        # The tasks of a job with an outside master come from that master's asks.
-        if submission.job.get("master") != "outside":
-            body |= submission.ask
+        body = {**_request_id(), **submission.job, **submission.ask, "after": options.pop("after", [])}
+        # A job with an outside master has no command. Its tasks come from that master's asks.
+        if body.get("master") == "outside":
+            body["command"] = []
         # An admin of 0.1.0 would drop the options in silence, so they go under a verb that it refuses.
         if options:
             submitted = await self.request("submit_v2", {**body, "options": options})

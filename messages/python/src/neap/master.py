@@ -31,7 +31,8 @@ class Master:
         self._client = client
         self._tenure = attached["tenure"]
         self._last_event: int = attached["events_from"] - 1
-        self._next_index = max((task["index"] for task in found), default=0) + 1
+        #: The index that the next ask begins with.
+        self.next_index = max((task["index"] for task in found), default=0) + 1
         timeout = attached["timeout_ms"] / 1000
         pause = min(timeout / _KEEPALIVES_PER_TIMEOUT, _LONGEST_KEEPALIVE_PAUSE)
         self._keepalive = asyncio.create_task(self._keep_alive(pause))
@@ -59,9 +60,9 @@ class Master:
 
     async def ask(self, count: int, ask: Ask) -> range:
         """Adds `count` tasks, and returns their indices. The job's `retries` and `requeue` apply to them."""
-        tasks = range(self._next_index, self._next_index + count)
+        tasks = range(self.next_index, self.next_index + count)
         with checked(ask, Ask):
-            self._next_index += len(tasks)
+            self.next_index += len(tasks)
             if tasks:
                 whole = {**with_whole_size(ask), "tasks": f"{tasks[0]}-{tasks[-1]}"}
                 await self._order({"kind": "ask", "id": tasks[0], "ask": whole})

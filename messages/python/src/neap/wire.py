@@ -132,6 +132,8 @@ class Connection:
                 if self._was_denied(subject, sent_at):
                     raise Refused("denied", f"NATS denied this login to speak as {self.sender}") from None
                 reply = {"error": {"code": "unavailable", "message": "the admin service does not answer"}}
+            except nats.errors.OutboundBufferLimitError:
+                reply = {"error": {"code": "unavailable", "message": "NATS is out of reach"}}
             if "ok" in reply:
                 return reply["ok"]
             if reply["error"]["code"] not in ("unavailable", "store_failing") or clock() > deadline:
