@@ -3,22 +3,27 @@
 #
 #   spark.sh master    is the command of a service named spark-master, with the ports `spark` and `web`
 #   spark.sh worker    is the command of a service with the port `web`, a scratch folder and a top to its memory
-#   spark.sh url       prints the master's address, once the master has a node
+#   spark.sh url       prints the master's address, once the master listens
 set -euo pipefail
 
 master_job=${SPARK_MASTER_JOB:-spark-master}
 # Spark hands out only the executors' heaps. The rest of the top is for the JVMs themselves, and for Python.
 heap_percent=60
 
-# Prints the master's address, or nothing while it waits for a node.
+# Reads the master's status as JSON. Prints its address if it listens there, and otherwise nothing.
 read_url() {
   python3 -c '
-import json, sys
+import json, socket, sys
 job = json.load(sys.stdin)
 if job["ended"]:
     sys.exit("the job of the Spark master has ended")
 if endpoint := job["tasks"][0].get("endpoint"):
-    print("spark://{}:{}".format(endpoint["address"], endpoint["ports"]["spark"]))
+    host, port = endpoint["address"], endpoint["ports"]["spark"]
+    try:
+        socket.create_connection((host, port), timeout=5).close()
+        print(f"spark://{host}:{port}")
+    except OSError:
+        pass
 '
 }
 
