@@ -128,17 +128,25 @@ def test_a_failure_says_why_and_where_the_log_is_and_a_retry_gets_more_memory(ne
     assert Path("hungry.txt").read_text() == "400000000\n"
 
 
-def test_a_queue_that_does_not_exist_is_refused_before_any_job(neap):
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["--neap-queue", "reserch"], "neap has no queue named reserch"),
+        (["--immediate-submit", "--notemp"], "does not support --immediate-submit"),
+    ],
+    ids=["unknown queue", "immediate submit"],
+)
+def test_what_cannot_work_is_refused_before_any_job(neap, arguments, error):
     write_workflow("""
         rule one:
             output: "one.txt"
             shell: "touch {output}"
     """)
 
-    done = snakemake("--neap-queue", "reserch")
+    done = snakemake(*arguments)
 
     assert done.returncode == 1
-    assert "neap has no queue named reserch" in done.stdout
+    assert error in done.stdout
     assert neap.jobs() == []
 
 
