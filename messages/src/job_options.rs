@@ -1,12 +1,12 @@
 //! A job's options that neap 0.1.0 does not know, and their checks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, JobId, JobSpec, KindName, MasterKind, Millis, PortName, Refusal, Timestamp,
+    Code, JobId, JobSpec, KindName, Label, MasterKind, Memory, Millis, PortName, Refusal, Timestamp,
     control::Warn,
     gang::Gang,
     image::Image,
@@ -65,6 +65,12 @@ pub struct JobOptions {
     /// Its tasks run in this image. The job must require [`Capability::IMAGES`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Box<Image>>,
+    /// The top of its range of memory is promised, although its tasks run again after an interruption.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub promise_top: bool,
+    /// Text that the submitting program keeps with the job, and reads back in the job's view. It means nothing to neap.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<Label, String>,
 }
 
 impl JobOptions {
@@ -96,6 +102,11 @@ impl JobOptions {
         self.after_any.iter().chain(&self.after_failure).chain(&self.after_each).copied()
     }
 
+    /// The size of the annotations' keys and texts together.
+    pub fn annotation_bytes(&self) -> usize {
+        self.annotations.iter().map(|(key, text)| key.as_str().len() + text.len()).sum()
+    }
+
     /// Whether the job can be submitted as neap 0.1.0 would.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -125,6 +136,11 @@ impl JobOptions {
         if self.kind.is_some() && level < Level::TWO {
             return Err(Code::Conflict.because("no job can have a kind before an operator runs `neap upgrade finish`"));
         }
+        if (self.promise_top || !self.annotations.is_empty()) && level < Level::TWO {
+            return Err(Code::Conflict.because(
+                "no job can set `promise_top` or `annotations` before an operator runs `neap upgrade finish`",
+            ));
+        }
         for capability in &self.requires {
             if let Err(unknown) = capability.as_str().parse::<Capability>() {
                 return Err(Code::Invalid.because(unknown.to_string()));
@@ -145,6 +161,10 @@ impl JobOptions {
         let invalid = |problem: &str| Err(Code::Invalid.because(problem));
         if job.after.len() + self.dependencies().count() > limits::DEPENDENCIES {
             return Err(Code::TooLarge.because(format!("a job can wait for at most {} others", limits::DEPENDENCIES)));
+        }
+        if self.annotations.len() > limits::LABELS || self.annotation_bytes() > limits::ANNOTATION_BYTES {
+            let (count, size) = (limits::LABELS, Memory(limits::ANNOTATION_BYTES as u64));
+            return Err(Code::TooLarge.because(format!("a job can have {count} annotations, of {size} together")));
         }
         if job.master == MasterKind::Outside && (self.dependencies().next().is_some() || self.not_before.is_some()) {
             return invalid("a job with an outside master waits for no other job, and for no time");

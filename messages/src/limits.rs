@@ -36,6 +36,8 @@ pub const USERS_OF_A_QUEUE: usize = 1_000;
 pub const PROFILES: usize = 200;
 /// Labels of one node or one ask.
 pub const LABELS: usize = 32;
+/// The keys and texts of one job's annotations together.
+pub const ANNOTATION_BYTES: usize = 16 * 1024;
 /// Jobs that one job waits for.
 pub const DEPENDENCIES: usize = 1_000;
 /// Unfinished jobs that follow one job task by task. The end of each of its tasks costs time for each of them.

@@ -18,6 +18,9 @@ pub struct JobFilter {
     pub suspended: bool,
     /// Only jobs that were submitted at this time or later.
     pub since: Option<Timestamp>,
+    /// Only jobs that have not ended, or have ended at this time or later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_since: Option<Timestamp>,
     /// A pattern for the whole name, in which `*` stands for any text and `?` for one character. Case does not matter.
     pub name: Option<String>,
 }

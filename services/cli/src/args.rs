@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::{capacity, global::Global, jobs, operate, sharing, show};
+use crate::{capacity, global::Global, jobs, operate, sharing, show, slurm};
 
 /// Runs jobs in what is really free on your machines.
 #[derive(Parser)]
@@ -97,6 +97,9 @@ pub enum Command {
     Restore(operate::RestoreArgs),
     /// Check the connection, permissions, NATS, cgroups and clock, and say how to mend each
     Doctor(operate::DoctorArgs),
+    /// Let Slurm's commands, and the tools that call them, run jobs here
+    #[command(subcommand)]
+    Slurm(slurm::SlurmCommand),
     /// Print shell variables that lead the `nats` command to this cluster
     NatsEnv,
     /// Print a script that completes neap's commands in a shell

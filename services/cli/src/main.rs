@@ -7,12 +7,12 @@ mod flags;
 mod global;
 mod jobs;
 mod keyboard;
-mod live;
 mod operate;
 mod print;
 mod sharing;
 mod shell;
 mod show;
+mod slurm;
 mod words;
 
 use std::{env, panic, process};
@@ -31,6 +31,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     end_on_panic();
+    if let Some(code) = slurm::run_if_called() {
+        process::exit(code.into());
+    }
     // An empty variable counts as unset, but clap would take it for a value.
     for name in ["NEAP_URL", "NEAP_CREDS", "NEAP_CLUSTER", "NEAP_NODE_SOCKET"] {
         if env::var_os(name).is_some_and(|value| value.is_empty()) {
@@ -111,6 +114,7 @@ fn dispatch(global: &Global, command: Command) -> Outcome {
         Command::Backup(args) => block_on(operate::backup(global, &args)),
         Command::Restore(args) => block_on(operate::restore(global, &args)),
         Command::Doctor(args) => block_on(operate::doctor(global, &args)),
+        Command::Slurm(command) => slurm::slurm(global, &command),
         Command::NatsEnv => shell::nats_env(global),
         Command::Completions { shell } => shell::completions(shell, Cli::command()),
         Command::ManPages { folder } => operate::man_pages(&folder, Cli::command()),

@@ -7,12 +7,10 @@ use std::{
 };
 
 use comfy_table::{Cell, Color, Table, presets};
+use neap_client::console;
 use serde::Serialize;
 
-use crate::{
-    failure::{Failure, Outcome, exit},
-    live,
-};
+use crate::failure::{Failure, Outcome, exit};
 
 pub fn try_line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
@@ -55,7 +53,7 @@ pub fn removed(as_json: bool, name: &str) {
 /// Prints a remark of neap's own, on standard error.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();
-    let end = if live::is_raw() && io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let end = if console::is_raw() && io::stderr().is_terminal() { "\r\n" } else { "\n" };
     _ = write!(io::stderr(), "neap: {}{end}", lines.join(end));
 }
 

@@ -21,7 +21,7 @@
 //! | list jobs, tasks, nodes or queues | [`Client::jobs`], [`Client::tasks`], [`Client::nodes`], [`Client::queues`] |
 //! | read or follow output | [`OutputReader`] |
 //! | suspend, requeue, change, retry or signal a job | [`Client::control`], [`Client::retry`], [`Client::signal`] |
-//! | run a command inside a task, or send a task its input | [`Client::exec`], [`RemoteProcess`] |
+//! | run a command inside a task, or send a task its input | [`Client::exec`], [`RemoteProcess`], [`console`] |
 //! | read or follow events | [`EventReader`] |
 //! | change a queue and its rules | [`Client::set_queue`] |
 //! | learn who has used what | [`Client::usage`] |
@@ -34,7 +34,9 @@
 #![warn(missing_docs)]
 
 mod client;
+pub mod console;
 mod control;
+mod environment;
 mod error;
 mod events;
 mod image;
@@ -61,6 +63,7 @@ pub use neap_messages as messages;
 
 pub use crate::{
     client::{Client, Patience},
+    environment::{Inherit, shell_environment},
     error::Error,
     events::EventReader,
     image::{ImageOptions, ResolvedImage},

@@ -3,6 +3,7 @@
 use neap_messages::{
     JobId, JobRef, Refusal,
     admin::{Jobs, Nodes, Queues, Status, TaskFilter},
+    incidents::Incidents,
     queue::QueueView,
     search::{FindJobs, JobFilter},
     view::{JobView, NodeView, TaskView},
@@ -20,6 +21,8 @@ pub struct JobWithTasks {
     pub tasks: Vec<TaskView>,
     /// Whether the filter's limit has left further tasks out.
     pub more: bool,
+    /// What has happened to the job that its tasks' states do not show.
+    pub incidents: Incidents,
 }
 
 impl Client {
@@ -65,7 +68,10 @@ impl Client {
             tasks.extend(page.tasks);
             match page.next {
                 Some(next) if filter.limit != Some(0) => filter.from = next,
-                next => return Ok(JobWithTasks { job: page.job, tasks, more: next.is_some() }),
+                next => {
+                    let incidents = *page.incidents.unwrap_or_default();
+                    return Ok(JobWithTasks { job: page.job, tasks, more: next.is_some(), incidents });
+                }
             }
             // A newer job may take the name between two pages.
             job = page.job.id.into();

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use neap_images::RegistryLogin;
 use neap_messages::{
-    Code, JobRef, JobSpec, KindName, Lines, Login, Piece, PortName, ProfileName, Refusal, ResourceName, Shipment,
-    Timestamp, Token,
+    Code, JobRef, JobSpec, KindName, Label, Lines, Login, Piece, PortName, ProfileName, Refusal, ResourceName,
+    Shipment, Timestamp, Token,
     admin::{Profiles, Ship, Submit, Submitted, Upload},
     codec,
     control::Warn,
@@ -190,6 +190,20 @@ impl Submission {
     #[must_use]
     pub fn kind(mut self, kind: KindName) -> Self {
         self.options.kind = Some(kind);
+        self
+    }
+
+    /// Has the top of the range of memory promised, also if the tasks run again after an interruption.
+    #[must_use]
+    pub fn promise_top(mut self) -> Self {
+        self.options.promise_top = true;
+        self
+    }
+
+    /// Keeps a text with the job. The job's owner finds it under `key` in the job's view.
+    #[must_use]
+    pub fn annotate(mut self, key: Label, text: String) -> Self {
+        self.options.annotations.insert(key, text);
         self
     }
 

@@ -61,7 +61,7 @@ impl Ledger {
             // At level 1 a placement does not state its size, so that cannot depend on the node.
             has_outgrown: has_outgrown && self.level >= Level::TWO,
             kind: self.kinds.of(job, index).map(Kind::estimate),
-            is_promised: promised_top(&job.spec, range).is_some(),
+            is_promised: promised_top(&job.spec, &job.options, range).is_some(),
         };
         // Tasks that have not succeeded show only that the kind needs no less than they have used.
         let has_succeeded = self.kinds.has_succeeded(job, index);

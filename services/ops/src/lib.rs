@@ -23,4 +23,4 @@ mod program;
 mod signals;
 mod target;
 
-pub use crate::{error::Error, local_dir::LocalDir, signals::Signals, target::Target};
+pub use crate::{error::Error, local_dir::LocalDir, program::this_program, signals::Signals, target::Target};

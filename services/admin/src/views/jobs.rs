@@ -1,5 +1,7 @@
 //! Finding jobs, and describing them.
 
+use std::collections::BTreeMap;
+
 use neap_ledger::{Job, Promise};
 use neap_messages::{
     Code, JobId, JobName, JobRef, Refusal,
@@ -70,7 +72,7 @@ impl Views {
     }
 
     fn matching_from<'a>(&'a self, filter: &'a JobFilter, from: JobId) -> impl DoubleEndedIterator<Item = &'a Job> {
-        let JobFilter { users, queues, states, suspended, since, name, .. } = filter;
+        let JobFilter { users, queues, states, suspended, since, active_since, name, .. } = filter;
         let pattern = name.as_deref().map(WildMatch::new_case_insensitive);
         self.ledger().jobs().range(from..).map(|(_, job)| job).filter(move |job| {
             let name = job.spec.name.as_ref().map_or("", JobName::as_str);
@@ -79,6 +81,7 @@ impl Views {
                 && (queues.is_empty() || queues.iter().any(|queue| queue.covers(&job.spec.queue)))
                 && (!filter.names_a_state() || is_in_state)
                 && since.is_none_or(|since| job.submitted >= since)
+                && active_since.zip(job.ended).is_none_or(|(since, ended)| ended >= since)
                 && pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
         })
     }
@@ -96,7 +99,9 @@ impl Views {
     }
 
     fn describe(&self, caller: &Caller, job: &Job, waiting: Option<Waiting>) -> JobView {
-        let image = job.options.image.as_ref().filter(|_| caller.owns(&job.owner));
+        // The command, and what may be made from it, is only for the job's owner.
+        let is_owner = caller.owns(&job.owner);
+        let image = if is_owner { job.options.image.as_ref() } else { None };
         JobView {
             gang: job.options.gang,
             failed_member: job.gang.as_ref().and_then(|gang| gang.cause),
@@ -119,13 +124,13 @@ impl Views {
             peak: job.peak.clone(),
             cpu_time: job.cpu_time,
             enough: enough(job),
-            command: caller.owns(&job.owner).then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
+            command: is_owner.then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
             submitted: job.submitted,
             ended: job.ended,
             waiting,
             held_back: self.held_back(job),
-            // A kind may be made from the command, which only the owner may see.
-            kind: job.options.kind.clone().filter(|_| caller.owns(&job.owner)),
+            kind: if is_owner { job.options.kind.clone() } else { None },
+            annotations: if is_owner { job.options.annotations.clone() } else { BTreeMap::new() },
         }
     }
 

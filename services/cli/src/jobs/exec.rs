@@ -1,7 +1,10 @@
 //! `neap exec`: a further command inside a running task.
 
 use clap::Args;
-use neap_client::{Client, CommandOutput, OutputError, RemoteProcess, Sink};
+use neap_client::{
+    Client, CommandOutput, OutputError, RemoteProcess, Sink,
+    console::{Console, Wanted},
+};
 use neap_messages::{Attempt, Code, Signal, State, admin::TaskFilter, streams::ExecExit};
 use neap_ops::Signals;
 use tokio::select;
@@ -14,9 +17,7 @@ use crate::{
     failure::{Failure, Outcome, exit},
     flags::TaskRef,
     global::Global,
-    keyboard,
-    live::{Console, Wanted},
-    print,
+    keyboard, print,
 };
 
 #[derive(Args)]

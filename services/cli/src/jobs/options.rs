@@ -98,6 +98,9 @@ pub struct JobOptions {
     /// Run a task again when it was interrupted through no fault of its own; this spends no retry. With off, the top of a range of memory is a promise [default: on]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub requeue: Option<bool>,
+    /// Make the top of a range of memory a promise, also with --requeue on
+    #[arg(long)]
+    pub promise_top: bool,
     /// Start a task again whenever it ends, with back-off, until it is cancelled
     #[arg(long)]
     pub service: bool,
@@ -186,6 +189,7 @@ impl JobOptions {
             require: [file.require, self.require].concat(),
             retries: self.retries.or(file.retries),
             requeue: self.requeue.or(file.requeue),
+            promise_top: self.promise_top || file.promise_top,
             service: self.service || file.service,
             on_node_lost: self.on_node_lost.or(file.on_node_lost),
             time_limit: self.time_limit.or(file.time_limit),

@@ -3,7 +3,7 @@
 use std::{env, str::FromStr, time::Duration};
 
 use clap::Args;
-use neap_client::{Client, Patience};
+use neap_client::{Client, Patience, console::Wanted};
 use neap_messages::{Attempt, Code, Indices, JobId, State, admin::TaskFilter, gang::MEMBER_HOST};
 use rustix::{
     process::{Signal, getppid, kill_process},
@@ -15,7 +15,6 @@ use super::{exec, member_shell};
 use crate::{
     failure::{Failure, Outcome, exit},
     global::Global,
-    live::Wanted,
     print,
 };
 

@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use neap_client::{Client, OutputError};
+use neap_client::{Client, OutputError, console::Console};
 use neap_messages::{Attempt, Code, JobId, MasterKind, Refusal, admin::TaskFilter};
 use neap_ops::Signals;
 use tokio::{select, sync::watch, time::sleep};
@@ -19,9 +19,7 @@ use super::{
 use crate::{
     failure::{Outcome, exit},
     global::Global,
-    keyboard,
-    live::Console,
-    show,
+    keyboard, show,
 };
 
 /// How long the last output of a cancelled job may take to be printed.

@@ -2,7 +2,7 @@
 
 use std::path::{self, Path};
 
-use neap_client::{Access, Client, Dependency, LineTasks, Submission};
+use neap_client::{Access, Client, Dependency, LineTasks, Submission, console::Wanted};
 use neap_messages::{
     Ask, Code, Indices, JobId, JobSpec, Launch, Login, MasterKind, Recovery, Refusal, TaskIndex, limits,
     logs::folders_to_make, protection::Private, resize::SizeRange, subject::Role, upgrade,
@@ -21,7 +21,6 @@ use crate::{
     failure::{Failure, Outcome, exit},
     flags::pair,
     global::Global,
-    live::Wanted,
     print,
 };
 
@@ -94,6 +93,9 @@ pub async fn prepare(global: &Global, args: &JobArgs, attachment: Attachment) ->
     }
     if let Some(kind) = &options.kind {
         submission = submission.kind(kind.clone());
+    }
+    if options.promise_top {
+        submission = submission.promise_top();
     }
     submission = options.add_conditions(submission);
     submission = options.gang.apply(submission)?;

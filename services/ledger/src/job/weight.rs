@@ -11,6 +11,7 @@ impl Job {
     /// To be called whenever the asks have changed.
     pub(crate) fn weigh(&mut self) {
         self.weight = weight_of(&self.spec.work);
+        self.weight += self.options.annotation_bytes() as u64;
         self.weight += self.options.after_each.len() as u64 * self.spec.work.tasks.weight();
         // The built-in master asks only for what was submitted.
         if self.spec.master != MasterKind::Builtin {

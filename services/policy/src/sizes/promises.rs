@@ -9,6 +9,7 @@ use std::time::Duration;
 use neap_messages::{
     ClassChoice, ContainerId, JobSpec, Memory,
     resize::{Axis, SizeRange},
+    upgrade::JobOptions,
 };
 
 /// Similar machines differ a little in size. One that lacks no more than this part of the largest is as good as that.
@@ -35,8 +36,9 @@ pub fn patience(needed: Memory, capacity: Memory, offered: Memory) -> Option<Dur
 }
 
 /// The top that is promised to a task of `job` with this range, if any is.
-pub fn promised_top(job: &JobSpec, range: &SizeRange) -> Option<Memory> {
-    if job.recovery.requeue || range.class != ClassChoice::Guaranteed {
+pub fn promised_top(job: &JobSpec, options: &JobOptions, range: &SizeRange) -> Option<Memory> {
+    let wants_promise = options.promise_top || !job.recovery.requeue;
+    if !wants_promise || range.class != ClassChoice::Guaranteed {
         return None;
     }
     range.max_mem.filter(|top| *top != Memory::OPEN)

@@ -28,7 +28,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// What Docker gives an image that sets none.
 const DEFAULT_PATH_IN_IMAGE: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Variables of a job that are for the node, or that the job has taken along from the task that submitted it.
-const NOT_PASSED_ON: [&str; 15] = [
+const NOT_PASSED_ON: [&str; 16] = [
     "NEAP_ADDRESS",
     "NEAP_CWD",
     "NEAP_GANG_ADDRESS",
@@ -40,6 +40,7 @@ const NOT_PASSED_ON: [&str; 15] = [
     "NEAP_LINE",
     "NEAP_MEM_LIMIT_MIB",
     "NEAP_SCRATCH",
+    "NEAP_SHIPPED",
     inherited::CPU_IS_STATED,
     inherited::MEM_IS_STATED,
     inherited::TMPDIR,
@@ -211,6 +212,7 @@ fn environment<'a>(
     }
     if let Some(inputs) = inputs {
         all.extend(inputs.env.iter().map(borrow));
+        all.extend(inputs.folder.as_ref().map(|folder| ("NEAP_SHIPPED", folder.into())));
     }
     if let Some(library_folder) = image.and_then(|image| image.edits.library_folder.as_ref()) {
         add_folder(all.entry("LD_LIBRARY_PATH").or_default(), library_folder);

@@ -10,7 +10,6 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use neap_client::RemoteProcess;
 use neap_messages::{
     Code, Refusal,
     streams::{LiveInput, WindowSize},
@@ -23,19 +22,22 @@ use tokio::{
 
 pub use self::raw::is_raw;
 use self::{input::Input, raw::RawMode};
-use crate::failure::Failure;
+use crate::process::RemoteProcess;
 
 /// The size of a terminal that stands for none of the user's.
 const USUAL_SIZE: (u16, u16) = (24, 80);
 
-/// What `-i` and `-t` ask for.
+/// What a process on a node is to be given. The command line has `-i` and `-t` for this.
 #[derive(Clone, Copy)]
 pub struct Wanted {
+    /// This process's standard input.
     pub input: bool,
+    /// A terminal.
     pub terminal: bool,
 }
 
 impl Wanted {
+    /// What to start the remote process with.
     pub fn live_input(self) -> Option<LiveInput> {
         if self.terminal { Some(LiveInput::Terminal(window_size())) } else { self.input.then_some(LiveInput::Pipe) }
     }
@@ -62,10 +64,10 @@ pub struct Console {
 
 impl Console {
     /// With `keeps_copy`, a process that takes the place of another is given the input from its start.
-    pub fn open(wanted: Wanted, keeps_copy: bool) -> Result<Self, Failure> {
+    pub fn open(wanted: Wanted, keeps_copy: bool) -> Result<Self, Refusal> {
         let is_raw = wanted.input && wanted.terminal && io::stdin().is_terminal();
         let raw = is_raw.then(RawMode::enter).transpose();
-        let raw = raw.map_err(|error| Failure::broken(format!("cannot set the terminal up: {error}")))?;
+        let raw = raw.map_err(|error| Code::Unavailable.because(format!("cannot set the terminal up: {error}")))?;
         Ok(Self { wanted, input: Input::new(wanted.terminal, is_raw, keeps_copy), raw })
     }
 

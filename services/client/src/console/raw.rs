@@ -15,7 +15,7 @@ const NO_KEY: u8 = 0;
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
 
-/// A line must then end with a carriage return too.
+/// Whether the user's terminal is in raw mode. A line must then end with a carriage return too.
 pub fn is_raw() -> bool {
     IS_RAW.load(Relaxed)
 }

@@ -2,7 +2,6 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, thread};
 
-use neap_client::RemoteProcess;
 use neap_messages::{Code, Memory, Refusal, limits, streams::CHUNK_BYTES};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -11,6 +10,8 @@ use rustix::{
     stdio::stdin,
 };
 use tokio::sync::mpsc;
+
+use crate::process::RemoteProcess;
 
 /// How many reads may wait to be sent.
 const READ_AHEAD: usize = 8;
