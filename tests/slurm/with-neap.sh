@@ -22,11 +22,10 @@ trap '"$neap" down >&2; rm -rf "$work"' EXIT
 } >&2
 
 # neap has no setting for the first job's id, so the lower ids are used up.
-used_up=()
-for ((id = 1; id < first_job_id; id++)); do
-  used_up+=("$("$neap" submit --suspended -- true 2>/dev/null)")
-done
-"$neap" cancel "${used_up[@]}" &>/dev/null
+mapfile -t used_up < <(seq $((first_job_id - 1)))
+printf '%s\n' "${used_up[@]}" | xargs --max-procs 8 -I '{}' "$neap" submit --suspended -- true >/dev/null
+"$neap" cancel "${used_up[@]}" >/dev/null
+# The wait fails, because the jobs were cancelled.
 "$neap" wait "${used_up[@]}" &>/dev/null || true
 
 PATH=$work/commands:$PATH "$@"

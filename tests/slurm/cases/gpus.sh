@@ -35,6 +35,7 @@ case_gpus_per_task_gives_each_task_its_own() {
 }
 
 case_more_gpus_than_a_node_has_are_refused() {
+  held_job --gres gpu:2
   exits 1 sbatch --gres gpu:3 --wrap true
 }
 

@@ -12,5 +12,6 @@ case_a_requeued_job_runs_again_under_its_id() {
 }
 
 case_an_unknown_job_cannot_be_requeued() {
-  exits 1 scontrol requeue 99999
+  exits 1 scontrol requeue 99999 2>.stderr
+  run grep -o 'Invalid job id specified' .stderr
 }

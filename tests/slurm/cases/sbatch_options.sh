@@ -60,6 +60,7 @@ case_two_kinds_of_memory_are_refused() {
   exits 1 sbatch --mem 100 --mem-per-cpu 100 --wrap true
   script job.sh '#SBATCH --mem-per-cpu=100' true
   exits 1 sbatch --mem 300 job.sh
+  submit --hold job.sh
 }
 
 case_unique_prefixes_work() {
