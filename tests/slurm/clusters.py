@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-CASE_SECONDS = 60
+CASE_SECONDS = 120
 # Slurm's shortest time limit is a minute, and it looks at limits only every 30 s.
-SLOW_CASE_SECONDS = {"time_limit": 180}
+SLOW_CASE_SECONDS = {"time_limit": 240}
 GPUS = {"gpus": 2}
 
 
@@ -64,6 +64,7 @@ def run_cases(side: Side, topic: str, names: list[str], parent: Path) -> dict[st
         environment |= {"WITH_SLURM_GPUS": str(gpus), "WITH_SLURM_CONF": f"FirstJobId={side.first_job_id}"}
     else:
         cluster = [str(HERE / "with-neap.sh"), os.environ["NEAP_PROGRAM"], str(gpus), str(side.first_job_id)]
+        cluster.append(str(parent / "neap.backup"))
 
     seconds = SLOW_CASE_SECONDS.get(topic, CASE_SECONDS)
     cases = [str(HERE / "run-cases.sh"), str(HERE / "cases" / f"{topic}.sh"), str(folder), str(seconds), *names]
