@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 import warnings
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Literal, Self, Unpack, cast, overload
 
 from .access import Access
@@ -35,6 +35,10 @@ _UPLOADS_IN_FLIGHT = 4
 def _request_id() -> dict[str, str]:
     """A fresh id for a command. However often the command is sent with this id, it takes effect once."""
     return {"request": str(uuid.uuid4())}
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, JobWarning, stacklevel=3)
 
 
 class Client:
@@ -83,7 +87,7 @@ class Client:
         with checked(job, JobSpec):
             return int((await self.request("submit", {**_request_id(), **with_whole_size(job)}))["id"])
 
-    async def send(self, submission: Submission) -> int:
+    async def send(self, submission: Submission, *, warn: Callable[[str], None] = _warn) -> int:
         """Looks up what a submission names, uploads its inputs, and submits it. Returns the job's id."""
         if self._is_local:
             submission.check_folders()
@@ -109,7 +113,7 @@ class Client:
         else:
             submitted = await self.request("submit", body)
         for warning in submitted["warnings"]:
-            warnings.warn(f"job {submitted['id']}: {warning}", JobWarning, stacklevel=2)
+            warn(f"job {submitted['id']}: {warning}")
         return int(submitted["id"])
 
     async def _upload(self, submission: Submission) -> None:
@@ -152,7 +156,12 @@ class Client:
         return {**view, "tasks": await self.tasks(view["id"])}
 
     async def output(
-        self, job: JobRef, index: int | None = None, stream: Literal["stdout", "stderr"] = "stdout"
+        self,
+        job: JobRef,
+        index: int | None = None,
+        stream: Literal["stdout", "stderr"] = "stdout",
+        *,
+        warn: Callable[[str], None] = _warn,
     ) -> str:
         """What one task has printed so far, or all tasks in the order of their indices. It warns of dropped output."""
         job = (await self.job(job))["id"]
@@ -162,7 +171,7 @@ class Client:
             kept, written = await self._read_log(job, task, stream)
             if written > len(kept):
                 problem = f"the node has dropped {written - len(kept)} bytes of the {stream} of task {job}/{task}"
-                warnings.warn(f"{problem}: the option {stream} writes a whole file", JobWarning, stacklevel=2)
+                warn(f"{problem}: the option {stream} writes a whole file")
             texts.append(kept.decode(errors="replace"))
         return "".join(texts)
 

@@ -1,6 +1,7 @@
 """The client for programs that are not async."""
 
 import asyncio
+import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -13,6 +14,13 @@ from .loop_thread import LoopThread
 from .options import Command, JobOptions
 from .submission import Submission
 from .types import Job, JobRef, JobStatus, Node, Queue, Task
+from .wire import ANSWER_WITHIN, JobWarning
+
+
+def _warn_caller(messages: list[str]) -> None:
+    """A warning from the event loop's thread would name a line of asyncio, and not the caller's."""
+    for message in messages:
+        warnings.warn(message, JobWarning, stacklevel=3)
 
 
 class SyncClient:
@@ -43,7 +51,10 @@ class SyncClient:
 
     def submit(self, command: Command, **options: Unpack[JobOptions]) -> int:
         """Submits a job as `neap submit` does, and returns its id. The options are named as the flags are."""
-        return self._thread.run(self._client.send(Submission(command, options)))
+        notes: list[str] = []
+        job = self._thread.run(self._client.send(Submission(command, options), warn=notes.append))
+        _warn_caller(notes)
+        return job
 
     def job(self, job: JobRef) -> Job:
         return self._thread.run(self._client.job(job))
@@ -65,13 +76,15 @@ class SyncClient:
         `timeout` is seconds, or like "90m". When it passes, this raises `TimeoutError`, and the job goes on.
         """
         seconds = words.millis(timeout) / 1000 if isinstance(timeout, str | timedelta) else timeout
-        view = self.job(job)
-        if view["ended"] is not None:
-            return view
+        # Even the shortest timeout leaves time for one answer.
+        first_look = None if seconds is None else max(seconds, ANSWER_WITHIN)
         try:
-            return self._thread.run(asyncio.wait_for(self._client.wait(view["id"]), seconds))
+            view = self._thread.run(asyncio.wait_for(self._client.job(job), first_look))
+            if view["ended"] is None:
+                view = self._thread.run(asyncio.wait_for(self._client.wait(view["id"]), seconds))
         except TimeoutError:
-            raise TimeoutError(f"job {view['id']} has not ended: `neap why {view['id']}` says more") from None
+            raise TimeoutError(f"job {job} has not ended: `neap why {job}` says more") from None
+        return view
 
     def cancel(self, job: JobRef, tasks: str | Iterable[int] | None = None) -> int:
         """Cancels a job, or some of its tasks, and returns how many tasks had not finished."""
@@ -83,7 +96,10 @@ class SyncClient:
 
     def output(self, job: JobRef, index: int | None = None, stream: Literal["stdout", "stderr"] = "stdout") -> str:
         """What one task has printed so far, or all tasks in the order of their indices."""
-        return self._thread.run(self._client.output(job, index, stream))
+        notes: list[str] = []
+        text = self._thread.run(self._client.output(job, index, stream, warn=notes.append))
+        _warn_caller(notes)
+        return text
 
     def logs(self, job: JobRef, index: int = 0, stream: Literal["stdout", "stderr"] = "stdout") -> bytes:
         """One task's output as bytes."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import warnings
+from collections import deque
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,6 +56,11 @@ class _JobEnded(Exception):
     pass
 
 
+async def _start_job(client: Client, settings: Settings) -> Master:
+    """Warnings are dropped. They say that no node fits, which becomes an error once a call has waited for one."""
+    return await Master.attach(client, await client.send(settings.submission, warn=lambda _: None))
+
+
 class Pool:
     """It lives on one event loop. Other threads may use `backlog`, `delivery`, `job` and `stop`."""
 
@@ -68,6 +74,8 @@ class Pool:
         self._workers: dict[tuple[int, int], Worker] = {}
         #: The indices of the tasks that wait to start.
         self._pending: set[int] = set()
+        #: The pending tasks that were released last. One may have started meanwhile, and is about to be stopped.
+        self._released: deque[int] = deque(maxlen=settings.max_workers * 2)
         self._is_woken = False
         self._needs_look = asyncio.Event()
         self._is_stopped = asyncio.Event()
@@ -80,7 +88,7 @@ class Pool:
     async def open(cls, access: Access | None, patience: float, settings: Settings) -> Self:
         client = await Client.connect(access, patience=patience)
         try:
-            return cls(client, await Master.attach(client, await client.send(settings.submission)), settings)
+            return cls(client, await _start_job(client, settings), settings)
         except BaseException:
             await client.close()
             raise
@@ -103,9 +111,9 @@ class Pool:
         stopping.cancel()
         await asyncio.wait([serving])
         error = None if serving.cancelled() else serving.exception()
-        for worker in self._workers.values():
+        workers = self._forget_workers()
+        for worker in workers:
             self.backlog.put_back(list(worker.calls.values()), have_begun=True)
-        self._workers.clear()
         self.backlog.end(self._as_broken(error) if error else None)
 
         with suppress(Refused, TimeoutError):
@@ -115,7 +123,15 @@ class Pool:
                 else:
                     await self._master.finish(succeeded=error is None)
                 await self._client.wait(self.job)
+        await asyncio.gather(*(worker.hang_up() for worker in workers))
         await self._client.close()
+
+    def _forget_workers(self) -> list[Worker]:
+        workers = list(self._workers.values())
+        self._workers.clear()
+        self._pending.clear()
+        self._released.clear()
+        return workers
 
     def _as_broken(self, error: BaseException) -> BrokenExecutor:
         while isinstance(error, ExceptionGroup):
@@ -135,11 +151,11 @@ class Pool:
                 raise BrokenExecutor(f"job {self.job}, which had the executor's workers, has been cancelled")
             # The job has failed because this process was silent, as when it is suspended. Another takes its place.
             death = Death(Fault.NOT_THE_CALL, "cancelled", "was stopped, because the caller had been silent")
-            for worker in self._workers.values():
+            workers = self._forget_workers()
+            for worker in workers:
                 self._settle(worker, death)
-            self._workers.clear()
-            self._pending.clear()
-            self._master = await Master.attach(self._client, await self._client.send(self._settings.submission))
+            await asyncio.gather(*(worker.hang_up() for worker in workers))
+            self._master = await _start_job(self._client, self._settings)
 
     async def _serve_job(self) -> bool:
         """Returns whether all is done. Otherwise the job has ended before that."""
@@ -216,9 +232,9 @@ class Pool:
         if ready and period < _LOOK_EVERY:
             return
         self._last_look = now
-        are_saturated = [worker.is_saturated(period) for worker in ready]
-        is_too_soon_to_tell = len(ready) == 1 and now - ready[0].ready_at < period
-        would_help = all(are_saturated) and not is_too_soon_to_tell
+        are_held_up = [worker.pace.end_period(period, now, len(worker.calls)) for worker in ready]
+        is_first_look = len(ready) == 1 and now - ready[0].ready_at < period
+        would_help = are_held_up.count(True) >= are_held_up.count(False) and not is_first_look
         coming = len(self._pending) + len(self._in_state(State.STARTING))
         wanted = min(len(self.backlog), max(1, len(ready) * (_GROWTH - 1)), self._room())
         if would_help and wanted > coming and now >= self._next_ask:
@@ -241,6 +257,7 @@ class Pool:
                 worker.leave()
         if spare := sorted(self._pending)[len(self.backlog) :]:
             self._pending.difference_update(spare)
+            self._released.extend(spare)
             await self._master.release(spare)
 
     async def _dismiss_workers(self) -> None:
@@ -275,7 +292,8 @@ class Pool:
     def _add_worker(self, started: Event) -> Worker:
         worker = Worker(self._client, started, self._settings.launch, self.delivery)
         # A task that neap runs again may come back after its place has been filled.
-        if len(self._in_state(State.STARTING)) >= self._room() or self._is_done():
+        is_spare = len(self._in_state(State.STARTING)) >= self._room()
+        if is_spare or worker.index in self._released or self._is_done():
             worker.leave()
         self._workers[worker.index, worker.attempt] = worker
         return worker
@@ -324,7 +342,8 @@ class Pool:
     def _note_start_failure(self, problem: str, *, weight: int) -> None:
         self._start_failures += weight
         self._next_ask = self._loop.time() + min(self._start_failures * _PAUSE_FOR_EACH_FAILURE, _LONGEST_PAUSE)
-        if self._start_failures >= _START_FAILURES and not self._in_state(State.READY, State.STARTING):
+        has_others = self._in_state(State.READY, State.STARTING) or any(w.calls for w in self._workers.values())
+        if self._start_failures >= _START_FAILURES and self.backlog and not has_others:
             raise BrokenExecutor(f"the workers of job {self.job} cannot start: {problem}")
 
     async def _watch_the_wait(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import inspect
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from ..types import Event
 from ..wire import Refused
 from . import deaths, program
 from .calls import Call, Delivery
+from .pace import Pace
 from .program import Frame, Kind
 from .stream import RemoteCommand
 
@@ -28,16 +30,8 @@ _BOOTSTRAP = (
 )
 _PROGRAM_TEXT = inspect.getsource(program)
 
-#: Short calls are sent ahead, so that a worker does not wait for the network between them. These are the limits.
-_AHEAD_SECONDS = program.GIVE_BACK_AFTER / 4
-_AHEAD_CALLS = 500
+#: The most that is sent ahead to a worker that has a call already.
 _AHEAD_BYTES = 1 << 20
-#: The weight of the latest call in a worker's mean time for a call.
-_LATEST_WEIGHT = 1 / 8
-#: A worker that spends less than this share of its time in short calls is waiting for the caller.
-_BUSY_SHARE = 0.5
-_SHORT_CALL_SECONDS = 0.01
-_LONG_CALL_SECONDS = 0.5
 #: Seconds. A node gives a launch as long.
 _START_WITHIN = 300
 _SIGNAL_AGAIN_AFTER = 2
@@ -69,7 +63,7 @@ class Launch:
         return [self.python, "-I", "-S", "-c", _PLACEHOLDER]
 
     def greeting(self) -> bytes:
-        path = [entry for entry in sys.path if isinstance(entry, str)]
+        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         if self.python != sys.executable:
             # Another interpreter has its own standard library and packages.
             prefixes = [sys.prefix, sys.base_prefix]
@@ -90,6 +84,7 @@ class Worker:
         self.was_ready = False
         #: The calls that it has been sent and has not answered, in the order in which it makes them.
         self.calls: dict[int, Call] = {}
+        self.pace = Pace()
         self.ready_at = 0.0
         self.idle_since = 0.0
         #: Why its task has ended.
@@ -104,10 +99,6 @@ class Worker:
         self._unsent = bytearray(launch.greeting())
         self._has_news = asyncio.Event()
         self._function = b""
-        self._mean_seconds: float | None = None
-        #: How long the calls took that it has made since the pool last looked.
-        self._recent_seconds = 0.0
-        self._last_progress = 0.0
         self._has_answered = False
         self._argument_bytes = 0
         self._status: int | None = None
@@ -125,25 +116,16 @@ class Worker:
             return False
         if not self.calls:
             return True
-        if self._mean_seconds is None or len(self.calls) >= _AHEAD_CALLS:
+        if len(self.calls) >= self.pace.window:
             return False
         size = len(call.arguments.content)
         if call.function.content is not self._function:
             size += len(call.function.content) + len(self._unsent)
-        is_short = len(self.calls) * self._mean_seconds < _AHEAD_SECONDS
-        return is_short and self._argument_bytes + size <= _AHEAD_BYTES
-
-    def is_saturated(self, period: float) -> bool:
-        """Whether the calls have held it up since this was last asked, `period` ago, and not the caller or the link."""
-        is_busy = self._recent_seconds >= period * _BUSY_SHARE
-        self._recent_seconds = 0
-        has_short_calls = self._mean_seconds is not None and self._mean_seconds < _SHORT_CALL_SECONDS
-        is_in_long_call = asyncio.get_running_loop().time() - self._last_progress > _LONG_CALL_SECONDS
-        return is_busy or is_in_long_call or not has_short_calls
+        return self._argument_bytes + size <= _AHEAD_BYTES
 
     def send(self, call: Call) -> None:
         if not self.calls:
-            self._last_progress = asyncio.get_running_loop().time()
+            self.pace.note_first_call(asyncio.get_running_loop().time())
         if call.function.content is not self._function:
             self._function = call.function.content
             Frame(Kind.FUNCTION, body=self._function).append_to(self._unsent)
@@ -174,8 +156,7 @@ class Worker:
             self.start_problem = f"it was not ready after {_START_WITHIN} s"
         has_left = self.state == State.LEAVING and not self.calls
         self.state = State.GONE
-        with suppress(Refused, TimeoutError):
-            await asyncio.wait_for(self._command.hang_up(), _HANG_UP_WITHIN)
+        await self.hang_up()
 
         # Only the task's end tells an eviction or a lack of memory from another SIGKILL. A worker that has left in
         # good order ends as a success, so that its kind learns from its peak.
@@ -185,6 +166,10 @@ class Worker:
             status = -exit["signal"] if exit["signal"] else exit["code"]
         reason = self.task_reason.result()
         return deaths.explain(reason, status, has_timed_out=self._has_timed_out, was_first_call=not self._has_answered)
+
+    async def hang_up(self) -> None:
+        with suppress(Refused, TimeoutError):
+            await asyncio.wait_for(self._command.hang_up(), _HANG_UP_WITHIN)
 
     async def _end_task(self, signal: str) -> None:
         while not self.task_reason.done():
@@ -249,7 +234,7 @@ class Worker:
                 self._delivery.put(self._answered(frame).raise_exception, frame.body, self.name)
             case Kind.GIVEN_BACK:
                 given_back.append(self._remove(frame.call))
-                self._mean_seconds = None
+                self.pace.note_given_back()
             case Kind.STDOUT | Kind.STDERR as kind:
                 self._delivery.print(kind.name.lower(), self._decoders[kind].decode(frame.body))
             case Kind.DIED:
@@ -261,11 +246,7 @@ class Worker:
 
     def _answered(self, frame: Frame) -> Call:
         self._has_answered = True
-        self._last_progress = asyncio.get_running_loop().time()
-        self._recent_seconds += frame.seconds
-        if self._mean_seconds is None:
-            self._mean_seconds = frame.seconds
-        self._mean_seconds += (frame.seconds - self._mean_seconds) * _LATEST_WEIGHT
+        self.pace.note_answer(frame.seconds, asyncio.get_running_loop().time())
         return self._remove(frame.call)
 
     def _remove(self, call_id: int) -> Call:
