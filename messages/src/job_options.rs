@@ -68,6 +68,10 @@ pub struct JobOptions {
     /// The top of its range of memory is promised, although its tasks run again after an interruption.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub promise_top: bool,
+    /// When a task reaches its memory limit, only the process that the kernel picks is killed, so that a wrapper can report
+    /// that. The attempt still ends as `oom`. A node without cgroups kills the whole task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outlives_oom: bool,
     /// Text that the submitting program keeps with the job, and reads back in the job's view. It means nothing to neap.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<Label, String>,
@@ -80,6 +84,7 @@ impl JobOptions {
     pub fn concern_node(&self) -> bool {
         !self.private.is_empty()
             || self.stdin
+            || self.outlives_oom
             || self.warn.is_some()
             || self.live_input.is_some()
             || self.image.is_some()
@@ -88,8 +93,8 @@ impl JobOptions {
     /// Only the options that concern a node.
     #[must_use]
     pub fn for_node(&self) -> Self {
-        let Self { private, stdin, warn, live_input, .. } = *self;
-        Self { private, stdin, warn, live_input, image: self.image.clone(), ..Self::default() }
+        let Self { private, stdin, warn, live_input, outlives_oom, .. } = *self;
+        Self { private, stdin, warn, live_input, outlives_oom, image: self.image.clone(), ..Self::default() }
     }
 
     /// Whether its tasks are held back until their nodes have accepted them.
@@ -136,9 +141,9 @@ impl JobOptions {
         if self.kind.is_some() && level < Level::TWO {
             return Err(Code::Conflict.because("no job can have a kind before an operator runs `neap upgrade finish`"));
         }
-        if (self.promise_top || !self.annotations.is_empty()) && level < Level::TWO {
+        if (self.promise_top || self.outlives_oom || !self.annotations.is_empty()) && level < Level::TWO {
             return Err(Code::Conflict.because(
-                "no job can set `promise_top` or `annotations` before an operator runs `neap upgrade finish`",
+                "no job can set `promise_top`, `outlives_oom` or `annotations` before an operator runs `neap upgrade finish`",
             ));
         }
         for capability in &self.requires {

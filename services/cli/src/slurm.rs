@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum SlurmCommand {
-    /// Link sbatch, srun, squeue, sacct, scancel, sinfo and scontrol into a folder
+    /// Link sbatch, srun, squeue, sacct, scancel, sinfo, scontrol and sacctmgr into a folder
     Install { folder: PathBuf },
 }
 

@@ -200,6 +200,13 @@ impl Submission {
         self
     }
 
+    /// Lets a task's other processes live on when the kernel kills one at the memory limit. The attempt still ends as `oom`.
+    #[must_use]
+    pub fn outlive_oom(mut self) -> Self {
+        self.options.outlives_oom = true;
+        self
+    }
+
     /// Keeps a text with the job. The job's owner finds it under `key` in the job's view.
     #[must_use]
     pub fn annotate(mut self, key: Label, text: String) -> Self {

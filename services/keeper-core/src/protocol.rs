@@ -120,6 +120,9 @@ pub struct StartOrder {
     pub warn: Option<Warn>,
     #[serde(default)]
     pub live_input: Option<LiveInput>,
+    /// It is left to end by itself when the kernel has killed one of its processes at its own memory limit.
+    #[serde(default)]
+    pub outlives_oom: bool,
     /// It is to be frozen as soon as it has started.
     #[serde(default)]
     pub is_suspended: bool,

@@ -27,6 +27,7 @@ fn starting() -> Keeper {
     let order = StartOrder {
         warn: None,
         live_input: None,
+        outlives_oom: false,
         is_suspended: false,
         endpoint: None,
         peers: None,

@@ -32,7 +32,7 @@ use crate::failure::{Failure, Outcome};
 pub use crate::install::install;
 
 /// The names under which neap's program behaves as one of Slurm's.
-pub const COMMANDS: [&str; 7] = ["sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"];
+pub const COMMANDS: [&str; 8] = ["sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"];
 
 /// Runs one of [`COMMANDS`], or one of the commands that those start inside a job. Returns its exit code.
 pub fn run(command: &str, arguments: Vec<OsString>) -> u8 {
@@ -62,6 +62,7 @@ fn block_on(command: &str, arguments: Vec<OsString>) -> Outcome {
 async fn dispatch(command: &str, arguments: &[String]) -> Outcome {
     match command {
         "sacct" => commands::sacct::run(arguments).await,
+        "sacctmgr" => commands::sacctmgr::run(arguments).await,
         "sbatch" => commands::sbatch::run(arguments).await,
         "scancel" => commands::scancel::run(arguments).await,
         "scontrol" => commands::scontrol::run(arguments).await,

@@ -3,8 +3,10 @@
 //! It is stored with the job twice, as JSON: in an annotation for `squeue` and its like, and in a variable for the job's own
 //! processes. Jobs outlive upgrades, so a field may be added, but none may be renamed or change its meaning.
 
-use neap_messages::{Cpu, Label, Memory, ResourceName, Resources, Signal, view::JobView};
+use neap_messages::{Cpu, JobId, Label, Memory, ResourceName, Resources, Signal, TaskIndex, view::JobView};
 use serde::{Deserialize, Serialize};
+
+use crate::syntax::job_id::task_id;
 
 /// The variable in which a job's processes find their request.
 pub const VARIABLE: &str = "NEAP_SLURM_REQUEST";
@@ -25,9 +27,12 @@ pub struct Request {
     pub comment: Option<String>,
     pub account: Option<String>,
     pub dependency: Option<String>,
+    pub constraint: Option<String>,
+    pub listed_nodes: Option<String>,
     /// Whether it runs a script. Otherwise it was made for one call of `srun`.
     pub is_batch: bool,
     pub is_array: bool,
+    pub last_index: Option<TaskIndex>,
     pub may_requeue: bool,
     pub layout: Layout,
     pub memory: Option<MemoryRequest>,
@@ -130,6 +135,14 @@ impl Request {
             },
             memory: Some(MemoryRequest::Node(job.size.mem().highest_named())),
             ..Self::default()
+        }
+    }
+
+    /// The id that is `SLURM_JOB_ID` and `JobIDRaw`. An array's last task has the array's own, which Snakemake waits for.
+    pub fn plain_id(&self, job: JobId, array_index: Option<TaskIndex>) -> u64 {
+        match array_index {
+            Some(index) if array_index != self.last_index => task_id(job, index),
+            Some(_) | None => job.0,
         }
     }
 

@@ -198,6 +198,16 @@ pub(crate) trait Group: Send + Sync {
     /// Whether the group has run out of memory: `Oom` at its own limit, and `Evicted` at a limit around it.
     fn out_of_memory(&self) -> Option<Reason>;
 
+    /// Has the kernel kill only one process at the group's limit, which it does anyway on cgroup v1.
+    fn spare_others_at_oom(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// False if nothing keeps the group within its limit, unless the keeper kills it.
+    fn is_limited_by_kernel(&self) -> bool {
+        true
+    }
+
     /// An eventfd that fires when [`Self::out_of_memory`] may be about to change.
     fn alarm(&self) -> Option<OwnedFd> {
         None

@@ -186,6 +186,10 @@ impl Group for Tree {
         if self.samples_over_limit.load(Relaxed) > 0 { SAMPLE_INTERVAL_OVER_LIMIT } else { SAMPLE_INTERVAL }
     }
 
+    fn is_limited_by_kernel(&self) -> bool {
+        false
+    }
+
     fn out_of_memory(&self) -> Option<Reason> {
         (self.samples_over_limit.load(Relaxed) >= SAMPLES_UNTIL_OOM).then_some(Reason::Oom)
     }

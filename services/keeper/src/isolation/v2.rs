@@ -248,6 +248,10 @@ impl Group for Cgroup {
         files::number(&self.0, "memory.peak").map(Memory)
     }
 
+    fn spare_others_at_oom(&self) -> Result<(), Fault> {
+        files::write(&self.0, "memory.oom.group", 0)
+    }
+
     fn out_of_memory(&self) -> Option<Reason> {
         let happened = |event| files::fields(&self.0, "memory.events", &[event]) > 0;
         if !happened("oom_kill") {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use neap_keeper_core::{Input, Priority, Sample, Signal, Spawn, StartFailure, Totals};
-use neap_messages::{ContainerId, Start, Timestamp, logs::Streams};
+use neap_messages::{ContainerId, Reason, Start, Timestamp, logs::Streams};
 use rustix::process::{self, Pid, kill_process, test_kill_process};
 use tokio::{
     io::unix::AsyncFd,
@@ -131,13 +131,22 @@ impl Container {
         self.start_oom_watch(id, events);
         self.tell_session();
         self.meter.add(&*self.group, now().mono);
+        // The core would kill the container. It learns of this from the totals instead.
+        let out_of_memory = match self.group.out_of_memory() {
+            Some(Reason::Oom) if self.outlives_oom() => None,
+            reason => reason,
+        };
         Sample {
             used: self.meter.used.clone(),
             peak: self.meter.peak.clone(),
             cpu_time: self.meter.cpu_time(),
-            out_of_memory: self.group.out_of_memory(),
+            out_of_memory,
             interval: self.group.sample_interval(),
         }
+    }
+
+    pub fn outlives_oom(&self) -> bool {
+        self.setup.as_ref().is_some_and(|setup| setup.order.outlives_oom) && self.group.is_limited_by_kernel()
     }
 
     pub fn totals(&self) -> Totals {
@@ -181,6 +190,9 @@ impl Shell {
         group.set_share(share.size, share.class)?;
         if share.cap.is_some() {
             group.set_cap(share.cap)?;
+        }
+        if order.outlives_oom {
+            group.spare_others_at_oom()?;
         }
         let limit_for_account =
             self.isolator.process_limit(max_processes).filter(|limit| !group.set_process_limit(*limit));

@@ -122,12 +122,13 @@ impl Shell {
         let mut group_to_remove = None;
         // A container has no entry if its group could not be made.
         if let Some(container) = self.containers.remove(&record.id) {
+            let has_usual_group = !container.outlives_oom();
             if let Some(oom_watch) = container.oom_watch {
                 oom_watch.abort();
             }
             group_to_remove = match reusable_with {
-                Some(limit) => self.spares.offer(container.group, limit),
-                None => Some(container.group),
+                Some(limit) if has_usual_group => self.spares.offer(container.group, limit),
+                Some(_) | None => Some(container.group),
             };
         }
         self.disk.finish(record, group_to_remove);

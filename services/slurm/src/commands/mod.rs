@@ -1,6 +1,7 @@
 //! Slurm's commands.
 
 pub mod sacct;
+pub mod sacctmgr;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;

@@ -30,7 +30,7 @@ const LONG_NODE_FORMAT: &str = "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f
 /// The letters of the fields that sum up a line's nodes. Nodes share a line if all the other fields agree.
 const SUM_LETTERS: &str = "ACDFN";
 
-static FIELDS: [Field<Line>; 28] = [
+static FIELDS: [Field<Line>; 29] = [
     Field::new('a', "Available", "AVAIL", |_| "up".into()),
     Field::new('A', "NodeAI", "NODES(A/I)", |line| line.count_nodes()[..2].join("/")),
     Field::new('b', "Features_Act", "ACTIVE_FEATURES", |line| features(line.node())),
@@ -52,6 +52,7 @@ static FIELDS: [Field<Line>; 28] = [
     Field::new('m', "Memory", "MEMORY", |line| mib(line.node().offered.mem).to_string()),
     Field::new('n', "NodeHost", "HOSTNAMES", |line| line.node().name.to_string()),
     Field::new('N', "NodeList", "NODELIST", |line| node_list(&line.nodes)),
+    Field::new('o', "NodeAddr", "NODE_ADDR", |line| address(line.node())),
     Field::new('p', "PriorityTier", "PRIO_TIER", |_| "1".into()),
     Field::new('P', "Partition", "PARTITION", |line| line.partition.marked_name()),
     Field::new('r', "Root", "ROOT", |_| "no".into()),
@@ -264,6 +265,10 @@ pub fn state(node: &NodeView) -> (&'static str, &'static str) {
 fn is_in_state(node: &NodeView, states: &[String]) -> bool {
     let (short, long) = state(node);
     states.is_empty() || states.iter().any(|named| [short, long, "all"].contains(&named.to_ascii_lowercase().as_str()))
+}
+
+pub fn address(node: &NodeView) -> String {
+    node.address.as_ref().map_or(node.name.to_string(), ToString::to_string)
 }
 
 pub fn features(node: &NodeView) -> String {

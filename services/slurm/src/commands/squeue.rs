@@ -34,7 +34,7 @@ const VARIABLES: [(&str, &str); 5] = [
     ("SQUEUE_STATES", "--states="),
 ];
 
-static FIELDS: [Field<Record>; 37] = [
+static FIELDS: [Field<Record>; 40] = [
     Field::new('a', "Account", "ACCOUNT", Record::account),
     Field::new('A', "JobID", "JOBID", |record| record.plain_id().to_string()),
     Field::new('b', "tres-per-node", "TRES_PER_NODE", gpus),
@@ -44,6 +44,7 @@ static FIELDS: [Field<Record>; 37] = [
     Field::new('D', "NumNodes", "NODES", |record| record.request().layout.nodes.to_string()),
     Field::new('e', "EndTime", "END_TIME", |record| show_moment(record.expected_end(), NONE)),
     Field::new('E', "Dependency", "DEPENDENCY", |record| or_null(record.request().dependency.as_ref())),
+    Field::new('f', "Feature", "FEATURES", |record| or_null(record.request().constraint.as_ref())),
     Field::new('F', "ArrayJobID", "ARRAY_JOB_ID", |record| record.job.view.id.to_string()),
     Field::new('i', "JobArrayID", "JOBID", Record::id),
     Field::new('j', "Name", "NAME", |record| record.request().name.clone()),
@@ -53,6 +54,7 @@ static FIELDS: [Field<Record>; 37] = [
     Field::new('L', "TimeLeft", "TIME_LEFT", time_left),
     Field::new('m', "MinMemory", "MIN_MEMORY", memory),
     Field::new('M', "TimeUsed", "TIME", |record| show_short(record.elapsed_seconds())),
+    Field::new('n', "ReqNodes", "REQ_NODES", |record| record.request().listed_nodes.clone().unwrap_or_default()),
     Field::new('N', "NodeList", "NODELIST", Record::node_list),
     Field::new('o', "Command", "COMMAND", |record| or_null(record.request().script.as_ref())),
     Field::new('P', "Partition", "PARTITION", |record| record.job.view.queue.to_string()),
@@ -68,6 +70,7 @@ static FIELDS: [Field<Record>; 37] = [
     Field::new('V', "SubmitTime", "SUBMIT_TIME", |record| show_moment(Some(record.job.view.submitted), NONE)),
     Field::new('Y', "SchedNodes", "SCHEDNODES", |_| or_null(None)),
     Field::new('Z', "WorkDir", "WORK_DIR", |record| record.request().folder.clone()),
+    Field::new(' ', "exit_code", "EXIT_CODE", wait_status),
     Field::new(' ', "NumTasks", "TASKS", |record| record.request().layout.tasks.to_string()),
     Field::new(' ', "cpus-per-task", "CPUS_PER_TASK", |record| record.request().layout.cpus_per_task.to_string()),
     Field::new(' ', "StdErr", "STDERR", |record| record.output_path(true)),
@@ -218,6 +221,12 @@ fn time_left(record: &Record) -> String {
     record
         .limit_seconds()
         .map_or("UNLIMITED".into(), |limit| show_short(limit.saturating_sub(record.elapsed_seconds())))
+}
+
+/// As `waitpid` gives it.
+fn wait_status(record: &Record) -> String {
+    let (code, signal) = record.exit();
+    (code << 8 | signal).to_string()
 }
 
 fn memory(record: &Record) -> String {

@@ -17,7 +17,7 @@ use std::{
 };
 
 use neap_client::{Client, Patience, RemoteProcess, console::Wanted};
-use neap_messages::{Attempt, Code, JobId, State, TaskIndex, admin::TaskFilter, view::TaskView};
+use neap_messages::{Attempt, Code, Indices, JobId, State, TaskIndex, admin::TaskFilter, view::TaskView};
 use tokio::time::sleep;
 
 use self::folder::Folder;
@@ -26,11 +26,7 @@ use crate::{
     cluster,
     failure::Failure,
     request::{self, Request},
-    syntax::{
-        file_pattern::Values,
-        hostlist,
-        job_id::{Selection, plain_id},
-    },
+    syntax::{file_pattern::Values, hostlist, job_id::Selection},
 };
 
 /// The first process of a job of `sbatch`.
@@ -73,7 +69,7 @@ pub async fn exec(
             Ok(process) => return Ok(process),
             Err(refusal) => refusal,
         };
-        let filter = TaskFilter { tasks: Some([attempt.index].into_iter().collect()), ..TaskFilter::default() };
+        let filter = TaskFilter { tasks: Some(Indices::single(attempt.index)), ..TaskFilter::default() };
         let task = client.tasks(attempt.job, filter).await?.tasks.pop();
         let will_go_on =
             task.is_some_and(|task| task.state == State::Running && task.attempt == attempt.number && !task.suspended);
@@ -143,11 +139,12 @@ impl Job {
     }
 
     pub fn plain_id(&self) -> u64 {
-        plain_id(self.id(), self.array_index())
+        self.request.plain_id(self.id(), self.array_index())
     }
 
     pub fn is(&self, named: &Selection) -> bool {
-        named.job == self.id() && named.tasks == self.array_index().map(|index| [index].into_iter().collect())
+        let names_this_task = |tasks: &Indices| tasks.contains(self.members[0].attempt.index);
+        named.job == self.id() && named.tasks.as_ref().is_none_or(names_this_task)
     }
 
     /// What the batch script's file names are made from.
@@ -155,6 +152,7 @@ impl Job {
         Values {
             job: self.id(),
             array_index: self.array_index(),
+            plain_id: self.plain_id(),
             name: &self.request.name,
             user: &self.user,
             node: &self.members[self.here].node,

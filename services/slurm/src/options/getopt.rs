@@ -2,7 +2,7 @@
 
 use std::process;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Error, FromArgMatches, error::ErrorKind};
 
 use crate::{
     failure::{DONE, FAILED, Failure},
@@ -34,11 +34,21 @@ pub fn matches(command: Command, arguments: &[String], exit_if_wrong: u8) -> Res
         }
         Ok(matches) => Ok(matches),
         Err(error) if !error.use_stderr() => error.exit(),
-        Err(error) => {
-            let text = error.to_string();
-            let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-            Err(Failure { message: format!("{problem}; --help lists the options that neap has"), exit: exit_if_wrong })
+        Err(error) => Err(explain(&error, exit_if_wrong)),
+    }
+}
+
+fn explain(error: &Error, exit: u8) -> Failure {
+    let text = error.to_string();
+    let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    match error.kind() {
+        ErrorKind::MissingRequiredArgument => Failure::new("no command given"),
+        // Slurm has another exit code for these.
+        ErrorKind::ValueValidation if problem.contains("'--ntasks") || problem.contains("'--cpus-per-task") => {
+            Failure::new(problem)
         }
+        ErrorKind::ValueValidation => Failure { message: problem.into(), exit },
+        _ => Failure { message: format!("{problem}; --help lists the options that neap has"), exit },
     }
 }
 

@@ -69,10 +69,10 @@ pub struct JobOptions {
     pub exclusive: Option<String>,
 
     /// The most memory on each node, like 4000 or 64G. Only what is used is booked
-    #[arg(long, value_parser = size::memory, overrides_with_all = ["mem_per_cpu", "mem_per_gpu"])]
+    #[arg(long, value_parser = size::memory)]
     pub mem: Option<Memory>,
     /// The most memory for each CPU
-    #[arg(long, value_parser = size::memory, overrides_with = "mem_per_gpu")]
+    #[arg(long, value_parser = size::memory)]
     pub mem_per_cpu: Option<Memory>,
     /// The most memory for each GPU
     #[arg(long, value_parser = size::memory)]
@@ -145,6 +145,13 @@ pub struct JobOptions {
 }
 
 impl JobOptions {
+    pub fn check(&self) -> Result<(), Failure> {
+        if [self.mem, self.mem_per_cpu, self.mem_per_gpu].iter().flatten().count() > 1 {
+            return Err(Failure::new("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive"));
+        }
+        Ok(())
+    }
+
     /// `None` also for `--mem 0`, which asks for as much as a node has.
     pub fn memory(&self) -> Option<MemoryRequest> {
         let request = self.mem.map(MemoryRequest::Node);

@@ -18,9 +18,7 @@ use crate::{
     request::Request,
     syntax::{
         file_pattern::{self, Values},
-        hostlist,
-        job_id::plain_id,
-        time,
+        hostlist, time,
     },
 };
 
@@ -86,7 +84,7 @@ impl Record {
     }
 
     pub fn plain_id(&self) -> u64 {
-        plain_id(self.job.view.id, self.array_index())
+        self.request().plain_id(self.job.view.id, self.array_index())
     }
 
     pub fn request(&self) -> &Request {
@@ -178,6 +176,7 @@ impl Record {
         let values = Values {
             job: self.job.view.id,
             array_index: self.array_index(),
+            plain_id: self.plain_id(),
             name: &request.name,
             user: self.job.view.owner.as_str(),
             node: self.nodes.first().map_or("%N", NodeName::as_str),

@@ -82,8 +82,11 @@ fn describing_job(
 ) -> Result<Vec<(&'static str, Option<String>)>, Failure> {
     let layout = request.layout;
     let text = |count: Option<u32>| count.map(|count| count.to_string());
-    let tasks_on_each: Vec<u32> = (0..layout.nodes).map(|node| layout.tasks_on(node)).collect();
     let has_stated_tasks = options.ntasks.is_some() || options.ntasks_per_node.is_some() || layout.tasks > layout.nodes;
+    // A job that names no tasks has room for as many as fit, and `mpirun` starts that many.
+    let room_for_tasks = (layout.cpus_per_node / layout.cpus_per_task).max(1);
+    let tasks_on = |node| if has_stated_tasks { layout.tasks_on(node) } else { room_for_tasks };
+    let tasks_on_each: Vec<u32> = (0..layout.nodes).map(tasks_on).collect();
     let tasks = if has_stated_tasks { Some(layout.tasks) } else { None };
     let mut variables = vec![
         ("SLURM_CLUSTER_NAME", Some(cluster::cluster_name()?)),

@@ -87,6 +87,7 @@ impl Work {
 
 /// Returns the job's id, or `None` for `--test-only`.
 pub async fn submit(client: &Client, options: &JobOptions, work: &Work) -> Result<Option<JobId>, Failure> {
+    options.check()?;
     let place = site::choose(client, options).await?;
     let layout = layout::choose(options, &place)?;
     if layout.nodes > 1 && work.array().is_some() {
@@ -129,6 +130,10 @@ pub async fn submit(client: &Client, options: &JobOptions, work: &Work) -> Resul
         .annotate(request::annotation_key(), request.to_json());
     submission = ship_script(submission, work)?;
     submission = dependency::add(client, submission, options, &request.name).await?;
+    // A tool's wrapper must live to write down the exit code 137, at which the tool tries again with more memory.
+    if request.memory.is_some() {
+        submission = submission.outlive_oom();
+    }
     if layout.nodes > 1 {
         submission = submission.gang(Gang::new(true, true));
     }
@@ -163,8 +168,11 @@ fn describe(options: &JobOptions, work: &Work, layout: request::Layout) -> Resul
         comment: options.comment.as_deref().map(one_line),
         account: options.account.as_deref().map(one_line),
         dependency: options.dependency.as_deref().map(one_line),
+        constraint: options.constraint.as_deref().map(one_line),
+        listed_nodes: options.nodelist.as_deref().map(one_line),
         is_batch: batch.is_some(),
         is_array: work.array().is_some(),
+        last_index: work.array().map(|array| TaskIndex(array.bounds().1)),
         layout,
         memory: options.memory(),
         folder: absolute(options.chdir.as_deref().unwrap_or("."))?,

@@ -2,8 +2,6 @@
 
 use neap_messages::{JobId, TaskIndex};
 
-use super::job_id::plain_id;
-
 /// What Slurm puts for `%a` in a job that is no array.
 const NO_INDEX: u32 = u32::MAX - 1;
 /// A number is padded to at most this many digits.
@@ -13,6 +11,7 @@ const WIDEST: usize = 10;
 pub struct Values<'a> {
     pub job: JobId,
     pub array_index: Option<TaskIndex>,
+    pub plain_id: u64,
     pub name: &'a str,
     pub user: &'a str,
     pub node: &'a str,
@@ -46,7 +45,7 @@ pub fn expand(pattern: &str, values: &Values) -> String {
 }
 
 fn value(letter: char, width: usize, values: &Values) -> Option<String> {
-    let id = plain_id(values.job, values.array_index);
+    let id = values.plain_id;
     Some(match (letter, values.step) {
         ('%', _) => "%".into(),
         ('A', _) => format!("{:0width$}", values.job.0),

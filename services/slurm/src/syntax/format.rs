@@ -5,6 +5,8 @@ use crate::{failure::Failure, print};
 
 /// The width of a column of `--Format` that names none.
 const DEFAULT_WIDTH: usize = 20;
+/// The least width of a column that fits itself to its texts.
+const NARROWEST: usize = 9;
 
 /// Something that can be printed about a row of the type `T`.
 pub struct Field<T> {
@@ -103,7 +105,7 @@ impl<T> Format<T> {
             let width = match column.width {
                 Width::Free => None,
                 Width::Fixed(width) => Some(width),
-                Width::Widest => Some(texts.iter().map(String::len).fold(title.len(), usize::max)),
+                Width::Widest => Some(texts.iter().map(String::len).fold(title.len().max(NARROWEST), usize::max)),
             };
             header += &column.cell(title, width, true);
             for (line, text) in lines.iter_mut().zip(&texts) {

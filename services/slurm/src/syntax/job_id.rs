@@ -10,12 +10,8 @@ use super::{array::Array, digits, split_list};
 /// than any index, and more than the id of any job.
 const TASK_IDS_PER_JOB: u64 = 10_000_000_000;
 
-/// The id that is `SLURM_JOB_ID` and `JobIDRaw`.
-pub fn plain_id(job: JobId, array_index: Option<TaskIndex>) -> u64 {
-    match array_index {
-        Some(index) => job.0.saturating_mul(TASK_IDS_PER_JOB).saturating_add(index.0.into()),
-        None => job.0,
-    }
+pub fn task_id(job: JobId, index: TaskIndex) -> u64 {
+    job.0.saturating_mul(TASK_IDS_PER_JOB).saturating_add(index.0.into())
 }
 
 /// What a command's argument names: `29`, `29_1`, `29_[1-3]`, a task's plain id, or any of those with a step, as in `29.0`.
@@ -64,7 +60,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1_000 {
             let (job, index) = (random.u64(1..1_000_000_000), random.u32(..));
-            let plain = plain_id(JobId(job), Some(TaskIndex(index))).to_string();
+            let plain = task_id(JobId(job), TaskIndex(index)).to_string();
             assert_eq!(plain.parse::<Selection>().unwrap(), format!("{job}_{index}").parse().unwrap());
         }
     }

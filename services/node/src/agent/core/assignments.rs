@@ -72,6 +72,7 @@ impl Agent {
                     order.has_stdin = options.stdin;
                     order.warn = options.warn;
                     order.live_input = options.live_input;
+                    order.outlives_oom = options.outlives_oom;
                     order.image = options.image.clone();
                     if order.image.is_some() {
                         order.inputs = None;
@@ -273,6 +274,7 @@ fn start_order(assignment: &Assignment, group: &Group, mark: Mark) -> StartOrder
         promise: Promise::default(),
         warn: None,
         live_input: None,
+        outlives_oom: false,
         is_suspended: false,
         endpoint: None,
         peers: None,

@@ -1,6 +1,6 @@
 //! The columns of `sacct`.
 
-use neap_messages::Memory;
+use neap_messages::{Memory, Millis};
 
 use crate::{
     cluster,
@@ -33,43 +33,66 @@ const fn field(name: &'static str, width: i16, text: fn(&Row) -> String) -> Fiel
     Field { name, width, text }
 }
 
-pub static FIELDS: [Field; 35] = [
+/// neap does not measure it. It is empty, as on a Slurm that gathers nothing, so that a script which prints it does not fail.
+const fn unmeasured(name: &'static str) -> Field {
+    field(name, 10, |_| String::new())
+}
+
+pub static FIELDS: [Field; 53] = [
     field("Account", 10, |row| row.record.account()),
     field("AllocCPUS", 10, |row| row.cpus().to_string()),
     field("AllocNodes", 10, |row| row.nodes().to_string()),
     field("AllocTRES", 10, |row| row.record.started().map(|_| row.resources()).unwrap_or_default()),
+    unmeasured("AveCPU"),
+    unmeasured("AveDiskRead"),
+    unmeasured("AveDiskWrite"),
+    unmeasured("AvePages"),
+    unmeasured("AveRSS"),
+    unmeasured("AveVMSize"),
     field("Cluster", 10, |_| cluster::cluster_name().unwrap_or_default()),
     field("Comment", 14, |row| row.of_job(row.record.request().comment.clone().unwrap_or_default())),
+    unmeasured("ConsumedEnergy"),
     field("CPUTime", 10, |row| show_long(row.cpus() * row.record.elapsed_seconds())),
     field("CPUTimeRAW", 10, |row| (row.cpus() * row.record.elapsed_seconds()).to_string()),
     field("DerivedExitCode", 15, |row| row.of_job(row.record.exit_text())),
     field("Elapsed", 10, |row| show_long(row.record.elapsed_seconds())),
     field("ElapsedRaw", 10, |row| row.record.elapsed_seconds().to_string()),
+    field("Eligible", 19, |row| show_moment(Some(row.record.job.view.submitted), UNKNOWN)),
     field("End", 19, |row| show_moment(row.record.ended(), UNKNOWN)),
     field("ExitCode", 8, exit_code),
     field("JobID", -12, |row| row.with_step(row.record.id())),
     field("JobIDRaw", -12, |row| row.with_step(row.record.plain_id().to_string())),
     field("JobName", 10, name),
+    unmeasured("MaxDiskRead"),
+    unmeasured("MaxDiskWrite"),
+    unmeasured("MaxPages"),
     field("MaxRSS", 10, peak_memory),
+    unmeasured("MaxVMSize"),
+    unmeasured("MinCPU"),
     field("NCPUS", 10, |row| row.cpus().to_string()),
     field("NNodes", 8, |row| row.nodes().to_string()),
     field("NodeList", 15, node_list),
     field("NTasks", 8, tasks),
     field("Partition", 10, |row| row.of_job(row.record.job.view.queue.to_string())),
+    field("Priority", 10, |row| row.of_job(row.record.job.view.priority.to_string())),
     field("QOS", 10, |row| row.of_job("normal".into())),
     field("Reason", 22, |row| {
         row.of_job(if row.record.state == JobState::Pending { row.record.reason() } else { "None" }.into())
     }),
     field("ReqCPUS", 8, |row| row.cpus().to_string()),
     field("ReqMem", 10, |row| row.of_job(row.memory())),
+    field("ReqNodes", 8, |row| row.nodes().to_string()),
     field("ReqTRES", 10, |row| row.of_job(row.resources())),
     field("Start", 19, |row| show_moment(row.record.started(), UNKNOWN)),
     field("State", 10, state),
     field("Submit", 19, |row| show_moment(Some(row.record.job.view.submitted), UNKNOWN)),
+    unmeasured("SystemCPU"),
     field("Timelimit", 10, |row| row.of_job(row.record.limit_seconds().map_or("UNLIMITED".into(), show_long))),
+    field("TimelimitRaw", 10, |row| row.of_job(row.record.job.view.time_limit.map_or("UNLIMITED".into(), in_minutes))),
     field("TotalCPU", 10, |row| show_cpu_time(row.cpu_time())),
     field("UID", 6, |row| row.of_job(cluster::uid_of(&row.record.job.view.owner).to_string())),
     field("User", 9, |row| row.of_job(row.record.job.view.owner.to_string())),
+    unmeasured("UserCPU"),
     field("WorkDir", 20, |row| row.of_job(row.record.request().folder.clone())),
 ];
 
@@ -99,7 +122,7 @@ impl Row<'_> {
         self.nodes() * u64::from(self.record.request().layout.cpus_per_node)
     }
 
-    fn cpu_time(&self) -> neap_messages::Millis {
+    fn cpu_time(&self) -> Millis {
         match &self.record.task {
             Some(task) if self.record.request().is_array => task.cpu_time.unwrap_or_default(),
             Some(_) => self.record.job.view.cpu_time,
@@ -125,6 +148,10 @@ fn in_unit(amount: Memory, unit: char) -> String {
     let unit_bytes = KIB.pow(power);
     let decimals = if amount.0.is_multiple_of(unit_bytes) { 0 } else { 2 };
     format!("{:.decimals$}{unit}", amount.0 as f64 / unit_bytes as f64)
+}
+
+fn in_minutes(limit: Millis) -> String {
+    limit.0.div_ceil(Millis::secs(60).0).to_string()
 }
 
 fn name(row: &Row) -> String {

@@ -123,11 +123,12 @@ pub async fn run(command_line: &[String]) -> Outcome {
     }
     let unit = arguments.units.as_ref().and_then(|unit| unit.to_ascii_uppercase().chars().next());
     for record in &records {
-        table.print(&Row { record, step: None, unit });
-        if let Some(step) =
-            step_of(record).filter(|step| !arguments.allocations && is_wanted(&query.jobs, record, step))
-        {
-            table.print(&Row { record, step: Some(step), unit });
+        if arguments.allocations || is_wanted(&query.jobs, record, None) {
+            table.print(&Row { record, step: None, unit });
+        }
+        let step = step_of(record);
+        if step.is_some() && !arguments.allocations && is_wanted(&query.jobs, record, step) {
+            table.print(&Row { record, step, unit });
         }
     }
     Ok(DONE)
@@ -138,9 +139,10 @@ fn step_of(record: &Record) -> Option<&'static str> {
     record.started().map(|_| if record.request().is_batch { "batch" } else { "0" })
 }
 
-fn is_wanted(selections: &[Selection], record: &Record, step: &str) -> bool {
+/// Whether the line of this step is to be printed, or with `None` that of the job.
+fn is_wanted(selections: &[Selection], record: &Record, step: Option<&str>) -> bool {
     let mut of_this_job = selections.iter().filter(|selection| selection.job == record.job.view.id);
-    selections.is_empty() || of_this_job.any(|selection| selection.step.as_deref().is_none_or(|named| named == step))
+    selections.is_empty() || of_this_job.any(|selection| selection.step.is_none() || selection.step.as_deref() == step)
 }
 
 fn moment(option: &str, text: &str) -> Result<Timestamp, Failure> {

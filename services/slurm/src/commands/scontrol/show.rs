@@ -120,13 +120,12 @@ pub async fn nodes(list: Option<&str>, oneliner: bool) -> Result<(), Failure> {
         return Err(Failure::new(format!("Node {unknown} not found")));
     }
     for node in nodes.iter().filter(|node| named.is_empty() || named.contains(&node.name.to_string())) {
-        let address = node.address.as_ref().map_or(node.name.to_string(), ToString::to_string);
         let lines = [
             format!("NodeName={}", node.name),
             format!("CPUAlloc={} CPUTot={}", sinfo::allocated_cpus(node), sinfo::cpus(node)),
             format!("AvailableFeatures={}", sinfo::features(node)),
             format!("Gres={}", sinfo::gres(node)),
-            format!("NodeAddr={address} NodeHostName={}", node.name),
+            format!("NodeAddr={} NodeHostName={}", sinfo::address(node), node.name),
             format!("RealMemory={} AllocMem={}", mib(node.offered.mem), mib(node.allocated.mem)),
             format!("State={}", sinfo::state(node).1.to_ascii_uppercase()),
         ];
