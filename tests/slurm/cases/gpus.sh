@@ -42,3 +42,8 @@ case_more_gpus_than_a_node_has_are_refused() {
 case_sinfo_lists_the_gpus() {
   run sinfo -o '%P %G'
 }
+
+case_gres_flags_and_verbose_are_accepted() {
+  script job.sh '#SBATCH --gres=gpu:1' '#SBATCH --gres-flags=enforce-binding' '#SBATCH --verbose' "$DEVICES"
+  complete_job job.sh
+}

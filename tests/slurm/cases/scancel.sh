@@ -117,3 +117,9 @@ case_cancelling_ends_the_steps_on_every_node() {
   run scancel "$job"
   await_file ended-0 ended-1
 }
+
+case_the_request_of_snakemake() {
+  held_job
+  run scancel "$job" --clusters=all
+  await_end "$job"
+}
