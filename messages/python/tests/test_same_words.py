@@ -55,6 +55,7 @@ def random_options(rng):
         "resource": [f"gpu={rng.randint(0, 2)}", "licence=1"],
         "class_": rng.choice(["guaranteed", "opportunistic", "any"]),
         "profile": "large",
+        "promise_top": True,
         "kind": "align reads",
         "array": rng.choice(["1-4", "1,5,7"]),
         "each_line": "lines.txt",

@@ -26,6 +26,7 @@ class TaskOptions(TypedDict, total=False):
     profile: str | None
     kind: str | None
     cpu_cap: bool | None
+    promise_top: bool | None
     name: str | None
     queue: str | None
     priority: int | None

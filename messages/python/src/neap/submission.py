@@ -156,6 +156,7 @@ class Submission:
         options = _without_none(
             {
                 "kind": self._read("kind", _text),
+                "promise_top": self._read("promise_top", _switch) or None,
                 "not_before": self._read("not_before", words.future_micros),
                 "suspended": self._read("suspended", _switch) or None,
                 "warn": self._read("warn", _warning),

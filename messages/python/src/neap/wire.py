@@ -79,6 +79,8 @@ class Connection:
         self.sender = f"{token(access.role)}.{token(access.name)}"
         #: The last error from the NATS server.
         self.complaint = ""
+        #: A server that refuses a login closes the connection, and the reset may be the last error that is seen.
+        self._was_login_refused = False
         #: When the server last denied a message on each subject. A denied request itself only times out.
         self._denied_at: dict[str, float] = {}
 
@@ -91,6 +93,8 @@ class Connection:
 
         async def note(error: Exception) -> None:
             self.complaint = str(error).lower()
+            if "authorization violation" in self.complaint:
+                self._was_login_refused = True
             if denied := re.search(r'permissions violation for (?:publish|subscription) to "([^"]+)"', self.complaint):
                 self._denied_at[denied[1]] = asyncio.get_running_loop().time()
 
@@ -107,7 +111,7 @@ class Connection:
         try:
             await asyncio.wait_for(connecting, CONNECT_WITHIN)
         except TimeoutError:
-            if "authorization violation" in self.complaint:
+            if self._was_login_refused:
                 problem = "it does not know this user and password, or their JWT has expired or been revoked"
                 raise Refused("denied", f"access to NATS was denied: {problem}") from None
             raise ConnectionError(f"cannot connect to NATS: {self.complaint or 'it does not answer'}") from None
