@@ -12,6 +12,8 @@ _AHEAD_CALLS = 500
 _SAMPLES = 7
 _SHORT_CALL_SECONDS = 0.01
 _LONG_CALL_SECONDS = 0.5
+#: A backlog that takes less than this is gone before further workers would pay for their start.
+_BACKLOG_SECONDS = 1
 #: A worker that spends less than this share of its time in short calls is waiting for the caller.
 _BUSY_SHARE = 0.5
 #: The weight of the latest period in that share.
@@ -45,8 +47,11 @@ class Pace:
         self._has_given_back = True
         self.window = 1
 
-    def end_period(self, period: float, now: float, calls: int) -> bool | None:
-        """Returns whether the calls hold the worker up, and not the caller or the link. None is too soon to tell."""
+    def end_period(self, period: float, now: float, calls: int, backlog: float) -> bool | None:
+        """Returns whether the worker needs help, or None if it is too soon to tell.
+
+        It has `calls` now, and `backlog` is its share of those that wait.
+        """
         self._busy_share += (self._seconds_in_period / period - self._busy_share) * _LATEST_WEIGHT
         self._seconds_in_period = 0
         # A worker that has further calls shows a long one by giving those back.
@@ -54,4 +59,6 @@ class Pace:
             return True
         if self._typical_seconds is None:
             return None
+        if backlog * self._typical_seconds < _BACKLOG_SECONDS:
+            return False
         return self._typical_seconds >= _SHORT_CALL_SECONDS or self._busy_share >= _BUSY_SHARE

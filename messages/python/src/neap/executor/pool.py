@@ -232,9 +232,10 @@ class Pool:
         if ready and period < _LOOK_EVERY:
             return
         self._last_look = now
-        are_held_up = [worker.pace.end_period(period, now, len(worker.calls)) for worker in ready]
+        share = len(self.backlog) / max(1, len(ready))
+        need_help = [worker.pace.end_period(period, now, len(worker.calls), share) for worker in ready]
         is_first_look = len(ready) == 1 and now - ready[0].ready_at < period
-        would_help = are_held_up.count(True) >= are_held_up.count(False) and not is_first_look
+        would_help = need_help.count(True) >= need_help.count(False) and not is_first_look
         coming = len(self._pending) + len(self._in_state(State.STARTING))
         wanted = min(len(self.backlog), max(1, len(ready) * (_GROWTH - 1)), self._room())
         if would_help and wanted > coming and now >= self._next_ask:
