@@ -9,7 +9,7 @@ NEAP = $(TARGET)/release/neap
 PYTHON_TOOLS = .tools/python/installed
 WEB_TOOLS = tests/dashboard/node_modules/.package-lock.json
 
-.PHONY: build dev-build demo install deb test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-parallel test-upgrade storm chaos mutants lint audit bench bench-neighbour
+.PHONY: build dev-build demo install deb test test-rust test-python test-dashboard test-cgroup2 test-neighbour test-parallel test-slurm test-clients test-upgrade storm chaos mutants lint audit bench bench-neighbour
 
 build:
 	cargo build --release --locked
@@ -62,6 +62,12 @@ test-neighbour:
 test-parallel: dev-build
 	$(NATS) && NEAP_PARALLEL_PROGRAMS=$$(tests/parallel/get-programs.sh) cargo test --workspace --locked --test parallel -- $(ARGS)
 
+test-slurm: dev-build $(PYTHON_TOOLS)
+	$(NATS) && tests/slurm/run.sh $(TARGET)/debug/neap $(ARGS)
+
+test-clients: dev-build
+	$(NATS) && tests/clients/run.sh $(TARGET)/debug/neap $(ARGS)
+
 test-upgrade:
 	$(NATS) && tests/upgrade/run.sh $(ARGS)
 
@@ -77,7 +83,7 @@ mutants:
 lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test chaos --test parallel --test upgrade --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh deploy/deb/* deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/parallel/*.sh tests/upgrade/*.sh
+	shellcheck .ci/run deploy/*.sh deploy/deb/* deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/parallel/*.sh tests/slurm/*.sh tests/slurm/cases/*.sh tests/clients/*.sh tests/clients/native/*.sh tests/bench/pipeline/*.sh messages/python/examples/*.sh tests/upgrade/*.sh
 	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check --config pyproject.toml . ../../tests && ruff format --config pyproject.toml --check . ../../tests && mypy
 	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
 	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard

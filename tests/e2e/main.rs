@@ -37,6 +37,7 @@ mod results;
 mod run;
 mod services;
 mod sizes;
+mod slurm;
 mod streams;
 mod team;
 mod terminal;

@@ -95,6 +95,25 @@ fn allreduce_in_members_that_share_a_machine(mpi: &Mpi) {
     assert_eq!(site.shell(&run).ok().matches("of 4: sum 10 in").count(), 4);
 }
 
+/// Runs a line as a batch script of two nodes with two tasks each, and returns the exit code and the output.
+fn run_with_sbatch(mpi: &Mpi, line: &str) -> (Option<i32>, String) {
+    let site = Site::build();
+    compile(&site.cluster, mpi);
+    site.cluster.write("job.sh", format!("#!/bin/sh\n{line}\n"));
+    site.shell("neap slurm install bin").ok();
+    let variables =
+        format!("OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 UCX_TLS={},self", mpi.transports);
+    let sbatch = "sbatch --wait --time 1 --nodes 2 --ntasks-per-node 2 --output out job.sh";
+    let ran = site.shell(&format!(r#"PATH="$PWD/bin:$PATH" {variables} {} {sbatch}"#, mpi.as_submitter));
+    (ran.code, site.cluster.read("out"))
+}
+
+fn assert_allreduce_with_sbatch(mpi: &Mpi, launcher: &str) {
+    let (code, output) = run_with_sbatch(mpi, &format!("{launcher} ./allreduce"));
+    assert_eq!(code, Some(0), "{output}");
+    assert_ranks_in_members(&output, "sum 10", 4, 2);
+}
+
 macro_rules! with_each_mpi {
     ($($name:ident = $mpi:expr),*) => {$(
         mod $name {
@@ -103,6 +122,11 @@ macro_rules! with_each_mpi {
             #[test]
             fn mpirun_starts_each_rank_in_its_member_on_two_nodes() {
                 allreduce_over_two_nodes(&$mpi);
+            }
+
+            #[test]
+            fn mpirun_in_a_batch_script_starts_a_rank_for_each_task() {
+                assert_allreduce_with_sbatch(&$mpi, &$mpi.mpirun);
             }
 
             #[test]
@@ -119,6 +143,20 @@ with_each_mpi!(
     mpich_4 = from_debian("mpich"),
     mpich_5 = from_conda("mpich")
 );
+
+#[test]
+fn srun_starts_mpich_by_itself() {
+    assert_allreduce_with_sbatch(&from_debian("mpich"), "srun");
+    assert_allreduce_with_sbatch(&from_conda("mpich"), "srun");
+}
+
+#[test]
+fn srun_fails_open_mpi_whose_ranks_would_each_run_alone() {
+    for mpi in [from_debian("openmpi"), from_conda("openmpi")] {
+        let (code, output) = run_with_sbatch(&mpi, "srun ./allreduce");
+        assert!(code != Some(0) && output.contains("use_mpirun") && !output.contains("sum"), "{code:?}: {output}");
+    }
+}
 
 #[test]
 fn mpich_starts_more_members_on_a_node_than_that_allows_commands_at_once() {

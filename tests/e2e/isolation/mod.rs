@@ -82,6 +82,22 @@ fn a_task_past_its_memory_limit_ends_whole_as_oom(cluster: &Cluster) {
     assert_eq!(cluster.task("3")["reason"], "signalled");
 }
 
+#[test]
+fn the_script_of_sbatch_outlives_an_oom_kill_and_its_job_still_ends_as_out_of_memory() {
+    let Some(cluster) = with_cgroups().map(slurm::with_commands) else { return };
+    // The sleep is longer than the keeper takes to notice.
+    let script = "dd if=/dev/zero of=/dev/null bs=200M count=1 iflag=fullblock; code=$?; sleep 1; echo $code > code";
+    slurm::slurm(&cluster, &format!("sbatch --wait --mem 64M --wrap '{script}'")).exits(253, "");
+    assert_eq!(cluster.read("code"), "137\n");
+    assert_eq!(slurm::slurm(&cluster, "sacct -X -n -P -o State,ExitCode").ok(), "OUT_OF_MEMORY|0:125\n");
+}
+
+#[test]
+fn without_cgroups_a_job_of_sbatch_is_killed_whole_at_its_memory_limit() {
+    let cluster = slurm::with_commands(up("--no-cgroups"));
+    slurm::slurm(&cluster, &format!("sbatch --wait --mem 64M --wrap '{}'", hold(200))).exits(253, "");
+}
+
 fn use_and_peak_are_measured(cluster: &Cluster) {
     let job = cluster.submit("", &format!("{} & while :; do :; done", hold(64)));
     cluster

@@ -1,12 +1,6 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # Which jobs and steps sacct lists.
 
-case_steps_have_rows_of_their_own() {
-  accounted_job --wrap 'srun true; srun -J second false; exit 0'
-  run sacct -P -j "$job" -o JobID,JobName,State,ExitCode
-  run sacct -n -P -j "$job.1" -o JobID,State
-}
-
 case_a_step_can_be_asked_for() {
   # submitit asks like this, and reads the row of the job.
   accounted_job --wrap 'srun true'

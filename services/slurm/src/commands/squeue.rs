@@ -43,7 +43,7 @@ static FIELDS: [Field<Record>; 40] = [
     Field::new('C', "NumCPUs", "CPUS", |record| record.request().layout.cpus().to_string()),
     Field::new('D', "NumNodes", "NODES", |record| record.request().layout.nodes.to_string()),
     Field::new('e', "EndTime", "END_TIME", |record| show_moment(record.expected_end(), NONE)),
-    Field::new('E', "Dependency", "DEPENDENCY", |record| or_null(record.request().dependency.as_ref())),
+    Field::new('E', "Dependency", "DEPENDENCY", |record| or_null(record.unmet_dependency().as_ref())),
     Field::new('f', "Feature", "FEATURES", |record| or_null(record.request().constraint.as_ref())),
     Field::new('F', "ArrayJobID", "ARRAY_JOB_ID", |record| record.job.view.id.to_string()),
     Field::new('i', "JobArrayID", "JOBID", Record::id),

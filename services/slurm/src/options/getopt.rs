@@ -9,6 +9,9 @@ use crate::{
     print,
 };
 
+/// Slurm exits with 1 for a wrong value of these options, as clap quotes them.
+const EXIT_WITH_ONE: [&str; 3] = ["'--array", "'--cpus-per-task", "'--ntasks"];
+
 /// A long option may be shortened, a value may begin with a hyphen, and the last of several values counts.
 /// It prints the help or the version, and ends the process, if that is asked for.
 pub fn matches(command: Command, arguments: &[String], exit_if_wrong: u8) -> Result<ArgMatches, Failure> {
@@ -43,8 +46,7 @@ fn explain(error: &Error, exit: u8) -> Failure {
     let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
     match error.kind() {
         ErrorKind::MissingRequiredArgument => Failure::new("no command given"),
-        // Slurm has another exit code for these.
-        ErrorKind::ValueValidation if problem.contains("'--ntasks") || problem.contains("'--cpus-per-task") => {
+        ErrorKind::ValueValidation if EXIT_WITH_ONE.iter().any(|option| problem.contains(option)) => {
             Failure::new(problem)
         }
         ErrorKind::ValueValidation => Failure { message: problem.into(), exit },

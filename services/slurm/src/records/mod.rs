@@ -17,6 +17,7 @@ pub use self::{
 use crate::{
     request::Request,
     syntax::{
+        array,
         file_pattern::{self, Values},
         hostlist, time,
     },
@@ -69,8 +70,8 @@ impl Record {
         match (&self.part, self.job.view.max_parallel) {
             (Part::Whole, _) => None,
             (Part::Task(index), _) => Some(index.to_string()),
-            (Part::Rest(indices), None) => Some(indices.to_string()),
-            (Part::Rest(indices), Some(limit)) => Some(format!("{indices}%{limit}")),
+            (Part::Rest(indices), None) => Some(array::show(indices)),
+            (Part::Rest(indices), Some(limit)) => Some(format!("{}%{limit}", array::show(indices))),
         }
     }
 
@@ -165,6 +166,15 @@ impl Record {
             (JobState::NodeFail, _) => "NodeDown",
             _ => "None",
         }
+    }
+
+    /// What it was to wait for. `None` once it does not wait for that.
+    pub fn unmet_dependency(&self) -> Option<String> {
+        let dependency = self.request().dependency.as_ref()?;
+        if self.reason() != "Dependency" {
+            return None;
+        }
+        Some(dependency.split(',').map(|entry| format!("{entry}(unfulfilled)")).collect::<Vec<_>>().join(","))
     }
 
     /// The path of its script's standard output, or with `is_error` of its standard error.

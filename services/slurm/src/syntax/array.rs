@@ -38,3 +38,18 @@ impl Array {
         (indices[0], indices[indices.len() - 1], step)
     }
 }
+
+/// Slurm writes a step only for a long and even series, and some tools can read no step.
+pub fn show(indices: &Indices) -> String {
+    const LONGEST_LIST: u64 = 5;
+    let usual = indices.to_string();
+    if !usual.contains(':') || (!usual.contains(',') && indices.len() > LONGEST_LIST) {
+        return usual;
+    }
+    let indices: Vec<u32> = indices.iter().map(|index| index.0).collect();
+    let mut runs = Vec::new();
+    for run in indices.chunk_by(|a, b| b - a == 1) {
+        runs.push(if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) });
+    }
+    runs.join(",")
+}

@@ -64,7 +64,7 @@ fn describe_job(record: &Record) -> Vec<String> {
             "JobState={} Reason={} Dependency={}",
             record.state.name(),
             record.reason(),
-            or_null(request.dependency.as_ref())
+            or_null(record.unmet_dependency().as_ref())
         ),
         format!(
             "Requeue={} Restarts={restarts} BatchFlag={} ExitCode={}",
