@@ -99,6 +99,7 @@ fn allreduce_in_members_that_share_a_machine(mpi: &Mpi) {
 fn run_with_sbatch(mpi: &Mpi, line: &str) -> (Option<i32>, String) {
     let site = Site::build();
     compile(&site.cluster, mpi);
+    site.name_hosts();
     site.cluster.write("job.sh", format!("#!/bin/sh\n{line}\n"));
     site.shell("neap slurm install bin").ok();
     let variables =
@@ -152,9 +153,10 @@ fn srun_starts_mpich_by_itself() {
 
 #[test]
 fn srun_fails_open_mpi_whose_ranks_would_each_run_alone() {
-    for mpi in [from_debian("openmpi"), from_conda("openmpi")] {
+    // Open MPI 4 notices that by itself.
+    for (mpi, cause) in [(from_debian("openmpi"), "direct launched"), (from_conda("openmpi"), "use_mpirun")] {
         let (code, output) = run_with_sbatch(&mpi, "srun ./allreduce");
-        assert!(code != Some(0) && output.contains("use_mpirun") && !output.contains("sum"), "{code:?}: {output}");
+        assert!(code != Some(0) && output.contains(cause) && !output.contains("sum"), "{code:?}: {output}");
     }
 }
 

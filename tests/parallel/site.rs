@@ -71,6 +71,14 @@ impl Site {
         self.shell_on(0, line)
     }
 
+    /// Lets the names of the hosts resolve, as Slurm's launchers need.
+    pub fn name_hosts(&self) {
+        self.cluster.write("hosts", "127.0.0.1 localhost\n10.0.0.1 a\n10.0.0.2 b\n");
+        for host in 0..HOSTS.len() {
+            self.shell_on(host, "mount --bind hosts /etc/hosts").ok();
+        }
+    }
+
     /// Puts a file that cannot be run in the place of a program.
     pub fn hide_on_second_host(&self, program: &str) {
         self.shell_on(1, &format!("mount --bind /dev/null {program}")).ok();

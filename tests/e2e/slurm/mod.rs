@@ -49,7 +49,7 @@ fn the_guide_to_bringing_a_pipeline_works_as_written() {
 #[test]
 fn install_can_be_repeated_and_leaves_a_real_slurm_alone() {
     let cluster = with_commands(with_commands(Cluster::new(NEAP)));
-    assert_eq!(slurm(&cluster, "sbatch --version").ok(), "slurm 22.05.8\n");
+    assert_eq!(slurm(&cluster, "sbatch --version; srun -V").ok(), "slurm 22.05.8\n".repeat(2));
     slurm(&cluster, "squeue").exits(1, "neap up");
 
     cluster.write("srun", "the real one");

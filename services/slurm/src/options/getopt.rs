@@ -1,11 +1,9 @@
 //! Reading arguments by the rules of `getopt_long`, as Slurm does.
 
-use std::process;
-
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Error, FromArgMatches, error::ErrorKind};
 
 use crate::{
-    failure::{DONE, FAILED, Failure},
+    failure::{FAILED, Failure},
     print,
 };
 
@@ -17,6 +15,9 @@ const EXIT_WITH_ONE: [&str; 3] = ["'--array", "'--cpus-per-task", "'--ntasks"];
 pub fn matches(command: Command, arguments: &[String], exit_if_wrong: u8) -> Result<ArgMatches, Failure> {
     let command = command
         .no_binary_name(true)
+        .display_name("slurm")
+        .version(print::VERSION)
+        .disable_version_flag(true)
         .infer_long_args(true)
         .args_override_self(true)
         .mut_args(|arg| {
@@ -26,15 +27,11 @@ pub fn matches(command: Command, arguments: &[String], exit_if_wrong: u8) -> Res
         // Several commands use -h for something else.
         .disable_help_flag(true)
         .arg(Arg::new("help").long("help").alias("usage").action(ArgAction::Help).help("Print this"))
-        .arg(Arg::new("version").short('V').long("version").action(ArgAction::SetTrue).hide(true))
+        .arg(Arg::new("version").short('V').long("version").action(ArgAction::Version).help("Print the version"))
         .arg(Arg::new("verbose").short('v').long("verbose").action(ArgAction::Count).hide(true))
         // There is only one cluster.
         .arg(Arg::new("clusters").short('M').long("clusters").alias("cluster").hide(true));
     match command.try_get_matches_from(arguments) {
-        Ok(matches) if matches.get_flag("version") => {
-            print::line(&format!("slurm {}", print::VERSION));
-            process::exit(DONE.into())
-        }
         Ok(matches) => Ok(matches),
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => Err(explain(&error, exit_if_wrong)),
