@@ -152,6 +152,23 @@ fn srun_starts_mpich_by_itself() {
 }
 
 #[test]
+fn open_mpi_in_a_batch_script_works_on_two_nodes_of_one_machine() {
+    for mpi in [from_debian("openmpi"), from_conda("openmpi")] {
+        let site = Site::build();
+        site.name_hosts();
+        compile(&site.cluster, &mpi);
+        let Mpi { mpirun, .. } = &mpi;
+        site.shell(&format!(
+            r#"unset NEAP_URL; export NEAP_DIR="$PWD/local" OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+            trap 'neap down' EXIT
+            neap up --nodes 2 --cpu 4 --mem 2G --yield off --dashboard off && neap slurm install bin
+            PATH="$PWD/bin:$PATH" sbatch --wait --time 1 -N 2 --ntasks-per-node 2 -o out --wrap "{mpirun} ./allreduce""#
+        ));
+        assert_ranks_in_members(&site.cluster.read("out"), "sum 10", 4, 2);
+    }
+}
+
+#[test]
 fn srun_fails_open_mpi_whose_ranks_would_each_run_alone() {
     // Open MPI 4 notices that by itself.
     for (mpi, cause) in [(from_debian("openmpi"), "direct launched"), (from_conda("openmpi"), "use_mpirun")] {

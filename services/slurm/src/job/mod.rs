@@ -5,16 +5,11 @@
 
 pub mod first_process;
 pub mod folder;
+mod launchers;
 pub mod signal;
 mod status;
 
-use std::{
-    env,
-    ffi::OsString,
-    path::{Path, PathBuf},
-    str::FromStr,
-    time::Duration,
-};
+use std::{env, ffi::OsString, str::FromStr, time::Duration};
 
 use neap_client::{Client, Patience, RemoteProcess, console::Wanted};
 use neap_messages::{Attempt, Code, Indices, JobId, State, TaskIndex, admin::TaskFilter, view::TaskView};
@@ -185,23 +180,12 @@ impl Job {
         if self.request.layout.gpus_per_node > 0 {
             variables.extend(env::var("CUDA_VISIBLE_DEVICES").ok().map(|devices| ("SLURM_JOB_GPUS", devices)));
         }
-        // A task has a share of its machine's CPUs, and none of them to itself. Every job would bind to the first few.
-        for name in ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"] {
-            variables.push((name, env::var(name).unwrap_or("none".into())));
+        for (name, default) in launchers::defaults() {
+            variables.push((name, env::var(name).unwrap_or(default.into())));
         }
-        let inherited = env::vars_os().filter(|(name, value)| !is_for_gangs_launcher(name, value));
+        let inherited = env::vars_os().filter(|(name, value)| !launchers::is_for_gang(name, value));
         inherited.chain(variables.into_iter().map(|(name, value)| (name.into(), value.into()))).collect()
     }
-}
-
-/// neap tells `mpirun` and `torchrun` about a gang's members. Here they go by Slurm's variables, which those would contradict.
-fn is_for_gangs_launcher(name: &OsString, value: &OsString) -> bool {
-    let Some(remote_shell) = env::var_os("NEAP_REMOTE_SHELL").map(PathBuf::from) else { return false };
-    let name = name.to_string_lossy();
-    let names_gangs_file =
-        remote_shell.file_name() == Some(value) || Path::new(value).parent() == remote_shell.parent();
-    let is_for_mpi = ["OMPI_MCA_", "PRTE_MCA_", "HYDRA_"].iter().any(|start| name.starts_with(start));
-    name.starts_with("PET_") || name == "HYDRA_LAUNCHER" || (is_for_mpi && names_gangs_file)
 }
 
 fn variable<T: FromStr>(name: &str) -> Result<T, Failure> {
