@@ -154,6 +154,15 @@ def test_a_call_does_not_see_what_another_did_to_its_closure(pool):
     assert list(pool.map(lambda n: seen.append(n) or seen, range(20))) == [[n] for n in range(20)]
 
 
+def test_calls_draw_their_own_numbers_with_functions_imported_from_random(pool):
+    from random import Random, randrange, seed
+
+    assert len(set(pool.map(lambda _: randrange(2**64), range(20)))) == 20
+    assert pool.submit(lambda: seed(1) or randrange(2**64)).result(PATIENCE) == Random(1).randrange(2**64)
+    own = Random()
+    assert len(set(pool.map(lambda _: own.random(), range(20)))) == 1
+
+
 def test_an_exception_comes_back_with_its_type_and_its_traceback(pool):
     class Picky(Exception):
         def __init__(self, step, loss):

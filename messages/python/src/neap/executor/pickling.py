@@ -4,7 +4,9 @@ import io
 import linecache
 import marshal
 import pickle
+import pkgutil
 import re
+import sys
 from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
@@ -15,6 +17,8 @@ from .program import check_size
 
 #: In later versions the bytes depend on reference counts, so one function would not always give the same pickle.
 _MARSHAL_VERSION = 2
+#: The functions of these modules are methods of one hidden generator of random numbers.
+_RANDOM_MODULES = ("random", "numpy.random")
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
 
 
@@ -36,15 +40,28 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.classes: dict[int, type] = {}
+        self._generator_names = _hidden_generators()
 
     def reducer_override(self, value: object) -> Any:
         # cloudpickle would drop the name of the code's file, which a traceback needs.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value, _MARSHAL_VERSION),)
+        # A call uses the worker's own generator. With a copy of the caller's, all calls would draw the same numbers.
+        if name := self._generator_names.get(id(value)):
+            return pkgutil.resolve_name, (name,)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type):
             self.classes[id(value)] = value
         return reduced
+
+
+def _hidden_generators() -> dict[int, str]:
+    """The names by which a worker finds its own generators, by the ids of this process's."""
+    names = {}
+    for module in _RANDOM_MODULES:
+        with suppress(KeyError, AttributeError):
+            names[id(sys.modules[module].random.__self__)] = f"{module}:random.__self__"
+    return names
 
 
 class _Unpickler(pickle.Unpickler):
