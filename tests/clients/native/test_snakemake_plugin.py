@@ -150,6 +150,27 @@ def test_what_cannot_work_is_refused_before_any_job(neap, arguments, error):
     assert neap.jobs() == []
 
 
+def test_a_rule_that_states_its_memory_runs_again_after_a_preemption(neap):
+    write_workflow("""
+        rule sized:
+            output: "sized.txt"
+            resources: mem_mb=1000, gpu=1
+            shell: "echo $NEAP_ATTEMPT >> {output}; [ -e started ] || {{ touch started; sleep 600; }}"
+    """)
+
+    with subprocess.Popen(SNAKEMAKE) as engine:
+        try:
+            wait_until(Path("started").exists, "the job runs")
+            # Only this node has GPUs.
+            neap.run("node drain node-1 --grace 0")
+            neap.run("node resume node-1")
+            assert engine.wait(PATIENCE_SECONDS) == 0
+        finally:
+            engine.kill()
+
+    assert Path("sized.txt").read_text() == "2\n"
+
+
 def test_ctrl_c_cancels_running_and_waiting_jobs(neap):
     write_workflow("""
         rule all:

@@ -41,9 +41,7 @@ def job_options(job: Any, workflow: Any, settings: ExecutorSettings) -> JobOptio
         # Rules hand `mem_mb` to programs that read it as MiB, as in `java -Xmx{resources.mem_mb}m`.
         top_mib = _number(job, "mem_mb")
         options["mem"] = f"{min(_FIRST_MIB, top_mib)}M..{top_mib}M"
-        # Only a guaranteed task is promised its top. For another, this would only make an eviction a failure.
-        if job_class in (None, "guaranteed"):
-            options["requeue"] = False
+        options["promise_top"] = True
     return options
 
 
