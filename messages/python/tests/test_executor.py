@@ -1,9 +1,11 @@
 """Functions here are local or lambdas, so that they travel by value and a worker need not import this file."""
 
 import asyncio
+import compileall
 import concurrent.futures as futures
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -140,6 +142,18 @@ def test_a_script_sends_its_own_functions_and_classes_and_gets_their_prints(clus
     stdout, stderr = script.communicate(timeout=PATIENCE)
     assert (script.returncode, stderr) == (0, "warning\n")
     assert stdout == f"å {tmp_path} mint {sys.executable} True\n40 40\nbefore the exit\n"
+
+
+def test_later_workers_find_the_same_modules_after_the_caller_has_changed_its_folder(make_pool, tmp_path, monkeypatch):
+    for name in ["first", "second"]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "local.py").write_text(f"FOLDER = {name!r}")
+    # This stands for the current folder, as in an interactive session.
+    monkeypatch.syspath_prepend("")
+    monkeypatch.chdir(tmp_path / "first")
+    pool = make_pool(1)
+    monkeypatch.chdir(tmp_path / "second")
+    assert pool.submit(lambda: __import__("local").FOLDER).result(PATIENCE) == "first"
 
 
 def test_it_serves_an_event_loop(pool):
@@ -300,6 +314,15 @@ def test_the_time_limit_and_the_retries_are_for_each_call(make_pool, gate):
     assert len(gate.starts()) == 2
 
 
+def test_a_call_runs_again_if_earlier_calls_have_used_up_its_queues_time_limit(make_pool, cluster, gate):
+    cluster("queue set brief --max-time-limit 10s")
+    pool = make_pool(1, queue="brief")
+    earlier, future = pool.submit(abs, -1), pool.submit(gate.call)
+    assert future.exception(PATIENCE).reason == "time_limit"
+    assert earlier.result(0) == 1
+    assert len(gate.starts()) == 2
+
+
 def test_waiting_calls_can_be_cancelled_and_a_running_one_is_finished(make_pool, gate):
     pool = make_pool(1)
     list(pool.map(abs, range(50)))
@@ -331,6 +354,15 @@ def test_cancelling_the_job_breaks_the_executor(make_pool, client, gate):
         pool.submit(abs, 1)
 
 
+def test_a_cluster_that_stays_out_of_reach_breaks_the_executor(neap, gate):
+    with Executor(1, patience=5, **SMALL) as pool:
+        submitted = [pool.submit(gate.call) for _ in range(2)]
+        gate.wait_for_start()
+        neap("down")
+        for future in submitted:
+            assert type(future.exception(PATIENCE)) is futures.BrokenExecutor
+
+
 @pytest.mark.filterwarnings("ignore::neap.JobWarning")
 def test_workers_that_cannot_start_or_fit_nowhere_are_an_error(make_pool, tmp_path):
     (tmp_path / "cloudpickle.py").write_text("raise ImportError('this one is damaged')")
@@ -356,6 +388,15 @@ def test_bad_options_are_refused_at_once(cluster):
         Executor(idle_timeout=5)
     with pytest.raises(neap.Refused, match="nowhere"):
         Executor(queue="nowhere")
+
+
+def test_the_package_is_imported_without_its_source_files(tmp_path):
+    copy = shutil.copytree(Path(neap.__file__).parent, tmp_path / "neap")
+    assert compileall.compile_dir(copy, legacy=True, quiet=1)
+    for source in copy.rglob("*.py"):
+        source.unlink()
+    code = "import neap; print(neap.__file__)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == f"{copy}/__init__.pyc\n"
 
 
 def test_shipped_modules_can_be_imported(make_pool, tmp_path):

@@ -64,9 +64,9 @@ class Executor(concurrent.futures.Executor):
         time_limit = _seconds("time_limit", options.pop("time_limit", None))
         if time_limit == 0:
             raise ValueError("a time limit of 0 would stop each call as it starts: leave it out for no limit")
-        launch = Launch(os.fspath(python or sys.executable), bool(options.get("ship")), time_limit)
+        launch = Launch(os.fspath(python or sys.executable), is_shipped=bool(options.get("ship")), time_limit=time_limit)
         stated = {name: value for name, value in options.items() if value is not None}
-        submission = Submission(launch.placeholder(), {"name": "executor", "env_all": True, **stated})
+        submission = Submission(launch.placeholder, {"name": "executor", "env_all": True, **stated})
         submission.job["master"] = "outside"
         settings = Settings(
             submission,

@@ -8,7 +8,6 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
@@ -28,7 +27,6 @@ _BOOTSTRAP = (
     "import pickle, sys; text, settings = pickle.load(sys.stdin.buffer); "
     "names = {'__name__': 'neap_worker'}; exec(compile(text, '<neap worker>', 'exec'), names); names['main'](*settings)"
 )
-_PROGRAM_TEXT = inspect.getsource(program)
 
 #: The most that is sent ahead to a worker that has a call already.
 _AHEAD_BYTES = 1 << 20
@@ -49,28 +47,28 @@ class State(Enum):
     GONE = auto()
 
 
-@dataclass(frozen=True)
 class Launch:
-    """How each worker is started."""
+    """How each worker is started. All are started alike, even if the caller changes its folder or `sys.path` later."""
 
-    python: str
-    #: Whether it runs among shipped files, which it must then be able to import.
-    is_shipped: bool
-    #: For each call, in seconds.
-    time_limit: float | None
+    def __init__(self, python: str, *, is_shipped: bool, time_limit: float | None) -> None:
+        """`is_shipped` says that a worker runs among shipped files. `time_limit` is for each call, in seconds."""
+        self.python = python
+        self.placeholder = [python, "-I", "-S", "-c", _PLACEHOLDER]
+        settings = (sys.version_info[:2], _import_path(python, is_shipped), time_limit)
+        #: The first input of a worker, which `_BOOTSTRAP` reads.
+        self.greeting = pickle.dumps((inspect.getsource(program), settings))
 
-    def placeholder(self) -> list[str]:
-        return [self.python, "-I", "-S", "-c", _PLACEHOLDER]
 
-    def greeting(self) -> bytes:
-        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-        if self.python != sys.executable:
-            # Another interpreter has its own standard library and packages.
-            prefixes = [sys.prefix, sys.base_prefix]
-            path = [entry for entry in path if not any(Path(entry).is_relative_to(prefix) for prefix in prefixes)]
-        if self.is_shipped:
-            path.insert(0, "")
-        return pickle.dumps((_PROGRAM_TEXT, (sys.version_info[:2], path, self.time_limit)))
+def _import_path(python: str, is_shipped: bool) -> list[str]:
+    path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    if python != sys.executable:
+        # Another interpreter has its own standard library and packages.
+        prefixes = [sys.prefix, sys.base_prefix]
+        path = [entry for entry in path if not any(Path(entry).is_relative_to(prefix) for prefix in prefixes)]
+    if is_shipped:
+        # The shipped files are in the worker's current folder.
+        path.insert(0, "")
+    return path
 
 
 class Worker:
@@ -96,7 +94,7 @@ class Worker:
         self._command = RemoteCommand(client, self.job, self.index, self.attempt)
         self._launch = launch
         self._delivery = delivery
-        self._unsent = bytearray(launch.greeting())
+        self._unsent = bytearray(launch.greeting)
         self._has_news = asyncio.Event()
         self._function = b""
         self._has_answered = False
