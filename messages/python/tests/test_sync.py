@@ -91,6 +91,17 @@ def test_the_async_client_takes_the_same_words(client, tmp_path):
     assert asyncio.run(main()) == "shipped\n"
 
 
+def test_the_async_client_cancels_a_list_of_tasks(client):
+    job = client.submit(["true"], array="1-3", suspended=True, **SMALL)
+
+    async def main():
+        async with await Client.connect() as other:
+            return await other.cancel(job, [1, 3])
+
+    assert asyncio.run(main()) == 2
+    assert client.cancel(job) == 1
+
+
 def test_threads_share_a_client_and_it_works_inside_an_event_loop(client):
     with ThreadPoolExecutor(8) as threads:
         outputs = list(threads.map(lambda number: run(client, f"echo {number}"), range(8)))

@@ -3,9 +3,10 @@
 import asyncio
 import uuid
 import warnings
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Literal, Self, Unpack, cast, overload
 
+from . import words
 from .access import Access
 from .checks import checked, whole_size, with_whole_size
 from .options import Command, JobOptions
@@ -199,9 +200,10 @@ class Client:
                 goal = chunk["end"]
         return bytes(output), offsets[stream]
 
-    async def cancel(self, job: JobRef, tasks: str | None = None) -> int:
+    async def cancel(self, job: JobRef, tasks: str | Iterable[int] | None = None) -> int:
         """Cancels a job, or some of its tasks, and returns how many tasks had not finished."""
-        return int((await self.request("cancel", {**_request_id(), "job": job, "tasks": tasks}))["tasks"])
+        indices = None if tasks is None else words.indices(tasks)
+        return int((await self.request("cancel", {**_request_id(), "job": job, "tasks": indices}))["tasks"])
 
     async def retry(self, job: JobRef) -> int:
         """Runs the failed tasks again, and returns how many they are."""

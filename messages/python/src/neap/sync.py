@@ -88,7 +88,7 @@ class SyncClient:
 
     def cancel(self, job: JobRef, tasks: str | Iterable[int] | None = None) -> int:
         """Cancels a job, or some of its tasks, and returns how many tasks had not finished."""
-        return self._thread.run(self._client.cancel(job, None if tasks is None else words.indices(tasks)))
+        return self._thread.run(self._client.cancel(job, tasks))
 
     def retry(self, job: JobRef) -> int:
         """Runs the failed tasks again, and returns how many they are."""
