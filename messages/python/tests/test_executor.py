@@ -156,6 +156,19 @@ def test_later_workers_find_the_same_modules_after_the_caller_has_changed_its_fo
     assert pool.submit(lambda: __import__("local").FOLDER).result(PATIENCE) == "first"
 
 
+def test_a_cached_function_of_a_script_fails_its_call(cluster, tmp_path):
+    code = """
+        import functools, neap
+
+        @functools.cache
+        def twice(n): return 2 * n
+
+        print(neap.Executor(cpu=0.1).submit(twice, 1).exception().__notes__)
+    """
+    stdout, _ = start_script(tmp_path, code).communicate(timeout=PATIENCE)
+    assert "The worker could not unpickle the call" in stdout
+
+
 def test_it_serves_an_event_loop(pool):
     async def cell():
         return await asyncio.get_running_loop().run_in_executor(pool, abs, -3)
@@ -465,3 +478,15 @@ def test_a_caller_that_was_suspended_past_the_master_timeout_goes_on_with_new_wo
     script.send_signal(signal.SIGCONT)
     assert script.wait(PATIENCE) == 0
     assert script.stdout.read().endswith("done\n")
+
+
+def test_a_caller_that_keeps_the_gil_past_the_master_timeout_has_its_call_run_again(make_pool, client, gate):
+    pool = make_pool(1, master_timeout="2s")
+    future = pool.submit(gate.call, "done")
+    gate.wait_for_start()
+    job = pool.job
+    ctypes.PyDLL(None).system(f"timeout {PATIENCE} '{os.environ['NEAP_PROGRAM']}' wait {job}".encode())
+    assert client.job(job)["state"] == "failed"
+    gate.wait_for_start(2)
+    gate.open()
+    assert future.result(PATIENCE) == "done"
