@@ -64,7 +64,8 @@ class Executor(concurrent.futures.Executor):
         time_limit = _seconds("time_limit", options.pop("time_limit", None))
         if time_limit == 0:
             raise ValueError("a time limit of 0 would stop each call as it starts: leave it out for no limit")
-        launch = Launch(os.fspath(python or sys.executable), is_shipped=bool(options.get("ship")), time_limit=time_limit)
+        is_shipped = bool(options.get("ship"))
+        launch = Launch(os.fspath(python or sys.executable), is_shipped=is_shipped, time_limit=time_limit)
         stated = {name: value for name, value in options.items() if value is not None}
         submission = Submission(launch.placeholder, {"name": "executor", "env_all": True, **stated})
         submission.job["master"] = "outside"

@@ -43,7 +43,7 @@ class Fault(Enum):
 class Death:
     fault: Fault
     reason: str
-    #: Goes on from "the worker".
+    #: The rest of a sentence that begins with the worker's name, like "was evicted".
     phrase: str
     exit_code: int | None = None
     signal: int | None = None

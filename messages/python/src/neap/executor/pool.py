@@ -197,10 +197,10 @@ class Pool:
     def _hand_out(self) -> None:
         """Each idle worker gets a call before any gets a second. The oldest go first, so that spare ones stay idle."""
         workers = self._workers.values()
-        for most_calls in (1, None):
+        for may_send_ahead in (False, True):
             for worker in workers:
                 while (call := self.backlog.first()) and worker.has_room_for(call):
-                    if most_calls and worker.calls:
+                    if worker.calls and not may_send_ahead:
                         break
                     if self.backlog.take_first():
                         worker.send(call)
@@ -234,6 +234,7 @@ class Pool:
         self._last_look = now
         share = len(self.backlog) / max(1, len(ready))
         need_help = [worker.pace.end_period(period, now, len(worker.calls), share) for worker in ready]
+        # The first worker has only just become ready, so its pace is not known yet.
         is_first_look = len(ready) == 1 and now - ready[0].ready_at < period
         would_help = need_help.count(True) >= need_help.count(False) and not is_first_look
         coming = len(self._pending) + len(self._in_state(State.STARTING))
@@ -313,11 +314,14 @@ class Pool:
     def _settle(self, worker: Worker, death: Death) -> None:
         """Fails or repeats the calls that a dead worker has left."""
         calls = list(worker.calls.values())
+        # If some of the worker's output is lost, as with its node, any of its calls may have run.
         begun = calls[:1] if worker.is_read_to_end else calls
         self.backlog.put_back(calls[len(begun) :], have_begun=False)
+        # When several calls may have caused the death, none is blamed for it.
+        fault = death.fault if len(begun) == 1 else Fault.NOT_THE_CALL
         again = []
         for call in begun:
-            if self._may_run_again(call, death.fault if len(begun) == 1 else Fault.NOT_THE_CALL):
+            if self._may_run_again(call, fault):
                 again.append(call)
             else:
                 self.delivery.put(call.future.set_exception, death.as_error(worker.name))
