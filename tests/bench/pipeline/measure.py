@@ -2,9 +2,10 @@
 
     measure.py LABEL SAMPLES
 
-steps.csv has the ten processes that booked the most memory for the longest, 87% of the whole, in a run of
-nf-core/rnaseq on 39 samples: their requests, and their least and most peak and run time, rounded. That run was traced
-by Bader, Skalski, Lehmann, Scheinert, Will, Thamsen and Kao, "Sizey", IEEE CLUSTER 2024.
+steps.csv comes from a run of nf-core/rnaseq on 39 samples. Of the processes that ran for each sample, it has the 15
+that booked the most memory for the longest, 95% of the whole: their requests, and their least and most peak and run
+time, rounded. That run was traced by Bader, Skalski, Lehmann, Scheinert, Will, Thamsen and Kao, "Sizey",
+IEEE CLUSTER 2024.
 """
 
 import csv
@@ -20,11 +21,11 @@ import task
 HERE = Path(__file__).resolve().parent
 # run.sh's node of 4 GiB stands for one of 128 GiB.
 MEMORY_DIVISOR = 32
-TIME_DIVISOR = 100
+TIME_DIVISOR = 120
 # What a task uses before it fills its memory.
 INTERPRETER_MIB = 8
 # nf-core's time limits of 8 and 16 hours, for its requests of 6 and 12 CPUs. Slurm backfills by them.
-LIMIT_MINUTES_BY_CPUS = {6: 5, 12: 10}
+LIMIT_MINUTES_BY_CPUS = {6: 4, 12: 8}
 # Multiples of this spread evenly between 0 and 1, however many are taken, and in no rising order.
 GOLDEN_SECTION = 0.618034
 # This repeats main.nf, so that the results are checked against something other than the pipeline itself.
@@ -34,11 +35,16 @@ INPUT_STEP = {
     "ALIGN": "TRIM",
     "QUANTIFY_READS": "TRIM",
     "QUANTIFY_ALIGNED": "ALIGN",
-    "MARK_DUPLICATES": "ALIGN",
+    "SORT": "ALIGN",
+    "MARK_DUPLICATES": "SORT",
     "QUALIMAP": "MARK_DUPLICATES",
     "COVERAGE": "MARK_DUPLICATES",
     "READ_DUPLICATION": "MARK_DUPLICATES",
     "READ_DISTRIBUTION": "MARK_DUPLICATES",
+    "JUNCTION_SATURATION": "MARK_DUPLICATES",
+    "JUNCTION_ANNOTATION": "MARK_DUPLICATES",
+    "ASSEMBLE": "MARK_DUPLICATES",
+    "BAM_STAT": "MARK_DUPLICATES",
 }
 
 
@@ -56,9 +62,8 @@ def plan_step(row: dict[str, str], samples: int) -> dict[str, Any]:
     for sample in range(samples):
         peak_gib = between(row["least_peak_gib"], row["most_peak_gib"], sample)
         seconds = between(row["least_seconds"], row["most_seconds"], sample)
-        tasks.append(
-            {"peak_mib": scaled_mib(peak_gib) - INTERPRETER_MIB, "wait_seconds": round(seconds / TIME_DIVISOR, 2)}
-        )
+        peak_mib = max(1, scaled_mib(peak_gib) - INTERPRETER_MIB)
+        tasks.append({"peak_mib": peak_mib, "wait_seconds": round(seconds / TIME_DIVISOR, 2)})
     cpus = int(row["cpus"])
     return {
         "cpus": cpus,

@@ -4,7 +4,7 @@
 #
 #   run.sh NEAP_BINARY
 #
-#   NEAP_PIPELINE_SAMPLES  how many samples go through the ten steps (8). With 2, it is a quick trial, and shows no gain
+#   NEAP_PIPELINE_SAMPLES  how many samples go through the 15 steps (8). With 2, it is a quick trial, and shows no gain
 #
 # It needs root, for Slurm, and 6 GiB of free memory.
 set -euo pipefail
