@@ -171,6 +171,9 @@ pub struct Warn {
     pub signal: Signal,
     #[serde(rename = "before_ms")]
     pub before: Millis,
+    /// A task that a user requeues is stopped at once, with no warning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_requeue: bool,
 }
 
 impl Warn {
@@ -181,7 +184,7 @@ impl Warn {
     }
 
     pub fn new(signal: Signal, before: Millis) -> Self {
-        Self { signal, before }
+        Self { signal, before, skips_requeue: false }
     }
 }
 

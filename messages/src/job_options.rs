@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Code, JobId, JobSpec, KindName, Label, MasterKind, Memory, Millis, PortName, Refusal, Timestamp,
+    Code, JobId, JobSpec, KindName, Label, MasterKind, Memory, Millis, NodeName, PortName, Refusal, Timestamp,
     control::Warn,
     gang::Gang,
     image::Image,
@@ -65,6 +65,9 @@ pub struct JobOptions {
     /// Its tasks run in this image. The job must require [`Capability::IMAGES`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Box<Image>>,
+    /// The nodes that its tasks may use, by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Box<NodeChoice>>,
     /// The top of its range of memory is promised, although its tasks run again after an interruption.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub promise_top: bool,
@@ -75,6 +78,31 @@ pub struct JobOptions {
     /// Text that the submitting program keeps with the job, and reads back in the job's view. It means nothing to neap.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<Label, String>,
+}
+
+/// Nodes that a job is kept to, or kept off. They need not exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NodeChoice {
+    /// If there are any, no other node will do.
+    pub only: BTreeSet<NodeName>,
+    pub except: BTreeSet<NodeName>,
+}
+
+impl NodeChoice {
+    pub fn new(only: BTreeSet<NodeName>, except: BTreeSet<NodeName>) -> Self {
+        Self { only, except }
+    }
+
+    pub fn allows(&self, node: &NodeName) -> bool {
+        (self.only.is_empty() || self.only.contains(node)) && !self.except.contains(node)
+    }
+
+    /// How many nodes it names.
+    pub fn count(&self) -> usize {
+        self.only.len() + self.except.len()
+    }
 }
 
 impl JobOptions {
@@ -141,10 +169,16 @@ impl JobOptions {
         if self.kind.is_some() && level < Level::TWO {
             return Err(Code::Conflict.because("no job can have a kind before an operator runs `neap upgrade finish`"));
         }
-        if (self.promise_top || self.outlives_oom || !self.annotations.is_empty()) && level < Level::TWO {
-            return Err(Code::Conflict.because(
-                "no job can set `promise_top`, `outlives_oom` or `annotations` before an operator runs `neap upgrade finish`",
-            ));
+        for (is_set, option) in [
+            (self.nodes.is_some(), "nodes"),
+            (self.promise_top, "promise_top"),
+            (self.outlives_oom, "outlives_oom"),
+            (!self.annotations.is_empty(), "annotations"),
+        ] {
+            if is_set && level < Level::TWO {
+                return Err(Code::Conflict
+                    .because(format!("no job can set `{option}` before an operator runs `neap upgrade finish`")));
+            }
         }
         for capability in &self.requires {
             if let Err(unknown) = capability.as_str().parse::<Capability>() {
@@ -166,6 +200,9 @@ impl JobOptions {
         let invalid = |problem: &str| Err(Code::Invalid.because(problem));
         if job.after.len() + self.dependencies().count() > limits::DEPENDENCIES {
             return Err(Code::TooLarge.because(format!("a job can wait for at most {} others", limits::DEPENDENCIES)));
+        }
+        if self.nodes.as_ref().is_some_and(|nodes| nodes.count() > limits::NODES_NAMED) {
+            return Err(Code::TooLarge.because(format!("a job can name at most {} nodes", limits::NODES_NAMED)));
         }
         if self.annotations.len() > limits::LABELS || self.annotation_bytes() > limits::ANNOTATION_BYTES {
             let (count, size) = (limits::LABELS, Memory(limits::ANNOTATION_BYTES as u64));

@@ -36,6 +36,8 @@ pub const USERS_OF_A_QUEUE: usize = 1_000;
 pub const PROFILES: usize = 200;
 /// Labels of one node or one ask.
 pub const LABELS: usize = 32;
+/// The nodes that one job is kept to or kept off.
+pub const NODES_NAMED: usize = 1_000;
 /// The keys and texts of one job's annotations together.
 pub const ANNOTATION_BYTES: usize = 16 * 1024;
 /// Jobs that one job waits for.

@@ -9,7 +9,7 @@ use crate::{
     AskId, Class, ContainerId, Generation, JobId, Label, Millis, NodeName, QueueName, Resources, Revision, TaskIndex,
     Token, UserName, Version,
     resize::SizeRange,
-    upgrade::{Capabilities, Capability},
+    upgrade::{Capabilities, Capability, NodeChoice},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -261,6 +261,9 @@ pub struct WaitingTask {
     /// Capabilities that its node must have.
     #[serde(default, skip_serializing_if = "Capabilities::is_empty")]
     pub requires: Capabilities,
+    /// The nodes that it may use, by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Box<NodeChoice>>,
     /// Nodes that have just failed to launch the job's tasks. A placement there is rejected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_on: Vec<NodeName>,

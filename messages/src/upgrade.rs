@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-pub use crate::job_options::JobOptions;
+pub use crate::job_options::{JobOptions, NodeChoice};
 use crate::{
     Address, BadValue, JobId, JobSpec, KindName, NodeName, PeerName, QueueName, Token, UserName,
     command::Caller,

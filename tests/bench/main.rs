@@ -6,6 +6,7 @@ mod harvest_groups;
 mod images;
 mod packing;
 mod peers;
+mod pipelines;
 mod scale;
 mod service;
 mod shipping;
@@ -33,7 +34,7 @@ const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 21] = [
+const PARTS: [(&str, fn()); 23] = [
     ("speed", speed),
     ("idle", idle),
     ("ship", shipping::ship),
@@ -48,6 +49,8 @@ const PARTS: [(&str, fn()); 21] = [
     ("elastic", sizes::elastic),
     ("twelve", sizes::twelve),
     ("workflows", workflows::workflows),
+    ("pipeline", pipelines::nextflow),
+    ("executor", pipelines::executor),
     ("latency", harvest::latency),
     ("squeeze", harvest::squeeze),
     ("unguarded", harvest::unguarded),

@@ -16,11 +16,13 @@ def snakemake(rule, poll_seconds=1):
 
 
 def test_a_workflow_gives_its_result_and_each_rule_is_one_kind(start_engine):
-    engine = start_engine(*snakemake("sum_squares"))
+    engine = start_engine(*snakemake("sum_squares"), "--slurm-efficiency-report")
 
     assert engine.wait(PATIENCE_SECONDS) == 0
     assert Path("sum").read_text() == "29\n"
     assert_one_kind_for_each({"square_number": 3, "sum_squares": 1})
+    (report,) = Path().rglob("efficiency_report_*.csv")
+    assert report.read_text().count("rule_square_number") == 3
 
 
 def test_a_failed_rule_is_reported_with_its_state_and_its_log(start_engine):

@@ -90,6 +90,18 @@ fn admin_answers_json_in_kind_and_takes_the_owner_from_the_subject() {
 }
 
 #[test]
+fn annotations_come_back_only_to_the_jobs_owner_and_are_limited() {
+    let cluster = up("");
+    let mut wire = Wire::open(&cluster);
+    let submit = |text: &str| json!({ "command": ["true"], "options": { "annotations": { "tool": text } } });
+    assert_eq!(wire.ask("user.ada", "submit_v2", &submit("run 7"))["ok"]["id"], 1);
+    let job = json!({ "job": 1 });
+    assert_eq!(wire.ask("user.ada", "status", &job)["ok"]["job"]["annotations"], json!({ "tool": "run 7" }));
+    assert_eq!(wire.ask("user.other", "status", &job)["ok"]["job"].get("annotations"), None);
+    assert_eq!(wire.ask("user.ada", "submit_v2", &submit(&"x".repeat(20_000)))["error"]["code"], "too_large");
+}
+
+#[test]
 fn a_reply_goes_only_to_its_senders_inbox() {
     let cluster = up("");
     let mut wire = Wire::open(&cluster);

@@ -17,7 +17,7 @@ use neap_messages::{
     resize::{SizeChange, SizeRange},
     streams::LiveInput,
     task_login::TaskLogin,
-    upgrade::{Capability, JobOptions, SubmitWithOptions},
+    upgrade::{Capability, JobOptions, NodeChoice, SubmitWithOptions},
 };
 
 use crate::{
@@ -190,6 +190,13 @@ impl Submission {
     #[must_use]
     pub fn kind(mut self, kind: KindName) -> Self {
         self.options.kind = Some(kind);
+        self
+    }
+
+    /// Keeps the tasks to some nodes, or off some.
+    #[must_use]
+    pub fn nodes(mut self, choice: NodeChoice) -> Self {
+        self.options.nodes = Some(Box::new(choice));
         self
     }
 

@@ -199,7 +199,7 @@ impl Ledger {
     }
 
     pub(crate) fn why_no_node_is_allowed(&self, need: &Need) -> Waiting {
-        if let Some(node) = need.node
+        if let Some(node) = need.node.or(need.choice.and_then(|choice| choice.only.first()))
             && self.nodes.get(node).is_none()
         {
             Waiting::NoSuchNode { node: node.clone() }

@@ -33,6 +33,7 @@ impl Ledger {
             class,
             node: ask.node.as_ref(),
             labels: if ask.node_labels.is_empty() { None } else { Some(&ask.node_labels) },
+            choice: job.options.nodes.as_deref(),
             requires: if job.options.requires.is_empty() { None } else { Some(&job.options.requires) },
             launch_failures: job.launch_failures(id),
             size: range.least.clone(),

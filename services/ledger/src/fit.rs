@@ -7,7 +7,7 @@ use neap_messages::{
     Class, Label, Memory, NodeName, Resource, Resources,
     node::NodeState,
     planner::{Grow, Misfit, Place, Rejection, Reservation, Waiter},
-    upgrade::{Capabilities, Capability},
+    upgrade::{Capabilities, Capability, NodeChoice},
 };
 use neap_policy::sizes::FirstMemory;
 
@@ -25,6 +25,8 @@ pub struct Need<'a> {
     /// The only node that will do.
     pub node: Option<&'a NodeName>,
     pub labels: Option<&'a BTreeMap<Label, Label>>,
+    /// Nodes that it is kept to, or kept off.
+    pub choice: Option<&'a NodeChoice>,
     /// Capabilities that the node must have.
     pub requires: Option<&'a Capabilities>,
     /// Nodes that could not launch tasks of its ask.
@@ -53,7 +55,11 @@ impl Need<'_> {
 
     /// Whether some nodes will not do for it, however much room they have.
     pub fn is_constrained(&self) -> bool {
-        self.node.is_some() || self.labels.is_some() || self.requires.is_some() || self.launch_failures.is_some()
+        self.node.is_some()
+            || self.choice.is_some()
+            || self.labels.is_some()
+            || self.requires.is_some()
+            || self.launch_failures.is_some()
     }
 
     /// Whether it fits nowhere if `other` fits nowhere, both being free to go to any node.
@@ -92,6 +98,7 @@ impl Need<'_> {
     /// Whether `node` has the name and the labels that are asked for.
     pub fn allows(&self, node: &Node) -> bool {
         self.node.is_none_or(|wanted| *wanted == node.name)
+            && self.choice.is_none_or(|choice| choice.allows(&node.name))
             && self.labels.is_none_or(|labels| node.terms.lending.has_labels(labels))
     }
 
@@ -296,6 +303,7 @@ impl Ledger {
             class,
             node: Some(node),
             labels: None,
+            choice: None,
             requires: None,
             launch_failures: None,
             size: size.join(sizes.charge()).minus(&has),

@@ -101,10 +101,10 @@ impl Reserver {
             let Some(need) = first_waiting(ledger, job, ask) else { continue };
             let mut wait = earlier.remove(&need.waiter).unwrap_or_else(|| Wait::new(ledger, now));
             wait.forget_progress();
-            // The search for a free node is skipped for a task with labels or required capabilities, since
+            // The search for a free node is skipped for a task with labels, a choice of nodes or required capabilities, since
             // it could have to try every node.
-            let may_be_stuck =
-                !nodes.is_empty() && (need.labels.is_some() || need.requires.is_some() || !round.could_place(&need));
+            let is_choosy = need.labels.is_some() || need.choice.is_some() || need.requires.is_some();
+            let may_be_stuck = !nodes.is_empty() && (is_choosy || !round.could_place(&need));
             if may_be_stuck
                 && let Some(position) = nodes.iter().position(|node| wait.is_overtaken(ledger, job, &need, node))
                 && round.reserve(&need, job.id, nodes[position])

@@ -44,18 +44,22 @@ pub fn own_account() -> String {
     User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name)
 }
 
-/// The users that `--user` and `--me` name. Tools ask for their account, which need not be the name of their login.
-pub fn users_named(names: &[String], me: bool) -> Result<Vec<UserName>, Failure> {
+/// The users that `--user` and `--me` name. A number stands for the account with that uid.
+pub fn users_named_exactly(names: &[String], me: bool) -> Result<Vec<UserName>, Failure> {
     let mut users = Vec::new();
     for name in names {
         let account = name.parse().ok().and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok().flatten());
-        let name = account.map_or(name.clone(), |account| account.name);
-        users.push(if name == own_account() { own_user()? } else { name.parse().map_err(Failure::new)? });
+        users.push(account.map_or(name.clone(), |account| account.name).parse().map_err(Failure::new)?);
     }
     if me {
         users.push(own_user()?);
     }
     Ok(users)
+}
+
+/// The same for a listing. Tools look for their jobs under their account, which need not be the name of their login.
+pub fn users_named(names: &[String], me: bool) -> Result<Vec<UserName>, Failure> {
+    users_named_exactly(names, me || names.contains(&own_account()))
 }
 
 /// The uid of a user's account on this machine, or that of `nobody`.

@@ -16,6 +16,7 @@ mod failure;
 mod install;
 mod job;
 mod options;
+mod pause;
 mod print;
 mod records;
 mod request;

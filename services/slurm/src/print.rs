@@ -31,13 +31,20 @@ pub fn be_quiet() {
 
 /// Prints a line of the result, and ends the process if that cannot be done.
 pub fn line(text: &str) {
-    match writeln!(io::stdout(), "{text}") {
+    match io::stdout().write_all(format!("{text}\n").as_bytes()) {
         Ok(()) => {}
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => process::exit(killed_by(libc::SIGPIPE).into()),
         Err(cause) => {
             error(&format!("cannot write the output: {cause}"));
             process::exit(FAILED.into());
         }
+    }
+}
+
+/// Prints a table in one write. A reader that takes only its first lines, such as `head`, then causes no error.
+pub fn lines(lines: &[String]) {
+    if !lines.is_empty() {
+        line(&lines.join("\n"));
     }
 }
 

@@ -24,6 +24,8 @@ pub fn gpu() -> ResourceName {
 pub struct Request {
     /// Unlike the name of a neap job, this may be a number or hold a slash.
     pub name: String,
+    /// The job's owner.
+    pub user: String,
     pub comment: Option<String>,
     pub account: Option<String>,
     pub dependency: Option<String>,
@@ -136,6 +138,11 @@ impl Request {
             memory: Some(MemoryRequest::Node(job.size.mem().highest_named())),
             ..Self::default()
         }
+    }
+
+    /// False if it was made up from the job's view, so that nothing is known of a script or of steps.
+    pub fn is_stored(&self) -> bool {
+        !self.folder.is_empty()
     }
 
     /// The id that is `SLURM_JOB_ID` and `JobIDRaw`. An array's last task has the array's own, which Snakemake waits for.

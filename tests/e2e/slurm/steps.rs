@@ -105,3 +105,45 @@ fn sacct_has_no_line_for_a_scripts_step_and_does_not_answer_with_the_jobs() {
     assert_eq!(slurm(&cluster, "sacct -n -P -j 1 -o JobID,State").ok(), "1|COMPLETED\n1.batch|COMPLETED\n");
     assert_eq!(slurm(&cluster, "sacct -n -P -j 1.0 -o JobID,State").ok(), "");
 }
+
+#[test]
+fn a_signal_reaches_a_task_once_whether_it_is_sent_to_srun_or_to_every_process() {
+    let cluster = with_commands(up(""));
+    cluster.write("task.sh", format!("trap 'echo USR1' USR1; trap 'echo USR2' USR2; touch ready; {UNTIL_GO}"));
+    // `srun` leads a session of its own here, as under many tools.
+    cluster.write(
+        "job.sh",
+        "#!/bin/sh\ntrap : USR1; setsid srun sh task.sh 2>/dev/null & echo $! > srun.pid; until wait; do :; done",
+    );
+    slurm(&cluster, "sbatch -o out job.sh").ok();
+    wait_until("the task has its traps", || cluster.path("ready").exists());
+    slurm(&cluster, "scancel --full --signal USR1 1").ok();
+    wait_until("the task has had the first", || cluster.read("out").contains("USR1"));
+    slurm(&cluster, "kill -USR2 $(cat srun.pid)").ok();
+    wait_until("the task has had the second", || cluster.read("out").contains("USR2"));
+    assert_eq!(cluster.read("out"), "USR1\nUSR2\n");
+}
+
+#[test]
+fn a_step_whose_output_is_blocked_can_be_cancelled_without_its_job() {
+    let cluster = with_commands(up(""));
+    let step = "srun sh -c 'echo $$ > task-$SLURM_PROCID; exec yes' | sleep 1000";
+    cluster.write("job.sh", format!("#!/bin/sh\n{step}\n"));
+    slurm(&cluster, "sbatch -n 2 job.sh").ok();
+    let task: u32 = eventually("the task runs", || cluster.read("task-1").trim().parse().ok());
+    wait_until("the pipes are full", || {
+        std::fs::read_to_string(format!("/proc/{task}/stat")).is_ok_and(|stat| stat.contains("(yes) S"))
+    });
+    slurm(&cluster, "scancel --full 1.0").ok();
+    wait_until("the task has gone", || !is_alive(task));
+    assert_eq!(cluster.json("status 1")["state"], "running");
+}
+
+#[test]
+fn srun_leaves_the_commands_own_words_alone_and_runs_nothing_that_it_cannot_honour() {
+    let cluster = with_commands(up(""));
+    assert_eq!(slurm(&cluster, "srun -n 1 -K1 echo -K1 -- --help").ok(), "-K1 -- --help\n");
+    slurm(&cluster, "srun -n 1 echo a : -n 1 echo b").exits(1, "a heterogeneous job is not supported");
+    slurm(&cluster, "srun -n 2 --input 5 cat").exits(1, "no task 5");
+    assert_eq!(batch(&cluster, "", "srun --test-only echo ran"), "");
+}

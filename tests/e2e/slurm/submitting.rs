@@ -89,8 +89,6 @@ fn what_neap_cannot_honour_is_refused_by_name() {
         ("--dependency 'afterok:1?afterany:1'", "--dependency with ?"),
         ("--dependency afterok:1_2", "--dependency on one task of an array"),
         ("--array 1-2 --nodes 2", "--array with several nodes"),
-        ("--nodelist 'node-[1-2]'", "--nodelist with several nodes"),
-        ("--exclude node-1", "--exclude that leaves several nodes"),
     ] {
         slurm(&cluster, &format!("sbatch {options} --wrap true")).exits(1, &format!("{name} is not supported"));
     }
@@ -131,4 +129,62 @@ fn the_last_task_of_an_array_has_the_arrays_own_id() {
     let cluster = with_commands(up(""));
     slurm(&cluster, "sbatch --wait --array 1-2 --wrap true").ok();
     assert_eq!(slurm(&cluster, "sacct -X -n -P -o JobID,JobIDRaw").ok(), "1_1|10000000001\n1_2|1\n");
+}
+
+#[test]
+fn a_script_that_requeues_itself_at_its_signal_is_stopped_at_once_and_not_signalled_again() {
+    let cluster = with_commands(up(""));
+    let trap = "trap 'echo saved; scontrol requeue $SLURM_JOB_ID' USR1";
+    let lines = format!("{trap}; [ -z $SLURM_RESTART_COUNT ] || exit 0; kill -USR1 $$; while :; do sleep 0.05; done");
+    assert_eq!(batch(&cluster, "--open-mode append --time 10 --signal B:USR1@120", &lines).matches("saved").count(), 1);
+}
+
+#[test]
+fn a_script_that_fails_after_its_signal_has_failed_and_not_timed_out() {
+    let cluster = with_commands(up(""));
+    let script = r#"trap "exit 3" USR1; while :; do sleep 0.05; done"#;
+    slurm(&cluster, &format!("sbatch --wrap '{script}' --time 10 --signal B:USR1@300")).ok();
+    let pid = cluster.started("1");
+    let catches_usr1 = |status: procfs::process::Status| status.sigcgt & (1 << (libc::SIGUSR1 - 1)) != 0;
+    let status = || procfs::process::Process::new(pid as i32).and_then(|script| script.status());
+    wait_until("it has its trap", || status().is_ok_and(catches_usr1));
+    slurm(&cluster, "scontrol update JobId=1 TimeLimit=-4:00").ok();
+    assert_eq!(cluster.json("status 1")["time_limit_ms"], 360_000);
+    cluster.neap("update 1 --time-limit 301s").ok();
+    cluster.neap("wait 1").exits(1, "");
+    assert_eq!(slurm(&cluster, "sacct -X -n -P -o State,ExitCode").ok(), "FAILED|3:0\n");
+}
+
+#[test]
+fn an_empty_argument_does_not_make_scancel_take_all_jobs() {
+    let cluster = with_commands(up(""));
+    slurm(&cluster, "sbatch --hold --wrap true").ok();
+    slurm(&cluster, "scancel --me ''").exits(1, "Invalid job id");
+    slurm(&cluster, "scancel --me --nodelist ''").exits(1, "names no node");
+    assert_eq!(cluster.json("status 1")["state"], "pending");
+}
+
+#[test]
+fn a_job_keeps_to_its_listed_nodes_and_off_its_excluded_ones() {
+    let cluster = with_commands(up("--nodes 3"));
+    cluster.neap("node drain node-1").ok();
+    slurm(&cluster, &format!("sbatch --hold --array 1-3 -c 4 --exclude node-1 --wrap '{UNTIL_GO}'")).ok();
+    cluster.neap("node resume node-1").ok();
+    slurm(&cluster, "scontrol release 1").ok();
+    let listing = || slurm(&cluster, "squeue -h -o '%R'").ok();
+    wait_until("the third task waits beside an empty node", || {
+        sorted(&listing()) == ["(Resources)", "node-2", "node-3"]
+    });
+    assert_eq!(slurm(&cluster, "srun printenv SLURMD_NODENAME").ok(), "node-1\n");
+    cluster.write("go", "");
+
+    let nodes = batch(&cluster, "--nodelist node-1,node-3", "srun printenv SLURMD_NODENAME");
+    assert_eq!(sorted(&nodes), ["node-1", "node-3"]);
+}
+
+#[test]
+fn a_token_request_of_memory_is_no_limit() {
+    let cluster = with_commands(up(""));
+    let script = "dd if=/dev/zero of=/dev/null bs=50M count=1";
+    slurm(&cluster, &format!("sbatch --wait --mem 1 --chdir= --wrap '{script}'")).exits(0, "1M of memory is ignored");
 }

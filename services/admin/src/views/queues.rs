@@ -85,6 +85,7 @@ fn waiting_tasks(ledger: &Ledger, job: &Job) -> impl Iterator<Item = WaitingTask
     job.asks.iter().filter(|_| !job.is_gang()).flat_map(move |(id, progress)| {
         progress.waiting.iter().take(progress.placeable() as usize).map(move |index| WaitingTask {
             requires: job.options.requires.clone(),
+            nodes: job.options.nodes.clone(),
             not_on: job.passed_over(*id).take(Incidents::NODES_LISTED).cloned().collect(),
             job: job.id,
             master: job.master_generation(),

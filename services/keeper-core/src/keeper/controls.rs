@@ -68,7 +68,7 @@ impl Keeper {
         };
         let owed = warning.notice_owed(now);
         let notice = owed.time_left.min(longest / NOTICE_DIVISOR);
-        if notice.is_zero() {
+        if notice.is_zero() || (reason == Reason::Requeued && warning.skips_requeue) {
             return false;
         }
         if !owed.is_sent {

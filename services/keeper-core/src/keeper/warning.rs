@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Warning {
     pub signal: Signal,
+    #[serde(default)]
+    pub skips_requeue: bool,
     /// How long before the end it is sent.
     lead: Duration,
     has_warned_of_time_limit: bool,
@@ -18,9 +20,16 @@ pub(super) struct Warning {
 }
 
 impl Warning {
-    pub fn new(Warn { signal, before, .. }: Warn) -> Self {
+    pub fn new(Warn { signal, before, skips_requeue, .. }: Warn) -> Self {
         let lead = before.duration();
-        Self { signal, lead, has_warned_of_time_limit: false, preempt_at: None, warned_of_preemption: None }
+        Self {
+            signal,
+            skips_requeue,
+            lead,
+            has_warned_of_time_limit: false,
+            preempt_at: None,
+            warned_of_preemption: None,
+        }
     }
 
     /// When the signal is next to be sent.

@@ -1,6 +1,6 @@
 //! Roughly how much memory a job takes for what its owner has sent. The sum of that is limited for each user.
 
-use neap_messages::{Ask, MasterKind};
+use neap_messages::{Ask, MasterKind, NodeName};
 
 use super::Job;
 
@@ -12,6 +12,7 @@ impl Job {
     pub(crate) fn weigh(&mut self) {
         self.weight = weight_of(&self.spec.work);
         self.weight += self.options.annotation_bytes() as u64;
+        self.weight += self.options.nodes.as_ref().map_or(0, |nodes| nodes.count() * size_of::<NodeName>()) as u64;
         self.weight += self.options.after_each.len() as u64 * self.spec.work.tasks.weight();
         // The built-in master asks only for what was submitted.
         if self.spec.master != MasterKind::Builtin {

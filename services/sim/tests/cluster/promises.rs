@@ -103,6 +103,18 @@ fn tasks_that_all_need_their_tops_take_turns_and_none_is_stopped() {
 }
 
 #[test]
+fn a_top_can_be_promised_to_tasks_that_run_again_after_an_interruption() {
+    let mut sim = cluster(&[4]);
+    let mut spec = times(6, promised(3072, 3072, secs(60)));
+    spec.recovery.requeue = true;
+    let mut options = neap_messages::upgrade::JobOptions::default();
+    options.promise_top = true;
+    let job = sim.submit_with(spec, options).unwrap();
+    assert_eq!(finish(&mut sim, job), State::Succeeded);
+    assert_eq!(sim.starts().len(), 6);
+}
+
+#[test]
 fn the_memory_of_a_service_is_not_counted_on_and_a_new_service_waits_for_promises() {
     let mut sim = cluster(&[4]);
     let first_service = start(&mut sim, service(2));

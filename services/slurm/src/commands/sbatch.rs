@@ -12,7 +12,7 @@ use neap_messages::{JobId, Memory};
 use crate::{
     cluster,
     failure::{DONE, FAILED, Failure, Outcome},
-    options::{self, JobOptions, directives},
+    options::{self, JobOptions, directives, foreign},
     print,
     records::{JobState, Query, Record},
     submit::{Batch, Work, submit},
@@ -24,10 +24,11 @@ const LARGEST_SCRIPT: Memory = Memory::mib(4);
 /// What `--wait` exits with if the job ran out of memory.
 const OUT_OF_MEMORY: u8 = 253;
 
-const VARIABLES: [(&str, &str); 22] = [
+const VARIABLES: [(&str, &str); 26] = [
     ("SBATCH_ACCOUNT", "--account="),
     ("SBATCH_ARRAY_INX", "--array="),
     ("SBATCH_CONSTRAINT", "--constraint="),
+    ("SBATCH_CONTAINER", "--container="),
     ("SBATCH_CPUS_PER_GPU", "--cpus-per-gpu="),
     ("SBATCH_ERROR", "--error="),
     ("SBATCH_EXCLUSIVE", "--exclusive"),
@@ -39,11 +40,14 @@ const VARIABLES: [(&str, &str); 22] = [
     ("SBATCH_INPUT", "--input="),
     ("SBATCH_JOB_NAME", "--job-name="),
     ("SBATCH_MEM_PER_CPU", "--mem-per-cpu="),
+    ("SBATCH_MEM_PER_GPU", "--mem-per-gpu="),
     ("SBATCH_MEM_PER_NODE", "--mem="),
     ("SBATCH_NO_REQUEUE", "--no-requeue"),
     ("SBATCH_OPEN_MODE", "--open-mode="),
     ("SBATCH_OUTPUT", "--output="),
     ("SBATCH_PARTITION", "--partition="),
+    ("SBATCH_QOS", "--qos="),
+    ("SBATCH_REQUEUE", "--requeue"),
     ("SBATCH_SIGNAL", "--signal="),
     ("SBATCH_TIMELIMIT", "--time="),
     ("SBATCH_WAIT", "--wait"),
@@ -81,6 +85,7 @@ struct Arguments {
 pub async fn run(command_line: &[String]) -> Outcome {
     let (typed, _) = options::parse::<Arguments>(Arguments::command(), command_line)?;
     let script = match (&typed.wrap, typed.script.first()) {
+        (_, Some(word)) if word == ":" => return Err(foreign::heterogeneous_job()),
         (Some(_), Some(_)) => return Err(Failure::new("Script arguments not permitted with --wrap option")),
         (Some(line), None) => format!("#!/bin/sh\n{line}\n").into_bytes(),
         (None, path) => read_script(path)?,
@@ -147,7 +152,7 @@ fn check_line(directive: &directives::Directive) -> Result<(), Failure> {
     let parsed = options::parse::<Arguments>(Arguments::command(), &directive.words);
     let (alone, _) = parsed.map_err(|failure| at_line(&failure.message))?;
     match alone.script.first().map(String::as_str) {
-        Some("hetjob" | "packjob") => Err(Failure::unsupported("hetjob", "all nodes of a job have one size")),
+        Some("hetjob" | "packjob") => Err(foreign::heterogeneous_job()),
         Some(word) => Err(at_line(&format!("Invalid directive found in batch script: {word:?}"))),
         None if directive.words.iter().any(|word| word == "--") => Err(at_line("-- is no option")),
         None => Ok(()),

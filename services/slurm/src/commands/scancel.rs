@@ -67,7 +67,7 @@ pub async fn run(command_line: &[String]) -> Outcome {
         .map_or(vec![JobState::Pending, JobState::Running, JobState::Suspended], |states| states.0);
     states.retain(|state| !state.is_final());
     let mut query = Query {
-        users: cluster::users_named(&arguments.user, arguments.me)?,
+        users: cluster::users_named_exactly(&arguments.user, arguments.me)?,
         names: arguments.name.clone(),
         partitions: arguments.partition.clone(),
         accounts: arguments.account.clone(),
@@ -75,6 +75,9 @@ pub async fn run(command_line: &[String]) -> Outcome {
         states: Some(states),
         ..Query::default()
     };
+    if arguments.nodelist.is_some() && query.nodes.is_empty() {
+        return Err(Failure::new("--nodelist names no node"));
+    }
     let lists = [&query.names, &query.partitions, &query.accounts, &query.nodes];
     let has_filter = lists.iter().any(|list| !list.is_empty()) || !query.users.is_empty() || arguments.state.is_some();
     if named.is_empty() && !has_filter {
@@ -147,8 +150,11 @@ async fn signal(client: &Client, arguments: &Arguments, record: &Record, step: O
     let signal = arguments.signal.or(Signal::from_number(libc::SIGKILL)).expect("SIGKILL is a signal");
     let id = record.job.view.id;
     // A job of `neap submit` has neither a script nor steps.
-    let is_neaps_own = record.request().folder.is_empty();
-    if arguments.full || is_neaps_own {
+    let has_steps = record.request().is_stored();
+    if step.is_some() && !has_steps {
+        return Err(Failure::new("Invalid job id specified: the job has no steps"));
+    }
+    if step.is_none() && (arguments.full || !has_steps) {
         client.signal(id, record.tasks(), signal, arguments.full).await?;
         return Ok(DONE);
     }

@@ -30,7 +30,7 @@ const LONG_NODE_FORMAT: &str = "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f
 /// The letters of the fields that sum up a line's nodes. Nodes share a line if all the other fields agree.
 const SUM_LETTERS: &str = "ACDFN";
 
-static FIELDS: [Field<Line>; 29] = [
+static FIELDS: [Field<Line>; 30] = [
     Field::new('a', "Available", "AVAIL", |_| "up".into()),
     Field::new('A', "NodeAI", "NODES(A/I)", |line| line.count_nodes()[..2].join("/")),
     Field::new('b', "Features_Act", "ACTIVE_FEATURES", |line| features(line.node())),
@@ -62,6 +62,7 @@ static FIELDS: [Field<Line>; 29] = [
     Field::new('T', "StateLong", "STATE", |line| state(line.node()).1.into()),
     Field::new('w', "Weight", "WEIGHT", |_| "1".into()),
     Field::new('z', "SocketCoreThread", "S:C:T", |line| format!("{}:1:1", cpus(line.node()))),
+    Field::new(' ', "GresUsed", "GRES_USED", |line| format!("gpu:{}", line.node().allocated.count(&gpu()))),
 ];
 
 /// List neap's queues and nodes.
@@ -80,6 +81,9 @@ struct Arguments {
     /// Only nodes in these states
     #[arg(short = 't', long, value_delimiter = ',')]
     states: Vec<String>,
+    /// Only nodes that are not down
+    #[arg(short, long)]
+    responding: bool,
     /// The columns, like '%P %c %m'
     #[arg(short = 'o', long, overrides_with = "format_names")]
     format: Option<String>,
@@ -133,6 +137,7 @@ pub async fn run(command_line: &[String]) -> Outcome {
     nodes.retain(|node| {
         (named.is_empty() || named.contains(&node.name.to_string())) && is_in_state(node, &arguments.states)
     });
+    nodes.retain(|node| !(arguments.responding && matches!(node.state, NodeState::Lost | NodeState::Stopped)));
     let mut partitions = partitions(&client).await?;
     partitions.retain(|partition| {
         arguments.partition.is_empty() || arguments.partition.contains(&partition.name.to_string())

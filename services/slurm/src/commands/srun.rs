@@ -1,6 +1,7 @@
 //! `srun`. Inside a job it runs a [step](crate::step). Outside, it makes a job for its step, and runs that there.
 
 use std::{
+    env,
     io::{self, IsTerminal},
     time::{Duration, Instant},
 };
@@ -12,35 +13,29 @@ use neap_client::{
     console::{Console, Wanted},
 };
 use neap_messages::{Attempt, JobId, State, admin::TaskFilter, streams::ExecExit, view::TaskView};
-use tokio::{
-    io::AsyncWriteExt,
-    select,
-    time::{sleep, timeout},
-};
+use tokio::{io::AsyncWriteExt, select, time::timeout};
 
 use crate::{
     cluster,
     failure::{DONE, FAILED, Failure, Outcome, killed_by},
     job::{self, Job, signal::Target},
     options::{self, JobOptions, foreign::Foreign},
+    pause::Pause,
     print,
     records::JobState,
-    request::Request,
+    request::{self, Request},
     signals::{FOR_JOBS, Signals},
     step,
     submit::{Work, submit},
     syntax::job_id::Selection,
 };
 
-/// The pause between two looks at a job that waits starts short, and grows by half each time.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A shorter wait is not worth reporting.
 const REPORT_WAIT_AFTER: Duration = Duration::from_secs(1);
 /// A job ends with its step. It is cancelled if it has not by then.
 const JOB_ENDS_WITHIN: Duration = Duration::from_secs(10);
 
-const VARIABLES: [(&str, &str); 9] = [
+const VARIABLES: [(&str, &str); 13] = [
     ("SLURM_EXPORT_ENV", "--export="),
     ("SLURM_KILL_BAD_EXIT", "--kill-on-bad-exit="),
     ("SLURM_LABELIO", "--label"),
@@ -48,8 +43,25 @@ const VARIABLES: [(&str, &str); 9] = [
     ("SLURM_OPEN_MODE", "--open-mode="),
     ("SLURM_OVERCOMMIT", "--overcommit"),
     ("SLURM_OVERLAP", "--overlap"),
+    ("SLURM_STDERRMODE", "--error="),
+    ("SLURM_STDINMODE", "--input="),
+    ("SLURM_STDOUTMODE", "--output="),
+    ("SLURM_UNBUFFEREDIO", "--unbuffered"),
     ("SRUN_CPUS_PER_TASK", "--cpus-per-task="),
     ("SRUN_EXPORT_ENV", "--export="),
+];
+
+const VARIABLES_OUTSIDE_JOBS: [(&str, &str); 10] = [
+    ("SLURM_ACCOUNT", "--account="),
+    ("SLURM_GPUS", "--gpus="),
+    ("SLURM_GRES", "--gres="),
+    ("SLURM_JOB_NAME", "--job-name="),
+    ("SLURM_MEM_PER_NODE", "--mem="),
+    ("SLURM_NNODES", "--nodes="),
+    ("SLURM_NTASKS", "--ntasks="),
+    ("SLURM_NTASKS_PER_NODE", "--ntasks-per-node="),
+    ("SLURM_PARTITION", "--partition="),
+    ("SLURM_TIMELIMIT", "--time="),
 ];
 
 /// Run a command as the tasks of a step, in this job or in a new one.
@@ -71,7 +83,7 @@ pub struct Arguments {
     #[arg(short = 'W', long)]
     pub wait: Option<u32>,
     /// With none, the tasks get no PMI
-    #[arg(long)]
+    #[arg(long, value_parser = ["none", "pmi2", "pmix", "pmix_v2", "pmix_v3", "pmix_v4", "pmix_v5"])]
     pub mpi: Option<String>,
     /// Share the CPUs of the job's other steps
     #[arg(long)]
@@ -93,13 +105,24 @@ pub struct Arguments {
 impl Arguments {
     pub fn read(command_line: &[String]) -> Result<(Self, Foreign), Failure> {
         let mut arguments = options::from_variables(&VARIABLES);
-        // getopt takes the optional value of a letter without an equals sign, and clap does not.
-        let first_argument = command_line.iter().position(|word| !word.starts_with('-')).unwrap_or(command_line.len());
-        for (position, word) in command_line.iter().enumerate() {
-            let is_kill_flag = position < first_argument && ["-K0", "-K1"].contains(&word.as_str());
-            arguments.push(if is_kill_flag { word.replace('K', "K=") } else { word.clone() });
+        // Inside a job these describe the job, and only fill in what a step leaves open.
+        if env::var_os("SLURM_JOB_ID").is_none() && env::var_os(request::VARIABLE).is_none() {
+            arguments.extend(options::from_variables(&VARIABLES_OUTSIDE_JOBS));
         }
-        options::parse(Self::command(), &arguments)
+        // getopt takes the optional value of a letter without an equals sign, and clap does not.
+        for word in command_line {
+            arguments.push(if ["-K0", "-K1"].contains(&word.as_str()) {
+                word.replace('K', "K=")
+            } else {
+                word.clone()
+            });
+        }
+        let (mut parsed, foreign): (Self, _) = options::parse(Self::command(), &arguments)?;
+        parsed.command = command_line[command_line.len() - parsed.command.len()..].to_vec();
+        if parsed.command.iter().any(|word| word == ":") {
+            return Err(options::foreign::heterogeneous_job());
+        }
+        Ok((parsed, foreign))
     }
 }
 
@@ -143,7 +166,7 @@ async fn run_in_own_job(client: &Client, id: JobId, command_line: &[String], arg
         _ = timeout(JOB_ENDS_WITHIN, client.wait(id)).await;
     }
     let Some(task) = first_task(client, id).await? else { return outcome };
-    let state = JobState::of(task.state, Some(&task));
+    let state = JobState::of(task.state, Some(&task), None);
     if state.is_final() && !matches!(state, JobState::Completed | JobState::Failed) {
         print::error(&format!("job {id} has ended as {}: `neap why {id}` says more", state.name()));
         return outcome.map(|code| code.max(FAILED));
@@ -174,7 +197,7 @@ fn attempt_of(job: JobId, task: &TaskView) -> Attempt {
 
 async fn wait_for_start(client: &Client, id: JobId) -> Result<Attempt, Failure> {
     let began = Instant::now();
-    let mut pause = FIRST_PAUSE;
+    let mut pause = Pause::default();
     let mut has_reported = false;
     loop {
         let task = first_task(client, id).await?.ok_or_else(|| Failure::new(format!("job {id} has no task")))?;
@@ -192,8 +215,7 @@ async fn wait_for_start(client: &Client, id: JobId) -> Result<Attempt, Failure> 
             print::note(&format!("job {id} queued and waiting for resources"));
             has_reported = true;
         }
-        sleep(pause).await;
-        pause = pause.mul_f32(1.5).min(LONGEST_PAUSE);
+        pause.take().await;
     }
 }
 
@@ -204,7 +226,7 @@ async fn running_attempt(client: &Client, named: &Selection) -> Result<Attempt, 
     let id = named.job;
     let request = Request::of(&listed.job);
     match listed.tasks.first() {
-        _ if request.folder.is_empty() => {
+        _ if !request.is_stored() => {
             Err(Failure::new(format!("job {id} is not yours, or not from sbatch: try `neap exec`")))
         }
         Some(task) if listed.more && request.is_array => {

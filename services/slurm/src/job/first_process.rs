@@ -1,7 +1,7 @@
 //! A job's first process, whose end is the job's.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     future::Future,
     io::{self, Read},
     os::unix::process::CommandExt,
@@ -15,6 +15,7 @@ use tokio::{select, task::spawn_blocking, time::timeout};
 
 use super::{
     Job, Status,
+    folder::Process,
     signal::{self, Target},
 };
 use crate::{
@@ -46,13 +47,13 @@ pub async fn run_script(arguments: &[String]) -> Outcome {
         }
     };
     if job.request.step_warning.is_none() {
-        fs::write(job.folder.script_pid(), process::id().to_string())?;
+        job.folder.note_pid(Process::Script, process::id())?;
         return Err(cannot_run(script.env("SLURM_TASK_PID", process::id().to_string()).exec()));
     }
     // A signal to all the job's processes is the script's to answer.
     Signals::catch(&FOR_JOBS)?;
     let mut child = tokio::process::Command::from(script).spawn().map_err(cannot_run)?;
-    fs::write(job.folder.script_pid(), child.id().unwrap_or_default().to_string())?;
+    job.folder.note_pid(Process::Script, child.id().unwrap_or_default())?;
     let status = warn_steps_until(&job, &mut signals, child.wait()).await?;
     Ok(Status::from(status).imitate())
 }

@@ -4,7 +4,8 @@
 //!
 //! | file | holds |
 //! |---|---|
-//! | `slurm_script`, `script.pid` | The batch script, and the id of its process |
+//! | `slurm_script` | The batch script |
+//! | `script.pid`, `keeper.pid` | The ids of the script's process, and of the node's keeper |
 //! | `next-step` | The id of the next step. Whoever has locked it may add a step |
 //! | `steps/N` | A FIFO that the step's `srun` reads signals from. The step runs for as long as it has a reader |
 //! | `steps/N.json` | What the step has claimed of the job's nodes |
@@ -29,6 +30,21 @@ pub const SCRIPT: &str = "slurm_script";
 
 pub struct Folder(PathBuf);
 
+#[derive(Clone, Copy)]
+pub enum Process {
+    Script,
+    Keeper,
+}
+
+impl Process {
+    fn file(self) -> &'static str {
+        match self {
+            Self::Script => "script.pid",
+            Self::Keeper => "keeper.pid",
+        }
+    }
+}
+
 /// While this lives, no other process adds a step.
 pub struct StepsLock(File);
 
@@ -49,8 +65,20 @@ impl Folder {
         self.0.join(SCRIPT)
     }
 
-    pub fn script_pid(&self) -> PathBuf {
-        self.0.join("script.pid")
+    pub fn note_pid(&self, process: Process, pid: u32) -> io::Result<()> {
+        fs::write(self.0.join(process.file()), pid.to_string())
+    }
+
+    pub fn pid_of(&self, process: Process) -> Option<i32> {
+        fs::read_to_string(self.0.join(process.file())).ok()?.parse().ok()
+    }
+
+    /// For a process that the keeper has started itself.
+    pub fn note_parent_as_keeper(&self) -> io::Result<()> {
+        if self.pid_of(Process::Keeper).is_some() {
+            return Ok(());
+        }
+        self.note_pid(Process::Keeper, std::os::unix::process::parent_id())
     }
 
     /// Either end may be the first to ask.

@@ -9,17 +9,17 @@ mod launchers;
 pub mod signal;
 mod status;
 
-use std::{env, ffi::OsString, str::FromStr, time::Duration};
+use std::{env, ffi::OsString, str::FromStr};
 
 use neap_client::{Client, Patience, RemoteProcess, console::Wanted};
 use neap_messages::{Attempt, Code, Indices, JobId, State, TaskIndex, admin::TaskFilter, view::TaskView};
-use tokio::time::sleep;
 
 use self::folder::Folder;
 pub use self::status::Status;
 use crate::{
     cluster,
     failure::Failure,
+    pause::Pause,
     request::{self, Request},
     syntax::{file_pattern::Values, hostlist, job_id::Selection},
 };
@@ -41,9 +41,6 @@ pub const THREADS: &str = "OMP_NUM_THREADS";
 /// Holds the value of [`THREADS`], if that was not set by the user.
 pub const DEFAULT_THREADS: &str = "NEAP_SLURM_THREADS";
 
-/// A gang's members are told to start together, so one that is not running yet mostly is a moment later.
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
-
 /// The command line for one of the commands above. As with Slurm, the program must be at the same path on every node.
 pub fn own_command(name: &str, arguments: &[String]) -> Result<Vec<String>, Failure> {
     let program = env::current_exe().map_err(|error| Failure::cannot("find neap's own program", error))?;
@@ -59,6 +56,7 @@ pub async fn exec(
     command: Vec<String>,
     wanted: Wanted,
 ) -> Result<RemoteProcess, Failure> {
+    let mut pause = Pause::default();
     loop {
         let refusal = match client.exec(attempt, command.clone(), wanted.live_input(), wanted.term()).await {
             Ok(process) => return Ok(process),
@@ -71,7 +69,7 @@ pub async fn exec(
         if !will_go_on || !matches!(refusal.code, Code::OverLimit | Code::Conflict) {
             return Err(refusal.into());
         }
-        sleep(ASK_AGAIN_AFTER).await;
+        pause.take().await;
     }
 }
 
@@ -89,7 +87,6 @@ pub struct Job {
     pub folder: Folder,
     /// Only a job of several nodes needs the cluster.
     pub client: Option<Client>,
-    user: String,
 }
 
 impl Job {
@@ -109,7 +106,6 @@ impl Job {
             request,
             folder,
             client: None,
-            user: cluster::own_account(),
         };
         if job.request.layout.nodes > 1 {
             let client = cluster::connect().await?.with_patience(Patience::OUTAGE);
@@ -122,7 +118,11 @@ impl Job {
 
     /// For the commands that neap starts inside a job.
     pub async fn expected() -> Result<Self, Failure> {
-        Self::current().await?.ok_or_else(|| Failure::new("this command is only for the jobs of sbatch and srun"))
+        let job = Self::current()
+            .await?
+            .ok_or_else(|| Failure::new("this command is only for the jobs of sbatch and srun"))?;
+        job.folder.note_parent_as_keeper()?;
+        Ok(job)
     }
 
     fn id(&self) -> JobId {
@@ -149,7 +149,7 @@ impl Job {
             array_index: self.array_index(),
             plain_id: self.plain_id(),
             name: &self.request.name,
-            user: &self.user,
+            user: &self.request.user,
             node: &self.members[self.here].node,
             ..Values::default()
         }
@@ -164,7 +164,7 @@ impl Job {
             ("SLURM_JOBID", id),
             ("SLURM_JOB_NODELIST", nodes.clone()),
             ("SLURM_NODELIST", nodes),
-            ("SLURM_JOB_USER", self.user.clone()),
+            ("SLURM_JOB_USER", cluster::own_account()),
             ("SLURM_JOB_UID", rustix::process::geteuid().as_raw().to_string()),
             ("SLURM_JOB_GID", rustix::process::getegid().as_raw().to_string()),
             ("SLURMD_NODENAME", self.members[self.here].node.clone()),
@@ -193,7 +193,9 @@ fn variable<T: FromStr>(name: &str) -> Result<T, Failure> {
     value.ok_or_else(|| Failure::new(format!("{name} is not set, and Slurm's commands need it inside a job")))
 }
 
+/// A gang's members are told to start together, so one that is not running yet mostly is a moment later.
 async fn running_members(client: &Client, job: JobId) -> Result<Vec<Member>, Failure> {
+    let mut pause = Pause::default();
     loop {
         let tasks = client.tasks(job, TaskFilter::default()).await?.tasks;
         if tasks.iter().any(|task| task.endpoint.is_none()) {
@@ -206,6 +208,6 @@ async fn running_members(client: &Client, job: JobId) -> Result<Vec<Member>, Fai
             };
             return Ok(tasks.iter().map(member).collect());
         }
-        sleep(ASK_AGAIN_AFTER).await;
+        pause.take().await;
     }
 }

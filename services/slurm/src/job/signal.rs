@@ -1,12 +1,16 @@
 //! Signalling a job's script or its steps. neap knows neither, so a command inside the job does it.
 
-use std::{fmt, fs, io::Write, str::FromStr};
+use std::{fmt, io::Write, str::FromStr};
 
 use neap_client::{Client, CommandOutput, console::Wanted};
 use neap_messages::Attempt;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{SIGNAL, exec, folder::Folder, own_command};
+use super::{
+    SIGNAL, exec,
+    folder::{Folder, Process},
+    own_command,
+};
 use crate::failure::{DONE, Failure, Outcome};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,7 +68,7 @@ pub fn deliver(arguments: &[String]) -> Outcome {
     let signal = signal.parse().ok().and_then(Signal::from_named_raw).ok_or_else(usage)?;
     match target.parse().map_err(Failure::new)? {
         Target::Script => {
-            let pid = fs::read_to_string(folder.script_pid()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
+            let pid = folder.pid_of(Process::Script).and_then(Pid::from_raw);
             let pid = pid.ok_or_else(|| Failure::new("the job has no script that runs"))?;
             kill_process(pid, signal).map_err(|error| Failure::cannot("signal the script", error))?;
         }

@@ -59,6 +59,10 @@ pub fn add_to(mut command: Command) -> Command {
     command
 }
 
+pub fn heterogeneous_job() -> Failure {
+    Failure::unsupported("a heterogeneous job", "all nodes of a job have one size, and all tasks of a step one command")
+}
+
 /// The options of the table that a command was given.
 pub struct Foreign(Vec<(&'static str, Verdict)>);
 

@@ -14,12 +14,16 @@ use self::foreign::Foreign;
 pub use self::values::{Export, OpenMode, Warning};
 use crate::{
     failure::{BAD_OPTION, Failure},
+    print,
     request::MemoryRequest,
     syntax::{
         size::{self, Gpus, Gres, NodeCount},
         time,
     },
 };
+
+/// A smaller request is a token, for a Slurm that enforces none. Snakemake asks for 1M for an array whose rule names no memory.
+const LEAST_MEANT_MEMORY: Memory = Memory::mib(10);
 
 /// The options that both commands take.
 #[derive(Args, Clone, Default)]
@@ -146,17 +150,25 @@ pub struct JobOptions {
 
 impl JobOptions {
     pub fn check(&self) -> Result<(), Failure> {
-        if [self.mem, self.mem_per_cpu, self.mem_per_gpu].iter().flatten().count() > 1 {
+        let stated: Vec<Memory> = [self.mem, self.mem_per_cpu, self.mem_per_gpu].into_iter().flatten().collect();
+        if stated.len() > 1 {
             return Err(Failure::new("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive"));
+        }
+        if let Some(token) = stated.into_iter().find(|amount| *amount > Memory(0) && *amount < LEAST_MEANT_MEMORY) {
+            print::warning(&format!("a request of {token} of memory is ignored: no job could start in that"));
         }
         Ok(())
     }
 
-    /// `None` also for `--mem 0`, which asks for as much as a node has.
+    /// `None` also for `--mem 0`, which asks for as much as a node has, and for a token amount.
     pub fn memory(&self) -> Option<MemoryRequest> {
         let request = self.mem.map(MemoryRequest::Node);
         let request = request.or(self.mem_per_cpu.map(MemoryRequest::Cpu)).or(self.mem_per_gpu.map(MemoryRequest::Gpu));
-        request.filter(|request| request.amount() > Memory(0))
+        request.filter(|request| request.amount() >= LEAST_MEANT_MEMORY)
+    }
+
+    pub fn folder(&self) -> &str {
+        self.chdir.as_deref().filter(|folder| !folder.is_empty()).unwrap_or(".")
     }
 
     pub fn gpus_on_each_node(&self) -> Option<&Gpus> {

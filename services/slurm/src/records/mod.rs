@@ -180,7 +180,7 @@ impl Record {
     /// The path of its script's standard output, or with `is_error` of its standard error.
     pub fn output_path(&self, is_error: bool) -> String {
         let request = self.request();
-        if request.folder.is_empty() || !request.is_batch {
+        if !request.is_stored() || !request.is_batch {
             return String::new();
         }
         let values = Values {
@@ -188,7 +188,7 @@ impl Record {
             array_index: self.array_index(),
             plain_id: self.plain_id(),
             name: &request.name,
-            user: self.job.view.owner.as_str(),
+            user: &request.user,
             node: self.nodes.first().map_or("%N", NodeName::as_str),
             ..Values::default()
         };

@@ -116,7 +116,7 @@ impl Query {
         let mut never_started: BTreeMap<JobState, Indices> = BTreeMap::new();
         let names_tasks = self.selected_tasks(job.view.id).is_some_and(|selected| selected.len() == 1);
         for task in tasks {
-            let state = JobState::of(task.state, Some(&task));
+            let state = JobState::of(task.state, Some(&task), job.view.time_limit);
             if task.attempt == 0 && !self.lists_each_task && !names_tasks {
                 never_started.entry(state).or_default().insert(task.index);
                 continue;
@@ -136,7 +136,13 @@ fn whole(job: Rc<Job>, tasks: Vec<TaskView>) -> Record {
     let is_pending = job.view.state == State::Pending;
     let nodes = if is_pending { Vec::new() } else { tasks.iter().filter_map(|task| task.node.clone()).collect() };
     let task = tasks.into_iter().find(|task| job.view.failed_member.is_none_or(|member| member == task.index));
-    Record { state: JobState::of(job.view.state, task.as_ref()), job, part: Part::Whole, task, nodes }
+    Record {
+        state: JobState::of(job.view.state, task.as_ref(), job.view.time_limit),
+        job,
+        part: Part::Whole,
+        task,
+        nodes,
+    }
 }
 
 fn allows<T: PartialEq>(list: &[T], value: &T) -> bool {

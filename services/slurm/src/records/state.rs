@@ -1,7 +1,9 @@
 //! Slurm's states and reasons, for neap's.
 
+use std::time::Duration;
+
 use neap_messages::{
-    Reason, State,
+    Millis, Reason, State,
     view::{TaskView, Waiting},
 };
 
@@ -38,13 +40,17 @@ const NEVER_SHOWN: &str = "BF BOOT_FAIL CF CONFIGURING CG COMPLETING DL DEADLINE
 
 impl JobState {
     /// A task that is to run again is pending, however its last attempt ended. Tools would give up on any other state.
-    pub fn of(state: State, task: Option<&TaskView>) -> Self {
+    pub fn of(state: State, task: Option<&TaskView>, time_limit: Option<Millis>) -> Self {
         match (state, task.and_then(|task| task.reason)) {
             (State::Pending, _) => Self::Pending,
             (State::Running, _) if task.is_some_and(|task| task.suspended) => Self::Suspended,
             (State::Running, _) => Self::Running,
             (State::Succeeded, _) => Self::Completed,
             (State::Cancelled, _) => Self::Cancelled,
+            // neap also blames the time limit for a failure that follows its warning.
+            (State::Failed, Some(Reason::TimeLimit)) if task.is_some_and(|task| has_ended_before(task, time_limit)) => {
+                Self::Failed
+            }
             (State::Failed, Some(Reason::TimeLimit)) => Self::Timeout,
             (State::Failed, Some(Reason::Oom)) => Self::OutOfMemory,
             (State::Failed, Some(Reason::NodeLost)) => Self::NodeFail,
@@ -57,6 +63,10 @@ impl JobState {
         !matches!(self, Self::Pending | Self::Running | Self::Suspended)
     }
 
+    pub fn has_failed(self) -> bool {
+        self.is_final() && !matches!(self, Self::Completed | Self::Cancelled)
+    }
+
     pub fn name(self) -> &'static str {
         NAMES[self as usize].1
     }
@@ -64,6 +74,13 @@ impl JobState {
     pub fn short_name(self) -> &'static str {
         NAMES[self as usize].2
     }
+}
+
+fn has_ended_before(task: &TaskView, time_limit: Option<Millis>) -> bool {
+    /// The limit is not timed by the clock that gives a task's start and end.
+    const SLACK: Duration = Duration::from_millis(500);
+    let (Some(started), Some(ended), Some(limit)) = (task.started, task.ended, time_limit) else { return false };
+    ended.since(started) + SLACK < limit.duration()
 }
 
 /// The states that an option such as `--states PD,running` or `--states all` names.

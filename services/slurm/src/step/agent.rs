@@ -1,12 +1,14 @@
 //! Running a step's tasks on one node, as `srun` orders.
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     env,
     fs::File,
     io::{self, IsTerminal},
     os::{fd::AsRawFd, unix::net::UnixStream as StdUnixStream},
     process::Stdio,
+    rc::Rc,
     time::Duration,
 };
 
@@ -29,7 +31,7 @@ use tokio::{
 use super::protocol::{self, CHUNK_BYTES, Order, Report, Start, Stream, Task};
 use crate::{
     failure::{DONE, FAILED, Outcome},
-    job::Status,
+    job::{Status, folder::Folder},
     signals::{FOR_JOBS, Signals},
 };
 
@@ -58,6 +60,9 @@ impl Direct {
 pub async fn serve_standard_streams() -> Outcome {
     // A signal to all the job's processes is the tasks' to answer. SIGHUP means that `srun` has gone.
     Signals::catch(&FOR_JOBS.into_iter().filter(|signal| *signal != libc::SIGHUP).collect::<Vec<_>>())?;
+    if let Some(folder) = Folder::of_this_task() {
+        folder.note_parent_as_keeper()?;
+    }
     serve(tokio::io::stdin(), tokio::io::stdout(), None).await?;
     Ok(DONE)
 }
@@ -74,7 +79,7 @@ pub async fn serve(
     let mut tasks = Tasks {
         reports,
         all_have_ended,
-        pids: Vec::new(),
+        pids: Rc::default(),
         have_own_groups: true,
         inputs: Vec::new(),
         pmi: BTreeMap::new(),
@@ -83,13 +88,8 @@ pub async fn serve(
 
     let finish = {
         let (reports, all_have_ended) = (tasks.reports.clone(), tasks.all_have_ended.clone());
-        let leftovers = if tasks.have_own_groups { tasks.pids.clone() } else { Vec::new() };
         async move {
             join_all(exits).await;
-            // As in Slurm, nothing of a step outlives its tasks.
-            for group in leftovers {
-                _ = kill_process_group(group, Signal::KILL);
-            }
             all_have_ended.send_replace(true);
             join_all(copiers).await;
             _ = reports.send(Report::Done).await;
@@ -118,7 +118,8 @@ pub async fn serve(
 struct Tasks {
     reports: mpsc::Sender<Report>,
     all_have_ended: watch::Sender<bool>,
-    pids: Vec<Pid>,
+    /// The process of each task that has not ended.
+    pids: Rc<RefCell<BTreeMap<u32, Pid>>>,
     have_own_groups: bool,
     inputs: Vec<mpsc::Sender<ByteBuf>>,
     pmi: BTreeMap<u32, OwnedWriteHalf>,
@@ -133,13 +134,15 @@ impl Tasks {
             let (id, reports) = (task.id, self.reports.clone());
             let mut child = self.start(start, task, direct.take());
             if let Ok(child) = &mut child {
-                self.pids.extend(child.id().and_then(|pid| Pid::from_raw(pid as i32)));
+                let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32));
+                self.pids.borrow_mut().extend(pid.map(|pid| (id, pid)));
                 self.inputs.extend(child.stdin.take().map(feed));
                 copiers.extend(child.stdout.take().map(|pipe| self.copy(pipe, id, Stream::Output)));
                 copiers.extend(child.stderr.take().map(|pipe| self.copy(pipe, id, Stream::Error)));
             }
             let program = start.command[0].clone();
             let folder = start.folder.clone();
+            let (pids, has_own_group) = (self.pids.clone(), self.have_own_groups);
             exits.push(spawn_local(async move {
                 let status = match child {
                     Ok(mut child) => child.wait().await.map_or(Status::Exited(FAILED), Status::from),
@@ -152,6 +155,11 @@ impl Tasks {
                         Status::Exited(error.raw_os_error().map_or(FAILED, |number| number as u8))
                     }
                 };
+                // Nothing of a task outlives it. Later its id could be another process's.
+                let pid = pids.borrow_mut().remove(&id);
+                if let (Some(group), true) = (pid, has_own_group) {
+                    _ = kill_process_group(group, Signal::KILL);
+                }
                 _ = reports.send(Report::Exit { task: id, status }).await;
             }));
         }
@@ -250,7 +258,7 @@ impl Tasks {
     }
 
     fn signal(&self, signal: Signal) {
-        for &pid in &self.pids {
+        for &pid in self.pids.borrow().values() {
             _ = if self.have_own_groups { kill_process_group(pid, signal) } else { kill_process(pid, signal) };
         }
     }

@@ -15,9 +15,9 @@ use crate::{
 
 /// Open MPI does not speak PMI-1, so each task would run alone, as rank 0 of 1, and exit 0. It fails instead when it cannot
 /// find this component, and prints the name.
-const OPEN_MPI_STOP: (&str, &str) = ("OMPI_MCA_pml", "srun_cannot_start_Open_MPI_on_neap__use_mpirun");
+pub const OPEN_MPI_STOP: (&str, &str) = ("OMPI_MCA_pml", "srun_cannot_start_Open_MPI_on_neap__use_mpirun");
 
-pub fn start_on(step: &Step, node_id: usize, source: &Source) -> Result<Start, Failure> {
+pub(super) fn start_on(step: &Step, node_id: usize, source: &Source) -> Result<Start, Failure> {
     let options = &step.arguments.job;
     let share = &step.shares[node_id];
     let mut environment: BTreeMap<OsString, OsString> = step.job.environment().into_iter().collect();
@@ -44,7 +44,7 @@ pub fn start_on(step: &Step, node_id: usize, source: &Source) -> Result<Start, F
         };
         tasks.push(Task { id, variables, gpus, takes_input: source.is_for(id) });
     }
-    let folder = path::absolute(options.chdir.as_deref().unwrap_or("."));
+    let folder = path::absolute(options.folder());
     Ok(Start {
         command: step.arguments.command.clone(),
         folder: folder.map_err(|error| Failure::cannot("find the working folder", error))?,

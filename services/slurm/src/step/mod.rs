@@ -5,7 +5,8 @@
 //! output, input, signals and [PMI](pmi) pass through `srun`, in its [supervisor].
 
 pub mod agent;
-mod environment;
+pub mod environment;
+mod forwarding;
 mod link;
 mod placement;
 mod pmi;
@@ -13,22 +14,19 @@ mod protocol;
 pub mod streams;
 mod supervisor;
 
-use std::{env, fs::OpenOptions, io::Write, mem, time::Duration};
+use std::{env, fs::OpenOptions, io::Write, mem};
 
 use neap_messages::codec;
-use tokio::time::sleep;
 
 use self::placement::{Share, Wish};
 use crate::{
     commands::srun::Arguments,
     failure::{FAILED, Failure, Outcome},
     job::{Job, Status, folder::Registration},
+    options::JobOptions,
+    pause::Pause,
     print,
 };
-
-/// The pause between two looks for free CPUs starts short, and grows by half each time.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// A step that has been placed.
 pub struct Step<'a> {
@@ -41,6 +39,16 @@ pub struct Step<'a> {
 
 pub async fn run(job: &Job, arguments: &Arguments) -> Result<Status, Failure> {
     let wish = Wish::new(job, arguments)?;
+    let options = &arguments.job;
+    if options.begin.is_some() || options.dependency.is_some() || options.hold {
+        return Err(Failure::unsupported("--begin, --dependency or --hold for a step", "give it to sbatch"));
+    }
+    if options.signal.is_some() {
+        print::warning("--signal is ignored for a step: give it to sbatch");
+    }
+    if options.test_only {
+        return Ok(Status::SUCCESS);
+    }
     // A step inside a step would wait for the CPUs of that one.
     let overlaps = arguments.overlap || env::var_os("SLURM_STEP_ID").is_some();
     let (shares, registration) = wait_for_room(job, &wish, overlaps).await?;
@@ -53,13 +61,20 @@ pub async fn run_as_only_step(command_line: &[String]) -> Outcome {
     let mut outcome = OpenOptions::new().write(true).open(job.folder.outcome()?)?;
     let (mut arguments, _) = Arguments::read(command_line)?;
     // These have been applied to the job.
-    arguments.job.chdir = None;
-    arguments.job.time = None;
-    arguments.job.nodelist = None;
-    arguments.job.exclude = None;
-    arguments.job.export = None;
-    arguments.job.nodes = None;
-    arguments.job.ntasks = Some(job.request.layout.tasks);
+    arguments.job = JobOptions {
+        chdir: None,
+        export: None,
+        time: None,
+        begin: None,
+        dependency: None,
+        hold: false,
+        signal: None,
+        nodes: None,
+        nodelist: None,
+        exclude: None,
+        ntasks: Some(job.request.layout.tasks),
+        ..arguments.job
+    };
     let status = run(&job, &arguments).await;
     outcome.write_all(&codec::encode(status.as_ref().unwrap_or(&Status::Exited(FAILED))))?;
     // The job ends when the FIFO is closed, which must not be before this process has its exit code.
@@ -85,7 +100,7 @@ async fn wait_for_room(job: &Job, wish: &Wish, overlaps: bool) -> Result<(Vec<Sh
         )));
     };
     let cannot = |error| Failure::cannot("add a step to the job", error);
-    let mut pause = FIRST_PAUSE;
+    let mut pause = Pause::default();
     loop {
         let mut lock = job.folder.lock_steps().map_err(cannot)?;
         if overlaps {
@@ -97,11 +112,10 @@ async fn wait_for_room(job: &Job, wish: &Wish, overlaps: bool) -> Result<(Vec<Sh
             return Ok((shares, registration));
         }
         drop(lock);
-        if pause == FIRST_PAUSE {
+        if pause.is_first() {
             print::note(&format!("Job {} step creation temporarily disabled, retrying", job.plain_id()));
         }
-        sleep(pause).await;
-        pause = pause.mul_f32(1.5).min(LONGEST_PAUSE);
+        pause.take().await;
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Step, protocol::Stream};
 use crate::{
     commands::srun::Arguments,
     failure::Failure,
-    options::OpenMode,
+    options::{JobOptions, OpenMode},
     syntax::{
         digits,
         file_pattern::{self, Values},
@@ -61,7 +61,7 @@ fn path_for(step: &Step, pattern: &str, task: u32) -> PathBuf {
     let node_id = step.node_id_of(task);
     let values =
         Values { node: step.node_name(node_id), node_id, step: Some(step.id), task, ..step.job.pattern_values() };
-    Path::new(step.arguments.job.chdir.as_deref().unwrap_or_default()).join(file_pattern::expand(pattern, &values))
+    Path::new(step.arguments.job.folder()).join(file_pattern::expand(pattern, &values))
 }
 
 /// The tasks' standard input.
@@ -73,6 +73,16 @@ pub struct Source {
 
 impl Source {
     pub fn open(step: &Step) -> Result<Self, Failure> {
+        let JobOptions { input, output, error, .. } = &step.arguments.job;
+        for option in [input, output, error] {
+            if let Choice::Own { only_task: Some(task) } = Choice::of(option.as_ref())
+                && task >= step.tasks()
+            {
+                return Err(Failure::new(format!(
+                    "the step has no task {task}: for a file of that name, write ./{task}"
+                )));
+            }
+        }
         let (file, only_task) = match Choice::of(step.arguments.job.input.as_ref()) {
             Choice::Own { only_task } => (Some(io::stdin().as_fd().try_clone_to_owned()?.into()), only_task),
             Choice::None => (None, None),

@@ -1,15 +1,9 @@
-//! `srun` while its step runs: passing output, input, signals and PMI on, and deciding how the step has ended.
+//! `srun` while its step runs: passing output, input and PMI on, and deciding how the step has ended.
 
-use std::{
-    future::pending,
-    io,
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{future::pending, io, time::Duration};
 
-use libc::{SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGTERM};
+use libc::{SIGKILL, SIGPIPE, SIGTERM};
 use neap_messages::{Millis, Signal};
-use procfs::process::Process;
 use serde_bytes::ByteBuf;
 use tokio::{
     fs::File,
@@ -23,6 +17,7 @@ use super::{
     Step,
     agent::Direct,
     environment,
+    forwarding::Forwarder,
     link::{Link, News},
     pmi,
     protocol::{CHUNK_BYTES, Order, Report, Stream},
@@ -32,18 +27,14 @@ use crate::{
     failure::{FAILED, Failure},
     job::{Status, folder::Registration},
     print,
-    signals::{FOR_JOBS, Signals},
     submit::KILL_WAIT,
 };
 
 const NEWS_QUEUED: usize = 16;
 
-/// The process that last sent this one SIGTERM.
-static SENDER_OF_SIGTERM: AtomicI32 = AtomicI32::new(0);
-
 struct Supervisor<'a> {
     step: &'a Step<'a>,
-    links: Vec<Link>,
+    links: &'a [Link],
     sinks: Sinks,
     pmi: pmi::Server,
     /// `None` once the input has ended.
@@ -57,12 +48,11 @@ struct Supervisor<'a> {
     deadline: Option<Instant>,
 }
 
-pub async fn run(step: &Step<'_>, mut registration: Registration) -> Result<Status, Failure> {
+pub async fn run(step: &Step<'_>, registration: Registration) -> Result<Status, Failure> {
     if step.arguments.pty && !step.is_direct() {
         return Err(Failure::unsupported("--pty with --label, or on another node", "try `neap exec -it`"));
     }
-    let mut signals = Signals::catch(&FOR_JOBS)?;
-    note_senders_of_sigterm()?;
+    let mut forwarder = Forwarder::new(&step.job.folder, registration)?;
     let source = Source::open(step)?;
     let starts = (0..step.shares.len()).map(|node_id| environment::start_on(step, node_id, &source));
     let starts = starts.collect::<Result<Vec<_>, _>>()?;
@@ -95,35 +85,35 @@ pub async fn run(step: &Step<'_>, mut registration: Registration) -> Result<Stat
         input: input.map(File::from_std),
         has_input: vec![false; links.len()],
         is_running: vec![true; links.len()],
-        links,
+        links: &links,
         worst: Status::SUCCESS,
         is_ending: false,
         deadline: time_limit.and_then(|limit| Instant::now().checked_add(limit.duration())),
     };
-
-    let mut chunk = vec![0; CHUNK_BYTES];
-    while supervisor.is_running.contains(&true) {
-        let wants_input = !supervisor.has_input.contains(&true);
-        select! {
-            Some(news) = news.recv() => supervisor.handle(news).await,
-            read = read_from(supervisor.input.as_mut(), &mut chunk), if wants_input => supervisor.pass_input_on(read, &chunk),
-            Ok(signal) = registration.signals.read_u8() => supervisor.signal(signal.into()),
-            signal = signals.next() => {
-                let is_from_keys = shares_terminal && [SIGINT, SIGQUIT].contains(&signal);
-                if !is_from_keys && !is_jobs_stop(signal) {
-                    supervisor.signal(signal);
-                }
-            }
-            () = sleep_until_some(supervisor.deadline) => supervisor.pass_deadline(),
-        }
+    // Signals go on while the output is blocked.
+    select! {
+        status = supervisor.run(&mut news) => Ok(status),
+        never = forwarder.run(&links, shares_terminal) => match never {},
     }
-    if let Err(error) = supervisor.sinks.finish().await {
-        supervisor.cannot_write(&error);
-    }
-    Ok(supervisor.worst)
 }
 
 impl Supervisor<'_> {
+    async fn run(&mut self, news: &mut mpsc::Receiver<News>) -> Status {
+        let mut chunk = vec![0; CHUNK_BYTES];
+        while self.is_running.contains(&true) {
+            let wants_input = !self.has_input.contains(&true);
+            select! {
+                Some(news) = news.recv() => self.handle(news).await,
+                read = read_from(self.input.as_mut(), &mut chunk), if wants_input => self.pass_input_on(read, &chunk),
+                () = sleep_until_some(self.deadline) => self.pass_deadline(),
+            }
+        }
+        if let Err(error) = self.sinks.finish().await {
+            self.cannot_write(&error);
+        }
+        self.worst
+    }
+
     async fn handle(&mut self, (node_id, report): News) {
         match report {
             Ok(Report::Output { task, stream, bytes }) => {
@@ -183,7 +173,7 @@ impl Supervisor<'_> {
                 return self.fail(&format!("cannot read the input: {error}"));
             }
         };
-        for link in &self.links {
+        for link in self.links {
             link.send(Order::Input(ByteBuf::from(&chunk[..length])));
         }
         if length == 0 {
@@ -194,7 +184,7 @@ impl Supervisor<'_> {
     }
 
     fn signal(&self, signal: i32) {
-        for link in &self.links {
+        for link in self.links {
             link.send(Order::Signal(signal));
         }
     }
@@ -248,20 +238,4 @@ async fn sleep_until_some(deadline: Option<Instant>) {
         Some(deadline) => sleep_until(deadline).await,
         None => pending().await,
     }
-}
-
-fn note_senders_of_sigterm() -> io::Result<()> {
-    // SAFETY: the sender's pid is a plain number in the information of every signal.
-    let note = |info: &libc::siginfo_t| SENDER_OF_SIGTERM.store(unsafe { info.si_pid() }, Relaxed);
-    // SAFETY: the handler only writes an atomic.
-    unsafe { signal_hook_registry::register_sigaction(SIGTERM, note) }.map(drop)
-}
-
-/// When neap stops a job, its keeper sends SIGTERM to every process. A second one could cut a task's clean-up short.
-/// The keeper is the parent of the process that leads this session.
-fn is_jobs_stop(signal: i32) -> bool {
-    let parent_of_leader =
-        || Ok::<_, procfs::ProcError>(Process::new(Process::myself()?.stat()?.session)?.stat()?.ppid);
-    // A leader that is gone has died of that SIGTERM.
-    signal == SIGTERM && parent_of_leader().ok().is_none_or(|keeper| keeper == SENDER_OF_SIGTERM.load(Relaxed))
 }

@@ -13,6 +13,7 @@ use crate::{
     options::{JobOptions, OpenMode},
     print,
     request::{self, MemoryRequest, Request},
+    step::environment::OPEN_MPI_STOP,
     syntax::{array::Array, counts_per_node, size::mib},
 };
 
@@ -58,6 +59,7 @@ fn exported(options: &JobOptions) -> BTreeMap<String, String> {
     if variables.get(THREADS) == env::var(DEFAULT_THREADS).ok().as_ref() {
         variables.remove(THREADS);
     }
+    variables.retain(|name, value| (name.as_str(), value.as_str()) != OPEN_MPI_STOP);
     if !exports_all {
         variables.insert("PATH".into(), path_with_commands());
         variables.extend(env::var(SIZES_VARIABLE).ok().map(|sizes| (SIZES_VARIABLE.into(), sizes)));

@@ -20,7 +20,7 @@ pub fn of(options: &JobOptions, work: &Work, name: &str) -> KindName {
 }
 
 /// Snakemake names all jobs of a run alike, and comments each with `rule_RULE` or `rule_RULE_wildcards_VALUES`.
-fn snakemake_rule(comment: &str) -> Option<&str> {
+pub fn snakemake_rule(comment: &str) -> Option<&str> {
     comment.strip_prefix("rule_")?.split("_wildcards_").next()
 }
 

@@ -13,7 +13,7 @@ use crate::{
 
 /// Takes the fewest nodes that the options allow, and that are large enough.
 pub fn choose(options: &JobOptions, place: &Place) -> Result<Layout, Failure> {
-    let NodeCount { least, most } = node_count(options, place.listed)?;
+    let NodeCount { least, most } = node_count(options, place.choice.only.len() as u32)?;
     // Nodes may be yet to join.
     if place.nodes.is_empty() {
         return Ok(on_nodes(options, least));

@@ -21,8 +21,9 @@ use neap_messages::{
     control::Warn, gang::Gang, resize::SizeRange, shorten, upgrade,
 };
 
-pub use self::site::feature;
+pub use self::{kind::snakemake_rule, site::feature};
 use crate::{
+    cluster,
     failure::Failure,
     job::{self, first_process::WARN_STEPS, folder::SCRIPT},
     options::{JobOptions, OpenMode},
@@ -116,7 +117,7 @@ pub async fn submit(client: &Client, options: &JobOptions, work: &Work) -> Resul
             tasks: work.array().map_or_else(|| members(layout.nodes), |array| array.indices.clone()),
             max_parallel: work.array().and_then(|array| array.limit),
             size: size_range(layout.size(request.memory), sizes_are_fixed),
-            node: place.only_node,
+            node: None,
             node_labels: place.labels,
             launch: launch.into(),
         },
@@ -136,6 +137,9 @@ pub async fn submit(client: &Client, options: &JobOptions, work: &Work) -> Resul
     }
     if layout.nodes > 1 {
         submission = submission.gang(Gang::new(true, true));
+    }
+    if place.choice.count() > 0 {
+        submission = submission.nodes(place.choice);
     }
     if let Some(warn) = warn {
         submission = submission.warn(warn);
@@ -171,11 +175,12 @@ fn describe(options: &JobOptions, work: &Work, layout: request::Layout) -> Resul
         constraint: options.constraint.as_deref().map(one_line),
         listed_nodes: options.nodelist.as_deref().map(one_line),
         is_batch: batch.is_some(),
+        user: cluster::own_user()?.to_string(),
         is_array: work.array().is_some(),
         last_index: work.array().map(|array| TaskIndex(array.bounds().1)),
         layout,
         memory: options.memory(),
-        folder: absolute(options.chdir.as_deref().unwrap_or("."))?,
+        folder: absolute(options.folder())?,
         step_warning: warning.map(|warning| warning.signal),
         ..Request::default()
     };
@@ -234,7 +239,10 @@ fn warn_before(options: &JobOptions, request: &Request, time_limit: Option<Milli
             "--signal would come before the job starts, so it comes {before} before the time limit"
         ));
     }
-    Some(Warn::new(signal, before))
+    let mut warn = Warn::new(signal, before);
+    // A script answers the signal with `scontrol requeue`, which must not signal it again.
+    warn.skips_requeue = true;
+    Some(warn)
 }
 
 /// Every job ships files, since the folder in which they arrive is also the job's private [folder](job::folder). With a

@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 
 use neap_client::Client;
-use neap_messages::{Label, NodeName, QueueName, node::NodeState, view::NodeView};
+use neap_messages::{Label, QueueName, upgrade::NodeChoice, view::NodeView};
 
 use crate::{failure::Failure, options::JobOptions, print, syntax::hostlist};
 
 pub struct Place {
     pub queue: QueueName,
     pub labels: BTreeMap<Label, Label>,
-    pub only_node: Option<NodeName>,
+    pub choice: NodeChoice,
     /// The nodes that have those labels and are not ruled out, whether or not they are up.
     pub nodes: Vec<NodeView>,
-    /// How many nodes `--nodelist` names.
-    pub listed: u32,
 }
 
 pub async fn choose(client: &Client, options: &JobOptions) -> Result<Place, Failure> {
@@ -38,22 +36,13 @@ pub async fn choose(client: &Client, options: &JobOptions) -> Result<Place, Fail
     if excluded.iter().any(|name| !known.contains(name)) {
         print::warning("--exclude names nodes that this cluster does not have");
     }
-    let is_allowed = |node: &NodeView| {
-        let name = node.name.to_string();
-        !excluded.contains(&name) && (listed.is_empty() || listed.contains(&name))
-    };
-    let (nodes, ruled_out): (Vec<NodeView>, Vec<NodeView>) = nodes.into_iter().partition(is_allowed);
+    let names = |hosts: &[String]| hosts.iter().filter_map(|host| host.parse().ok()).collect();
+    let choice = NodeChoice::new(names(&listed), names(&excluded));
+    nodes.retain(|node| choice.allows(&node.name));
     if nodes.is_empty() && !known.is_empty() {
         return Err(Failure::new("Requested node configuration is not available: every node is ruled out"));
     }
-    // A neap job can be tied to one node, or to a label. Nodes that are down need no ruling out.
-    let only_node = if nodes.len() == 1 && !ruled_out.is_empty() { Some(nodes[0].name.clone()) } else { None };
-    if only_node.is_none() && ruled_out.iter().any(|node| node.state == NodeState::Ready) {
-        let option =
-            if listed.is_empty() { "--exclude that leaves several nodes" } else { "--nodelist with several nodes" };
-        return Err(Failure::unsupported(option, "give those nodes a label, and name that with --constraint"));
-    }
-    Ok(Place { queue, labels, only_node, nodes, listed: listed.len() as u32 })
+    Ok(Place { queue, labels, choice, nodes })
 }
 
 fn hosts(option: &str, list: Option<&str>) -> Result<Vec<String>, Failure> {

@@ -113,11 +113,9 @@ impl<T> Format<T> {
             }
         }
         if has_header {
-            print::line(&header);
+            lines.insert(0, header);
         }
-        for line in &lines {
-            print::line(line);
-        }
+        print::lines(&lines);
     }
 }
 

@@ -46,8 +46,11 @@ impl FromStr for Selection {
     }
 }
 
-/// Reads arguments that each hold a list of ids.
+/// Reads arguments that each hold a list of ids. An empty one, as from a variable that is not set, must not come to mean all jobs.
 pub fn selections(lists: &[String]) -> Result<Vec<Selection>, String> {
+    if let Some(empty) = lists.iter().find(|list| split_list(list).is_empty()) {
+        return Err(format!("Invalid job id {empty:?}"));
+    }
     lists.iter().flat_map(|list| split_list(list)).map(str::parse).collect()
 }
 

@@ -5,13 +5,15 @@ use neap_messages::{Memory, Millis};
 use crate::{
     cluster,
     records::{JobState, Record},
+    submit::snakemake_rule,
     syntax::{
         size::show_memory,
-        time::{show_cpu_time, show_long, show_moment},
+        time::{now, show_cpu_time, show_long, show_moment},
     },
 };
 
 const UNKNOWN: &str = "Unknown";
+const SCRIPT_STEP: &str = "batch";
 const KIB: u64 = 1024;
 
 /// A line of the output: a job, or its step.
@@ -38,7 +40,7 @@ const fn unmeasured(name: &'static str) -> Field {
     field(name, 10, |_| String::new())
 }
 
-pub static FIELDS: [Field; 53] = [
+pub static FIELDS: [Field; 62] = [
     field("Account", 10, |row| row.record.account()),
     field("AllocCPUS", 10, |row| row.cpus().to_string()),
     field("AllocNodes", 10, |row| row.nodes().to_string()),
@@ -51,7 +53,7 @@ pub static FIELDS: [Field; 53] = [
     unmeasured("AveVMSize"),
     field("Cluster", 10, |_| cluster::cluster_name().unwrap_or_default()),
     field("Comment", 14, |row| row.of_job(row.record.request().comment.clone().unwrap_or_default())),
-    unmeasured("ConsumedEnergy"),
+    Field { width: 14, ..unmeasured("ConsumedEnergy") },
     field("CPUTime", 10, |row| show_long(row.cpus() * row.record.elapsed_seconds())),
     field("CPUTimeRAW", 10, |row| (row.cpus() * row.record.elapsed_seconds()).to_string()),
     field("DerivedExitCode", 15, |row| row.of_job(row.record.exit_text())),
@@ -67,13 +69,17 @@ pub static FIELDS: [Field; 53] = [
     unmeasured("MaxDiskWrite"),
     unmeasured("MaxPages"),
     field("MaxRSS", 10, peak_memory),
+    unmeasured("MaxRSSNode"),
+    unmeasured("MaxRSSTask"),
     unmeasured("MaxVMSize"),
+    unmeasured("MaxVMSizeNode"),
     unmeasured("MinCPU"),
     field("NCPUS", 10, |row| row.cpus().to_string()),
     field("NNodes", 8, |row| row.nodes().to_string()),
     field("NodeList", 15, node_list),
     field("NTasks", 8, tasks),
     field("Partition", 10, |row| row.of_job(row.record.job.view.queue.to_string())),
+    field("Planned", 10, time_waited),
     field("Priority", 10, |row| row.of_job(row.record.job.view.priority.to_string())),
     field("QOS", 10, |row| row.of_job("normal".into())),
     field("Reason", 22, |row| {
@@ -83,6 +89,7 @@ pub static FIELDS: [Field; 53] = [
     field("ReqMem", 10, |row| row.of_job(row.memory())),
     field("ReqNodes", 8, |row| row.nodes().to_string()),
     field("ReqTRES", 10, |row| row.of_job(row.resources())),
+    field("Reserved", 10, time_waited),
     field("Start", 19, |row| show_moment(row.record.started(), UNKNOWN)),
     field("State", 10, state),
     field("Submit", 19, |row| show_moment(Some(row.record.job.view.submitted), UNKNOWN)),
@@ -90,11 +97,30 @@ pub static FIELDS: [Field; 53] = [
     field("Timelimit", 10, |row| row.of_job(row.record.limit_seconds().map_or("UNLIMITED".into(), show_long))),
     field("TimelimitRaw", 10, |row| row.of_job(row.record.job.view.time_limit.map_or("UNLIMITED".into(), in_minutes))),
     field("TotalCPU", 10, |row| show_cpu_time(row.cpu_time())),
+    Field { width: 14, ..unmeasured("TRESUsageInAve") },
+    Field { width: 14, ..unmeasured("TRESUsageInMax") },
+    Field { width: 14, ..unmeasured("TRESUsageInTot") },
+    Field { width: 14, ..unmeasured("TRESUsageOutTot") },
     field("UID", 6, |row| row.of_job(cluster::uid_of(&row.record.job.view.owner).to_string())),
     field("User", 9, |row| row.of_job(row.record.job.view.owner.to_string())),
     unmeasured("UserCPU"),
     field("WorkDir", 20, |row| row.of_job(row.record.request().folder.clone())),
 ];
+
+/// neap measures a job as a whole, so it knows of one step: the script, or the `srun` that the job was made for.
+/// Snakemake's script is always one `srun`, and its report on efficiency reads only that step. The last step has the measurements.
+pub fn steps_of(record: &Record) -> &'static [&'static str] {
+    let request = record.request();
+    if record.started().is_none() {
+        &[]
+    } else if !request.is_batch {
+        &["0"]
+    } else if request.comment.as_deref().and_then(snakemake_rule).is_some() {
+        &[SCRIPT_STEP, "0"]
+    } else {
+        &[SCRIPT_STEP]
+    }
+}
 
 impl Row<'_> {
     /// A text that only the job's own line has.
@@ -111,7 +137,11 @@ impl Row<'_> {
 
     /// The script runs only on the first node.
     fn is_script(&self) -> bool {
-        self.step.is_some() && self.record.request().is_batch
+        self.step == Some(SCRIPT_STEP)
+    }
+
+    fn is_last_step(&self) -> bool {
+        self.step.is_some() && self.step.as_ref() == steps_of(self.record).last()
     }
 
     fn nodes(&self) -> u64 {
@@ -124,6 +154,7 @@ impl Row<'_> {
 
     fn cpu_time(&self) -> Millis {
         match &self.record.task {
+            _ if self.step.is_some() && !self.is_last_step() => Millis(0),
             Some(task) if self.record.request().is_array => task.cpu_time.unwrap_or_default(),
             Some(_) => self.record.job.view.cpu_time,
             None => Default::default(),
@@ -154,8 +185,13 @@ fn in_minutes(limit: Millis) -> String {
     limit.0.div_ceil(Millis::secs(60).0).to_string()
 }
 
+fn time_waited(row: &Row) -> String {
+    let until = row.record.started().or(row.record.ended()).unwrap_or_else(now);
+    row.of_job(show_long(until.since(row.record.job.view.submitted).as_secs()))
+}
+
 fn name(row: &Row) -> String {
-    if row.is_script() { "batch".into() } else { row.record.request().name.clone() }
+    if row.is_script() { SCRIPT_STEP.into() } else { row.record.request().name.clone() }
 }
 
 fn node_list(row: &Row) -> String {
@@ -173,7 +209,7 @@ fn tasks(row: &Row) -> String {
 
 fn peak_memory(row: &Row) -> String {
     match row.record.task.as_ref().and_then(|task| task.peak.as_ref()) {
-        Some(peak) if row.step.is_some() => in_unit(Memory(peak.mem.0 / KIB * KIB), row.unit.unwrap_or('K')),
+        Some(peak) if row.is_last_step() => in_unit(Memory(peak.mem.0 / KIB * KIB), row.unit.unwrap_or('K')),
         _ => String::new(),
     }
 }

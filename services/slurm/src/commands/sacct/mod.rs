@@ -118,25 +118,20 @@ pub async fn run(command_line: &[String]) -> Outcome {
     }
 
     let table = Table { columns, arguments: &arguments };
-    if !arguments.noheader {
-        table.print_header();
-    }
+    let mut lines = if arguments.noheader { Vec::new() } else { table.header() };
     let unit = arguments.units.as_ref().and_then(|unit| unit.to_ascii_uppercase().chars().next());
     for record in &records {
         if arguments.allocations || is_wanted(&query.jobs, record, None) {
-            table.print(&Row { record, step: None, unit });
+            lines.push(table.line_for(&Row { record, step: None, unit }));
         }
-        let step = step_of(record);
-        if step.is_some() && !arguments.allocations && is_wanted(&query.jobs, record, step) {
-            table.print(&Row { record, step, unit });
+        for &step in fields::steps_of(record) {
+            if !arguments.allocations && is_wanted(&query.jobs, record, Some(step)) {
+                lines.push(table.line_for(&Row { record, step: Some(step), unit }));
+            }
         }
     }
+    print::lines(&lines);
     Ok(DONE)
-}
-
-/// neap measures a job as a whole, so it has one step: its script, or the `srun` that it was made for.
-fn step_of(record: &Record) -> Option<&'static str> {
-    record.started().map(|_| if record.request().is_batch { "batch" } else { "0" })
 }
 
 /// Whether the line of this step is to be printed, or with `None` that of the job.
@@ -205,23 +200,24 @@ impl Table<'_> {
         self.arguments.parsable || self.arguments.parsable2
     }
 
-    fn print_header(&self) {
-        self.print_line("", |column| column.field.name.into());
+    fn header(&self) -> Vec<String> {
+        let mut lines = vec![self.line("", |column| column.field.name.into())];
         if !self.is_parsable() {
-            self.print_line("", |column| "-".repeat(column.width.unsigned_abs().into()));
+            lines.push(self.line("", |column| "-".repeat(column.width.unsigned_abs().into())));
         }
+        lines
     }
 
-    fn print(&self, row: &Row) {
-        self.print_line("+", |column| (column.field.text)(row));
+    fn line_for(&self, row: &Row) -> String {
+        self.line("+", |column| (column.field.text)(row))
     }
 
     /// A text that is too long for its column is cut, and then ends in `cut_mark`.
-    fn print_line(&self, cut_mark: &str, text_of: impl Fn(&Column) -> String) {
+    fn line(&self, cut_mark: &str, text_of: impl Fn(&Column) -> String) -> String {
         if self.is_parsable() {
             let delimiter = &self.arguments.delimiter;
             let line = self.columns.iter().map(text_of).collect::<Vec<_>>().join(delimiter);
-            return print::line(&if self.arguments.parsable { line + delimiter } else { line });
+            return if self.arguments.parsable { line + delimiter } else { line };
         }
         let mut line = String::new();
         for column in &self.columns {
@@ -232,6 +228,6 @@ impl Table<'_> {
             }
             line += &if column.width < 0 { format!("{text:<width$} ") } else { format!("{text:>width$} ") };
         }
-        print::line(&line);
+        line
     }
 }

@@ -1,8 +1,9 @@
 //! The verbs of `scontrol` that change a job.
 
+use clap::ValueEnum;
 use neap_client::Client;
 use neap_messages::{
-    Indices,
+    Indices, JobId, Millis,
     control::{Control, JobChange},
     resize::SizeChange,
 };
@@ -10,6 +11,7 @@ use neap_messages::{
 use crate::{
     cluster,
     failure::Failure,
+    print,
     records::{JobState, Query, Record},
     syntax::{
         digits,
@@ -18,11 +20,41 @@ use crate::{
     },
 };
 
-pub async fn steer(verb: &str, words: &[String]) -> Result<(), Failure> {
+/// neap has one suspension for tasks that wait and tasks that run. Slurm has verbs for each, which leave the others alone.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Verb {
+    #[value(alias = "uhold")]
+    Hold,
+    Release,
+    Suspend,
+    Resume,
+    Requeue,
+}
+
+impl Verb {
+    fn applies_to(self, state: JobState) -> bool {
+        match self {
+            Self::Hold | Self::Release => state == JobState::Pending,
+            Self::Suspend => state == JobState::Running,
+            Self::Resume => state == JobState::Suspended,
+            Self::Requeue => matches!(state, JobState::Running | JobState::Suspended),
+        }
+    }
+
+    fn control(self, tasks: Option<Indices>) -> Control {
+        match self {
+            Self::Hold | Self::Suspend => Control::Suspend { tasks },
+            Self::Release | Self::Resume => Control::Continue { tasks },
+            Self::Requeue => Control::Requeue { tasks },
+        }
+    }
+}
+
+pub async fn steer(verb: Verb, words: &[String]) -> Result<(), Failure> {
     let ids: Vec<String> = words.iter().map(|word| word.rsplit('=').next().unwrap_or(word).to_owned()).collect();
     let named = selections(&ids).map_err(Failure::new)?;
     if named.is_empty() {
-        return Err(Failure::new(format!("too few arguments for keyword:{verb}")));
+        return Err(Failure::new("too few arguments: name a job"));
     }
     let client = &cluster::connect().await?;
     for selection in named {
@@ -36,64 +68,66 @@ pub async fn steer(verb: &str, words: &[String]) -> Result<(), Failure> {
     Ok(())
 }
 
-/// neap has one suspension for tasks that wait and tasks that run. Slurm has a verb for each, which leaves the others alone.
-async fn steer_job(client: &Client, verb: &str, records: &[Record]) -> Result<(), Failure> {
-    let (id, request) = (records[0].job.view.id, records[0].request());
-    if verb == "requeue" && !request.may_requeue && !request.folder.is_empty() {
+async fn steer_job(client: &Client, verb: Verb, records: &[Record]) -> Result<(), Failure> {
+    let first = &records[0];
+    let id = first.job.view.id;
+    if verb == Verb::Requeue && first.request().is_stored() && !first.request().may_requeue {
         return Err(Failure::new(format!(
             "Requested operation is presently disabled for job {id}: it has --no-requeue"
         )));
     }
-    let states: &[JobState] = match verb {
-        "suspend" => &[JobState::Running],
-        "resume" => &[JobState::Suspended],
-        "requeue" => &[JobState::Running, JobState::Suspended],
-        _ => &[JobState::Pending],
-    };
-    let concerned: Vec<&Record> = records.iter().filter(|record| states.contains(&record.state)).collect();
+    let has_retried = verb == Verb::Requeue && retry_failed(client, records).await?;
+    let concerned: Vec<&Record> = records.iter().filter(|record| verb.applies_to(record.state)).collect();
     if concerned.is_empty() {
-        return nothing_to_steer(client, verb, records).await;
+        let is_unfinished = records.iter().any(|record| !record.state.is_final());
+        if has_retried || (is_unfinished && matches!(verb, Verb::Hold | Verb::Release)) {
+            return Ok(());
+        }
+        return Err(Failure::new(format!(
+            "that cannot be done to job {}, which is {}",
+            first.id(),
+            first.state.name()
+        )));
     }
     let mut tasks: Option<Indices> = None;
     for indices in concerned.iter().filter_map(|record| record.tasks()) {
         tasks.get_or_insert_default().add_all(&indices);
     }
-    let control = match verb {
-        "release" | "resume" => Control::Continue { tasks },
-        "requeue" => Control::Requeue { tasks },
-        _ => Control::Suspend { tasks },
-    };
-    client.control(id, control).await?;
+    client.control(id, verb.control(tasks)).await?;
     Ok(())
 }
 
-async fn nothing_to_steer(client: &Client, verb: &str, records: &[Record]) -> Result<(), Failure> {
+/// Returns whether any of the records had failed.
+async fn retry_failed(client: &Client, records: &[Record]) -> Result<bool, Failure> {
     let view = &records[0].job.view;
-    let has_failed = |record: &&Record| {
-        record.state.is_final() && !matches!(record.state, JobState::Completed | JobState::Cancelled)
-    };
-    let failed = records.iter().filter(has_failed).count() as u64;
-    // A retry takes all of a job's failed tasks.
-    if verb == "requeue" && failed > 0 && (failed == view.counts.failed || !records[0].request().is_array) {
-        client.retry(view.id, SizeChange::default()).await?;
-        return Ok(());
+    let failed = records.iter().filter(|record| record.state.has_failed()).count() as u64;
+    if failed == 0 {
+        return Ok(false);
     }
-    let is_unfinished = records.iter().any(|record| !record.state.is_final());
-    if is_unfinished && ["hold", "uhold", "release"].contains(&verb) {
-        return Ok(());
+    if records[0].request().is_array && failed < view.counts.failed {
+        return Err(Failure::unsupported("a requeue of only some of an array's failed tasks", "name the whole array"));
     }
-    Err(Failure::cannot(format!("{verb} job {}", records[0].id()), format!("it is {}", records[0].state.name())))
+    client.retry(view.id, SizeChange::default()).await?;
+    Ok(true)
 }
 
 pub async fn update(words: &[String]) -> Result<(), Failure> {
     let mut named: Option<Selection> = None;
+    let mut time_limit = None;
     let mut change = JobChange::default();
     for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
         let (key, value) = word.split_once('=').unwrap_or(("jobid", word));
         let bad = |advice: String| Failure::new(format!("{word}: {advice}"));
         match key.to_ascii_lowercase().as_str() {
             "job" | "jobid" => named = Some(value.parse().map_err(bad)?),
-            "timelimit" => change.time_limit = Some(time::limit(value).map_err(bad)?),
+            "timelimit" => time_limit = Some(value),
+            "nice" => {
+                change.priority = Some(value.parse::<i32>().map_err(|_| bad("write a number".into()))?.saturating_neg())
+            }
+            // Scripts change these while they run, and must not fail for that.
+            "name" | "jobname" | "comment" | "mailtype" | "mailuser" => {
+                print::warning(&format!("{key} stays as it is"))
+            }
             "partition" => change.queue = Some(value.parse().map_err(Failure::new)?),
             "arraytaskthrottle" => {
                 change.max_parallel = Some(digits(value).ok_or_else(|| bad("write a number".into()))?)
@@ -101,19 +135,33 @@ pub async fn update(words: &[String]) -> Result<(), Failure> {
             _ => {
                 return Err(Failure::unsupported(
                     format!("update of {key}"),
-                    "it has TimeLimit, Partition and ArrayTaskThrottle",
+                    "it has TimeLimit, Nice, Partition and ArrayTaskThrottle",
                 ));
             }
         }
     }
-    match named {
-        None => Err(Failure::new("No valid entity in update command: name a job with JobId=")),
-        Some(Selection { tasks: Some(_), .. }) => {
-            Err(Failure::unsupported("update of one task", "name the whole array"))
-        }
-        Some(Selection { job, .. }) => {
-            cluster::connect().await?.control(job, Control::Update { change }).await?;
-            Ok(())
-        }
+    let named = named.ok_or_else(|| Failure::new("No valid entity in update command: name a job with JobId="))?;
+    if named.tasks.is_some() {
+        return Err(Failure::unsupported("update of one task", "name the whole array"));
     }
+    let client = &cluster::connect().await?;
+    if let Some(text) = time_limit {
+        change.time_limit = Some(new_time_limit(client, named.job, text).await?);
+    }
+    if change != JobChange::default() {
+        client.control(named.job, Control::Update { change }).await?;
+    }
+    Ok(())
+}
+
+/// With a sign in front, the time is added to the job's limit, or taken from it.
+async fn new_time_limit(client: &Client, job: JobId, text: &str) -> Result<Millis, Failure> {
+    let bad = |advice: &str| Failure::new(format!("TimeLimit={text}: {advice}"));
+    let time = time::limit(text.strip_prefix(['+', '-']).unwrap_or(text)).map_err(|advice| bad(&advice))?;
+    if !text.starts_with(['+', '-']) {
+        return Ok(time);
+    }
+    let before = client.job(job).await?.time_limit.ok_or_else(|| bad("the job has no time limit"))?;
+    let after = if text.starts_with('+') { before.0.saturating_add(time.0) } else { before.0.saturating_sub(time.0) };
+    if after == 0 { Err(bad("that would leave no time")) } else { Ok(Millis(after)) }
 }

@@ -5,7 +5,7 @@ mod show;
 
 use std::env;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use neap_messages::admin::Ping;
 
 use crate::{
@@ -44,8 +44,11 @@ pub async fn run(command_line: &[String]) -> Outcome {
             print::line(&format!("Slurmctld(primary) at {} is UP", cluster::cluster_name()?));
         }
         "update" => change::update(rest).await?,
-        "hold" | "uhold" | "release" | "suspend" | "resume" | "requeue" => change::steer(&verb, rest).await?,
-        _ => return Err(Failure::unsupported(format!("scontrol {verb}"), SUPPORTED)),
+        _ => {
+            let steering = change::Verb::from_str(&verb, true);
+            change::steer(steering.map_err(|_| Failure::unsupported(format!("scontrol {verb}"), SUPPORTED))?, rest)
+                .await?;
+        }
     }
     Ok(DONE)
 }
