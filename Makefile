@@ -83,7 +83,7 @@ mutants:
 lint: $(PYTHON_TOOLS) $(WEB_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test chaos --test parallel --test upgrade --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh deploy/deb/* deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/parallel/*.sh tests/slurm/*.sh tests/slurm/cases/*.sh tests/clients/*.sh tests/clients/native/*.sh tests/bench/pipeline/*.sh messages/python/examples/*.sh tests/upgrade/*.sh
+	shellcheck .ci/run deploy/*.sh deploy/deb/* deploy/host/*.sh tests/*.sh tests/bench/peers/*.sh tests/cgroup2/run.sh tests/cgroup2/init tests/neighbour/*.sh tests/parallel/*.sh tests/slurm/*.sh tests/slurm/cases/*.sh tests/clients/*.sh tests/clients/nextflow tests/clients/native/*.sh tests/bench/pipeline/*.sh messages/python/examples/*.sh tests/upgrade/*.sh
 	cd messages/python && PATH="$(CURDIR)/.tools/python/bin:$$PATH" && ruff check --config pyproject.toml . ../../tests && ruff format --config pyproject.toml --check . ../../tests && mypy
 	tests/dashboard/node_modules/.bin/eslint --config tests/dashboard/eslint.config.js services/admin/src/web tests/dashboard
 	tests/dashboard/node_modules/.bin/tsc --project tests/dashboard

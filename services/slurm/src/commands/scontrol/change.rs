@@ -1,5 +1,7 @@
 //! The verbs of `scontrol` that change a job.
 
+use std::env;
+
 use clap::ValueEnum;
 use neap_client::Client;
 use neap_messages::{
@@ -13,6 +15,8 @@ use crate::{
     failure::Failure,
     print,
     records::{JobState, Query, Record},
+    request,
+    signals::Signals,
     syntax::{
         digits,
         job_id::{Selection, selections},
@@ -55,6 +59,10 @@ pub async fn steer(verb: Verb, words: &[String]) -> Result<(), Failure> {
     let named = selections(&ids).map_err(Failure::new)?;
     if named.is_empty() {
         return Err(Failure::new("too few arguments: name a job"));
+    }
+    // A job that requeues itself stops this process too, and submitit would take that for a failure.
+    if verb == Verb::Requeue && env::var_os(request::VARIABLE).is_some() {
+        Signals::catch(&[libc::SIGTERM])?;
     }
     let client = &cluster::connect().await?;
     for selection in named {
