@@ -76,11 +76,11 @@ def learnt_kinds():
 
 
 def assert_one_kind_for_each(tasks_by_step):
-    """On neap, checks that each step's tasks were learnt as one kind, which has the step's name in it."""
+    """On neap, checks that each step's tasks were learnt as one kind, which ends in the step's name."""
     if "NEAP_PROGRAM" not in os.environ:
         return
     kinds = learnt_kinds()
     found = {}
     for step in tasks_by_step:
-        found[step] = [tasks for kind, tasks in kinds.items() if step in kind]
+        found[step] = [tasks for kind, tasks in kinds.items() if kind.endswith(step)]
     assert found == {step: [tasks] for step, tasks in tasks_by_step.items()}, kinds
