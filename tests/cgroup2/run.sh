@@ -19,7 +19,7 @@ registry=$(tests/get-registry.sh)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
-mkdir -p "$root"/{bin,modules}
+mkdir -p "$root"/{bin,modules,tmp}
 
 # The tests know the path at which neap was built, so everything keeps its path.
 for program in "$tests" "$neap" "$NEAP_NATS_SERVER" "$registry"/{docker-registry,busybox}; do
