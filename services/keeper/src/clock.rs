@@ -17,6 +17,11 @@ pub fn time_suspended() -> Duration {
     with_suspends.saturating_sub(clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default())
 }
 
+/// How long the calling thread has had a CPU.
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 /// The time of day, in whole microseconds as it is stored and sent.
 pub fn wall() -> Timestamp {
     let micros = jiff::Timestamp::now().as_microsecond();

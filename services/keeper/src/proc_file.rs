@@ -14,6 +14,10 @@ use rustix::process::Pid;
 
 use crate::clock::now;
 
+/// Fields of `stat`, as proc_pid_stat(5) numbers them. The state is the first after the name.
+const STATE_FIELD: usize = 3;
+const FLAGS_FIELD: usize = 9;
+
 /// A file such as `status`, with a `Name: value` on each line.
 pub struct Fields(String);
 
@@ -50,7 +54,8 @@ pub fn is_any_runnable(processes: &[Pid], most_threads: usize) -> bool {
         .collect();
     // A program's first threads often only sleep, as a JVM's do, so each look begins at another.
     let first = now().mono.0.subsec_micros() as usize % threads.len().max(1);
-    threads[first..].iter().chain(&threads[..first]).take(most_threads).any(|thread| state(thread) == Some(b'R'))
+    let is_runnable = |thread: &PathBuf| stat_field(thread, STATE_FIELD).is_some_and(|state| state == "R");
+    threads[first..].iter().chain(&threads[..first]).take(most_threads).any(is_runnable)
 }
 
 /// How long a thread has had a CPU, and how long it has waited for one.
@@ -77,8 +82,16 @@ fn threads_of(pid: &Pid) -> impl Iterator<Item = DirEntry> + use<> {
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
 }
 
-/// The state follows the name, which is in brackets and may itself contain them.
-fn state(thread: &Path) -> Option<u8> {
-    let stat = fs::read(thread.join("stat")).ok()?;
-    stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2).copied()
+/// Whether the process has called `exec` since it was forked. `None` once it has gone.
+pub fn has_execed(pid: Pid) -> Option<bool> {
+    let flags: u32 = stat_field(format!("/proc/{pid}").as_ref(), FLAGS_FIELD)?.parse().ok()?;
+    Some(flags & libc::PF_FORKNOEXEC as u32 == 0)
+}
+
+/// A field of `stat` that follows the name. The name is in brackets, and may itself contain them.
+fn stat_field(process_or_thread: &Path, number: usize) -> Option<String> {
+    let bytes = fs::read(process_or_thread.join("stat")).ok()?;
+    let stat = String::from_utf8_lossy(&bytes);
+    let (_, after_name) = stat.rsplit_once(')')?;
+    after_name.split_whitespace().nth(number - STATE_FIELD).map(String::from)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::{Deserialize, Serialize};
 
 /// Shared by the keeper's main thread, the thread that starts the process, and the process itself until its exec.
@@ -50,6 +50,14 @@ impl Init {
 
     pub fn note_exec(&self) {
         self.has_execed.store(true, SeqCst);
+    }
+
+    /// Whether the process has ended, reaped or not. Its children pass to the keeper as it ends.
+    pub fn has_exited(&self) -> bool {
+        let Some(pid) = self.unreaped_pid() else { return self.is_reaped() };
+        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        // An error means that the main thread has reaped it just now.
+        !matches!(waitid(WaitId::Pid(pid), without_reaping), Ok(None))
     }
 
     pub fn is_reaped(&self) -> bool {

@@ -74,8 +74,8 @@ impl Tree {
         if self.init.get().is_some_and(|init| init.has_execed()) { self.members() } else { Vec::new() }
     }
 
-    fn memory_of(&self, members: &[Pid]) -> u64 {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner).measure(members)
+    fn memory(&self) -> MutexGuard<'_, TreeMemory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -116,7 +116,7 @@ impl Isolator for Trees {
         for tree in self.trees().iter().filter_map(Weak::upgrade) {
             let members = tree.measured_members();
             sample.cpu_time += cpu_time(&members);
-            sample.mem.0 += tree.memory_of(&members);
+            sample.mem.0 += tree.memory().measure(&members);
         }
         sample
     }
@@ -154,17 +154,26 @@ impl Group for Tree {
         let Some(init) = self.init.get() else { return Vec::new() };
         // The kernel gives orphans to the keeper's main thread.
         let keepers_children = || children_of_thread(format!("/proc/{0}/task/{0}", getpid()).as_ref());
-        if init.is_reaped() {
-            return with_descendants(self.families.orphans_of(init, keepers_children()));
+        if !init.is_reaped() {
+            let commands = self.families.commands_of(init, keepers_children);
+            let members = with_descendants(init.pid().into_iter().chain(commands).collect());
+            // This is asked after the listing, which lacks the children of an init process that has ended meanwhile.
+            if !init.has_exited() {
+                return members;
+            }
         }
-        let commands = self.families.commands_of(init, keepers_children);
-        with_descendants(init.pid().into_iter().chain(commands).collect())
+        with_descendants(self.families.orphans_of(init, keepers_children()))
     }
 
     fn sample(&self) -> Sample {
         let members = self.measured_members();
-        let bytes = self.memory_of(&members);
-        if bytes > self.limit_bytes.load(Relaxed) {
+        let limit = self.limit_bytes.load(Relaxed);
+        let mut bytes = self.memory().measure(&members);
+        if bytes > limit {
+            // No task is killed on an estimate, which counts shared memory again for each process that has newly read it.
+            bytes = self.memory().measure_exactly(&members);
+        }
+        if bytes > limit {
             self.samples_over_limit.fetch_add(1, Relaxed);
         } else {
             self.samples_over_limit.store(0, Relaxed);
@@ -231,4 +240,44 @@ fn children(parent: Pid) -> Vec<Pid> {
 fn children_of_thread(thread: &Path) -> Vec<Pid> {
     let list = fs::read_to_string(thread.join("children")).unwrap_or_default();
     list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader},
+        process::{Command, Stdio},
+    };
+
+    use rustix::process::{WaitId, WaitIdOptions, WaitOptions, set_child_subreaper, waitid, waitpid};
+
+    use super::*;
+
+    #[test]
+    fn orphans_are_members_from_the_moment_that_init_exits() {
+        set_child_subreaper(Some(getpid())).unwrap();
+        // The orphan lives until its input is closed.
+        let mut shell = Command::new("setsid")
+            .args(["sh", "-c", "exec 3<&0; cat <&3 & echo $!"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let shell_pid = Pid::from_child(&shell);
+        let mut line = String::new();
+        BufReader::new(shell.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let orphan = Pid::from_raw(line.trim().parse().unwrap()).unwrap();
+
+        let init = Arc::new(Init::default());
+        // SAFETY: the slot belongs to `init`, which no other thread has yet.
+        unsafe { init.pid_slot().write(shell_pid.as_raw_pid()) };
+        let tree = Trees::default().reopen("1", Memory::MAX);
+        tree.admit(&init);
+
+        waitid(WaitId::Pid(shell_pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        assert!(tree.members().contains(&orphan));
+
+        shell.wait().unwrap();
+        waitpid(Some(orphan), WaitOptions::empty()).unwrap();
+    }
 }
