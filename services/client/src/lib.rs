@@ -51,6 +51,7 @@ mod queues;
 mod repeats;
 mod session;
 mod ship;
+mod signals;
 mod sink;
 mod submit;
 mod upgrade;
@@ -72,6 +73,7 @@ pub use crate::{
     output::{OutputError, OutputReader, Pass, ReadMode},
     process::{CommandOutput, RemoteProcess},
     session::Session,
+    signals::Signals,
     sink::{Collected, Collector, Gap, GapCause, Sink},
     submit::{Dependency, SizeRequest, Submission},
     window::Window,

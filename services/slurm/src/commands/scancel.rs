@@ -146,7 +146,10 @@ async fn act_on_all(client: &Client, arguments: &Arguments, records: &[Record], 
 }
 
 async fn signal(client: &Client, arguments: &Arguments, record: &Record, step: Option<&str>) -> Outcome {
-    let Some(task) = record.task.as_ref().filter(|_| record.state != JobState::Pending) else { return Ok(DONE) };
+    if record.state == JobState::Pending {
+        return Ok(DONE);
+    }
+    let Some(task) = &record.task else { return Ok(DONE) };
     let signal = arguments.signal.or(Signal::from_number(libc::SIGKILL)).expect("SIGKILL is a signal");
     let id = record.job.view.id;
     // A job of `neap submit` has neither a script nor steps.

@@ -136,8 +136,13 @@ impl Record {
     pub fn exit(&self) -> (i32, i32) {
         /// What Slurm reports as the signal of a job that ran out of memory.
         const OUT_OF_MEMORY: i32 = 125;
-        match self.task.as_ref().filter(|_| self.state.is_final()) {
-            _ if self.state == JobState::OutOfMemory => (0, OUT_OF_MEMORY),
+        if !self.state.is_final() {
+            return (0, 0);
+        }
+        if self.state == JobState::OutOfMemory {
+            return (0, OUT_OF_MEMORY);
+        }
+        match &self.task {
             Some(task) if task.exit_code.is_some() || task.signal.is_some() => {
                 (task.exit_code.unwrap_or(0), task.signal.unwrap_or(0))
             }
