@@ -75,7 +75,13 @@ impl Memory {
     /// Like `Display`, but never rounded, so that it parses back to the same amount.
     pub fn exact(self) -> String {
         let rounded = self.to_string();
-        if rounded.parse() == Ok(self) { rounded } else { format!("{}B", self.0) }
+        if rounded.parse() == Ok(self) {
+            rounded
+        } else if self.0.is_multiple_of(Self::mib(1).0) {
+            format!("{}M", self.0 / Self::mib(1).0)
+        } else {
+            format!("{}B", self.0)
+        }
     }
 }
 

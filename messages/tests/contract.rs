@@ -176,6 +176,13 @@ fn size_changes() -> impl Strategy<Value = SizeChange> {
     })
 }
 
+#[test]
+fn an_exact_amount_of_memory_is_given_in_bytes_only_if_it_must_be() {
+    assert_eq!(Memory::gib(2).exact(), "2G");
+    assert_eq!(Memory::mib(100_000).exact(), "100000M");
+    assert_eq!(Memory((1 << 30) + 1).exact(), "1073741825B");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
