@@ -16,6 +16,7 @@ use crate::clock::now;
 
 /// Fields of `stat`, as proc_pid_stat(5) numbers them. The state is the first after the name.
 const STATE_FIELD: usize = 3;
+const PARENT_FIELD: usize = 4;
 const FLAGS_FIELD: usize = 9;
 
 /// A file such as `status`, with a `Name: value` on each line.
@@ -80,6 +81,11 @@ pub fn cpu_times(processes: &[Pid], most_threads: usize) -> BTreeMap<PathBuf, Cp
 
 fn threads_of(pid: &Pid) -> impl Iterator<Item = DirEntry> + use<> {
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
+}
+
+/// `None` once the process has gone.
+pub fn parent_of(pid: Pid) -> Option<Pid> {
+    Pid::from_raw(stat_field(format!("/proc/{pid}").as_ref(), PARENT_FIELD)?.parse().ok()?)
 }
 
 /// Whether the process has called `exec` since it was forked. `None` once it has gone.

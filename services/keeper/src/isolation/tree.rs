@@ -27,7 +27,7 @@ use crate::{fault::Fault, sizing::Lowering};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const SAMPLE_INTERVAL_OVER_LIMIT: Duration = Duration::from_millis(10);
-/// One sample over the limit is not enough, since a `vfork` makes memory count twice for a moment.
+/// One sample over the limit is not enough, since a page counts twice if it becomes shared while the processes are read.
 const SAMPLES_UNTIL_OOM: u32 = 2;
 
 pub struct Trees {
@@ -116,7 +116,7 @@ impl Isolator for Trees {
         for tree in self.trees().iter().filter_map(Weak::upgrade) {
             let members = tree.measured_members();
             sample.cpu_time += cpu_time(&members);
-            sample.mem.0 += tree.memory().measure(&members);
+            sample.mem.0 += tree.memory().measure(&members, u64::MAX);
         }
         sample
     }
@@ -168,11 +168,7 @@ impl Group for Tree {
     fn sample(&self) -> Sample {
         let members = self.measured_members();
         let limit = self.limit_bytes.load(Relaxed);
-        let mut bytes = self.memory().measure(&members);
-        if bytes > limit {
-            // No task is killed on an estimate, which counts shared memory again for each process that has newly read it.
-            bytes = self.memory().measure_exactly(&members);
-        }
+        let bytes = self.memory().measure(&members, limit);
         if bytes > limit {
             self.samples_over_limit.fetch_add(1, Relaxed);
         } else {

@@ -1,7 +1,10 @@
-//! The memory of a tree of processes, with each shared page counted once.
+//! The memory of a tree of processes, with each shared page counted once. Page cache is left out.
 //!
 //! RSS is cheap to read, but counts a page once for each process that shares it, as forked workers do. PSS is exact, but
 //! the kernel walks the page tables for it. So PSS is read from time to time, and RSS gives the change in between.
+//!
+//! Both sums come out too low while processes that share pages come and go. So neither is taken to be less than the RSS of
+//! the largest process, which the tree certainly uses.
 
 use std::{
     collections::HashMap,
@@ -22,71 +25,118 @@ const SHORTEST_REST: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct TreeMemory {
-    /// For each process, how much of its RSS is counted with other processes.
+    /// For each process, how much of its anonymous RSS is counted with other processes.
     counted_again: HashMap<Pid, u64>,
+    /// Shared memory, as of the last exact reading. RSS cannot tell a new page of it from one that a process has newly read.
+    shmem: u64,
     next_exact: Option<Instant>,
 }
 
 impl TreeMemory {
-    /// Leaves out page cache.
-    pub fn measure(&mut self, members: &[Pid]) -> u64 {
+    /// A result above `limit` is never an estimate, since a task may be killed for it.
+    pub fn measure(&mut self, members: &[Pid], limit: u64) -> u64 {
         if let [only] = members {
+            let resident = Pages::resident(*only).unwrap_or_default();
             self.counted_again = HashMap::from([(*only, 0)]);
-        } else if self.next_exact.is_none_or(|time| time <= Instant::now()) {
-            self.read_exactly(members);
+            self.shmem = resident.shmem;
+            return resident.total();
         }
-        members.iter().filter_map(|pid| self.own_bytes(*pid)).sum()
-    }
-
-    /// The same, with PSS read now.
-    pub fn measure_exactly(&mut self, members: &[Pid]) -> u64 {
-        self.next_exact = None;
-        self.measure(members)
-    }
-
-    fn read_exactly(&mut self, members: &[Pid]) {
+        if self.next_exact.is_some_and(|time| Instant::now() < time) {
+            let estimate = self.estimate(members);
+            if estimate <= limit {
+                return estimate;
+            }
+        }
         let cpu_time_before = thread_cpu_time();
-        self.counted_again = members.iter().map(|pid| (*pid, shared_with_others(*pid).unwrap_or(0))).collect();
+        let bytes = self.read_exactly(members);
         let cost = thread_cpu_time().saturating_sub(cpu_time_before);
         self.next_exact = Some(Instant::now() + SHORTEST_REST.max(REST_FACTOR * cost));
+        bytes
     }
 
+    fn estimate(&mut self, members: &[Pid]) -> u64 {
+        let mut sum = self.shmem;
+        let mut largest = 0;
+        for &pid in members {
+            let Some(resident) = Pages::resident(pid) else { continue };
+            let counted_again = match self.counted_again.get(&pid) {
+                Some(counted_again) => resident.anon.min(*counted_again),
+                // The process is newer than the last exact reading. After an exec it has nothing of its parent's left.
+                // Without one, all that it has so far is taken to be its parent's.
+                None if proc_file::has_execed(pid) == Some(true) => 0,
+                None => resident.anon,
+            };
+            self.counted_again.insert(pid, counted_again);
+            sum += resident.anon - counted_again;
+            largest = largest.max(resident.total());
+        }
+        sum.max(largest)
+    }
+
+    fn read_exactly(&mut self, members: &[Pid]) -> u64 {
+        self.counted_again.clear();
+        self.shmem = 0;
+        let mut sum = 0;
+        let mut largest = 0;
+        for &pid in members {
+            if runs_in_parents_memory(pid) {
+                continue;
+            }
+            let Some(resident) = Pages::resident(pid) else { continue };
+            // Another account's process, such as a setuid program, does not show its PSS.
+            let own = match Pages::proportional(pid) {
+                Some(proportional) => proportional,
+                None => Pages::resident(pid).unwrap_or_default(),
+            };
+            self.counted_again.insert(pid, resident.anon.saturating_sub(own.anon));
+            self.shmem += own.shmem;
+            sum += own.total();
+            largest = largest.max(resident.total());
+        }
+        sum.max(largest)
+    }
+}
+
+/// One process's memory, in bytes.
+#[derive(Default)]
+struct Pages {
+    anon: u64,
+    shmem: u64,
+}
+
+impl Pages {
     /// `None` once the process has gone.
-    fn own_bytes(&mut self, pid: Pid) -> Option<u64> {
-        let counted_again = match self.counted_again.get(&pid) {
-            Some(counted_again) => *counted_again,
-            // The process is newer than the last exact reading. After an exec it shares no memory with its parent.
-            // Without one, all that it has so far is taken to be its parent's.
-            None if proc_file::has_execed(pid)? => 0,
-            None => u64::MAX,
-        };
-        let resident = resident_bytes(pid)?;
-        let counted_again = counted_again.min(resident);
-        self.counted_again.insert(pid, counted_again);
-        Some(resident - counted_again)
+    fn resident(pid: Pid) -> Option<Self> {
+        let status = Fields::read(pid, "status")?;
+        Some(Self { anon: status.bytes("RssAnon")?, shmem: status.bytes("RssShmem")? })
+    }
+
+    fn proportional(pid: Pid) -> Option<Self> {
+        let rollup = Fields::read(pid, "smaps_rollup")?;
+        Some(Self { anon: rollup.bytes("Pss_Anon")?, shmem: rollup.bytes("Pss_Shmem")? })
+    }
+
+    fn total(&self) -> u64 {
+        self.anon + self.shmem
     }
 }
 
-/// Another account's process, such as a setuid program, does not show its PSS.
-fn shared_with_others(pid: Pid) -> Option<u64> {
-    Some(resident_bytes(pid)?.saturating_sub(proportional_bytes(pid)?))
-}
-
-fn resident_bytes(pid: Pid) -> Option<u64> {
-    let status = Fields::read(pid, "status")?;
-    Some(status.bytes("RssAnon")? + status.bytes("RssShmem")?)
-}
-
-fn proportional_bytes(pid: Pid) -> Option<u64> {
-    let rollup = Fields::read(pid, "smaps_rollup")?;
-    Some(rollup.bytes("Pss_Anon")? + rollup.bytes("Pss_Shmem")?)
+/// Between `vfork` and `exec`, a child shows all of its parent's PSS as its own. On a busy machine that can last long.
+fn runs_in_parents_memory(pid: Pid) -> bool {
+    /// From `linux/kcmp.h`.
+    const KCMP_VM: libc::c_int = 1;
+    let Some(parent) = proc_file::parent_of(pid) else { return false };
+    // SAFETY: this kind of comparison takes no pointers.
+    unsafe { libc::syscall(libc::SYS_kcmp, pid.as_raw_pid(), parent.as_raw_pid(), KCMP_VM, 0, 0) == 0 }
 }
 
 #[cfg(test)]
 mod tests {
     use std::{
+        fs,
         io::{BufRead, BufReader, Write},
         process::{Child, ChildStdout, Command, Stdio},
+        thread,
     };
 
     use super::*;
@@ -118,11 +168,15 @@ else:
         Command::new(program).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
     }
 
+    fn put_off_exact_reading(memory: &mut TreeMemory) {
+        memory.next_exact = Some(Instant::now() + Duration::from_secs(3600));
+    }
+
     #[test]
     fn new_processes_count_before_the_next_exact_reading_and_shared_pages_count_once() {
-        let mut memory =
-            TreeMemory { next_exact: Some(Instant::now() + Duration::from_secs(3600)), ..Default::default() };
-        let mut mib_of = |members: &[Pid]| memory.measure(members) >> 20;
+        let mut memory = TreeMemory::default();
+        put_off_exact_reading(&mut memory);
+        let mut mib_of = |members: &[Pid]| memory.measure(members, u64::MAX) >> 20;
         let mut cat = start("cat", &[]);
         let first = Pid::from_child(&cat);
         assert!(mib_of(&[first]) < 4);
@@ -147,5 +201,91 @@ else:
         drop(input);
         python.wait().unwrap();
         cat.wait().unwrap();
+    }
+
+    #[test]
+    fn a_parent_counts_in_full_when_a_child_that_shares_its_pages_is_missed() {
+        let mut cat = start("cat", &[]);
+        let mut python = start("python3", &["-c", PROGRAM]);
+        let mut input = python.stdin.take().unwrap();
+        let mut output = BufReader::new(python.stdout.take().unwrap());
+        let listed = [Pid::from_child(&cat), next_pid(&mut output)];
+        writeln!(input).unwrap();
+        next_pid(&mut output);
+
+        let mut memory = TreeMemory::default();
+        assert!(memory.measure(&listed, u64::MAX) >= 64 << 20);
+        put_off_exact_reading(&mut memory);
+        assert!(memory.measure(&listed, u64::MAX) >= 64 << 20);
+
+        drop(input);
+        python.wait().unwrap();
+        cat.wait().unwrap();
+    }
+
+    /// It fills 64 MiB of shared memory and forks. The child prints its pid, and at the first line of input reads all of it.
+    const SHARING_PROGRAM: &str = "
+import mmap, os, sys
+shared = mmap.mmap(-1, 64 << 20)
+shared[::4096] = bytes(len(shared) // 4096)
+if os.fork():
+    os.wait()
+else:
+    for _ in range(2):
+        print(os.getpid(), flush=True)
+        sys.stdin.readline()
+        shared[::4096]
+";
+
+    #[test]
+    fn shared_memory_that_another_process_reads_does_not_count_again() {
+        let mut python = start("python3", &["-c", SHARING_PROGRAM]);
+        let mut input = python.stdin.take().unwrap();
+        let mut output = BufReader::new(python.stdout.take().unwrap());
+        let members = [Pid::from_child(&python), next_pid(&mut output)];
+        let mut memory = TreeMemory::default();
+        let before = memory.measure(&members, u64::MAX) >> 20;
+        assert!((64..96).contains(&before), "{before} MiB");
+
+        writeln!(input).unwrap();
+        next_pid(&mut output);
+        put_off_exact_reading(&mut memory);
+        let after = memory.measure(&members, u64::MAX) >> 20;
+        assert!(after.abs_diff(before) < 4, "{after} MiB");
+
+        drop(input);
+        python.wait().unwrap();
+    }
+
+    /// It takes 64 MiB and spawns `true`. Before its exec, the child waits for a writer to the FIFO.
+    const SPAWNING_PROGRAM: &str = "
+import os, sys
+held = b'x' * (64 << 20)
+os.posix_spawnp('true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, sys.argv[1], os.O_RDONLY, 0)])
+os.wait()
+";
+
+    #[test]
+    fn a_child_between_vfork_and_exec_does_not_count_its_parents_memory_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let fifo = folder.path().join("fifo");
+        assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+        let mut python = start("python3", &["-c", SPAWNING_PROGRAM, fifo.to_str().unwrap()]);
+        let parent = Pid::from_child(&python);
+        // A wrapper around `python3` may have children of its own before the program runs.
+        let child = loop {
+            assert!(python.try_wait().unwrap().is_none());
+            let has_memory = Pages::resident(parent).is_some_and(|pages| pages.anon >= 64 << 20);
+            let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+            if has_memory && let Ok(child) = children.trim().parse() {
+                break Pid::from_raw(child).unwrap();
+            }
+            thread::sleep(Duration::from_millis(10));
+        };
+
+        let mib = TreeMemory::default().measure(&[parent, child], u64::MAX) >> 20;
+        fs::write(&fifo, "").unwrap();
+        python.wait().unwrap();
+        assert!((64..96).contains(&mib), "{mib} MiB");
     }
 }
