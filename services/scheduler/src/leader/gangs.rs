@@ -15,7 +15,7 @@ impl Leader {
     /// Writes what has become due for the gangs whose containers have changed.
     pub(super) fn review_gangs(&mut self) {
         // After a restore, a gang's members are adopted one by one, and those that are missing may yet be reported.
-        if self.resigned || self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono)) {
+        if self.resigned || self.roll_call.as_ref().is_some_and(|call| call.is_adopting(self.now.mono)) {
             return;
         }
         while let Some(job) = self.gangs_to_review.pop_first() {

@@ -43,6 +43,8 @@ pub(super) struct Link {
     stalled_since: Moment,
     /// Whether the next page goes out even if it is empty, so that the node answers with its generation.
     asking: bool,
+    /// Whether its session is over, though the ledger does not say so until the next begins.
+    must_rejoin: bool,
     last_report: u64,
     last_protection_report: u64,
     last_image_report: u64,
@@ -58,6 +60,7 @@ impl Link {
             sent: Generation(0),
             stalled_since: now,
             asking: true,
+            must_rejoin: false,
             last_report: 0,
             last_protection_report: 0,
             last_image_report: 0,
@@ -108,13 +111,19 @@ impl Leader {
 
     /// Notes a sign of life. If the session is over, tells the node so.
     pub(super) fn hear(&mut self, name: &NodeName, session: Session) -> Option<&mut Link> {
-        if !self.ledger().nodes().get(name).is_some_and(|node| node.is_in(session)) {
+        let is_current = self.ledger().nodes().get(name).is_some_and(|node| node.is_in(session));
+        if !is_current || self.links[name].must_rejoin {
             self.tell(Effect::ToNode(name.clone(), Rejoin { session }.into()));
             return None;
         }
         let link = self.links.get_mut(name)?;
         link.heard = self.now.mono;
         Some(link)
+    }
+
+    /// Has the node begin a new session, in which it stops each container that the ledger does not have.
+    pub(super) fn end_session(&mut self, name: &NodeName) {
+        self.links.get_mut(name).expect("every node has a link").must_rejoin = true;
     }
 
     pub(super) fn heartbeat(&mut self, name: &NodeName, heartbeat: &Heartbeat) {

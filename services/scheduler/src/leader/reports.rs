@@ -50,7 +50,7 @@ impl Leader {
             && self.roll_call.is_some()
             && self.ledger().may_adopt(id, node, &origin)
         {
-            self.write(Record::Adopted { container: id, node: node.clone(), origin });
+            self.adopt(id, node, origin);
         }
         let Some(container) = self.ledger().containers().get(&id).filter(|container| container.node == *node) else {
             return self.note_stale_container(node, id, &status);

@@ -5,10 +5,11 @@ use std::{mem, time::Duration};
 
 use neap_ledger::Record;
 use neap_messages::{
-    Moment, NodeName,
+    Attempt, ContainerId, Moment, NodeName,
     command::Action,
     inbox::{Envelope, SchedulerInbox, ToScheduler},
     journal::Mark,
+    node::Origin,
     upgrade::ExtendedAction,
 };
 use rustc_hash::FxHashSet;
@@ -39,15 +40,20 @@ impl RollCall {
     }
 
     pub fn is_waiting(&self, now: Moment) -> bool {
-        now < self.quiet_until || (!self.unheard.is_empty() && now.since(self.began) < ANSWER_WITHIN)
+        self.is_adopting(now) || (!self.unheard.is_empty() && now.since(self.began) < ANSWER_WITHIN)
+    }
+
+    /// Whether the store is known to be an old backup, and nodes may yet report the tasks that it lacks.
+    pub fn is_adopting(&self, now: Moment) -> bool {
+        now < self.quiet_until
     }
 }
 
 impl Leader {
-    /// Keeps a proposal or a submit until the roll call is over. Any other message is given back.
+    /// Keeps a proposal, an acceptance or a submit until the roll call is over. Any other message is given back.
     pub(super) fn defer(&mut self, envelope: Envelope<SchedulerInbox>) -> Option<Envelope<SchedulerInbox>> {
         let must_wait = match &envelope.message {
-            SchedulerInbox::Base(ToScheduler::Propose(_)) => true,
+            SchedulerInbox::Base(ToScheduler::Propose(_)) | SchedulerInbox::Accept(_) => true,
             SchedulerInbox::Base(ToScheduler::Command(command)) => matches!(command.action, Action::Submit { .. }),
             SchedulerInbox::Command(command) => matches!(command.action, ExtendedAction::Submit { .. }),
             _ => false,
@@ -95,6 +101,19 @@ impl Leader {
             self.note_rollback(node, mark);
         }
         false
+    }
+
+    /// Takes a container that the journal has lost into the ledger. That ends any earlier attempt of its task.
+    pub(super) fn adopt(&mut self, id: ContainerId, node: &NodeName, origin: Box<Origin>) {
+        let Attempt { job, index, .. } = origin.attempt;
+        if let Some(earlier) = self.ledger().jobs().get(&job).and_then(|job| job.container_of(index))
+            && earlier != id
+        {
+            // Its node may have been told to run it, and no assignment can stop a container that the ledger has ended.
+            let its_node = self.ledger().containers()[&earlier].node.clone();
+            self.end_session(&its_node);
+        }
+        self.write(Record::Adopted { container: id, node: node.clone(), origin });
     }
 
     fn note_rollback(&mut self, node: &NodeName, Mark { revision, leader }: Mark) {

@@ -1,4 +1,5 @@
 use neap_messages::{
+    Reason,
     command::Action,
     resize::{Resizing, SizeChange},
     subject::Role,
@@ -58,6 +59,25 @@ fn a_task_whose_end_was_lost_with_the_store_runs_again() {
 }
 
 #[test]
+fn an_attempt_that_a_restore_starts_again_is_stopped_once_a_later_one_is_adopted() {
+    let mut sim = cluster(&[2]);
+    sim.cut_off(Role::Node, "node-1");
+    let job = sim.submit(array(1, 1, FOREVER));
+    sim.run_until(|sim| sim.ledger().containers().len() == 1);
+    let copy = sim.store().clone();
+    *sim.faults() = Default::default();
+    sim.run_until(|sim| running(sim, job) == 1);
+    sim.reboot(&node(1));
+    sim.run_until(|sim| sim.starts().len() == 2);
+    sim.run_for(secs(1));
+
+    sim.restore(copy);
+    sim.run_for(secs(20));
+    let attempts: Vec<u32> = sim.running_on(&node(1)).iter().map(|attempt| attempt.number).collect();
+    assert_eq!(attempts, [2]);
+}
+
+#[test]
 fn after_a_restore_a_gang_runs_on_if_it_is_whole_and_otherwise_starts_again() {
     for loses_a_member in [false, true] {
         let mut sim = cluster(&[2, 2]);
@@ -109,6 +129,22 @@ fn a_node_that_misses_the_roll_call_does_not_pass_its_task_off_as_a_new_one() {
     assert_eq!(sim.starts().len(), 2);
     assert_eq!(sim.alarms().len(), 1);
     assert_eq!(sim.running_on(&node(1)), []);
+}
+
+#[test]
+fn a_gang_that_loses_a_member_is_stopped_while_the_roll_call_waits_for_another_node() {
+    let mut sim = cluster(&[1, 1]);
+    let gang = sim.submit_with(array(2, 1, FOREVER), gangs::as_gang(true, false)).unwrap();
+    sim.run_until(|sim| running(sim, gang) == 2);
+    sim.add_node("node-3", room(1));
+    sim.cut_off(Role::Node, "node-3");
+    let elections = kinds(&sim, "leader_elected");
+    sim.start_scheduler(0);
+    sim.run_until(|sim| kinds(sim, "leader_elected") > elections);
+
+    capacity::set(&mut sim, capacity::to(0, Some(0)));
+    sim.run_until(|sim| sim.ledger().containers().len() == 1);
+    assert_eq!(sim.ledger().containers().values().next().unwrap().stop, Some(Reason::GangStopped));
 }
 
 #[test]
