@@ -48,4 +48,6 @@ plant "a gang runs on without one of its members" ledger/src/gang/progress.rs \
   'containers.iter().all(|container| container.stop.is_some())' 'job.peers().is_some()'
 plant "a member starts before all are accepted" scheduler/src/leader/gangs.rs \
   'job.peers().is_some()' 'container.endpoint.is_some()'
+plant "a job's choice of nodes is ignored" ledger/src/first_size.rs \
+  'choice: job.options.nodes.as_deref(),' 'choice: None,'
 exit "$missed"

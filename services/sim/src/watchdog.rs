@@ -35,6 +35,14 @@ fn check_dependencies(ledger: &Ledger, Attempt { job, index, .. }: Attempt) {
     }
 }
 
+fn check_choice_of_nodes(ledger: &Ledger, id: ContainerId) {
+    if let Some(container) = ledger.containers().get(&id)
+        && let Some(choice) = &ledger.jobs()[&container.attempt.job].options.nodes
+    {
+        assert!(choice.allows(&container.node), "container {id} is on a node that its job does not allow");
+    }
+}
+
 /// A gang is on the nodes whole, or is on its way off them. Its reservations are for all members, or for none.
 fn check_gang(ledger: &Ledger, job: &Job) {
     let reserved = ledger.reserved_nodes(Some(job.id)).filter_map(|node| node.reserved.as_ref()?.gang.as_ref());
@@ -126,6 +134,7 @@ impl Watchdog {
         let has_succeeded = ledger.jobs().get(&job).is_some_and(|job| job.state_of(index) == State::Succeeded);
         assert!(!has_succeeded, "task {job}/{index} was run again after it had succeeded");
         check_dependencies(ledger, kept.attempt);
+        check_choice_of_nodes(ledger, id);
         let mut others = running.filter(|other| other.id != id);
         assert!(
             !kept.leased || !others.any(|other| (other.attempt.job, other.attempt.index) == (job, index)),

@@ -15,9 +15,9 @@ use neap_messages::{
     master::{Attach, Order, Orders, Tenure},
     queue::{Bounds, QueueChange},
     queue_rules::{Rule, RulesChange},
-    resize::{Resizing, SizeChange, SizeRange, Span},
+    resize::{Axis, Resizing, SizeChange, SizeRange, Span},
     subject::{Role, Sender},
-    upgrade::{Capability, JobOptions, Level},
+    upgrade::{Capability, JobOptions, Level, NodeChoice},
 };
 use neap_node::local::{Claim, Request};
 use neap_sim::{Faults, hungry_task, steady_task};
@@ -38,7 +38,7 @@ struct Submitted {
     was_cancelled: bool,
     /// It may need a retry by command, because it fails often.
     is_flaky: bool,
-    /// It does not run again after an interruption, and may use up to 3G.
+    /// It has a promised top of up to 3G, and may not run again after an interruption.
     is_promised: bool,
 }
 
@@ -136,9 +136,7 @@ impl Storm {
             is_gang = true;
             self.submit_gang(job)
         } else if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..6) == 0 {
-            let mut options = JobOptions::default();
-            options.requires.insert(Capability::KEEPER_HANDOVER);
-            self.sim.submit_with(job, options)
+            self.submit_as_step_of_pipeline(job, is_promised)
         } else if self.sim.ledger().level() == Level::HIGHEST && self.random.u32(..3) == 0 {
             let options = self.conditions(&job);
             self.sim.submit_with(job, options)
@@ -161,6 +159,26 @@ impl Storm {
                 self.sim.run_for(secs(1));
             }
         }
+    }
+
+    /// A job with the options that Slurm's commands set, and with a capability that it requires.
+    fn submit_as_step_of_pipeline(&mut self, mut job: JobSpec, is_promised: bool) -> Result<JobId, Refusal> {
+        let mut options = JobOptions::default();
+        options.requires.insert(Capability::KEEPER_HANDOVER);
+        options.annotations.insert("step".parse().unwrap(), "align".into());
+        options.outlives_oom = true;
+        if is_promised {
+            job.recovery.requeue = true;
+            options.promise_top = true;
+        }
+        // Whether a task with an open top has rightly ended as `oom` is judged by the largest of all nodes.
+        if job.work.size.max_mem != Some(Memory::OPEN) {
+            let named = [self.node()].into();
+            let choice =
+                if self.random.bool() { NodeChoice::new(named, [].into()) } else { NodeChoice::new([].into(), named) };
+            options.nodes = Some(Box::new(choice));
+        }
+        self.sim.submit_with(job, options)
     }
 
     /// A gang that fits on the three nodes once the storm is over, however its members have been resized.
