@@ -3,8 +3,8 @@
 //! RSS is cheap to read, but counts a page once for each process that shares it, as forked workers do. PSS is exact, but
 //! the kernel walks the page tables for it. So PSS is read from time to time, and RSS gives the change in between.
 //!
-//! Both sums come out too low while processes that share pages come and go. So neither is taken to be less than the RSS of
-//! the largest process, which the tree certainly uses.
+//! Either sum can miss the shares of forked processes that come and go. So the tree's anonymous memory is never taken to be
+//! less than that of its largest process.
 
 use std::{
     collections::HashMap,
@@ -27,24 +27,32 @@ const SHORTEST_REST: Duration = Duration::from_millis(10);
 pub struct TreeMemory {
     /// For each process, how much of its anonymous RSS is counted with other processes.
     counted_again: HashMap<Pid, u64>,
-    /// Shared memory, as of the last exact reading. RSS cannot tell a new page of it from one that a process has newly read.
+    /// The PSS and the RSS of shared memory at the last exact reading.
     shmem: u64,
+    resident_shmem: u64,
     next_exact: Option<Instant>,
 }
 
+struct Estimate {
+    bytes: u64,
+    /// How far the RSS of shared memory has grown. These pages may be new, or be old ones that another process has read.
+    uncertain: u64,
+}
+
 impl TreeMemory {
-    /// A result above `limit` is never an estimate, since a task may be killed for it.
+    /// PSS is read at once if the tree may be above `limit`, since a task can be killed for that.
     pub fn measure(&mut self, members: &[Pid], limit: u64) -> u64 {
         if let [only] = members {
             let resident = Pages::resident(*only).unwrap_or_default();
             self.counted_again = HashMap::from([(*only, 0)]);
             self.shmem = resident.shmem;
+            self.resident_shmem = resident.shmem;
             return resident.total();
         }
         if self.next_exact.is_some_and(|time| Instant::now() < time) {
             let estimate = self.estimate(members);
-            if estimate <= limit {
-                return estimate;
+            if estimate.bytes + estimate.uncertain <= limit {
+                return estimate.bytes;
             }
         }
         let cpu_time_before = thread_cpu_time();
@@ -54,9 +62,10 @@ impl TreeMemory {
         bytes
     }
 
-    fn estimate(&mut self, members: &[Pid]) -> u64 {
-        let mut sum = self.shmem;
-        let mut largest = 0;
+    fn estimate(&mut self, members: &[Pid]) -> Estimate {
+        let mut anon = 0;
+        let mut largest_anon = 0;
+        let mut resident_shmem = 0;
         for &pid in members {
             let Some(resident) = Pages::resident(pid) else { continue };
             let counted_again = match self.counted_again.get(&pid) {
@@ -67,38 +76,45 @@ impl TreeMemory {
                 None => resident.anon,
             };
             self.counted_again.insert(pid, counted_again);
-            sum += resident.anon - counted_again;
-            largest = largest.max(resident.total());
+            anon += resident.anon - counted_again;
+            largest_anon = largest_anon.max(resident.anon);
+            resident_shmem += resident.shmem;
         }
-        sum.max(largest)
+        Estimate {
+            bytes: anon.max(largest_anon) + self.shmem,
+            uncertain: resident_shmem.saturating_sub(self.resident_shmem),
+        }
     }
 
     fn read_exactly(&mut self, members: &[Pid]) -> u64 {
-        self.counted_again.clear();
-        self.shmem = 0;
-        let mut sum = 0;
-        let mut largest = 0;
+        let mut readings = Vec::new();
         for &pid in members {
-            if runs_in_parents_memory(pid) {
-                continue;
+            if !runs_in_parents_memory(pid)
+                && let Some(resident) = Pages::resident(pid)
+            {
+                // Another account's process, such as a setuid program, does not show its PSS.
+                readings.push((pid, resident, Pages::proportional(pid).unwrap_or(resident)));
             }
-            let Some(resident) = Pages::resident(pid) else { continue };
-            // Another account's process, such as a setuid program, does not show its PSS.
-            let own = match Pages::proportional(pid) {
-                Some(proportional) => proportional,
-                None => Pages::resident(pid).unwrap_or_default(),
-            };
-            self.counted_again.insert(pid, resident.anon.saturating_sub(own.anon));
-            self.shmem += own.shmem;
-            sum += own.total();
-            largest = largest.max(resident.total());
         }
-        sum.max(largest)
+        // A process that has ended meanwhile has left its share to those that were read after it.
+        readings.retain(|(pid, ..)| Pages::resident(*pid).is_some());
+
+        *self = Self::default();
+        let mut anon = 0;
+        let mut largest_anon = 0;
+        for (pid, resident, proportional) in readings {
+            self.counted_again.insert(pid, resident.anon.saturating_sub(proportional.anon));
+            self.shmem += proportional.shmem;
+            self.resident_shmem += resident.shmem;
+            anon += proportional.anon;
+            largest_anon = largest_anon.max(resident.anon);
+        }
+        anon.max(largest_anon) + self.shmem
     }
 }
 
 /// One process's memory, in bytes.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Pages {
     anon: u64,
     shmem: u64,
@@ -123,21 +139,27 @@ impl Pages {
 
 /// Between `vfork` and `exec`, a child shows all of its parent's PSS as its own. On a busy machine that can last long.
 fn runs_in_parents_memory(pid: Pid) -> bool {
+    proc_file::parent_of(pid).is_some_and(|parent| have_one_address_space(pid, parent))
+}
+
+/// False where `kcmp` is refused, as a container's seccomp filter may do.
+fn have_one_address_space(one: Pid, other: Pid) -> bool {
     /// From `linux/kcmp.h`.
     const KCMP_VM: libc::c_int = 1;
-    let Some(parent) = proc_file::parent_of(pid) else { return false };
     // SAFETY: this kind of comparison takes no pointers.
-    unsafe { libc::syscall(libc::SYS_kcmp, pid.as_raw_pid(), parent.as_raw_pid(), KCMP_VM, 0, 0) == 0 }
+    unsafe { libc::syscall(libc::SYS_kcmp, one.as_raw_pid(), other.as_raw_pid(), KCMP_VM, 0, 0) == 0 }
 }
 
 #[cfg(test)]
 mod tests {
     use std::{
-        fs,
-        io::{BufRead, BufReader, Write},
+        env, fs,
+        io::{self, BufRead, BufReader, Write},
         process::{Child, ChildStdout, Command, Stdio},
         thread,
     };
+
+    use rustix::process::getpid;
 
     use super::*;
 
@@ -257,6 +279,25 @@ else:
         python.wait().unwrap();
     }
 
+    #[test]
+    fn new_shared_memory_that_passes_the_limit_counts_at_once() {
+        let mut cats = [start("cat", &[]), start("cat", &[])];
+        let mut members = cats.each_ref().map(Pid::from_child).to_vec();
+        let mut memory = TreeMemory::default();
+        assert!(memory.measure(&members, 48 << 20) < 48 << 20);
+        put_off_exact_reading(&mut memory);
+
+        let mut python = start("python3", &["-c", SHARING_PROGRAM]);
+        let mut output = BufReader::new(python.stdout.take().unwrap());
+        members.extend([Pid::from_child(&python), next_pid(&mut output)]);
+        assert!(memory.measure(&members, 48 << 20) >= 64 << 20);
+
+        python.wait().unwrap();
+        for cat in &mut cats {
+            cat.wait().unwrap();
+        }
+    }
+
     /// It takes 64 MiB and spawns `true`. Before its exec, the child waits for a writer to the FIFO.
     const SPAWNING_PROGRAM: &str = "
 import os, sys
@@ -267,6 +308,11 @@ os.wait()
 
     #[test]
     fn a_child_between_vfork_and_exec_does_not_count_its_parents_memory_again() {
+        if !have_one_address_space(getpid(), getpid()) {
+            assert!(env::var_os("CI").is_none(), "CI must allow kcmp");
+            writeln!(io::stderr(), "SKIPPED: kcmp is refused here").unwrap();
+            return;
+        }
         let folder = tempfile::tempdir().unwrap();
         let fifo = folder.path().join("fifo");
         assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
