@@ -23,10 +23,11 @@ impl Ledger {
         if job.peers().is_some() {
             return None;
         }
-        if containers.iter().all(|container| container.start.is_none()) {
+        let is_whole = containers.len() as u64 == job.indices().len();
+        if is_whole && containers.iter().all(|container| container.start.is_none()) {
             return Some(Record::GangReleased { job: id, peers: Arc::new(peers(job, &containers)?) });
         }
-        // A restored journal has lost what the members that run were told, so no other can join them.
+        // A restored journal has lost what the members that have started were told, so no other can join them.
         let is_left_out = |container: &&Container| container.start.is_none() && container.endpoint.is_some();
         let left_out = containers.into_iter().find(is_left_out)?;
         let note = format!("member {} was not started before the store was restored", left_out.attempt.index);

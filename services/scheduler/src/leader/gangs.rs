@@ -26,9 +26,11 @@ impl Leader {
         }
     }
 
-    /// An acceptance that is late, or comes before the node's address is known, is ignored. The node repeats it.
+    /// An acceptance is ignored if it is late, or comes during the roll call or before the node's address is known. The node
+    /// repeats it.
     pub(super) fn note_acceptances(&mut self, node: &NodeName, accept: Accept) {
-        if self.hear(node, accept.session).is_none() {
+        let awaits_roll_call = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
+        if self.hear(node, accept.session).is_none() || awaits_roll_call {
             return;
         }
         let Some(address) = self.ledger().nodes()[node].address.clone() else { return };

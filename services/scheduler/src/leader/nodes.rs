@@ -124,6 +124,8 @@ impl Leader {
     /// Has the node begin a new session, in which it stops each container that the ledger does not have.
     pub(super) fn end_session(&mut self, name: &NodeName) {
         self.links.get_mut(name).expect("every node has a link").must_rejoin = true;
+        let session = self.ledger().nodes()[name].session;
+        self.tell(Effect::ToNode(name.clone(), Rejoin { session }.into()));
     }
 
     pub(super) fn heartbeat(&mut self, name: &NodeName, heartbeat: &Heartbeat) {

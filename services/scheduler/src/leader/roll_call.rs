@@ -50,10 +50,10 @@ impl RollCall {
 }
 
 impl Leader {
-    /// Keeps a proposal, an acceptance or a submit until the roll call is over. Any other message is given back.
+    /// Keeps a proposal or a submit until the roll call is over. Any other message is given back.
     pub(super) fn defer(&mut self, envelope: Envelope<SchedulerInbox>) -> Option<Envelope<SchedulerInbox>> {
         let must_wait = match &envelope.message {
-            SchedulerInbox::Base(ToScheduler::Propose(_)) | SchedulerInbox::Accept(_) => true,
+            SchedulerInbox::Base(ToScheduler::Propose(_)) => true,
             SchedulerInbox::Base(ToScheduler::Command(command)) => matches!(command.action, Action::Submit { .. }),
             SchedulerInbox::Command(command) => matches!(command.action, ExtendedAction::Submit { .. }),
             _ => false,

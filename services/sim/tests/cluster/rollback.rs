@@ -98,6 +98,26 @@ fn after_a_restore_a_gang_runs_on_if_it_is_whole_and_otherwise_starts_again() {
     }
 }
 
+#[test]
+fn a_gang_starts_again_if_a_restore_has_lost_all_but_one_members_success() {
+    let mut sim = cluster(&[1, 1]);
+    sim.cut_off(Role::Node, "node-2");
+    let gang = sim.submit_with(array(2, 1, secs(2)), gangs::as_gang(true, false)).unwrap();
+    sim.run_for(secs(1));
+    let copy = sim.store().clone();
+    *sim.faults() = Default::default();
+    sim.run_until(|sim| running(sim, gang) == 2);
+    let first = view(&sim, gang, 0).node.unwrap();
+    sim.cut_off(Role::Node, first.as_str());
+    sim.run_for(secs(3));
+
+    sim.restore(copy);
+    *sim.faults() = Default::default();
+    sim.run_until(Sim::is_at_rest);
+    assert_eq!(state(&sim, gang), State::Succeeded);
+    assert_eq!(sim.starts().len(), 4);
+}
+
 fn restore_amid_faults(seed: u64) {
     let mut storm = Storm::new(seed);
     storm.rage(10);

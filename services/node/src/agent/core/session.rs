@@ -57,6 +57,7 @@ impl Agent {
         // The scheduler sends these again if it still wants them.
         for id in self.containers.waiting().clone() {
             self.containers.remove(id);
+            self.acceptance.forget(id);
         }
         let all: BTreeSet<ContainerId> = self.containers.all().keys().copied().collect();
         for id in &all {
