@@ -29,8 +29,7 @@ impl Leader {
     /// An acceptance is ignored if it is late, or comes during the roll call or before the node's address is known. The node
     /// repeats it.
     pub(super) fn note_acceptances(&mut self, node: &NodeName, accept: Accept) {
-        let awaits_roll_call = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
-        if self.hear(node, accept.session).is_none() || awaits_roll_call {
+        if self.hear(node, accept.session).is_none() || self.awaits_roll_call() {
             return;
         }
         let Some(address) = self.ledger().nodes()[node].address.clone() else { return };

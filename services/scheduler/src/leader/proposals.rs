@@ -44,8 +44,7 @@ impl Leader {
     pub(super) fn refill(&mut self, id: JobId, node: &NodeName) {
         let Some((job, ask, index)) = self.ledger().sole_waiter().filter(|(job, ..)| job.id == id) else { return };
         let Some(planner) = self.refills.get(&id) else { return };
-        let awaits_roll_call = self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono));
-        if awaits_roll_call || job.node_to_avoid(index).as_ref() == Some(node) {
+        if self.awaits_roll_call() || job.node_to_avoid(index).as_ref() == Some(node) {
             return;
         }
         let place = Place {

@@ -39,7 +39,7 @@ impl RollCall {
         Self { began: now, unheard, quiet_until: now, deferred: Vec::new() }
     }
 
-    pub fn is_waiting(&self, now: Moment) -> bool {
+    fn is_waiting(&self, now: Moment) -> bool {
         self.is_adopting(now) || (!self.unheard.is_empty() && now.since(self.began) < ANSWER_WITHIN)
     }
 
@@ -50,6 +50,10 @@ impl RollCall {
 }
 
 impl Leader {
+    pub(super) fn awaits_roll_call(&self) -> bool {
+        self.roll_call.as_ref().is_some_and(|call| call.is_waiting(self.now.mono))
+    }
+
     /// Keeps a proposal or a submit until the roll call is over. Any other message is given back.
     pub(super) fn defer(&mut self, envelope: Envelope<SchedulerInbox>) -> Option<Envelope<SchedulerInbox>> {
         let must_wait = match &envelope.message {
