@@ -165,7 +165,7 @@ impl SignalContainers {
 }
 
 /// A signal that a task's first process gets some time before a time limit or a preemption. It is typed like `USR1@30s`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Warn {
     pub signal: Signal,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    hash::{Hash, Hasher},
     ops::{Deref, DerefMut},
 };
 
@@ -46,6 +47,12 @@ impl PartialEq for Counted {
 }
 
 impl Eq for Counted {}
+
+impl Hash for Counted {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Counts::hash(self, state);
+    }
+}
 
 impl From<Counts> for Counted {
     fn from(counts: Counts) -> Self {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Address, ContainerId, PortName, Resources, TaskIndex, Timestamp, node::Session, view::MisfitCount};
 
 /// Makes a job's tasks the members of a gang. A member's rank is the position of its index among the job's, from 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Gang {

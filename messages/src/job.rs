@@ -89,7 +89,7 @@ impl JobSpec {
 }
 
 /// Who decides which tasks a job has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MasterKind {
     /// The job has the tasks that were submitted.
@@ -102,7 +102,7 @@ pub enum MasterKind {
 }
 
 /// What the built-in master does about an attempt that did not succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Recovery {
     /// How often a task runs again after it failed.
@@ -281,7 +281,7 @@ impl Launch {
 }
 
 /// What a node does with a task when it cannot reach the scheduler.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnNodeLost {
     /// The task runs on, and so may overlap with the attempt that replaces it.

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What a job asks for beyond its [`JobSpec`]. An option that a service does not know is refused, and never dropped.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct JobOptions {
@@ -81,7 +81,7 @@ pub struct JobOptions {
 }
 
 /// Nodes that a job is kept to, or kept off. They need not exist.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NodeChoice {

@@ -76,7 +76,7 @@ impl<T: Axis> fmt::Display for Span<T> {
 }
 
 /// The sizes and classes that a task may have. An axis with a maximum is elastic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "FlatRange", into = "FlatRange")]
 pub struct SizeRange {
     pub least: Resources,

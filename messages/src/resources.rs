@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BadValue, Code, Counted, Refusal, ResourceName, limits};
 
 /// Thousandths of a CPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Cpu(pub u64);
 
@@ -48,7 +48,7 @@ impl fmt::Display for Cpu {
 }
 
 /// Bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Memory(pub u64);
 
@@ -138,7 +138,7 @@ impl fmt::Display for Resource {
 }
 
 /// A vector of resources. Arithmetic is per axis, and stops at zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Resources {
     #[serde(rename = "cpu_millis")]

@@ -15,7 +15,7 @@ const NAMES: [&str; 31] = [
 ];
 
 /// One of the standard signals. It is written like `SIGUSR1`, and is also read from `usr1` or `10`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema, Hash)]
 #[schemars(with = "String", description = r#"A signal, like "SIGUSR1""#)]
 pub struct Signal(u8);
 

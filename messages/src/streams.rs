@@ -19,7 +19,7 @@ pub const CHUNK_BYTES: usize = 256 * 1024;
 /// and stops a task whose input has not ended. That task gets no end of file, since it would take that for the whole input.
 pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WindowSize {
     pub rows: u16,
@@ -33,7 +33,7 @@ impl WindowSize {
 }
 
 /// What a process has for its standard input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LiveInput {

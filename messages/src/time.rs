@@ -33,7 +33,7 @@ impl Add<Duration> for Moment {
 }
 
 /// A length of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Millis(pub u64);
 
@@ -84,7 +84,7 @@ impl fmt::Display for Millis {
 }
 
 /// Wall-clock time: RFC 3339 in JSON, and microseconds since 1970 in MessagePack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Hash)]
 #[schemars(with = "String", description = r#"RFC 3339 in JSON, and microseconds since 1970 in MessagePack"#)]
 pub struct Timestamp(pub jiff::Timestamp);
 

@@ -212,6 +212,43 @@ proptest! {
         prop_assert_eq!(Millis(millis).to_string().parse(), Ok(Millis(millis)));
     }
 
+    /// The sets are tiny, since a set of at most one index has a form of its own.
+    #[test]
+    fn sets_of_indices_behave_as_sets_however_they_came_about(
+        one in prop::collection::btree_set(0..4u32, 0..4), other in prop::collection::btree_set(0..4u32, 0..4), index in 0..4u32,
+    ) {
+        let built = |model: &BTreeSet<u32>| model.iter().copied().map(TaskIndex).collect::<Indices>();
+        let whittled = |model: &BTreeSet<u32>| {
+            let mut set: Indices = "0-3".parse().unwrap();
+            for absent in (0..4).filter(|index| !model.contains(index)) {
+                set.remove(TaskIndex(absent));
+            }
+            set
+        };
+        let listed = |set: &Indices| set.iter().map(|index| index.0).collect::<BTreeSet<_>>();
+        let hasher = std::hash::RandomState::new();
+        let hash = |set: &Indices| std::hash::BuildHasher::hash_one(&hasher, set);
+        for set in [built(&one), whittled(&one)] {
+            prop_assert_eq!(set.len(), one.len() as u64);
+            prop_assert_eq!(set.to_string(), built(&one).to_string());
+            prop_assert_eq!(hash(&set), hash(&built(&one)));
+            prop_assert_eq!(set.iter_from(TaskIndex(index)).count(), one.range(index..).count());
+            prop_assert_eq!(set.clone().remove(TaskIndex(index)), one.contains(&index));
+            prop_assert_eq!(set.clone().insert(TaskIndex(index)), !one.contains(&index));
+            for other_set in [built(&other), whittled(&other)] {
+                prop_assert_eq!(set == other_set, one == other);
+                prop_assert_eq!(set.is_subset(&other_set), one.is_subset(&other));
+                prop_assert_eq!(listed(&set.common(&other_set)), &one & &other);
+                let mut changed = set.clone();
+                changed.add_all(&other_set);
+                prop_assert_eq!(listed(&changed), &one | &other);
+                let mut changed = set.clone();
+                changed.remove_all(&other_set);
+                prop_assert_eq!(listed(&changed), &one - &other);
+            }
+        }
+    }
+
     #[test]
     fn an_amount_fits_exactly_when_taking_it_away_can_be_undone(need in amounts(), room in amounts()) {
         prop_assert_eq!(need.fits_in(&room), room.minus(&need).plus(&need) == room);

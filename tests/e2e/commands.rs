@@ -167,6 +167,10 @@ fn a_hundred_thousand_tasks_can_be_listed() {
     assert_eq!(cluster.json("status 1")["tasks"].as_array().unwrap().len(), 100);
     let all = cluster.json("status 1 --all");
     assert!(all["tasks"].as_array().unwrap().iter().map(|task| task["index"].as_u64().unwrap()).eq(1..=100_000));
+    assert_fields(&all, json!({"id": 1, "more": false}));
+    let table = cluster.neap("status 1/1-12000 --all").ok();
+    let indices = table.lines().filter_map(|row| row.split(' ').next()?.parse::<u32>().ok());
+    assert!(indices.eq(1..=12_000) && !table.contains("--all lists the rest"));
     assert_eq!(cluster.json("cancel 1")["cancelled"][0]["tasks"], 100_000);
 }
 

@@ -50,6 +50,14 @@ fn a_task_is_told_its_size_and_thread_counts_follow_a_stated_cpu() {
 }
 
 #[test]
+fn a_task_that_has_long_been_asleep_grows_when_it_wakes() {
+    let cluster = up("");
+    let job = cluster.submit("--mem 32M..1G", "sleep 3; dd if=/dev/zero bs=200M count=1 | sleep 1000");
+    let task = cluster.task_when(&format!("{job}/0"), |task| mib(&task["size"]) > 200);
+    assert_fields(&task, json!({"state": "running", "attempt": 1}));
+}
+
+#[test]
 fn advice_keeps_the_limit_and_none_comes_from_a_failure() {
     let cluster = up("");
     cluster.run("--mem 1G", USE_100M).ok();

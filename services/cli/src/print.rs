@@ -18,7 +18,16 @@ pub fn try_line(text: &str) -> io::Result<()> {
 
 /// Prints a line, and ends the process if standard output cannot be written.
 pub fn line(text: &str) {
-    if let Err(error) = try_line(text) {
+    end_unless_written(try_line(text));
+}
+
+/// As [`line`], without the end of the line.
+pub fn part_of_line(text: &str) {
+    end_unless_written(write!(io::stdout(), "{text}"));
+}
+
+fn end_unless_written(written: io::Result<()>) {
+    if let Err(error) = written {
         let code = match cannot_write(&error) {
             Ok(code) => code,
             Err(failure) => {
@@ -39,7 +48,11 @@ pub fn cannot_write(error: &io::Error) -> Outcome {
 }
 
 pub fn json(value: &impl Serialize) {
-    line(&serde_json::to_string(value).expect("views have only text as keys"));
+    line(&to_json(value));
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("views have only text as keys")
 }
 
 pub fn removed(as_json: bool, name: &str) {

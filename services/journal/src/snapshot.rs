@@ -53,7 +53,7 @@ pub struct Snapshot {
 const SPAN_BYTES: usize = 64;
 
 impl Snapshot {
-    pub fn new(level: Level, state: &State, archive: Archive, usage: UsageTables) -> Self {
+    pub fn new(level: Level, state: &State<impl Serialize>, archive: Archive, usage: UsageTables) -> Self {
         Self { revision: state.revision, level, state: codec::encode(state), archive, usage }
     }
 
@@ -104,16 +104,17 @@ impl Restored {
     }
 }
 
+/// `Jobs` is a map from each id to its [`Job`]. A writer gives one that makes each job only as it is encoded.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct State {
+pub struct State<Jobs = BTreeMap<JobId, Box<Job>>> {
     pub revision: Revision,
     /// The checksum of the batch at `revision`.
     pub checksum: u64,
-    pub ledger: Ledger,
+    pub ledger: Ledger<Jobs>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Ledger<Jobs = BTreeMap<JobId, Box<Job>>> {
     pub leader: Option<Token>,
     #[serde(rename = "reigns")]
     pub leader_terms: Vec<Mark>,
@@ -122,7 +123,7 @@ pub struct Ledger {
     pub nodes: Vec<Node>,
     pub queues: BTreeMap<QueueName, Queue>,
     pub profiles: BTreeMap<ProfileName, SizeRange>,
-    pub jobs: BTreeMap<JobId, Box<Job>>,
+    pub jobs: Jobs,
     pub containers: Rows<ContainerId, Box<Container>>,
     pub finished: Vec<JobId>,
     pub receipts: Vec<(Token, Receipt)>,
@@ -147,6 +148,9 @@ pub struct Ledger {
     /// Level 2. It has only the containers that have one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoints: BTreeMap<ContainerId, Endpoint>,
+    /// Level 2. Each environment is stored once, and jobs and asks name it by its position here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub environments: Vec<BTreeMap<String, String>>,
 }
 
 /// What each user has lately had in each queue.
@@ -258,6 +262,9 @@ pub struct Job {
     /// Level 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gang: Option<Gang>,
+    /// Level 2. It takes the place of the environment in `spec`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -294,12 +301,17 @@ pub struct ForcedEnd {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenAsk {
-    pub ask: Ask,
+    /// At level 2 it is left out if it is the work that was submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask: Option<Ask>,
     pub waiting: Indices,
     pub placed: u32,
     /// Level 2.
     #[serde(default, skip_serializing_if = "Indices::is_empty")]
     pub kept_back: Indices,
+    /// Level 2. It takes the place of the environment in `ask`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

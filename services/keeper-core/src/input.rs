@@ -116,7 +116,9 @@ pub struct Sample {
     pub cpu_time: Duration,
     /// Set if it has run out of memory: `Oom` at its own limit, and `Evicted` at a limit around it.
     pub out_of_memory: Option<Reason>,
-    /// The longest time that may pass until the next sample.
+    /// It has had no CPU time since its last sample, and any growth would show in the machine's next reading.
+    pub is_idle: bool,
+    /// The time to the next sample, unless the container needs it sooner.
     pub interval: Duration,
 }
 

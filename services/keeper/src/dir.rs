@@ -204,8 +204,13 @@ impl NodeDir {
 
 /// For a small file that is written often. Emptying it first would make some file systems wait for the disk.
 pub fn overwrite(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
-    let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64))).at("write", path)
+    let write = || -> io::Result<()> {
+        let mut file = File::options().create(true).write(true).truncate(false).mode(0o600).open(path)?;
+        file.write_all(bytes)?;
+        let length = bytes.len() as u64;
+        if file.metadata()?.len() > length { file.set_len(length) } else { Ok(()) }
+    };
+    write().at("write", path)
 }
 
 /// Removes a folder that a task has had to itself, if it is there.

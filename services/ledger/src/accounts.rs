@@ -22,21 +22,57 @@ pub struct Account {
     waiting: ByClass<BTreeSet<(Reverse<i32>, JobId)>>,
 }
 
+/// The accounts that have or want anything, by queue and then by user.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Accounts(BTreeMap<(QueueName, UserName), Account>);
+pub struct Accounts(BTreeMap<QueueName, BTreeMap<UserName, Account>>);
 
 impl Accounts {
-    pub fn edit(&mut self, job: &Job, change: impl FnOnce(&mut Account)) {
-        let key = (job.spec.queue.clone(), job.owner.clone());
-        let account = self.0.entry(key.clone()).or_default();
+    pub fn get(&self, queue: &QueueName, user: &UserName) -> Option<&Account> {
+        self.0.get(queue)?.get(user)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&QueueName, &UserName, &Account)> {
+        self.0.iter().flat_map(|(queue, users)| users.iter().map(move |(user, account)| (queue, user, account)))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Account> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+
+    /// The accounts in a queue and those below it.
+    pub fn within(&self, queue: &QueueName) -> impl Iterator<Item = &Account> {
+        self.queues_within(queue).flat_map(BTreeMap::values)
+    }
+
+    /// One user's accounts in a queue and those below it.
+    pub fn of_user(&self, user: &UserName, queue: &QueueName) -> impl Iterator<Item = &Account> {
+        self.queues_within(queue).filter_map(move |users| users.get(user))
+    }
+
+    fn queues_within(&self, queue: &QueueName) -> impl Iterator<Item = &BTreeMap<UserName, Account>> {
+        // A name such as `lab-2` sorts between `lab` and `lab.vision`.
+        let with_prefix = self.0.range(queue..).take_while(move |(name, _)| name.as_str().starts_with(queue.as_str()));
+        with_prefix.filter(move |(name, _)| queue.covers(name)).map(|(_, users)| users)
+    }
+
+    pub(crate) fn edit(&mut self, job: &Job, change: impl FnOnce(&mut Account)) {
+        let users = self.0.entry(job.spec.queue.clone()).or_default();
+        let account = users.entry(job.owner.clone()).or_default();
         change(account);
-        if *account == Account::default() {
-            self.0.remove(&key);
+        if account.jobs == 0 && *account == Account::default() {
+            users.remove(&job.owner);
+            if users.is_empty() {
+                self.0.remove(&job.spec.queue);
+            }
         }
     }
 
     /// Takes the job out of its account, before its priority or its queue is changed.
-    pub fn remove_job(&mut self, job: &Job) {
+    pub(crate) fn remove_job(&mut self, job: &Job) {
         self.edit(job, |Account { waiting, jobs, .. }| {
             *jobs -= u64::from(job.ended.is_none());
             for class in Class::ALL {
@@ -46,12 +82,12 @@ impl Accounts {
     }
 
     /// Undoes [`Self::remove_job`].
-    pub fn add_job(&mut self, job: &Job) {
+    pub(crate) fn add_job(&mut self, job: &Job) {
         self.edit(job, |account| account.jobs += u64::from(job.ended.is_none()));
         self.update_job(job);
     }
 
-    pub fn update_job(&mut self, job: &Job) {
+    pub(crate) fn update_job(&mut self, job: &Job) {
         let key = (Reverse(job.spec.priority), job.id);
         self.edit(job, |Account { waiting, .. }| {
             for class in Class::ALL {
@@ -75,9 +111,8 @@ impl Account {
 }
 
 impl Ledger {
-    /// The accounts that have or want anything, ordered by queue.
-    pub fn accounts(&self) -> &BTreeMap<(QueueName, UserName), Account> {
-        &self.index.accounts.0
+    pub fn accounts(&self) -> &Accounts {
+        &self.index.accounts
     }
 
     /// The jobs that a planner could give something of `class`.
@@ -90,7 +125,7 @@ impl Ledger {
         let mut firsts = self.accounts().values().filter_map(|account| account.waiting(self, Class::Guaranteed).next());
         let job = firsts.next()?;
         let has_rivals = firsts.next().is_some() || !self.index.growing.is_empty();
-        let has_special_tasks = !job.promotable.is_empty() || !job.exceptions.is_empty();
+        let has_special_tasks = !job.progress.promotable.is_empty() || !job.progress.exceptions.is_empty();
         if has_rivals || has_special_tasks {
             return None;
         }

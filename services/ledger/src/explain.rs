@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use neap_messages::{
-    Ask, AskId, Class, Memory, Resources, TaskIndex, limits,
+    AskId, Class, Memory, Resources, TaskIndex, limits,
     planner::Misfit,
     resize::{Holdup, SizeChange},
     view::{MisfitCount, Unused, Waiting},
 };
 
-use crate::{Container, Job, Ledger, Loads, Need, Node};
+use crate::{Container, Job, Ledger, Loads, Need, Node, PackedAsk};
 
 /// One call of [`Ledger::why_each_waits`] begins no further job once it has held this many nodes against a need.
 const MAX_NODE_CHECKS: usize = 100_000;
@@ -77,7 +77,7 @@ impl Ledger {
             && let Some(obstacle) = self.obstacle(job, AskId(0), &job.spec.work, index, loads, findings)
         {
             obstacle
-        } else if !job.resting.is_empty() {
+        } else if !job.progress.resting.is_empty() {
             Waiting::BackOff
         } else if job.asks.values().any(|open| open.placed > 0) {
             self.why_not_started(job)
@@ -115,7 +115,7 @@ impl Ledger {
         &self,
         job: &'a Job,
         id: AskId,
-        ask: &'a Ask,
+        ask: &'a PackedAsk,
         index: TaskIndex,
         loads: &Loads,
         findings: &mut Findings<'a>,

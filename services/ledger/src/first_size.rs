@@ -2,22 +2,24 @@
 
 use neap_journal::{Outlook, Record};
 use neap_messages::{
-    Ask, AskId, Class, Memory, Reason, Resources, TaskIndex,
+    AskId, Class, Memory, Reason, Resources, TaskIndex,
     planner::{Place, Waiter},
     resize::{SizeRange, Span},
     upgrade::Level,
 };
 use neap_policy::sizes::{FirstMemory, LEAST_GUESS, Past, first_memory, promises::promised_top};
 
-use crate::{Job, Kind, Ledger, Need, Node, gang::reservations::longest_run, largest::Measure};
+use crate::{Job, Kind, Ledger, Need, Node, PackedAsk, gang::reservations::longest_run, largest::Measure};
 
 impl Ledger {
     /// What the task needs in order to be placed in `class`. `None` if it will not take that class.
+    ///
+    /// Whatever this reads of the job must be part of its [`Likeness`](crate::Likeness).
     pub fn task_need<'a>(
         &self,
         job: &'a Job,
         id: AskId,
-        ask: &'a Ask,
+        ask: &'a PackedAsk,
         index: TaskIndex,
         class: Class,
     ) -> Option<Need<'a>> {
@@ -53,16 +55,23 @@ impl Ledger {
         Some(need)
     }
 
-    fn first_memory(&self, job: &Job, ask: &Ask, index: TaskIndex, range: &SizeRange, need: &Need) -> FirstMemory {
-        let needs = job.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
-        let last = job.tasks.get(&index).and_then(|task| task.history.last.as_ref());
+    fn first_memory(
+        &self,
+        job: &Job,
+        ask: &PackedAsk,
+        index: TaskIndex,
+        range: &SizeRange,
+        need: &Need,
+    ) -> FirstMemory {
+        let needs = job.progress.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
+        let last = job.progress.tasks.get(&index).and_then(|task| task.history.last.as_ref());
         let has_outgrown = last.is_some_and(|last| last.exit.needs.is_some() && last.exit.reason == Reason::Preempted);
         let past = Past {
             needs,
             // At level 1 a placement does not state its size, so that cannot depend on the node.
             has_outgrown: has_outgrown && self.level >= Level::TWO,
             kind: self.kinds.of(job, index).map(Kind::estimate),
-            is_promised: promised_top(&job.spec, &job.options, range).is_some(),
+            is_promised: promised_top(job.spec.recovery, &job.options, range).is_some(),
         };
         // Tasks that have not succeeded show only that the kind needs no less than they have used.
         let has_succeeded = self.kinds.has_succeeded(job, index);
@@ -88,18 +97,18 @@ impl Ledger {
     }
 
     /// The size with which the task would start on a node that has plenty of room.
-    pub fn first_size(&self, job: &Job, ask: &Ask, index: TaskIndex) -> Resources {
+    pub fn first_size(&self, job: &Job, ask: &PackedAsk, index: TaskIndex) -> Resources {
         let need = self.need_in_best_class(job, ask, index);
         Resources { mem: need.wished_memory(), ..need.size }
     }
 
     /// The room that must be free before the task can start.
-    pub fn required_size(&self, job: &Job, ask: &Ask, index: TaskIndex) -> Resources {
+    pub fn required_size(&self, job: &Job, ask: &PackedAsk, index: TaskIndex) -> Resources {
         self.need_in_best_class(job, ask, index).size
     }
 
     /// Only the size of the result is of use. It leaves out the nodes that have failed to launch the task.
-    fn need_in_best_class<'a>(&self, job: &'a Job, ask: &'a Ask, index: TaskIndex) -> Need<'a> {
+    fn need_in_best_class<'a>(&self, job: &'a Job, ask: &'a PackedAsk, index: TaskIndex) -> Need<'a> {
         let class = job.range(ask, index).class.best();
         self.task_need(job, AskId(u32::MAX), ask, index, class).expect("a task takes its best class")
     }

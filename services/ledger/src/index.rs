@@ -200,7 +200,7 @@ impl Ledger {
             self.index.stopping.insert(container.id);
         }
         if container.may_be_promoted() {
-            job.promotable.insert(container.id);
+            job.progress.promotable.insert(container.id);
             self.index.update_job(job);
         }
         self.containers.0.insert(container.id, container);
@@ -219,7 +219,7 @@ impl Ledger {
         });
         self.index.growing.remove(&id);
         self.index.stopping.remove(&id);
-        if job.promotable.remove(&id) {
+        if job.progress.promotable.remove(&id) {
             self.index.update_job(job);
         }
         container

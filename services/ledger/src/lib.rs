@@ -4,6 +4,7 @@
 //! same records has the same ledger and derives the same events. Nothing here reads a clock or does I/O.
 
 mod accounts;
+mod alike;
 mod container;
 mod explain;
 mod first_size;
@@ -35,8 +36,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use neap_journal::{snapshot::RecentUse, usage::Meters};
 use neap_messages::{
-    Class, Code, ContainerId, EventSeq, JobId, Memory, Millis, NodeName, OnNodeLost, ProfileName, QueueName, Refusal,
-    Timestamp, Token, UserName,
+    Class, Code, ContainerId, EventSeq, JobId, KindName, Memory, Millis, NodeName, OnNodeLost, ProfileName, QueueName,
+    Refusal, Timestamp, Token, UserName,
     capacity::Tenant,
     codec,
     command::{Caller, Receipt},
@@ -57,13 +58,14 @@ use xxhash_rust::xxh3::xxh3_128;
 pub use neap_journal::{LaunchFailure, Outlook, OwnPriority, Record, snapshot::Snapshot};
 
 pub use crate::{
-    accounts::Account,
+    accounts::{Account, Accounts},
+    alike::Likeness,
     container::{Container, Containers},
     fit::Need,
     gang::{GANG_ASK, GangNeed, GangState, Part},
     history::{History, Outcome},
     index::Backlog,
-    job::{ForcedEnd, Incidents, Job, LaunchFailures, OpenAsk, Stage, Task},
+    job::{ForcedEnd, Incidents, Job, Jobs, LaunchFailures, OpenAsk, PackedAsk, PackedLaunch, PackedSpec, Stage, Task},
     kinds::{Kind, Kinds},
     loads::Loads,
     node::{Node, Nodes, Reserved},
@@ -95,7 +97,7 @@ pub struct Ledger {
     recent: Option<RecentUse>,
     profiles: BTreeMap<ProfileName, SizeRange>,
     kinds: Kinds,
-    jobs: BTreeMap<JobId, Job>,
+    jobs: Jobs,
     containers: Containers,
     meters: Meters,
     /// Finished jobs, in the order in which they finished.
@@ -119,6 +121,8 @@ pub struct Changes {
     pub queues: bool,
     /// Whether what is known of any kind has changed, other than by the end of a task.
     pub kinds: bool,
+    /// Kinds about which nothing had been known.
+    pub new_kinds: Vec<KindName>,
     /// Containers that have left the ledger.
     pub ended: Vec<ContainerId>,
     /// Only a replica with an archive derives the events.
@@ -162,7 +166,7 @@ impl Ledger {
         &self.kinds
     }
 
-    pub fn jobs(&self) -> &BTreeMap<JobId, Job> {
+    pub fn jobs(&self) -> &Jobs {
         &self.jobs
     }
 

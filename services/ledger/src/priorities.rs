@@ -50,9 +50,9 @@ impl Ledger {
         if self.index.reservations.is_empty() || job.spec.priority <= self.rank(job).priority {
             return false;
         }
-        let mut others = self.accounts().iter().filter(|((_, user), _)| *user != job.owner);
+        let mut others = self.accounts().iter().filter(|(_, user, _)| **user != job.owner);
         let mut growing = self.index.growing.iter().map(|id| &self.jobs[&self.containers[id].attempt.job]);
-        !others.any(|(_, account)| account.waiting(self, Class::Guaranteed).next().is_some())
+        !others.any(|(.., account)| account.waiting(self, Class::Guaranteed).next().is_some())
             && growing.all(|other| other.owner == job.owner)
     }
 

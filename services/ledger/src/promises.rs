@@ -26,7 +26,8 @@ impl Ledger {
         if self.level < Level::TWO {
             return None;
         }
-        let top = promises::promised_top(&job.spec, &job.options, range)?.min(self.most_memory_in(&job.spec.queue));
+        let top =
+            promises::promised_top(job.spec.recovery, &job.options, range)?.min(self.most_memory_in(&job.spec.queue));
         let is_untried = !need.is_lasting && !self.kinds.has_succeeded(job, index);
         // A node that is absent counts too. It is better to wait for it than to promise less.
         let least_offer = match self.most_on_one_node(need, Measure::Offered, top, |node| need.could_ever_use(node)) {

@@ -27,6 +27,14 @@ impl Ledger {
         names
     }
 
+    pub fn has_queue(&self, name: &QueueName) -> bool {
+        *name == QueueName::default() || self.queues.contains_key(name)
+    }
+
+    pub fn count_queues(&self) -> usize {
+        self.queues.len() + usize::from(!self.queues.contains_key(&QueueName::default()))
+    }
+
     pub fn queue(&self, name: &QueueName) -> &Queue {
         self.queues.get(name).unwrap_or(&UNSET)
     }
@@ -91,8 +99,8 @@ impl Ledger {
             restored.push(self.containers[&id].sizes.standstill(size));
         }
         if index.is_none() {
-            let mut before = vec![job.resized.before];
-            before.extend(job.exceptions.values().map(|exception| exception.resized.before));
+            let mut before = vec![job.progress.resized.before];
+            before.extend(job.progress.exceptions.values().map(|exception| exception.resized.before));
             for open in job.asks.values() {
                 for range in before.iter().map(|change| open.ask.size.with(change)) {
                     restored
@@ -104,7 +112,7 @@ impl Ledger {
     }
 
     pub fn must_have_queue(&self, name: &QueueName) -> Result<(), Refusal> {
-        if *name == QueueName::default() || self.queues.contains_key(name) {
+        if self.has_queue(name) {
             return Ok(());
         }
         Err(Code::NotFound.because(format!(
@@ -131,8 +139,7 @@ impl Ledger {
 
     /// The sizes of the containers in a queue and those below it.
     pub fn charged(&self, queue: &QueueName, class: Class) -> Resources {
-        let within = self.accounts().iter().filter(|((name, _), _)| queue.covers(name));
-        within.map(|(_, account)| &account.charged[class]).sum()
+        self.accounts().within(queue).map(|account| &account.charged[class]).sum()
     }
 
     /// The lowest maximum of memory of a queue and those above it, for all users together or for each.
@@ -145,7 +152,7 @@ impl Ledger {
     /// The guaranteed containers in a queue and those below it, each with its promised top if it has one.
     pub fn charged_or_promised(&self, queue: &QueueName) -> Resources {
         let mut sum = Resources::default();
-        for (_, account) in self.accounts().iter().filter(|((name, _), _)| queue.covers(name)) {
+        for account in self.accounts().within(queue) {
             sum += &account.charged_or_promised();
         }
         sum

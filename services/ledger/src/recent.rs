@@ -50,8 +50,9 @@ impl Ledger {
     }
 
     pub(crate) fn update_all_recent_use(&mut self, now: Timestamp) {
-        let remembered = self.recent.iter().flat_map(|recent| recent.accounts.keys());
-        for key in remembered.chain(self.accounts().keys()).cloned().collect::<Vec<_>>() {
+        let remembered = self.recent.iter().flat_map(|recent| recent.accounts.keys().cloned());
+        let present = self.accounts().iter().map(|(queue, user, _)| (queue.clone(), user.clone()));
+        for key in remembered.chain(present).collect::<Vec<_>>() {
             self.update_recent_use(key, now);
         }
     }
@@ -60,7 +61,7 @@ impl Ledger {
         let Some(mut recent) = self.recent.take() else { return };
         recent.accounts.retain(|key, averages| {
             let kept_for = self.half_life(&key.0).duration().saturating_mul(HALF_LIVES_KEPT);
-            self.accounts().contains_key(key) || now.since(averages.time) < kept_for
+            self.accounts().get(&key.0, &key.1).is_some() || now.since(averages.time) < kept_for
         });
         self.recent = Some(recent);
     }
@@ -75,7 +76,7 @@ impl Ledger {
             return Averages { time: now, ..Averages::default() };
         }
         let kept = (-now.since(averages.time).div_duration_f64(half_life)).exp2();
-        let charged = self.accounts().get(key).map(|account| account.charged.clone()).unwrap_or_default();
+        let charged = self.accounts().get(&key.0, &key.1).map(|account| account.charged.clone()).unwrap_or_default();
         blend(&mut averages.guaranteed, &charged[Class::Guaranteed], kept);
         blend(&mut averages.opportunistic, &charged[Class::Opportunistic], kept);
         averages.time = now;

@@ -51,7 +51,7 @@ impl Ledger {
         if job.owner != origin.owner || job.submitted != origin.submitted {
             return false;
         }
-        if job.forced_end.is_some() || job.state_of(attempt.index).is_final() {
+        if job.progress.forced_end.is_some() || job.state_of(attempt.index).is_final() {
             return false;
         }
         if job.history(attempt.index).attempts >= attempt.number {

@@ -4,7 +4,7 @@ use neap_messages::{
     Class, Code, JobId, QueueName, Refusal, Resources, UserName, planner::Waiter, queue::Bounds, view::Waiting,
 };
 
-use crate::{Account, Job, Ledger, Need};
+use crate::{Job, Ledger, Need};
 
 /// What counts against one user's limits in one queue.
 #[derive(Debug, Default)]
@@ -15,16 +15,10 @@ pub struct Holding {
 }
 
 impl Ledger {
-    /// One user's accounts in a queue and those below it.
-    fn accounts_of<'a>(&'a self, user: &'a UserName, queue: &'a QueueName) -> impl Iterator<Item = &'a Account> {
-        let own = self.accounts().iter().filter(move |((name, owner), _)| owner == user && queue.covers(name));
-        own.map(|(_, account)| account)
-    }
-
     /// The user's containers, and their reservations for all but `except`. A promised top counts in full.
     fn holding(&self, user: &UserName, queue: &QueueName, except: Option<Waiter>) -> Holding {
         let mut holding = Holding::default();
-        for account in self.accounts_of(user, queue) {
+        for account in self.accounts().of_user(user, queue) {
             holding.size += &account.charged_or_promised();
             holding.tasks += account.containers;
         }
@@ -83,7 +77,7 @@ impl Ledger {
     /// The owner's first job in line, if it has a higher priority than `job`, and waits until they have less than `has`.
     /// Smaller tasks would otherwise take each bit of the limit as it comes free.
     fn held_back_ahead_of(&self, job: &Job, max: &Bounds, has: &Resources) -> Option<JobId> {
-        let account = self.accounts().get(&(job.spec.queue.clone(), job.owner.clone()))?;
+        let account = self.accounts().get(&job.spec.queue, &job.owner)?;
         let first = account.waiting(self, Class::Guaranteed).next()?;
         if first.spec.priority <= job.spec.priority {
             return None;
@@ -107,7 +101,9 @@ impl Ledger {
         for (queue, rules) in self.rules_of(queue).0 {
             let Some(limit) = rules.max_user_jobs else { continue };
             let is_counted = from.is_some_and(|from| queue.covers(from));
-            if !is_counted && self.accounts_of(user, queue).map(|account| account.jobs).sum::<u64>() >= limit.into() {
+            if !is_counted
+                && self.accounts().of_user(user, queue).map(|account| account.jobs).sum::<u64>() >= limit.into()
+            {
                 return Err(Code::OverLimit.because(format!(
                     "{user} is at the limit of {limit} unfinished that the queue {queue} sets for each user's jobs: wait \
                      until some have ended, or put many tasks in one job with --array or --each-line"

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use neap_ledger::{GANG_ASK, Holding, Ledger, Part};
+use neap_ledger::{GANG_ASK, Holding, Job, Ledger, Part};
 use neap_messages::{
-    AskId, Class, ContainerId, Indices, JobId, Moment, NodeName, QueueName, Resources, Revision, TaskIndex, Token,
-    UserName, limits,
+    AskId, ByClass, Class, ContainerId, Indices, JobId, Moment, NodeName, QueueName, Resources, Revision, TaskIndex,
+    Token, UserName, limits,
     planner::{Proposal, Proposals},
 };
 
@@ -26,16 +26,22 @@ pub struct Claims {
     unsent: Vec<Claim>,
     flights: Vec<Flight>,
     count: usize,
-    /// The guaranteed room that is claimed for each job.
-    by_job: BTreeMap<JobId, Resources>,
+    by_account: BTreeMap<(QueueName, UserName), Claimed>,
     /// The tasks that are being placed.
     tasks: BTreeMap<(JobId, AskId), Indices>,
     growing: BTreeSet<ContainerId>,
     /// Nodes on which a reservation is being made or dropped.
     reserving: BTreeSet<NodeName>,
-    /// The gangs that are being placed, and those for which nodes are being reserved, each with the number of its members.
-    placing_gangs: BTreeMap<JobId, u64>,
-    reserving_gangs: BTreeMap<JobId, u64>,
+    /// The gangs that are being placed, and those for which nodes are being reserved.
+    placing_gangs: BTreeSet<JobId>,
+    reserving_gangs: BTreeSet<JobId>,
+}
+
+/// What is claimed for one user in one queue.
+#[derive(Default, PartialEq)]
+struct Claimed {
+    size: ByClass<Resources>,
+    tasks: u64,
 }
 
 /// A batch that has been sent.
@@ -49,20 +55,26 @@ struct Flight {
 
 /// A proposal, and the room that it would take.
 pub struct Claim {
-    pub proposal: Proposal,
-    pub job: JobId,
-    pub node: NodeName,
-    pub class: Class,
-    pub size: Resources,
+    proposal: Proposal,
+    /// The job's queue and owner.
+    account: (QueueName, UserName),
+    node: NodeName,
+    class: Class,
+    size: Resources,
     /// What a gang would take on its other nodes.
-    pub further: Vec<(NodeName, Resources)>,
+    further: Vec<(NodeName, Resources)>,
 }
 
 impl Claim {
-    pub fn on_parts(proposal: Proposal, job: JobId, class: Class, parts: &[Part]) -> Self {
+    pub fn new(proposal: Proposal, job: &Job, class: Class, node: NodeName, size: Resources) -> Self {
+        let account = (job.spec.queue.clone(), job.owner.clone());
+        Self { proposal, account, node, class, size, further: Vec::new() }
+    }
+
+    pub fn on_parts(proposal: Proposal, job: &Job, class: Class, parts: &[Part]) -> Self {
         let mut further: Vec<_> = parts.iter().map(|part| (part.node.name.clone(), part.need.size.clone())).collect();
         let (node, size) = further.pop().expect("a gang has a member");
-        Self { proposal, job, node, class, size, further }
+        Self { further, ..Self::new(proposal, job, class, node, size) }
     }
 
     fn on_each_node(&self) -> impl Iterator<Item = (&NodeName, &Resources)> {
@@ -71,6 +83,16 @@ impl Claim {
 
     pub fn total(&self) -> Resources {
         self.on_each_node().map(|(_, size)| size).sum()
+    }
+
+    /// How many tasks it adds to what counts against their owner's limit.
+    fn tasks(&self) -> u64 {
+        match &self.proposal {
+            Proposal::Place(_) => 1,
+            Proposal::PlaceGang(place) => place.nodes.len() as u64,
+            Proposal::ReserveGang(reserve) => reserve.nodes.len() as u64,
+            _ => 0,
+        }
     }
 
     /// How many nodes and victims its proposal names. A batch must fit in a message.
@@ -88,32 +110,26 @@ impl Claims {
         self.count >= MAX_IN_FLIGHT
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Claim> {
-        self.flights.iter().flat_map(|flight| &flight.claims).chain(&self.unsent)
+    /// The room of `class` that is claimed for each user in each queue.
+    pub fn by_account(&self, class: Class) -> impl Iterator<Item = (&QueueName, &UserName, &Resources)> {
+        self.by_account.iter().map(move |((queue, user), claimed)| (queue, user, &claimed.size[class]))
     }
 
     /// The guaranteed room that is claimed for a queue and those below it.
-    pub fn in_queue(&self, ledger: &Ledger, queue: &QueueName) -> Resources {
-        let is_within = |job| ledger.jobs().get(job).is_some_and(|job| queue.covers(&job.spec.queue));
-        self.by_job.iter().filter(|(job, _)| is_within(*job)).map(|(_, size)| size).sum()
+    pub fn in_queue(&self, queue: &QueueName) -> Resources {
+        self.by_account(Class::Guaranteed).filter(|(name, ..)| queue.covers(name)).map(|(.., size)| size).sum()
     }
 
     /// What is claimed for one user in a queue and those below it.
-    pub fn of_user(&self, ledger: &Ledger, user: &UserName, queue: &QueueName) -> Holding {
-        let is_theirs =
-            |job| ledger.jobs().get(job).is_some_and(|job| job.owner == *user && queue.covers(&job.spec.queue));
-        let members: u64 = self
-            .placing_gangs
-            .iter()
-            .chain(&self.reserving_gangs)
-            .filter(|(job, _)| is_theirs(*job))
-            .map(|(_, count)| count)
-            .sum();
-        let tasks: u64 = self.tasks.iter().filter(|((job, _), _)| is_theirs(job)).map(|(_, tasks)| tasks.len()).sum();
-        Holding {
-            size: self.by_job.iter().filter(|(job, _)| is_theirs(*job)).map(|(_, size)| size).sum(),
-            tasks: tasks + members,
+    pub fn of_user(&self, user: &UserName, queue: &QueueName) -> Holding {
+        let mut holding = Holding::default();
+        for ((name, owner), claimed) in &self.by_account {
+            if owner == user && queue.covers(name) {
+                holding.size += &claimed.size[Class::Guaranteed];
+                holding.tasks += claimed.tasks;
+            }
         }
+        holding
     }
 
     pub fn any_reserving(&self) -> bool {
@@ -129,11 +145,11 @@ impl Claims {
     }
 
     pub fn is_placing_gang(&self, job: JobId) -> bool {
-        self.placing_gangs.contains_key(&job)
+        self.placing_gangs.contains(&job)
     }
 
     pub fn is_reserving_for_gang(&self, job: JobId) -> bool {
-        self.reserving_gangs.contains_key(&job)
+        self.reserving_gangs.contains(&job)
     }
 
     pub fn is_growing(&self, container: ContainerId) -> bool {
@@ -150,10 +166,10 @@ impl Claims {
         }
         match &claim.proposal {
             Proposal::PlaceGang(place) => {
-                self.placing_gangs.insert(place.job, place.nodes.len() as u64);
+                self.placing_gangs.insert(place.job);
             }
             Proposal::ReserveGang(reserve) => {
-                self.reserving_gangs.insert(reserve.job, reserve.nodes.len() as u64);
+                self.reserving_gangs.insert(reserve.job);
                 self.reserving.extend(reserve.nodes.iter().cloned());
             }
             Proposal::Place(place) => {
@@ -166,9 +182,9 @@ impl Claims {
                 self.reserving.insert(claim.node.clone());
             }
         }
-        if claim.class == Class::Guaranteed {
-            *self.by_job.entry(claim.job).or_default() += &claim.total();
-        }
+        let claimed = self.by_account.entry(claim.account.clone()).or_default();
+        claimed.size[claim.class] += &claim.total();
+        claimed.tasks += claim.tasks();
         self.unsent.push(claim);
         self.count += 1;
     }
@@ -217,7 +233,7 @@ impl Claims {
             }
         }
         self.tasks.retain(|_, tasks| !tasks.is_empty());
-        self.by_job.retain(|_, sum| *sum != Resources::default());
+        self.by_account.retain(|_, claimed| *claimed != Claimed::default());
         self.count < before
     }
 
@@ -248,10 +264,9 @@ impl Claims {
                 self.reserving.remove(&claim.node);
             }
         }
-        if claim.class == Class::Guaranteed
-            && let Some(sum) = self.by_job.get_mut(&claim.job)
-        {
-            *sum -= &claim.total();
+        if let Some(claimed) = self.by_account.get_mut(&claim.account) {
+            claimed.size[claim.class] -= &claim.total();
+            claimed.tasks -= claim.tasks();
         }
         self.count -= 1;
     }

@@ -58,7 +58,7 @@ impl<'a> Round<'a> {
         let nodes = gang.nodes_of(&parts)?;
         let turn = job.turn(job.first_member()?);
         let claim =
-            Claim::on_parts(Proposal::PlaceGang(PlaceGang::new(job.id, turn, class, nodes)), job.id, class, &parts);
+            Claim::on_parts(Proposal::PlaceGang(PlaceGang::new(job.id, turn, class, nodes)), job, class, &parts);
         let size = claim.total();
         self.claims.add(claim, self.room);
         Some(size)
@@ -131,7 +131,8 @@ impl<'a> Round<'a> {
             return false;
         };
         state.wait.forget_progress();
-        self.claims.add(Claim::on_parts(Proposal::ReserveGang(reserve), job, Class::Guaranteed, &parts), self.room);
+        self.claims
+            .add(Claim::on_parts(Proposal::ReserveGang(reserve), gang.job, Class::Guaranteed, &parts), self.room);
         true
     }
 

@@ -5,6 +5,7 @@
 
 mod actor;
 mod claims;
+mod cohorts;
 mod gangs;
 mod growth;
 mod index;

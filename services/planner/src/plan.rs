@@ -1,17 +1,25 @@
 //! The planner's core: when to plan, and keeping track of what has been proposed.
 
-use std::{mem, time::Duration};
+use std::{iter::successors, mem, time::Duration};
 
-use neap_ledger::{Replica, StoreError};
+use neap_ledger::{Ledger, Replica, StoreError};
 use neap_messages::{
-    ByClass, Class, Moment, NodeName, Now, PeerName, Token,
+    ByClass, Class, JobId, Moment, NodeName, Now, PeerName, Token,
     inbox::ToPlanner,
     journal::Entry,
     node::Heartbeat,
     planner::{Misfit, Proposals, Rejection},
 };
 
-use crate::{claims::Claims, gangs::GangWaits, reclaim::Reclaimer, reserve::Reserver, room::Room, round::Round};
+use crate::{
+    claims::Claims,
+    cohorts::{Cohorts, Place},
+    gangs::GangWaits,
+    reclaim::Reclaimer,
+    reserve::Reserver,
+    room::Room,
+    round::Round,
+};
 
 /// How long to hold opportunistic proposals back when the scheduler's measurements differ from the planner's.
 const OPPORTUNISTIC_BACKOFF: Duration = Duration::from_millis(200);
@@ -26,6 +34,7 @@ pub struct Planner {
     /// No opportunistic work is proposed before this.
     backoff_until: Moment,
     room: Room,
+    cohorts: Cohorts,
     claims: Claims,
     reserver: Reserver,
     gang_waits: GangWaits,
@@ -43,6 +52,7 @@ impl Planner {
             planned: ByClass::default(),
             backoff_until: Moment::default(),
             room: Room::default(),
+            cohorts: Cohorts::default(),
             claims: Claims::default(),
             reserver: Reserver::default(),
             gang_waits: GangWaits::default(),
@@ -58,7 +68,9 @@ impl Planner {
             let loads = mem::take(&mut self.room.loads);
             *self = Self { replica: mem::take(&mut self.replica), ..Self::new(self.name.clone(), self.batch) };
             self.room.loads = loads;
+            self.cohorts = Cohorts::of(self.replica.ledger());
         }
+        self.cohorts.follow(self.replica.ledger(), &changes);
         for node in &changes.nodes {
             self.room.refresh(self.replica.ledger(), node);
         }
@@ -98,6 +110,18 @@ impl Planner {
         self.plan(now)
     }
 
+    /// The state as far as this planner has read the journal.
+    pub fn ledger(&self) -> &Ledger {
+        self.replica.ledger()
+    }
+
+    /// The jobs that wait for room of `class`, in the groups that a round skips together.
+    pub fn cohorts(&self, class: Class) -> Vec<Vec<JobId>> {
+        let members = |front: &Place| successors(Some(*front), |(_, job)| self.cohorts.behind(*job));
+        let fronts = self.cohorts.fronts(class).values().flatten();
+        fronts.map(|front| members(front).map(|(_, job)| job).collect()).collect()
+    }
+
     fn remeasured(&mut self, nodes: &[NodeName]) {
         for node in nodes {
             self.room.remeasured(node);
@@ -112,6 +136,7 @@ impl Planner {
         let mut round = Round::new(
             &self.name,
             self.replica.ledger(),
+            &self.cohorts,
             &mut self.claims,
             &mut self.room,
             &mut self.gang_waits,

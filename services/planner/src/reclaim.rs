@@ -7,7 +7,7 @@ use std::{
 
 use neap_ledger::{GangNeed, Job, Ledger, Minima, Need, Node, Part};
 use neap_messages::{
-    Class, ContainerId, JobId, Moment, PeerName, QueueName, Resources, limits,
+    Class, ContainerId, JobId, Moment, QueueName, Resources, limits,
     planner::{Proposal, Reclaim, Reservation, ReserveGang},
 };
 use neap_policy::victims::{self, Candidate, Harm};
@@ -35,7 +35,7 @@ impl Reclaimer {
         }
         let ledger = round.ledger;
         for queue in overdue {
-            let entitled = waiting_jobs(ledger, queue, round.planner).filter_map(|job| Entitled::first_of(job, ledger));
+            let entitled = waiting_jobs(round, queue).filter_map(|job| Entitled::first_of(job, ledger));
             for task in entitled.take(JOBS_TRIED) {
                 if task.reclaim(round) {
                     return;
@@ -51,7 +51,7 @@ impl Reclaimer {
         let earlier = std::mem::take(&mut self.short_since);
         let mut overdue = Vec::new();
         for (name, queue) in ledger.queues_with_min() {
-            let has_work = waiting_jobs(ledger, name, round.planner).next().is_some();
+            let has_work = waiting_jobs(round, name).next().is_some();
             if has_work && queue.is_below_min(&ledger.charged(name, Class::Guaranteed)) {
                 let since = earlier.get(name).copied().unwrap_or(now);
                 self.short_since.insert(name.clone(), since);
@@ -64,12 +64,12 @@ impl Reclaimer {
     }
 }
 
-/// The jobs in or below `queue` that wait for guaranteed room, and that `planner` may place.
-fn waiting_jobs<'a>(ledger: &'a Ledger, queue: &QueueName, planner: &PeerName) -> impl Iterator<Item = &'a Job> {
-    let waiting = ledger.waiting(Class::Guaranteed);
-    waiting.filter(move |job| {
-        queue.covers(&job.spec.queue) && (job.is_gang() || ledger.is_planned_by(&job.spec.queue, planner))
-    })
+/// The jobs in or below `queue` that wait for guaranteed room, and that this planner may place. One job stands for its cohort.
+fn waiting_jobs<'a>(round: &Round<'a>, queue: &'a QueueName) -> impl Iterator<Item = &'a Job> + use<'a> {
+    let Round { ledger, cohorts, planner, .. } = *round;
+    let within = cohorts.fronts(Class::Guaranteed).iter().filter(move |((name, _), _)| queue.covers(name));
+    let jobs = within.flat_map(|(_, fronts)| fronts).map(move |(_, id)| &ledger.jobs()[id]);
+    jobs.filter(move |job| job.is_gang() || ledger.is_planned_by(&job.spec.queue, planner))
 }
 
 /// A waiting task, or a gang, that lies within a queue's minimum, so that others may be preempted for it.
@@ -162,7 +162,7 @@ fn reclaim_for_gang<'a>(round: &mut Round<'a>, gang: &GangNeed<'a>, starved: &Qu
     if ledger.check_reserve_gang(&reserve).is_err() {
         return false;
     }
-    let claim = Claim::on_parts(Proposal::ReserveGang(reserve), gang.job.id, Class::Guaranteed, &parts);
+    let claim = Claim::on_parts(Proposal::ReserveGang(reserve), gang.job, Class::Guaranteed, &parts);
     round.claims.add(claim, round.room);
     true
 }

@@ -11,6 +11,7 @@ use neap_messages::{
 
 use crate::{
     claims::{Claim, Claims},
+    cohorts::Cohorts,
     gangs::GangWaits,
     growth::CpuGrant,
     room::Room,
@@ -21,6 +22,7 @@ use crate::{
 pub struct Round<'a> {
     pub planner: &'a PeerName,
     pub ledger: &'a Ledger,
+    pub cohorts: &'a Cohorts,
     pub claims: &'a mut Claims,
     pub room: &'a mut Room,
     pub gang_waits: &'a mut GangWaits,
@@ -37,6 +39,7 @@ impl<'a> Round<'a> {
     pub fn new(
         planner: &'a PeerName,
         ledger: &'a Ledger,
+        cohorts: &'a Cohorts,
         claims: &'a mut Claims,
         room: &'a mut Room,
         gang_waits: &'a mut GangWaits,
@@ -45,6 +48,7 @@ impl<'a> Round<'a> {
         Self {
             planner,
             ledger,
+            cohorts,
             claims,
             room,
             gang_waits,
@@ -65,9 +69,9 @@ impl<'a> Round<'a> {
         let mut growing = ledger.growing();
         growing.retain(|(_, container)| is_concerned(container));
         let mut unserved = growing.clone();
-        if ledger.waiting(class).next().is_some() {
-            let mut everyone = turns::everyone(ledger, self.claims, class);
-            while !self.claims.is_full() && self.room.any(ledger, class) {
+        if !self.cohorts.fronts(class).is_empty() && self.may_place_more(class) {
+            let mut everyone = turns::everyone(ledger, self.cohorts, self.claims, class);
+            while self.may_place_more(class) {
                 let given = everyone.take_turn(&total, class, &mut |line| {
                     line.take_turn(|waiters| {
                         self.grow_ahead_of(waiters.job, &mut unserved, class);
@@ -87,6 +91,10 @@ impl<'a> Round<'a> {
         for (_, container) in growing {
             self.grow(container, class, CpuGrant::Wanted);
         }
+    }
+
+    fn may_place_more(&mut self, class: Class) -> bool {
+        !self.claims.is_full() && self.room.any(self.ledger, class)
     }
 
     /// Serves those of the `unserved` increases that `job` does not outrank.
@@ -114,6 +122,7 @@ impl<'a> Round<'a> {
             return self.serve_gang(waiters.job, class);
         }
         if !self.ledger.is_planned_by(&waiters.job.spec.queue, self.planner) {
+            waiters.is_blocked = true;
             return None;
         }
         loop {
@@ -127,7 +136,7 @@ impl<'a> Round<'a> {
 
     /// Makes a proposal, and counts `size` as taken until its outcome is known.
     pub fn claim(&mut self, proposal: Proposal, job: JobId, node: &NodeName, class: Class, size: Resources) {
-        self.claims.add(Claim { proposal, job, node: node.clone(), class, size, further: Vec::new() }, self.room);
+        self.claims.add(Claim::new(proposal, &self.ledger.jobs()[&job], class, node.clone(), size), self.room);
     }
 
     /// Proposes to keep room on `node` for `need`, if the ledger allows that. Says whether it was proposed.
@@ -151,14 +160,14 @@ impl<'a> Round<'a> {
 
     /// Whether no proposal is in flight that changes a reservation, or that gives room to a queue with a minimum.
     pub fn is_settled(&self) -> bool {
-        let has_claims = |queue| self.claims.in_queue(self.ledger, queue) != Resources::default();
+        let has_claims = |queue| self.claims.in_queue(queue) != Resources::default();
         !self.claims.any_reserving() && !self.ledger.queues_with_min().any(|(name, _)| has_claims(name))
     }
 
     /// Whether `need`, on top of the proposals in flight, keeps every queue within its maximum, and its owner within theirs.
     pub fn is_within_limits(&self, need: &Need) -> bool {
-        self.ledger.limiting(need, |queue| self.claims.in_queue(self.ledger, queue)).is_none()
-            && self.ledger.user_limit(need, |user, queue| self.claims.of_user(self.ledger, user, queue)).is_none()
+        self.ledger.limiting(need, |queue| self.claims.in_queue(queue)).is_none()
+            && self.ledger.user_limit(need, |user, queue| self.claims.of_user(user, queue)).is_none()
     }
 
     pub fn unreserve(&mut self, waiter: Waiter, job: JobId, node: &Node) {
@@ -176,8 +185,8 @@ impl<'a> Round<'a> {
 
     /// Proposes a node for a waiting task. Returns the room that this takes.
     fn place(&mut self, job: &'a Job, candidate: &Candidate<'a>, class: Class) -> Option<Resources> {
-        let &Candidate { ask, progress, index, has_reservation, .. } = candidate;
-        let need = self.ledger.task_need(job, ask, &progress.ask, index, class)?;
+        let &Candidate { ask, open, index, has_reservation, .. } = candidate;
+        let need = self.ledger.task_need(job, ask, &open.ask, index, class)?;
         // A task with a reservation can use room that was closed to the hopeless ones.
         let is_hopeless = !has_reservation && self.is_hopeless(&need);
         if is_hopeless || self.claims.is_full() || !self.is_within_limits(&need) {

@@ -1,6 +1,6 @@
 //! How far a round has got through one job's waiting tasks and promotions.
 
-use std::collections::{BTreeSet, btree_map, btree_set};
+use std::collections::{BTreeSet, btree_set};
 
 use neap_ledger::{Job, Ledger, OpenAsk};
 use neap_messages::{AskId, ContainerId, TaskIndex};
@@ -10,14 +10,17 @@ use crate::claims::Claims;
 pub struct Waiters<'a> {
     pub job: &'a Job,
     pub promotable: btree_set::Iter<'a, ContainerId>,
-    asks: btree_map::Iter<'a, AskId, OpenAsk>,
+    /// Whether it has been found that tasks like the job's usual ones cannot be placed in this round.
+    pub is_blocked: bool,
+    /// How many of the job's asks have been begun.
+    asks_begun: usize,
     tasks: Option<Tasks<'a>>,
 }
 
 /// The waiting tasks of one ask.
 struct Tasks<'a> {
     ask: AskId,
-    progress: &'a OpenAsk,
+    open: &'a OpenAsk,
     /// The tasks that have a reservation.
     reserved: BTreeSet<TaskIndex>,
     /// The tasks that some node could not launch.
@@ -31,7 +34,7 @@ struct Tasks<'a> {
 
 pub struct Candidate<'a> {
     pub ask: AskId,
-    pub progress: &'a OpenAsk,
+    pub open: &'a OpenAsk,
     pub index: TaskIndex,
     pub has_reservation: bool,
     is_plain: bool,
@@ -39,7 +42,7 @@ pub struct Candidate<'a> {
 
 impl<'a> Waiters<'a> {
     pub fn new(job: &'a Job) -> Self {
-        Self { job, promotable: job.promotable.iter(), asks: job.asks.iter(), tasks: None }
+        Self { job, promotable: job.progress.promotable.iter(), is_blocked: false, asks_begun: 0, tasks: None }
     }
 
     pub fn next_task(&mut self, ledger: &Ledger, claims: &Claims) -> Option<Candidate<'a>> {
@@ -47,15 +50,20 @@ impl<'a> Waiters<'a> {
             if let Some(candidate) = self.tasks.as_mut().and_then(|tasks| tasks.next(self.job, claims)) {
                 return Some(candidate);
             }
-            let (&ask, progress) = self.asks.next()?;
+            let (&ask, open) = self.job.asks.get_indexed(self.asks_begun)?;
+            self.asks_begun += 1;
+            if !open.is_placeable() {
+                continue;
+            }
             let reservations = ledger.reserved_nodes(Some(self.job.id)).flat_map(|node| &node.reserved);
             let reserved: BTreeSet<TaskIndex> = reservations.map(|reservation| reservation.index).collect();
             let not_launched = self.job.tasks_that_failed_to_launch(ask);
-            let of_usual_size = not_launched.iter().filter(|index| !self.job.exceptions.contains_key(index));
-            let exceptions = self.job.exceptions.keys().chain(of_usual_size).filter(|index| !reserved.contains(index));
-            let special = reserved.iter().chain(exceptions).copied().filter(|index| progress.waiting.contains(*index));
+            let of_usual_size = not_launched.iter().filter(|index| !self.job.progress.exceptions.contains_key(index));
+            let exceptions =
+                self.job.progress.exceptions.keys().chain(of_usual_size).filter(|index| !reserved.contains(index));
+            let special = reserved.iter().chain(exceptions).copied().filter(|index| open.waiting.contains(*index));
             let special = special.collect::<Vec<_>>().into_iter();
-            self.tasks = Some(Tasks { ask, progress, reserved, not_launched, special, next_plain: TaskIndex(0) });
+            self.tasks = Some(Tasks { ask, open, reserved, not_launched, special, next_plain: TaskIndex(0) });
         }
     }
 
@@ -63,31 +71,34 @@ impl<'a> Waiters<'a> {
     pub fn pass_over(&mut self, candidate: &Candidate) {
         if candidate.is_plain {
             self.tasks = None;
+            self.is_blocked = true;
         }
     }
 }
 
 impl<'a> Tasks<'a> {
     fn next(&mut self, job: &Job, claims: &Claims) -> Option<Candidate<'a>> {
-        let Self { ask, progress, .. } = *self;
-        if claims.count_on(job.id, ask) >= progress.placeable() {
+        let Self { ask, open, .. } = *self;
+        if claims.count_on(job.id, ask) >= open.placeable() {
             return None;
         }
-        let is_open = |index: &TaskIndex| !claims.is_placing(job.id, ask, *index);
-        if let Some(index) = self.special.find(is_open) {
+        let is_unclaimed = |index: &TaskIndex| !claims.is_placing(job.id, ask, *index);
+        if let Some(index) = self.special.find(is_unclaimed) {
             return Some(Candidate {
                 ask,
-                progress,
+                open,
                 index,
                 has_reservation: self.reserved.contains(&index),
                 is_plain: false,
             });
         }
         let is_plain = |index: &TaskIndex| {
-            !self.reserved.contains(index) && !self.not_launched.contains(index) && !job.exceptions.contains_key(index)
+            !self.reserved.contains(index)
+                && !self.not_launched.contains(index)
+                && !job.progress.exceptions.contains_key(index)
         };
-        let index = progress.waiting.iter_from(self.next_plain).filter(is_open).find(is_plain)?;
+        let index = open.waiting.iter_from(self.next_plain).filter(is_unclaimed).find(is_plain)?;
         self.next_plain = index;
-        Some(Candidate { ask, progress, index, has_reservation: false, is_plain: true })
+        Some(Candidate { ask, open, index, has_reservation: false, is_plain: true })
     }
 }

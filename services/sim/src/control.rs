@@ -17,7 +17,10 @@ use neap_messages::{
 use neap_planner::Planner;
 use neap_scheduler::{Effect, Scheduler, Settings};
 
-use crate::network::{Address, HOP, Happening, MAX_PAYLOAD, Network, Packet, address};
+use crate::{
+    network::{Address, HOP, Happening, MAX_PAYLOAD, Network, Packet, address},
+    watchdog,
+};
 
 const SNAPSHOT_EVERY: u64 = 50;
 /// No follower that keeps running is ever this many batches behind.
@@ -213,6 +216,9 @@ impl Control {
             }
             for entry in self.store.read(&mut planner.reading) {
                 let proposals = planner.core.follow(&entry, network.now()).expect("the journal is sound");
+                if self.keeps_journal && entry != Entry::CaughtUp {
+                    watchdog::check_cohorts(&planner.core);
+                }
                 propose(&planner.address, proposals, network);
             }
         }
@@ -263,6 +269,10 @@ impl Control {
         for packet in self.schedulers[scheduler].mailbox.take().unwrap_or_default().waiting {
             self.drive(scheduler, network, |core, now| core.handle(packet.open(), now));
         }
+    }
+
+    pub fn planners(&self) -> impl Iterator<Item = &Planner> {
+        self.planners.iter().map(|planner| &planner.core)
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = &Replica> {

@@ -35,7 +35,7 @@ enum Write {
 pub(crate) struct Keeper {
     node: NodeName,
     core: neap_keeper_core::Keeper,
-    sampling: Sampling,
+    pub sampling: Sampling,
     answers: VecDeque<Input>,
     /// The earliest tick that has been scheduled.
     next_tick: Option<Moment>,

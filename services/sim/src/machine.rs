@@ -158,6 +158,8 @@ impl Machine {
                 Effect::ReportProtection(report) => {
                     network.send(&self.address(), None, &SchedulerInbox::from(report), None);
                 }
+                // No replay reads the usage, and its records would be most of the journal.
+                Effect::ReportMeters(_) if self.keeper.sampling == Sampling::Sparse => {}
                 Effect::ReportMeters(readings) => {
                     network.send(&self.address(), None, &SchedulerInbox::from(readings), None);
                 }

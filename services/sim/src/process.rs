@@ -114,6 +114,7 @@ impl Process {
             peak: Resources::new(Cpu(0), self.peak),
             cpu_time: self.cpu_time,
             out_of_memory: self.out_of_memory(),
+            is_idle: false,
             interval: self.sample_interval(),
         }
     }

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_keeper_core::protocol::Kept;
-use neap_ledger::{Container, Job, Ledger, Node};
+use neap_ledger::{Container, Job, Ledger, Need, Node};
 use neap_messages::{
     Attempt, Class, ContainerId, JobId, Memory, NodeName, QueueName, Resources, State, UserName,
     event::{Event, What},
     planner::Waiter,
 };
+use neap_planner::Planner;
+
+/// With more jobs, checking the cohorts after every batch would take most of a test's time.
+const MOST_JOBS_FOR_COHORT_CHECK: usize = 200;
 
 /// Room is lent only once it is really free.
 pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
@@ -16,6 +20,32 @@ pub(crate) fn check_charge(ledger: &Ledger, kept: &Kept) {
         let is_covered = kept.applied.size.fits_in(sizes.charge()) && kept.applied.class >= sizes.booked();
         assert!(is_covered, "{kept:?} is charged only {sizes:?}");
     }
+}
+
+/// Every waiting job is in one of the planner's cohorts, and all the jobs of a cohort need the same.
+pub(crate) fn check_cohorts(planner: &Planner) {
+    let ledger = planner.ledger();
+    if ledger.jobs().len() > MOST_JOBS_FOR_COHORT_CHECK {
+        return;
+    }
+    for class in Class::ALL {
+        let cohorts = planner.cohorts(class);
+        let listed: BTreeSet<JobId> = cohorts.iter().flatten().copied().collect();
+        assert_eq!(listed, ledger.waiting(class).map(|job| job.id).collect(), "the planner has lost track");
+        for pair in cohorts.iter().flat_map(|cohort| cohort.windows(2)) {
+            let [one, other] = [pair[0], pair[1]].map(|id| &ledger.jobs()[&id]);
+            assert_eq!(one.spec.queue, other.spec.queue);
+            assert_eq!(anonymous_need(ledger, one, class), anonymous_need(ledger, other, class));
+            assert!(ledger.reserved_nodes(Some(other.id)).next().is_none(), "job {} could be skipped", other.id);
+        }
+    }
+}
+
+/// What the job's first waiting task needs, without saying which task that is.
+fn anonymous_need<'a>(ledger: &Ledger, job: &'a Job, class: Class) -> Option<Need<'a>> {
+    let (ask, open) = job.asks.first()?;
+    let need = ledger.task_need(job, *ask, &open.ask, open.waiting.iter().next()?, class)?;
+    Some(Need { waiter: Waiter::Increase { container: ContainerId(0) }, ..need })
 }
 
 /// A success is final, so what a task was to start after must still show one.

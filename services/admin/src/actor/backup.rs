@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use neap_bus::{Fault, Store};
 use neap_ledger::Ledger;
-use neap_messages::{Ask, EventSeq, Token};
+use neap_messages::{EventSeq, Token};
 
 use super::AdminActor;
 use crate::{event_log::EventLog, uploads::Uploads};
@@ -35,7 +35,7 @@ impl AdminActor {
     pub fn needed_inputs(ledger: &Ledger) -> BTreeSet<String> {
         let mut numbers_of_upload: BTreeMap<Token, BTreeSet<u32>> = BTreeMap::new();
         for job in ledger.jobs().values() {
-            for Ask { launch, .. } in job.asks.values().map(|open| &open.ask).chain([&job.spec.work]) {
+            for launch in job.all_asks().map(|ask| ask.launch.without_env()) {
                 if let Some(lines) = &launch.lines {
                     numbers_of_upload.entry(lines.upload).or_default().extend(lines.pages.iter().map(|first| first.0));
                 }

@@ -75,7 +75,7 @@ impl Handlers {
 
     async fn queue(&self, queue: &QueueName) -> Result<QueueView, Refusal> {
         let removed = || Code::Conflict.because(format!("{queue} has been removed since"));
-        self.read(|views| views.queue_views().remove(queue).ok_or_else(removed)).await
+        self.read(|views| views.queue_view(queue).ok_or_else(removed)).await
     }
 
     pub(super) async fn asks(&self, Asks { queue, from, after, wait }: Asks) -> Result<AskPage, Refusal> {

@@ -1,8 +1,6 @@
 //! Nodes' requests for the inputs of their tasks: lines, shipped files and logins for registries. A node gets
 //! only the inputs of its own containers.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use neap_messages::{
     Code, ContainerId, Launch, LinePage, NodeName, Refusal, Shipment, TaskIndex, Token,
@@ -19,7 +17,7 @@ use crate::{
 /// What says where a container's inputs are.
 struct Task {
     reader: Reader,
-    launch: Arc<Launch>,
+    launch: Launch,
     index: TaskIndex,
     registry_login: Option<Token>,
 }
@@ -65,7 +63,7 @@ fn find_task(views: &Views, node: &NodeName, id: ContainerId) -> Result<Task, Re
     let container = ledger.containers().get(&id).filter(|container| container.node == *node);
     let container = container.ok_or_else(|| denied(node, id))?;
     let job = &ledger.jobs()[&container.attempt.job];
-    let launch = job.asks[&container.ask].ask.launch.clone();
+    let launch = job.asks[&container.ask].ask.launch.without_env();
     let registry_login = job.options.image.as_ref().and_then(|image| image.login);
     Ok(Task { reader: Reader::of(job), launch, index: container.attempt.index, registry_login })
 }

@@ -46,8 +46,10 @@ impl Handlers {
     async fn submitted(&self, receipt: Receipt) -> Result<admin::Submitted, Refusal> {
         let id = receipt.job.ok_or_else(|| Code::Invalid.because("the scheduler named no job"))?;
         // The job has been accepted, so the caller must get its id even if the warnings cannot be read.
-        let warnings = self.read(|views| Ok(views.warnings(views.ledger().job(id)?)));
-        let warnings = timeout(SERVICE_TIMEOUT, warnings).await.ok().and_then(Result::ok).unwrap_or_default();
+        let has_arrived = |_: &Revision| self.views.borrow().ledger().last_job() >= id;
+        _ = timeout(SERVICE_TIMEOUT, self.revision.subscribe().wait_for(has_arrived)).await;
+        let views = self.views.borrow();
+        let warnings = views.ledger().jobs().get(&id).map(|job| views.warnings(job)).unwrap_or_default();
         Ok(admin::Submitted { id, warnings })
     }
 
@@ -89,7 +91,7 @@ impl Handlers {
     pub(super) async fn status(&self, caller: &Caller, status: admin::Status) -> Result<admin::TaskPage, Refusal> {
         let query = |views: &Views| {
             let job = views.find(caller, &status.job)?;
-            let lines = if caller.owns(&job.owner) { job.spec.work.launch.lines.clone() } else { None };
+            let lines = if caller.owns(&job.owner) { job.spec.work.launch.without_env().lines } else { None };
             Ok((views.tasks(caller, job, &status.filter), Reader::of(job), lines))
         };
         let (mut page, reader, lines) = self.read(query).await?;
@@ -142,7 +144,7 @@ impl Handlers {
         let query = |views: &Views| {
             let job = views.ledger().job(attach.job)?;
             let events_from = views.ledger().last_event().next();
-            let tenure = job.own_tenure.filter(|tenure| tenure.instance == attach.instance);
+            let tenure = job.progress.own_tenure.filter(|tenure| tenure.instance == attach.instance);
             let tenure = tenure
                 .ok_or_else(|| Code::Conflict.because(format!("another master has taken job {} over", job.id)))?;
             Ok(Attached { tenure, timeout: job.spec.master_timeout, events_from })

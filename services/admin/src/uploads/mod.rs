@@ -15,7 +15,7 @@ use bytes::Bytes;
 use neap_bus::{ANSWER_WITHIN, Fault, ObjectStore, now, wall};
 use neap_ledger::{Job, Ledger};
 use neap_messages::{
-    Ask, Code, JobId, LinePage, Lines, Memory, Refusal, Shipment, TaskIndex, Timestamp, Token, UserName,
+    Code, JobId, LinePage, Lines, Memory, Refusal, Shipment, TaskIndex, Timestamp, Token, UserName,
     admin::{Ship, Upload},
     limits,
     stored::Format,
@@ -179,12 +179,11 @@ impl Uploads {
         for job in ledger.jobs().values().rev() {
             // Shipped files are large, so they are kept only while a task may still need them.
             let may_be_retried = may_be_retried(job);
-            if may_be_retried && let Some(ship) = job.spec.work.launch.ship {
+            if may_be_retried && let Some(ship) = job.spec.work.launch.without_env().ship {
                 kept_for_retries += u64::from(ship.pieces) * limits::PAGE_BYTES as u64;
             }
             let may_run = job.ended.is_none() || (may_be_retried && kept_for_retries <= KEPT_FOR_RETRIES);
-            let asks = job.asks.values().map(|progress| &progress.ask).chain([&job.spec.work]);
-            for Ask { launch, .. } in asks {
+            for launch in job.all_asks().map(|ask| ask.launch.without_env()) {
                 if let Some(lines) = &launch.lines {
                     claimed.insert(folder(&job.owner, lines.upload));
                 }

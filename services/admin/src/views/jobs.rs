@@ -57,7 +57,7 @@ impl Views {
     }
 
     pub fn jobs(&self, caller: &Caller, &Jobs { all, from }: &Jobs) -> JobPage {
-        let listed = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| all || job.ended.is_none());
+        let listed = self.ledger().jobs().listed_from(from).filter(|job| all || job.ended.is_none());
         self.job_page(caller, listed)
     }
 
@@ -74,7 +74,7 @@ impl Views {
     fn matching_from<'a>(&'a self, filter: &'a JobFilter, from: JobId) -> impl DoubleEndedIterator<Item = &'a Job> {
         let JobFilter { users, queues, states, suspended, since, active_since, name, .. } = filter;
         let pattern = name.as_deref().map(WildMatch::new_case_insensitive);
-        self.ledger().jobs().range(from..).map(|(_, job)| job).filter(move |job| {
+        self.ledger().jobs().listed_from(from).filter(move |job| {
             let name = job.spec.name.as_ref().map_or("", JobName::as_str);
             let is_in_state = states.contains(&job.state()) || (*suspended && job.count_suspended() > 0);
             (users.is_empty() || users.contains(&job.owner))
@@ -104,7 +104,7 @@ impl Views {
         let image = if is_owner { job.options.image.as_ref() } else { None };
         JobView {
             gang: job.options.gang,
-            failed_member: job.gang.as_ref().and_then(|gang| gang.cause),
+            failed_member: job.progress.gang.as_ref().and_then(|gang| gang.cause),
             image: image.map(|image| shorten(&image.reference, MAX_TEXT_LENGTH)),
             image_digest: image.map(|image| image.digest.clone()),
             requires: job.options.requires.clone(),
@@ -120,11 +120,11 @@ impl Views {
             time_limit: job.spec.work.launch.time_limit,
             max_parallel: job.spec.work.max_parallel,
             suspended: job.count_suspended(),
-            size: job.spec.work.size.with(&job.resized.sum),
-            peak: job.peak.clone(),
-            cpu_time: job.cpu_time,
+            size: job.spec.work.size.with(&job.progress.resized.sum),
+            peak: job.progress.peak.clone(),
+            cpu_time: job.progress.cpu_time,
             enough: enough(job),
-            command: is_owner.then(|| shorten(&job.spec.work.launch.command.join(" "), MAX_TEXT_LENGTH)),
+            command: is_owner.then(|| shorten(&job.spec.work.launch.without_env().command.join(" "), MAX_TEXT_LENGTH)),
             submitted: job.submitted,
             ended: job.ended,
             waiting,

@@ -112,7 +112,7 @@ impl Views {
     }
 
     pub fn hosts_of(&self, job: &Job) -> BTreeSet<&NodeName> {
-        job.tasks.keys().filter_map(|index| self.host_of(job, *index)).collect()
+        job.progress.tasks.keys().filter_map(|index| self.host_of(job, *index)).collect()
     }
 
     /// The containers of these tasks, or with `None` of the whole job.

@@ -27,19 +27,27 @@ const QUEUES_PER_PAGE: usize = limits::PAGE_ITEMS / 2;
 
 impl Views {
     pub fn queues(&self, from: Option<&QueueName>) -> QueuePage {
-        let listed = self.queue_views().into_values().filter(|queue| Some(&queue.name) >= from);
-        let (queues, next) = page(listed, QUEUES_PER_PAGE);
-        QueuePage { queues, next: next.map(|queue| queue.name) }
+        let names = self.ledger().queue_names().into_iter().filter(|name| Some(name) >= from);
+        let (names, next) = page(names, QUEUES_PER_PAGE);
+        QueuePage { queues: self.views_of_queues(names).into_values().collect(), next }
+    }
+
+    pub fn queue_view(&self, name: &QueueName) -> Option<QueueView> {
+        if self.ledger().has_queue(name) { self.views_of_queues(vec![name.clone()]).remove(name) } else { None }
     }
 
     pub fn queue_views(&self) -> BTreeMap<QueueName, QueueView> {
+        self.views_of_queues(self.ledger().queue_names())
+    }
+
+    fn views_of_queues(&self, names: Vec<QueueName>) -> BTreeMap<QueueName, QueueView> {
         let ledger = self.ledger();
         let ready = ledger.nodes().values().filter(|node| node.state == NodeState::Ready);
         let whole: Resources = ready.map(|node| node.capacity()).sum();
         let mut shares = shares(ledger, &whole);
         let mut recent_use = recent_use(ledger);
         let mut views = BTreeMap::new();
-        for name in ledger.queue_names() {
+        for name in names {
             let allocated = ledger.charged(&name, Class::Guaranteed);
             let recent = recent_use.remove(&name).unwrap_or_default();
             let view = QueueView {
@@ -73,7 +81,7 @@ impl Views {
 
     /// The tasks that wait in `queue` and in the queues below it, for a planner that keeps no replica.
     pub fn asks(&self, queue: &QueueName, from: JobId) -> AskPage {
-        let jobs = self.ledger().jobs().range(from..).map(|(_, job)| job).filter(|job| queue.covers(&job.spec.queue));
+        let jobs = self.ledger().jobs().listed_from(from).filter(|job| queue.covers(&job.spec.queue));
         let (jobs, next) = page(jobs.filter(|job| waiting_tasks(self.ledger(), job).next().is_some()), JOBS_SHOWN);
         let tasks = jobs.into_iter().flat_map(|job| waiting_tasks(self.ledger(), job).take(TASKS_SHOWN)).collect();
         AskPage { revision: self.replica().revision(), tasks, next: next.map(|job| job.id) }

@@ -73,7 +73,7 @@ fn running_tasks<'a>(ledger: &'a Ledger, job: &'a Job) -> impl Iterator<Item = T
 /// The tasks that wait for guaranteed room, and may run at once. Each counts with the low end of its range.
 fn waiting_tasks(job: &Job) -> impl Iterator<Item = Tasks> {
     job.asks.values().filter_map(|open| {
-        let range = open.ask.size.with(&job.resized.sum);
+        let range = open.ask.size.with(&job.progress.resized.sum);
         let is_waiting = open.is_placeable() && range.class.allows(Class::Guaranteed);
         if is_waiting { Some(Tasks { size: range.least, count: open.placeable() }) } else { None }
     })

@@ -45,8 +45,8 @@ impl Views {
 
 /// The size to advise for a job. Only one that has succeeded has shown what it needs.
 pub(super) fn enough(job: &Job) -> Option<Resources> {
-    if job.state() != State::Succeeded || job.cut_short {
+    if job.state() != State::Succeeded || job.progress.cut_short {
         return None;
     }
-    job.peak.as_ref().map(enough_for)
+    job.progress.peak.as_ref().map(enough_for)
 }

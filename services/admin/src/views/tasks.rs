@@ -158,7 +158,7 @@ impl Views {
             selected = selected.common(tasks);
         }
         if filter.attempted {
-            selected = selected.common(&job.attempted);
+            selected = selected.common(&job.progress.attempted);
         }
         if filter.held_up {
             selected = selected.common(&self.held_up(job));
@@ -169,7 +169,7 @@ impl Views {
 }
 
 fn incidents(job: &Job, is_for_owner: bool) -> Option<Box<Incidents>> {
-    let known = job.incidents.as_ref()?;
+    let known = job.progress.incidents.as_ref()?;
     let mut view = Incidents::default();
     view.restarts = known.restarts;
     view.cancelled_by = known.cancelled_by.clone();

@@ -1,9 +1,11 @@
 //! `neap ps` and `neap status`.
 
+use std::mem::take;
+
 use clap::Args;
-use neap_client::JobWithTasks;
+use neap_client::{Client, JobWithTasks};
 use neap_messages::{
-    Class, ClassChoice, JobRef, Millis, State,
+    Class, ClassChoice, JobRef, Millis, Refusal, State,
     admin::TaskFilter,
     control::JobChange,
     gang::Endpoint,
@@ -20,11 +22,13 @@ use crate::{
         filter::{self, FilterArgs, UNFINISHED},
     },
     global::Global,
-    print::{json, line, plain, table},
+    print::{json, line, part_of_line, plain, table, to_json},
     words::{self, capabilities, cell, date, hindrance, hindsight, rounded, span},
 };
 
 pub const TASKS_SHOWN: usize = 100;
+/// `status --all` reads and prints this many tasks at a time, so that its memory does not grow with the job.
+const TASKS_AT_A_TIME: usize = 5_000;
 const COMMAND_BYTES_SHOWN: usize = 32;
 
 #[derive(Args)]
@@ -46,7 +50,7 @@ pub struct StatusArgs {
     /// Only tasks that are pending, running, succeeded, failed or cancelled
     #[arg(long, value_name = "S", value_parser = filter::state)]
     state: Option<State>,
-    /// List every task, not only the first 100
+    /// List every task, not only the first 100, in a table for each 5,000
     #[arg(short, long)]
     all: bool,
 }
@@ -113,17 +117,59 @@ pub fn print_job_as_json(listed: &JobWithTasks) {
 pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
     let client = &global.connect().await?;
     let job = if args.job.tasks.is_some() { args.job.resolve(client).await?.id.into() } else { args.job.job.clone() };
-    let limit = if args.all { None } else { Some(TASKS_SHOWN) };
-    let filter = TaskFilter { tasks: args.job.tasks.clone(), state: args.state, limit, ..TaskFilter::default() };
-    let listed = client.tasks(job, filter).await?;
+    let limit = Some(if args.all { TASKS_AT_A_TIME } else { TASKS_SHOWN });
+    let mut filter = TaskFilter { tasks: args.job.tasks.clone(), state: args.state, limit, ..TaskFilter::default() };
+    let mut listed = client.tasks(job, filter.clone()).await?;
+    if global.json && args.all && listed.more {
+        print_all_as_json(client, listed, filter).await?;
+        return Ok(exit::DONE);
+    }
     if global.json {
         print_job_as_json(&listed);
         return Ok(exit::DONE);
     }
     print_job(&listed.job);
-    line("");
-    print_tasks(&listed);
+    loop {
+        line("");
+        print_tasks(&listed);
+        if !args.all || !listed.more {
+            break;
+        }
+        listed = next_tasks(client, &listed, &mut filter).await?;
+    }
+    if listed.more {
+        line(&format!("These are the first {TASKS_SHOWN}; --all lists the rest."));
+    }
     Ok(exit::DONE)
+}
+
+async fn next_tasks(client: &Client, listed: &JobWithTasks, filter: &mut TaskFilter) -> Result<JobWithTasks, Refusal> {
+    if let Some(last) = listed.tasks.last() {
+        filter.from = last.index.next();
+    }
+    client.tasks(listed.job.id, filter.clone()).await
+}
+
+/// Prints the same object as [`print_job_as_json`], beginning with the tasks that have been `listed`.
+async fn print_all_as_json(client: &Client, mut listed: JobWithTasks, mut filter: TaskFilter) -> Result<(), Refusal> {
+    let job = to_json(&listed.job);
+    let mut text = format!(r#"{},"tasks":["#, job.strip_suffix('}').expect("a job is an object"));
+    let mut separator = "";
+    loop {
+        for task in &listed.tasks {
+            text += separator;
+            text += &to_json(task);
+            separator = ",";
+        }
+        part_of_line(&take(&mut text));
+        if !listed.more {
+            break;
+        }
+        // The object stays unfinished after a failure, and the error is printed on a line of its own.
+        listed = next_tasks(client, &listed, &mut filter).await.inspect_err(|_| line(""))?;
+    }
+    line(r#"],"more":false}"#);
+    Ok(())
 }
 
 fn print_job(job: &JobView) {
@@ -183,7 +229,7 @@ fn print_job(job: &JobView) {
     }
 }
 
-fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
+fn print_tasks(JobWithTasks { job, tasks, .. }: &JobWithTasks) {
     let header = [
         "INDEX", "STATE", "ATTEMPT", "NODE", "ADDRESS", "PID", "CLASS", "SIZE", "WANTED", "USE", "PEAK", "STARTED",
         "TIME", "CPU TIME", "LAST END", "LINE",
@@ -193,9 +239,6 @@ fn print_tasks(JobWithTasks { job, tasks, more, .. }: &JobWithTasks) {
         if let Some(why) = &task.holdup {
             line(&format!("task {}/{}: {why}", job.id, task.index));
         }
-    }
-    if *more {
-        line(&format!("These are the first {TASKS_SHOWN}; --all lists the rest."));
     }
     let earlier = tasks.iter().flat_map(|task| task.earlier_attempts.iter().map(|attempt| attempt_row(task, attempt)));
     let earlier: Vec<_> = earlier.collect();

@@ -87,6 +87,8 @@ pub(super) struct Container {
     pub usage: Option<Usage>,
     #[serde(default)]
     pub consumption: Consumption,
+    #[serde(skip)]
+    pub is_idle: bool,
     pub sample_at: Moment,
     pub sample_interval: Duration,
 }
@@ -162,6 +164,7 @@ impl Container {
             next_announcement: None,
             usage: None,
             consumption: Consumption::default(),
+            is_idle: false,
             sample_at: now + FIRST_SAMPLE_AFTER,
             sample_interval: FIRST_SAMPLE_AFTER,
         }

@@ -43,8 +43,10 @@ impl Keeper {
         let Some(reading) = reading else { return };
         self.protect_neighbours(&reading);
 
+        let pace_for_idle = self.watch_idle(&reading);
         let limits = &self.node.limits;
         let mut pace = memory::pace(&reading, limits, self.next_memory_limit());
+        pace = pace.min(pace_for_idle.unwrap_or(pace));
         pace = pace.min(self.yielding_pace().unwrap_or(pace));
         let mut may_have_to_evict = false;
         if self.live.values().any(Container::can_be_evicted) {

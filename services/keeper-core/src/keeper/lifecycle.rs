@@ -333,6 +333,7 @@ impl Keeper {
         let Some(Container { phase: Phase::Finishing { mut status }, .. }) = self.live.remove(id) else {
             panic!("container {id} was finished without being told to");
         };
+        self.idle.containers.remove(&id);
         note_log_bytes(&mut status, log_bytes);
         let mut consumed = None;
         if let Some(kept) = self.kept.get_mut(&id) {

@@ -3,6 +3,7 @@
 mod container;
 mod controls;
 mod eviction;
+mod idle;
 mod lifecycle;
 mod protection;
 mod quota;
@@ -17,7 +18,8 @@ use neap_messages::{ContainerId, Memory, Moment, Now, Reason, Token, logs::Strea
 use serde::{Deserialize, Serialize};
 
 use self::{
-    container::Container, protection::Protection, quota::Quota, sizes::LimitAnswer, table::Table, yielding::Yielder,
+    container::Container, idle::IdleWatch, protection::Protection, quota::Quota, sizes::LimitAnswer, table::Table,
+    yielding::Yielder,
 };
 use crate::{
     Effect, Input, Purpose,
@@ -57,6 +59,8 @@ pub struct Keeper {
     cpu_remainder: CpuRemainder,
     is_closing: bool,
     #[serde(skip)]
+    idle: IdleWatch,
+    #[serde(skip)]
     now: Now,
     #[serde(skip)]
     effects: Vec<Effect>,
@@ -80,6 +84,7 @@ impl Keeper {
             follows_sample_intervals: false,
             cpu_remainder: CpuRemainder::default(),
             is_closing: false,
+            idle: IdleWatch::default(),
             now: Now::default(),
             effects: Vec::new(),
         }

@@ -11,17 +11,22 @@ use neap_messages::{
     node::{Grant, Isolation, Usage},
 };
 
-use super::Keeper;
+use super::{Keeper, idle::on_sample_grid};
 use crate::{
     Effect, Sample,
     protocol::FromKeeper,
-    sizing::{Controls, Lowering},
+    sizing::{Controls, Lowering, SAMPLE_STEADY_AFTER},
 };
 
 /// However many containers want frequent samples, the keeper's samples are on average this far apart.
 const SAMPLE_SPACING: Duration = Duration::from_micros(300);
 /// The time that the kernel gets to act after an out-of-memory alarm.
 const SAMPLE_AFTER_ALARM: Duration = Duration::from_millis(20);
+
+/// The shortest time between two samples of one of this many containers.
+pub(super) fn spacing_for(containers: usize) -> Duration {
+    SAMPLE_SPACING.saturating_mul(containers.try_into().unwrap_or(u32::MAX))
+}
 
 /// The kernel's answer to a change of a memory limit.
 #[derive(Clone, Copy, PartialEq)]
@@ -122,6 +127,7 @@ impl Keeper {
         let size = container.sizer.applied().size.clone();
         container.consumption.advance(&size, Some(sample.used.mem), sample.cpu_time, self.now);
         container.usage = Some(Usage { id, used: sample.used, peak: sample.peak });
+        container.is_idle = sample.is_idle;
         container.sample_interval = sample.interval;
         container.sample_at = self.now.mono + sample.interval;
         let is_limit_pending = container.pending_limit.is_some();
@@ -144,7 +150,8 @@ impl Keeper {
     }
 
     fn step_sizer(&mut self, id: ContainerId, answer: Option<(Memory, LimitAnswer)>) {
-        let shortest_interval = SAMPLE_SPACING.saturating_mul(self.live.len().try_into().unwrap_or(u32::MAX));
+        self.idle.containers.remove(&id);
+        let shortest_interval = spacing_for(self.live.len() - self.idle.containers.len());
         let Some(container) = self.live.get_mut(id).filter(|container| container.is_running()) else { return };
         let Some(usage) = &container.usage else { return };
         let recorder = Recorder {
@@ -152,13 +159,20 @@ impl Keeper {
             is_announcing: Cell::new(container.is_announcing),
             requests: RefCell::default(),
         };
-        let interval = match container.sizer.step(&usage.used, &recorder, &mut self.node, self.now) {
-            Some(wanted) if !self.follows_sample_intervals => {
-                wanted.max(shortest_interval).min(container.sample_interval)
+        let wanted = container.sizer.step(&usage.used, &recorder, &mut self.node, self.now);
+        let usual_time = self.now.mono + container.sample_interval;
+        container.sample_at = match wanted {
+            None if container.is_idle => on_sample_grid(usual_time),
+            Some(_) if container.is_idle && container.sizer.is_settled(self.now.mono) => {
+                self.idle.containers.insert(id);
+                self.guard_due = self.guard_due.map(|due| due.min(self.now.mono + SAMPLE_STEADY_AFTER));
+                on_sample_grid(usual_time)
             }
-            Some(_) | None => container.sample_interval,
+            Some(wanted) if !self.follows_sample_intervals => {
+                usual_time.min(self.now.mono + wanted.max(shortest_interval))
+            }
+            Some(_) | None => usual_time,
         };
-        container.sample_at = self.now.mono + interval;
 
         // The sizer may have changed its mind while the kernel was lowering the limit. The kernel must then follow it back.
         if let Some((_, LimitAnswer::Lowered(Lowering::Done))) = recorder.answer.get() {

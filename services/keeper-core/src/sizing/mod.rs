@@ -23,7 +23,7 @@ use crate::protocol::StartOrder;
 /// The time to the next sample of an elastic container whose memory is rising.
 const SAMPLE_RISING_AFTER: Duration = Duration::from_millis(10);
 /// The time to the next sample of any other elastic container.
-const SAMPLE_STEADY_AFTER: Duration = Duration::from_millis(50);
+pub(crate) const SAMPLE_STEADY_AFTER: Duration = Duration::from_millis(50);
 /// The time to the next try at a resize that could not be carried out.
 const RETRY_RESIZE_AFTER: Duration = Duration::from_millis(100);
 /// How long a container may run past its size on free room, while it waits for a grant.
@@ -182,6 +182,15 @@ impl Sizer {
         }
         controls.set_paused(self.applied.pause.is_some());
         self.next_sample(now.mono)
+    }
+
+    /// Whether it has its target and is within that, so that only a rise in its use would need a prompt step.
+    pub fn is_settled(&self, now: Moment) -> bool {
+        let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
+        has_its_target
+            && self.lowering_since.is_none()
+            && self.used <= self.applied.size.mem
+            && !self.observer.is_rising(now)
     }
 
     fn next_sample(&self, now: Moment) -> Option<Duration> {

@@ -42,7 +42,7 @@ impl NodeMemory {
         }
     }
 
-    pub(super) fn pressure(&self) -> Pressure {
+    pub(crate) fn pressure(&self) -> Pressure {
         let squeeze = self.limits.squeeze;
         Pressure { node_wants_cpu: squeeze.cpu, node_wants_mem: squeeze.mem, neighbour_is_paused: self.paused > 0 }
     }

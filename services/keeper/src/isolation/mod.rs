@@ -96,7 +96,7 @@ pub(crate) trait Isolator {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
     pub cpu_time: Duration,
     /// Leaves out page cache that can be reclaimed, and includes tmpfs.

@@ -131,16 +131,18 @@ impl Container {
         self.start_oom_watch(id, events);
         self.tell_session();
         self.meter.add(&*self.group, now().mono);
+        // A process that the kernel kills needs CPU time to die.
+        let mut out_of_memory = if self.meter.is_idle { None } else { self.group.out_of_memory() };
         // The core would kill the container. It learns of this from the totals instead.
-        let out_of_memory = match self.group.out_of_memory() {
-            Some(Reason::Oom) if self.outlives_oom() => None,
-            reason => reason,
-        };
+        if out_of_memory == Some(Reason::Oom) && self.outlives_oom() {
+            out_of_memory = None;
+        }
         Sample {
             used: self.meter.used.clone(),
             peak: self.meter.peak.clone(),
             cpu_time: self.meter.cpu_time(),
             out_of_memory,
+            is_idle: self.meter.is_idle,
             interval: self.group.sample_interval(),
         }
     }

@@ -139,7 +139,8 @@ impl Shell {
     }
 
     fn read_machine(&mut self) -> Option<Reading> {
-        let shmem_of_live = || Memory(self.containers.values().map(|container| container.group.sample().shmem.0).sum());
+        let shmem_of_live =
+            || Memory(self.containers.values().map(|container| container.meter.shmem(&*container.group).0).sum());
         self.gauge.read(&*self.isolator, &self.core.limits().protection, shmem_of_live)
     }
 

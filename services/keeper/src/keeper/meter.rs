@@ -10,10 +10,15 @@ use super::{
     reaper::WaitStatus,
     records::CpuCounter,
 };
-use crate::{isolation::Group, proc_file};
+use crate::{
+    isolation::{Group, Sample},
+    proc_file,
+};
 
 /// CPU time is counted in coarse ticks, so a rate over less than this would be noise.
 const SHORTEST_RATE_WINDOW: Duration = Duration::from_millis(400);
+/// An idle container's memory is read this often all the same, since swap or another process can lower it.
+const READ_IDLE_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Meter {
@@ -29,6 +34,12 @@ pub struct Meter {
     /// After a handover its first window reaches back to the container's start.
     #[serde(skip)]
     demand: CpuDemand,
+    /// The last sample that was read in full, and when.
+    #[serde(skip)]
+    last_read: Option<(Moment, Sample)>,
+    /// Whether its cgroup had counted no further CPU time at the last sample.
+    #[serde(skip)]
+    pub is_idle: bool,
     pub used: Resources,
     /// Its CPU counts the time that the container waited for one.
     pub peak: Resources,
@@ -43,13 +54,15 @@ impl Meter {
             cpu_time_before_window: earlier_cpu_time,
             cpu_time: Duration::ZERO,
             demand: CpuDemand::default(),
+            last_read: None,
+            is_idle: false,
             used: Resources::default(),
             peak: Resources::default(),
         }
     }
 
     pub fn add(&mut self, group: &dyn Group, now: Moment) {
-        let sample = group.sample();
+        let sample = self.read(group, now);
         let window = now.since(self.window_began);
         if window >= SHORTEST_RATE_WINDOW {
             self.used.cpu = rate(sample.cpu_time.saturating_sub(self.cpu_time_before_window), window);
@@ -68,6 +81,30 @@ impl Meter {
             // Many programs start a thread for each CPU, but some start hundreds. A larger size would not help those.
             let cpus = available_parallelism().map_or(1, NonZeroUsize::get);
             self.peak.cpu = self.peak.cpu.max(demand.min(Cpu::cores(cpus as u64)));
+        }
+    }
+
+    /// A container that has not run has taken no memory, and its CPU time is much cheaper to read.
+    fn read(&mut self, group: &dyn Group, now: Moment) -> Sample {
+        let earlier = self.last_read;
+        if let Some((time, sample)) = earlier
+            && self.is_idle
+            && now.since(time) < READ_IDLE_EVERY
+            && group.cpu_counter() == Some(sample.cpu_time)
+        {
+            return sample;
+        }
+        let sample = group.sample();
+        self.last_read = Some((now, sample));
+        self.is_idle = earlier.is_some_and(|(_, earlier)| earlier == sample) && group.cpu_counter().is_some();
+        sample
+    }
+
+    /// What the container holds in tmpfs and shared memory now.
+    pub fn shmem(&self, group: &dyn Group) -> Memory {
+        match self.last_read {
+            Some((_, sample)) if self.is_idle && group.cpu_counter() == Some(sample.cpu_time) => sample.shmem,
+            Some(_) | None => group.sample().shmem,
         }
     }
 

@@ -61,7 +61,7 @@ impl Fold<'_> {
         if container.is_in_gang {
             self.changes.gangs_to_review.insert(container.attempt.job);
         }
-        self.node(&container.node);
+        self.note_booking(&container);
         container
     }
 
@@ -72,9 +72,17 @@ impl Fold<'_> {
         if container.expected_growth() == Memory(0) {
             container.outlook.expected = None;
         }
-        self.node(&container.node);
+        self.note_booking(&container);
         self.update_recent_use(container.attempt.job);
         self.ledger.book(container);
+    }
+
+    /// A container's booking changes its node, and may decide whether its job waits for a promotion.
+    fn note_booking(&mut self, container: &Container) {
+        self.node(&container.node);
+        if container.may_be_promoted() {
+            self.changes.jobs.insert(container.attempt.job);
+        }
     }
 
     fn update_recent_use(&mut self, job: JobId) {

@@ -60,7 +60,7 @@ impl Fold<'_> {
         let Some((_, awaited)) = job.awaited_tasks().find(|(other, _)| *other == upstream) else { return };
         // When a job is revived, another that it follows may have left the history.
         let Some(followed) = self.ledger.jobs.get(&upstream) else { return };
-        let released = awaited.common(&followed.succeeded);
+        let released = awaited.common(&followed.progress.succeeded);
         let skipped = job.unfinished_among(&unsuccessful_among(followed, awaited));
         if released.is_empty() && skipped.is_empty() {
             return;
@@ -78,8 +78,8 @@ impl Fold<'_> {
     /// only for older ones, so one pass in the order of ids finds them all.
     pub(super) fn revive_dependents(&mut self, reopened: JobId) {
         let may_be_concerned = |job: &Job| job.skipped().is_some() || !job.awaits_ends().is_empty();
-        let later_jobs = self.ledger.jobs.range(reopened.next()..);
-        let candidates: Vec<JobId> = later_jobs.filter(|(_, job)| may_be_concerned(job)).map(|(id, _)| *id).collect();
+        let later_jobs = self.ledger.jobs.listed_from(reopened.next());
+        let candidates: Vec<JobId> = later_jobs.filter(|job| may_be_concerned(job)).map(|job| job.id).collect();
         let mut run_again = BTreeSet::from([reopened]);
         for id in candidates {
             self.await_again(id, &run_again);
@@ -168,7 +168,7 @@ impl Ledger {
 
     /// The job with failed tasks at the head of the chain because of which this one was skipped, if it can be retried.
     pub fn failure_behind<'a>(&'a self, mut job: &'a Job) -> Option<JobId> {
-        while job.failed.is_empty() && self.can_run_again(job) {
+        while job.progress.failed.is_empty() && self.can_run_again(job) {
             job = self.jobs.get(&self.cause_of_skipping(job, job.indices())?)?;
         }
         (self.can_run_again(job) && job.spec.master == MasterKind::Builtin).then_some(job.id)
@@ -199,7 +199,7 @@ impl Ledger {
 
 /// Those of `tasks` that have failed or been cancelled in `job`.
 fn unsuccessful_among(job: &Job, tasks: &Indices) -> Indices {
-    let mut unsuccessful = tasks.common(&job.failed);
-    unsuccessful.add_all(&tasks.common(&job.cancelled));
+    let mut unsuccessful = tasks.common(&job.progress.failed);
+    unsuccessful.add_all(&tasks.common(&job.progress.cancelled));
     unsuccessful
 }

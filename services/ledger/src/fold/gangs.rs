@@ -14,7 +14,7 @@ use crate::{GANG_ASK, GangState};
 
 impl Fold<'_> {
     fn update_gang(&mut self, id: JobId, change: impl FnOnce(&mut GangState)) {
-        self.update(id, |job| change(job.gang.get_or_insert_default()));
+        self.update(id, |job| change(job.progress.gang.get_or_insert_default()));
     }
 
     fn containers_of(&self, job: JobId) -> Vec<ContainerId> {
@@ -53,7 +53,7 @@ impl Fold<'_> {
     /// A member that its node declined is waiting already.
     pub(super) fn retry_gang(&mut self, id: JobId, cause: TaskIndex, after: Millis, has_failed: bool) {
         self.update_gang(id, |gang| gang.failures += u32::from(has_failed));
-        let mut members: Vec<TaskIndex> = self.ledger.jobs[&id].undecided.iter().collect();
+        let mut members: Vec<TaskIndex> = self.ledger.jobs[&id].progress.undecided.iter().collect();
         // A job keeps only its latest restarts, and that of the cause must be among them.
         members.sort_by_key(|index| *index == cause);
         for index in members {

@@ -56,7 +56,7 @@ impl Fold<'_> {
         if job.ended.is_none() {
             let tasks = job.unfinished();
             self.update(id, |job| {
-                job.forced_end.get_or_insert(end);
+                job.progress.forced_end.get_or_insert(end);
             });
             self.stop_tasks(id, &tasks);
         }
@@ -73,7 +73,7 @@ impl Fold<'_> {
             queue: job.spec.queue.clone(),
             tasks: job.indices().len(),
         });
-        self.ledger.jobs.insert(id, job);
+        self.ledger.jobs.insert(job);
         self.count_job(id, State::Pending);
         // Nothing is changed, but the job gets into the indexes.
         self.update(id, |_| ());
@@ -98,7 +98,7 @@ impl Fold<'_> {
         // A job's own master releases tasks in its owner's name, which is no news to the owner.
         let is_by_hand = tasks.is_none() || job.spec.master == MasterKind::Builtin;
         if is_by_hand && self.keeps_incidents() {
-            self.update(id, |job| job.incidents.get_or_insert_default().cancelled_by = Some(by.clone()));
+            self.update(id, |job| job.progress.incidents.get_or_insert_default().cancelled_by = Some(by.clone()));
         }
         // A retry must not bring back what has been cancelled by hand.
         if let Some(skipped) = self.ledger.jobs[&id].skipped() {
@@ -123,7 +123,7 @@ impl Fold<'_> {
         let job = &self.ledger.jobs[&id];
         let state = if succeeded { State::Succeeded } else { State::Failed };
         let workers = job.unfinished().iter().filter(|index| !job.is_master(*index)).collect();
-        self.update(id, |job| job.forced_end = Some(ForcedEnd { state, note: None }));
+        self.update(id, |job| job.progress.forced_end = Some(ForcedEnd { state, note: None }));
         self.stop_tasks(id, &workers);
     }
 
@@ -134,12 +134,12 @@ impl Fold<'_> {
 
     pub(super) fn attach(&mut self, id: JobId, tenure: Tenure) {
         self.emit(What::MasterAttached { job: id, generation: tenure.generation });
-        self.update(id, |job| job.own_tenure = Some(tenure));
+        self.update(id, |job| job.progress.own_tenure = Some(tenure));
     }
 
     pub(super) fn reopen(&mut self, id: JobId, by: UserName, size: Option<SizeChange>) {
         let job = &self.ledger.jobs[&id];
-        let failed = job.failed.clone();
+        let failed = job.progress.failed.clone();
         let had_ended = job.ended.is_some();
         self.take_from_history(id);
         self.emit(What::RetryRequested { job: id, by: by.clone(), tasks: failed.len() });

@@ -27,7 +27,7 @@ use neap_messages::{
     node::NodeState,
 };
 
-use crate::{Changes, ForcedEnd, Ledger, Node, Record};
+use crate::{Changes, ForcedEnd, Ledger, Node, PackedAsk, Record};
 
 /// A command is recognised as a repeat until this many others have taken effect.
 const RECEIPTS_KEPT: usize = 20_000;
@@ -101,7 +101,7 @@ impl Fold<'_> {
             Record::ProfileSet { profile, size } => self.set_profile(profile, size),
             Record::ForgotOldest => self.forget_oldest(),
             Record::MasterChanged { job, tenure } => self.update(job, |job| job.tenure = Some(tenure)),
-            Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, *ask)),
+            Record::Asked { job, id, ask } => self.update(job, |job| job.ask(id, PackedAsk::new(*ask))),
             Record::Sealed { job } => self.update(job, |job| job.sealed = true),
             Record::Retried { job, index, after } => self.retry(job, index, after),
             Record::LaunchFailed { job, ask, node, failure } => self.fail_launch(job, ask, node, failure),

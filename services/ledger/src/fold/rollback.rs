@@ -61,7 +61,7 @@ impl Fold<'_> {
 
     /// Makes sure that the job is there, and neither waits for another nor has ended.
     fn prepare_for_adoption(&mut self, id: JobId, origin: &Origin) {
-        let job = self.ledger.jobs.entry(id).or_insert_with(|| {
+        let job = self.ledger.jobs.get_or_add(id, || {
             let mut spec = JobSpec { work: stand_in(origin), ..JobSpec::new(Launch::new([""; 0])) };
             spec.recovery.requeue = false;
             Job::new(id, origin.owner.clone(), spec, JobOptions::default(), origin.submitted)

@@ -13,7 +13,7 @@ impl Fold<'_> {
     pub(super) fn resize(&mut self, id: JobId, index: Option<TaskIndex>, size: SizeChange, by: Option<UserName>) {
         self.emit(What::ResizeRequested { job: id, index, by, size, withdrawn: false });
         self.update(id, |job| match index {
-            Some(index) => job.exceptions.entry(index).or_default().resized.add(&size),
+            Some(index) => job.progress.exceptions.entry(index).or_default().resized.add(&size),
             None => {
                 for resizes in job.all_resizes() {
                     resizes.add(&size);
@@ -41,7 +41,7 @@ impl Fold<'_> {
             // A container that still waits for the size is asked to stay as it is instead.
             let standstill = if sizes.awaits(&size) { Some(sizes.standstill(&size)) } else { None };
             let range = sizes.range().with(&standstill.unwrap_or_default()).as_change();
-            self.update(id, |job| job.exceptions.entry(index).or_default().resized.add(&range));
+            self.update(id, |job| job.progress.exceptions.entry(index).or_default().resized.add(&range));
             if let Some(standstill) = standstill {
                 self.request(container, &standstill);
             }

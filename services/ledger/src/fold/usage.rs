@@ -116,8 +116,11 @@ impl Fold<'_> {
 
     /// Spreads `amounts` over their run time, up to `time`. Only a replica with an archive keeps usage.
     fn charge(&mut self, payer: Payer, time: Timestamp, amounts: Amounts) {
-        if let Some(job) = self.ledger.jobs.get_mut(&payer.job) {
-            job.cpu_time = Millis(job.cpu_time.0.saturating_add(amounts[Measure::CpuMs as usize]));
+        let cpu_time = amounts[Measure::CpuMs as usize];
+        if cpu_time > 0
+            && let Some(job) = self.ledger.jobs.get_mut(&payer.job)
+        {
+            job.progress.cpu_time = Millis(job.progress.cpu_time.0.saturating_add(cpu_time));
         }
         if self.archive.is_none() {
             return;

@@ -35,7 +35,7 @@ impl Job {
     }
 
     pub fn peers(&self) -> Option<&Arc<Peers>> {
-        self.gang.as_ref()?.peers.as_ref()
+        self.progress.gang.as_ref()?.peers.as_ref()
     }
 
     pub fn first_member(&self) -> Option<TaskIndex> {
@@ -54,10 +54,10 @@ impl Job {
 
     /// How a member has ended in the gang's present run.
     pub(crate) fn end_of_member(&self, index: TaskIndex) -> Option<&Exit> {
-        if !self.undecided.contains(index) {
+        if !self.progress.undecided.contains(index) {
             return None;
         }
-        Some(&self.tasks[&index].history.last.as_ref()?.exit)
+        Some(&self.progress.tasks[&index].history.last.as_ref()?.exit)
     }
 
     fn has_member_succeeded(&self, index: TaskIndex) -> bool {
@@ -79,7 +79,7 @@ impl Job {
         if self.is_placed_gang() || self.has_gang_succeeded() {
             return None;
         }
-        let ends = self.undecided.iter().filter_map(|index| Some((index, self.end_of_member(index)?)));
+        let ends = self.progress.undecided.iter().filter_map(|index| Some((index, self.end_of_member(index)?)));
         let cause = neap_policy::gangs::cause(ends)?;
         Some((cause, self.end_of_member(cause)?))
     }

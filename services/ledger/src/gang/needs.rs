@@ -41,7 +41,7 @@ impl Ledger {
         // Most members have no size of their own, so their need is worked out once.
         let mut usual: Option<Need> = None;
         for index in indices.iter() {
-            let is_usual = !job.exceptions.contains_key(&index);
+            let is_usual = !job.progress.exceptions.contains_key(&index);
             let need = match &usual {
                 Some(usual) if is_usual => {
                     Need { waiter: Waiter::Task { job: job.id, ask: GANG_ASK, index }, ..usual.clone() }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use neap_journal::GangPart;
 use neap_messages::{
-    Class, ContainerId, JobId, Launch, QueueName, Timestamp,
+    Class, ContainerId, JobId, QueueName, Timestamp,
     planner::{Rejection, ReserveGang},
 };
 
 use super::{GangNeed, Part};
-use crate::{Container, Job, Ledger, Loads, Need, Node, Record, Reserved};
+use crate::{Container, Job, Ledger, Loads, Need, Node, PackedLaunch, Record, Reserved};
 
 impl Ledger {
     /// Returns the record of the reservations, and of the preemptions that they come with.
@@ -143,7 +143,7 @@ impl Ledger {
 }
 
 /// The longest that a task can keep its room, if it has a time limit.
-pub(crate) fn longest_run(launch: &Launch) -> Option<Duration> {
+pub(crate) fn longest_run(launch: &PackedLaunch) -> Option<Duration> {
     Some(launch.time_limit?.duration().saturating_add(launch.stop_timeout.duration()))
 }
 

@@ -2,12 +2,14 @@
 
 use std::{mem, sync::Arc};
 
+use internment::ArcIntern;
+use litemap::LiteMap;
 use neap_messages::{
     Ask, AskId, Attempt, ContainerId, Indices, MasterKind, Millis, NodeName, Reason, State, TaskIndex, Timestamp,
     control::JobChange,
 };
 
-use super::{Job, OpenAsk, Resizes, Stage, Task};
+use super::{Job, OpenAsk, PackedAsk, PackedSpec, Resizes, Stage, Task};
 use crate::{GANG_ASK, History, Outcome};
 
 /// The ask of an adopted task whose own ask was lost with the store.
@@ -15,7 +17,8 @@ const STAND_IN_ASK: AskId = AskId(u32::MAX);
 
 impl Job {
     pub(crate) fn all_resizes(&mut self) -> impl Iterator<Item = &mut Resizes> {
-        self.exceptions.values_mut().map(|exception| &mut exception.resized).chain([&mut self.resized])
+        let progress = &mut *self.progress;
+        progress.exceptions.values_mut().map(|exception| &mut exception.resized).chain([&mut progress.resized])
     }
 
     pub(crate) fn open_ask(&mut self, ask: AskId) -> &mut OpenAsk {
@@ -23,17 +26,17 @@ impl Job {
     }
 
     pub(crate) fn task(&mut self, index: TaskIndex) -> &mut Task {
-        self.tasks.get_mut(&index).expect("a task that has been placed is in the ledger")
+        self.progress.tasks.get_mut(&index).expect("a task that has been placed is in the ledger")
     }
 
-    pub(crate) fn ask(&mut self, id: AskId, ask: Ask) {
+    pub(crate) fn ask(&mut self, id: AskId, ask: ArcIntern<PackedAsk>) {
         let mut added = ask.tasks.clone();
         added.remove_all(&self.indices);
         if !added.is_empty() {
             // Only a job's own master adds tasks. Its asks that have been served in full are dropped then.
             let unfinished = self.unfinished();
             self.asks.retain(|_, open| !open.ask.tasks.common(&unfinished).is_empty());
-            if let Some(incidents) = &mut self.incidents {
+            if let Some(incidents) = &mut self.progress.incidents {
                 incidents.launch_failures.retain(|ask, _| self.asks.contains_key(ask));
             }
             self.indices.add_all(&added);
@@ -60,9 +63,9 @@ impl Job {
         let open = self.open_ask(ask);
         assert!(open.waiting.remove(index), "only a waiting task is placed");
         open.placed += 1;
-        if !self.tasks.contains_key(&index) {
+        if !self.progress.tasks.contains_key(&index) {
             let history = self.failure_history(index);
-            self.tasks.insert(index, Task { ask, stage: Stage::Waiting, history });
+            self.progress.tasks.insert(index, Task { ask, stage: Stage::Waiting, history });
         }
         let task = self.task(index);
         task.stage = Stage::Placed(container);
@@ -83,17 +86,17 @@ impl Job {
         }
         let known = self.asks.iter().find(|(_, open)| open.ask.tasks.contains(index));
         let ask = known.map_or(STAND_IN_ASK, |(id, _)| *id);
-        let open = self.asks.entry(ask).or_insert(OpenAsk::new(stand_in));
-        open.ask.tasks.insert(index);
+        let open = self.asks.entry(ask).or_insert(OpenAsk::new(PackedAsk::new(stand_in)));
+        open.ask = open.ask.changed(|ask| _ = ask.tasks.insert(index));
         open.waiting.insert(index);
         open.kept_back.remove(index);
         for awaited in self.controls.iter_mut().flat_map(|controls| controls.awaited_tasks.values_mut()) {
             awaited.remove(index);
         }
         self.indices.insert(index);
-        self.undecided.remove(index);
-        self.resting.remove(&index);
-        self.running.remove(index);
+        self.progress.undecided.remove(index);
+        self.progress.resting.remove(&index);
+        self.progress.running.remove(index);
         self.place(ask, index, container);
         self.task(index).history.attempts = number - 1;
         self.weigh();
@@ -101,38 +104,38 @@ impl Job {
     }
 
     pub(crate) fn start(&mut self, index: TaskIndex) {
-        self.attempted.insert(index);
-        self.running.insert(index);
+        self.progress.attempted.insert(index);
+        self.progress.running.insert(index);
     }
 
     /// Notes how an attempt has ended.
     pub(crate) fn record(&mut self, index: TaskIndex, node: &NodeName, outcome: Outcome, interrupted: bool) {
-        self.attempted.insert(index);
+        self.progress.attempted.insert(index);
         if let Some(needs) = outcome.exit.needs {
-            let known = &mut self.exceptions.entry(index).or_default().needs;
+            let known = &mut self.progress.exceptions.entry(index).or_default().needs;
             *known = needs.max(*known);
         }
         if let Some(peak) = &outcome.exit.peak {
-            self.peak = Some(self.peak.take().unwrap_or_default().join(peak));
+            self.progress.peak = Some(self.progress.peak.take().unwrap_or_default().join(peak));
         }
         self.task(index).history.record(node, outcome, interrupted);
     }
 
     pub(crate) fn await_decision(&mut self, index: TaskIndex) {
         self.task(index).stage = Stage::Undecided;
-        self.undecided.insert(index);
+        self.progress.undecided.insert(index);
     }
 
     /// Has the task wait for room again, after a rest of this length.
     pub(crate) fn requeue(&mut self, index: TaskIndex, after: Millis) {
-        self.undecided.remove(index);
-        self.running.remove(index);
+        self.progress.undecided.remove(index);
+        self.progress.running.remove(index);
         if after > Millis(0) {
             self.task(index).stage = Stage::Resting;
-            self.resting.insert(index, after);
+            self.progress.resting.insert(index, after);
             return;
         }
-        self.resting.remove(&index);
+        self.progress.resting.remove(&index);
         let task = self.task(index);
         task.stage = Stage::Waiting;
         let ask = task.ask;
@@ -141,36 +144,36 @@ impl Job {
 
     /// For a gang's member that is about to finish with the others, though it may be waiting again.
     pub(crate) fn take_out_of_line(&mut self, index: TaskIndex) {
-        for open in self.asks.values_mut() {
+        for (_, open) in &mut self.asks {
             open.waiting.remove(index);
             open.kept_back.remove(index);
         }
         let history = self.failure_history(index);
-        self.tasks.entry(index).or_insert(Task { ask: GANG_ASK, stage: Stage::Waiting, history });
+        self.progress.tasks.entry(index).or_insert(Task { ask: GANG_ASK, stage: Stage::Waiting, history });
     }
 
     /// Finishes a task that has been placed before, and has no container now. Returns its history if that is for the
     /// archive. The job itself keeps those of failed tasks.
     #[must_use]
     pub(crate) fn finish(&mut self, index: TaskIndex, state: State) -> Option<History> {
-        let task = self.tasks.remove(&index).expect("a task that has been placed is in the ledger");
-        self.exceptions.remove(&index);
-        self.resting.remove(&index);
-        self.cut_short |= task.history.last.as_ref().is_none_or(|last| last.exit.reason != Reason::Exited);
-        self.undecided.remove(index);
-        self.running.remove(index);
+        let task = self.progress.tasks.remove(&index).expect("a task that has been placed is in the ledger");
+        self.progress.exceptions.remove(&index);
+        self.progress.resting.remove(&index);
+        self.progress.cut_short |= task.history.last.as_ref().is_none_or(|last| last.exit.reason != Reason::Exited);
+        self.progress.undecided.remove(index);
+        self.progress.running.remove(index);
         match state {
-            State::Succeeded => self.succeeded.insert(index),
-            State::Failed => self.failed.insert(index),
-            State::Cancelled => self.cancelled.insert(index),
+            State::Succeeded => self.progress.succeeded.insert(index),
+            State::Failed => self.progress.failed.insert(index),
+            State::Cancelled => self.progress.cancelled.insert(index),
             State::Pending | State::Running => unreachable!("{state} is no way to finish"),
         };
         if state == State::Failed {
             let may_have_failed_before = task.history.attempts > task.history.failures;
             if may_have_failed_before {
-                self.failures.replace(index, &task.history.into());
+                self.progress.failures.replace(index, &task.history.into());
             } else {
-                self.failures.put(index, &task.history.into());
+                self.progress.failures.put(index, &task.history.into());
             }
             return None;
         }
@@ -180,35 +183,35 @@ impl Job {
     /// Takes `tasks` out of line, and cancels those that were waiting. Returns the ones that have been placed at some
     /// time, which the caller must stop or finish.
     pub(crate) fn cancel(&mut self, tasks: &Indices) -> Vec<TaskIndex> {
-        let queues = self.asks.values_mut().flat_map(|open| [&mut open.waiting, &mut open.kept_back]);
+        let queues = self.asks.iter_mut().flat_map(|(_, open)| [&mut open.waiting, &mut open.kept_back]);
         for queue in queues.chain([&mut self.unasked]) {
-            self.cancelled.add_all(&queue.common(tasks));
+            self.progress.cancelled.add_all(&queue.common(tasks));
             queue.remove_all(tasks);
         }
         // Either set can be huge, so the smaller one is searched.
-        if tasks.len() < self.tasks.len() as u64 {
-            tasks.iter().filter(|index| self.tasks.contains_key(index)).collect()
+        if tasks.len() < self.progress.tasks.len() as u64 {
+            tasks.iter().filter(|index| self.progress.tasks.contains_key(index)).collect()
         } else {
-            self.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
+            self.progress.tasks.keys().copied().filter(|index| tasks.contains(*index)).collect()
         }
     }
 
     /// Has the failed tasks wait for room again, each with all its retries.
     pub(crate) fn reopen(&mut self) {
-        self.gang = None;
+        self.progress.gang = None;
         self.sealed = true;
-        self.cut_short = !self.cancelled.is_empty();
-        let failed = mem::take(&mut self.failed);
+        self.progress.cut_short = !self.progress.cancelled.is_empty();
+        let failed = mem::take(&mut self.progress.failed);
         self.line_up_finished(failed);
-        if let Some(incidents) = &mut self.incidents {
+        if let Some(incidents) = &mut self.progress.incidents {
             incidents.launch_failures.clear();
         }
     }
 
     /// Brings skipped tasks back.
     pub(crate) fn revive(&mut self, tasks: Indices) {
-        self.forced_end = None;
-        self.cancelled.remove_all(&tasks);
+        self.progress.forced_end = None;
+        self.progress.cancelled.remove_all(&tasks);
         self.controls_mut().skipped.remove_all(&tasks);
         if self.sealed {
             self.line_up_finished(tasks);
@@ -229,35 +232,41 @@ impl Job {
 
     /// The job had ended, so whoever read its output has gone.
     fn detach(&mut self) {
-        Arc::make_mut(&mut self.spec.work.launch).attached = false;
+        let mut spec = self.spec.unpack();
+        Arc::make_mut(&mut spec.work.launch).attached = false;
+        self.spec = PackedSpec::new(spec);
     }
 
     pub(crate) fn change(&mut self, change: &JobChange) {
-        self.spec.priority = change.priority.unwrap_or(self.spec.priority);
+        let change_ask = |ask: &mut Ask| {
+            ask.max_parallel = change.max_parallel_after(ask.max_parallel);
+            Arc::make_mut(&mut ask.launch).time_limit = change.time_limit_after(ask.launch.time_limit);
+        };
+        let mut spec = self.spec.unpack();
+        spec.priority = change.priority.unwrap_or(spec.priority);
         if let Some(queue) = &change.queue {
-            self.spec.queue = queue.clone();
+            spec.queue = queue.clone();
+        }
+        change_ask(&mut spec.work);
+        self.spec = PackedSpec::new(spec);
+        for (_, open) in &mut self.asks {
+            open.ask = open.ask.changed(change_ask);
         }
         if change.time_limit.is_some() {
             self.controls_mut().has_new_time_limit = true;
         }
-        for ask in self.asks.values_mut().map(|open| &mut open.ask).chain([&mut self.spec.work]) {
-            ask.max_parallel = change.max_parallel_after(ask.max_parallel);
-            let time_limit = change.time_limit_after(ask.launch.time_limit);
-            if time_limit != ask.launch.time_limit {
-                Arc::make_mut(&mut ask.launch).time_limit = time_limit;
-            }
-        }
+        self.weigh();
     }
 
     /// As [`Self::reopen`], and gives each task its entry at once, which is the state that neap 0.1.0 expects. For a
     /// million tasks that takes seconds.
     pub(crate) fn reopen_at_level_1(&mut self) {
-        let failed = self.failed.clone();
+        let failed = self.progress.failed.clone();
         self.reopen();
-        for (index, history) in mem::take(&mut self.failures).all() {
+        for (index, history) in mem::take(&mut self.progress.failures).all() {
             if failed.contains(index) {
                 let history = History { failures: 0, ..history.into() };
-                self.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
+                self.progress.tasks.insert(index, Task { ask: AskId(0), stage: Stage::Waiting, history });
             }
         }
     }
@@ -265,18 +274,18 @@ impl Job {
     /// Ends the job if its last task has finished, and says whether it did.
     pub(crate) fn conclude(&mut self, time: Timestamp) -> bool {
         // A job's own master could still ask for more tasks.
-        let may_get_more_tasks = self.spec.master != MasterKind::Builtin && self.forced_end.is_none();
+        let may_get_more_tasks = self.spec.master != MasterKind::Builtin && self.progress.forced_end.is_none();
         if self.ended.is_some() || may_get_more_tasks {
             return false;
         }
-        if !self.tasks.is_empty() || self.counts().finished() != self.indices().len() {
+        if !self.progress.tasks.is_empty() || self.counts().finished() != self.indices().len() {
             return false;
         }
         self.ended = Some(time);
         // An empty map that was once in use still holds memory, and the job may be kept for long.
-        self.tasks.clear();
-        self.asks.clear();
-        self.exceptions.clear();
+        self.progress.tasks.clear();
+        self.asks = LiteMap::new();
+        self.progress.exceptions.clear();
         self.weigh();
         true
     }

@@ -99,9 +99,9 @@ impl Job {
 
     /// Whether it has a failed task, and every cancelled one was only skipped.
     pub(super) fn has_failed(&self) -> bool {
-        let none_by_hand =
-            self.cancelled.is_empty() || self.skipped().is_some_and(|skipped| self.cancelled.is_subset(skipped));
-        !self.failed.is_empty() && none_by_hand
+        let none_by_hand = self.progress.cancelled.is_empty()
+            || self.skipped().is_some_and(|skipped| self.progress.cancelled.is_subset(skipped));
+        !self.progress.failed.is_empty() && none_by_hand
     }
 
     /// Whether the job may start as far as `other` goes, now that `other` has ended in `state`.

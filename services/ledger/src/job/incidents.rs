@@ -24,7 +24,7 @@ pub struct Incidents {
 impl Job {
     /// `None` if there are none.
     pub fn launch_failures(&self, ask: AskId) -> Option<&LaunchFailures> {
-        self.incidents.as_ref()?.launch_failures.get(&ask)
+        self.progress.incidents.as_ref()?.launch_failures.get(&ask)
     }
 
     /// The nodes that are passed over for now, for some or all of the ask's tasks.
@@ -40,11 +40,11 @@ impl Job {
     }
 
     pub(crate) fn note_launch_failure(&mut self, ask: AskId, node: NodeName, failure: LaunchFailure) {
-        self.incidents.get_or_insert_default().launch_failures.entry(ask).or_default().insert(node, failure);
+        self.progress.incidents.get_or_insert_default().launch_failures.entry(ask).or_default().insert(node, failure);
     }
 
     pub(crate) fn try_launch_again(&mut self, ask: AskId, node: &NodeName) {
-        let Some(incidents) = &mut self.incidents else { return };
+        let Some(incidents) = &mut self.progress.incidents else { return };
         if let Some(failure) = incidents.launch_failures.get_mut(&ask).and_then(|failures| failures.get_mut(node)) {
             failure.is_passed_over = false;
         }
@@ -56,7 +56,7 @@ impl Job {
         if self.is_gang() {
             return;
         }
-        let Some(incidents) = &mut self.incidents else { return };
+        let Some(incidents) = &mut self.progress.incidents else { return };
         let Some(failures) = incidents.launch_failures.get_mut(&ask) else { return };
         failures.remove(node);
         if failures.is_empty() {
@@ -66,10 +66,10 @@ impl Job {
 
     /// The task, whose last attempt has ended, is to run again.
     pub(crate) fn note_restart(&mut self, index: TaskIndex) {
-        let history = &self.tasks[&index].history;
+        let history = &self.progress.tasks[&index].history;
         let (Some(last), Some(node)) = (&history.last, history.node_of(history.attempts)) else { return };
         let restart = Restart::new(index, history.attempts, node.clone(), &last.exit);
-        let incidents = self.incidents.get_or_insert_default();
+        let incidents = self.progress.incidents.get_or_insert_default();
         incidents.restarts += 1;
         if incidents.latest_restarts.len() >= incidents::Incidents::RESTARTS_KEPT {
             incidents.latest_restarts.remove(0);

@@ -5,19 +5,18 @@
 mod changes;
 mod controls;
 mod incidents;
+mod packed;
+mod progress;
+mod table;
 mod weight;
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Cow, collections::BTreeSet};
 
-use neap_journal::history::HistoryPages;
+use internment::ArcIntern;
+use litemap::LiteMap;
 use neap_messages::{
-    Ask, AskId, Class, Code, ContainerId, Counts, Generation, Indices, JobId, JobSpec, KindName, MasterKind, Memory,
-    Millis, NodeName, Reason, Refusal, Resources, State, TaskIndex, Timestamp, UserName, inherited,
-    master::Tenure,
-    resize::{SizeChange, SizeRange},
+    AskId, Class, Code, ContainerId, Counts, Generation, Indices, JobId, JobSpec, KindName, MasterKind, Memory,
+    NodeName, Reason, Refusal, State, TaskIndex, Timestamp, UserName, inherited, master::Tenure, resize::SizeRange,
     upgrade::JobOptions,
 };
 use neap_policy::sizes::LEAST_GUESS;
@@ -25,15 +24,18 @@ use neap_policy::sizes::LEAST_GUESS;
 pub use self::{
     controls::Controls,
     incidents::{Incidents, LaunchFailures},
+    packed::{Environment, PackedAsk, PackedLaunch, PackedSpec},
+    progress::{Exception, ForcedEnd, LazyProgress, Progress, Resizes, Stage, Task},
+    table::Jobs,
 };
-use crate::{GangState, History, index::IndexFlags};
+use crate::{History, index::IndexFlags};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: JobId,
     pub owner: UserName,
-    pub spec: JobSpec,
-    pub options: JobOptions,
+    pub spec: ArcIntern<PackedSpec>,
+    pub options: ArcIntern<JobOptions>,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
     /// The unfinished jobs after which it starts.
@@ -41,92 +43,25 @@ pub struct Job {
     /// Which instance of the built-in master has the job. That master decides on retries, even for a job that has a
     /// master of its own.
     pub tenure: Option<Tenure>,
-    /// Which instance of the job's own master has it.
-    pub own_tenure: Option<Tenure>,
-    /// Set once it is settled how the job ends, whatever becomes of its tasks.
-    pub forced_end: Option<ForcedEnd>,
     /// Whether all the tasks that were submitted have been made into an ask.
     pub sealed: bool,
     /// Submitted tasks that no ask covers yet.
     pub unasked: Indices,
-    pub asks: BTreeMap<AskId, OpenAsk>,
-    /// Unfinished tasks that have been placed at least once.
-    pub tasks: BTreeMap<TaskIndex, Task>,
-    /// Tasks whose attempt did not succeed, and that wait for the master to say whether they run again.
-    pub undecided: Indices,
-    /// Tasks that rest before their next attempt, and for how long.
-    pub resting: BTreeMap<TaskIndex, Millis>,
-    /// The job's opportunistic containers that would take a promotion, since their class is `any`.
-    pub promotable: BTreeSet<ContainerId>,
-    /// Tasks that have been started, or have failed to start, at least once.
-    pub attempted: Indices,
-    /// How the whole job has been resized. It is kept apart from the asks, since one of those may still be on its way.
-    pub resized: Resizes,
-    /// Unfinished tasks whose size is not that of their ask.
-    pub exceptions: BTreeMap<TaskIndex, Exception>,
-    /// The most that any finished attempt used.
-    pub peak: Option<Resources>,
-    /// The CPU time of all its attempts so far. It is not counted at level 1.
-    pub cpu_time: Millis,
-    /// Whether any task was stopped before its end. It might have come to use more than `peak`.
-    pub cut_short: bool,
-    /// Most jobs have none.
-    pub incidents: Option<Box<Incidents>>,
-    /// Only a gang that has been placed has one.
-    pub gang: Option<Box<GangState>>,
+    /// This is a sorted list. A tree would take ten times the memory for a job's one ask.
+    pub asks: LiteMap<AskId, OpenAsk>,
+    pub progress: LazyProgress,
     /// Most jobs have none.
     pub(crate) controls: Option<Box<Controls>>,
     /// Roughly how many bytes its commands, environments and sets of tasks take.
     pub(crate) weight: u64,
     pub(crate) indices: Indices,
-    pub(crate) running: Indices,
-    pub(crate) succeeded: Indices,
-    pub(crate) failed: Indices,
-    pub(crate) cancelled: Indices,
-    /// The histories of failed tasks. That of a task which `neap retry` has brought back stays here until it is placed.
-    pub(crate) failures: HistoryPages,
     pub(crate) index_flags: IndexFlags,
-}
-
-/// The end of a job that its tasks do not decide: its master, a cancel or a failed dependency has.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ForcedEnd {
-    pub state: State,
-    pub note: Option<String>,
-}
-
-/// How one task's size differs from that of its ask.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Exception {
-    pub resized: Resizes,
-    /// What an earlier attempt turned out to need. An elastic task starts with that.
-    pub needs: Memory,
-}
-
-/// The sum of all resize requests so far. The sum before the last one is kept, so that the last can be taken back.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Resizes {
-    pub sum: SizeChange,
-    pub(crate) before: SizeChange,
-}
-
-impl Resizes {
-    pub(crate) fn add(&mut self, change: &SizeChange) {
-        self.before = self.sum;
-        self.sum = self.sum.then(change);
-    }
-
-    pub(crate) fn take_back(&mut self, change: &SizeChange) {
-        if self.before.then(change) == self.sum {
-            self.sum = self.before;
-        }
-    }
 }
 
 /// An ask, and how far it has been met.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenAsk {
-    pub ask: Ask,
+    pub ask: ArcIntern<PackedAsk>,
     /// The tasks that wait for room.
     pub waiting: Indices,
     /// How many containers the ask has.
@@ -137,7 +72,7 @@ pub struct OpenAsk {
 
 impl OpenAsk {
     /// An ask with no task in line yet.
-    fn new(ask: Ask) -> Self {
+    fn new(ask: ArcIntern<PackedAsk>) -> Self {
         Self { ask, waiting: Indices::default(), placed: 0, kept_back: Indices::default() }
     }
 
@@ -152,22 +87,6 @@ impl OpenAsk {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Task {
-    pub ask: AskId,
-    pub stage: Stage,
-    pub history: History,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Waiting,
-    Placed(ContainerId),
-    /// Its attempt did not succeed, and its master has yet to say whether it runs again.
-    Undecided,
-    Resting,
-}
-
 impl Job {
     pub(crate) fn new(id: JobId, owner: UserName, spec: JobSpec, options: JobOptions, submitted: Timestamp) -> Self {
         let is_outside = spec.master == MasterKind::Outside;
@@ -180,32 +99,14 @@ impl Job {
             awaited: spec.after.iter().chain(&options.after_any).chain(&options.after_failure).copied().collect(),
             controls: Controls::at_submission(&spec, &options),
             weight: 0,
-            spec,
-            options,
+            spec: PackedSpec::new(spec),
+            options: ArcIntern::new(options),
             submitted,
             ended: None,
             tenure: None,
-            own_tenure: None,
-            forced_end: None,
             sealed: is_outside,
-            asks: BTreeMap::new(),
-            tasks: BTreeMap::new(),
-            undecided: Indices::default(),
-            resting: BTreeMap::new(),
-            promotable: BTreeSet::new(),
-            attempted: Indices::default(),
-            resized: Resizes::default(),
-            exceptions: BTreeMap::new(),
-            peak: None,
-            cpu_time: Millis(0),
-            cut_short: false,
-            incidents: None,
-            gang: None,
-            running: Indices::default(),
-            succeeded: Indices::default(),
-            failed: Indices::default(),
-            cancelled: Indices::default(),
-            failures: HistoryPages::default(),
+            asks: LiteMap::with_capacity(1),
+            progress: LazyProgress::default(),
             index_flags: IndexFlags::default(),
         };
         job.weigh();
@@ -227,7 +128,9 @@ impl Job {
 
     /// A number that rises whenever either of the job's masters is replaced.
     pub fn master_generation(&self) -> Generation {
-        Generation([self.tenure, self.own_tenure].into_iter().flatten().map(|tenure| tenure.generation.0).sum())
+        Generation(
+            [self.tenure, self.progress.own_tenure].into_iter().flatten().map(|tenure| tenure.generation.0).sum(),
+        )
     }
 
     pub fn is_master(&self, index: TaskIndex) -> bool {
@@ -236,7 +139,7 @@ impl Job {
 
     /// How the task that is the job's own master has ended, if the job has yet to end with it.
     pub(crate) fn master_ended(&self) -> Option<State> {
-        if !self.is_master(TaskIndex(0)) || self.forced_end.is_some() {
+        if !self.is_master(TaskIndex(0)) || self.progress.forced_end.is_some() {
             return None;
         }
         let state = self.state_of(TaskIndex(0));
@@ -245,16 +148,16 @@ impl Job {
 
     /// Whether the job is ended if its own master stays away.
     pub(crate) fn is_watched(&self) -> bool {
-        if self.forced_end.is_some() {
+        if self.progress.forced_end.is_some() {
             return false;
         }
         // A master that waits for room to run in, or is suspended, is not to blame for its silence.
-        let can_speak = || self.running.contains(TaskIndex(0)) && !self.is_suspended(TaskIndex(0));
-        self.spec.master == MasterKind::Outside || (self.own_tenure.is_some() && can_speak())
+        let can_speak = || self.progress.running.contains(TaskIndex(0)) && !self.is_suspended(TaskIndex(0));
+        self.spec.master == MasterKind::Outside || (self.progress.own_tenure.is_some() && can_speak())
     }
 
     pub fn note(&self) -> Option<&String> {
-        self.forced_end.as_ref()?.note.as_ref()
+        self.progress.forced_end.as_ref()?.note.as_ref()
     }
 
     pub(crate) fn is_unopened(&self) -> bool {
@@ -263,30 +166,33 @@ impl Job {
 
     /// Whether the built-in master has yet to say if some of its tasks run again.
     pub fn needs_master(&self) -> bool {
-        self.ended.is_none() && !self.undecided.is_empty() && !self.is_placed_gang()
+        self.ended.is_none() && !self.progress.undecided.is_empty() && !self.is_placed_gang()
     }
 
     /// Whether a planner might have something of `class` to give it, if there were room.
-    pub(crate) fn could_use(&self, class: Class) -> bool {
-        if class == Class::Guaranteed && !self.promotable.is_empty() {
+    pub fn could_use(&self, class: Class) -> bool {
+        if class == Class::Guaranteed && !self.progress.promotable.is_empty() {
             return true;
         }
         if self.is_gang() && !self.is_waiting_gang() {
             return false;
         }
         // A task that has been resized by itself may have another class than its ask.
-        let allows =
-            |ask: &Ask| self.resized.sum.class.unwrap_or(ask.size.class).allows(class) || !self.exceptions.is_empty();
-        self.asks.values().any(|open| open.is_placeable() && allows(&open.ask))
+        let allows = |ask: &PackedAsk| {
+            self.progress.resized.sum.class.unwrap_or(ask.size.class).allows(class)
+                || !self.progress.exceptions.is_empty()
+        };
+        // Asks are mostly served in order, so the last one is the most likely to wait.
+        self.asks.values().rev().any(|open| open.is_placeable() && allows(&open.ask))
     }
 
     pub fn counts(&self) -> Counts {
         let mut counts = Counts {
             pending: 0,
-            running: self.running.len(),
-            succeeded: self.succeeded.len(),
-            failed: self.failed.len(),
-            cancelled: self.cancelled.len(),
+            running: self.progress.running.len(),
+            succeeded: self.progress.succeeded.len(),
+            failed: self.progress.failed.len(),
+            cancelled: self.progress.cancelled.len(),
         };
         counts.pending = self.indices().len() - counts.total();
         counts
@@ -294,15 +200,15 @@ impl Job {
 
     pub fn state(&self) -> State {
         if self.ended.is_some()
-            && let Some(end) = &self.forced_end
+            && let Some(end) = &self.progress.forced_end
         {
             return end.state;
         }
         match self.ended {
-            None if self.running.is_empty() => State::Pending,
+            None if self.progress.running.is_empty() => State::Pending,
             None => State::Running,
             Some(_) if self.has_failed() => State::Failed,
-            Some(_) if !self.cancelled.is_empty() => State::Cancelled,
+            Some(_) if !self.progress.cancelled.is_empty() => State::Cancelled,
             Some(_) => State::Succeeded,
         }
     }
@@ -311,13 +217,13 @@ impl Job {
     /// has finished or waits again.
     pub fn in_state(&self, state: State) -> Cow<'_, Indices> {
         Cow::Borrowed(match state {
-            State::Running => &self.running,
-            State::Succeeded => &self.succeeded,
-            State::Failed => &self.failed,
-            State::Cancelled => &self.cancelled,
+            State::Running => &self.progress.running,
+            State::Succeeded => &self.progress.succeeded,
+            State::Failed => &self.progress.failed,
+            State::Cancelled => &self.progress.cancelled,
             State::Pending => {
                 let mut pending = self.unfinished();
-                pending.remove_all(&self.running);
+                pending.remove_all(&self.progress.running);
                 return Cow::Owned(pending);
             }
         })
@@ -338,7 +244,7 @@ impl Job {
     }
 
     fn without_finished(&self, mut unfinished: Indices) -> Indices {
-        for finished in [&self.succeeded, &self.failed, &self.cancelled] {
+        for finished in [&self.progress.succeeded, &self.progress.failed, &self.progress.cancelled] {
             unfinished.remove_all(finished);
         }
         unfinished
@@ -347,16 +253,16 @@ impl Job {
     /// The history of a task that is unfinished or has failed.
     /// [`Replica::history`](crate::Replica::history) knows the others.
     pub fn history(&self, index: TaskIndex) -> Cow<'_, History> {
-        match self.tasks.get(&index) {
+        match self.progress.tasks.get(&index) {
             Some(task) => Cow::Borrowed(&task.history),
             None => Cow::Owned(self.failure_history(index)),
         }
     }
 
     fn failure_history(&self, index: TaskIndex) -> History {
-        let mut history = self.failures.get(index).map(History::from).unwrap_or_default();
+        let mut history = self.progress.failures.get(index).map(History::from).unwrap_or_default();
         // A task that has been brought back has all its retries again.
-        if !self.failed.contains(index) {
+        if !self.progress.failed.contains(index) {
             history.failures = 0;
         }
         history
@@ -373,15 +279,20 @@ impl Job {
     }
 
     /// The ask that a task belongs to, or will belong to once the job is opened.
-    pub fn ask_of(&self, index: TaskIndex) -> &Ask {
+    pub fn ask_of(&self, index: TaskIndex) -> &PackedAsk {
         let open = self.asks.values().find(|open| open.ask.tasks.contains(index));
         open.map_or(&self.spec.work, |open| &open.ask)
     }
 
+    /// Its open asks, and the work that was submitted.
+    pub fn all_asks(&self) -> impl Iterator<Item = &PackedAsk> {
+        self.asks.values().map(|open| &*open.ask).chain([&*self.spec.work])
+    }
+
     /// The sizes that the task may have: those of its ask, after every resize of the job and of the task.
-    pub fn range(&self, ask: &Ask, index: TaskIndex) -> SizeRange {
-        let own = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
-        ask.size.with(&self.resized.sum.then(&own))
+    pub fn range(&self, ask: &PackedAsk, index: TaskIndex) -> SizeRange {
+        let own = self.progress.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
+        ask.size.with(&self.progress.resized.sum.then(&own))
     }
 
     /// The kind from which the task learns its size. A job's own master is not like the tasks that it asks for.
@@ -394,16 +305,17 @@ impl Job {
     }
 
     /// Whether the task has a kind and the default range of memory, whose low end nobody has chosen.
-    pub fn memory_is_a_guess(&self, ask: &Ask, index: TaskIndex) -> bool {
-        let own_resizes = self.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
+    pub fn memory_is_a_guess(&self, ask: &PackedAsk, index: TaskIndex) -> bool {
+        let own_resizes =
+            self.progress.exceptions.get(&index).map(|exception| exception.resized.sum).unwrap_or_default();
         self.kind_of(index).is_some()
             && ask.size.mem() == SizeRange::default().mem()
-            && self.resized.sum.then(&own_resizes).mem().is_none()
+            && self.progress.resized.sum.then(&own_resizes).mem().is_none()
             && !ask.launch.env.contains_key(inherited::MEM_IS_STATED)
     }
 
     /// What takes the place of the low end of the task's range of memory, if that is only a guess.
-    pub(crate) fn guessed_least(&self, ask: &Ask, index: TaskIndex) -> Option<Memory> {
+    pub(crate) fn guessed_least(&self, ask: &PackedAsk, index: TaskIndex) -> Option<Memory> {
         if self.memory_is_a_guess(ask, index) { Some(LEAST_GUESS) } else { None }
     }
 
@@ -426,17 +338,17 @@ impl Job {
     /// The containers of one task, or of all.
     pub fn containers(&self, index: Option<TaskIndex>) -> impl Iterator<Item = ContainerId> + '_ {
         let indices = index.map_or(TaskIndex(0)..=TaskIndex(u32::MAX), |index| index..=index);
-        self.tasks.range(indices).filter_map(|(index, _)| self.container_of(*index))
+        self.progress.tasks.range(indices).filter_map(|(index, _)| self.container_of(*index))
     }
 
     /// The containers of these tasks, or with `None` of all.
     pub fn containers_among(&self, tasks: Option<&Indices>) -> impl Iterator<Item = ContainerId> {
-        let named = self.tasks.keys().filter(move |index| tasks.is_none_or(|tasks| tasks.contains(**index)));
+        let named = self.progress.tasks.keys().filter(move |index| tasks.is_none_or(|tasks| tasks.contains(**index)));
         named.filter_map(|index| self.container_of(*index))
     }
 
     pub fn container_of(&self, index: TaskIndex) -> Option<ContainerId> {
-        match self.tasks.get(&index)?.stage {
+        match self.progress.tasks.get(&index)?.stage {
             Stage::Placed(container) => Some(container),
             Stage::Waiting | Stage::Undecided | Stage::Resting => None,
         }

@@ -1,8 +1,8 @@
 //! Roughly how much memory a job takes for what its owner has sent. The sum of that is limited for each user.
 
-use neap_messages::{Ask, MasterKind, NodeName};
+use neap_messages::{MasterKind, NodeName};
 
-use super::Job;
+use super::{Job, PackedAsk};
 
 /// A job has several sets of task indices, such as those that wait and those that have succeeded.
 const COPIES_OF_INDICES: u64 = 6;
@@ -21,10 +21,6 @@ impl Job {
     }
 }
 
-fn weight_of(Ask { launch, tasks, .. }: &Ask) -> u64 {
-    let paths = [&launch.cwd, &launch.stdout, &launch.stderr].into_iter().flatten();
-    let login = launch.login.iter().filter_map(|login| login.credentials.as_ref());
-    let texts = launch.command.iter().chain(launch.env.keys()).chain(launch.env.values()).chain(paths).chain(login);
-    let text_bytes: usize = texts.map(|text| size_of::<String>() + text.len()).sum();
-    text_bytes as u64 + COPIES_OF_INDICES * tasks.weight()
+fn weight_of(ask: &PackedAsk) -> u64 {
+    ask.launch.weight() as u64 + COPIES_OF_INDICES * ask.tasks.weight()
 }

@@ -42,7 +42,7 @@ pub(crate) fn capacity(supply: &Supply, lending: &Lending) -> Capacity {
 
 /// A task starts at the low end of its range, or at the memory that an earlier attempt turned out to need.
 fn first_size(job: &Job, range: &SizeRange, index: TaskIndex) -> Resources {
-    let mem = job.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
+    let mem = job.progress.exceptions.get(&index).map(|exception| exception.needs).unwrap_or_default();
     range.clamp(&Resources { mem, ..Resources::default() })
 }
 

@@ -100,7 +100,7 @@ pub(crate) fn without_outcomes(ledger: &Ledger, record: Record) -> Vec<Old> {
 fn opening(job: &Job, tenure: Tenure) -> Vec<Old> {
     let mut records = vec![Old::MasterChanged { job: job.id, tenure }];
     if !job.asks.contains_key(&AskId(0)) {
-        records.push(Old::Asked { job: job.id, id: AskId(0), ask: job.spec.work.clone().into() });
+        records.push(Old::Asked { job: job.id, id: AskId(0), ask: job.spec.work.unpack().into() });
     }
     records.push(Old::Sealed { job: job.id });
     records

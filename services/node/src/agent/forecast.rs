@@ -86,8 +86,11 @@ fn sums_by_minute(containers: &BTreeMap<ContainerId, Peaks>) -> Vec<Memory> {
     for peaks in containers.values() {
         // A container counts with its oldest peak in the minutes before that, or its arrival would look like a rise.
         let Some(oldest) = peaks.past.back() else { continue };
-        for (minutes_ago, sum) in sums.iter_mut().rev().enumerate() {
-            let peak = peaks.past.get(minutes_ago).unwrap_or(oldest);
+        let (before, since) = sums.split_at_mut(minutes - peaks.past.len());
+        for sum in before {
+            sum.0 = sum.0.saturating_add(oldest.0);
+        }
+        for (sum, peak) in since.iter_mut().rev().zip(&peaks.past) {
             sum.0 = sum.0.saturating_add(peak.0);
         }
     }

@@ -196,15 +196,18 @@ fn cpu_peak(histories: &BTreeMap<ContainerId, History>) -> Cpu {
     let recent: u64 = histories.values().map(|history| history.cpu.recent.highest()).sum();
     // Each minute's sum starts as the recent one, so a container with no figure for that minute counts with its recent
     // use.
-    let mut sums = BTreeMap::<u64, u64>::new();
+    let this_minute = histories.values().filter_map(|history| history.minutes.front()).map(|(minute, _)| *minute).max();
+    let mut sums = [recent; LONGEST_WINDOW.as_secs() as usize / 60];
     for history in histories.values() {
         let own_recent = history.cpu.recent.highest();
         for (minute, most) in &history.minutes {
-            let sum = sums.entry(*minute).or_insert(recent);
-            *sum = *sum + most.0 - own_recent;
+            let minutes_ago = this_minute.unwrap_or_default() - minute;
+            if let Some(sum) = sums.get_mut(minutes_ago as usize) {
+                *sum = *sum + most.0 - own_recent;
+            }
         }
     }
-    Cpu(sums.into_values().fold(recent, u64::max))
+    Cpu(sums.into_iter().fold(recent, u64::max))
 }
 
 fn whole_minutes(time: Duration) -> u64 {

@@ -66,7 +66,7 @@ pub struct Observed {
 }
 
 /// Who else wants the task's room.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pressure {
     pub node_wants_cpu: bool,
     pub node_wants_mem: bool,

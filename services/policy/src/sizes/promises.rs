@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use neap_messages::{
-    ClassChoice, ContainerId, JobSpec, Memory,
+    ClassChoice, ContainerId, Memory, Recovery,
     resize::{Axis, SizeRange},
     upgrade::JobOptions,
 };
@@ -36,8 +36,8 @@ pub fn patience(needed: Memory, capacity: Memory, offered: Memory) -> Option<Dur
 }
 
 /// The top that is promised to a task of `job` with this range, if any is.
-pub fn promised_top(job: &JobSpec, options: &JobOptions, range: &SizeRange) -> Option<Memory> {
-    let wants_promise = options.promise_top || !job.recovery.requeue;
+pub fn promised_top(recovery: Recovery, options: &JobOptions, range: &SizeRange) -> Option<Memory> {
+    let wants_promise = options.promise_top || !recovery.requeue;
     if !wants_promise || range.class != ClassChoice::Guaranteed {
         return None;
     }

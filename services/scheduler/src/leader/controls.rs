@@ -173,7 +173,7 @@ fn unfinished_among(job: &Job, tasks: Option<&Indices>) -> Result<u64, Refusal> 
 
 fn check_size_for_retry(job: &Job, size: &SizeChange) -> Result<(), Refusal> {
     size.validate()?;
-    job.spec.work.size.with(&job.resized.sum).with(size).validate()?;
+    job.spec.work.size.with(&job.progress.resized.sum).with(size).validate()?;
     if job.ended.is_none() && job.counts().failed > TASKS_RESIZED_ONE_BY_ONE {
         return Err(Code::TooLarge.because(format!(
             "while a job runs, at most {TASKS_RESIZED_ONE_BY_ONE} failed tasks can get another size: wait for its end, or \

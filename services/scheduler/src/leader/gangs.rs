@@ -63,7 +63,7 @@ impl Leader {
             return self.write(Record::GangEnded { job: id, cause: Some(index) });
         };
         if after > Millis(0) {
-            for member in job.undecided.clone().iter() {
+            for member in job.progress.undecided.clone().iter() {
                 self.wake_ups.insert((self.now.mono + after.duration(), id, member));
             }
         }
@@ -77,7 +77,7 @@ pub(super) fn setback(job: &Job) -> Option<Setback> {
     let (index, exit) = job.cause_of_setback()?;
     // If every member that has run has succeeded, another was declined by its node.
     let reason = if exit.succeeded() && !job.spec.recovery.service { Reason::GangStopped } else { exit.reason };
-    let earlier_failures = job.gang.as_ref().map_or(0, |gang| gang.failures);
+    let earlier_failures = job.progress.gang.as_ref().map_or(0, |gang| gang.failures);
     let failures = earlier_failures + u32::from(!retries::is_interruption(reason));
     let history = job.history(index);
     Some(Setback {

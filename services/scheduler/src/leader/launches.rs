@@ -34,7 +34,7 @@ impl Rest {
 /// A new leader cannot know how much of a rest has passed, so each begins again.
 pub(super) fn rests(ledger: &Ledger, now: Moment) -> LaunchRests {
     let mut rests = LaunchRests::new();
-    for job in ledger.jobs().values().filter(|job| job.incidents.is_some()) {
+    for job in ledger.jobs().values().filter(|job| job.progress.incidents.is_some()) {
         for ask in job.asks.keys() {
             for node in job.passed_over(*ask) {
                 rests.insert((job.id, *ask, node.clone()), Rest::after(Rest::default(), now));

@@ -43,7 +43,7 @@ impl Leader {
         let setbacks = if job.is_gang() {
             Vec::from_iter(gangs::setback(job))
         } else {
-            job.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect()
+            job.progress.undecided.iter().take(limits::PAGE_ITEMS).filter_map(|index| setback(job, index)).collect()
         };
         let brief = Brief { job: id, tenure: job.tenure, recovery: job.spec.recovery, unasked: None, setbacks };
         Some(Effect::ToMaster(PeerName::builtin(), brief.into()))
@@ -98,7 +98,8 @@ impl Leader {
         if job.ended.is_some() {
             return Ok(());
         }
-        let is_undecided = |index, attempt| job.undecided.contains(index) && job.history(index).attempts == attempt;
+        let is_undecided =
+            |index, attempt| job.progress.undecided.contains(index) && job.history(index).attempts == attempt;
         match order {
             Order::Resize { index, resizing } => self.resize_for_master(id, index, resizing)?,
             Order::Ask { id: ask_id, ask } => {
@@ -148,7 +149,7 @@ impl Leader {
                 return;
             }
             self.wake_ups.pop_first();
-            if self.ledger().jobs().get(&job).is_some_and(|job| job.resting.contains_key(&index)) {
+            if self.ledger().jobs().get(&job).is_some_and(|job| job.progress.resting.contains_key(&index)) {
                 self.write(Record::Rested { job, index });
             }
         }
@@ -159,7 +160,7 @@ impl Leader {
 pub(super) fn wake_ups(ledger: &Ledger, now: Moment) -> BTreeSet<(Moment, JobId, TaskIndex)> {
     let mut wake_ups = BTreeSet::new();
     for job in ledger.jobs().values() {
-        for (index, rest) in &job.resting {
+        for (index, rest) in &job.progress.resting {
             wake_ups.insert((now + rest.duration(), job.id, *index));
         }
     }

@@ -26,6 +26,8 @@ use crate::Effect;
 const RESEND_AFTER: Duration = Duration::from_millis(400);
 /// An upper bound on the size of one encoded assignment, and on what each counted resource adds to it.
 const ASSIGNMENT_BYTES: usize = 400;
+/// The same for the names of a launch's fields.
+const LAUNCH_BYTES: usize = 200;
 /// The same for each port, whose name may stand twice.
 const PORT_BYTES: usize = 150;
 /// A node is lost only when it has also missed this many heartbeats, however short the node timeout is.
@@ -357,12 +359,17 @@ fn page(ledger: &Ledger, node: &Node, base: Generation, mark: Mark) -> Assignmen
         let container = &ledger.containers()[id];
         let group = groups.entry((container.attempt.job, container.ask)).or_insert_with(|| {
             let job = &ledger.jobs()[&container.attempt.job];
-            let launch = job.asks[&container.ask].ask.launch.clone();
-            bytes += codec::encode(&launch).len();
+            let launch = &job.asks[&container.ask].ask.launch;
+            bytes += LAUNCH_BYTES + launch.weight();
             if job.is_gang() || job.options.image.is_some() {
                 bytes += codec::encode(&(job.peers(), &job.options.image)).len();
             }
-            Group { owner: job.owner.clone(), submitted: job.submitted, launch, containers: Vec::new() }
+            Group {
+                owner: job.owner.clone(),
+                submitted: job.submitted,
+                launch: launch.unpack().into(),
+                containers: Vec::new(),
+            }
         });
         group.containers.push(assignment(ledger, container));
         bytes += ASSIGNMENT_BYTES * (1 + container.sizes.granted().counted.len());

@@ -14,7 +14,7 @@ use super::Leader;
 
 impl Leader {
     pub(super) fn attach(&mut self, caller: &Caller, Attach { job: id, instance }: Attach) -> Result<(), Refusal> {
-        let current = self.job_for_own_master(caller, id)?.own_tenure;
+        let current = self.job_for_own_master(caller, id)?.progress.own_tenure;
         let tenure = Tenure::claim(current, instance);
         if current != Some(tenure) {
             self.write(Record::Attached { job: id, tenure });
@@ -30,7 +30,7 @@ impl Leader {
     ) -> Result<(), Refusal> {
         let job = self.ledger().job(id)?;
         caller.must_own(id, &job.owner)?;
-        if job.own_tenure != Some(tenure) {
+        if job.progress.own_tenure != Some(tenure) {
             return Err(Code::Conflict.because(format!("another master has taken job {id} over")));
         }
         check_size(codec::encode(&orders).len())?;
@@ -43,7 +43,7 @@ impl Leader {
     }
 
     fn own_order(&mut self, caller: &Caller, id: JobId, order: Order) -> Result<(), Refusal> {
-        if matches!(order, Order::Finish { .. }) && self.ledger().job(id)?.forced_end.is_some() {
+        if matches!(order, Order::Finish { .. }) && self.ledger().job(id)?.progress.forced_end.is_some() {
             return Ok(());
         }
         let job = self.job_for_own_master(caller, id)?;
@@ -53,7 +53,7 @@ impl Leader {
                 let rules = self.ledger().rules_of(&job.spec.queue);
                 let mut admitted = Ok(());
                 match job.asks.get(&ask_id) {
-                    Some(earlier) => queue_rules::fill_in_as_before(&mut ask, &earlier.ask),
+                    Some(earlier) => queue_rules::fill_in_as_before(&mut ask, &earlier.ask.unpack()),
                     None => admitted = rules.check_user(&job.owner).and(rules.admit(&mut ask)),
                 }
                 if let Some(record) = further_ask(job, ask_id, ask)? {
@@ -81,7 +81,7 @@ impl Leader {
         if job.spec.master == MasterKind::Builtin {
             return Err(Code::Denied.because(format!("job {id} is run by the built-in master")));
         }
-        if job.forced_end.is_some() {
+        if job.progress.forced_end.is_some() {
             return Err(Code::Conflict.because(format!("job {id} has ended")));
         }
         if !job.sealed {
@@ -138,7 +138,7 @@ fn further_ask(job: &Job, id: AskId, ask: Ask) -> Result<Option<Record>, Refusal
     ask.validate()?;
     let is_known = ask.tasks.is_subset(job.indices()) && !ask.tasks.iter().any(|index| job.is_master(index));
     let earlier = job.asks.get(&id);
-    if is_known && earlier.is_none_or(|earlier| earlier.ask == ask) {
+    if is_known && earlier.is_none_or(|earlier| earlier.ask.unpack() == ask) {
         return Ok(None);
     }
     if earlier.is_some() || !ask.tasks.common(job.indices()).is_empty() {

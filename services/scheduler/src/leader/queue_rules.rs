@@ -3,7 +3,7 @@
 //! A change of the rules does not touch the jobs that are there. They meet the new rules if they are retried or moved.
 
 use neap_ledger::Job;
-use neap_messages::{Ask, Code, JobSpec, QueueName, Refusal, UserName, control::JobChange, resize::SizeChange};
+use neap_messages::{Code, JobSpec, QueueName, Refusal, UserName, control::JobChange, resize::SizeChange};
 
 use super::Leader;
 
@@ -34,7 +34,7 @@ impl Leader {
             rules.check_priority(priority)?;
         }
         if change.time_limit.is_some() {
-            for ask in asks_of(job) {
+            for ask in job.all_asks() {
                 rules.check_time_limit(change.time_limit_after(None), ask.launch.stop_timeout)?;
             }
         }
@@ -73,11 +73,11 @@ impl Leader {
         let rules = self.ledger().rules_of(queue);
         rules.check_user(&job.owner)?;
         rules.check_priority(change.priority.unwrap_or(job.spec.priority))?;
-        for ask in asks_of(job) {
+        for ask in job.all_asks() {
             rules.check_time_limit(change.time_limit_after(ask.launch.time_limit), ask.launch.stop_timeout)?;
-            rules.check_size(&ask.size.with(&job.resized.sum).with(size))?;
+            rules.check_size(&ask.size.with(&job.progress.resized.sum).with(size))?;
         }
-        for exception in job.exceptions.values() {
+        for exception in job.progress.exceptions.values() {
             rules.check_size_change(&exception.resized.sum.then(size))?;
         }
         // An elastic task may have grown past what the queue allows.
@@ -88,8 +88,4 @@ impl Leader {
         }
         Ok(())
     }
-}
-
-fn asks_of(job: &Job) -> impl Iterator<Item = &Ask> {
-    job.asks.values().map(|open| &open.ask).chain([&job.spec.work])
 }

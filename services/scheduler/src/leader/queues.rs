@@ -20,15 +20,16 @@ impl Leader {
         by: UserName,
     ) -> Result<Record, Refusal> {
         let ledger = self.ledger();
-        let names = ledger.queue_names();
         let settings = change.map(|change| ledger.queue(&queue).changed(&change)).transpose()?;
         if settings.is_none() {
             ledger.must_have_queue(&queue)?;
             let has_jobs = ledger.jobs().values().any(|job| job.ended.is_none() && job.spec.queue == queue);
-            if has_jobs || names.iter().any(|name| name.parent().as_ref() == Some(&queue)) {
+            if has_jobs || ledger.queue_names().iter().any(|name| name.parent().as_ref() == Some(&queue)) {
                 return Err(Code::Conflict.because(format!("{queue} has unfinished jobs, or queues below it")));
             }
-        } else if names.len() + queue.lineage().filter(|name| !names.contains(name)).count() > limits::QUEUES {
+        } else if ledger.count_queues() + queue.lineage().filter(|name| !ledger.has_queue(name)).count()
+            > limits::QUEUES
+        {
             return Err(Code::TooLarge.because(format!("a cluster is limited to {} queues", limits::QUEUES)));
         }
         Ok(Record::QueueSet { queue, settings: settings.map(Box::new), by })

@@ -52,7 +52,7 @@ impl Leader {
             return Ok(tasks);
         }
         ledger.rules_of(&job.spec.queue).check_size_change(&size)?;
-        let asks = job.asks.values().map(|open| &open.ask).chain([&job.spec.work]);
+        let asks = job.all_asks();
         for ask in asks {
             if index.is_none_or(|index| ask.tasks.contains(index)) {
                 ask.size.with(&size).validate()?;

@@ -50,7 +50,7 @@ impl Scenario {
         let steps = residents.iter().map(|resident| resident.uses.len()).min().unwrap_or(0);
         let total = |step: usize| -> Resources { residents.iter().map(|resident| &resident.uses[step]).sum() };
 
-        let mut sim = Sim::new(0);
+        let mut sim = Sim::for_long_run();
         let tick = (self.step / TICKS_PER_SAMPLE).clamp(sim.tick, Duration::from_secs(60));
         sim.heartbeat = Millis::from(tick).max(sim.heartbeat);
         sim.start_planner(0);
@@ -69,6 +69,7 @@ impl Scenario {
         for step in 0..steps {
             sim.set_use(&node, jobs.iter().zip(residents).map(|(job, resident)| (*job, resident.uses[step].clone())));
             sim.run_for(self.step);
+            sim.take_events();
             course.push((total(step), sim.use_on(&node, Class::Opportunistic)));
         }
         let oracle = self.foresee(&capacity, course.iter().map(|(used, _)| used.clone()).collect());

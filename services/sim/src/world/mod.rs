@@ -110,6 +110,11 @@ impl Sim {
         &self.control.events
     }
 
+    /// The jobs that wait for guaranteed room, as the planners have grouped them.
+    pub fn cohorts(&self) -> Vec<Vec<JobId>> {
+        self.control.planners().flat_map(|planner| planner.cohorts(Class::Guaranteed)).collect()
+    }
+
     /// What the master has been warned of.
     pub fn warnings(&self) -> &[Warning] {
         &self.control.warnings

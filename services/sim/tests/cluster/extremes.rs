@@ -201,7 +201,7 @@ impl Extremes {
                 resizing: self.resizing(),
             },
             5 => Action::Retry { job },
-            6 | 7 => Action::Order(self.orders(JobId(1), self.sim.ledger().jobs()[&JobId(1)].own_tenure)),
+            6 | 7 => Action::Order(self.orders(JobId(1), self.sim.ledger().jobs()[&JobId(1)].progress.own_tenure)),
             8 => {
                 let min = self.bounds();
                 let max = self.bounds();

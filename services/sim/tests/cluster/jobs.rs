@@ -158,6 +158,6 @@ fn the_history_keeps_the_jobs_that_finished_last() {
         sim.cancel(jobs[position], None).unwrap();
     }
     sim.run_for(secs(1));
-    assert_eq!(sim.ledger().jobs().keys().copied().collect::<Vec<_>>(), jobs[..3]);
+    assert_eq!(sim.ledger().jobs().values().map(|job| job.id).collect::<Vec<_>>(), jobs[..3]);
     assert!(sim.ledger().job(jobs[3]).unwrap_err().message.contains("too old"));
 }

@@ -139,7 +139,7 @@ fn a_retry_prefers_another_node() {
     job.recovery.retries = 1;
     let job = sim.submit(job);
     sim.run_until(Sim::is_at_rest);
-    let restarts = &sim.ledger().jobs()[&job].incidents.as_ref().unwrap().latest_restarts;
+    let restarts = &sim.ledger().jobs()[&job].progress.incidents.as_ref().unwrap().latest_restarts;
     assert_eq!(restarts[0].node, node(1));
     assert_eq!(view(&sim, job, 0).node, Some(node(2)));
 }

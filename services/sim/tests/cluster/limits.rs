@@ -16,7 +16,7 @@ fn a_master_can_fill_a_message_with_releases() {
         sim.caller.name = "n".repeat(64).parse().unwrap();
         let job = sim.submit(JobSpec::outside());
         sim.command(Action::Attach(Attach { job, instance: Token::random() })).unwrap();
-        let tenure = sim.ledger().jobs()[&job].own_tenure.unwrap();
+        let tenure = sim.ledger().jobs()[&job].progress.own_tenure.unwrap();
         let ask = array(50_000, 1, FOREVER).work;
         sim.command(Action::Order(Orders { job, tenure, orders: vec![Order::Ask { id: AskId(0), ask }] })).unwrap();
         let released: Vec<TaskIndex> = (0..tasks).map(TaskIndex).collect();
@@ -67,7 +67,7 @@ fn retry_does_no_work_for_each_task_and_each_keeps_its_history() {
         sim.run_until(Sim::is_at_rest);
         assert_eq!(sim.ledger().jobs()[&job].counts().failed, 40);
         sim.command(Action::Retry { job }).unwrap();
-        assert!(sim.ledger().jobs()[&job].tasks.len() <= 4, "a task has an entry only once it is placed");
+        assert!(sim.ledger().jobs()[&job].progress.tasks.len() <= 4, "a task has an entry only once it is placed");
         assert_eq!((view(&sim, job, 39).state, view(&sim, job, 39).attempt), (State::Pending, attempts));
     }
     sim.run_until(Sim::is_at_rest);

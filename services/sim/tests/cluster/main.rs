@@ -2,6 +2,7 @@
 
 mod absence;
 mod admission;
+mod backlog;
 mod capacity;
 mod controls;
 mod elastic;

@@ -9,7 +9,7 @@ use super::*;
 
 fn attach(sim: &mut Sim, job: JobId) -> Tenure {
     sim.command(Action::Attach(Attach { job, instance: Token::random() })).unwrap();
-    sim.ledger().jobs()[&job].own_tenure.unwrap()
+    sim.ledger().jobs()[&job].progress.own_tenure.unwrap()
 }
 
 fn ask(sim: &mut Sim, job: JobId, tenure: Tenure, tasks: &str) -> Result<(), Code> {

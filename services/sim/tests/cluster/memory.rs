@@ -31,6 +31,13 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// Runs `work`, and returns with its result how many more bytes this thread has in use afterwards.
+pub fn kept_by<T>(work: impl FnOnce() -> T) -> (T, isize) {
+    let before = IN_USE.get();
+    let result = work();
+    (result, IN_USE.get() - before)
+}
+
 /// Runs `work`, and returns with its result the most bytes that this thread had in use beyond those from before.
 pub fn peak_of<T>(work: impl FnOnce() -> T) -> (T, usize) {
     let before = IN_USE.get();

@@ -64,7 +64,7 @@ fn what_is_booked_and_what_is_used_are_counted_for_user_queue_kind_and_node() {
         assert_eq!(row.attempts, 1);
         assert_eq!(row.jobs_succeeded, if by == UsageBy::Node { None } else { Some(1) });
     }
-    assert_eq!(view(&sim, job, 0).cpu_time, Some(sim.ledger().jobs()[&job].cpu_time));
+    assert_eq!(view(&sim, job, 0).cpu_time, Some(sim.ledger().jobs()[&job].progress.cpu_time));
 }
 
 #[test]

@@ -5,7 +5,10 @@ mod trace;
 use std::{
     num::{NonZeroU16, NonZeroUsize},
     path::PathBuf,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
@@ -139,21 +142,24 @@ fn scale_memory(residents: &mut [Resident], share: f64) {
 
 /// The backlog is endless, so no node's work depends on another's, and the nodes can be replayed in parallel.
 fn replay(scenario: &Scenario, nodes: &[&[Resident]], progress: impl Fn(usize, usize) + Sync) -> Vec<Outcome> {
+    let next = AtomicUsize::new(0);
     let done = AtomicUsize::new(0);
-    let replay_part = |part: &[&[Resident]]| {
-        let mut outcomes = Vec::new();
-        for residents in part {
-            outcomes.push(scenario.replay(residents));
+    let outcomes: Vec<OnceLock<Outcome>> = nodes.iter().map(|_| OnceLock::new()).collect();
+    // Some nodes take far longer than others, so each thread takes one at a time.
+    let work = || {
+        loop {
+            let position = next.fetch_add(1, Ordering::Relaxed);
+            let Some(residents) = nodes.get(position) else { return };
+            outcomes[position].get_or_init(|| scenario.replay(residents));
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, nodes.len());
         }
-        outcomes
     };
-    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     thread::scope(|scope| {
-        let parts = nodes.chunks(nodes.len().div_ceil(threads));
-        let workers: Vec<_> = parts.map(|part| scope.spawn(|| replay_part(part))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().expect("a panic ends the process")).collect()
-    })
+        for _ in 0..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
+            scope.spawn(work);
+        }
+    });
+    outcomes.into_iter().map(|outcome| outcome.into_inner().expect("every node has been replayed")).collect()
 }
 
 impl Row {

@@ -323,7 +323,8 @@ impl Storm {
 
     /// The orders are refused if the job has been cancelled.
     fn order(&mut self, job: JobId, orders: Vec<Order>) {
-        let tenure = self.sim.ledger().jobs()[&job].own_tenure.unwrap_or(Tenure::claim(None, Token::default()));
+        let tenure =
+            self.sim.ledger().jobs()[&job].progress.own_tenure.unwrap_or(Tenure::claim(None, Token::default()));
         _ = self.sim.command(Action::Order(Orders { job, tenure, orders }));
     }
 

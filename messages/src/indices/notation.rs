@@ -1,15 +1,13 @@
-//! Sets of task indices, written like `1-100,200-300:10`.
+//! Reading and writing sets of task indices, like `1-100,200-300:10`.
 
 use std::{cell::Cell, fmt, ops::RangeInclusive, str::FromStr};
 
 use roaring::RoaringBitmap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{BadValue, TaskIndex, limits, text};
+use super::{BLOCK, Indices, Set};
+use crate::{BadValue, limits, text};
 
-/// A roaring bitmap allocates a block for each this many numbers, if it has any of them.
-const BLOCK: u32 = 1 << 16;
 /// Making a block costs about as much memory as this many indices that are added one by one.
 const COST_OF_A_BLOCK: u64 = 16;
 
@@ -32,85 +30,6 @@ fn spend(cost: u64) -> bool {
     let Some(left) = BUDGET.get() else { return true };
     BUDGET.set(Some(left.saturating_sub(cost)));
     cost <= left
-}
-
-/// A set of task indices. As long as they come in runs, it is small in memory and on the wire, however many they are.
-#[derive(Clone, Default, PartialEq, JsonSchema)]
-#[schemars(with = "String", description = r#"Task indices, like "1-100,200-300:10""#)]
-pub struct Indices(RoaringBitmap);
-
-impl Eq for Indices {}
-
-impl Indices {
-    pub fn single(index: TaskIndex) -> Self {
-        [index].into_iter().collect()
-    }
-
-    pub fn len(&self) -> u64 {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn contains(&self, index: TaskIndex) -> bool {
-        self.0.contains(index.0)
-    }
-
-    pub fn insert(&mut self, index: TaskIndex) -> bool {
-        self.0.insert(index.0)
-    }
-
-    pub fn remove(&mut self, index: TaskIndex) -> bool {
-        self.0.remove(index.0)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = TaskIndex> + '_ {
-        self.0.iter().map(TaskIndex)
-    }
-
-    pub fn iter_from(&self, first: TaskIndex) -> impl Iterator<Item = TaskIndex> + '_ {
-        self.0.range(first.0..).map(TaskIndex)
-    }
-
-    pub fn add_all(&mut self, other: &Self) {
-        self.0 |= &other.0;
-    }
-
-    pub fn remove_all(&mut self, other: &Self) {
-        self.0 -= &other.0;
-    }
-
-    #[must_use]
-    pub fn common(&self, other: &Self) -> Self {
-        Self(&self.0 & &other.0)
-    }
-
-    pub fn is_subset(&self, other: &Self) -> bool {
-        self.0.is_subset(&other.0)
-    }
-
-    /// Roughly the most memory that the set takes. It depends only on the indices, and not on how the set was built.
-    pub fn weight(&self) -> u64 {
-        const BYTES_PER_BLOCK: u64 = 100;
-        const BYTES_OF_A_FULL_BLOCK: u64 = 8192;
-        let mut blocks = 0;
-        let mut next = self.0.min();
-        while let Some(index) = next {
-            blocks += 1;
-            next = (index | (BLOCK - 1)).checked_add(1).and_then(|start| self.0.range(start..).next());
-        }
-        let is_one_run = self.0.min().zip(self.0.max()).is_none_or(|(min, max)| u64::from(max - min) + 1 == self.len());
-        let scattered = if is_one_run { 0 } else { (2 * self.len()).min(blocks * BYTES_OF_A_FULL_BLOCK) };
-        blocks * BYTES_PER_BLOCK + scattered
-    }
-}
-
-impl FromIterator<TaskIndex> for Indices {
-    fn from_iter<I: IntoIterator<Item = TaskIndex>>(indices: I) -> Self {
-        Self(indices.into_iter().map(|index| index.0).collect())
-    }
 }
 
 /// What stands between two commas.
@@ -169,18 +88,23 @@ impl FromStr for Indices {
             }
         }
         if stepped.is_empty() {
-            return Ok(Self(runs));
+            return Ok(Self::from_bitmap(runs));
         }
         stepped.sort_unstable();
         let stepped = RoaringBitmap::from_iter(stepped);
-        Ok(Self(if runs.is_empty() { stepped } else { &runs | &stepped }))
+        Ok(Self::from_bitmap(if runs.is_empty() { stepped } else { &runs | &stepped }))
     }
 }
 
 /// This takes a run of consecutive indices in one step, however long it is.
 impl fmt::Display for Indices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rest = self.0.iter();
+        let bitmap = match &self.0 {
+            Set::Small(None) => return Ok(()),
+            Set::Small(Some(index)) => return write!(f, "{index}"),
+            Set::Large(bitmap) => bitmap,
+        };
+        let mut rest = bitmap.iter();
         let mut separator = "";
         while let Some(run) = rest.next_range() {
             let (first, last) = run.into_inner();

@@ -1,18 +1,9 @@
 //! What happens to a container between the order to start it and its first process.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use neap_keeper_core::{Signal, Totals};
+use neap_messages::{Reason, node::Status, protection::CpuControl};
 
-use neap_keeper_core::{
-    Effect, Input, Keeper, Signal, Totals,
-    protocol::{NodeLimits, StartOrder, ToKeeper},
-};
-use neap_messages::{
-    Attempt, Class, ContainerId, Cpu, JobId, Launch, Memory, Millis, Moment, Now, Reason, Resources, Revision, Start,
-    TaskIndex, Timestamp, Token, Version,
-    journal::Mark,
-    node::{Grant, Isolation, Status},
-    protection::{CpuControl, Private},
-};
+use super::*;
 
 const ID: ContainerId = ContainerId(1);
 
@@ -24,33 +15,7 @@ fn set_yield(keeper: &mut Keeper, yields: bool) {
 /// A keeper without cgroups, on a node that yields, which has just been told to start a container.
 fn starting() -> Keeper {
     let size = Resources::new(Cpu::cores(1), Memory::mib(64));
-    let order = StartOrder {
-        warn: None,
-        live_input: None,
-        outlives_oom: false,
-        is_suspended: false,
-        endpoint: None,
-        peers: None,
-        image: None,
-        promise: Default::default(),
-        id: ID,
-        attempt: Attempt { job: JobId(1), index: TaskIndex(0), number: 1 },
-        priority: 0,
-        own_priority: None,
-        grant: Grant { version: Version(0), size: size.clone(), class: Class::Guaranteed, range: size.into() },
-        owner: "ada".parse().unwrap(),
-        submitted: Timestamp::default(),
-        mark: Mark { revision: Revision(1), leader: Token::default() },
-        launch: Arc::new(Launch { time_limit: Some(Millis::secs(60)), ..Launch::new(["true"]) }),
-        lease: None,
-        inputs: None,
-        gpus: None,
-        private: Private::default(),
-        has_stdin: false,
-        is_rerun: false,
-        gpu_devices: None,
-        expires: None,
-    };
+    let order = order(ID, size.into());
     let mut keeper = Keeper::new(Token::default(), Isolation::None, BTreeMap::new());
     keeper.handle(Input::CpuClassSet(CpuControl::Processes), Now::default());
     set_yield(&mut keeper, true);
