@@ -1,12 +1,15 @@
 //! `make bench`: a release build on a real local cluster, beside the same work with no scheduler at all.
 
 mod balloon;
+mod flat;
 mod harvest;
 mod harvest_groups;
 mod images;
+mod many_jobs;
 mod packing;
 mod peers;
 mod pipelines;
+mod processes;
 mod scale;
 mod service;
 mod shipping;
@@ -24,19 +27,24 @@ use std::{
 };
 
 use neap_harness::{Cluster, Running, eventually, nats_server, wait_until};
-use procfs::{
-    Current, Meminfo,
-    process::{Process, Status},
-};
+use procfs::{Current, Meminfo};
+
+use crate::processes::{AGENT, CONTROL, KEEPER, NATS, anonymous, proportional};
 
 const NEAP: &str = env!("CARGO_BIN_EXE_neap");
 const STAMP: &str = "date +%s%N > stamp";
 const TASKS: u32 = 2000;
+/// HyperQueue is given the whole path, so nobody searches for it.
+const TRUE: &str = "/usr/bin/true";
 
 /// Arguments choose among these by name.
-const PARTS: [(&str, fn()); 23] = [
+const PARTS: [(&str, fn()); 27] = [
     ("speed", speed),
     ("idle", idle),
+    ("jobs", many_jobs::throughput),
+    ("backlog", many_jobs::backlog),
+    ("commands", flat::commands),
+    ("sleepers", flat::sleepers),
     ("ship", shipping::ship),
     ("images", images::images),
     ("streams", streams::streams),
@@ -67,6 +75,8 @@ fn main() {
     {
         return match role.as_str() {
             "balloon" => balloon::rise_and_fall(number),
+            "run-jobs" => many_jobs::run_jobs(number as u64),
+            "queue-jobs" => many_jobs::queue_jobs(number as u64),
             "gulp" => balloon::gulp(number),
             "service" | "bursts" => service::serve(number, role == "bursts"),
             _ => panic!("{role} is no role of this program"),
@@ -88,10 +98,10 @@ fn speed() {
     let cluster = up("");
     let per_second = |time: Duration| f64::from(TASKS) / time.as_secs_f64();
     report("2,000 x true on 8 slots, tasks a second", 5, || per_second(array(&cluster, TASKS)));
-    let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 true");
+    let xargs = format!("seq {TASKS} | xargs -P 8 -n 1 {TRUE}");
     report("  with xargs -P 8", 5, || per_second(time(|| cluster.shell(&xargs).ok())));
 
-    peers::hyperqueue();
+    peers::hyperqueue("array");
     report("submit to start, ms", 41, || start_delay(&cluster, || cluster.submit("", STAMP)));
     let mut xargs = cluster.program("xargs");
     xargs.args(["sh", "-c", STAMP]);
@@ -115,38 +125,25 @@ fn speed() {
 fn idle() {
     const RUNS: usize = 3;
     let rows: [(&str, &[&str]); 3] = [
-        ("idle control, MiB", &["run/control.pid"]),
-        ("idle agent and keeper, MiB", &["run/node-1.pid", "nodes/node-1/keeper.pid"]),
-        ("idle NATS, MiB", &["run/nats.pid"]),
+        ("idle control, MiB", &[CONTROL]),
+        ("idle agent and keeper, MiB", &[AGENT, KEEPER]),
+        ("idle NATS, MiB", &[NATS]),
     ];
-    let mut resident_mib = vec![Vec::new(); rows.len()];
+    let mut proportional_mib = vec![Vec::new(); rows.len()];
     let mut anonymous_mib = vec![Vec::new(); rows.len()];
     for _ in 0..RUNS {
         let cluster = up("");
         cluster.neap("run -- true").ok();
         sleep(Duration::from_secs(5));
         for (row, (_, pid_files)) in rows.iter().enumerate() {
-            resident_mib[row].push(pid_files.iter().map(|file| resident(&cluster, file)).sum());
+            proportional_mib[row].push(pid_files.iter().map(|file| proportional(&cluster, file)).sum());
             anonymous_mib[row].push(pid_files.iter().map(|file| anonymous(&cluster, file)).sum());
         }
     }
     for (row, (name, _)) in rows.iter().enumerate() {
-        tabulate(name, resident_mib[row].clone());
+        tabulate(name, proportional_mib[row].clone());
         tabulate("  of which not mapped from files", anonymous_mib[row].clone());
     }
-}
-
-/// The process's `VmRSS`, in MiB.
-fn resident(cluster: &Cluster, pid_file: &str) -> f64 {
-    status(cluster, pid_file).vmrss.expect("it runs") as f64 / 1024.0
-}
-
-fn anonymous(cluster: &Cluster, pid_file: &str) -> f64 {
-    status(cluster, pid_file).rssanon.expect("it runs") as f64 / 1024.0
-}
-
-fn status(cluster: &Cluster, pid_file: &str) -> Status {
-    Process::new(cluster.pid(pid_file) as i32).and_then(|process| process.status()).expect("it runs")
 }
 
 fn capacity() {
@@ -192,7 +189,7 @@ fn up(options: &str) -> Cluster {
 }
 
 fn array(cluster: &Cluster, tasks: u32) -> Duration {
-    time(|| cluster.neap(&format!("wait {}", cluster.neap(&format!("submit --array 1-{tasks} -- true")).ok())).ok())
+    time(|| cluster.neap(&format!("wait {}", cluster.neap(&format!("submit --array 1-{tasks} -- {TRUE}")).ok())).ok())
 }
 
 /// From before the command is started until the task's own reading of the clock.

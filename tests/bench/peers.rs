@@ -2,10 +2,11 @@
 
 use std::process::{Command, Stdio};
 
-use super::tabulate;
+use super::{median, report, scale::delay_at, tabulate};
 
-pub fn hyperqueue() {
-    measure("hyperqueue", &[("rate", "  with HyperQueue")]);
+/// `shape` is `array` or `jobs`.
+pub fn hyperqueue(shape: &str) {
+    measure(&format!("hyperqueue {shape}"), &[("rate", "  with HyperQueue")]);
 }
 
 pub fn slurm() {
@@ -18,18 +19,28 @@ pub fn slurm() {
 pub fn yarn() {
     for mode in ["heartbeat direct", "async direct", "heartbeat rpc", "async rpc"] {
         let rate = format!("YARN, {mode}, allocations a second");
-        measure(&format!("yarn {mode}"), &[("rate", &rate), ("p99", "  ask to grant at half that, p99, ms")]);
+        let rows = [("rate", rate.as_str()), ("p99", "  ask to grant at half that, p99, ms")];
+        if let Some(rate) = measure(&format!("yarn {mode}"), &rows).first() {
+            report("  neap at the same rate, p99, ms", 5, || delay_at(rate / 2.0));
+        }
     }
 }
 
-fn measure(peer: &str, rows: &[(&str, &str)]) {
+/// Returns the median of each row, or nothing if the peer could not be run.
+fn measure(peer: &str, rows: &[(&str, &str)]) -> Vec<f64> {
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/bench/peers/run.sh"));
     let ran = script.args(peer.split(' ')).stderr(Stdio::inherit()).output().expect("the script can be run");
     if !ran.status.success() {
-        return println!("SKIPPED {peer}: it could not be fetched or run");
+        println!("SKIPPED {peer}: it could not be fetched or run");
+        return Vec::new();
     }
     let printed = String::from_utf8_lossy(&ran.stdout);
+    let mut medians = Vec::new();
     for (key, title) in rows {
-        tabulate(title, printed.lines().filter_map(|line| line.strip_prefix(key)?.trim().parse().ok()).collect());
+        let figures: Vec<f64> =
+            printed.lines().filter_map(|line| line.strip_prefix(key)?.trim().parse().ok()).collect();
+        medians.push(median(&figures));
+        tabulate(title, figures);
     }
+    medians
 }

@@ -5,20 +5,33 @@ use std::{thread::sleep, time::Duration};
 use neap_harness::{Cluster, Running, Signal, signal, wait_until};
 use procfs::process::Process;
 
-use super::{median, millis, report, resident, tabulate, time, up};
+use super::{median, millis, processes::proportional, report, tabulate, time, up};
 
 const RUNNING: u64 = 200_000;
 
 pub fn allocations() {
-    let run = |options: &str| up("--nodes 0").json(&format!("bench --nodes 5000 {options}"));
-    let rates: Vec<f64> = (0..5).map(|_| run("")["allocations_per_s"].as_f64().expect("it is a number")).collect();
-    let half = median(&rates) as u32 / 2;
+    let rates: Vec<f64> = (0..5).map(|_| highest_rate(&up("--nodes 0"))).collect();
+    let half = median(&rates) / 2.0;
     tabulate("5,000 nodes, allocations a second", rates);
-    report("  ask to grant at half that, p99, ms", 5, || {
-        let figures = run(&format!("--rate {half}"));
-        assert!(figures["allocations_per_s"].as_f64() > Some(0.95 * f64::from(half)), "it fell behind: {figures}");
-        figures["ask_to_grant_ms"]["p99"].as_f64().expect("tasks were granted")
+    report("  with a maximum on every queue", 5, || {
+        let cluster = up("--nodes 0");
+        for queue in 0..10 {
+            cluster.neap(&format!("queue set bench-{queue} --max-cpu 100000 --max-mem 500T")).ok();
+        }
+        highest_rate(&cluster)
     });
+    report("  ask to grant at half that, p99, ms", 5, || delay_at(half));
+}
+
+fn highest_rate(cluster: &Cluster) -> f64 {
+    cluster.json("bench --nodes 5000")["allocations_per_s"].as_f64().expect("it is a number")
+}
+
+/// The 99th percentile from ask to grant, in ms.
+pub fn delay_at(rate: f64) -> f64 {
+    let figures = up("--nodes 0").json(&format!("bench --nodes 5000 --rate {rate:.0}"));
+    assert!(figures["allocations_per_s"].as_f64() > Some(0.95 * rate), "it fell behind: {figures}");
+    figures["ask_to_grant_ms"]["p99"].as_f64().expect("tasks were granted")
 }
 
 /// Heartbeats cost the same whether or not anything is placed, so here they are rare.
@@ -50,14 +63,14 @@ pub fn large() {
     let mut pages = Vec::new();
     for _ in 0..3 {
         let cluster = up("--nodes 0");
-        let idle = resident(&cluster, "run/control.pid");
+        let idle = proportional(&cluster, "run/control.pid");
         let _load = load(
             &cluster,
             &format!("--nodes 5000 --cpu 128 --mem 512G --tasks {RUNNING} --task-time 10h --heartbeat 3s"),
         );
         wait_until("all run", || tasks(&cluster, "running") == RUNNING);
         sleep(Duration::from_secs(10));
-        memory.push((resident(&cluster, "run/control.pid") - idle) * 1024.0 * 1024.0 / RUNNING as f64);
+        memory.push((proportional(&cluster, "run/control.pid") - idle) * 1024.0 * 1024.0 / RUNNING as f64);
         let page = format!(
             "curl -sf '{0}ui/cluster?seconds=1800&busiest=true' '{0}ui/jobs' '{0}ui/events'",
             cluster.json("up")["dashboard"].as_str().expect("it has one")

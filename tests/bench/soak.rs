@@ -11,7 +11,7 @@ use neap_messages::{
     admin::{LONGEST_WAIT, Submit, Wait},
 };
 
-use super::{resident, scale, up};
+use super::{processes::proportional, scale, up};
 
 const TASKS_PER_JOB: u32 = 50;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -48,7 +48,7 @@ fn soak(cluster: &Cluster, tasks: u32, processes: [&str; 2]) {
             println!(
                 "{:>9}; {:?}; {}",
                 tenth * tasks / 10,
-                processes.map(|file| resident(cluster, file).round()),
+                processes.map(|file| proportional(cluster, file).round()),
                 store.trim()
             );
         }

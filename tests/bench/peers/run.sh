@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fetches a peer into .tools/, and measures it. Each figure is printed as a name and a number on a line of its own.
 #
-#   run.sh hyperqueue | slurm | yarn heartbeat|async direct|rpc
+#   run.sh hyperqueue array|jobs | slurm | yarn heartbeat|async direct|rpc
 #
 # Some peers listen on every address, so each gets a network with only loopback, and ends with its PID namespace.
 set -euo pipefail
@@ -14,7 +14,7 @@ trap 'rm -rf "$work"' EXIT
 case $1 in
   hyperqueue)
     [[ -d $tools ]] || { python3 -m venv "$tools" && "$tools/bin/pip" install --quiet hyperqueue==0.27.0; } >&2
-    command=("$tools/bin/python" "$here/hyperqueue_tasks.py")
+    command=("$tools/bin/python" "$here/hyperqueue_tasks.py" "$2")
     ;;
   slurm)
     [[ -d $tools ]] || "$root/deploy/unpack-debs.sh" "$tools" slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2 libhwloc15 >&2

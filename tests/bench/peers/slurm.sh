@@ -22,7 +22,11 @@ until [[ $(sinfo --noheader --format %t 2>/dev/null) == idle ]]; do sleep 0.1; d
 srun true
 sleep 5
 
-mib() { ps -o rss= --pid "$1" --ppid "$1" | awk '{ sum += $1 } END { print sum / 1024 }'; }
+# The proportional set size of a process and its children.
+mib() {
+  for pid in $(ps -o pid= --pid "$1" --ppid "$1"); do cat "/proc/$pid/smaps_rollup"; done |
+    awk '$1 == "Pss:" { sum += $2 } END { print sum / 1024 }'
+}
 echo "control $(mib "$control")"
 echo "node $(mib "$node")"
 for _ in {1..41}; do
