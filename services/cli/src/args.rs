@@ -16,9 +16,7 @@ pub struct Cli {
     pub global: Global,
 }
 
-// Only the chosen command's arguments are built, which saves each call a tenth of its time.
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Command {
     /// Start a private cluster on this machine
     Up(operate::UpArgs),
