@@ -31,7 +31,8 @@ share=$root/usr/share
 install -D --strip "$program" "$root/usr/bin/neap"
 install -D -m 644 -t "$root/usr/lib/systemd/system" "$deploy"/host/*.service "$deploy"/host/*.slice
 install -D -m 644 -t "$share/doc/neap" "$deploy/../README.md"
-install -D -m 644 -t "$share/doc/neap/docs" "$deploy"/../docs/*
+cp -R "$deploy/../docs" "$share/doc/neap"
+chmod -R u=rwX,go=rX "$share/doc/neap/docs"
 install -D -m 644 -t "$share/doc/neap/deploy" "$deploy/alerts.yml"
 
 "$program" man-pages "$share/man/man1"

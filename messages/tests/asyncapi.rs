@@ -16,7 +16,7 @@ fn the_published_document_is_what_the_types_give() {
 
 #[test]
 fn the_manual_names_every_kind_of_event() {
-    let manual = include_str!("../../docs/commands.md");
+    let manual = include_str!("../../docs/reference/commands.md");
     let kinds = What::kinds();
     assert!(kinds.contains(&"task_evicted".into()));
     assert_eq!(kinds.iter().find(|kind| !manual.contains(&format!("`{kind}`"))), None);

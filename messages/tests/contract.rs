@@ -120,7 +120,7 @@ fn the_subjects_page_lists_every_verb() {
     fn rows<I: Inbox>() -> impl Iterator<Item = String> {
         I::ROUTES.iter().map(|(verb, _)| format!("| `{}.{verb}", I::OWNER))
     }
-    let page = include_str!("../../docs/subjects.md");
+    let page = include_str!("../../docs/reference/subjects.md");
     let services = rows::<ToScheduler>().chain(rows::<ToPlanner>()).chain(rows::<ToMaster>()).chain(rows::<ToNode>());
     assert_eq!(rows::<ToAdmin>().chain(services).find(|row| !page.contains(row)), None);
 }

@@ -25,7 +25,7 @@ fn last_event(cluster: &Cluster, kind: &str) -> Value {
 fn the_guide_to_sharing_a_machine_works_as_written() {
     let expected =
         ["while its command runs", "released backup", "node-1 is drained", "more cache for the database", "preempted"];
-    follow_guide(include_str!("../../docs/share-a-machine.md"), &expected);
+    follow_guide(include_str!("../../docs/guides/share-a-machine.md"), &expected);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn the_guide_works() {
         "even empty, the nodes have room for 2",
         "web=127.0.0.1:2",
     ];
-    follow_guide(include_str!("../../docs/run-a-gang.md"), &expected);
+    follow_guide(include_str!("../../docs/guides/run-a-gang.md"), &expected);
 }
 
 #[test]

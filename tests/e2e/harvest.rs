@@ -4,7 +4,7 @@ use super::*;
 fn the_guide_to_using_idle_capacity_works_as_written() {
     let expected =
         ["too little memory free", "harvested: 4 attempts", "was evicted", "guaranteed, version", "OF ORACLE"];
-    follow_guide(include_str!("../../docs/use-idle-capacity.md"), &expected);
+    follow_guide(include_str!("../../docs/guides/use-idle-capacity.md"), &expected);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn the_guide_to_images_works_as_written() {
     }
     let registry = Registry::start();
     let image = registry.push("busybox:1", &TestImage::busybox("1"));
-    let guide = include_str!("../../docs/run-an-image.md").replace("docker.io/library/busybox:1.37", &image);
+    let guide = include_str!("../../docs/guides/run-an-image.md").replace("docker.io/library/busybox:1.37", &image);
     assert!(!guide.contains("docker.io"), "the test must not leave this machine");
     follow_guide(&guide, &["2 words.txt", "Read-only file system", "/bin/busybox", "hello from the task"]);
 }

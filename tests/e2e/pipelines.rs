@@ -13,7 +13,7 @@ fn the_guide_to_running_a_pipeline_works_as_written() {
         "2400 words in all",
         "saving my work",
     ];
-    follow_guide(include_str!("../../docs/run-a-pipeline.md"), &expected);
+    follow_guide(include_str!("../../docs/guides/run-a-pipeline.md"), &expected);
 }
 
 #[test]

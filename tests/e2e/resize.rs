@@ -12,7 +12,7 @@ fn the_guide_to_not_guessing_memory_works_as_written() {
         "told: ",
         "the top of its range",
     ];
-    follow_guide(include_str!("../../docs/stop-guessing-memory.md"), &expected);
+    follow_guide(include_str!("../../docs/guides/stop-guessing-memory.md"), &expected);
 }
 
 #[test]

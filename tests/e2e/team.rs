@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn the_guide_to_sharing_a_cluster_works_as_written() {
     follow_guide(
-        include_str!("../../docs/share-a-cluster.md"),
+        include_str!("../../docs/guides/share-a-cluster.md"),
         &["research.vision", "was below its minimum", "devices 0,1"],
     );
 }

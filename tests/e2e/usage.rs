@@ -19,7 +19,7 @@ fn figure(row: &Value, field: &str) -> f64 {
 
 #[test]
 fn the_guide_to_accounting_works_as_written() {
-    follow_guide(include_str!("../../docs/usage.md"), &["CPU USED", "key,cpu_seconds,", "\nalign,"]);
+    follow_guide(include_str!("../../docs/guides/usage.md"), &["CPU USED", "key,cpu_seconds,", "\nalign,"]);
 }
 
 #[test]

@@ -214,7 +214,7 @@ fn the_guide_to_other_clients_works_with_the_nats_command() {
         r#""kind":"job_ended","job":2"#,
         r#""missed":0"#,
     ];
-    follow_guide_after(&prelude, include_str!("../../docs/any-client.md"), &expected);
+    follow_guide_after(&prelude, include_str!("../../docs/guides/any-client.md"), &expected);
 }
 
 #[test]

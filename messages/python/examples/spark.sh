@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the parts of a standalone Spark cluster as neap's tasks. docs/snakemake-dask-spark.md has the recipe.
+# Runs the parts of a standalone Spark cluster as neap's tasks. docs/guides/snakemake-dask-spark.md has the recipe.
 #
 #   spark.sh master    is the command of a service named spark-master, with the ports `spark` and `web`
 #   spark.sh worker    is the command of a service with the port `web`, a scratch folder and a top to its memory

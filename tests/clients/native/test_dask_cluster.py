@@ -94,7 +94,7 @@ def test_a_worker_that_cannot_start_says_why(neap, neap_dask):
 
 
 def test_the_pages_example_runs_as_a_script(neap, package):
-    page = (PROJECT / "docs/snakemake-dask-spark.md").read_text()
+    page = (PROJECT / "docs/guides/snakemake-dask-spark.md").read_text()
     Path("example.py").write_text(page.partition("```python\n")[2].partition("```")[0])
 
     output = subprocess.check_output([sys.executable, "example.py"], text=True, timeout=PATIENCE_SECONDS)

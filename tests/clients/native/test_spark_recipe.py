@@ -25,7 +25,7 @@ def recipe(neap, monkeypatch):
     # The master and the workers listen on their nodes' address, which is loopback. This keeps the driver there too.
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     shutil.copy(PROJECT / "messages/python/examples/spark.sh", ".")
-    section = (PROJECT / "docs/snakemake-dask-spark.md").read_text().partition("\n## Spark\n")[2]
+    section = (PROJECT / "docs/guides/snakemake-dask-spark.md").read_text().partition("\n## Spark\n")[2]
     return "".join(re.findall(r"^```sh\n(.*?)^```$", section, re.DOTALL | re.MULTILINE))
 
 

@@ -43,7 +43,7 @@ fn sorted(text: &str) -> Vec<&str> {
 #[test]
 fn the_guide_to_bringing_a_pipeline_works_as_written() {
     let expected = ["--partition bigmem is ignored", "1_3|COMPLETED", "count_#", "600 lines in all"];
-    follow_guide(include_str!("../../../docs/bring-your-pipeline.md"), &expected);
+    follow_guide(include_str!("../../../docs/guides/bring-your-pipeline.md"), &expected);
 }
 
 #[test]

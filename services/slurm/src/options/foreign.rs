@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_option_that_is_ignored_or_refused() {
-        let manual = include_str!("../../../../docs/from-slurm-and-yarn.md");
+        let manual = include_str!("../../../../docs/reference/from-slurm-and-yarn.md");
         for name in TABLE.iter().flat_map(|(_, entries)| entries.split(' ')).map(name_of) {
             assert!(manual.contains(&format!("`--{}`", name.replace('_', "-"))), "--{name}");
         }
