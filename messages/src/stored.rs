@@ -40,7 +40,11 @@ const HEAD_BYTES: usize = 10;
 impl Format {
     /// Returns the framed bytes and their checksum. `write` appends the body.
     pub fn frame(self, write: impl FnOnce(&mut Vec<u8>)) -> (Vec<u8>, u64) {
-        let mut bytes = Vec::with_capacity(512);
+        self.frame_in(Vec::with_capacity(512), write)
+    }
+
+    /// As [`Self::frame`], in a buffer that the caller has allocated. Whatever it holds is overwritten.
+    pub fn frame_in(self, mut bytes: Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> (Vec<u8>, u64) {
         bytes.resize(HEAD_BYTES, 0);
         write(&mut bytes);
         let checksum = checksum_of(self.0, &bytes[HEAD_BYTES..]);

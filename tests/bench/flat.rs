@@ -17,7 +17,7 @@ pub fn commands() {
     }
     for tasks in [20_000, 200_000] {
         let job = cluster.neap(&format!("submit --array 1-{tasks} -- true")).ok();
-        let status = format!("python3 -c \"{PEAK_OF_CHILD}\" neap status {job} --all");
+        let status = format!("python3 -c \"{PEAK_OF_CHILD}\" neap status {} --all", job.trim());
         report(&format!("peak memory of status --all for {tasks} tasks, MiB"), 3, || {
             cluster.shell(&status).ok().trim().parse().expect("it prints a number")
         });
@@ -60,11 +60,11 @@ pub fn sleepers() {
     }
 }
 
-/// A task sleeps, takes more memory than its size, and times how long its size file takes to cover that.
+/// A task sleeps, fills its size once more, and waits until its size file shows more. It is small, so that filling is quick.
 fn time_to_grow(cluster: &Cluster) -> f64 {
     cluster.write("wake.py", include_str!("wake.py"));
     cluster
-        .neap(&format!("run --kind wake-{} -- python3 wake.py", fastrand::u32(..)))
+        .neap(&format!("run --mem 32M.. --kind wake-{} -- python3 wake.py", fastrand::u32(..)))
         .ok()
         .trim()
         .parse()

@@ -76,7 +76,7 @@ fn main() {
         return match role.as_str() {
             "balloon" => balloon::rise_and_fall(number),
             "run-jobs" => many_jobs::run_jobs(number as u64),
-            "queue-jobs" => many_jobs::queue_jobs(number as u64),
+            "queue-equal" | "queue-distinct" => many_jobs::queue_jobs(number as u64, role == "queue-distinct"),
             "gulp" => balloon::gulp(number),
             "service" | "bursts" => service::serve(number, role == "bursts"),
             _ => panic!("{role} is no role of this program"),

@@ -9,12 +9,12 @@ use std::{
 
 use neap_client::{Client, Submission};
 use neap_harness::Cluster;
-use neap_messages::{Code, Cpu, JobId, JobSpec, Launch, Memory, Resources, State};
+use neap_messages::{Cpu, JobId, JobSpec, Launch, Memory, Resources, State};
 
 use super::{
     TASKS, TRUE, peers,
     processes::{CONTROL, cpu_time, proportional},
-    report, tabulate, up,
+    report, up,
 };
 
 /// A login shell has about this many variables, of about this length.
@@ -22,44 +22,60 @@ const VARIABLES: usize = 50;
 const VARIABLE_BYTES: usize = 40;
 const FEW: u64 = 500;
 const MANY: u64 = 50_000;
-const PROBE_TASKS: u32 = 500;
+/// The tasks of all the runs of a probe together write enough batches for a snapshot, so its cost is in their mean.
+const PROBE_TASKS: u32 = 2_000;
+const PROBE_RUNS: u32 = 6;
 
 pub fn throughput() {
-    let cluster = up("");
+    // Each run has a new cluster, and so stays within the burst of commands that a user is allowed.
     report("2,000 jobs of true from one client, jobs a second", 5, || {
+        let cluster = up("");
         f64::from(TASKS) / in_role(&cluster, "run-jobs", TASKS.into()).trim().parse::<f64>().expect("it prints seconds")
     });
-    drop(cluster);
     peers::hyperqueue("jobs");
 }
 
-/// The node has free CPUs, and too little memory for any of the jobs that wait.
 pub fn backlog() {
-    let cluster = up("");
-    cluster.submit("--mem 3584M", "sleep 10000");
+    let cluster = nearly_full();
     let probe = || {
         let before = cpu_time(&cluster, CONTROL);
-        cluster.neap(&format!("run --array 1-{PROBE_TASKS} --max-parallel 1 --mem 16M -- true")).ok();
-        (cpu_time(&cluster, CONTROL) - before).as_secs_f64() * 1e6 / f64::from(PROBE_TASKS)
+        for _ in 0..PROBE_RUNS {
+            cluster.neap(&format!("run --array 1-{PROBE_TASKS} --max-parallel 1 --mem 16M -- true")).ok();
+        }
+        (cpu_time(&cluster, CONTROL) - before).as_secs_f64() * 1e6 / f64::from(PROBE_RUNS * PROBE_TASKS)
     };
-    let memory = || {
-        sleep(Duration::from_secs(5));
-        proportional(&cluster, CONTROL)
-    };
-    report("control's CPU for a task behind no job, us", 5, probe);
-    in_role(&cluster, "queue-jobs", FEW);
-    report("  behind 500 jobs", 5, probe);
-    let before = memory();
-    // The harness gives a command only so much time, and a user may submit 1,000 jobs a second.
-    for _ in 0..10 {
-        in_role(&cluster, "queue-jobs", (MANY - FEW) / 10);
-    }
-    report("  behind 50,000 jobs", 5, probe);
+    in_role(&cluster, "queue-distinct", FEW);
+    report("control's CPU for a task behind 500 jobs, us", 3, probe);
+    queue(&cluster, "queue-distinct", MANY - FEW);
+    report("  behind 50,000 jobs", 3, probe);
     assert_eq!(cluster.json("top")["tasks"]["pending"], MANY);
-    tabulate(
-        "control's memory for a waiting job, bytes",
-        vec![(memory() - before) * 1024.0 * 1024.0 / (MANY - FEW) as f64],
-    );
+    drop(cluster);
+
+    for (role, name) in
+        [("queue-equal", "control's memory for each of 50,000 equal jobs, B"), ("queue-distinct", "  of distinct jobs")]
+    {
+        report(name, 1, || {
+            let cluster = nearly_full();
+            let before = proportional(&cluster, CONTROL);
+            queue(&cluster, role, MANY);
+            sleep(Duration::from_secs(5));
+            (proportional(&cluster, CONTROL) - before) * 1024.0 * 1024.0 / MANY as f64
+        });
+    }
+}
+
+/// Its node has free CPUs, and too little memory for any of the jobs that will be queued.
+fn nearly_full() -> Cluster {
+    let cluster = up("");
+    cluster.submit("--mem 3584M", "sleep 10000");
+    cluster
+}
+
+/// The harness gives a command only so much time, and a user may submit only 1,000 jobs a second.
+fn queue(cluster: &Cluster, role: &str, jobs: u64) {
+    for _ in 0..10 {
+        in_role(cluster, role, jobs / 10);
+    }
 }
 
 /// Runs this program as a client of the cluster.
@@ -87,12 +103,12 @@ pub async fn run_jobs(count: u64) {
     }
 }
 
-/// Submits jobs of four sizes. Each has a name, a folder and a command of its own, and all have one environment.
+/// Submits jobs of four sizes. All have one environment, and if they `are_distinct` each has its own name, folder and command.
 #[tokio::main(flavor = "current_thread")]
-pub async fn queue_jobs(count: u64) {
+pub async fn queue_jobs(count: u64, are_distinct: bool) {
     let client = Client::from_env().await.expect("the cluster is up");
     for number in 0..count {
-        let sample = format!("{:08x}", fastrand::u32(..));
+        let sample = format!("{:08x}", if are_distinct { fastrand::u32(..) } else { 0 });
         let command = ["bash".into(), "align.sh".into(), format!("reads/{sample}.fastq.gz")];
         let launch = Launch { env: environment(), cwd: Some(format!("/data/work/{sample}")), ..Launch::new(command) };
         let mut job = JobSpec { name: format!("align-{sample}").parse().ok(), ..JobSpec::new(launch) };
@@ -105,7 +121,9 @@ pub async fn queue_jobs(count: u64) {
 async fn submit(client: &Client, job: JobSpec) -> JobId {
     loop {
         match client.submit(Submission::new(job.clone())).await {
-            Err(refusal) if refusal.code == Code::OverLimit => tokio::time::sleep(Duration::from_millis(10)).await,
+            Err(refusal) if refusal.message.contains("commands a second") => {
+                tokio::time::sleep(Duration::from_millis(10)).await
+            }
             submitted => return submitted.expect("the job is accepted").id,
         }
     }

@@ -25,10 +25,17 @@ fn mib_of(cluster: &Cluster, pid_file: &str, field: &str) -> f64 {
     rollup.0[0].extension.map[field] as f64 / 1024.0 / 1024.0
 }
 
-/// Of the threads that it has now. Unlike the process's own count, theirs are in nanoseconds.
+/// It is exact, unlike the ticks in `/proc`.
 pub fn cpu_time(cluster: &Cluster, pid_file: &str) -> Duration {
-    let threads = process(cluster, pid_file).tasks().expect("it runs").flatten();
-    Duration::from_nanos(threads.filter_map(|thread| thread.schedstat().ok()).map(|stat| stat.sum_exec_runtime).sum())
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call writes only to the variable that it is given.
+    let has_failed = unsafe {
+        libc::clock_getcpuclockid(process(cluster, pid_file).pid, &mut clock) != 0
+            || libc::clock_gettime(clock, &mut time) != 0
+    };
+    assert!(!has_failed, "the process in {pid_file} has no clock");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn process(cluster: &Cluster, pid_file: &str) -> Process {

@@ -13,14 +13,14 @@ pub fn allocations() {
     let rates: Vec<f64> = (0..5).map(|_| highest_rate(&up("--nodes 0"))).collect();
     let half = median(&rates) / 2.0;
     tabulate("5,000 nodes, allocations a second", rates);
-    report("  with a maximum on every queue", 5, || {
+    report("  ask to grant at half that, p99, ms", 5, || delay_at(half));
+    report("allocations a second with a maximum on every queue", 5, || {
         let cluster = up("--nodes 0");
         for queue in 0..10 {
             cluster.neap(&format!("queue set bench-{queue} --max-cpu 100000 --max-mem 500T")).ok();
         }
         highest_rate(&cluster)
     });
-    report("  ask to grant at half that, p99, ms", 5, || delay_at(half));
 }
 
 fn highest_rate(cluster: &Cluster) -> f64 {

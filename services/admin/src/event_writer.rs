@@ -124,7 +124,11 @@ impl EventWriter {
 
     async fn save(&self, snapshot: Snapshot) {
         let revision = snapshot.revision;
-        let bytes = spawn_blocking(move || snapshot.encode()).await.expect("a panic ends the process");
+        // Both the buffer and the snapshot are allocated and freed on this thread. mimalloc keeps a large block that is freed
+        // on another until its own thread is active again, and the encoding thread mostly is not.
+        let buffer = Vec::with_capacity(snapshot.size() + snapshot.size() / 4);
+        let encoded = spawn_blocking(move || (snapshot.encode_in(buffer), snapshot));
+        let (bytes, _) = encoded.await.expect("a panic ends the process");
         if let Err(fault) = self.snapshots.save(revision, &bytes).await {
             warn!("{fault}; the journal will be trimmed with the next snapshot");
         }

@@ -64,13 +64,21 @@ impl Snapshot {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_in(Vec::new())
+    }
+
+    /// As [`Self::encode`], in a buffer that the caller has allocated.
+    pub fn encode_in(&self, buffer: Vec<u8>) -> Vec<u8> {
         let state = Bytes::new(&self.state);
-        if self.usage.is_empty() {
-            return format_at(self.level).encode(&(state, &self.archive));
-        }
-        let mut usage = Vec::new();
-        codec::append_row(&mut usage, &self.usage);
-        format_at(self.level).encode(&(state, &self.archive, Bytes::new(&usage)))
+        let (bytes, _) = format_at(self.level).frame_in(buffer, |body| {
+            if self.usage.is_empty() {
+                return codec::append(body, &(state, &self.archive));
+            }
+            let mut usage = Vec::new();
+            codec::append_row(&mut usage, &self.usage);
+            codec::append(body, &(state, &self.archive, Bytes::new(&usage)));
+        });
+        bytes
     }
 }
 

@@ -14,14 +14,14 @@ use neap_messages::{ByClass, Class, JobId, KindName, QueueName, TaskIndex, UserN
 use rustc_hash::FxHashMap;
 
 /// A job's place in its owner's line: highest priority first, then oldest.
-pub type Place = (Reverse<i32>, JobId);
+pub type Position = (Reverse<i32>, JobId);
 
 #[derive(Default)]
 pub struct Cohorts {
     members: FxHashMap<Arc<Cohort>, BTreeSet<JobId>>,
     cohort_of: FxHashMap<JobId, Membership>,
     /// The oldest job of each cohort, for each user in each queue.
-    fronts: ByClass<BTreeMap<(QueueName, UserName), BTreeSet<Place>>>,
+    fronts: ByClass<BTreeMap<(QueueName, UserName), BTreeSet<Position>>>,
     /// The jobs that must change their cohort once something is learnt about their kind.
     of_unknown_kind: BTreeSet<(KindName, JobId)>,
 }
@@ -72,12 +72,12 @@ impl Cohorts {
     }
 
     /// Each user in each queue who waits for room of `class`, with the oldest job of each of their cohorts.
-    pub fn fronts(&self, class: Class) -> &BTreeMap<(QueueName, UserName), BTreeSet<Place>> {
+    pub fn fronts(&self, class: Class) -> &BTreeMap<(QueueName, UserName), BTreeSet<Position>> {
         &self.fronts[class]
     }
 
     /// The next job of the same cohort.
-    pub fn behind(&self, job: JobId) -> Option<Place> {
+    pub fn behind(&self, job: JobId) -> Option<Position> {
         let cohort = &self.cohort_of.get(&job)?.cohort;
         let next = self.members[cohort].range(job.next()..).next()?;
         Some((Reverse(cohort.priority), *next))

@@ -13,7 +13,7 @@ use neap_messages::{
 
 use crate::{
     claims::Claims,
-    cohorts::{Cohorts, Place},
+    cohorts::{Cohorts, Position},
     gangs::GangWaits,
     reclaim::Reclaimer,
     reserve::Reserver,
@@ -117,7 +117,7 @@ impl Planner {
 
     /// The jobs that wait for room of `class`, in the groups that a round skips together.
     pub fn cohorts(&self, class: Class) -> Vec<Vec<JobId>> {
-        let members = |front: &Place| successors(Some(*front), |(_, job)| self.cohorts.behind(*job));
+        let members = |front: &Position| successors(Some(*front), |(_, job)| self.cohorts.behind(*job));
         let fronts = self.cohorts.fronts(class).values().flatten();
         fronts.map(|front| members(front).map(|(_, job)| job).collect()).collect()
     }

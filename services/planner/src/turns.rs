@@ -11,7 +11,7 @@ use neap_policy::shares::tree::{Members, Tree, Waiting};
 
 use crate::{
     claims::Claims,
-    cohorts::{Cohorts, Place},
+    cohorts::{Cohorts, Position},
     waiters::Waiters,
 };
 
@@ -20,9 +20,9 @@ pub struct Line<'a> {
     ledger: &'a Ledger,
     cohorts: &'a Cohorts,
     /// The oldest job of each cohort that has not had a turn yet.
-    fronts: Peekable<btree_set::Iter<'a, Place>>,
+    fronts: Peekable<btree_set::Iter<'a, Position>>,
     /// The next job of each cohort whose earlier jobs have all been served.
-    followers: BTreeSet<Place>,
+    followers: BTreeSet<Position>,
     /// The job that is being served.
     current: Option<Waiters<'a>>,
 }
@@ -36,6 +36,7 @@ impl<'a> Line<'a> {
                 if let Some(given) = serve(waiters) {
                     return Some(given);
                 }
+                // A job that got nothing without being blocked has had all its tasks proposed, so the next may fit too.
                 if !waiters.is_blocked {
                     self.followers.extend(self.cohorts.behind(waiters.job.id));
                 }

@@ -3,7 +3,7 @@
 //! A container that gets no CPU time takes no memory. So while it is idle it is sampled as rarely as one of a fixed size,
 //! and the guard watches the memory of all containers together. When that rises, every idle container is sampled.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, mem, time::Duration};
 
 use neap_messages::{ContainerId, Memory, Moment};
 use neap_policy::sizes::elastic::Pressure;
@@ -25,6 +25,7 @@ pub(super) struct IdleWatch {
     least_used: Memory,
     /// The pressure on the node then. Under pressure, idle containers are trimmed sooner.
     pressure: Pressure,
+    last_reading: Moment,
     next_waking: Moment,
 }
 
@@ -40,6 +41,7 @@ impl Keeper {
         let used = reading.containers.mem;
         let pressure = self.node.pressure();
         let watch = &mut self.idle;
+        let last_reading = mem::replace(&mut watch.last_reading, self.now.mono);
         if watch.containers.is_empty() {
             watch.least_used = used;
             watch.pressure = pressure;
@@ -54,6 +56,7 @@ impl Keeper {
             for id in &watch.containers {
                 if let Some(container) = self.live.get_mut(*id) {
                     container.sample_at = self.now.mono;
+                    container.sizer.note_steady_until(last_reading);
                 }
             }
         }

@@ -161,18 +161,19 @@ impl Keeper {
         };
         let wanted = container.sizer.step(&usage.used, &recorder, &mut self.node, self.now);
         let usual_time = self.now.mono + container.sample_interval;
-        container.sample_at = match wanted {
-            None if container.is_idle => on_sample_grid(usual_time),
-            Some(_) if container.is_idle && container.sizer.is_settled(self.now.mono) => {
+        container.sample_at = usual_time;
+        if container.is_idle && (wanted.is_none() || container.sizer.is_settled(self.now.mono)) {
+            container.sample_at = on_sample_grid(usual_time);
+            // Its sizer wants samples sooner than that, so the guard must watch for its growth.
+            if wanted.is_some() {
                 self.idle.containers.insert(id);
                 self.guard_due = self.guard_due.map(|due| due.min(self.now.mono + SAMPLE_STEADY_AFTER));
-                on_sample_grid(usual_time)
             }
-            Some(wanted) if !self.follows_sample_intervals => {
-                usual_time.min(self.now.mono + wanted.max(shortest_interval))
-            }
-            Some(_) | None => usual_time,
-        };
+        } else if let Some(wanted) = wanted
+            && !self.follows_sample_intervals
+        {
+            container.sample_at = usual_time.min(self.now.mono + wanted.max(shortest_interval));
+        }
 
         // The sizer may have changed its mind while the kernel was lowering the limit. The kernel must then follow it back.
         if let Some((_, LimitAnswer::Lowered(Lowering::Done))) = recorder.answer.get() {

@@ -193,6 +193,11 @@ impl Sizer {
             && !self.observer.is_rising(now)
     }
 
+    /// Any rise that the next sample finds has come about since `time`, however old the last sample is.
+    pub fn note_steady_until(&mut self, time: Moment) {
+        self.observer.note_steady_until(time);
+    }
+
     fn next_sample(&self, now: Moment) -> Option<Duration> {
         let can_pass_its_size = self.limit > self.applied.size.mem;
         if can_pass_its_size && self.observer.is_rising(now) {

@@ -74,6 +74,10 @@ impl Observer {
         self.rate_from = used;
     }
 
+    pub fn note_steady_until(&mut self, time: Moment) {
+        self.rate_since = self.rate_since.max(time);
+    }
+
     pub fn is_rising(&self, now: Moment) -> bool {
         now.since(self.last_rose) < RISING_FOR
     }

@@ -37,7 +37,7 @@ pub struct Meter {
     /// The last sample that was read in full, and when.
     #[serde(skip)]
     last_read: Option<(Moment, Sample)>,
-    /// Whether its cgroup had counted no further CPU time at the last sample.
+    /// Whether it has a cgroup, whose CPU time and memory were the same in the last two samples.
     #[serde(skip)]
     pub is_idle: bool,
     pub used: Resources,

@@ -117,6 +117,7 @@ impl Fold<'_> {
     /// Spreads `amounts` over their run time, up to `time`. Only a replica with an archive keeps usage.
     fn charge(&mut self, payer: Payer, time: Timestamp, amounts: Amounts) {
         let cpu_time = amounts[Measure::CpuMs as usize];
+        // A job is charged when it is submitted too, and that must not allocate its progress.
         if cpu_time > 0
             && let Some(job) = self.ledger.jobs.get_mut(&payer.job)
         {

@@ -1,4 +1,4 @@
-//! What has happened to a job since it was submitted. Nothing has to one that only waits, and that takes no memory.
+//! What has happened to a job since it was submitted. For a job that has only waited, this is empty and takes no memory.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -52,7 +52,7 @@ pub struct Progress {
     pub(crate) failures: HistoryPages,
 }
 
-/// A [`Progress`] that is allocated when it is first changed.
+/// A [`Progress`] that is allocated when it is first borrowed mutably.
 #[derive(Clone, Debug, Default)]
 pub struct LazyProgress(Option<Box<Progress>>);
 

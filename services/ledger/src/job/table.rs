@@ -6,7 +6,7 @@ use neap_messages::JobId;
 
 use super::Job;
 
-/// Each job is boxed, since half of a tree that grows only at its end is empty.
+/// Each job is boxed. A B-tree that is filled in rising order leaves half of its slots empty, and a job is a large slot.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Jobs(BTreeMap<JobId, Box<Job>>);
 

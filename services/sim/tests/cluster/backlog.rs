@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use fastrand::Rng;
 use neap_ledger::Replica;
 use neap_messages::{
-    Revision,
+    ClassChoice, Revision,
     control::{Control, JobChange},
+    inherited,
     journal::Entry,
     resize::SizeRange,
+    upgrade::{Capability, JobOptions, NodeChoice},
 };
 use neap_sim::hungry_task;
 
@@ -86,6 +89,58 @@ fn a_waiting_job_starts_once_its_kind_turns_out_to_be_small_though_older_ones_st
 
     sim.run_until(|sim| state(sim, learner) == State::Succeeded);
     assert!(unknown.iter().all(|job| state(&sim, *job) == State::Pending));
+}
+
+#[test]
+fn jobs_that_a_reboot_has_interrupted_wait_as_one_cohort_again() {
+    let mut sim = cluster(&[5]);
+    let jobs = submit_many(&mut sim, 5, &array(1, 1, FOREVER));
+    sim.run_until(|sim| sim.starts().len() == jobs.len());
+    sim.alter(&node(1), |facts| facts.configured.mem = Some(Memory::mib(512)));
+    sim.reboot(&node(1));
+    sim.run_until(|sim| sim.cohorts() == [jobs.clone()]);
+}
+
+/// A job that differs from the others in at most two ways, some of which bear on where it fits.
+fn near_twin(random: &mut Rng) -> (JobSpec, JobOptions) {
+    let range = SizeRange { max_mem: Some(Memory::gib(2)), ..SizeRange::default() };
+    let mut job = hungry_task(range, &[(secs(1), Memory::mib(random.u64(10..600)))]);
+    let mut options = JobOptions::default();
+    for _ in 0..2 {
+        let launch = Arc::make_mut(&mut job.work.launch);
+        match random.u32(..24) {
+            0 => job.priority = 1,
+            1 => job.work.size = SizeRange::default(),
+            2 => job.work.size = size(2).into(),
+            3 => job.work.size.class = ClassChoice::Any,
+            4 => job.work.node = Some(node(2)),
+            5 => job.work.tasks = "1-3".parse().unwrap(),
+            6 => job.recovery.requeue = false,
+            7 => job.name = format!("kind-{}", random.u32(..3)).parse().ok(),
+            8 => launch.time_limit = Some(secs(100).into()),
+            9 => _ = launch.env.insert(inherited::MEM_IS_STATED.into(), "1".into()),
+            10 => options.promise_top = true,
+            11 => options.nodes = Some(NodeChoice::new([].into(), [node(1)].into()).into()),
+            12 => _ = options.requires.insert(Capability::KEEPER_HANDOVER),
+            _ => {}
+        }
+    }
+    (job, options)
+}
+
+/// The watchdog compares what the jobs of each cohort need, after every batch.
+#[test]
+fn jobs_share_a_cohort_only_while_they_need_the_same() {
+    for_each_seed(10, |seed| {
+        let mut random = Rng::with_seed(seed);
+        let mut sim = cluster(&[2, 3]);
+        for _ in 0..40 {
+            let (job, options) = near_twin(&mut random);
+            sim.submit_with(job, options).unwrap();
+        }
+        assert!(sim.cohorts().iter().any(|cohort| cohort.len() > 1));
+        sim.run_until(Sim::is_at_rest);
+    });
 }
 
 /// A cluster without nodes, and with jobs that each have the same 10 KB of environment.

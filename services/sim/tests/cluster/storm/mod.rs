@@ -71,6 +71,7 @@ impl Storm {
         for _ in 0..steps {
             self.sim.caller.name = USERS[self.random.usize(..2)].parse().unwrap();
             match self.random.u32(..12) {
+                0 if self.random.bool() => self.submit_twins(),
                 0 | 1 => self.submit(),
                 8 => self.steer(),
                 9 | 10 => self.control(),
@@ -102,6 +103,14 @@ impl Storm {
 
     fn grace(&mut self) -> Option<Grace> {
         self.random.bool().then(|| Grace::For(Millis(self.random.u64(..2000))))
+    }
+
+    /// Makes the same choices twice, so that the planners have jobs that are alike.
+    fn submit_twins(&mut self) {
+        let choices = self.random.clone();
+        self.submit();
+        self.random = choices;
+        self.submit();
     }
 
     fn submit(&mut self) {
