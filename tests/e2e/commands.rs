@@ -175,6 +175,18 @@ fn a_hundred_thousand_tasks_can_be_listed() {
 }
 
 #[test]
+fn top_shows_a_running_job_behind_more_than_a_page_of_waiting_ones() {
+    let cluster = up("");
+    cluster.shell("seq 510 | xargs -P 4 -I @ neap submit --node elsewhere -- true").ok();
+    let job = cluster.submit("--name newest", "sleep 1000");
+    cluster.started(&format!("{job}/0"));
+    let screen = cluster.neap("top").ok();
+    let first_row = screen.lines().skip_while(|row| !row.starts_with("JOB")).nth(1).unwrap();
+    assert!(first_row.contains("newest"), "{first_row}");
+    assert!(screen.trim_end().ends_with("more, which `neap ps` lists"), "{screen}");
+}
+
+#[test]
 fn every_option_of_every_command_has_help() {
     let cluster = Cluster::new(NEAP);
     let mut commands = vec![String::new()];

@@ -1,5 +1,6 @@
 """A master that gives its workers the size that each phase needs, without restarting them.
 
+neap up --cpu 4
 neap run --master --cpu 0.1 -- python phases.py
 """
 

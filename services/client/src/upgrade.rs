@@ -65,7 +65,7 @@ impl Client {
     }
 
     /// Like [`Self::ask`], but returns `None` if the admin that got the request does not know its verb.
-    pub(crate) async fn ask_if_known<R: Request + Clone>(&self, request: R) -> Result<Option<R::Reply>, Refusal> {
+    pub async fn ask_if_known<R: Request + Clone>(&self, request: R) -> Result<Option<R::Reply>, Refusal> {
         match self.ask(request.clone()).await {
             Ok(reply) => Ok(Some(reply)),
             Err(refusal) if is_unknown_verb::<R::Inbox>(&request.into(), &refusal) => Ok(None),

@@ -8,8 +8,9 @@ use std::{
 use clap::Args;
 use neap_client::Client;
 use neap_messages::{
-    Refusal,
-    admin::{Jobs, Overview},
+    Refusal, State,
+    admin::{JobPage, Jobs, Overview},
+    search::{FindJobs, JobFilter},
     view::{ClusterView, JobView, Levels, NodeView},
 };
 use neap_ops::Signals;
@@ -88,8 +89,8 @@ fn terminal_rows() -> usize {
 
 async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
     let ClusterView { nodes, levels, jobs, tasks, busiest } = client.ask(Overview {}).await?;
-    let mut listed = client.ask(Jobs::default()).await?.jobs;
-    listed.sort_by_key(|job| std::cmp::Reverse(job.counts.running));
+    let listed = busiest_jobs(client).await?;
+    let unlisted = jobs.saturating_sub(listed.len() as u64);
     let states: Vec<String> = nodes.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let Levels { physical, capacity, foreign, allocated, used, harvested } = levels;
     let summary = format!(
@@ -105,7 +106,25 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
     let nodes = busiest.iter().take(rows.saturating_sub(FIXED_ROWS) / 2).map(node_row);
     let nodes = tabulate(["NODE", "STATE", "TASKS", "CPUS (# used, = allocated)", "MEMORY"], nodes);
     let jobs = tabulate(["JOB", "NAME", "OWNER", "QUEUE", "TASKS", "AGE", "WAITING"], listed.iter().map(job_row));
-    Ok([summary, nodes, jobs].join("\n\n"))
+    let mut text = [summary, nodes, jobs].join("\n\n");
+    if unlisted > 0 {
+        text += &format!("\nand {unlisted} more, which `neap ps` lists");
+    }
+    Ok(text)
+}
+
+/// A page of the oldest jobs, and a page of the running ones behind those. The jobs with the most running tasks come first.
+async fn busiest_jobs(client: &Client) -> Result<Vec<JobView>, Refusal> {
+    let JobPage { mut jobs, next, .. } = client.ask(Jobs::default()).await?;
+    if let Some(next) = next {
+        let mut running = JobFilter::default();
+        running.states = [State::Running].into();
+        if let Some(page) = client.ask_if_known(FindJobs::new(running, next)).await? {
+            jobs.extend(page.jobs);
+        }
+    }
+    jobs.sort_by_key(|job| std::cmp::Reverse(job.counts.running));
+    Ok(jobs)
 }
 
 fn node_row(node: &NodeView) -> [String; 5] {

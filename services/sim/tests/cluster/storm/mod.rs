@@ -5,7 +5,7 @@ mod outcome;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use neap_ledger::Replica;
+use neap_ledger::{Job, Replica};
 use neap_messages::{
     Attempt, ClassChoice, Indices, MasterKind, Millis, QueueName, Refusal, Timestamp, Token,
     capacity::{Change, Grace},
@@ -40,6 +40,7 @@ struct Submitted {
     is_flaky: bool,
     /// It has a promised top of up to 3G, and may not run again after an interruption.
     is_promised: bool,
+    has_launcher: bool,
 }
 
 const USERS: [&str; 2] = ["ada", "ben"];
@@ -160,7 +161,9 @@ impl Storm {
         match submitted {
             // The members of a gang count their attempts apart, so each can bring its first failure to another run.
             Ok(id) => {
-                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: is_flaky || is_gang, is_promised })
+                let has_launcher = self.sim.ledger().jobs()[&id].options.gang.is_some_and(|gang| gang.launcher);
+                let is_flaky = is_flaky || is_gang;
+                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky, is_promised, has_launcher });
             }
             Err(refusal) => {
                 assert!(refusal.message.contains("so nothing can start after it"), "{refusal}");
@@ -272,6 +275,16 @@ impl Storm {
         }
     }
 
+    /// A job that a restored backup lacks comes back without its options. The manual says to cancel these two sorts.
+    fn cancel_jobs_that_need_their_lost_options(&mut self) {
+        for job in self.jobs.iter().filter(|job| job.has_launcher || job.is_promised) {
+            let is_stand_in = |known: &Job| known.spec.work.launch.without_env().command == ["(lost with the store)"];
+            if self.sim.ledger().jobs().get(&job.id).is_some_and(is_stand_in) {
+                self.sim.cancel(job.id, None).unwrap();
+            }
+        }
+    }
+
     /// A single task is within all of the storm's limits, but a gang may not be.
     fn make_way_for_gangs(&mut self) {
         if !self.sim.ledger().jobs().values().any(|job| job.is_gang()) {
@@ -320,7 +333,13 @@ impl Storm {
             _ => {
                 let id = self.sim.submit(JobSpec { master_timeout: Millis::secs(3600), ..JobSpec::outside() });
                 self.sim.command(Action::Attach(Attach { job: id, instance: Token::default() })).unwrap();
-                self.jobs.push(Submitted { id, was_cancelled: false, is_flaky: false, is_promised: false });
+                self.jobs.push(Submitted {
+                    id,
+                    was_cancelled: false,
+                    is_flaky: false,
+                    is_promised: false,
+                    has_launcher: false,
+                });
             }
         }
     }
@@ -476,6 +495,7 @@ impl Storm {
         }
         self.lift_controls();
         self.make_way_for_gangs();
+        self.cancel_jobs_that_need_their_lost_options();
         for job in self.mastered_jobs() {
             self.sim.run_until(|sim| sim.ledger().jobs()[&job].unfinished().is_empty());
             self.sim.command(Action::Attach(Attach { job, instance: Token::default() })).ok();
