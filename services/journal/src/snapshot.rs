@@ -156,6 +156,9 @@ pub struct Ledger<Jobs = BTreeMap<JobId, Box<Job>>> {
     /// Level 2. It has only the containers that have one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoints: BTreeMap<ContainerId, Endpoint>,
+    /// Level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forgotten_generation: Option<Generation>,
     /// Level 2. Each environment is stored once, and jobs and asks name it by its position here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub environments: Vec<BTreeMap<String, String>>,

@@ -36,8 +36,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use neap_journal::{snapshot::RecentUse, usage::Meters};
 use neap_messages::{
-    Class, Code, ContainerId, EventSeq, JobId, KindName, Memory, Millis, NodeName, OnNodeLost, ProfileName, QueueName,
-    Refusal, Timestamp, Token, UserName,
+    Class, Code, ContainerId, EventSeq, Generation, JobId, KindName, Memory, Millis, NodeName, OnNodeLost, ProfileName,
+    QueueName, Refusal, Timestamp, Token, UserName,
     capacity::Tenant,
     codec,
     command::{Caller, Receipt},
@@ -91,6 +91,9 @@ pub struct Ledger {
     /// Leaders of whom the journal is known to have lost batches.
     rolled_back_leaders: BTreeSet<Token>,
     nodes: Nodes,
+    /// The highest generation of any node that has been forgotten. A new node begins there, since it may be one of those. Its
+    /// session could otherwise get the number of an earlier one, whose late reports would then count.
+    forgotten_generation: Generation,
     queues: BTreeMap<QueueName, Queue>,
     /// Only a queue that has rules has an entry.
     rules: BTreeMap<QueueName, QueueRules>,

@@ -25,6 +25,7 @@ impl Fold<'_> {
         outcome: SupplyOutcome,
     ) {
         let after = self.ledger.nodes.get(&name).map_or(Comeback::Nothing, |node| profile.after(&node.profile));
+        let first_generation = self.ledger.forgotten_generation;
         let node = self.ledger.nodes.get_or_add(&name, || Node {
             name: name.clone(),
             state: NodeState::Ready,
@@ -35,7 +36,7 @@ impl Fold<'_> {
             images: Default::default(),
             request,
             session: Session(Generation(0)),
-            generation: Generation(0),
+            generation: first_generation,
             supply: supply.clone(),
             terms: supply.terms.clone(),
             drain: None,
@@ -88,6 +89,7 @@ impl Fold<'_> {
 
     pub(super) fn forget_node(&mut self, name: NodeName, by: Option<UserName>) {
         self.set_images(&name, Default::default());
+        self.ledger.forgotten_generation = self.ledger.forgotten_generation.max(self.ledger.nodes[&name].generation);
         self.ledger.nodes.remove(&name);
         self.emit(What::NodeForgotten { node: name, by });
     }

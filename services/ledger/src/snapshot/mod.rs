@@ -5,7 +5,7 @@ mod jobs;
 use std::collections::{BTreeMap, BTreeSet};
 
 use neap_journal::{Rows, snapshot as stored};
-use neap_messages::{codec::DecodeError, gang::Endpoint, upgrade::Level};
+use neap_messages::{Generation, codec::DecodeError, gang::Endpoint, upgrade::Level};
 
 use self::jobs::{JobReader, JobWriter};
 use crate::{Container, Jobs, Kinds, Ledger, Node, Outlook, Rank, Reserved, Sizes, index::Index, level1};
@@ -27,6 +27,11 @@ impl Ledger {
             leader_terms: self.leader_terms.iter().copied().collect(),
             rolled_back_leaders: self.rolled_back_leaders.clone(),
             nodes: self.nodes.values().map(|node| store_node(node, self.level)).collect(),
+            forgotten_generation: if self.forgotten_generation > Generation(0) {
+                Some(self.forgotten_generation)
+            } else {
+                None
+            },
             queues: self.queues.clone(),
             profiles: self.profiles.clone(),
             environments: jobs.environments(),
@@ -52,6 +57,7 @@ impl Ledger {
             leader_terms: stored.leader_terms.into(),
             rolled_back_leaders: stored.rolled_back_leaders,
             nodes: stored.nodes.into_iter().map(restore_node).collect(),
+            forgotten_generation: stored.forgotten_generation.unwrap_or_default(),
             queues: stored.queues,
             profiles: stored.profiles,
             kinds: Kinds::from_stored(stored.kinds),

@@ -88,3 +88,18 @@ fn a_task_does_not_wait_to_grow_into_a_node_that_is_long_gone() {
     sim.run_until(|sim| state(sim, job).is_final());
     assert_eq!(view(&sim, job, 0).reason, Some(Reason::Oom));
 }
+
+#[test]
+fn a_node_that_was_forgotten_does_not_get_its_old_session_back() {
+    let mut sim = cluster(&[1]);
+    sim.caller.operator = true;
+    let session = sim.ledger().nodes()[&node(1)].session;
+    sim.cut_off(Role::Node, "node-1");
+    sim.run_until(|sim| sim.ledger().nodes()[&node(1)].state == NodeState::Lost);
+    sim.forget_node(&node(1)).unwrap();
+    *sim.faults() = Default::default();
+    sim.run_until(|sim| !sim.ledger().nodes().is_empty());
+
+    // A late report of the earlier session could otherwise make the scheduler skip assignments that the node has not had.
+    assert_ne!(sim.ledger().nodes()[&node(1)].session, session);
+}

@@ -5,7 +5,7 @@ mod outcome;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use neap_ledger::{Job, Replica};
+use neap_ledger::{Job, Node, Replica};
 use neap_messages::{
     Attempt, ClassChoice, Indices, MasterKind, Millis, QueueName, Refusal, Timestamp, Token,
     capacity::{Change, Grace},
@@ -268,6 +268,11 @@ impl Storm {
                 let is_suspended = |attempt: &&Attempt| sim.ledger().jobs()[&attempt.job].is_suspended(attempt.index);
                 sim.running_on(node).iter().filter(is_suspended).all(|attempt| frozen.contains(attempt))
             })
+        });
+        // A job cannot be changed while it runs on a node whose announcement has been lost.
+        self.sim.run_until(|sim| {
+            let can_control = |node: &Node| node.capabilities.contains(&Capability::JOB_CONTROL);
+            sim.ledger().level() < Level::TWO || sim.ledger().nodes().values().all(can_control)
         });
         for Submitted { id, .. } in &self.jobs {
             _ = self.sim.control(*id, Control::Continue { tasks: None });
