@@ -16,6 +16,11 @@ fn weather(seed: u64) {
             // At level 1 no top is promised, so the tasks may fail on every try.
             storm.sim.raise_level(Level::HIGHEST).unwrap();
         }
+        let known = &storm.sim.ledger().jobs()[&job.id];
+        if known.state() == State::Failed && known.spec.work.launch.time_limit.is_some() {
+            // It could not be lifted while the job ran in room that a gang had lent it.
+            storm.sim.control(job.id, controls::change(|change| change.time_limit = Some(Millis(0)))).unwrap();
+        }
         for _ in 0..2 {
             _ = storm.sim.command(Action::Retry { job: job.id });
             // A job that was skipped while it was suspended comes back suspended.
@@ -35,8 +40,14 @@ fn weather(seed: u64) {
         let has_succeeded = state(sim, *job) == State::Succeeded;
         let ended_well =
             has_succeeded || *was_cancelled || outgrew_every_node(sim, *job) || lost_its_dependency(sim, *job);
-        assert!(ended_well, "{:?}", sim.ledger().jobs()[job]);
+        assert!(ended_well, "{:?}\n{}", sim.ledger().jobs()[job], story_of(sim, *job));
     }
+}
+
+/// The job's events and those of the cluster, one on each line.
+fn story_of(sim: &Sim, job: JobId) -> String {
+    let events = sim.events().iter().filter(|event| event.what.topic().job.is_none_or(|other| other == job));
+    events.map(|event| format!("{} {:?}\n", event.time, event.what)).collect()
 }
 
 /// A cluster that has been at level 2 all along has counted each job and each attempt once.
