@@ -1,6 +1,6 @@
 //! Watching elastic containers that sleep, without sampling each of them many times a second.
 //!
-//! A container that gets no CPU time takes no memory. So while it is idle it is sampled as rarely as one of a fixed size,
+//! A container that gets no CPU time takes no memory. So while it is idle it is sampled only rarely,
 //! and the guard watches the memory of all containers together. When that rises, every idle container is sampled.
 
 use std::{collections::BTreeSet, mem, time::Duration};

@@ -88,7 +88,7 @@ impl Node {
 }
 
 #[test]
-fn sleeping_containers_are_sampled_no_more_often_than_those_of_a_fixed_size() {
+fn sleeping_containers_are_sampled_only_as_often_as_their_samples_ask() {
     let mut node = Node::of_sleepers();
     node.samples = 0;
     node.run_for(Duration::from_secs(5));

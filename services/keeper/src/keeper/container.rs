@@ -1,6 +1,6 @@
 //! What the shell holds of a container, and how it starts, signals and reaps its processes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use neap_keeper_core::{Input, Priority, Sample, Signal, Spawn, StartFailure, Totals};
 use neap_messages::{ContainerId, Reason, Start, Timestamp, logs::Streams};
@@ -26,6 +26,8 @@ use crate::{
     isolation::{Group, Init},
     proc_file,
 };
+
+const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Container {
     pub group: Arc<dyn Group>,
@@ -143,7 +145,7 @@ impl Container {
             cpu_time: self.meter.cpu_time(),
             out_of_memory,
             is_idle: self.meter.is_idle,
-            interval: self.group.sample_interval(),
+            interval: if self.meter.is_idle { IDLE_SAMPLE_INTERVAL } else { self.group.sample_interval() },
         }
     }
 
