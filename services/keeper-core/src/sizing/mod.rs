@@ -152,8 +152,7 @@ impl Sizer {
         self.used = used.mem;
         self.observer.add(used, now.mono);
         let observed = self.observer.observed(node.pressure(), now.mono);
-        let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
-        if has_its_target {
+        if self.has_its_target() {
             self.target.size = elastic::trimmed(&self.target.size, &self.target.range, &observed, node.pressure());
             self.is_trimmed = self.target.size.mem < self.applied.size.mem;
         } else if self.is_trimmed && !limits::can_shrink_to(self.target.size.mem, self.used) {
@@ -184,10 +183,13 @@ impl Sizer {
         self.next_sample(now.mono)
     }
 
+    fn has_its_target(&self) -> bool {
+        self.applied.version == self.target.version && self.applied.size == self.target.size
+    }
+
     /// Whether it has its target and is within that, so that only a rise in its use would need a prompt step.
     pub fn is_settled(&self, now: Moment) -> bool {
-        let has_its_target = self.applied.version == self.target.version && self.applied.size == self.target.size;
-        has_its_target
+        self.has_its_target()
             && self.lowering_since.is_none()
             && self.used <= self.applied.size.mem
             && !self.observer.is_rising(now)

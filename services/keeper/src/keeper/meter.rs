@@ -86,14 +86,12 @@ impl Meter {
 
     /// A container that has not run has taken no memory, and its CPU time is much cheaper to read.
     fn read(&mut self, group: &dyn Group, now: Moment) -> Sample {
-        let earlier = self.last_read;
-        if let Some((time, sample)) = earlier
-            && self.is_idle
+        if let Some((time, sample)) = self.still_idle(group)
             && now.since(time) < READ_IDLE_EVERY
-            && group.cpu_counter() == Some(sample.cpu_time)
         {
             return sample;
         }
+        let earlier = self.last_read;
         let sample = group.sample();
         self.last_read = Some((now, sample));
         self.is_idle = earlier.is_some_and(|(_, earlier)| earlier == sample) && group.cpu_counter().is_some();
@@ -102,10 +100,12 @@ impl Meter {
 
     /// What the container holds in tmpfs and shared memory now.
     pub fn shmem(&self, group: &dyn Group) -> Memory {
-        match self.last_read {
-            Some((_, sample)) if self.is_idle && group.cpu_counter() == Some(sample.cpu_time) => sample.shmem,
-            Some(_) | None => group.sample().shmem,
-        }
+        self.still_idle(group).map_or_else(|| group.sample().shmem, |(_, sample)| sample.shmem)
+    }
+
+    /// The last full sample, if the container was idle then and has not run since.
+    fn still_idle(&self, group: &dyn Group) -> Option<(Moment, Sample)> {
+        self.last_read.filter(|(_, sample)| self.is_idle && group.cpu_counter() == Some(sample.cpu_time))
     }
 
     pub fn cpu_time(&self) -> Duration {
