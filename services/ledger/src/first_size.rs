@@ -83,7 +83,7 @@ impl Ledger {
     /// The most memory that the task could have once all tasks that will end have ended, or any amount from `enough` up.
     fn most_there_is(&self, job: &Job, need: &Need, enough: Memory) -> Memory {
         let is_usable = |node: &Node| {
-            let unbooked_cpu = node.capacity().minus(&node.lasting).cpu;
+            let unbooked_cpu = node.capacity().minus(&node.promises.lasting).cpu;
             need.suits(node).is_ok() && (need.class == Class::Opportunistic || need.size.cpu <= unbooked_cpu)
         };
         let mut in_queue = self.most_memory_in(&job.spec.queue);

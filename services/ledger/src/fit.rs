@@ -127,11 +127,11 @@ impl Need<'_> {
             return node.free();
         }
         let mut free = node.capacity().minus(&node.allocated);
-        let is_last_resort = self.promise.is_some() && node.ordinary == 0;
+        let is_last_resort = self.promise.is_some() && node.promises.ordinary == 0;
         if !is_last_resort {
             // Its own overshoot is part of the increase that it needs.
             let own = self.promise.map_or(0, |promise| promise.overshoot.0);
-            free.mem.0 = free.mem.0.saturating_sub(node.promised_overshoot.0.saturating_sub(own));
+            free.mem.0 = free.mem.0.saturating_sub(node.promises.promised_overshoot.0.saturating_sub(own));
         }
         free
     }

@@ -120,18 +120,24 @@ pub struct Node {
     pub overshoot: Memory,
     /// What its guaranteed containers are expected to take beyond their sizes.
     pub expected_growth: Memory,
-    /// What its lasting guaranteed containers hold, or are promised if that is more.
-    pub(crate) lasting: Resources,
-    /// The part of `overshoot` that promised containers hold.
-    pub(crate) promised_overshoot: Memory,
-    /// How many of its guaranteed containers are neither promised a top nor lasting, and so will end or be restarted.
-    pub(crate) ordinary: usize,
-    /// How many of its containers have a promised top.
-    pub(crate) promised: usize,
-    /// Its guaranteed containers that are promised a top, or will not end by themselves, or not before others do.
-    pub(crate) promised_or_lasting: BTreeSet<ContainerId>,
+    pub(crate) promises: PromiseSums,
     /// Its containers, by the generation at which each last changed.
     pub containers: BTreeMap<Generation, ContainerId>,
+}
+
+/// What the rule for promised tops needs to know of a node's containers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PromiseSums {
+    /// What its lasting guaranteed containers hold, or are promised if that is more.
+    pub lasting: Resources,
+    /// The part of `overshoot` that promised containers hold.
+    pub promised_overshoot: Memory,
+    /// How many of its guaranteed containers are neither promised a top nor lasting, and so will end or be restarted.
+    pub ordinary: usize,
+    /// How many of its containers have a promised top.
+    pub promised: usize,
+    /// Its guaranteed containers that are promised a top, or will not end by themselves, or not before others do.
+    pub promised_or_lasting: BTreeSet<ContainerId>,
 }
 
 /// What becomes free on a node is kept for one waiter.
@@ -204,7 +210,7 @@ impl Node {
 
     /// The memory that is free once every task has ended that will end by itself.
     pub(crate) fn beside_lasting(&self) -> Memory {
-        Memory(self.capacity().mem.0.saturating_sub(self.lasting.mem.0))
+        Memory(self.capacity().mem.0.saturating_sub(self.promises.lasting.mem.0))
     }
 
     /// What its reservation holds so far.
@@ -228,15 +234,15 @@ impl Node {
                 self.allocated += container.sizes.charge();
                 self.overshoot.0 += container.sizes.overshoot().0;
                 self.expected_growth.0 += container.expected_growth().0;
-                self.lasting += &lasting_room(container);
+                self.promises.lasting += &lasting_room(container);
                 if container.outlook.promised.is_some() {
-                    self.promised += 1;
-                    self.promised_overshoot.0 += container.sizes.overshoot().0;
+                    self.promises.promised += 1;
+                    self.promises.promised_overshoot.0 += container.sizes.overshoot().0;
                 }
                 if container.keeps_its_memory() || container.outlook.promised.is_some() {
-                    self.promised_or_lasting.insert(container.id);
+                    self.promises.promised_or_lasting.insert(container.id);
                 } else {
-                    self.ordinary += 1;
+                    self.promises.ordinary += 1;
                 }
             }
             Class::Opportunistic => self.opportunistic += container.sizes.charge(),
@@ -250,13 +256,13 @@ impl Node {
                 self.allocated -= container.sizes.charge();
                 self.overshoot.0 -= container.sizes.overshoot().0;
                 self.expected_growth.0 -= container.expected_growth().0;
-                self.lasting -= &lasting_room(container);
+                self.promises.lasting -= &lasting_room(container);
                 if container.outlook.promised.is_some() {
-                    self.promised -= 1;
-                    self.promised_overshoot.0 -= container.sizes.overshoot().0;
+                    self.promises.promised -= 1;
+                    self.promises.promised_overshoot.0 -= container.sizes.overshoot().0;
                 }
-                if !self.promised_or_lasting.remove(&container.id) {
-                    self.ordinary -= 1;
+                if !self.promises.promised_or_lasting.remove(&container.id) {
+                    self.promises.ordinary -= 1;
                 }
             }
             Class::Opportunistic => self.opportunistic -= container.sizes.charge(),

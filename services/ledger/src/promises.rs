@@ -41,7 +41,7 @@ impl Ledger {
     /// The node's guaranteed containers but those in `except`, each holding what `held` says.
     fn bank(&self, node: &Node, except: &[ContainerId], held: fn(&Container) -> Memory) -> Bank {
         let mut bank = Bank::default();
-        for id in node.promised_or_lasting.iter().filter(|id| !except.contains(id)) {
+        for id in node.promises.promised_or_lasting.iter().filter(|id| !except.contains(id)) {
             let container = &self.containers[id];
             bank.add(*id, held(container), container.outlook.promised, container.keeps_its_memory());
         }
@@ -135,7 +135,7 @@ impl Need<'_> {
     }
 
     fn bears_on_promises(&self, node: &Node) -> bool {
-        let counts = self.top_on(node).is_some() || (self.is_lasting && node.promised > 0);
+        let counts = self.top_on(node).is_some() || (self.is_lasting && node.promises.promised > 0);
         counts && self.class == Class::Guaranteed && self.size.mem > Memory(0)
     }
 
@@ -183,7 +183,7 @@ impl Need<'_> {
             return Memory(0);
         };
         let mut tops = vec![top];
-        for container in node.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
+        for container in node.promises.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
             let Attempt { job, index, .. } = container.attempt;
             if !container.keeps_its_memory() && !ledger.kinds.has_succeeded(&ledger.jobs[&job], index) {
                 tops.extend(container.outlook.promised);
@@ -197,7 +197,7 @@ impl Need<'_> {
     fn lacks_beside_paused(&self, ledger: &Ledger, node: &Node, claimed: &Resources) -> Memory {
         let Some(top) = self.top_on(node) else { return Memory(0) };
         let mut paused_need = 0;
-        for container in node.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
+        for container in node.promises.promised_or_lasting.iter().map(|id| &ledger.containers[id]) {
             if container.promise_in_pause().is_some() {
                 paused_need += container.needed().minus(container.sizes.charge()).mem.0;
             }

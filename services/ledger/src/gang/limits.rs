@@ -86,7 +86,7 @@ impl Ledger {
 
 /// By CPU and counted resources, beside the node's lasting tasks.
 fn times_it_fits(size: &Resources, node: &Node) -> u64 {
-    let room = node.capacity().minus(&node.lasting);
+    let room = node.capacity().minus(&node.promises.lasting);
     let by_counted = size.counted.iter().filter_map(|(name, count)| room.count(name).checked_div(*count));
     by_counted.chain(room.cpu.0.checked_div(size.cpu.0)).min().unwrap_or(u64::MAX)
 }

@@ -2,7 +2,7 @@
 
 mod jobs;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use neap_journal::{Rows, snapshot as stored};
 use neap_messages::{Generation, codec::DecodeError, gang::Endpoint, upgrade::Level};
@@ -130,11 +130,7 @@ fn restore_node(node: stored::Node) -> Node {
         opportunistic: Default::default(),
         overshoot: Default::default(),
         expected_growth: Default::default(),
-        lasting: Default::default(),
-        promised_overshoot: Default::default(),
-        ordinary: 0,
-        promised: 0,
-        promised_or_lasting: BTreeSet::new(),
+        promises: Default::default(),
         containers: BTreeMap::new(),
     }
 }
