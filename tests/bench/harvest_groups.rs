@@ -1,6 +1,6 @@
 //! What opportunistic work gains and loses on a trace of VMs: on all of them, and on five disjoint groups.
 
-use std::{collections::BTreeMap, env, path::Path, process::Command};
+use std::{collections::BTreeMap, env, path::Path, process::Command, time::Instant};
 
 use csv::{Reader, StringRecord, Writer};
 use neap_harness::Cluster;
@@ -21,7 +21,7 @@ pub fn harvest() {
     // The cluster is never started. It only provides a working folder.
     let cluster = Cluster::new(NEAP);
 
-    println!("{:<40} {:>19} {:>15} {:>17}", "", "CPU hours harvested", "of the oracle's", "lost to evictions");
+    println!("{:<40} CPU hours harvested of the oracle's lost to evictions seconds", "");
     simulate(&cluster, "all VMs, as traced", &trace, &[]);
     simulate(&cluster, "all VMs, --scale-mem 0.55", &trace, SCALED);
     for group in 0..GROUPS {
@@ -57,12 +57,14 @@ fn read(trace: &Path) -> (StringRecord, Vec<Vec<StringRecord>>) {
 fn simulate(cluster: &Cluster, name: &str, trace: &Path, options: &[&str]) {
     // On a slow machine the whole trace takes longer than `Cluster::neap` waits.
     let mut command = cluster.program(NEAP);
+    let began = Instant::now();
     let output = command.args(["--json", "simulate"]).arg(trace).args(options).output().expect("neap can be run");
+    let seconds = began.elapsed().as_secs_f64();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let report: Value = serde_json::from_slice(&output.stdout).expect("--json prints one object");
     let total = |field: &str| report["total"][field].as_f64().expect("it is a number");
     let harvested = total("harvested_cpu_hours");
     let of_oracle = 100.0 * harvested / total("oracle_cpu_hours");
     let lost = 100.0 * total("lost_cpu_hours") / harvested;
-    println!("{name:<40} {harvested:>19.0} {of_oracle:>14.1}% {lost:>16.1}%");
+    println!("{name:<40} {harvested:>19.0} {of_oracle:>14.1}% {lost:>16.1}% {seconds:>7.1}");
 }
