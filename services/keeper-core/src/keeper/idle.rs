@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use neap_messages::{ContainerId, Memory, Moment};
 use neap_policy::sizes::elastic::Pressure;
+use serde::{Deserialize, Serialize};
 
 use super::{Keeper, sizes::spacing_for};
 use crate::{protocol::Reading, sizing::SAMPLE_STEADY_AFTER};
@@ -16,14 +17,14 @@ const SMALLEST_RISE: Memory = Memory::mib(1);
 /// The samples of idle containers are put off until a multiple of this, so that the keeper wakes once for many.
 const SAMPLE_GRID: Duration = Duration::from_millis(100);
 
-/// A successor begins without this, and finds the idle containers at their next samples.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct IdleWatch {
     /// The elastic containers that are idle, and within their sizes.
     pub containers: BTreeSet<ContainerId>,
     /// The least memory that all containers together have used since the idle ones were last woken.
     least_used: Memory,
     /// The pressure on the node then. Under pressure, idle containers are trimmed sooner.
+    #[serde(skip)]
     pressure: Pressure,
     last_reading: Moment,
     next_waking: Moment,

@@ -58,7 +58,7 @@ pub struct Keeper {
     #[serde(default)]
     cpu_remainder: CpuRemainder,
     is_closing: bool,
-    #[serde(skip)]
+    #[serde(default)]
     idle: IdleWatch,
     #[serde(skip)]
     now: Now,
