@@ -133,7 +133,7 @@ impl Container {
         self.start_oom_watch(id, events);
         self.tell_session();
         self.meter.add(&*self.group, now().mono);
-        // A process that the kernel kills needs CPU time to die.
+        // An out-of-memory alarm wakes the meter, so no kill is missed here.
         let mut out_of_memory = if self.meter.is_idle { None } else { self.group.out_of_memory() };
         // The core would kill the container. It learns of this from the totals instead.
         if out_of_memory == Some(Reason::Oom) && self.outlives_oom() {
@@ -176,12 +176,20 @@ fn watch_for_oom(id: ContainerId, group: &dyn Group, events: mpsc::UnboundedSend
         let Some(alarm) = alarm else { return };
         while let Ok(mut ready) = alarm.readable().await {
             ready.clear_ready();
-            _ = events.send(Event::Input(Input::OomAlarm(id)));
+            _ = events.send(Event::OomAlarm(id));
         }
     })
 }
 
 impl Shell {
+    /// A victim that is starved of CPU time still looks idle, and the core must hear of it so that it can hurry it.
+    pub(super) fn on_oom_alarm(&mut self, id: ContainerId) {
+        if let Some(container) = self.containers.get_mut(&id) {
+            container.meter.wake();
+        }
+        self.handle(Input::OomAlarm(id));
+    }
+
     pub(super) fn spawn(&mut self, spawn: Spawn) -> Result<(), Fault> {
         let Spawn { mut order, record, limit, share, priority, yields, private, max_processes } = spawn;
         let id = order.id;

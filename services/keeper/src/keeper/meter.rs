@@ -98,6 +98,11 @@ impl Meter {
         sample
     }
 
+    /// Makes the next sample a full one, although the container may not have run.
+    pub fn wake(&mut self) {
+        self.last_read = None;
+    }
+
     /// What the container holds in tmpfs and shared memory now.
     pub fn shmem(&self, group: &dyn Group) -> Memory {
         self.still_idle(group).map_or_else(|| group.sample().shmem, |(_, sample)| sample.shmem)

@@ -117,6 +117,7 @@ struct Sockets {
 /// What the other threads tell the main one. Each container has at most a few of these under way.
 enum Event {
     Input(Input),
+    OomAlarm(ContainerId),
     WorkerDone(Outcome),
     DiskSuspended(Suspension),
     Call(Box<Call>, Answerer),
@@ -272,6 +273,7 @@ impl Shell {
                 message = next_message(agent) => self.hear_agent(message),
                 Some(event) = events.recv() => match event {
                     Event::Input(input) => self.handle(input),
+                    Event::OomAlarm(id) => self.on_oom_alarm(id),
                     Event::WorkerDone(outcome) => self.worker_done(outcome),
                     Event::Call(call, answerer) => self.serve_call(*call, answerer),
                     Event::DiskSuspended(suspension) => {
