@@ -34,8 +34,8 @@ const CLEAR_REST_OF_SCREEN: &str = "\x1b[J";
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 /// The height of a terminal that does not tell its own.
 const DEFAULT_ROWS: usize = 24;
-/// The rows for the summary and the two tables' headers. Nodes get half of the rest.
-const FIXED_ROWS: usize = 8;
+/// The rows for the summary, the two tables' headers, and the count of jobs left out. Nodes get up to half of the rest.
+const FIXED_ROWS: usize = 9;
 const BAR_WIDTH: usize = 20;
 
 #[derive(Args)]
@@ -89,8 +89,9 @@ fn terminal_rows() -> usize {
 
 async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
     let ClusterView { nodes, levels, jobs, tasks, busiest } = client.ask(Overview {}).await?;
-    let listed = busiest_jobs(client).await?;
-    let unlisted = jobs.saturating_sub(listed.len() as u64);
+    let BusiestJobs { mut listed, is_complete } = busiest_jobs(client).await?;
+    // Jobs may have come or gone since the overview was made.
+    let jobs = if is_complete { listed.len() as u64 } else { jobs };
     let states: Vec<String> = nodes.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let Levels { physical, capacity, foreign, allocated, used, harvested } = levels;
     let summary = format!(
@@ -103,7 +104,11 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
         share(&used, &capacity),
         share(&foreign, &physical),
     );
-    let nodes = busiest.iter().take(rows.saturating_sub(FIXED_ROWS) / 2).map(node_row);
+    let table_rows = rows.saturating_sub(FIXED_ROWS);
+    let node_rows = busiest.len().min(table_rows / 2);
+    listed.truncate(table_rows - node_rows);
+    let unlisted = jobs.saturating_sub(listed.len() as u64);
+    let nodes = busiest.iter().take(node_rows).map(node_row);
     let nodes = tabulate(["NODE", "STATE", "TASKS", "CPUS (# used, = allocated)", "MEMORY"], nodes);
     let jobs = tabulate(["JOB", "NAME", "OWNER", "QUEUE", "TASKS", "AGE", "WAITING"], listed.iter().map(job_row));
     let mut text = [summary, nodes, jobs].join("\n\n");
@@ -113,9 +118,16 @@ async fn screen(client: &Client, rows: usize) -> Result<String, Refusal> {
     Ok(text)
 }
 
+struct BusiestJobs {
+    listed: Vec<JobView>,
+    /// Whether those are all the unfinished jobs.
+    is_complete: bool,
+}
+
 /// A page of the oldest jobs, and a page of the running ones behind those. The jobs with the most running tasks come first.
-async fn busiest_jobs(client: &Client) -> Result<Vec<JobView>, Refusal> {
+async fn busiest_jobs(client: &Client) -> Result<BusiestJobs, Refusal> {
     let JobPage { mut jobs, next, .. } = client.ask(Jobs::default()).await?;
+    let is_complete = next.is_none();
     if let Some(next) = next {
         let mut running = JobFilter::default();
         running.states = [State::Running].into();
@@ -124,7 +136,7 @@ async fn busiest_jobs(client: &Client) -> Result<Vec<JobView>, Refusal> {
         }
     }
     jobs.sort_by_key(|job| std::cmp::Reverse(job.counts.running));
-    Ok(jobs)
+    Ok(BusiestJobs { listed: jobs, is_complete })
 }
 
 fn node_row(node: &NodeView) -> [String; 5] {
