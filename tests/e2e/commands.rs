@@ -1,3 +1,5 @@
+use neap_harness::Terminal;
+
 use super::*;
 
 #[test]
@@ -175,6 +177,20 @@ fn a_hundred_thousand_tasks_can_be_listed() {
 }
 
 #[test]
+fn a_long_list_that_fails_midway_is_still_one_object_with_the_error() {
+    let cluster = up("");
+    cluster.submit("--array 1-20000 --node elsewhere", "true");
+    // The first 5,000 tasks fill the pipe, so the next are asked for only after the cluster has stopped.
+    let reader = "{ dd bs=1 count=1 status=none; neap down >&2; cat; }";
+    let ran = cluster.shell(&format!("{{ neap --json status 1 --all; echo $? > code; }} | {reader}"));
+    let listed: Value = serde_json::from_str(&ran.ok()).unwrap();
+    assert_fields(&listed, json!({"id": 1, "more": true}));
+    assert_eq!(listed["tasks"].as_array().unwrap().len(), 5000);
+    assert_eq!(listed["error"]["code"], "unavailable");
+    assert_eq!(cluster.read("code").trim(), "125");
+}
+
+#[test]
 fn top_shows_a_running_job_behind_more_than_a_page_of_waiting_ones() {
     let cluster = up("");
     cluster.shell("seq 510 | xargs -P 4 -I @ neap submit --node elsewhere -- true").ok();
@@ -184,6 +200,7 @@ fn top_shows_a_running_job_behind_more_than_a_page_of_waiting_ones() {
     let first_row = screen.lines().skip_while(|row| !row.starts_with("JOB")).nth(1).unwrap();
     assert!(first_row.contains("newest"), "{first_row}");
     assert!(screen.trim_end().ends_with("more, which `neap ps` lists"), "{screen}");
+    Terminal::start(cluster.command("top")).see("and 491 more");
 }
 
 #[test]

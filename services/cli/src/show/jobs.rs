@@ -16,13 +16,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    failure::{Outcome, exit},
+    failure::{Failure, Outcome, exit},
     flags::{
         TaskRef,
         filter::{self, FilterArgs, UNFINISHED},
     },
     global::Global,
-    print::{json, line, part_of_line, plain, table, to_json},
+    print::{json, line, note, part_of_line, plain, table, to_json},
     words::{self, capabilities, cell, date, hindrance, hindsight, rounded, span},
 };
 
@@ -121,8 +121,7 @@ pub async fn status(global: &Global, args: &StatusArgs) -> Outcome {
     let mut filter = TaskFilter { tasks: args.job.tasks.clone(), state: args.state, limit, ..TaskFilter::default() };
     let mut listed = client.tasks(job, filter.clone()).await?;
     if global.json && args.all && listed.more {
-        print_all_as_json(client, listed, filter).await?;
-        return Ok(exit::DONE);
+        return Ok(print_all_as_json(client, listed, filter).await);
     }
     if global.json {
         print_job_as_json(&listed);
@@ -151,7 +150,8 @@ async fn next_tasks(client: &Client, listed: &JobWithTasks, filter: &mut TaskFil
 }
 
 /// Prints the same object as [`print_job_as_json`], beginning with the tasks that have been `listed`.
-async fn print_all_as_json(client: &Client, mut listed: JobWithTasks, mut filter: TaskFilter) -> Result<(), Refusal> {
+/// A failure on the way becomes its field `error`, so that the output is still one object. Returns the exit status.
+async fn print_all_as_json(client: &Client, mut listed: JobWithTasks, mut filter: TaskFilter) -> u8 {
     let job = to_json(&listed.job);
     let mut text = format!(r#"{},"tasks":["#, job.strip_suffix('}').expect("a job is an object"));
     let mut separator = "";
@@ -163,13 +163,19 @@ async fn print_all_as_json(client: &Client, mut listed: JobWithTasks, mut filter
         }
         part_of_line(&take(&mut text));
         if !listed.more {
-            break;
+            line(r#"],"more":false}"#);
+            return exit::DONE;
         }
-        // The object stays unfinished after a failure, and the error is printed on a line of its own.
-        listed = next_tasks(client, &listed, &mut filter).await.inspect_err(|_| line(""))?;
+        match next_tasks(client, &listed, &mut filter).await {
+            Ok(next) => listed = next,
+            Err(refusal) => {
+                let failure = Failure::from(refusal);
+                note(&failure.message);
+                line(&format!(r#"],"more":true,"error":{}}}"#, to_json(&failure.as_json()["error"])));
+                return failure.exit;
+            }
+        }
     }
-    line(r#"],"more":false}"#);
-    Ok(())
 }
 
 fn print_job(job: &JobView) {
