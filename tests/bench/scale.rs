@@ -17,7 +17,7 @@ pub fn allocations() {
     report("allocations a second with a maximum on every queue", 5, || {
         let cluster = up("--nodes 0");
         for queue in 0..10 {
-            cluster.neap(&format!("queue set bench-{queue} --max-cpu 100000 --max-mem 500T")).ok();
+            cluster.neap(&format!("queue set bench-{queue} --max-cpu 100000 --max-mem 200T")).ok();
         }
         highest_rate(&cluster)
     });
