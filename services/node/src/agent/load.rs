@@ -4,15 +4,18 @@
 //! higher. The sum of their peaks would leave far less room, since the peaks seldom fall together.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
 use neap_keeper_core::peak::{Peak, RESOLUTION};
-use neap_messages::{ContainerId, Cpu, Memory, Moment, Resources, node::Usage};
+use neap_messages::{Class, ContainerId, Cpu, JobId, Memory, Moment, Resources, node::Usage};
 use neap_policy::admission::{self, Lines, YOUNG_FOR};
 
-use super::{containers::Containers, forecast::Forecaster};
+use super::{
+    containers::{Containers, Local},
+    forecast::Forecaster,
+};
 
 /// A container's past use of CPU counts for its age divided by this, within the bounds below. So an old service is remembered
 /// through its lulls, and a task's start is soon forgotten.
@@ -30,6 +33,8 @@ const CAUTION_FACTOR: u32 = 4;
 const LONGEST_CAUTION: Duration = Duration::from_secs(1800);
 /// Evictions this close together count as one.
 const SAME_EVICTION: Duration = Duration::from_secs(10);
+/// Of the jobs whose room is no longer lent, only so many of the newest are remembered.
+const MOST_JOBS_KEPT_WHOLE: usize = 1000;
 
 #[derive(Default)]
 pub struct UsageTracker {
@@ -41,6 +46,8 @@ pub struct UsageTracker {
     caution: Duration,
     last_eviction: Moment,
     foreign: Resources,
+    /// The jobs that have lost a guaranteed task here for lack of memory. See [`Self::is_kept_whole`].
+    kept_whole: BTreeSet<JobId>,
 }
 
 /// What the containers have used together, as recent peaks.
@@ -133,6 +140,21 @@ impl UsageTracker {
         }
     }
 
+    pub fn guaranteed_evicted(&mut self, job: JobId) {
+        self.kept_whole.insert(job);
+        if self.kept_whole.len() > MOST_JOBS_KEPT_WHOLE {
+            self.kept_whole.pop_first();
+        }
+    }
+
+    /// Whether none of the container's memory is lent.
+    ///
+    /// A guaranteed task can take its memory faster than opportunistic ones give it up, and the kernel then kills the
+    /// largest process. If its room were lent again, the same could happen to every later attempt.
+    pub fn is_kept_whole(&self, local: &Local) -> bool {
+        local.booked() == Class::Guaranteed && self.kept_whole.contains(&local.attempt.job)
+    }
+
     /// Drops the history of a container that has ended, and so will not reach its peak again.
     pub fn forget(&mut self, id: ContainerId) {
         if self.histories.remove(&id).is_some() {
@@ -149,11 +171,16 @@ impl UsageTracker {
     }
 
     /// What new and grown containers are still to take: their size less their use, until they have warmed up.
+    /// The memory of a container that is kept whole counts for as long as it runs.
     pub fn pending(&self, containers: &Containers) -> Resources {
         let mut pending = Resources::default();
         for (id, local) in containers.all().iter().filter(|(_, local)| !local.is_over()) {
             let Resources { cpu, mem, .. } = local.charge;
             pending += &match self.histories.get(id) {
+                Some(history) if self.is_kept_whole(local) => {
+                    let unused = mem.0.saturating_sub(history.mem.recent.highest());
+                    Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(unused))
+                }
                 Some(history) => Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(history.mem.pending(mem.0))),
                 None => Resources::new(cpu, mem),
             };

@@ -2,6 +2,7 @@ use neap_messages::{
     Class, ClassChoice, Millis, Reason, Version,
     capacity::{Change, Grace, Lending},
     command::Action,
+    control::Control,
     event::What,
     harvest::{Headroom, Oversubscription},
     planner::{Misfit, Place, Rejection},
@@ -390,4 +391,28 @@ fn churn(seed: u64) {
 #[test]
 fn through_changes_of_class_lost_messages_and_evictions_nothing_is_overbooked_and_all_finishes() {
     for_each_seed(20, churn);
+}
+
+#[test]
+fn the_room_of_a_guaranteed_task_that_was_evicted_is_taken_back_before_its_next_start_and_not_lent_again() {
+    let mut sim = cluster(&[10]);
+    set(&mut sim, capacity::to(9, None));
+    let owner = start(&mut sim, resident(6144, 1024));
+    let filler = sim.submit(opportunistic(20, 1024, FOREVER));
+    sim.run_for(secs(60));
+    assert_eq!(running(&sim, filler), 6);
+
+    // While the task waits for its next attempt, opportunistic ones fill the node.
+    sim.set_foreign_use(&node(1), mib(10_240));
+    sim.run_until(|sim| running(sim, owner) == 0);
+    sim.control(owner, Control::Suspend { tasks: None }).unwrap();
+    sim.set_foreign_use(&node(1), Resources::default());
+    sim.run_until(|sim| running(sim, filler) == 7);
+
+    sim.control(owner, Control::Continue { tasks: None }).unwrap();
+    sim.run_until(|sim| running(sim, owner) == 1);
+    // The reclaim line is at 8.1G.
+    assert_eq!(sim.use_on(&node(1), Class::Opportunistic).mem, Memory::gib(2));
+    sim.run_for(secs(600));
+    assert_eq!(running(&sim, filler), 2);
 }

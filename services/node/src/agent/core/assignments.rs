@@ -162,6 +162,9 @@ impl Agent {
                 self.set_status(id, Status::Faulted { note });
                 continue;
             }
+            if self.usage.is_kept_whole(&self.containers.all()[&id]) && self.take_back_lent_memory() {
+                continue;
+            }
             let Local { charge, leased, phase: Phase::Waiting(order), .. } = &self.containers.all()[&id] else {
                 continue;
             };

@@ -1,13 +1,16 @@
 //! The node's load, and its last word on opportunistic containers.
 
 use neap_messages::{
-    Class, ContainerId, Generation, Memory, Reason, Resources,
+    Class, ContainerId, Cpu, Generation, Memory, Reason, Resources,
+    capacity::Tenant,
     harvest::{Headroom, Load, Ratios},
     node::Status,
 };
-use neap_policy::admission::Lines;
+use neap_policy::{admission::Lines, victims};
 
 use super::Agent;
+
+const ROOM_IS_WANTED: &str = "a guaranteed task needed the memory that it was promised";
 
 impl Agent {
     /// The node's load, as of the assignments up to `generation`.
@@ -55,14 +58,54 @@ impl Agent {
         size.fits_in(&headroom.room)
     }
 
+    /// Evicts opportunistic containers until all that the others may yet take is free.
+    /// Returns whether any has still to leave.
+    pub(super) fn take_back_lent_memory(&mut self) -> bool {
+        let Some(load) = self.load(Generation(0)) else { return false };
+        let line = self.memory_line(self.lender.thresholds().reclaim, &load.foreign);
+        let excess = Memory(load.used.plus(&load.pending).mem.0.saturating_sub(line.0));
+        if excess == Memory(0) {
+            return false;
+        }
+        let mut staying = Vec::new();
+        let mut leaving = Vec::new();
+        for (&id, local) in self.containers.all() {
+            if local.booked() != Class::Opportunistic || local.is_over() {
+                continue;
+            }
+            let size = Resources::new(Cpu(0), local.charge.mem);
+            if local.stopping {
+                leaving.push(size);
+            } else if local.is_staying() {
+                staying.push(Tenant {
+                    id,
+                    attempt: local.attempt,
+                    priority: local.priority,
+                    least: size.clone(),
+                    size,
+                });
+            }
+        }
+        let any_is_left = !staying.is_empty() || !leaving.is_empty();
+        victims::give_places(&mut staying, |id| self.containers.priorities(id));
+        for victim in victims::to_evict(staying, &leaving.iter().sum(), &Resources::new(Cpu(0), excess)) {
+            self.stop(victim.id, Reason::Evicted, Some(ROOM_IS_WANTED.into()));
+        }
+        any_is_left
+    }
+
     /// Takes note that a container has ended.
     ///
     /// The room of an opportunistic container is offered again at once, so that the next one need not wait.
     pub(super) fn vacated(&mut self, id: ContainerId, status: &Status) {
-        if self.containers.all().get(&id).is_some_and(|local| local.booked() == Class::Opportunistic) {
-            self.pacer.send_load();
-            let was_evicted = matches!(status, Status::Ended { exit, .. } if exit.reason == Reason::Evicted);
-            self.usage.opportunistic_ended(id, was_evicted, self.now.mono);
+        let was_evicted = matches!(status, Status::Ended { exit, .. } if exit.reason == Reason::Evicted);
+        if let Some(local) = self.containers.all().get(&id) {
+            if local.booked() == Class::Opportunistic {
+                self.pacer.send_load();
+                self.usage.opportunistic_ended(id, was_evicted, self.now.mono);
+            } else if was_evicted {
+                self.usage.guaranteed_evicted(local.attempt.job);
+            }
         }
         self.usage.forget(id);
     }
