@@ -128,10 +128,18 @@ fn count(name: &str, round: &dyn Fn(&Enclosure, &Cluster) -> Round) {
 pub fn squeeze() {
     let gulp = this_program("gulp 1500");
     count("a guaranteed task that takes 1.5G of 2G", &|group, cluster| {
-        among_opportunistic_tasks(group, cluster, || cluster.shell(&format!("neap run --mem 1600M -- {gulp}")).code)
+        among_opportunistic_tasks(group, cluster, || {
+            cluster.shell(&format!("neap run --name gulp --mem 1600M -- {gulp}")).ok();
+            // A task that the kernel has killed runs again, so its exit code does not tell.
+            let attempts = cluster.task("gulp/0")["attempt"].as_u64().expect("it is a number");
+            assert!(attempts <= 2, "it needed {attempts} attempts");
+            attempts > 1
+        })
     });
     count("a foreign process that does", &|group, cluster| {
-        among_opportunistic_tasks(group, cluster, || Running::start(&mut group.shell(cluster, &gulp)).finish().code)
+        among_opportunistic_tasks(group, cluster, || {
+            Running::start(&mut group.shell(cluster, &gulp)).finish().code != Some(0)
+        })
     });
 }
 
@@ -151,7 +159,8 @@ pub fn unguarded() {
     });
 }
 
-fn among_opportunistic_tasks(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> Option<i32>) -> Round {
+/// `intrude` runs the program, and says whether it was killed.
+fn among_opportunistic_tasks(group: &Enclosure, cluster: &Cluster, intrude: impl FnOnce() -> bool) -> Round {
     let kills = || procfs::vmstat().expect("/proc/vmstat can be read")["oom_kill"];
     group.up(cluster, "");
     cluster.submit("--class opportunistic --cpu 0.01 --mem 128M --array 1-100", &format!("{HOLD} | sleep 1000"));
@@ -159,6 +168,6 @@ fn among_opportunistic_tasks(group: &Enclosure, cluster: &Cluster, intrude: impl
     wait_until("the node is full", || used() >= HOLDERS * (120 << 20));
     sleep(Duration::from_millis(fastrand::u64(..50)));
     let before = kills();
-    let intruder_was_killed = intrude() != Some(0);
+    let intruder_was_killed = intrude();
     Round { intruder_was_killed, kernel_killed_anything: kills() > before }
 }
