@@ -173,19 +173,25 @@ impl UsageTracker {
     /// What new and grown containers are still to take: their size less their use, until they have warmed up.
     /// The memory of a container that is kept whole counts for as long as it runs.
     pub fn pending(&self, containers: &Containers) -> Resources {
-        let mut pending = Resources::default();
-        for (id, local) in containers.all().iter().filter(|(_, local)| !local.is_over()) {
-            let Resources { cpu, mem, .. } = local.charge;
-            pending += &match self.histories.get(id) {
-                Some(history) if self.is_kept_whole(local) => {
-                    let unused = mem.0.saturating_sub(history.mem.recent.highest());
-                    Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(unused))
-                }
-                Some(history) => Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(history.mem.pending(mem.0))),
-                None => Resources::new(cpu, mem),
-            };
-        }
-        pending
+        let live = containers.all().iter().filter(|(_, local)| !local.is_over());
+        live.fold(Resources::default(), |sum, (id, local)| sum.plus(&self.pending_of(*id, local)))
+    }
+
+    fn pending_of(&self, id: ContainerId, local: &Local) -> Resources {
+        let Resources { cpu, mem, .. } = local.charge;
+        let Some(history) = self.histories.get(&id) else { return Resources::new(cpu, mem) };
+        let pending_mem = if self.is_kept_whole(local) {
+            mem.0.saturating_sub(history.mem.recent.highest())
+        } else {
+            history.mem.pending(mem.0)
+        };
+        Resources::new(Cpu(history.cpu.pending(cpu.0)), Memory(pending_mem))
+    }
+
+    /// The memory that one container adds to the load: its recent peak, and what it is still to take.
+    pub fn memory_of(&self, id: ContainerId, local: &Local) -> Memory {
+        let peak = self.histories.get(&id).map_or(0, |history| history.mem.recent.highest());
+        Memory(peak + self.pending_of(id, local).mem.0)
     }
 
     fn evicted(&mut self, now: Moment) {

@@ -416,3 +416,22 @@ fn the_room_of_a_guaranteed_task_that_was_evicted_is_taken_back_before_its_next_
     sim.run_for(secs(600));
     assert_eq!(running(&sim, filler), 2);
 }
+
+#[test]
+fn lent_memory_is_taken_back_by_what_tasks_use_and_in_one_go() {
+    let mut sim = cluster(&[10]);
+    set(&mut sim, capacity::to(9, None));
+    let owner = start(&mut sim, resident(6144, 1024));
+    sim.set_foreign_use(&node(1), mib(10_240));
+    sim.run_until(|sim| running(sim, owner) == 0);
+    sim.control(owner, Control::Suspend { tasks: None }).unwrap();
+    sim.set_foreign_use(&node(1), Resources::default());
+    let filler = sim.submit(in_class(ClassChoice::Opportunistic, 10, steady_task(mib(2048), &mib(512), FOREVER)));
+    sim.run_until(|sim| running(sim, filler) == 10);
+    sim.run_for(secs(20));
+
+    sim.control(owner, Control::Continue { tasks: None }).unwrap();
+    sim.run_for(Duration::from_millis(200));
+    assert_eq!(running(&sim, owner), 1);
+    assert_eq!(running(&sim, filler), 4);
+}

@@ -157,12 +157,10 @@ impl Agent {
 
     /// Starts each waiting container that can start, and declines those for which the node has become too small.
     pub(super) fn start_waiting(&mut self) {
+        let awaits_lent_memory = self.awaits_lent_memory();
         for id in self.containers.waiting().clone() {
             if let Some(note) = self.why_unfit() {
                 self.set_status(id, Status::Faulted { note });
-                continue;
-            }
-            if self.usage.is_kept_whole(&self.containers.all()[&id]) && self.take_back_lent_memory() {
                 continue;
             }
             let Local { charge, leased, phase: Phase::Waiting(order), .. } = &self.containers.all()[&id] else {
@@ -179,6 +177,9 @@ impl Agent {
                 if !with_this_one.fits_in(&room) {
                     continue;
                 }
+            }
+            if awaits_lent_memory && self.usage.is_kept_whole(&self.containers.all()[&id]) {
+                continue;
             }
             let awaits_lease = *leased && !self.lease.is_fresh(self.now.mono);
             if order.inputs.is_none() || awaits_lease || self.fitness.awaits_first_check {

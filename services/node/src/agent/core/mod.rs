@@ -21,7 +21,7 @@ use std::{
 
 use neap_keeper_core::protocol::{FromKeeper, Inputs, Kept, NodeLimits, ToKeeper};
 use neap_messages::{
-    Address, Attempt, Code, ContainerId, Now, Refusal, Token, UserName,
+    Address, Attempt, Code, ContainerId, Moment, Now, Refusal, Token, UserName,
     inbox::{NodeInbox, ToNode, ToScheduler},
     journal::Mark,
     logs::{Read, Streams},
@@ -73,6 +73,8 @@ pub struct Agent {
     reports: Reports,
     pacer: HeartbeatPacer,
     usage: UsageTracker,
+    /// Since when a guaranteed container has waited for opportunistic ones to leave.
+    taking_back_since: Option<Moment>,
     meters: Meters,
     silence: KeeperSilence,
     fitness: Fitness,
@@ -113,6 +115,7 @@ impl Agent {
             reports: Reports::default(),
             pacer: HeartbeatPacer::default(),
             usage: UsageTracker::default(),
+            taking_back_since: None,
             meters: Meters::default(),
             silence: KeeperSilence::default(),
             fitness: Fitness::default(),

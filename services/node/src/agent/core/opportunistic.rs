@@ -1,5 +1,8 @@
 //! The node's load, and its last word on opportunistic containers.
 
+use std::time::Duration;
+
+use neap_keeper_core::protocol::ToKeeper;
 use neap_messages::{
     Class, ContainerId, Cpu, Generation, Memory, Reason, Resources,
     capacity::Tenant,
@@ -11,6 +14,8 @@ use neap_policy::{admission::Lines, victims};
 use super::Agent;
 
 const ROOM_IS_WANTED: &str = "a guaranteed task needed the memory that it was promised";
+/// A process that hangs in the kernel cannot be killed, and must not keep a guaranteed task from starting.
+const LONGEST_WAIT_FOR_LENT_MEMORY: Duration = Duration::from_secs(5);
 
 impl Agent {
     /// The node's load, as of the assignments up to `generation`.
@@ -58,11 +63,25 @@ impl Agent {
         size.fits_in(&headroom.room)
     }
 
-    /// Evicts opportunistic containers until all that the others may yet take is free.
+    /// Takes lent memory back if a container that is kept whole is about to start. Returns whether that must wait.
+    pub(super) fn awaits_lent_memory(&mut self) -> bool {
+        let all = self.containers.all();
+        let any_is_kept_whole = self.containers.waiting().iter().any(|id| self.usage.is_kept_whole(&all[id]));
+        if !any_is_kept_whole || !self.take_back_lent_memory() {
+            self.taking_back_since = None;
+            return false;
+        }
+        let began = *self.taking_back_since.get_or_insert(self.now.mono);
+        self.now.mono.since(began) < LONGEST_WAIT_FOR_LENT_MEMORY
+    }
+
+    /// Kills opportunistic containers until all that the others may yet take is free.
     /// Returns whether any has still to leave.
-    pub(super) fn take_back_lent_memory(&mut self) -> bool {
+    fn take_back_lent_memory(&mut self) -> bool {
         let Some(load) = self.load(Generation(0)) else { return false };
-        let line = self.memory_line(self.lender.thresholds().reclaim, &load.foreign);
+        // The load's own figure is the whole machine while the node backs off.
+        let foreign = self.lender.machine_use().map(|machine| machine.foreign.clone()).unwrap_or_default();
+        let line = self.memory_line(self.lender.thresholds().reclaim, &foreign);
         let excess = Memory(load.used.plus(&load.pending).mem.0.saturating_sub(line.0));
         if excess == Memory(0) {
             return false;
@@ -73,7 +92,7 @@ impl Agent {
             if local.booked() != Class::Opportunistic || local.is_over() {
                 continue;
             }
-            let size = Resources::new(Cpu(0), local.charge.mem);
+            let size = Resources::new(Cpu(0), self.usage.memory_of(id, local));
             if local.stopping {
                 leaving.push(size);
             } else if local.is_staying() {
@@ -89,7 +108,9 @@ impl Agent {
         let any_is_left = !staying.is_empty() || !leaving.is_empty();
         victims::give_places(&mut staying, |id| self.containers.priorities(id));
         for victim in victims::to_evict(staying, &leaving.iter().sum(), &Resources::new(Cpu(0), excess)) {
-            self.stop(victim.id, Reason::Evicted, Some(ROOM_IS_WANTED.into()));
+            self.containers.edit(victim.id, |local| local.stopping = true);
+            let note = Some(ROOM_IS_WANTED.into());
+            self.tell_keeper(ToKeeper::Stop { id: victim.id, reason: Reason::Evicted, note, at_once: true });
         }
         any_is_left
     }
